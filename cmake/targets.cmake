@@ -1,0 +1,21 @@
+# How Kiln's own targets are compiled. Nothing here reaches an application but the C++ standard.
+
+function(kiln_configure_target target)
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  set_target_properties(${target} PROPERTIES CXX_EXTENSIONS OFF CXX_SCAN_FOR_MODULES OFF)
+  target_compile_options(${target} PRIVATE
+    -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wno-sign-conversion -Wnon-virtual-dtor
+    $<$<BOOL:${KILN_WARNINGS_AS_ERRORS}>:-Werror>)
+endfunction()
+
+# Adds the library kiln::NAME from the sources that follow. It sees the private headers in src/.
+function(kiln_add_library name)
+  add_library(kiln_${name} ${ARGN})
+  add_library(kiln::${name} ALIAS kiln_${name})
+  kiln_configure_target(kiln_${name})
+  set_target_properties(kiln_${name} PROPERTIES EXPORT_NAME ${name} POSITION_INDEPENDENT_CODE ON)
+  # Without this, position-independent code may not inline one exported function into another.
+  target_compile_options(kiln_${name} PRIVATE -fno-semantic-interposition)
+  target_include_directories(kiln_${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(kiln_${name} PRIVATE fmt::fmt Threads::Threads)
+endfunction()

@@ -1,0 +1,22 @@
+#pragma once
+
+namespace kiln {
+
+class Dispatch;
+class Gradients;
+
+namespace checkpointing {
+/// The default strategy of `Autodiff`: everything that a gradient rule needs is kept until backward.
+struct KeepAll {};
+}  // namespace checkpointing
+
+template <class B, class Checkpointing = checkpointing::KeepAll>
+class Autodiff;
+
+/// The backend of `Tensor<>`: differentiable, on a device chosen at run time.
+using Default = Autodiff<Dispatch>;
+
+template <class B = Default>
+class Tensor;
+
+}  // namespace kiln

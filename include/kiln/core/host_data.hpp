@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "kiln/core/shape.hpp"
+
+namespace kiln::detail {
+
+/// A tensor's elements in host memory: row-major, in the machine's byte order.
+struct HostData {
+  TensorSpec spec;
+  std::vector<std::byte> bytes;
+};
+
+/// Converts elements between dtypes, with the results that a cast on a device gives.
+void convert_elements(DType from, std::span<const std::byte> source, DType to, std::span<std::byte> target);
+
+/// The elements in nested brackets, aligned, with the middle of long axes left out of a large tensor.
+/// Lines after the first start with `indent` spaces.
+std::string format_elements(const HostData& data, std::size_t indent);
+
+}  // namespace kiln::detail

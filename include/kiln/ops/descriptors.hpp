@@ -1,0 +1,227 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <variant>
+
+#include "kiln/core/scalar.hpp"
+#include "kiln/core/shape.hpp"
+#include "kiln/core/small_vector.hpp"
+#include "kiln/ir/functions.hpp"
+
+/// Ops as data. Each struct's comment gives its inputs and results; axes are never negative here.
+namespace kiln::ops {
+
+/// An element-wise function, such as `Fn::add` or `Fn::exp`.
+using Fn = detail::ir::Fn;
+
+/// () -> a tensor whose elements are all `value`.
+struct Full {
+  TensorSpec spec;
+  Scalar value;
+};
+
+/// () -> `start + i * step` for `i` below `count`.
+struct Arange {
+  std::int64_t count = 0;
+  DType dtype = DType::i64;
+  Scalar start;
+  Scalar step;
+};
+
+/// (seed, offset) -> random numbers from the Philox blocks that follow `offset`. Both inputs are rank-0 i64.
+struct Random {
+  enum class Distribution : std::uint8_t { uniform, normal };
+
+  TensorSpec spec;
+  Distribution distribution = Distribution::uniform;
+
+  /// The 32-bit words that one element consumes.
+  int words_per_element() const {
+    return (spec.dtype == DType::f64 ? 2 : 1) * (distribution == Distribution::normal ? 2 : 1);
+  }
+};
+
+/// (operands that are not scalars...) -> `fn` of the broadcast operands, each first converted to `dtype`.
+/// A cast is `Fn::copy`.
+struct Map {
+  Fn fn = Fn::copy;
+  DType dtype = DType::f32;
+  /// Operand `i` is `scalars[i]` if that is set, and otherwise the next input.
+  std::array<std::optional<Scalar>, 3> scalars = {};
+};
+
+/// (x) -> x combined over `axes`, which stay with size 1. Integer and bool sums are i64, as are positions.
+struct Reduce {
+  enum class Kind : std::uint8_t { sum, max, min, argmax, argmin };
+
+  Kind kind = Kind::sum;
+  AxisSet axes;
+};
+
+/// (x) -> the same elements in row-major order. A view where the strides allow it.
+struct Reshape {
+  Shape shape;
+};
+
+/// (x) -> a view whose axis `i` is the input's `axes[i]`.
+struct Permute {
+  Axes axes;
+};
+
+/// (x) -> a view that is broadcast to `shape`.
+struct Expand {
+  Shape shape;
+};
+
+/// (x) -> a view of `length` positions along `axis`, from `start`, `step` apart.
+struct Slice {
+  int axis = 0;
+  std::int64_t start = 0;
+  std::int64_t length = 0;
+  std::int64_t step = 1;
+};
+
+/// (x, part) -> x with `part` in place of the slice.
+struct SliceScatter {
+  Slice slice;
+};
+
+/// (parts...) -> the parts joined along `axis`.
+struct Concat {
+  int axis = 0;
+};
+
+/// (x, index) -> the elements of x at the i64 positions `index` along `axis`. Other axes have equal sizes.
+struct Gather {
+  int axis = 0;
+  /// The function that a report of an index out of range names. It must be a literal.
+  std::string_view caller = "gather";
+};
+
+/// (x, index, source) -> x with `source` added at the positions that `Gather` would read.
+struct ScatterAdd {
+  int axis = 0;
+};
+
+/// (a [..., M, K], b [..., K, N], optional addend) -> `activation(a @ b + addend)`, [..., M, N].
+/// The batch axes of a and b are equal; the addend broadcasts to the result. All have one dtype.
+struct Matmul {
+  enum class Activation : std::uint8_t { none, relu };
+
+  Activation activation = Activation::none;
+};
+
+/// How a window slides along one spatial axis. The default is an axis that is not there.
+struct WindowAxis {
+  std::int64_t input = 1;
+  std::int64_t output = 1;
+  std::int64_t size = 1;
+  std::int64_t stride = 1;
+  /// Tap `k` of output `o` reads input `o * stride - padding + k * dilation`, or padding if that is outside.
+  std::int64_t padding = 0;
+  std::int64_t dilation = 1;
+
+  friend bool operator==(const WindowAxis&, const WindowAxis&) = default;
+};
+
+/// A window over the `rank` spatial axes, 1 to 3, of tensors that are logically [N, C, spatial...].
+struct Window {
+  int rank = 0;
+  std::array<WindowAxis, 3> axes = {};
+
+  /// The number of positions in the window.
+  std::int64_t taps() const { return axes[0].size * axes[1].size * axes[2].size; }
+
+  friend bool operator==(const Window&, const Window&) = default;
+};
+
+/// (x [N, Ci, input...], weight [Co, Ci / groups, size...]) -> [N, Co, output...].
+struct Conv {
+  Window window;
+  std::int64_t groups = 1;
+};
+
+/// (gradient [N, Co, output...], weight) -> the gradient of `conv`'s x.
+struct ConvDataGrad {
+  Conv conv;
+};
+
+/// (gradient [N, Co, output...], x) -> the gradient of `conv`'s weight.
+struct ConvWeightGrad {
+  Conv conv;
+};
+
+/// (x [N, C, input...]) -> (maxima, taps), both [N, C, output...]. A tap is the row-major position in the
+/// window of the first maximum or the last NaN: u8 for windows of up to 256 positions, else i32.
+/// A window that holds only padding gives -infinity, or the least integer, and tap 0.
+struct MaxPool {
+  Window window;
+};
+
+/// (gradient [N, C, output...], taps) -> the gradient of `MaxPool`'s x.
+struct MaxPoolGrad {
+  Window window;
+};
+
+// The ops below have a definition in the ops above, which a backend may run in their place.
+
+/// (x) -> the softmax along `axis`, or its logarithm.
+struct Softmax {
+  int axis = 0;
+  bool log = false;
+};
+
+/// (gradient, `softmax`'s result) -> the gradient of its x.
+struct SoftmaxGrad {
+  Softmax softmax;
+};
+
+/// (logits [N, C, ...], target [N, 1, ...] of i64) -> (loss, row maximum, log of the sum of shifted
+/// exponentials), each [N, 1, ...] and at least f32. The loss is 0 where the target is `ignore_index`.
+/// Only the loss is differentiable.
+struct CrossEntropy {
+  std::int64_t ignore_index = -100;
+};
+
+/// (gradient, logits, target, row maximum, log of the sum) -> the gradient of `loss`'s logits.
+struct CrossEntropyGrad {
+  CrossEntropy loss;
+};
+
+/// (parameter, gradient, lr, velocity, step) -> (parameter, velocity, step). Without momentum the velocity
+/// and the step are left out on both sides. `lr` and `step` have rank 0.
+struct SgdUpdate {
+  double momentum = 0;
+  double dampening = 0;
+  double weight_decay = 0;
+  bool nesterov = false;
+};
+
+/// (parameter, gradient, lr, mean, square mean, step) -> (parameter, mean, square mean, step).
+struct AdamWUpdate {
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double eps = 1e-8;
+  double weight_decay = 0;
+};
+
+/// Any op. Later releases add alternatives, so a visitor needs a case for the rest.
+using Op =
+    std::variant<Map, Full, Arange, Random, Reduce, Reshape, Permute, Expand, Slice, SliceScatter, Concat,
+                 Gather, ScatterAdd, Matmul, Conv, ConvDataGrad, ConvWeightGrad, MaxPool, MaxPoolGrad,
+                 Softmax, SoftmaxGrad, CrossEntropy, CrossEntropyGrad, SgdUpdate, AdamWUpdate>;
+
+/// An op that has been checked against its inputs, with the shape and dtype of each result.
+struct Call {
+  Op op;
+  detail::SmallVector<TensorSpec, 1> results;
+};
+
+/// The op's name in messages, such as "matmul" or "add".
+std::string_view name(const Op& op);
+
+}  // namespace kiln::ops

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+
+namespace kiln {
+
+/// A device's counters since the program started.
+struct Stats {
+  /// Kernels and library calls issued. Copies from and to the host do not count.
+  std::int64_t kernels_launched = 0;
+  /// Kernels that were compiled, as opposed to found in the cache on disk.
+  std::int64_t kernels_compiled = 0;
+  /// Buffers taken from the memory pool.
+  std::int64_t allocations = 0;
+  /// Memory that tensors hold now.
+  std::int64_t bytes_in_use = 0;
+  /// Memory that the pool holds, in use or not.
+  std::int64_t bytes_reserved = 0;
+  /// The most that was ever in use at once.
+  std::int64_t peak_bytes_in_use = 0;
+};
+
+}  // namespace kiln

@@ -1,0 +1,6 @@
+# Every layer but dispatch, which needs the backends and so belongs to kiln::kiln.
+file(GLOB sources CONFIGURE_DEPENDS */*.cpp)
+list(FILTER sources EXCLUDE REGEX "/dispatch/[^/]*$")
+
+kiln_add_library(core ${sources})
+target_include_directories(kiln_core PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <string_view>
+
+#include "kiln/core/error.hpp"
+#include "kiln/core/shape.hpp"
+
+namespace kiln::detail {
+
+[[noreturn]] void throw_error(fmt::string_view format, fmt::format_args arguments);
+
+/// Throws an `Error` with a formatted message.
+template <class... Arguments>
+[[noreturn]] void fail(fmt::format_string<const Arguments&...> format, const Arguments&... arguments) {
+  throw_error(format, fmt::make_format_args(arguments...));
+}
+
+/// Formats whatever has a `kiln::to_string`.
+template <class T>
+struct ToStringFormatter {
+  constexpr auto parse(fmt::format_parse_context& context) { return context.begin(); }
+  auto format(const T& value, fmt::format_context& context) const {
+    return fmt::format_to(context.out(), "{}", kiln::to_string(value));
+  }
+};
+
+}  // namespace kiln::detail
+
+template <>
+struct fmt::formatter<kiln::Shape> : kiln::detail::ToStringFormatter<kiln::Shape> {};
+template <>
+struct fmt::formatter<kiln::DType> : kiln::detail::ToStringFormatter<kiln::DType> {};

@@ -1,0 +1,23 @@
+#include "kiln/core/host_data.hpp"
+
+#include <cstring>
+
+#include "core/elements.hpp"
+
+namespace kiln::detail {
+
+void convert_elements(DType from, std::span<const std::byte> source, DType to, std::span<std::byte> target) {
+  const std::size_t count = source.size() / size_of(from);
+  visit_dtype(from, [&]<class From>(std::type_identity<From>) {
+    visit_dtype(to, [&]<class To>(std::type_identity<To>) {
+      for (std::size_t i = 0; i < count; ++i) {
+        From value;
+        std::memcpy(&value, source.data() + i * sizeof(From), sizeof(From));
+        const auto converted = convert_element<To>(value);
+        std::memcpy(target.data() + i * sizeof(To), &converted, sizeof(To));
+      }
+    });
+  });
+}
+
+}  // namespace kiln::detail

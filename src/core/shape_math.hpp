@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "kiln/core/shape.hpp"
+
+// Checks and arithmetic on shapes. `op` names the caller in the error that a failed check throws.
+namespace kiln::detail {
+
+/// Refuses an unknown dtype, a negative size, and sizes whose bytes do not fit in 63 bits.
+void check_spec(std::string_view op, const TensorSpec& spec);
+
+/// `axis` counted from the start. As in PyTorch, a rank-0 tensor accepts 0 and -1.
+int wrap_axis(std::string_view op, std::int64_t axis, const Shape& shape);
+
+/// The set of `axes`, each named at most once; all axes if the list is empty.
+AxisSet axis_set(std::string_view op, const Axes& axes, const Shape& shape);
+
+/// The shape that both broadcast to, if there is one.
+std::optional<Shape> broadcast_shapes(const Shape& a, const Shape& b);
+bool broadcasts_to(const Shape& from, const Shape& to);
+
+/// The product of the sizes of `axes`.
+std::int64_t count_along(const Shape& shape, AxisSet axes);
+
+/// `shape` with `axes` set to size 1, or taken out.
+Shape collapse_axes(Shape shape, AxisSet axes);
+Shape drop_axes(const Shape& shape, AxisSet axes);
+
+Shape drop_axis(const Shape& shape, int axis);
+Shape insert_axis(const Shape& shape, int axis, std::int64_t size);
+
+/// The sizes of the axes from `first` up to but not including `last`.
+Shape sub_shape(const Shape& shape, int first, int last);
+Shape concat_shapes(Shape front, const Shape& back);
+
+}  // namespace kiln::detail

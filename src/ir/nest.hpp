@@ -1,0 +1,104 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "ir/word.hpp"
+#include "kiln/core/dtype.hpp"
+#include "kiln/ir/functions.hpp"
+
+namespace kiln::detail::ir {
+
+/// A scalar body that runs at every point of an iteration space, on strided operands. The nest holds only
+/// structure; sizes, strides, addresses and scalars come with each launch, so one kernel serves them all.
+///
+/// A nest may reduce. Then the space's axes are either kept or reduced, and the points that share their kept
+/// coordinates form a row. A row is swept once for each level of reductions that depend on each other:
+/// softmax sweeps for the maximum, for the sum, and to store.
+///
+/// Nests are interned and never freed, so a nest's address identifies its structure.
+struct Nest {
+  struct Input {
+    DType dtype = DType::f32;
+    /// It has no memory: its value is the i64 position that its strides lead to.
+    bool is_index = false;
+    /// Its strides are zero on every reduced axis. False in a nest that does not reduce.
+    bool per_row = false;
+
+    friend bool operator==(const Input&, const Input&) = default;
+  };
+
+  /// Defines the value whose number is the instruction's position in the body.
+  struct Instruction {
+    enum class Kind : std::uint8_t {
+      input,     ///< The element of input `immediate`, widened to its compute type.
+      argument,  ///< The launch's argument `immediate`.
+      constant,  ///< The word `immediate`.
+      apply,     ///< `fn` of the operands.
+      convert,   ///< The operand converted to `dtype`, as `convert_element` does, then widened again.
+      reduce,    ///< The operand combined over the row by `fn`: add, maximum or minimum.
+    };
+
+    Kind kind = Kind::constant;
+    Fn fn = Fn::copy;
+    /// A compute type, except in a `convert`.
+    DType dtype = DType::f32;
+    /// Earlier values, then -1.
+    std::array<int, 3> operands = {-1, -1, -1};
+    Word immediate = 0;
+
+    DType type() const { return compute_type(dtype); }
+    friend bool operator==(const Instruction&, const Instruction&) = default;
+  };
+
+  struct Output {
+    /// The value has this dtype's compute type, and the store narrows it.
+    DType dtype = DType::f32;
+    int value = 0;
+    /// Stored once for each row, not at each point. False in a nest that does not reduce.
+    bool per_row = false;
+
+    friend bool operator==(const Output&, const Output&) = default;
+  };
+
+  std::vector<Input> inputs;
+  std::vector<DType> arguments;
+  /// Holds no dead values, and reads each input at most once.
+  std::vector<Instruction> body;
+  std::vector<Output> outputs;
+
+  // The rest is derived from the above by `intern`.
+
+  /// One walk over the points of a row, or over the whole space of a nest that does not reduce.
+  struct Sweep {
+    /// The values that vary within a row and that this sweep needs, in the body's order.
+    std::vector<int> values;
+    /// The `reduce` instructions that it accumulates, and the outputs that it stores at each point.
+    std::vector<int> reductions;
+    std::vector<int> outputs;
+  };
+
+  /// For each value: whether it is the same along a row. In a nest that does not reduce, such a value is
+  /// the same everywhere.
+  std::vector<bool> per_row;
+  /// For each value: how many sweeps must have ended before it can be computed.
+  std::vector<int> level;
+  std::vector<Sweep> sweeps;
+  bool reduces = false;
+  /// For each output: the inputs whose memory it may take if their layouts are equal. The input is not used
+  /// after the output's value, in the order of sweeps and then of the body, so the store may follow at once.
+  std::vector<std::vector<std::size_t>> may_overwrite;
+};
+
+/// The one nest with these inputs, arguments, body and outputs. A malformed nest is an `Error`.
+const Nest& intern(Nest nest);
+
+/// What a reduction by `fn` starts from, in the compute type `dtype`.
+Word identity(Fn fn, DType dtype);
+
+std::string to_string(const Nest& nest);
+
+}  // namespace kiln::detail::ir

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "ir/program.hpp"
+
+namespace kiln::detail::runtime {
+
+/// What one C-like kernel language spells differently from another. Every `DType` here that is not called a
+/// storage type is a compute type.
+class Dialect {
+ public:
+  virtual ~Dialect() = default;
+
+  virtual std::string_view type(DType dtype) const = 0;
+
+  /// An expression of exactly this value, NaN and the infinities included.
+  virtual std::string constant(ir::Word word, DType dtype) const = 0;
+
+  /// All that precedes the first statement: helper functions, the entry point with its opening brace, and
+  /// workgroup memory. It declares the buffers and arguments under the names that the program gives them.
+  virtual std::string opening(const ir::Program& program) const = 0;
+
+  /// Expressions of type i32.
+  virtual std::string_view workgroup_id() const = 0;
+  virtual std::string_view local_id() const = 0;
+
+  /// An expression for `value` converted to the storage type `to` and widened again.
+  virtual std::string convert(std::string_view value, DType from, DType to) const = 0;
+
+  /// Statements that assign consecutive elements to the declared variables `targets`, and the reverse.
+  virtual std::string load(const ir::Program::Buffer& buffer, std::string_view position,
+                           std::span<const std::string> targets) const = 0;
+  virtual std::string store(const ir::Program::Buffer& buffer, std::string_view position,
+                            std::span<const std::string> values) const = 0;
+
+  /// A statement.
+  virtual std::string_view barrier() const = 0;
+
+  /// An expression.
+  virtual std::string shuffle_xor(std::string_view value, DType dtype, int mask) const = 0;
+};
+
+/// The program as a translation unit of the dialect's language. Values are named `v0`, `v1` and so on.
+std::string print_source(const ir::Program& program, const Dialect& dialect);
+
+}  // namespace kiln::detail::runtime

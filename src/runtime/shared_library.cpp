@@ -1,0 +1,33 @@
+#include "runtime/shared_library.hpp"
+
+#include <dlfcn.h>
+
+#include "core/fail.hpp"
+
+namespace kiln::detail::runtime {
+namespace {
+
+std::string loader_message() {
+  const char* const message = dlerror();
+  return message != nullptr ? message : "the loader gave no reason";
+}
+
+}  // namespace
+
+SharedLibrary::SharedLibrary(std::span<const std::string> names) {
+  std::string reason;
+  for (const std::string& name : names) {
+    handle_ = dlopen(name.c_str(), RTLD_LAZY | RTLD_LOCAL);
+    if (handle_ != nullptr) return;
+    if (reason.empty()) reason = loader_message();
+  }
+  fail("{}", reason);
+}
+
+void* SharedLibrary::symbol(const char* name) const {
+  void* const address = dlsym(handle_, name);
+  if (address == nullptr) fail("{}", loader_message());
+  return address;
+}
+
+}  // namespace kiln::detail::runtime

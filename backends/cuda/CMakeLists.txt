@@ -1,0 +1,60 @@
+# Only the toolkit's headers are used: the driver, NVRTC, cuBLASLt and cuDNN are opened at run time.
+
+set(KILN_CUDA AUTO CACHE STRING "Build the CUDA backend: ON, OFF, or AUTO where the toolkit is found")
+set_property(CACHE KILN_CUDA PROPERTY STRINGS AUTO ON OFF)
+if(NOT KILN_CUDA)
+  message(STATUS "Kiln: no CUDA backend, as KILN_CUDA is off")
+  return()
+endif()
+
+find_path(KILN_CUDA_INCLUDE_DIR nvrtc.h
+  HINTS ${CUDAToolkit_ROOT} ENV CUDAToolkit_ROOT ENV CUDA_PATH ENV CUDA_HOME
+  PATHS /usr/local/cuda /opt/cuda
+  PATH_SUFFIXES include targets/x86_64-linux/include targets/sbsa-linux/include
+  DOC "The CUDA toolkit's headers")
+set(toolkit_version 0)
+if(EXISTS ${KILN_CUDA_INCLUDE_DIR}/cuda.h AND EXISTS ${KILN_CUDA_INCLUDE_DIR}/cublasLt.h)
+  file(STRINGS ${KILN_CUDA_INCLUDE_DIR}/cuda.h version_line REGEX "^#define CUDA_VERSION ")
+  string(REGEX MATCH "[0-9]+" toolkit_version "${version_line}")
+endif()
+if(toolkit_version LESS 12000)
+  set(problem "cuda.h, nvrtc.h and cublasLt.h of CUDA 12 or later were not found (set CUDAToolkit_ROOT)")
+  string(TOUPPER "${KILN_CUDA}" choice)
+  if(NOT choice STREQUAL "AUTO")
+    message(FATAL_ERROR "Kiln: KILN_CUDA is on, but ${problem}")
+  endif()
+  message(STATUS "Kiln: no CUDA backend, as ${problem}")
+  return()
+endif()
+
+kiln_add_library(cuda
+  compiler.cpp context.cpp cublas.cpp cuda.cpp device.cpp dialect.cpp libraries.cpp matmul.cpp module.cpp
+  transfer.cpp tuner.cpp conv/conv.cpp conv/thin.cpp)
+target_include_directories(kiln_cuda
+  PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
+  PRIVATE ${PROJECT_SOURCE_DIR}/backends)
+target_include_directories(kiln_cuda SYSTEM PRIVATE ${KILN_CUDA_INCLUDE_DIR})
+target_link_libraries(kiln_cuda PUBLIC kiln::core PRIVATE ${CMAKE_DL_LIBS})
+
+# Defines a variable of kernels/sources.hpp as the text of a file, which NVRTC compiles at run time.
+function(kiln_embed_device_source variable file)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+  file(READ ${file} text)
+  configure_file(kernels/source.cpp.in ${variable}.cpp @ONLY)
+  target_sources(kiln_cuda PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/${variable}.cpp)
+endfunction()
+kiln_embed_device_source(prelude_source kernels/prelude.cuh)
+kiln_embed_device_source(thin_conv_source kernels/thin_conv.cu)
+
+find_path(KILN_CUDNN_INCLUDE_DIR cudnn_graph.h
+  HINTS ${CUDNN_ROOT} ENV CUDNN_ROOT ${KILN_CUDA_INCLUDE_DIR}
+  PATH_SUFFIXES include
+  DOC "The headers of cuDNN 9")
+if(EXISTS ${KILN_CUDNN_INCLUDE_DIR}/cudnn_graph.h)
+  target_sources(kiln_cuda PRIVATE conv/cudnn.cpp conv/cudnn_api.cpp)
+  target_include_directories(kiln_cuda SYSTEM PRIVATE ${KILN_CUDNN_INCLUDE_DIR})
+  message(STATUS "Kiln: CUDA backend, with cuDNN")
+else()
+  target_sources(kiln_cuda PRIVATE conv/no_cudnn.cpp)
+  message(STATUS "Kiln: CUDA backend, with slow convolutions, as cuDNN 9 was not found (set CUDNN_ROOT)")
+endif()

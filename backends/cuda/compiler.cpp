@@ -1,0 +1,139 @@
+#include "cuda/compiler.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <nvrtc.h>
+
+#include <utility>
+#include <vector>
+
+#include "core/fail.hpp"
+#include "cuda/dialect.hpp"
+#include "cuda/kernels/sources.hpp"
+#include "cuda/libraries.hpp"
+
+namespace kiln::detail::cuda {
+namespace {
+
+constexpr int oldest_architecture = 75;
+
+struct NvrtcApi {
+  runtime::SharedLibrary library;
+
+  KILN_DETAIL_IMPORT(library, nvrtcVersion);
+  KILN_DETAIL_IMPORT(library, nvrtcGetErrorString);
+  KILN_DETAIL_IMPORT(library, nvrtcGetNumSupportedArchs);
+  KILN_DETAIL_IMPORT(library, nvrtcGetSupportedArchs);
+  KILN_DETAIL_IMPORT(library, nvrtcCreateProgram);
+  KILN_DETAIL_IMPORT(library, nvrtcDestroyProgram);
+  KILN_DETAIL_IMPORT(library, nvrtcCompileProgram);
+  KILN_DETAIL_IMPORT(library, nvrtcGetProgramLogSize);
+  KILN_DETAIL_IMPORT(library, nvrtcGetProgramLog);
+  KILN_DETAIL_IMPORT(library, nvrtcGetCUBINSize);
+  KILN_DETAIL_IMPORT(library, nvrtcGetCUBIN);
+};
+
+NvrtcApi open_nvrtc() {
+  try {
+    return {open_toolkit_library("nvrtc")};
+  } catch (const Error& error) {
+    fail("cuda: NVRTC, the CUDA toolkit's run-time compiler, could not be loaded: {}", error.what());
+  }
+}
+
+const NvrtcApi& nvrtc() {
+  static const NvrtcApi functions = open_nvrtc();
+  return functions;
+}
+
+void check(nvrtcResult result, std::string_view action) {
+  if (result != NVRTC_SUCCESS)
+    fail("cuda: NVRTC could not {}: {}", action, nvrtc().nvrtcGetErrorString(result));
+}
+
+std::pair<int, int> nvrtc_version() {
+  std::pair<int, int> version;
+  check(nvrtc().nvrtcVersion(&version.first, &version.second), "tell its version");
+  return version;
+}
+
+std::vector<std::string> options_for(int sm) {
+  std::vector<std::string> options = {fmt::format("--gpu-architecture=sm_{}", sm), "--std=c++17"};
+  // Leaves out the declarations of textures and of the device runtime, which take long to parse.
+  if (nvrtc_version() >= std::pair(12, 4)) options.emplace_back("--minimal");
+  return options;
+}
+
+/// Line numbers in NVRTC's messages count from the start of `source`.
+std::string after_prelude(std::string_view source) {
+  return fmt::format("{}#line 1\n{}", prelude_source, source);
+}
+
+std::string messages_of(nvrtcProgram program) {
+  std::size_t size = 0;
+  check(nvrtc().nvrtcGetProgramLogSize(program, &size), "give its messages");
+  std::string messages(size, '\0');
+  check(nvrtc().nvrtcGetProgramLog(program, messages.data()), "give its messages");
+  return messages.substr(0, messages.find('\0'));
+}
+
+std::string compile(const std::string& name, const std::string& text,
+                    const std::vector<std::string>& options) {
+  nvrtcProgram program = nullptr;
+  check(nvrtc().nvrtcCreateProgram(&program, text.c_str(), name.c_str(), 0, nullptr, nullptr),
+        "read a kernel");
+  const Owned<nvrtcProgram*, nvrtcResult> owner(&program, nvrtc().nvrtcDestroyProgram);
+
+  std::vector<const char*> words;
+  words.reserve(options.size());
+  for (const std::string& option : options) words.push_back(option.c_str());
+  const nvrtcResult result =
+      nvrtc().nvrtcCompileProgram(program, static_cast<int>(words.size()), words.data());
+  if (result != NVRTC_SUCCESS) {
+    fail("cuda: NVRTC could not compile {}: {}\n{}", name, nvrtc().nvrtcGetErrorString(result),
+         messages_of(program));
+  }
+
+  std::size_t size = 0;
+  check(nvrtc().nvrtcGetCUBINSize(program, &size), "give the machine code");
+  std::string cubin(size, '\0');
+  check(nvrtc().nvrtcGetCUBIN(program, cubin.data()), "give the machine code");
+  return cubin;
+}
+
+}  // namespace
+
+std::optional<int> target_architecture(int sm) {
+  int count = 0;
+  check(nvrtc().nvrtcGetNumSupportedArchs(&count), "list its architectures");
+  std::vector<int> ascending(count);
+  check(nvrtc().nvrtcGetSupportedArchs(ascending.data()), "list its architectures");
+
+  // Machine code also runs on the later GPUs of its own major version.
+  std::optional<int> target;
+  for (const int known : ascending) {
+    if (known >= oldest_architecture && known <= sm && known / 10 == sm / 10) target = known;
+  }
+  return target;
+}
+
+std::string compile_to_cubin(const ir::Program& program, int sm) {
+  return compile(program.name, after_prelude(kernel_source(program)), options_for(sm));
+}
+
+Compiler::Compiler(int sm, runtime::DiskCache cache) : sm_(sm), cache_(std::move(cache)) {}
+
+std::string Compiler::cubin(const std::string& name, std::string_view source) {
+  const std::string text = after_prelude(source);
+  const std::vector<std::string> options = options_for(sm_);
+  const auto [major, minor] = nvrtc_version();
+  const std::string key = fmt::format("// NVRTC {}.{} {}\n{}", major, minor, fmt::join(options, " "), text);
+  if (std::optional<std::string> cached = cache_.load(key)) return *std::move(cached);
+
+  std::string compiled = compile(name, text, options);
+  compilations_.fetch_add(1, std::memory_order_relaxed);
+  cache_.store(key, compiled);
+  return compiled;
+}
+
+}  // namespace kiln::detail::cuda

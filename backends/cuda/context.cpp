@@ -1,0 +1,148 @@
+#include "cuda/context.hpp"
+
+#include <exception>
+
+#include "core/fail.hpp"
+
+namespace kiln::detail::cuda {
+namespace {
+
+/// The context is never released: that would destroy it under the libraries that keep state in it.
+CUcontext retain_primary_context(const Gpu& gpu) {
+  CUcontext context = nullptr;
+  check(api().cuDevicePrimaryCtxRetain(&context, gpu.handle), "create a context");
+  return context;
+}
+
+Owned<CUevent> create_event(CUevent_flags flags) {
+  CUevent event = nullptr;
+  check(api().cuEventCreate(&event, flags), "create an event");
+  return {event, api().cuEventDestroy};
+}
+
+Owned<CUgraphExec> instantiate(CUgraph graph) {
+  CUgraphExec executable = nullptr;
+  check(api().cuGraphInstantiateWithFlags(&executable, graph, 0), "instantiate a graph");
+  return {executable, api().cuGraphExecDestroy};
+}
+
+class Graph final : public runtime::CommandGraph {
+ public:
+  Graph(const Context& context, CUgraph graph) : context_(context), executable_(instantiate(graph)) {}
+
+  void launch() const override {
+    context_.refuse_while_recording("launch a graph");
+    const Context::Scope scope(context_);
+    const std::lock_guard lock(mutex_);
+    check(api().cuGraphLaunch(executable_.get(), context_.main_stream()), "launch a graph");
+  }
+
+ private:
+  const Context& context_;
+  Owned<CUgraphExec> executable_;
+  /// Unlike streams, CUDA's graph objects are not thread-safe.
+  mutable std::mutex mutex_;
+};
+
+}  // namespace
+
+Gpu Gpu::query(int index) {
+  Gpu gpu{.index = index};
+  check(api().cuDeviceGet(&gpu.handle, index), "find a GPU");
+  const auto attribute = [&](CUdevice_attribute name) {
+    int value = 0;
+    check(api().cuDeviceGetAttribute(&value, name, gpu.handle), "query a GPU");
+    return value;
+  };
+  gpu.sm = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+           attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  gpu.multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+  gpu.threads_per_multiprocessor = attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR);
+  check(api().cuDeviceTotalMem(&gpu.memory_bytes, gpu.handle), "query a GPU's memory");
+  return gpu;
+}
+
+Context::Scope::Scope(const Context& context) {
+  CUcontext current = nullptr;
+  check(api().cuCtxGetCurrent(&current), "query the current context");
+  if (current == context.handle_) return;
+  check(api().cuCtxPushCurrent(context.handle_), "make a context current");
+  // CUDA's runtime gives a thread that has no context that of GPU 0, so leaving that one in place changes
+  // nothing for the application and spares later calls the switch.
+  restores_ = current != nullptr || context.gpu_.index != 0;
+}
+
+Context::Scope::~Scope() {
+  CUcontext popped = nullptr;
+  if (restores_) api().cuCtxPopCurrent(&popped);
+}
+
+Context::Context(int index)
+    : gpu_(Gpu::query(index)),
+      handle_(retain_primary_context(gpu_)),
+      main_stream_(create_stream()),
+      capture_stream_(create_stream()) {}
+
+Owned<CUstream> Context::create_stream() const {
+  const Scope scope(*this);
+  CUstream stream = nullptr;
+  check(api().cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "create a stream");
+  return {stream, api().cuStreamDestroy};
+}
+
+void Context::refuse_while_recording(std::string_view action) const {
+  if (is_recording()) fail("cuda:{}: cannot {} while launches are being recorded", gpu_.index, action);
+}
+
+std::unique_ptr<runtime::CommandGraph> Context::record(const std::function<void()>& work) {
+  refuse_while_recording("start a recording");
+  const Scope scope(*this);
+  return std::make_unique<Graph>(*this, capture(work).get());
+}
+
+Owned<CUgraph> Context::capture(const std::function<void()>& work) {
+  const std::lock_guard lock(capture_mutex_);
+  // The stricter modes forbid allocating, and the strictest forbids it to other threads too.
+  check(api().cuStreamBeginCapture(capture_stream(), CU_STREAM_CAPTURE_MODE_RELAXED), "start a recording");
+  recorder_ = std::this_thread::get_id();
+  std::exception_ptr failure;
+  try {
+    work();
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  recorder_ = std::thread::id();
+
+  CUgraph captured = nullptr;
+  const CUresult result = api().cuStreamEndCapture(capture_stream(), &captured);
+  Owned<CUgraph> graph(captured, api().cuGraphDestroy);
+  if (failure) std::rethrow_exception(failure);
+  check(result, "record launches");
+  return graph;
+}
+
+void Context::wait() const {
+  const Scope scope(*this);
+  check(api().cuStreamSynchronize(main_stream()), "finish the queued work");
+}
+
+void Context::free_when_idle(const std::function<void()>& free) const noexcept {
+  if (api().cuCtxPushCurrent(handle_) != CUDA_SUCCESS) return;
+  if (api().cuStreamSynchronize(main_stream()) == CUDA_SUCCESS) free();
+  CUcontext popped = nullptr;
+  api().cuCtxPopCurrent(&popped);
+}
+
+Event::Event(CUevent_flags flags) : handle_(create_event(flags)) {}
+
+void Event::record(CUstream stream) { check(api().cuEventRecord(handle_.get(), stream), "record an event"); }
+
+void Event::wait() const { check(api().cuEventSynchronize(handle_.get()), "finish the queued work"); }
+
+double Event::seconds_since(const Event& start) const {
+  float milliseconds = 0;
+  check(api().cuEventElapsedTime(&milliseconds, start.handle_.get(), handle_.get()), "time an event");
+  return milliseconds * 1e-3;
+}
+
+}  // namespace kiln::detail::cuda

@@ -1,0 +1,101 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <string_view>
+#include <thread>
+
+#include "cuda/libraries.hpp"
+#include "runtime/driver.hpp"
+
+namespace kiln::detail::cuda {
+
+inline constexpr int warp_size = 32;
+
+/// What the driver tells about a GPU without creating a context on it.
+struct Gpu {
+  int index = 0;
+  CUdevice handle = 0;
+  /// The compute capability without its dot, such as 90.
+  int sm = 0;
+  int multiprocessors = 0;
+  int threads_per_multiprocessor = 0;
+  std::size_t memory_bytes = 0;
+
+  static Gpu query(int index);
+};
+
+/// A GPU's primary context, which an application's own CUDA code shares, and Kiln's two streams in it.
+class Context {
+ public:
+  /// Makes the context current on this thread while it lives. Nearly every call into CUDA needs one.
+  class Scope {
+   public:
+    explicit Scope(const Context& context);
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+    ~Scope();
+
+   private:
+    bool restores_ = false;
+  };
+
+  explicit Context(int index);
+
+  const Gpu& gpu() const { return gpu_; }
+
+  /// The stream on which all work runs.
+  CUstream main_stream() const { return main_stream_.get(); }
+  /// The stream that takes the launches of the thread inside `record`.
+  CUstream capture_stream() const { return capture_stream_.get(); }
+  /// Where this thread's launches go.
+  CUstream stream() const { return is_recording() ? capture_stream() : main_stream(); }
+
+  /// Whether this thread is inside `record`.
+  bool is_recording() const {
+    return recorder_.load(std::memory_order_relaxed) == std::this_thread::get_id();
+  }
+  /// Throws an `Error` if it is. `action` continues "cannot".
+  void refuse_while_recording(std::string_view action) const;
+
+  /// As `runtime::Driver::record`. Threads take turns.
+  std::unique_ptr<runtime::CommandGraph> record(const std::function<void()>& work);
+
+  /// Waits for the main stream.
+  void wait() const;
+
+  /// Waits for the main stream, then calls `free` with the context current. It does nothing if the context
+  /// has failed or the process is ending, when there is nothing left to free.
+  void free_when_idle(const std::function<void()>& free) const noexcept;
+
+ private:
+  Owned<CUstream> create_stream() const;
+  Owned<CUgraph> capture(const std::function<void()>& work);
+
+  Gpu gpu_;
+  CUcontext handle_;
+  Owned<CUstream> main_stream_;
+  Owned<CUstream> capture_stream_;
+  std::mutex capture_mutex_;
+  std::atomic<std::thread::id> recorder_;
+};
+
+/// A point in a stream. Its functions need a `Context::Scope`.
+class Event {
+ public:
+  explicit Event(CUevent_flags flags);
+
+  void record(CUstream stream);
+  /// Returns at once if the event was never recorded.
+  void wait() const;
+  /// Both events must have been reached, and neither may have `CU_EVENT_DISABLE_TIMING`.
+  double seconds_since(const Event& start) const;
+
+ private:
+  Owned<CUevent> handle_;
+};
+
+}  // namespace kiln::detail::cuda

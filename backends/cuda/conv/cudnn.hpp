@@ -1,0 +1,29 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+
+#include "cuda/context.hpp"
+#include "cuda/conv/problem.hpp"
+#include "cuda/tuner.hpp"
+
+namespace kiln::detail::cuda {
+
+struct CudnnHandles;
+
+/// cuDNN on one device. Any thread may call, with the context current.
+class Cudnn {
+ public:
+  explicit Cudnn(const Context& context) : context_(context) {}
+
+  /// What the library proposes at the precision asked for, best first. Nothing if it is not installed.
+  Algorithms algorithms(const ConvProblem& problem);
+
+ private:
+  const Context& context_;
+  std::mutex mutex_;
+  /// Made on first use.
+  std::shared_ptr<CudnnHandles> handles_;
+};
+
+}  // namespace kiln::detail::cuda

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "kiln/ops/descriptors.hpp"
+
+namespace kiln::detail::cuda {
+
+/// A convolution or one of its gradients, over dense channels-last tensors. Its `Addresses` are those of x,
+/// the weight and y, each standing for its gradient where the pass has that instead.
+struct ConvProblem {
+  enum class Pass : std::uint8_t { forward, data_grad, weight_grad };
+
+  Pass pass = Pass::forward;
+  DType dtype = DType::f32;
+  std::int64_t batch = 0;
+  std::int64_t in_channels = 0;
+  std::int64_t out_channels = 0;
+  std::int64_t groups = 1;
+  ops::Window window = {};
+  /// Of each address, in bytes.
+  std::array<int, 4> alignments = {};
+  bool tf32 = false;
+  bool deterministic = false;
+
+  friend bool operator==(const ConvProblem&, const ConvProblem&) = default;
+};
+
+}  // namespace kiln::detail::cuda

@@ -1,0 +1,139 @@
+#include "cuda/conv/thin.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+
+#include "core/arithmetic.hpp"
+#include "cuda/dialect.hpp"
+#include "cuda/kernels/sources.hpp"
+#include "cuda/module.hpp"
+
+namespace kiln::detail::cuda {
+namespace {
+
+constexpr std::int64_t channels_per_thread = 4;
+constexpr std::int64_t max_threads = 256;
+
+/// A thread holds five registers for each value under the window.
+constexpr std::int64_t max_patch_size = 32;
+/// So that the weights fit in shared memory.
+constexpr std::int64_t max_out_channels = 256;
+/// So that pixel numbers and positions along an axis fit in 32 bits, with room to step past the end.
+constexpr std::int64_t max_position = std::int64_t{1} << 30;
+
+std::int64_t patch_size(const ConvProblem& problem) { return problem.window.taps() * problem.in_channels; }
+
+std::int64_t output_pixels(const ConvProblem& problem) {
+  std::int64_t pixels = problem.batch;
+  for (const ops::WindowAxis& axis : problem.window.axes) pixels *= axis.output;
+  return pixels;
+}
+
+std::int64_t pixels_per_block(const ConvProblem& problem) {
+  return max_threads / (problem.out_channels / channels_per_thread);
+}
+
+int block_threads(const ConvProblem& problem) {
+  return static_cast<int>(pixels_per_block(problem) * problem.out_channels / channels_per_thread);
+}
+
+bool has_small_positions(const ops::WindowAxis& axis) {
+  return std::max({axis.input, axis.stride, axis.dilation, axis.padding, -axis.padding}) < max_position &&
+         axis.output * axis.stride + axis.size * axis.dilation < max_position;
+}
+
+std::string axis_constants(std::string_view name, const ops::WindowAxis& axis) {
+  return fmt::format(
+      "struct {} {{ static constexpr int input = {}, output = {}, size = {}, stride = {}, padding = {}, "
+      "dilation = {}; }};\n",
+      name, axis.input, axis.output, axis.size, axis.stride, axis.padding, axis.dilation);
+}
+
+/// A kernel whose blocks all run at once, and share the output pixels between them.
+struct PixelKernel {
+  PixelKernel(const Module& module, const std::string& name, const ConvProblem& problem)
+      : function(module.function(name, block_threads(problem))),
+        pixels(static_cast<unsigned>(output_pixels(problem))),
+        blocks(static_cast<int>(std::min<std::int64_t>(
+            ceil_div<std::int64_t>(pixels, pixels_per_block(problem)), function.resident_blocks()))) {}
+
+  void launch(const std::byte* first, const std::byte* second, std::byte* output) const {
+    const std::array<const void*, 4> parameters = {&first, &second, &output, &pixels};
+    function.launch(blocks, parameters.data());
+  }
+
+  Function function;
+  unsigned pixels;
+  int blocks;
+};
+
+class ThinForward final : public Algorithm {
+ public:
+  ThinForward(const Context& context, const std::string& cubin, const ConvProblem& problem)
+      : module_(context, cubin), convolve_(module_, "kiln_thin_conv", problem) {}
+
+  std::size_t workspace_bytes() const override { return 0; }
+
+  void launch(const Addresses& addresses, std::byte* /*workspace*/) const override {
+    convolve_.launch(addresses[0], addresses[1], addresses[2]);
+  }
+
+ private:
+  Module module_;
+  PixelKernel convolve_;
+};
+
+class ThinWeightGrad final : public Algorithm {
+ public:
+  ThinWeightGrad(const Context& context, const std::string& cubin, const ConvProblem& problem)
+      : module_(context, cubin),
+        make_parts_(module_, "kiln_thin_conv_weight_grad", problem),
+        add_parts_(module_.function("kiln_thin_conv_add_parts", warp_size)),
+        weights_(problem.out_channels * patch_size(problem)) {}
+
+  std::size_t workspace_bytes() const override { return weights_ * make_parts_.blocks * sizeof(float); }
+
+  void launch(const Addresses& addresses, std::byte* workspace) const override {
+    make_parts_.launch(addresses[0], addresses[2], workspace);
+    const std::array<const void*, 3> parameters = {&workspace, &addresses[1], &make_parts_.blocks};
+    add_parts_.launch(weights_, parameters.data());
+  }
+
+ private:
+  Module module_;
+  PixelKernel make_parts_;
+  Function add_parts_;
+  std::int64_t weights_;
+};
+
+}  // namespace
+
+bool is_thin(const ConvProblem& problem) {
+  const auto y_access_bytes = static_cast<int>(channels_per_thread * size_of(problem.dtype));
+  return problem.pass != ConvProblem::Pass::data_grad && compute_type(problem.dtype) == DType::f32 &&
+         problem.groups == 1 && patch_size(problem) <= max_patch_size &&
+         problem.out_channels % channels_per_thread == 0 && problem.out_channels <= max_out_channels &&
+         problem.alignments[2] >= y_access_bytes && output_pixels(problem) < max_position &&
+         std::ranges::all_of(problem.window.axes, has_small_positions);
+}
+
+std::string thin_conv_kernels(const ConvProblem& problem) {
+  const auto& [depth, height, width] = problem.window.axes;
+  return fmt::format(
+      "using Element = {};\nconstexpr int in_channels = {}, out_channels = {}, threads = {};\n{}{}{}{}",
+      storage_type(problem.dtype), problem.in_channels, problem.out_channels, block_threads(problem),
+      axis_constants("depth", depth), axis_constants("height", height), axis_constants("width", width),
+      thin_conv_source);
+}
+
+std::unique_ptr<Algorithm> load_thin_conv(const Context& context, Compiler& compiler,
+                                          const ConvProblem& problem) {
+  const std::string cubin = compiler.cubin("thin_conv", thin_conv_kernels(problem));
+  if (problem.pass == ConvProblem::Pass::forward)
+    return std::make_unique<ThinForward>(context, cubin, problem);
+  return std::make_unique<ThinWeightGrad>(context, cubin, problem);
+}
+
+}  // namespace kiln::detail::cuda

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "cuda/compiler.hpp"
+#include "cuda/conv/problem.hpp"
+#include "cuda/tuner.hpp"
+
+// The host's side of kernels/thin_conv.cu.
+namespace kiln::detail::cuda {
+
+/// Whether the kernels can run the problem. The two functions below take only such problems.
+bool is_thin(const ConvProblem& problem);
+
+/// The kernels for the problem's geometry. Both passes and every batch size have the same source.
+std::string thin_conv_kernels(const ConvProblem& problem);
+
+std::unique_ptr<Algorithm> load_thin_conv(const Context& context, Compiler& compiler,
+                                          const ConvProblem& problem);
+
+}  // namespace kiln::detail::cuda

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+
+#include "cuda/tuner.hpp"
+#include "kiln/core/dtype.hpp"
+
+struct cublasLtContext;  // NOLINT(readability-identifier-naming): cuBLASLt's own name.
+
+namespace kiln::detail::cuda {
+
+/// How a batch of matrices lies in memory, in elements. Neighbours in a row are adjacent, or neighbours in a
+/// column if it is `transposed`.
+struct MatrixLayout {
+  bool transposed = false;
+  /// The stride of the axis that is not adjacent.
+  std::int64_t leading = 0;
+  std::int64_t batch_stride = 0;
+
+  friend bool operator==(const MatrixLayout&, const MatrixLayout&) = default;
+};
+
+/// `a [batch, m, k] @ b [batch, k, n] + addend`, into a dense row-major result. Its `Addresses` are those of
+/// a, b, the addend and the result.
+struct Gemm {
+  /// A bias is one dense row for all rows of the result. A matrix is not transposed.
+  enum class Addend : std::uint8_t { none, bias, matrix };
+
+  DType dtype = DType::f32;
+  std::int64_t batch = 1;
+  std::int64_t m = 0;
+  std::int64_t n = 0;
+  std::int64_t k = 0;
+  MatrixLayout a = {};
+  MatrixLayout b = {};
+  Addend addend = Addend::none;
+  MatrixLayout addend_matrix = {};
+  /// Of each address, in bytes.
+  std::array<int, 4> alignments = {};
+  bool tf32 = false;
+  bool deterministic = false;
+
+  friend bool operator==(const Gemm&, const Gemm&) = default;
+};
+
+/// cuBLASLt on one device. Any thread may call, with the context current.
+class Cublas {
+ public:
+  /// The first call opens the library.
+  static bool is_installed();
+
+  explicit Cublas(const Context& context) : context_(context) {}
+
+  /// What the library proposes, best first.
+  Algorithms algorithms(const Gemm& gemm, const Addresses& addresses);
+
+ private:
+  cublasLtContext* handle();
+
+  const Context& context_;
+  std::mutex mutex_;
+  std::shared_ptr<cublasLtContext> handle_;
+};
+
+}  // namespace kiln::detail::cuda

@@ -1,0 +1,95 @@
+#include "kiln/cuda.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <atomic>
+#include <mutex>
+
+#include "core/fail.hpp"
+#include "cuda/compiler.hpp"
+#include "cuda/context.hpp"
+#include "cuda/device.hpp"
+#include "kiln/core/immortal.hpp"
+#include "runtime/engine.hpp"
+
+namespace kiln {
+namespace detail::cuda {
+namespace {
+
+std::vector<CudaDevice> find_usable_devices() {
+  int count = 0;
+  check(api().cuDeviceGetCount(&count), "count the GPUs");
+  if (count == 0) fail("cuda: the NVIDIA driver found no GPU");
+
+  std::vector<CudaDevice> usable;
+  for (int index = 0; index < count; ++index) {
+    if (target_architecture(Gpu::query(index).sm)) usable.push_back({index});
+  }
+  if (usable.empty()) {
+    const int sm = Gpu::query(0).sm;
+    fail("cuda: expected a GPU of compute capability 7.5 or later that the installed NVRTC knows, got {}.{}",
+         sm / 10, sm % 10);
+  }
+  return usable;
+}
+
+/// The usable GPUs, looked for once, and their engines, each started on first use.
+class Devices {
+ public:
+  Devices() {
+    try {
+      usable_ = find_usable_devices();
+      engines_ = std::vector<std::atomic<runtime::Engine*>>(usable_.size());
+    } catch (const Error& error) {
+      why_none_ = error.what();
+    }
+  }
+
+  const std::vector<CudaDevice>& usable() const {
+    if (usable_.empty()) throw Error(why_none_);
+    return usable_;
+  }
+
+  runtime::Engine& engine(const CudaDevice& device) {
+    std::atomic<runtime::Engine*>& slot = engines_[position_of(device)];
+    if (runtime::Engine* const started = slot.load(std::memory_order_acquire)) return *started;
+    const std::lock_guard lock(mutex_);
+    if (slot == nullptr) slot = new runtime::Engine(make_driver(device.index));
+    return *slot;
+  }
+
+ private:
+  std::size_t position_of(const CudaDevice& device) const {
+    const auto found = std::ranges::find(usable(), device);
+    if (found != usable_.end()) return found - usable_.begin();
+    std::vector<std::string> names(usable_.size());
+    std::ranges::transform(usable_, names.begin(), Cuda::name);
+    fail("cuda: expected one of the devices {}, got {}", fmt::to_string(fmt::join(names, ", ")),
+         Cuda::name(device));
+  }
+
+  std::vector<CudaDevice> usable_;
+  std::string why_none_;
+  std::mutex mutex_;
+  std::vector<std::atomic<runtime::Engine*>> engines_;
+};
+
+Devices& all_devices() {
+  static Immortal<Devices> devices;
+  return *devices;
+}
+
+}  // namespace
+}  // namespace detail::cuda
+
+std::string Cuda::name(const Device& device) { return fmt::format("cuda:{}", device.index); }
+
+std::vector<CudaDevice> Cuda::devices() { return detail::cuda::all_devices().usable(); }
+
+detail::runtime::Engine& Cuda::engine(const Device& device) {
+  return detail::cuda::all_devices().engine(device);
+}
+
+}  // namespace kiln

@@ -1,0 +1,11 @@
+#pragma once
+
+#include <string_view>
+
+// The text of the device code in this folder, which the build embeds.
+namespace kiln::detail::cuda {
+
+extern const std::string_view prelude_source;
+extern const std::string_view thin_conv_source;
+
+}  // namespace kiln::detail::cuda

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <cuda.h>
+
+#include <memory>
+#include <string_view>
+#include <type_traits>
+
+#include "runtime/shared_library.hpp"
+
+// CUDA 13 renames this to a version that drivers before 12.8 lack. Both versions take the same arguments.
+#undef cuEventElapsedTime
+
+namespace kiln::detail::cuda {
+
+/// The functions of libcuda that Kiln calls.
+struct DriverApi {
+  runtime::SharedLibrary library;
+
+  KILN_DETAIL_IMPORT(library, cuInit);
+  KILN_DETAIL_IMPORT(library, cuDriverGetVersion);
+  KILN_DETAIL_IMPORT(library, cuGetErrorName);
+  KILN_DETAIL_IMPORT(library, cuGetErrorString);
+  KILN_DETAIL_IMPORT(library, cuDeviceGetCount);
+  KILN_DETAIL_IMPORT(library, cuDeviceGet);
+  KILN_DETAIL_IMPORT(library, cuDeviceGetAttribute);
+  KILN_DETAIL_IMPORT(library, cuDeviceTotalMem);
+  KILN_DETAIL_IMPORT(library, cuDevicePrimaryCtxRetain);
+  KILN_DETAIL_IMPORT(library, cuCtxGetCurrent);
+  KILN_DETAIL_IMPORT(library, cuCtxPushCurrent);
+  KILN_DETAIL_IMPORT(library, cuCtxPopCurrent);
+  KILN_DETAIL_IMPORT(library, cuMemAlloc);
+  KILN_DETAIL_IMPORT(library, cuMemFree);
+  KILN_DETAIL_IMPORT(library, cuMemHostAlloc);
+  KILN_DETAIL_IMPORT(library, cuMemFreeHost);
+  KILN_DETAIL_IMPORT(library, cuMemcpyHtoDAsync);
+  KILN_DETAIL_IMPORT(library, cuMemcpyDtoHAsync);
+  KILN_DETAIL_IMPORT(library, cuStreamCreate);
+  KILN_DETAIL_IMPORT(library, cuStreamDestroy);
+  KILN_DETAIL_IMPORT(library, cuStreamSynchronize);
+  KILN_DETAIL_IMPORT(library, cuStreamBeginCapture);
+  KILN_DETAIL_IMPORT(library, cuStreamEndCapture);
+  KILN_DETAIL_IMPORT(library, cuEventCreate);
+  KILN_DETAIL_IMPORT(library, cuEventDestroy);
+  KILN_DETAIL_IMPORT(library, cuEventRecord);
+  KILN_DETAIL_IMPORT(library, cuEventSynchronize);
+  KILN_DETAIL_IMPORT(library, cuModuleLoadData);
+  KILN_DETAIL_IMPORT(library, cuModuleUnload);
+  KILN_DETAIL_IMPORT(library, cuModuleGetFunction);
+  KILN_DETAIL_IMPORT(library, cuOccupancyMaxActiveBlocksPerMultiprocessor);
+  KILN_DETAIL_IMPORT(library, cuLaunchKernel);
+  KILN_DETAIL_IMPORT(library, cuGraphDestroy);
+  KILN_DETAIL_IMPORT(library, cuGraphInstantiateWithFlags);
+  KILN_DETAIL_IMPORT(library, cuGraphExecDestroy);
+  KILN_DETAIL_IMPORT(library, cuGraphLaunch);
+
+  using ElapsedTime = CUresult(float* milliseconds, CUevent start, CUevent end);
+  ElapsedTime* cuEventElapsedTime = library.function<ElapsedTime>("cuEventElapsedTime");
+};
+
+/// The initialised driver. Throws an `Error` that says why there is none.
+const DriverApi& api();
+
+/// Opens a library of the toolkit, such as "nvrtc", in the newest major version that the driver can run.
+runtime::SharedLibrary open_toolkit_library(std::string_view name);
+
+[[noreturn]] void fail_driver_call(CUresult result, std::string_view action);
+
+/// Throws an `Error` unless a driver call succeeded. `action` continues "could not".
+inline void check(CUresult result, std::string_view action) {
+  if (result != CUDA_SUCCESS) fail_driver_call(result, action);
+}
+
+/// Owns an object of a C library, along with the function that destroys it.
+template <class Handle, class Status = CUresult>
+using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Status (*)(Handle)>;
+
+}  // namespace kiln::detail::cuda

@@ -1,0 +1,125 @@
+#include "cuda/matmul.hpp"
+
+#include <algorithm>
+#include <limits>
+#include <optional>
+#include <utility>
+
+#include "core/hash.hpp"
+#include "kiln/runtime/settings.hpp"
+
+namespace kiln::detail::cuda {
+namespace {
+
+using runtime::ArrayRef;
+
+/// cuBLASLt's kernels count in 32 bits.
+constexpr std::int64_t max_size = std::numeric_limits<std::int32_t>::max();
+
+/// `layout` as a batch of matrices, if cuBLASLt can read it where it is.
+std::optional<MatrixLayout> as_matrices(const Layout& layout, std::int64_t batch, std::int64_t rows,
+                                        std::int64_t columns) {
+  const std::optional<Layout> view = layout.reshaped({batch, rows, columns});
+  if (!view) return std::nullopt;
+  // An axis of size 1 may have any stride.
+  const std::int64_t batch_stride = batch > 1 ? view->strides[0] : 0;
+  const std::int64_t row_stride = rows > 1 ? view->strides[1] : columns;
+  const std::int64_t column_stride = columns > 1 ? view->strides[2] : 1;
+  if (std::max(row_stride, column_stride) > max_size) return std::nullopt;
+  if (column_stride == 1 && row_stride >= columns) return MatrixLayout{false, row_stride, batch_stride};
+  if ((rows == 1 || row_stride == 1) && column_stride >= rows)
+    return MatrixLayout{true, column_stride, batch_stride};
+  return std::nullopt;
+}
+
+/// Replaces `operand` with a dense copy if it must.
+MatrixLayout make_readable(runtime::Engine& engine, ArrayRef& operand, std::int64_t batch, std::int64_t rows,
+                           std::int64_t columns) {
+  if (const auto matrices = as_matrices(operand->layout(), batch, rows, columns)) return *matrices;
+  operand = engine.densify(operand, row_major(operand->shape().rank()), operand->dtype());
+  return *as_matrices(operand->layout(), batch, rows, columns);
+}
+
+/// Whether every matrix of the batch is the same memory.
+bool repeats_one_matrix(const Layout& layout) {
+  for (int axis = 0; axis + 2 < layout.shape.rank(); ++axis) {
+    if (layout.shape[axis] > 1 && layout.strides[axis] != 0) return false;
+  }
+  return true;
+}
+
+Layout first_matrix(const Layout& layout) {
+  return {{layout.shape[-2], layout.shape[-1]}, {layout.strides[-2], layout.strides[-1]}, layout.offset};
+}
+
+/// Enters an addend that has the result's shape into `gemm`, or returns false if cuBLASLt cannot read it.
+bool describe_addend(const Layout& addend, Gemm& gemm) {
+  const std::optional<Layout> rows = addend.reshaped({gemm.batch * gemm.m, gemm.n});
+  if (rows && (rows->shape[0] == 1 || rows->strides[0] == 0) && (gemm.n == 1 || rows->strides[1] == 1)) {
+    gemm.addend = Gemm::Addend::bias;
+    return true;
+  }
+  const std::optional<MatrixLayout> matrices = as_matrices(addend, gemm.batch, gemm.m, gemm.n);
+  if (!matrices || matrices->transposed) return false;
+  gemm.addend = Gemm::Addend::matrix;
+  gemm.addend_matrix = *matrices;
+  return true;
+}
+
+std::size_t hash_of(const Gemm& gemm) {
+  auto hash = static_cast<std::uint64_t>(gemm.dtype);
+  for (const std::int64_t size : {gemm.batch, gemm.m, gemm.n, gemm.k, gemm.a.leading, gemm.b.leading}) {
+    hash = hash_combine(hash, size);
+  }
+  return hash;
+}
+
+}  // namespace
+
+const Algorithm* Matmuls::algorithm_for(runtime::Engine& engine, const Gemm& gemm,
+                                        const Addresses& addresses) {
+  const auto choose = [&] {
+    return choose_algorithm(context_, engine, cublas_.algorithms(gemm, addresses), addresses,
+                            !gemm.deterministic);
+  };
+  return algorithms_.find_or_make(gemm, hash_of(gemm), choose).get();
+}
+
+runtime::Arrays Matmuls::run(runtime::Engine& engine, const ops::Matmul& op, const TensorSpec& result,
+                             std::span<const ArrayRef> inputs) {
+  // cuBLASLt's relu turns NaN into 0.
+  if (op.activation != ops::Matmul::Activation::none) return {};
+  if (!is_floating(result.dtype) || !Cublas::is_installed()) return {};
+
+  ArrayRef a = inputs[0];
+  ArrayRef b = inputs[1];
+  Gemm gemm{.dtype = result.dtype, .m = result.shape[-2], .n = result.shape[-1], .k = a->shape()[-1]};
+  gemm.batch = result.shape.numel() / (gemm.m * gemm.n);
+  gemm.tf32 = gemm.dtype == DType::f32 && get_tf32();
+  gemm.deterministic = get_deterministic();
+  // One tall product wastes less at the edges of its tiles than many short ones.
+  if (gemm.batch > 1 && repeats_one_matrix(b->layout()) &&
+      as_matrices(a->layout(), 1, gemm.batch * gemm.m, gemm.k)) {
+    gemm.m *= std::exchange(gemm.batch, 1);
+    b = view_of(*b, first_matrix(b->layout()));
+  }
+  if (std::max({gemm.batch, gemm.m, gemm.n, gemm.k}) > max_size) return {};
+
+  const bool has_addend = inputs.size() > 2;
+  if (has_addend && !describe_addend(inputs[2]->layout().expanded(result.shape), gemm)) return {};
+  gemm.a = make_readable(engine, a, gemm.batch, gemm.m, gemm.k);
+  gemm.b = make_readable(engine, b, gemm.batch, gemm.k, gemm.n);
+
+  ArrayRef product = engine.allocate(result, row_major(result.shape.rank()));
+  const Addresses addresses = {a->data(), b->data(), has_addend ? inputs[2]->data() : nullptr,
+                               product->data()};
+  std::ranges::transform(addresses, gemm.alignments.begin(), alignment_of);
+
+  const Context::Scope scope(context_);
+  const Algorithm* const algorithm = algorithm_for(engine, gemm, addresses);
+  if (algorithm == nullptr) return {};
+  algorithm->run(engine, addresses);
+  return runtime::Arrays::of(std::move(product));
+}
+
+}  // namespace kiln::detail::cuda

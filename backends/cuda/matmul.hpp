@@ -1,0 +1,32 @@
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "cuda/context.hpp"
+#include "cuda/cublas.hpp"
+#include "kiln/core/append_only_map.hpp"
+#include "runtime/engine.hpp"
+
+namespace kiln::detail::cuda {
+
+/// A device's matrix products. It chooses an algorithm the first time it meets a product. Any thread may
+/// call.
+class Matmuls {
+ public:
+  explicit Matmuls(Context& context) : context_(context), cublas_(context) {}
+
+  /// As `runtime::Driver::run_tuned`.
+  runtime::Arrays run(runtime::Engine& engine, const ops::Matmul& op, const TensorSpec& result,
+                      std::span<const runtime::ArrayRef> inputs);
+
+ private:
+  const Algorithm* algorithm_for(runtime::Engine& engine, const Gemm& gemm, const Addresses& addresses);
+
+  Context& context_;
+  Cublas cublas_;
+  /// Null where the library has none.
+  AppendOnlyMap<Gemm, std::unique_ptr<Algorithm>> algorithms_;
+};
+
+}  // namespace kiln::detail::cuda

@@ -1,0 +1,90 @@
+#include "cuda/module.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "core/fail.hpp"
+#include "cuda/dialect.hpp"
+
+namespace kiln::detail::cuda {
+namespace {
+
+/// Every driver takes 4096 bytes of parameters, and none of ours has more than 8.
+constexpr std::size_t max_parameters = 512;
+
+std::size_t parameter_count(const ir::Program& program) {
+  const auto is_parameter = [](const ir::Program::Buffer& buffer) {
+    return buffer.kind != ir::Program::Buffer::Kind::workgroup;
+  };
+  return std::ranges::count_if(program.buffers, is_parameter) + program.arguments.size();
+}
+
+class ProgramKernel final : public runtime::Kernel {
+ public:
+  ProgramKernel(const Context& context, const std::string& cubin, const ir::Program& program)
+      : module_(context, cubin),
+        function_(module_.function(entry_point(program), program.workgroup_size)),
+        parameter_count_(parameter_count(program)) {}
+
+  void launch(std::int64_t workgroups, std::span<std::byte* const> buffers,
+              std::span<const ir::Word> arguments) const override {
+    if (buffers.size() + arguments.size() != parameter_count_) {
+      fail("cuda: expected {} buffers and arguments for a kernel, got {}", parameter_count_,
+           buffers.size() + arguments.size());
+    }
+    std::array<const void*, max_parameters> parameters;
+    const void** next = parameters.data();
+    for (std::byte* const& buffer : buffers) *next++ = static_cast<const void*>(&buffer);
+    for (const ir::Word& argument : arguments) *next++ = &argument;
+    function_.launch(workgroups, parameters.data());
+  }
+
+ private:
+  Module module_;
+  Function function_;
+  std::size_t parameter_count_;
+};
+
+}  // namespace
+
+void Function::launch(std::int64_t blocks, const void* const* parameters) const {
+  const Context::Scope scope(context_);
+  check(api().cuLaunchKernel(handle_, static_cast<unsigned>(blocks), 1, 1, threads_, 1, 1, 0,
+                             context_.stream(), const_cast<void**>(parameters), nullptr),
+        "launch a kernel");
+}
+
+int Function::resident_blocks() const {
+  const Context::Scope scope(context_);
+  int blocks = 0;
+  check(api().cuOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, handle_, threads_, 0), "query a kernel");
+  return blocks * context_.gpu().multiprocessors;
+}
+
+Module::Module(const Context& context, const std::string& cubin) : context_(context) {
+  const Context::Scope scope(context_);
+  check(api().cuModuleLoadData(&handle_, cubin.data()), "load a kernel");
+}
+
+Module::~Module() {
+  context_.free_when_idle([&] { api().cuModuleUnload(handle_); });
+}
+
+Function Module::function(const std::string& name, int threads) const {
+  const Context::Scope scope(context_);
+  CUfunction function = nullptr;
+  check(api().cuModuleGetFunction(&function, handle_, name.c_str()), "find a kernel");
+  return {context_, function, threads};
+}
+
+std::unique_ptr<runtime::Kernel> load_program(const Context& context, Compiler& compiler,
+                                              const ir::Program& program) {
+  if (parameter_count(program) > max_parameters) {
+    fail("cuda: expected at most {} buffers and arguments in kernel {}, got {}", max_parameters, program.name,
+         parameter_count(program));
+  }
+  return std::make_unique<ProgramKernel>(context, compiler.cubin(program.name, kernel_source(program)),
+                                         program);
+}
+
+}  // namespace kiln::detail::cuda

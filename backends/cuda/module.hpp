@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "cuda/compiler.hpp"
+#include "cuda/context.hpp"
+#include "runtime/driver.hpp"
+
+namespace kiln::detail::cuda {
+
+/// A kernel of a `Module`, with the size of its blocks.
+class Function {
+ public:
+  Function(const Context& context, CUfunction handle, int threads)
+      : context_(context), handle_(handle), threads_(threads) {}
+
+  /// `parameters` holds the address of each of the kernel's parameters.
+  void launch(std::int64_t blocks, const void* const* parameters) const;
+
+  /// How many blocks the whole GPU runs at once.
+  int resident_blocks() const;
+
+ private:
+  const Context& context_;
+  CUfunction handle_;
+  int threads_;
+};
+
+/// Machine code that is loaded on a GPU.
+class Module {
+ public:
+  Module(const Context& context, const std::string& cubin);
+  Module(const Module&) = delete;
+  Module& operator=(const Module&) = delete;
+  ~Module();
+
+  Function function(const std::string& name, int threads) const;
+
+ private:
+  const Context& context_;
+  CUmodule handle_ = nullptr;
+};
+
+/// Compiles a program and loads it.
+std::unique_ptr<runtime::Kernel> load_program(const Context& context, Compiler& compiler,
+                                              const ir::Program& program);
+
+}  // namespace kiln::detail::cuda

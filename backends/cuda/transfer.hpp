@@ -1,0 +1,53 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <mutex>
+#include <optional>
+#include <span>
+
+#include "cuda/context.hpp"
+
+namespace kiln::detail::cuda {
+
+/// Copies between host and device through pinned memory, which the GPU reads and writes by itself. The host
+/// fills or empties one piece while the GPU moves another. Any thread may call.
+class Transfers {
+ public:
+  explicit Transfers(const Context& context) : context_(context) {}
+
+  /// Waits only if the GPU is a whole ring of stages behind.
+  void upload(std::span<const std::byte> source, std::byte* target);
+  void download(const std::byte* source, std::span<std::byte> target);
+
+ private:
+  /// Small enough to stay in the host's cache, large enough that a copy's fixed cost does not show.
+  static constexpr std::size_t stage_bytes = std::size_t{2} << 20;
+
+  struct Stage {
+    Stage();
+    std::byte* data() const { return static_cast<std::byte*>(memory.get()); }
+
+    Owned<void*> memory;
+    /// Follows the last copy that uses the memory.
+    Event done{CU_EVENT_DISABLE_TIMING};
+  };
+
+  /// Pinning is slow, so a stage is made when it is first needed.
+  static Stage& get(std::optional<Stage>& stage) { return stage ? *stage : stage.emplace(); }
+
+  /// Room for an upload of at most `stage_bytes`.
+  std::byte* reserve(std::size_t bytes);
+
+  const Context& context_;
+
+  std::mutex upload_mutex_;
+  std::array<std::optional<Stage>, 16> upload_ring_;
+  std::size_t current_stage_ = 0;
+  std::size_t bytes_used_ = 0;
+
+  std::mutex download_mutex_;
+  std::array<std::optional<Stage>, 2> download_ring_;
+};
+
+}  // namespace kiln::detail::cuda

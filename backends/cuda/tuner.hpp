@@ -1,0 +1,42 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <memory>
+#include <vector>
+
+#include "cuda/context.hpp"
+#include "runtime/engine.hpp"
+
+namespace kiln::detail::cuda {
+
+/// The device addresses of an op's inputs and of its result, in an order that the op's algorithms agree on.
+using Addresses = std::array<std::byte*, 4>;
+
+/// The greatest power of two that divides `address`, up to the 16 bytes that the widest access needs.
+int alignment_of(const std::byte* address);
+
+/// One way to run an op whose sizes, strides and dtype are fixed. Any thread may launch it.
+class Algorithm {
+ public:
+  virtual ~Algorithm() = default;
+
+  virtual std::size_t workspace_bytes() const = 0;
+
+  /// Queues the work on `Context::stream()`, with the context current. It writes all of the result, and
+  /// otherwise only the workspace.
+  virtual void launch(const Addresses& addresses, std::byte* workspace) const = 0;
+
+  /// Launches with a workspace from the engine's pool.
+  void run(runtime::Engine& engine, const Addresses& addresses) const;
+};
+
+using Algorithms = std::vector<std::unique_ptr<Algorithm>>;
+
+/// The fastest of the candidates that run and that can be recorded, or null if none does. They come most
+/// promising first; without `timed`, or during a recording, the first is taken. The trials write over the
+/// result at `addresses`, which no one else may have seen yet.
+std::unique_ptr<Algorithm> choose_algorithm(Context& context, runtime::Engine& engine, Algorithms candidates,
+                                            const Addresses& addresses, bool timed);
+
+}  // namespace kiln::detail::cuda

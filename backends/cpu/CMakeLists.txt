@@ -1,0 +1,68 @@
+find_package(Eigen3 REQUIRED NO_MODULE)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp conv/*.cpp nest/*.cpp)
+kiln_add_library(cpu ${sources})
+target_include_directories(kiln_cpu
+  PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
+  PRIVATE ${PROJECT_SOURCE_DIR}/backends)
+target_link_libraries(kiln_cpu PUBLIC kiln::core)
+
+# The sources in simd/ are compiled once for each instruction set.
+set(known_isas baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+  list(APPEND known_isas avx2 avx512)
+endif()
+set(avx2_options -mavx2 -mfma -mf16c)
+set(avx512_options ${avx2_options} -mavx512f -mavx512dq -mavx512bw -mavx512vl -mprefer-vector-width=512)
+
+set(KILN_CPU_ISAS "${known_isas}" CACHE STRING "The instruction sets that the CPU kernels are built for")
+set(isas ${KILN_CPU_ISAS})
+foreach(isa IN LISTS isas)
+  if(NOT isa MATCHES "^(baseline|avx2|avx512)$")
+    message(FATAL_ERROR "KILN_CPU_ISAS: expected baseline, avx2 or avx512, got '${isa}'")
+  elseif(NOT isa IN_LIST known_isas)
+    message(STATUS "Kiln: ${CMAKE_SYSTEM_PROCESSOR} has no ${isa}; building the baseline CPU kernels")
+    set(isas baseline)
+  endif()
+endforeach()
+if(NOT isas)
+  message(FATAL_ERROR "KILN_CPU_ISAS: expected at least one of ${known_isas}")
+endif()
+
+# CMAKE_LINKER may be an lld that cannot dissolve section groups.
+get_filename_component(linker_folder "${CMAKE_LINKER}" DIRECTORY)
+find_program(KILN_PARTIAL_LINKER NAMES ${_CMAKE_TOOLCHAIN_PREFIX}ld.bfd ${CMAKE_LINKER}
+  HINTS ${linker_folder} REQUIRED)
+mark_as_advanced(KILN_PARTIAL_LINKER)
+
+file(GLOB simd_sources CONFIGURE_DEPENDS simd/*.cpp)
+foreach(isa IN LISTS isas)
+  set(objects kiln_cpu_${isa})
+  set(entry kiln_cpu_kernels_${isa})
+  add_library(${objects} OBJECT ${simd_sources})
+  kiln_configure_target(${objects})
+  set_target_properties(${objects} PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
+  target_include_directories(${objects} PRIVATE
+    ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/backends)
+  target_link_libraries(${objects} PRIVATE Eigen3::Eigen)
+  target_compile_definitions(${objects} PRIVATE
+    KILN_CPU_ENTRY=${entry} Eigen=Eigen_${isa} EIGEN_DONT_PARALLELIZE EIGEN_NO_DEBUG EIGEN_NO_IO)
+  # Without contraction, a vector loop and its scalar tail round alike.
+  target_compile_options(${objects} PRIVATE ${${isa}_options}
+    -O3 -fno-lto -fopenmp-simd -fwrapv -fno-strict-aliasing
+    -fno-fast-math -ffp-contract=off -fno-math-errno -fno-trapping-math
+    $<$<CXX_COMPILER_ID:GNU>:-fno-gnu-unique> $<$<CXX_COMPILER_ID:Clang>:-Wno-pass-failed>)
+
+  # The final link keeps one copy of each inline function, and might pick one with wide instructions for
+  # code that runs everywhere. So the objects become one, in which only the entry point is global.
+  set(sealed ${CMAKE_CURRENT_BINARY_DIR}/${objects}${CMAKE_CXX_OUTPUT_EXTENSION})
+  add_custom_command(OUTPUT ${sealed}
+    COMMAND ${KILN_PARTIAL_LINKER} -r --force-group-allocation -o ${sealed} $<TARGET_OBJECTS:${objects}>
+    COMMAND ${CMAKE_OBJCOPY} --keep-global-symbol=${entry} ${sealed}
+    DEPENDS ${objects} $<TARGET_OBJECTS:${objects}>
+    COMMENT "Sealing the ${isa} CPU kernels"
+    COMMAND_EXPAND_LISTS VERBATIM)
+  target_sources(kiln_cpu PRIVATE ${sealed})
+  string(TOUPPER ${isa} upper_isa)
+  set_property(SOURCE isa.cpp APPEND PROPERTY COMPILE_DEFINITIONS KILN_CPU_HAS_${upper_isa})
+endforeach()

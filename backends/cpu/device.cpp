@@ -1,0 +1,76 @@
+#include "cpu/device.hpp"
+
+#include <algorithm>
+
+#include "cpu/host_memory.hpp"
+#include "cpu/isa.hpp"
+#include "cpu/nest/runner.hpp"
+#include "cpu/nest/tiling.hpp"
+#include "cpu/program.hpp"
+#include "kiln/core/immortal.hpp"
+#include "kiln/cpu.hpp"
+#include "runtime/engine.hpp"
+
+namespace kiln {
+namespace detail::cpu {
+namespace {
+
+class CpuDriver final : public runtime::Driver {
+ public:
+  runtime::DeviceTraits traits() const override {
+    return {.name = Cpu::name({}),
+            .memory_bytes = physical_memory(),
+            .synchronous = true,
+            .subgroup_size = 1,
+            .resident_threads = resident_lanes};
+  }
+
+  std::byte* allocate(std::size_t bytes) override { return map_pages(bytes); }
+  void release(std::byte* address, std::size_t bytes) noexcept override { unmap_pages(address, bytes); }
+
+  void upload(std::span<const std::byte> source, std::byte* target) override {
+    std::copy_n(source.data(), source.size(), target);
+  }
+  void download(const std::byte* source, std::span<std::byte> target) override {
+    std::copy_n(source, target.size(), target.data());
+  }
+  void sync() override {}
+
+  std::unique_ptr<runtime::Kernel> compile(const ir::Program& program) override {
+    return interpret(kernels_, program);
+  }
+
+  bool run_nest(const runtime::NestLaunch& launch) override {
+    nests_.run(launch);
+    return true;
+  }
+
+  std::int64_t row_parts(const runtime::NestLaunch& launch,
+                         const runtime::DeviceTraits& /*traits*/) const override {
+    return Tiling(launch).row_parts();
+  }
+
+ private:
+  /// Schedules cut their sums by this, so it must not follow the thread count.
+  static constexpr std::int64_t resident_lanes = 4096;
+
+  const Kernels& kernels_ = best_kernels();
+  NestRunner nests_{kernels_};
+};
+
+}  // namespace
+
+std::unique_ptr<runtime::Driver> make_driver() { return std::make_unique<CpuDriver>(); }
+
+}  // namespace detail::cpu
+
+std::string Cpu::name(const Device& /*device*/) { return "cpu"; }
+
+std::vector<CpuDevice> Cpu::devices() { return {CpuDevice{}}; }
+
+detail::runtime::Engine& Cpu::engine(const Device& /*device*/) {
+  static detail::Immortal<detail::runtime::Engine> engine(detail::cpu::make_driver());
+  return *engine;
+}
+
+}  // namespace kiln

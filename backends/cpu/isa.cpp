@@ -1,0 +1,83 @@
+#include "cpu/isa.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+#include <string>
+
+#include "core/fail.hpp"
+
+extern "C" {
+const kiln::detail::cpu::Kernels* kiln_cpu_kernels_baseline();
+const kiln::detail::cpu::Kernels* kiln_cpu_kernels_avx2();
+const kiln::detail::cpu::Kernels* kiln_cpu_kernels_avx512();
+}
+
+namespace kiln::detail::cpu {
+namespace {
+
+constexpr std::string_view isa_names[] = {"baseline", "avx2", "avx512"};
+
+struct BuiltIsa {
+  std::string_view name;
+  bool supported;
+  /// Holds wide instructions itself, so it may be called only where they are supported.
+  const Kernels* (*entry)();
+};
+
+#if defined(KILN_CPU_HAS_AVX2) || defined(KILN_CPU_HAS_AVX512)
+/// Every processor with these two also has F16C.
+bool has_avx2() {
+  __builtin_cpu_init();
+  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+}
+#endif
+
+#ifdef KILN_CPU_HAS_AVX512
+bool has_avx512() {
+  return has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+         __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
+}
+#endif
+
+std::vector<BuiltIsa> built_isas() {
+  return {
+#ifdef KILN_CPU_HAS_BASELINE
+      {"baseline", true, kiln_cpu_kernels_baseline},
+#endif
+#ifdef KILN_CPU_HAS_AVX2
+      {"avx2", has_avx2(), kiln_cpu_kernels_avx2},
+#endif
+#ifdef KILN_CPU_HAS_AVX512
+      {"avx512", has_avx512(), kiln_cpu_kernels_avx512},
+#endif
+  };
+}
+
+}  // namespace
+
+std::vector<Isa> usable_isas(std::string_view cap) {
+  const auto* const widest = std::ranges::find(isa_names, cap);
+  if (widest == std::end(isa_names)) fail("KILN_CPU_ISA: expected baseline, avx2 or avx512, got '{}'", cap);
+
+  std::vector<Isa> usable;
+  std::string built;
+  for (const BuiltIsa& isa : built_isas()) {
+    const bool allowed = std::ranges::find(isa_names, isa.name) <= widest;
+    if (allowed && isa.supported) usable.push_back({isa.name, isa.entry()});
+    if (!built.empty()) built += ", ";
+    built += isa.name;
+    if (!isa.supported) built += " (which this processor lacks)";
+    if (!allowed) built += " (which KILN_CPU_ISA rules out)";
+  }
+  if (usable.empty()) {
+    fail("cpu: the kernels were built only for {}; add baseline to the CMake option KILN_CPU_ISAS", built);
+  }
+  return usable;
+}
+
+const Kernels& best_kernels() {
+  const char* const cap = std::getenv("KILN_CPU_ISA");
+  return *(cap != nullptr && *cap != '\0' ? usable_isas(cap) : usable_isas()).back().kernels;
+}
+
+}  // namespace kiln::detail::cpu

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "cpu/kernels.hpp"
+
+namespace kiln::detail::cpu {
+
+/// An instruction set whose kernels were built and can run on this processor.
+struct Isa {
+  std::string_view name;
+  const Kernels* kernels;
+};
+
+/// From the narrowest to the widest, and none wider than `cap`: "baseline", "avx2" or "avx512".
+/// Another cap, or an empty result, is an `Error`.
+std::vector<Isa> usable_isas(std::string_view cap = "avx512");
+
+/// The kernels of the widest usable instruction set, capped by the environment variable KILN_CPU_ISA.
+const Kernels& best_kernels();
+
+}  // namespace kiln::detail::cpu

@@ -1,0 +1,251 @@
+#include "cpu/nest/plan.hpp"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "core/arithmetic.hpp"
+#include "cpu/nest/tiling.hpp"
+#include "cpu/scratch.hpp"
+
+namespace kiln::detail::cpu {
+namespace {
+
+using Instruction = ir::Nest::Instruction;
+
+std::uint8_t bytes_of(DType dtype) { return static_cast<std::uint8_t>(size_of(dtype)); }
+
+/// Gives each step's result a place in the scratch memory. Tiles that are made anew for each tile of the
+/// space share places, so that few cache lines are in use.
+class TileAllocator {
+ public:
+  explicit TileAllocator(int slots) : last_reader_(slots), writer_(slots) {}
+
+  void place(Plan& plan) {
+    plan.scratch_bytes = round_up(writer_.size() * sizeof(void*), cache_line_bytes);
+    for (const Plan::Sweep& sweep : plan.sweeps) {
+      for (const Step& step : sweep.per_tile) {
+        for (const int slot : step.operands) last_reader_[slot] = &step;
+      }
+    }
+    reserve(plan, plan.fixed);
+    reserve(plan, plan.finish);
+    for (Plan::Sweep& sweep : plan.sweeps) {
+      reserve(plan, sweep.per_row);
+      reserve(plan, sweep.spreads);
+      for (Step& step : sweep.per_tile) share(plan, step);
+    }
+  }
+
+ private:
+  static void reserve(Plan& plan, Step& step) {
+    step.offset = plan.scratch_bytes;
+    plan.scratch_bytes += step.result_bytes * tile_lanes;
+  }
+
+  static void reserve(Plan& plan, std::vector<Step>& steps) {
+    for (Step& step : steps) reserve(plan, step);
+  }
+
+  void share(Plan& plan, Step& step) {
+    for (const int slot : step.operands) {
+      if (last_reader_[slot] != &step || writer_[slot] == nullptr) continue;
+      const Step* const dead = std::exchange(writer_[slot], nullptr);
+      free_[dead->result_bytes].push_back(dead->offset);
+    }
+    if (step.result == 0) return;
+    writer_[step.result] = &step;
+    std::vector<std::size_t>& places = free_[step.result_bytes];
+    if (places.empty()) return reserve(plan, step);
+    step.offset = places.back();
+    places.pop_back();
+  }
+
+  std::vector<const Step*> last_reader_;
+  /// Null unless the slot holds a shared place.
+  std::vector<const Step*> writer_;
+  /// By the size of an element, since a loop may write over an operand only if the sizes are equal.
+  std::map<int, std::vector<std::size_t>> free_;
+};
+
+class Planner {
+ public:
+  Planner(const Kernels& kernels, const Plan::Key& key)
+      : kernels_(kernels),
+        key_(key),
+        nest_(*key.nest),
+        fixed_(nest_.body.size()),
+        row_slot_(nest_.body.size()),
+        point_slot_(nest_.body.size()) {}
+
+  Plan build() && {
+    add_fixed_values();
+    for (const ir::Nest::Sweep& sweep : nest_.sweeps) add_sweep(sweep);
+    add_row_values(plan_.finish);
+    for (std::size_t output = 0; output < nest_.outputs.size(); ++output) {
+      const ir::Nest::Output& stored = nest_.outputs[output];
+      if (stored.per_row) plan_.finish.push_back(store(static_cast<int>(output), row_slot_[stored.value]));
+    }
+    TileAllocator(slots_).place(plan_);
+    return std::move(plan_);
+  }
+
+ private:
+  int value_count() const { return static_cast<int>(nest_.body.size()); }
+
+  bool is_fixed(const Instruction& instruction) const {
+    if (instruction.kind == Instruction::Kind::reduce) return false;
+    if (instruction.kind == Instruction::Kind::input) {
+      return instruction.immediate < 64 && ((key_.fixed_inputs >> instruction.immediate) & 1U) != 0;
+    }
+    return std::ranges::all_of(instruction.operands, [&](int value) { return value < 0 || fixed_[value]; });
+  }
+
+  /// If a fixed tile is the same along a row, its first lanes are also the values of the rows.
+  void add_fixed_values() {
+    for (int value = 0; value < value_count(); ++value) {
+      if (!is_fixed(nest_.body[value])) continue;
+      fixed_[value] = true;
+      plan_.fixed.push_back(compute(value, point_slot_));
+      row_slot_[value] = point_slot_[value];
+    }
+  }
+
+  /// The values of the rows that the sweeps so far have made known.
+  void add_row_values(std::vector<Step>& steps) {
+    for (int value = 0; value < value_count(); ++value) {
+      const bool known = std::cmp_less_equal(nest_.level[value], plan_.sweeps.size());
+      if (nest_.per_row[value] && known && row_slot_[value] == 0) steps.push_back(compute(value, row_slot_));
+    }
+  }
+
+  void add_sweep(const ir::Nest::Sweep& walk) {
+    Plan::Sweep sweep;
+    add_row_values(sweep.per_row);
+    for (const int total : walk.reductions) sweep.per_row.push_back(start_total(total));
+
+    for (const int value : walk.values) {
+      if (fixed_[value]) continue;
+      if (point_slot_[value] == 0 || !key_.whole_rows) add_point_value(sweep, walk, value);
+      add_uses(sweep, walk, value);
+    }
+    // These come last, when every input that their outputs may replace has been read.
+    for (int value = 0; value < value_count(); ++value) {
+      if (fixed_[value] || nest_.per_row[value]) add_uses(sweep, walk, value);
+    }
+    plan_.cost += std::ssize(sweep.per_tile);
+    plan_.sweeps.push_back(std::move(sweep));
+  }
+
+  void add_point_value(Plan::Sweep& sweep, const ir::Nest::Sweep& walk, int value) {
+    for (const int operand : nest_.body[value].operands) {
+      if (operand >= 0) spread(sweep, operand);
+    }
+    Step step = compute(value, point_slot_);
+    step.in_place = step.kind == Step::Kind::load && step.operand_bytes == step.result_bytes;
+    for (const int output : walk.outputs) {
+      const ir::Nest::Output& stored = nest_.outputs[output];
+      if (stored.value == value && size_of(stored.dtype) == step.result_bytes)
+        step.destination = operand_of(output);
+    }
+    sweep.per_tile.push_back(step);
+  }
+
+  /// The sweep's folds and stores of `value`.
+  void add_uses(Plan::Sweep& sweep, const ir::Nest::Sweep& walk, int value) {
+    for (const int total : walk.reductions) {
+      const Instruction& reduction = nest_.body[total];
+      if (reduction.operands[0] != value) continue;
+      spread(sweep, value);
+      const FunctionLoops& loops = kernels_.function(reduction.fn);
+      sweep.per_tile.push_back(
+          {.kind = Step::Kind::fold,
+           .operands = {point_slot_[value], row_slot_[total], 0},
+           .fold = (key_.by_columns ? loops.fold_outer : loops.fold_inner)[reduction.type()]});
+    }
+    for (const int output : walk.outputs) {
+      if (nest_.outputs[output].value != value) continue;
+      spread(sweep, value);
+      sweep.per_tile.push_back(store(output, point_slot_[value]));
+    }
+  }
+
+  /// Makes sure that `value` has a lane for each point.
+  void spread(Plan::Sweep& sweep, int value) {
+    if (point_slot_[value] != 0) return;
+    Step step = define(Step::Kind::spread, value, point_slot_);
+    step.operands[0] = row_slot_[value];
+    sweep.spreads.push_back(step);
+  }
+
+  Step start_total(int total) {
+    Step step = define(Step::Kind::constant, total, row_slot_);
+    step.word = ir::identity(nest_.body[total].fn, nest_.body[total].type());
+    return step;
+  }
+
+  /// A step whose result is `value`, in a new slot.
+  Step define(Step::Kind kind, int value, std::vector<int>& slot_of) {
+    const DType type = nest_.body[value].type();
+    slot_of[value] = slots_++;
+    return {.kind = kind,
+            .result_bytes = bytes_of(type),
+            .result = slot_of[value],
+            .move = kernels_.elements[type].load};
+  }
+
+  Step compute(int value, std::vector<int>& slot_of) {
+    const Instruction& instruction = nest_.body[value];
+    Step step = define(Step::Kind::map, value, slot_of);
+    DType operand_type = instruction.type();
+    for (std::size_t i = 0; i < step.operands.size() && instruction.operands[i] >= 0; ++i) {
+      step.operands[i] = slot_of[instruction.operands[i]];
+      operand_type = nest_.body[instruction.operands[i]].type();
+    }
+    if (instruction.kind == Instruction::Kind::apply) {
+      step.map = kernels_.function(instruction.fn).map[operand_type];
+    } else if (instruction.kind == Instruction::Kind::convert) {
+      step.map = kernels_.elements[instruction.dtype].convert_from[operand_type];
+    } else if (instruction.kind == Instruction::Kind::constant) {
+      step.kind = Step::Kind::constant;
+      step.word = instruction.immediate;
+    } else if (instruction.kind == Instruction::Kind::argument) {
+      step.kind = Step::Kind::argument;
+      step.operand = static_cast<int>(instruction.immediate);
+    } else {
+      const ir::Nest::Input& input = nest_.inputs[instruction.immediate];
+      step.kind = input.is_index ? Step::Kind::positions : Step::Kind::load;
+      step.operand = static_cast<int>(instruction.immediate);
+      step.operand_bytes = bytes_of(input.dtype);
+      step.move = kernels_.elements[input.dtype].load;
+    }
+    return step;
+  }
+
+  Step store(int output, int slot) const {
+    const DType dtype = nest_.outputs[output].dtype;
+    return {.kind = Step::Kind::store,
+            .operand_bytes = bytes_of(dtype),
+            .operands = {slot, 0, 0},
+            .operand = operand_of(output),
+            .move = kernels_.elements[dtype].store};
+  }
+
+  int operand_of(int output) const { return static_cast<int>(nest_.inputs.size()) + output; }
+
+  const Kernels& kernels_;
+  const Plan::Key& key_;
+  const ir::Nest& nest_;
+  Plan plan_;
+  int slots_ = 1;
+  std::vector<bool> fixed_;
+  /// For each value: its slot with a lane for each row, and that with a lane for each point.
+  std::vector<int> row_slot_;
+  std::vector<int> point_slot_;
+};
+
+}  // namespace
+
+Plan make_plan(const Kernels& kernels, const Plan::Key& key) { return Planner(kernels, key).build(); }
+
+}  // namespace kiln::detail::cpu

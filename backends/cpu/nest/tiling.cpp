@@ -1,0 +1,85 @@
+#include "cpu/nest/tiling.hpp"
+
+#include <algorithm>
+#include <optional>
+
+#include "core/arithmetic.hpp"
+
+namespace kiln::detail::cpu {
+namespace {
+
+/// An axis along which the memory of some operand runs, if the inner one jumps through it.
+std::optional<int> transposed_axis(const runtime::NestLaunch& launch) {
+  const int inner = launch.rank - 1;
+  for (const runtime::NestLaunch::Operand& operand : launch.operands) {
+    if (operand.data == nullptr || operand.strides[inner] <= 1) continue;
+    for (int axis = 0; axis < inner; ++axis) {
+      if (operand.strides[axis] == 1) return axis;
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Tiling::Tiling(const runtime::NestLaunch& launch)
+    : launch_(launch),
+      inner_axis_(launch.inner_axis()),
+      outer_axis_(inner_axis_),
+      inner_(std::clamp<std::int64_t>(launch.sizes[inner_axis_], 1, tile_lanes)) {
+  if (launch.rank > 1) {
+    choose_outer_axis();
+    outer_ = std::clamp<std::int64_t>(launch.sizes[outer_axis_], 1, tile_lanes / inner_);
+  }
+  for (int axis = 0; axis < launch.rank; ++axis) {
+    (axis < launch.kept_rank ? strips_ : tiles_per_strip_) *= tiles_along(axis);
+  }
+}
+
+void Tiling::choose_outer_axis() {
+  if (launch_.rank > launch_.kept_rank) {
+    outer_axis_ = (launch_.by_columns ? launch_.rank : launch_.kept_rank) - 1;
+  } else if (const std::optional<int> axis = transposed_axis(launch_)) {
+    // A tile then covers whole cache lines both ways.
+    constexpr std::int64_t line_lanes = 16;
+    outer_axis_ = *axis;
+    inner_ = std::min(inner_, tile_lanes / std::min(launch_.sizes[*axis], line_lanes));
+  } else {
+    outer_axis_ = inner_axis_ - 1;
+  }
+}
+
+std::int64_t Tiling::tiles_along(int axis) const {
+  const std::int64_t size = launch_.sizes[axis];
+  return size == extent(axis) ? 1 : ceil_div(size, extent(axis));
+}
+
+std::uint64_t Tiling::fixed_inputs() const {
+  if (strips_ * tiles_per_strip_ <= 1) return 0;
+  const bool spans_inner_axis = inner_ == launch_.sizes[inner_axis_];
+  std::uint64_t fixed = 0;
+  for (std::size_t input = 0; input < std::min<std::size_t>(launch_.nest->inputs.size(), 64); ++input) {
+    bool moves = false;
+    for (int axis = 0; axis < launch_.rank; ++axis) {
+      moves |= launch_.operands[input].strides[axis] != 0 && !(axis == inner_axis_ && spans_inner_axis);
+    }
+    if (!moves) fixed |= std::uint64_t{1} << input;
+  }
+  return fixed;
+}
+
+std::int64_t Tiling::row_parts() const {
+  // A total takes one addition for each tile. Each limit is at least twice what a cut aims for, so that the
+  // parts are not cut again.
+  constexpr std::int64_t accurate_tiles = 2048;
+  constexpr std::int64_t worthwhile_tiles = 64;
+  constexpr std::int64_t plentiful_strips = 64;
+  std::int64_t parts = 1;
+  if (strips_ < plentiful_strips / 4 && tiles_per_strip_ > 4 * worthwhile_tiles) {
+    parts = std::min(tiles_per_strip_ / worthwhile_tiles, plentiful_strips / strips_);
+  }
+  if (tiles_per_strip_ > 2 * accurate_tiles) parts = std::max(parts, tiles_per_strip_ / accurate_tiles + 1);
+  return parts;
+}
+
+}  // namespace kiln::detail::cpu

@@ -1,0 +1,258 @@
+#include "cpu/program.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+#include <vector>
+
+#include "core/arithmetic.hpp"
+#include "cpu/scratch.hpp"
+#include "cpu/thread_pool.hpp"
+
+namespace kiln::detail::cpu {
+namespace {
+
+using ir::Statement;
+using Statements = std::vector<Statement>;
+
+/// A program with a place in the scratch memory for each of its values and workgroup buffers.
+struct PlacedProgram {
+  explicit PlacedProgram(const ir::Program& source) : program(source), spare_offsets(source.values.size()) {
+    for (const DType type : program.values) value_offsets.push_back(reserve_tile(type));
+    for (const ir::Program::Buffer& buffer : program.buffers) {
+      const bool shared = buffer.kind == ir::Program::Buffer::Kind::workgroup;
+      buffer_offsets.push_back(reserve(shared ? buffer.size * size_of(buffer.dtype) : 0));
+    }
+    masks_offset = reserve((survey(program.body) + 1) * static_cast<std::size_t>(program.workgroup_size));
+  }
+
+  ir::Program program;
+  std::vector<std::size_t> value_offsets;
+  /// A carried value has a second tile, because the next values may be each other's old ones.
+  std::vector<std::size_t> spare_offsets;
+  std::vector<std::size_t> buffer_offsets;
+  /// One mask for each depth of nesting.
+  std::size_t masks_offset = 0;
+  std::size_t scratch_bytes = 0;
+  std::int64_t statements = 0;
+
+ private:
+  std::size_t reserve(std::size_t bytes) {
+    const std::size_t offset = scratch_bytes;
+    scratch_bytes += round_up(bytes, cache_line_bytes);
+    return offset;
+  }
+
+  std::size_t reserve_tile(DType type) { return reserve(program.workgroup_size * size_of(type)); }
+
+  /// Reserves the spare tiles, and returns how deeply blocks nest.
+  std::size_t survey(const Statements& block) {
+    std::size_t depth = 0;
+    for (const Statement& statement : block) {
+      ++statements;
+      if (statement.kind != Statement::Kind::loop && statement.kind != Statement::Kind::branch) continue;
+      for (const int value : statement.results) spare_offsets[value] = reserve_tile(program.values[value]);
+      depth = std::max(depth, survey(statement.body) + 1);
+    }
+    return depth;
+  }
+};
+
+/// Runs one workgroup after another in the same scratch memory.
+class Workgroup {
+ public:
+  Workgroup(const Kernels& kernels, const PlacedProgram& placed, std::span<std::byte* const> buffers,
+            std::span<const ir::Word> arguments, std::byte* scratch)
+      : kernels_(kernels),
+        placed_(placed),
+        program_(placed.program),
+        arguments_(arguments),
+        scratch_(scratch) {
+    // Lanes that are masked off still compute, so they must hold valid values.
+    std::memset(scratch, 0, placed.scratch_bytes);
+    std::memset(scratch + placed.masks_offset, 1, program_.workgroup_size);
+    std::size_t given = 0;
+    for (std::size_t i = 0; i < program_.buffers.size(); ++i) {
+      const bool shared = program_.buffers[i].kind == ir::Program::Buffer::Kind::workgroup;
+      buffers_.push_back(shared ? scratch + placed.buffer_offsets[i] : buffers[given++]);
+    }
+    set_fixed_values(program_.body);
+  }
+
+  void run(std::int64_t number) {
+    number_ = static_cast<std::int32_t>(number);
+    execute(program_.body,
+            {reinterpret_cast<std::uint8_t*>(scratch_ + placed_.masks_offset), program_.workgroup_size});
+  }
+
+ private:
+  struct Mask {
+    std::uint8_t* active;
+    /// No lane from here on is active.
+    std::int64_t lanes;
+  };
+
+  std::byte* tile(int value) const { return scratch_ + placed_.value_offsets[value]; }
+  DType type(int value) const { return program_.values[value]; }
+  MapLoop loop_of(ir::Fn fn, DType dtype) const { return kernels_.function(fn).map[dtype]; }
+
+  void fill(int value, const void* element) const {
+    kernels_.fill(type(value), tile(value), program_.workgroup_size, element);
+  }
+
+  void copy(int value, const std::byte* source, std::int64_t lanes) const {
+    std::memcpy(tile(value), source, lanes * size_of(type(value)));
+  }
+
+  /// The values that are the same in every workgroup.
+  void set_fixed_values(const Statements& block) const {
+    for (const Statement& statement : block) {
+      if (statement.kind == Statement::Kind::constant) {
+        fill(statement.results[0], &statement.immediate);
+      } else if (statement.kind == Statement::Kind::argument) {
+        fill(statement.results[0], &arguments_[statement.immediate]);
+      } else if (statement.kind == Statement::Kind::local) {
+        auto* const numbers = reinterpret_cast<std::int32_t*>(tile(statement.results[0]));
+        std::iota(numbers, numbers + program_.workgroup_size, 0);
+      }
+      set_fixed_values(statement.body);
+    }
+  }
+
+  void execute(const Statements& block, const Mask mask) const {
+    for (const Statement& statement : block) {
+      switch (statement.kind) {
+        case Statement::Kind::constant:
+        case Statement::Kind::argument:
+        case Statement::Kind::local:
+        case Statement::Kind::barrier: break;
+        case Statement::Kind::workgroup: fill(statement.results[0], &number_); break;
+        case Statement::Kind::apply:
+        case Statement::Kind::convert: compute(statement, mask); break;
+        case Statement::Kind::load: load(statement, mask); break;
+        case Statement::Kind::store: store(statement, mask); break;
+        case Statement::Kind::branch: branch(statement, mask); break;
+        case Statement::Kind::loop: loop(statement, mask); break;
+        case Statement::Kind::shuffle_xor: shuffle(statement); break;
+      }
+    }
+  }
+
+  void compute(const Statement& statement, const Mask mask) const {
+    const void* operands[3] = {};
+    for (std::size_t i = 0; i < statement.operands.size(); ++i) operands[i] = tile(statement.operands[i]);
+    const DType from = type(statement.operands.back());
+    const MapLoop map = statement.kind == Statement::Kind::apply
+                            ? loop_of(statement.fn, from)
+                            : kernels_.elements[statement.dtype].convert_from[from];
+    map(mask.lanes, tile(statement.results[0]), operands[0], operands[1], operands[2]);
+  }
+
+  void load(const Statement& statement, const Mask mask) const {
+    const DType dtype = program_.buffers[statement.immediate].dtype;
+    const int position = statement.operands[0];
+    const MaskedLoop gather = kernels_.elements[dtype].gather[type(position)];
+    for (std::size_t i = 0; i < statement.results.size(); ++i) {
+      gather(mask.lanes, tile(statement.results[i]), buffers_[statement.immediate] + i * size_of(dtype),
+             tile(position), mask.active);
+    }
+  }
+
+  void store(const Statement& statement, const Mask mask) const {
+    const DType dtype = program_.buffers[statement.immediate].dtype;
+    const int position = statement.operands[0];
+    const MaskedLoop scatter = kernels_.elements[dtype].scatter[type(position)];
+    for (std::size_t i = 0; i + 1 < statement.operands.size(); ++i) {
+      scatter(mask.lanes, buffers_[statement.immediate] + i * size_of(dtype), tile(statement.operands[i + 1]),
+              tile(position), mask.active);
+    }
+  }
+
+  /// The lanes of `mask` in which `condition` holds, kept in `target`.
+  Mask narrow(const Mask mask, const void* condition, std::uint8_t* target) const {
+    loop_of(ir::Fn::bitwise_and, DType::boolean)(mask.lanes, target, mask.active, condition, nullptr);
+    const auto* const last = static_cast<const std::uint8_t*>(memrchr(target, 1, mask.lanes));
+    return {target, last == nullptr ? 0 : last - target + 1};
+  }
+
+  void branch(const Statement& statement, const Mask mask) const {
+    const Mask taken = narrow(mask, tile(statement.operands[0]), mask.active + program_.workgroup_size);
+    if (taken.lanes > 0) execute(statement.body, taken);
+  }
+
+  void loop(const Statement& statement, const Mask outside) const {
+    constexpr std::size_t bounds = 3;
+    const int counter = statement.results[0];
+    const std::span carried = std::span(statement.results).subspan(1);
+    copy(counter, tile(statement.operands[0]), outside.lanes);
+    for (std::size_t i = 0; i < carried.size(); ++i)
+      copy(carried[i], tile(statement.operands[bounds + i]), outside.lanes);
+
+    std::byte* const below_end = scratch_ + placed_.spare_offsets[counter];
+    for (Mask mask = outside;;) {
+      loop_of(ir::Fn::lt, type(counter))(mask.lanes, below_end, tile(counter), tile(statement.operands[1]),
+                                         nullptr);
+      mask = narrow(mask, below_end, outside.active + program_.workgroup_size);
+      if (mask.lanes == 0) return;
+      execute(statement.body, mask);
+      carry(carried, statement.next, mask);
+      loop_of(ir::Fn::add, type(counter))(mask.lanes, tile(counter), tile(counter),
+                                          tile(statement.operands[2]), nullptr);
+    }
+  }
+
+  /// Lanes that have left the loop keep their values.
+  void carry(std::span<const int> carried, std::span<const int> next, const Mask mask) const {
+    for (std::size_t i = 0; i < carried.size(); ++i) {
+      loop_of(ir::Fn::where, type(carried[i]))(mask.lanes, scratch_ + placed_.spare_offsets[carried[i]],
+                                               mask.active, tile(next[i]), tile(carried[i]));
+    }
+    for (const int value : carried) copy(value, scratch_ + placed_.spare_offsets[value], mask.lanes);
+  }
+
+  void shuffle(const Statement& statement) const {
+    const std::size_t bytes = size_of(type(statement.results[0]));
+    const auto lanes = static_cast<std::size_t>(program_.workgroup_size);
+    for (std::size_t lane = 0; lane < lanes; ++lane) {
+      const std::size_t partner = lane ^ statement.immediate;
+      std::memcpy(tile(statement.results[0]) + lane * bytes,
+                  tile(statement.operands[0]) + (partner < lanes ? partner : lane) * bytes, bytes);
+    }
+  }
+
+  const Kernels& kernels_;
+  const PlacedProgram& placed_;
+  const ir::Program& program_;
+  std::span<const ir::Word> arguments_;
+  std::byte* scratch_;
+  SmallVector<std::byte*, 8> buffers_;
+  std::int32_t number_ = 0;
+};
+
+class InterpretedKernel final : public runtime::Kernel {
+ public:
+  InterpretedKernel(const Kernels& kernels, const ir::Program& program)
+      : kernels_(kernels), placed_(program) {}
+
+  void launch(std::int64_t workgroups, std::span<std::byte* const> buffers,
+              std::span<const ir::Word> arguments) const override {
+    const std::int64_t grain = grain_for(placed_.statements * placed_.program.workgroup_size);
+    parallel_for(workgroups, grain, [&](std::int64_t begin, std::int64_t end) {
+      Scratch scratch(placed_.scratch_bytes);
+      Workgroup workgroup(kernels_, placed_, buffers, arguments, scratch.data());
+      for (std::int64_t number = begin; number < end; ++number) workgroup.run(number);
+    });
+  }
+
+ private:
+  const Kernels& kernels_;
+  PlacedProgram placed_;
+};
+
+}  // namespace
+
+std::unique_ptr<runtime::Kernel> interpret(const Kernels& kernels, const ir::Program& program) {
+  return std::make_unique<InterpretedKernel>(kernels, program);
+}
+
+}  // namespace kiln::detail::cpu

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <memory>
+
+#include "cpu/kernels.hpp"
+#include "ir/program.hpp"
+#include "runtime/driver.hpp"
+
+namespace kiln::detail::cpu {
+
+/// A kernel that runs a copy of `program` with a lane for each thread of a workgroup. The lanes go through
+/// the statements together, so barriers cost nothing, and a mask says which of them branches and loops have
+/// left.
+std::unique_ptr<runtime::Kernel> interpret(const Kernels& kernels, const ir::Program& program);
+
+}  // namespace kiln::detail::cpu

@@ -1,0 +1,14 @@
+#include "cpu/simd/install.hpp"
+
+/// The only symbol of this folder that the rest of the program sees. Its name ends in the instruction set's.
+extern "C" const kiln::detail::cpu::Kernels* KILN_CPU_ENTRY() {
+  using namespace kiln::detail::cpu;
+  static const Kernels kernels = [] {
+    Kernels table;
+    simd::install_functions(table);
+    simd::install_folds(table);
+    simd::install_moves(table);
+    return table;
+  }();
+  return &kernels;
+}

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include "cpu/simd/lanes.hpp"
+#include "cpu/simd/math.hpp"
+#include "cpu/simd/philox.hpp"
+#include "kiln/ir/functions.hpp"
+
+// The rows of the function table as C++.
+namespace kiln::detail::cpu::simd {
+
+template <class T>
+[[gnu::always_inline]] inline T unsigned_div(T a, T b) {
+  const T divisor = b > 0 ? b : T{1};
+  if constexpr (sizeof(T) <= 4) {
+    // Exact for 32 bits, and unlike integer division it has vector instructions.
+    return static_cast<T>(static_cast<double>(a) / static_cast<double>(divisor));
+  } else {
+    return a / divisor;
+  }
+}
+
+/// Lets a row parse for the types that it does not take; `is_defined` keeps those from being compiled.
+inline constexpr int undefined = 0;
+
+template <ir::Fn Function>
+struct Formula;
+
+// NOLINTBEGIN(bugprone-macro-parentheses): `name` is an enumerator.
+#define KILN_DETAIL_FORMULA(name, operands, result, real, integer)                        \
+  template <>                                                                             \
+  struct Formula<ir::Fn::name> {                                                          \
+    template <class T, class First>                                                       \
+    [[gnu::always_inline]] static auto of([[maybe_unused]] First a, [[maybe_unused]] T b, \
+                                          [[maybe_unused]] T c) {                         \
+      if constexpr (std::is_floating_point_v<T>) {                                        \
+        return (real);                                                                    \
+      } else {                                                                            \
+        return (integer);                                                                 \
+      }                                                                                   \
+    }                                                                                     \
+  };
+// NOLINTEND(bugprone-macro-parentheses)
+KILN_DETAIL_FUNCTIONS(KILN_DETAIL_FORMULA)
+#undef KILN_DETAIL_FORMULA
+
+template <ir::Fn Function, class T>
+inline constexpr bool is_defined =
+    std::is_floating_point_v<T> ? ir::info(Function).takes_reals() : ir::info(Function).takes_integers();
+
+template <ir::Fn Function, class T>
+using FirstOperand = Stored<std::conditional_t<Function == ir::Fn::where, bool, T>>;
+
+template <ir::Fn Function, class T>
+using Result = Stored<std::conditional_t<ir::info(Function).is_predicate(), bool, T>>;
+
+/// The function on the compute type `T`.
+template <ir::Fn Function, class T>
+[[gnu::always_inline]] inline Result<Function, T> evaluate(FirstOperand<Function, T> a, Stored<T> b,
+                                                           Stored<T> c = {}) {
+  const auto value = Formula<Function>::of(a, b, c);
+  if constexpr (std::is_same_v<T, bool>) {
+    return value != 0 ? 1 : 0;
+  } else {
+    return static_cast<Result<Function, T>>(value);
+  }
+}
+
+}  // namespace kiln::detail::cpu::simd

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "cpu/kernels.hpp"
+
+// Each source in this folder fills in its part of the table.
+namespace kiln::detail::cpu::simd {
+
+void install_functions(Kernels& kernels);
+void install_folds(Kernels& kernels);
+void install_moves(Kernels& kernels);
+
+}  // namespace kiln::detail::cpu::simd

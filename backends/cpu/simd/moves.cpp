@@ -1,0 +1,167 @@
+#include "cpu/simd/install.hpp"
+#include "cpu/simd/lanes.hpp"
+#include "cpu/simd/vector.hpp"
+
+namespace kiln::detail::cpu::simd {
+namespace {
+
+template <class To, class From>
+[[gnu::always_inline]] inline void move_row(std::int64_t count, Stored<To>* target,
+                                            std::int64_t target_stride, const Stored<From>* source,
+                                            std::int64_t source_stride) {
+  KILN_INDEPENDENT_LANES
+  for (std::int64_t i = 0; i < count; ++i)
+    target[i * target_stride] = convert<To, From>(source[i * source_stride]);
+}
+
+/// `target[c * target_stride + r] = source[r * source_stride + c]`, in squares of four.
+template <class T>
+void transpose(T* target, std::int64_t target_stride, const T* source, std::int64_t source_stride,
+               std::int64_t rows, std::int64_t columns) {
+  const std::int64_t whole_rows = rows - rows % 4;
+  const std::int64_t whole_columns = columns - columns % 4;
+  for (std::int64_t r = 0; r < whole_rows; r += 4) {
+    for (std::int64_t c = 0; c < whole_columns; c += 4) {
+      const T* const from = source + r * source_stride + c;
+      const auto row0 = load_vector<4>(from);
+      const auto row1 = load_vector<4>(from + source_stride);
+      const auto row2 = load_vector<4>(from + 2 * source_stride);
+      const auto row3 = load_vector<4>(from + 3 * source_stride);
+      const auto upper_left = __builtin_shufflevector(row0, row1, 0, 4, 1, 5);
+      const auto upper_right = __builtin_shufflevector(row0, row1, 2, 6, 3, 7);
+      const auto lower_left = __builtin_shufflevector(row2, row3, 0, 4, 1, 5);
+      const auto lower_right = __builtin_shufflevector(row2, row3, 2, 6, 3, 7);
+      T* const to = target + c * target_stride + r;
+      store_vector(to, __builtin_shufflevector(upper_left, lower_left, 0, 1, 4, 5));
+      store_vector(to + target_stride, __builtin_shufflevector(upper_left, lower_left, 2, 3, 6, 7));
+      store_vector(to + 2 * target_stride, __builtin_shufflevector(upper_right, lower_right, 0, 1, 4, 5));
+      store_vector(to + 3 * target_stride, __builtin_shufflevector(upper_right, lower_right, 2, 3, 6, 7));
+    }
+  }
+  for (std::int64_t c = whole_columns; c < columns; ++c) {
+    move_row<T, T>(whole_rows, target + c * target_stride, 1, source + c, source_stride);
+  }
+  for (std::int64_t r = whole_rows; r < rows; ++r) {
+    move_row<T, T>(columns, target + r, target_stride, source + r * source_stride, 1);
+  }
+}
+
+template <class T>
+inline constexpr bool has_transpose = std::is_same_v<T, Widened<T>> && sizeof(T) == 4;
+
+/// The same elements as one row, if they are evenly spaced.
+Block merged(const Block& block) {
+  if (block.inner == 1) return {1, block.outer, 0, block.outer_stride};
+  if (block.outer_stride == block.inner * block.inner_stride)
+    return {1, block.lanes(), 0, block.inner_stride};
+  return block;
+}
+
+template <class T>
+void load(void* tile, const void* memory, const Block& block) {
+  using Wide = Widened<T>;
+  auto* const target = static_cast<Stored<Wide>*>(tile);
+  const auto* const source = static_cast<const Stored<T>*>(memory);
+  const auto [outer, inner, outer_stride, inner_stride] = merged(block);
+  if constexpr (has_transpose<T>) {
+    if (outer_stride == 1 && inner_stride > 1)
+      return transpose(target, inner, source, inner_stride, inner, outer);
+  }
+  for (std::int64_t o = 0; o < outer; ++o) {
+    Stored<Wide>* const to = target + o * inner;
+    const Stored<T>* const from = source + o * outer_stride;
+    if (inner_stride == 1) {
+      move_row<Wide, T>(inner, to, 1, from, 1);
+    } else if (inner_stride == 0) {
+      const Stored<T> value = *from;
+      move_row<Wide, T>(inner, to, 1, &value, 0);
+    } else {
+      move_row<Wide, T>(inner, to, 1, from, inner_stride);
+    }
+  }
+}
+
+template <class T>
+void store(void* memory, const void* tile, const Block& block) {
+  using Wide = Widened<T>;
+  auto* const target = static_cast<Stored<T>*>(memory);
+  const auto* const source = static_cast<const Stored<Wide>*>(tile);
+  const auto [outer, inner, outer_stride, inner_stride] = merged(block);
+  if constexpr (has_transpose<T>) {
+    if (outer_stride == 1 && inner_stride > 1)
+      return transpose(target, inner_stride, source, inner, outer, inner);
+  }
+  for (std::int64_t o = 0; o < outer; ++o) {
+    if (inner_stride == 1) {
+      move_row<T, Wide>(inner, target + o * outer_stride, 1, source + o * inner, 1);
+    } else {
+      move_row<T, Wide>(inner, target + o * outer_stride, inner_stride, source + o * inner, 1);
+    }
+  }
+}
+
+template <class T, class Position>
+void gather(std::int64_t lanes, void* tile, const void* memory, const void* positions,
+            const std::uint8_t* mask) {
+  auto* const target = static_cast<Stored<Widened<T>>*>(tile);
+  const auto* const source = static_cast<const Stored<T>*>(memory);
+  const auto* const at = static_cast<const Position*>(positions);
+  for (std::int64_t i = 0; i < lanes; ++i) {
+    if (mask[i] != 0) target[i] = convert<Widened<T>, T>(source[at[i]]);
+  }
+}
+
+template <class T, class Position>
+void scatter(std::int64_t lanes, void* memory, const void* tile, const void* positions,
+             const std::uint8_t* mask) {
+  auto* const target = static_cast<Stored<T>*>(memory);
+  const auto* const source = static_cast<const Stored<Widened<T>>*>(tile);
+  const auto* const at = static_cast<const Position*>(positions);
+  for (std::int64_t i = 0; i < lanes; ++i) {
+    if (mask[i] != 0) target[at[i]] = convert<T, Widened<T>>(source[i]);
+  }
+}
+
+template <class To, class From>
+void convert_loop(std::int64_t lanes, void* result, const void* a, const void* /*b*/, const void* /*c*/) {
+  auto* const target = static_cast<Stored<Widened<To>>*>(result);
+  const auto* const source = static_cast<const Stored<From>*>(a);
+  KILN_INDEPENDENT_LANES
+  for (std::int64_t i = 0; i < lanes; ++i) target[i] = convert<Widened<To>, To>(convert<To, From>(source[i]));
+}
+
+void positions(void* tile, std::int64_t start, const Block& block) {
+  const auto [outer, inner, outer_stride, inner_stride] = merged(block);
+  for (std::int64_t o = 0; o < outer; ++o) {
+    std::int64_t* const row = static_cast<std::int64_t*>(tile) + o * inner;
+    std::int64_t position = start + o * outer_stride;
+    for (std::int64_t i = 0; i < inner; ++i, position += inner_stride) row[i] = position;
+  }
+}
+
+template <class T>
+ElementLoops element_loops(std::type_identity<T> /*type*/) {
+  ElementLoops loops;
+  loops.load = load<T>;
+  loops.store = store<T>;
+  loops.gather[DType::i32] = gather<T, std::int32_t>;
+  loops.gather[DType::i64] = gather<T, std::int64_t>;
+  loops.scatter[DType::i32] = scatter<T, std::int32_t>;
+  loops.scatter[DType::i64] = scatter<T, std::int64_t>;
+  for_compute_types([&]<class From>(std::type_identity<From>) {
+    loops.convert_from[dtype_of<From>] = convert_loop<T, From>;
+  });
+  return loops;
+}
+
+}  // namespace
+
+void install_moves(Kernels& kernels) {
+  for (int number = 0; number < dtype_count; ++number) {
+    const auto dtype = static_cast<DType>(number);
+    kernels.elements[dtype] = visit_dtype(dtype, [](auto type) { return element_loops(type); });
+  }
+  kernels.positions = positions;
+}
+
+}  // namespace kiln::detail::cpu::simd

@@ -1,0 +1,177 @@
+#include "cpu/thread_pool.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <exception>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "cpu/scratch.hpp"
+#include "kiln/core/immortal.hpp"
+#include "kiln/runtime/settings.hpp"
+
+namespace kiln::detail::cpu {
+namespace {
+
+/// Spins until `done()`, for about as long as the gaps between the ops of a training step last.
+template <class Predicate>
+bool spin_until(const Predicate& done) {
+  using Clock = std::chrono::steady_clock;
+  const auto deadline = Clock::now() + std::chrono::microseconds(200);
+  do {
+    for (int i = 0; i < 64; ++i) {
+      if (done()) return true;
+#if defined(__x86_64__)
+      __builtin_ia32_pause();
+#endif
+    }
+  } while (Clock::now() < deadline);
+  return false;
+}
+
+/// One call of `parallel_for`.
+class Job {
+ public:
+  Job(std::int64_t count, std::int64_t grain, std::int64_t threads, RangeTask task)
+      : count_(count), grain_(grain), threads_(threads), task_(task) {}
+
+  /// Claims ranges until none is left. They start long and shrink, so that the threads end together.
+  void work() noexcept {
+    std::int64_t begin = next_.load(std::memory_order_relaxed);
+    while (begin < count_) {
+      const std::int64_t end = std::min(count_, begin + std::max(grain_, (count_ - begin) / (2 * threads_)));
+      if (!next_.compare_exchange_weak(begin, end, std::memory_order_relaxed)) continue;
+      try {
+        task_.call(task_.body, begin, end);
+      } catch (...) {
+        if (!failed_.exchange(true)) error_ = std::current_exception();
+        next_.store(count_, std::memory_order_relaxed);
+      }
+      begin = next_.load(std::memory_order_relaxed);
+    }
+  }
+
+  void rethrow_error() const {
+    if (error_) std::rethrow_exception(error_);
+  }
+
+ private:
+  std::int64_t count_;
+  std::int64_t grain_;
+  std::int64_t threads_;
+  RangeTask task_;
+  std::atomic<std::int64_t> next_{0};
+  std::atomic<bool> failed_{false};
+  std::exception_ptr error_;
+};
+
+/// A thread that is offered jobs. An offer can be withdrawn, so a caller never waits for a worker to wake.
+class alignas(cache_line_bytes) Worker {
+ public:
+  /// The thread runs until the process ends, so a worker must never be destroyed.
+  Worker() {
+    std::thread([this] { serve(); }).detach();
+  }
+
+  void offer(Job& job) {
+    job_ = &job;
+    state_.store(State::offered);
+    if (asleep_.load()) wake();
+  }
+
+  /// Returns once the worker has no more to do with the offered job.
+  void recall() {
+    State expected = State::offered;
+    if (state_.compare_exchange_strong(expected, State::idle)) return;
+    await(State::idle, awaited_);
+  }
+
+ private:
+  enum class State : std::uint8_t { idle, offered, working };
+
+  [[noreturn]] void serve() {
+    while (true) {
+      await(State::offered, asleep_);
+      State expected = State::offered;
+      if (!state_.compare_exchange_strong(expected, State::working)) continue;
+      job_->work();
+      state_.store(State::idle);
+      if (awaited_.load()) wake();
+    }
+  }
+
+  /// Spins, then sleeps with `sleeping` set. It may return early only if an offer has been withdrawn.
+  void await(State wanted, std::atomic<bool>& sleeping) {
+    if (spin_until([&] { return state_.load() == wanted; })) return;
+    std::unique_lock lock(mutex_);
+    sleeping.store(true);
+    // A worker that wakes too late for one job should be spinning when the next comes.
+    while (state_.load() != wanted) {
+      changed_.wait(lock);
+      if (wanted == State::offered) break;
+    }
+    sleeping.store(false);
+  }
+
+  void wake() {
+    // Once the lock has been free, the sleeper has either seen the new state or begun to wait.
+    mutex_.lock();
+    mutex_.unlock();
+    changed_.notify_all();
+  }
+
+  std::atomic<State> state_{State::idle};
+  Job* job_ = nullptr;
+  std::atomic<bool> asleep_{false};
+  std::atomic<bool> awaited_{false};
+  std::mutex mutex_;
+  std::condition_variable changed_;
+};
+
+class Pool {
+ public:
+  /// Runs `job` with up to `helpers` workers, or returns false if the pool is serving another.
+  bool try_run(Job& job, std::size_t helpers) {
+    if (busy_.exchange(true, std::memory_order_acquire)) return false;
+    const std::size_t count = hire(helpers);
+    for (std::size_t i = 0; i < count; ++i) workers_[i]->offer(job);
+    job.work();
+    for (std::size_t i = 0; i < count; ++i) workers_[i]->recall();
+    busy_.store(false, std::memory_order_release);
+    return true;
+  }
+
+ private:
+  /// How many of the `wanted` workers there are. The system may refuse more threads.
+  std::size_t hire(std::size_t wanted) noexcept {
+    try {
+      workers_.reserve(wanted);
+      while (workers_.size() < wanted) workers_.push_back(std::make_unique<Worker>());
+      return wanted;
+    } catch (const std::exception&) {
+      return workers_.size();
+    }
+  }
+
+  std::atomic<bool> busy_{false};
+  std::vector<std::unique_ptr<Worker>> workers_;
+};
+
+}  // namespace
+
+void run_on_pool(std::int64_t count, std::int64_t grain, RangeTask task) {
+  static Immortal<Pool> pool;
+  const std::int64_t threads = std::min<std::int64_t>(get_num_threads(), count / grain);
+  Job job(count, grain, threads, task);
+  if (threads > 1 && pool->try_run(job, static_cast<std::size_t>(threads - 1))) {
+    job.rethrow_error();
+  } else {
+    task.call(task.body, 0, count);
+  }
+}
+
+}  // namespace kiln::detail::cpu

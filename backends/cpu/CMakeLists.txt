@@ -36,6 +36,9 @@ find_program(KILN_PARTIAL_LINKER NAMES ${_CMAKE_TOOLCHAIN_PREFIX}ld.bfd ${CMAKE_
 mark_as_advanced(KILN_PARTIAL_LINKER)
 
 file(GLOB simd_sources CONFIGURE_DEPENDS simd/*.cpp)
+set_property(SOURCE simd/products.cpp PROPERTY COMPILE_OPTIONS -ffp-contract=fast)
+# g++ 12 warns about its own AVX-512 intrinsics where Eigen uses them.
+set_property(SOURCE simd/matmul.cpp PROPERTY COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 foreach(isa IN LISTS isas)
   set(objects kiln_cpu_${isa})
   set(entry kiln_cpu_kernels_${isa})

@@ -1,11 +1,15 @@
 #include "cpu/device.hpp"
 
 #include <algorithm>
+#include <variant>
 
+#include "cpu/conv/conv.hpp"
 #include "cpu/host_memory.hpp"
 #include "cpu/isa.hpp"
+#include "cpu/matmul.hpp"
 #include "cpu/nest/runner.hpp"
 #include "cpu/nest/tiling.hpp"
+#include "cpu/pool.hpp"
 #include "cpu/program.hpp"
 #include "kiln/core/immortal.hpp"
 #include "kiln/cpu.hpp"
@@ -48,6 +52,17 @@ class CpuDriver final : public runtime::Driver {
   std::int64_t row_parts(const runtime::NestLaunch& launch,
                          const runtime::DeviceTraits& /*traits*/) const override {
     return Tiling(launch).row_parts();
+  }
+
+  runtime::Arrays run_tuned(runtime::Engine& engine, const ops::Call& call,
+                            std::span<const runtime::ArrayRef> inputs) override {
+    const auto run = [&](const auto& op) -> runtime::Arrays {
+      if constexpr (requires(const TunedCall& tuned) { run_op(tuned, op); }) {
+        if (is_floating(call.results[0].dtype)) return run_op(TunedCall(kernels_, engine, call, inputs), op);
+      }
+      return {};
+    };
+    return std::visit(run, call.op);
   }
 
  private:

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "kiln/core/dtype.hpp"
 #include "kiln/ir/functions.hpp"
@@ -64,9 +65,78 @@ struct ElementLoops {
   PerDType<MapLoop> convert_from;
 };
 
+/// A matrix whose rows or whose columns are contiguous, and `stride` elements apart.
+struct Matrix {
+  const void* data;
+  std::int64_t stride;
+  bool row_major;
+};
+
+/// `c += a @ b`, for a row-major `c`.
+struct MatrixProduct {
+  std::int64_t rows;
+  std::int64_t columns;
+  std::int64_t depth;
+  Matrix a;
+  Matrix b;
+  void* c;
+  std::int64_t c_stride;
+};
+
+/// An entry of a table that stands in for index arithmetic: where something lies in the image that a window
+/// slides over, and where in one other array.
+struct Offsets {
+  std::int64_t source;
+  std::int64_t other;
+};
+
+/// `c[row.other + j]` = the sum over the terms of `a[row.source + term.source] * b[term.other + j]`, for each
+/// of the rows and each column `j`. Every pass of a convolution is made of these.
+struct IndirectProduct {
+  std::span<const Offsets> rows;
+  std::span<const Offsets> terms;
+  std::int64_t columns;
+  const void* a;
+  /// In panels of `RealLoops::panel_width` columns, `panel_stride` elements apart.
+  const void* b;
+  std::int64_t panel_stride;
+  void* c;
+  /// Whether to add to `c`.
+  bool accumulate = false;
+};
+
+/// Pixels of channels-last images, and the taps of their windows with each one's number as `other`.
+struct PoolWindows {
+  std::span<const Offsets> pixels;
+  std::span<const Offsets> taps;
+  std::int64_t channels;
+};
+
+/// The tuned loops, for f32 or for f64.
+struct RealLoops {
+  void (*matrix_product)(const MatrixProduct& product) = nullptr;
+
+  std::int64_t panel_width = 0;
+  /// `panel[i * panel_width + j] = source[rows[i].other + j * column_stride]`, with zeros after `columns`.
+  void (*pack_panel)(void* panel, const void* source, std::span<const Offsets> rows, std::int64_t columns,
+                     std::int64_t column_stride) = nullptr;
+  void (*indirect_product)(const IndirectProduct& product) = nullptr;
+  /// For too few columns to fill a vector. Each column is a panel of its own, and each term stands for `run`
+  /// terms that are consecutive in both `a` and `b`.
+  void (*narrow_product)(const IndirectProduct& product, std::int64_t run) = nullptr;
+  /// Each column has its own `a`: column `j` reads `a[row.source + term.source + j]`. `b` is one wide panel.
+  void (*columnwise_product)(const IndirectProduct& product) = nullptr;
+
+  /// By the dtype of the chosen taps, u8 or i32.
+  PerDType<void (*)(const PoolWindows& windows, const void* x, void* maxima, void* chosen)> max_pool;
+  PerDType<void (*)(const PoolWindows& windows, const void* gradient, const void* chosen, void* result)>
+      max_pool_grad;
+};
+
 struct Kernels {
   FunctionLoops functions[ir::function_count];
   PerDType<ElementLoops> elements;
+  PerDType<RealLoops> reals;
   /// Fills an i64 tile with the positions of a block's elements.
   void (*positions)(void* tile, std::int64_t start, const Block& block) = nullptr;
 

@@ -8,6 +8,9 @@ extern "C" const kiln::detail::cpu::Kernels* KILN_CPU_ENTRY() {
     simd::install_functions(table);
     simd::install_folds(table);
     simd::install_moves(table);
+    simd::install_matmul(table);
+    simd::install_products(table);
+    simd::install_pools(table);
     return table;
   }();
   return &kernels;

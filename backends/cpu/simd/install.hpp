@@ -8,5 +8,8 @@ namespace kiln::detail::cpu::simd {
 void install_functions(Kernels& kernels);
 void install_folds(Kernels& kernels);
 void install_moves(Kernels& kernels);
+void install_matmul(Kernels& kernels);
+void install_products(Kernels& kernels);
+void install_pools(Kernels& kernels);
 
 }  // namespace kiln::detail::cpu::simd

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "cpu/conv/window_walk.hpp"
+#include "cpu/tuned_call.hpp"
+
+// Direct convolutions on channels-last images. Tables of offsets take the place of an unfolded copy.
+namespace kiln::detail::cpu {
+
+runtime::Arrays run_op(const TunedCall& call, const ops::Conv& conv);
+runtime::Arrays run_op(const TunedCall& call, const ops::ConvDataGrad& grad);
+runtime::Arrays run_op(const TunedCall& call, const ops::ConvWeightGrad& grad);
+
+/// The stride phases of the window: the source is its output and the target its input.
+Slides backward_slides(const ops::Window& window);
+
+/// 2, ..., rank - 1, 1, 0: a weight as a matrix with a column for each output channel.
+AxisOrder taps_first(int rank);
+
+/// Which of a weight's first two axes the result's channels run along. The other one is summed over.
+enum class ResultChannels : std::uint8_t { first_axis, second_axis };
+
+/// Slides the call's second input, a weight, over its first.
+runtime::Arrays correlate(const TunedCall& call, const ops::Conv& conv, const Slides& slides,
+                          ResultChannels result_channels);
+
+}  // namespace kiln::detail::cpu

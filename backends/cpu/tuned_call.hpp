@@ -1,0 +1,61 @@
+#pragma once
+
+#include <span>
+#include <utility>
+
+#include "cpu/kernels.hpp"
+#include "runtime/engine.hpp"
+
+namespace kiln::detail::cpu {
+
+/// What a tuned op works with. It computes in f32 or f64; half types are widened first and rounded once.
+struct TunedCall {
+  TunedCall(const Kernels& table, runtime::Engine& owner, const ops::Call& call,
+            std::span<const runtime::ArrayRef> arrays)
+      : kernels(table),
+        engine(owner),
+        inputs(arrays),
+        results(call.results),
+        dtype(compute_type(results[0].dtype)),
+        element_bytes(static_cast<std::int64_t>(size_of(dtype))),
+        loops(table.reals[dtype]) {}
+
+  /// Input `index` in the compute type and dense with its channels last.
+  runtime::ArrayRef image(std::size_t index) const {
+    return engine.densify(inputs[index], channels_last(inputs[index]->shape().rank()), dtype);
+  }
+
+  /// Input `index` in the compute type, with any strides.
+  runtime::ArrayRef widened(std::size_t index) const {
+    const runtime::ArrayRef& input = inputs[index];
+    return input->dtype() == dtype ? input : engine.densify(input, input->layout().order(), dtype);
+  }
+
+  /// Memory for the first result in the compute type.
+  runtime::ArrayRef allocate(const AxisOrder& order) const {
+    return engine.allocate({results[0].shape, dtype}, order);
+  }
+
+  /// `result` in the first result's dtype and in `order`.
+  runtime::Arrays finish(runtime::ArrayRef result, const AxisOrder& order) const {
+    return runtime::Arrays::of(engine.densify(std::move(result), order, results[0].dtype));
+  }
+
+  /// The address `elements` of the compute type after `base`.
+  std::byte* at(std::byte* base, std::int64_t elements) const { return base + elements * element_bytes; }
+
+  /// Adds `count` elements of `source` to those of `target`.
+  void add(std::byte* target, const std::byte* source, std::int64_t count) const {
+    kernels.function(ir::Fn::add).map[dtype](count, target, target, source, nullptr);
+  }
+
+  const Kernels& kernels;
+  runtime::Engine& engine;
+  std::span<const runtime::ArrayRef> inputs;
+  std::span<const TensorSpec> results;
+  DType dtype;
+  std::int64_t element_bytes;
+  const RealLoops& loops;
+};
+
+}  // namespace kiln::detail::cpu

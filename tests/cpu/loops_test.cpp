@@ -1,0 +1,187 @@
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <limits>
+#include <numbers>
+#include <numeric>
+#include <vector>
+
+#include "cpu/isa.hpp"
+#include "kiln/core/error.hpp"
+
+namespace kiln::detail::cpu {
+namespace {
+
+using ir::Fn;
+using Limits = std::numeric_limits<float>;
+
+class Loops : public testing::TestWithParam<Isa> {
+ protected:
+  static const FunctionLoops& loops(Fn fn) { return GetParam().kernels->function(fn); }
+
+  template <class T>
+  static std::vector<T> map(Fn fn, const std::vector<T>& a, const std::vector<T>& b = {},
+                            const std::vector<T>& c = {}) {
+    std::vector<T> result(a.size());
+    loops(fn).map[dtype_of<T>](std::ssize(a), result.data(), a.data(), b.data(), c.data());
+    return result;
+  }
+};
+
+INSTANTIATE_TEST_SUITE_P(Cpu, Loops, testing::ValuesIn(usable_isas()),
+                         [](const auto& isa) { return std::string(isa.param.name); });
+
+struct MathCase {
+  Fn fn;
+  double (*reference)(double);
+};
+
+constexpr MathCase math_cases[] = {
+    {Fn::exp, std::exp},     {Fn::expm1, std::expm1}, {Fn::log, std::log},   {Fn::tanh, std::tanh},
+    {Fn::sin, std::sin},     {Fn::cos, std::cos},     {Fn::sqrt, std::sqrt}, {Fn::round, std::rint},
+    {Fn::floor, std::floor}, {Fn::ceil, std::ceil},
+};
+
+/// Special values, the hard cases of range reduction, and a sample of all floats.
+std::vector<float> arguments() {
+  std::vector<float> values = {0.F,
+                               1.F,
+                               0.5F,
+                               2.5F,
+                               88.72283F,
+                               88.72284F,
+                               103.9F,
+                               104.F,
+                               Limits::denorm_min(),
+                               Limits::min(),
+                               Limits::max(),
+                               Limits::infinity(),
+                               Limits::quiet_NaN()};
+  for (int quarters = 1; quarters < 100000; quarters += 7)
+    values.push_back(static_cast<float>(quarters * std::numbers::pi / 2));
+  for (std::uint32_t bits = 0; bits < 0x7F800000U; bits += 50021)
+    values.push_back(std::bit_cast<float>(bits));
+  for (const float value : std::vector(values)) values.push_back(-value);
+  return values;
+}
+
+/// Within three units in the last place, and with the same zeros' signs, infinities and NaNs.
+bool agrees(float actual, float expected) {
+  if (std::isnan(actual) || std::isnan(expected)) return std::isnan(actual) && std::isnan(expected);
+  if (std::isinf(actual) || std::isinf(expected)) return actual == expected;
+  return std::abs(std::int64_t{std::bit_cast<std::uint32_t>(actual)} -
+                  std::bit_cast<std::uint32_t>(expected)) <= 3;
+}
+
+TEST_P(Loops, MathAgreesWithTheCLibraryWhereverAValueLies) {
+  const std::vector<float> all = arguments();
+  constexpr std::ptrdiff_t tile = 203;
+  for (const auto& [fn, reference] : math_cases) {
+    for (auto first = all.begin(); first < all.end(); first += std::min(tile, all.end() - first)) {
+      const std::vector<float> x(first, first + std::min(tile, all.end() - first));
+      const std::vector<float> y = map(fn, x);
+      for (std::size_t i = 0; i < x.size(); ++i) {
+        ASSERT_TRUE(agrees(y[i], static_cast<float>(reference(x[i]))))
+            << info(fn).name << " of " << x[i] << " is " << y[i];
+        if (std::isnan(y[i])) continue;
+        ASSERT_EQ(map(fn, std::vector{x[i]})[0], y[i]) << info(fn).name << " of " << x[i] << " alone";
+      }
+    }
+  }
+}
+
+TEST_P(Loops, SigmoidSaturates) {
+  const std::vector<float> x = {-Limits::infinity(), -200.F, 0.F, 200.F, Limits::infinity()};
+  EXPECT_EQ(map(Fn::sigmoid, x), (std::vector{0.F, 0.F, 0.5F, 1.F, 1.F}));
+}
+
+TEST_P(Loops, PhiloxGivesThePublishedBlockForZeros) {
+  const std::vector<std::int64_t> zeros(4);
+  EXPECT_EQ(map<std::int64_t>(Fn::philox, zeros, zeros, {0, 1, 2, 3}),
+            (std::vector<std::int64_t>{0x6627e8d5, 0xe169c58d, 0xbc57ac4c, 0x9b00dbd8}));
+}
+
+TEST_P(Loops, PhiloxUsesBothHalvesOfKeyAndCounter) {
+  // From PyTorch's Philox engine.
+  const std::vector<std::int64_t> keys(4, 0x299f31d0a4093822);
+  const std::vector<std::int64_t> counters(4, 0x05a308d3243f6a88);
+  EXPECT_EQ(map<std::int64_t>(Fn::philox, keys, counters, {0, 1, 2, 3}),
+            (std::vector<std::int64_t>{0xf2077581, 0x02341e04, 0xc1b24efb, 0x193225e0}));
+}
+
+TEST_P(Loops, PhiloxDoesNotDependOnNeighbouringLanes) {
+  std::vector<std::int64_t> keys;
+  std::vector<std::int64_t> counters;
+  std::vector<std::int64_t> words;
+  for (std::int64_t i = 1; i < 700; ++i) {
+    keys.push_back(-(i / 101));
+    counters.push_back((i < 400 ? i / 4 : i) << 28);
+    words.push_back(i % 4);
+  }
+  const std::vector<std::int64_t> together = map(Fn::philox, keys, counters, words);
+  for (std::size_t i = 0; i < keys.size(); ++i) {
+    ASSERT_EQ(map<std::int64_t>(Fn::philox, {keys[i]}, {counters[i]}, {words[i]})[0], together[i]) << i;
+  }
+}
+
+TEST_P(Loops, IndexDivisionIsExactAndNeverTraps) {
+  const auto check = []<class T>(T most) {
+    const std::vector<T> quotients =
+        map<T>(Fn::index_div, {most, most - 1, most, 7, 7, -most - 1}, {1, most, 3, 2, 0, -1});
+    EXPECT_EQ(std::vector(quotients.begin(), quotients.begin() + 4), (std::vector<T>{most, 0, most / 3, 3}));
+  };
+  check(std::numeric_limits<std::int32_t>::max());
+  check(std::numeric_limits<std::int64_t>::max());
+}
+
+TEST_P(Loops, FoldsCountEachLaneOnce) {
+  constexpr std::int64_t outer = 5;
+  for (std::int64_t inner = 1; inner <= 100; ++inner) {
+    std::vector<float> tile(outer * inner);
+    std::iota(tile.begin(), tile.end(), 0.F);
+    std::vector<float> rows(outer, 1.F);
+    std::vector<float> columns(inner, 1.F);
+    loops(Fn::add).fold_inner[DType::f32](rows.data(), tile.data(), outer, inner);
+    loops(Fn::add).fold_outer[DType::f32](columns.data(), tile.data(), outer, inner);
+    for (std::int64_t i = 0; i < outer * inner; ++i) {
+      rows[i / inner] -= tile[i];
+      columns[i % inner] -= tile[i];
+    }
+    EXPECT_EQ(rows, std::vector(outer, 1.F));
+    EXPECT_EQ(columns, std::vector(inner, 1.F));
+  }
+}
+
+TEST_P(Loops, ExtremaKeepANanFromAnyLane) {
+  for (const Fn fn : {Fn::maximum, Fn::minimum}) {
+    for (const std::int64_t lanes : {9, 77}) {
+      for (std::int64_t position = 0; position < lanes; ++position) {
+        std::vector<float> tile(lanes, 1.F);
+        tile[position] = Limits::quiet_NaN();
+        float along = 0;
+        float across = 0;
+        loops(fn).fold_inner[DType::f32](&along, tile.data(), 1, lanes);
+        loops(fn).fold_outer[DType::f32](&across, tile.data(), lanes, 1);
+        EXPECT_TRUE(std::isnan(along) && std::isnan(across)) << position << " of " << lanes;
+      }
+    }
+  }
+}
+
+TEST(Isa, AnUnknownCapIsAnErrorThatListsTheKnownOnes) {
+  try {
+    usable_isas("sse9");
+    FAIL() << "no error";
+  } catch (const Error& error) {
+    EXPECT_STREQ(error.what(), "KILN_CPU_ISA: expected baseline, avx2 or avx512, got 'sse9'");
+  }
+}
+
+TEST(Isa, ACapLeavesOutWhatIsWider) {
+  for (const Isa& isa : usable_isas()) EXPECT_EQ(usable_isas(isa.name).back().name, isa.name);
+}
+
+}  // namespace
+}  // namespace kiln::detail::cpu

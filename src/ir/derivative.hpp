@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "kiln/ir/functions.hpp"
+
+namespace kiln::detail::ir {
+
+/// An expression over one application of a scalar function: its operands, its result, and that result's
+/// gradient. Being data, it can be evaluated on tensors or on kernel values, and asked what it reads.
+struct Term {
+  enum class Kind : std::uint8_t { operand, result, gradient, constant, apply };
+
+  Kind kind = Kind::constant;
+  /// The operand's position, or the constant.
+  double number = 0;
+  Fn fn = Fn::copy;
+  std::vector<Term> operands = {};
+
+  Term(double constant) : number(constant) {}
+  Term(Kind leaf, int position) : kind(leaf), number(position) {}
+  Term(Fn function, std::vector<Term> terms) : kind(Kind::apply), fn(function), operands(std::move(terms)) {}
+
+  bool reads_operand(int position) const;
+  bool reads_result() const;
+};
+
+/// The gradient of `fn`'s real operand at `position`. An `Error` if the function has no derivative.
+const Term& derivative(Fn fn, int position);
+
+}  // namespace kiln::detail::ir

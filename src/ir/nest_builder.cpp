@@ -1,0 +1,79 @@
+#include "ir/nest_builder.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace kiln::detail::ir {
+
+using Kind = Nest::Instruction::Kind;
+
+Value NestBuilder::input(const Nest::Input& input) {
+  nest_.inputs.push_back(input);
+  return emit(
+      {.kind = Kind::input, .dtype = compute_type(input.dtype), .immediate = nest_.inputs.size() - 1});
+}
+
+Value NestBuilder::argument(DType type) {
+  nest_.arguments.push_back(type);
+  return emit({.kind = Kind::argument, .dtype = type, .immediate = nest_.arguments.size() - 1});
+}
+
+Value NestBuilder::constant(Word word, DType type) {
+  return emit({.kind = Kind::constant, .dtype = type, .immediate = word});
+}
+
+Value NestBuilder::reduce(Fn fn, const Value& value) {
+  return emit({.kind = Kind::reduce, .fn = fn, .dtype = value.type(), .operands = {value.id(), -1, -1}});
+}
+
+void NestBuilder::output(const Value& value, DType dtype, bool per_row) {
+  // The store narrows anyway, so it can skip a conversion that does no more than that.
+  const Nest::Instruction& last = nest_.body[value.id()];
+  const bool only_narrows =
+      last.kind == Kind::convert && last.dtype == dtype && nest_.body[last.operands[0]].type() == last.type();
+  nest_.outputs.push_back({dtype, only_narrows ? last.operands[0] : value.id(), per_row});
+}
+
+Value NestBuilder::emit_apply(Fn fn, std::span<const Value> operands, DType type) {
+  Nest::Instruction instruction{.kind = Kind::apply, .fn = fn, .dtype = type};
+  std::ranges::transform(operands, instruction.operands.begin(), &Value::id);
+  return emit(instruction);
+}
+
+Value NestBuilder::emit_convert(const Value& value, DType dtype) {
+  const Nest::Instruction& source = nest_.body[value.id()];
+  const bool is_exact = source.kind == Kind::input ? nest_.inputs[source.immediate].dtype == dtype
+                                                   : source.kind == Kind::convert && source.dtype == dtype;
+  return is_exact ? value : emit({.kind = Kind::convert, .dtype = dtype, .operands = {value.id(), -1, -1}});
+}
+
+Value NestBuilder::emit(const Nest::Instruction& instruction) {
+  const auto id = static_cast<int>(std::ranges::find(nest_.body, instruction) - nest_.body.begin());
+  if (id == std::ssize(nest_.body)) nest_.body.push_back(instruction);
+  return {*this, id, instruction.type()};
+}
+
+const Nest& NestBuilder::finish() const {
+  std::vector<bool> live(nest_.body.size());
+  for (const Nest::Output& output : nest_.outputs) live[output.value] = true;
+  for (std::size_t value = nest_.body.size(); value-- > 0;) {
+    for (const int operand : nest_.body[value].operands) {
+      if (live[value] && operand >= 0) live[operand] = true;
+    }
+  }
+
+  Nest nest = nest_;
+  nest.body.clear();
+  std::vector<int> renumbered(nest_.body.size());
+  for (std::size_t value = 0; value < nest_.body.size(); ++value) {
+    if (!live[value]) continue;
+    renumbered[value] = static_cast<int>(nest.body.size());
+    for (int& operand : nest.body.emplace_back(nest_.body[value]).operands) {
+      if (operand >= 0) operand = renumbered[operand];
+    }
+  }
+  for (Nest::Output& output : nest.outputs) output.value = renumbered[output.value];
+  return intern(std::move(nest));
+}
+
+}  // namespace kiln::detail::ir

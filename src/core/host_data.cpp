@@ -3,8 +3,14 @@
 #include <cstring>
 
 #include "core/elements.hpp"
+#include "core/fail.hpp"
 
 namespace kiln::detail {
+
+void refuse_host_allocation(std::size_t count, std::size_t element_bytes) {
+  throw OutOfMemory(
+      fmt::format("out of host memory: cannot allocate {} elements of {} bytes", count, element_bytes));
+}
 
 void convert_elements(DType from, std::span<const std::byte> source, DType to, std::span<std::byte> target) {
   const std::size_t count = source.size() / size_of(from);

@@ -5,6 +5,16 @@
 #include "core/fail.hpp"
 
 namespace kiln::detail {
+namespace {
+
+int wrap(std::string_view op, std::int64_t axis, const Shape& shape, int count) {
+  if (axis < -count || axis >= count) {
+    fail("{}: axis {} is out of range for shape {}: expected {} to {}", op, axis, shape, -count, count - 1);
+  }
+  return static_cast<int>(axis < 0 ? axis + count : axis);
+}
+
+}  // namespace
 
 void check_spec(std::string_view op, const TensorSpec& spec) {
   if (static_cast<int>(spec.dtype) >= dtype_count) fail("{}: unknown {}", op, spec.dtype);
@@ -19,11 +29,16 @@ void check_spec(std::string_view op, const TensorSpec& spec) {
 }
 
 int wrap_axis(std::string_view op, std::int64_t axis, const Shape& shape) {
-  const int rank = std::max(shape.rank(), 1);
-  if (axis < -rank || axis >= rank) {
-    fail("{}: axis {} is out of range for shape {}: expected {} to {}", op, axis, shape, -rank, rank - 1);
-  }
-  return static_cast<int>(axis < 0 ? axis + rank : axis);
+  return wrap(op, axis, shape, std::max(shape.rank(), 1));
+}
+
+int wrap_existing_axis(std::string_view op, std::int64_t axis, const Shape& shape) {
+  if (shape.rank() == 0) fail("{}: axis {} is out of range for a tensor without axes", op, axis);
+  return wrap(op, axis, shape, shape.rank());
+}
+
+int wrap_new_axis(std::string_view op, std::int64_t axis, const Shape& shape) {
+  return wrap(op, axis, shape, shape.rank() + 1);
 }
 
 AxisSet axis_set(std::string_view op, const Axes& axes, const Shape& shape) {

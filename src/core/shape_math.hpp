@@ -15,6 +15,12 @@ void check_spec(std::string_view op, const TensorSpec& spec);
 /// `axis` counted from the start. As in PyTorch, a rank-0 tensor accepts 0 and -1.
 int wrap_axis(std::string_view op, std::int64_t axis, const Shape& shape);
 
+/// Like `wrap_axis`, for an op that needs the axis to be there.
+int wrap_existing_axis(std::string_view op, std::int64_t axis, const Shape& shape);
+
+/// The place, counted from the start, at which an axis is to be inserted.
+int wrap_new_axis(std::string_view op, std::int64_t axis, const Shape& shape);
+
 /// The set of `axes`, each named at most once; all axes if the list is empty.
 AxisSet axis_set(std::string_view op, const Axes& axes, const Shape& shape);
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <exception>
 #include <span>
 #include <string>
 #include <vector>
@@ -14,6 +15,18 @@ struct HostData {
   TensorSpec spec;
   std::vector<std::byte> bytes;
 };
+
+[[noreturn]] void refuse_host_allocation(std::size_t count, std::size_t element_bytes);
+
+/// A vector of `count` elements, or `OutOfMemory`. A broadcast view can be far larger than any memory.
+template <class T>
+std::vector<T> host_vector(std::size_t count) {
+  try {
+    return std::vector<T>(count);
+  } catch (const std::exception&) {
+    refuse_host_allocation(count, sizeof(T));
+  }
+}
 
 /// Converts elements between dtypes, with the results that a cast on a device gives.
 void convert_elements(DType from, std::span<const std::byte> source, DType to, std::span<std::byte> target);

@@ -56,7 +56,7 @@ struct Map {
 
 /// (x) -> x combined over `axes`, which stay with size 1. Integer and bool sums are i64, as are positions.
 struct Reduce {
-  enum class Kind : std::uint8_t { sum, max, min, argmax, argmin };
+  enum class Kind : std::uint8_t { sum, mean, max, min, argmax, argmin };
 
   Kind kind = Kind::sum;
   AxisSet axes;
@@ -96,6 +96,7 @@ struct Concat {
 };
 
 /// (x, index) -> the elements of x at the i64 positions `index` along `axis`. Other axes have equal sizes.
+/// A position outside the axis is reported by the device.
 struct Gather {
   int axis = 0;
   /// The function that a report of an index out of range names. It must be a literal.

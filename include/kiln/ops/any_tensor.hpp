@@ -1,0 +1,80 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <span>
+#include <type_traits>
+#include <utility>
+
+#include "kiln/core/host_data.hpp"
+#include "kiln/core/scalar.hpp"
+#include "kiln/ops/executor.hpp"
+
+namespace kiln::detail {
+
+/// A tensor of any backend. Composite ops and gradient rules are ordinary functions over these.
+class AnyTensor {
+ public:
+  AnyTensor() = default;
+  AnyTensor(ops::Handle handle, Executor& executor) : handle_(std::move(handle)), executor_(&executor) {}
+
+  /// False after default construction and after a move. The other members then throw.
+  bool defined() const { return static_cast<bool>(handle_); }
+
+  const ops::Handle& handle() const& { return checked().handle_; }
+  ops::Handle handle() && {
+    checked();
+    return std::move(handle_);
+  }
+  Executor& executor() const { return *checked().executor_; }
+
+  const TensorSpec& spec() const { return handle()->spec(); }
+  const Shape& shape() const { return spec().shape; }
+  DType dtype() const { return spec().dtype; }
+  int rank() const { return shape().rank(); }
+
+ private:
+  const AnyTensor& checked() const {
+    if (!handle_) refuse_undefined();
+    return *this;
+  }
+  [[noreturn]] static void refuse_undefined();
+
+  ops::Handle handle_;
+  Executor* executor_ = nullptr;
+};
+
+using AnyTensors = SmallVector<AnyTensor, 4>;
+
+/// An operand of an element-wise op: a tensor or a number.
+struct Operand {
+  Operand(AnyTensor value) : tensor(std::move(value)) {}
+  template <class Number>
+    requires std::is_convertible_v<Number, Scalar>
+  Operand(Number number) : scalar(number) {}
+
+  AnyTensor tensor;
+  std::optional<Scalar> scalar;
+};
+
+/// Checks `op` against `inputs` and runs it on their device, which must be `executor`. It moves from the
+/// inputs.
+AnyTensors run(Executor& executor, ops::Op op, std::span<AnyTensor> inputs);
+
+/// The first result of `op` on the device of its first input.
+template <class... Rest>
+AnyTensor run(ops::Op op, AnyTensor first, Rest... rest) {
+  Executor& executor = first.executor();
+  AnyTensor inputs[] = {std::move(first), std::move(rest)...};
+  return std::move(run(executor, std::move(op), inputs)[0]);
+}
+
+/// A tensor of `spec` from row-major elements of `source_dtype`.
+AnyTensor upload(Executor& executor, const TensorSpec& spec, DType source_dtype,
+                 std::span<const std::byte> source);
+
+/// Writes the elements, row-major and converted to `dtype`, to `target`.
+void download(const AnyTensor& tensor, DType dtype, std::span<std::byte> target);
+HostData download(const AnyTensor& tensor);
+
+}  // namespace kiln::detail

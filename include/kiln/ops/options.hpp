@@ -1,0 +1,69 @@
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <initializer_list>
+#include <utility>
+
+#include "kiln/core/shape.hpp"
+
+namespace kiln {
+
+/// One number for all spatial axes, or one for each: `2` or `{2, 1}`.
+using Sizes = Shape;
+
+/// The zeros around a convolution's input.
+class Padding {
+ public:
+  /// The same before and after: `1` or `{1, 2}`.
+  template <std::integral... Amounts>
+  Padding(Amounts... amounts) : before_(amounts...), after_(amounts...) {}
+  Padding(const Sizes& amounts) : before_(amounts), after_(amounts) {}
+
+  /// Different amounts before and after each axis.
+  static Padding uneven(const Sizes& before, const Sizes& after) {
+    Padding padding(before);
+    padding.after_ = after;
+    return padding;
+  }
+
+  /// As much as keeps the input's size, with the odd one after. The stride must be 1.
+  static Padding same() {
+    Padding padding(0);
+    padding.same_ = true;
+    return padding;
+  }
+
+  const Sizes& before() const { return before_; }
+  const Sizes& after() const { return after_; }
+  bool is_same() const { return same_; }
+
+ private:
+  Sizes before_;
+  Sizes after_;
+  bool same_ = false;
+};
+
+/// The options of `conv1d`, `conv2d` and `conv3d`.
+struct ConvOptions {
+  Sizes stride = 1;
+  Padding padding = 0;
+  Sizes dilation = 1;
+  std::int64_t groups = 1;
+};
+
+/// The options of `max_pool1d`, `max_pool2d` and `max_pool3d`.
+struct MaxPoolOptions {
+  /// The kernel size if empty.
+  Sizes stride = {};
+  /// At most half the kernel size.
+  Sizes padding = 0;
+  Sizes dilation = 1;
+  /// Keeps a last window that hangs over the edge.
+  bool ceil_mode = false;
+};
+
+/// What a loss function makes of the losses of the samples.
+enum class Reduction : std::uint8_t { none, mean, sum };
+
+}  // namespace kiln

@@ -1,0 +1,58 @@
+#include "kiln/ops/any_tensor.hpp"
+
+#include <vector>
+
+#include "core/fail.hpp"
+#include "core/shape_math.hpp"
+#include "ops/shape_rules.hpp"
+
+namespace kiln::detail {
+
+void AnyTensor::refuse_undefined() {
+  fail("the tensor is undefined: it was default-constructed or moved from");
+}
+
+AnyTensors run(Executor& executor, ops::Op op, std::span<AnyTensor> inputs) {
+  SmallVector<const TensorSpec*, 8> specs;
+  for (const AnyTensor& input : inputs) {
+    if (&input.executor() != &executor) {
+      fail("{}: expected all tensors on one device, got {} and {}", ops::name(op), executor.name(),
+           input.executor().name());
+    }
+    specs.push_back(&input.spec());
+  }
+  ops::Call call{std::move(op), {}};
+  infer_results(call, specs);
+
+  SmallVector<ops::Handle, 8> handles;
+  for (AnyTensor& input : inputs) handles.push_back(std::move(input).handle());
+  AnyTensors results;
+  for (ops::Handle& handle : executor.run(call, handles)) results.emplace_back(std::move(handle), executor);
+  return results;
+}
+
+AnyTensor upload(Executor& executor, const TensorSpec& spec, DType source_dtype,
+                 std::span<const std::byte> source) {
+  check_spec("tensor", spec);
+  const std::size_t count = source.size() / size_of(source_dtype);
+  if (std::cmp_not_equal(count, spec.shape.numel())) {
+    fail("tensor: shape {} needs {} values, got {}", spec.shape, spec.shape.numel(), count);
+  }
+  if (source_dtype == spec.dtype) return {executor.upload(spec, source), executor};
+  std::vector<std::byte> converted(spec.bytes());
+  convert_elements(source_dtype, source, spec.dtype, converted);
+  return {executor.upload(spec, converted), executor};
+}
+
+void download(const AnyTensor& tensor, DType dtype, std::span<std::byte> target) {
+  if (dtype == tensor.dtype()) return tensor.executor().download(tensor.handle(), target);
+  convert_elements(tensor.dtype(), download(tensor).bytes, dtype, target);
+}
+
+HostData download(const AnyTensor& tensor) {
+  HostData data{tensor.spec(), host_vector<std::byte>(tensor.spec().bytes())};
+  tensor.executor().download(tensor.handle(), data.bytes);
+  return data;
+}
+
+}  // namespace kiln::detail

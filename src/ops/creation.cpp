@@ -1,0 +1,63 @@
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "core/arithmetic.hpp"
+#include "core/elements.hpp"
+#include "core/fail.hpp"
+#include "kiln/ops/functions.hpp"
+
+namespace kiln::detail {
+namespace {
+
+/// Whether `value` survives conversion to `dtype`, apart from losing its fraction or its last digits.
+bool fits(Scalar value, DType dtype) {
+  return visit_dtype(dtype, [&]<class T>(std::type_identity<T>) {
+    if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) {
+      using Limits = std::numeric_limits<T>;
+      if (value.dtype() != DType::f64)
+        return value.integer() >= Limits::min() && value.integer() <= Limits::max();
+      return std::trunc(value.real()) >= static_cast<double>(Limits::min()) &&
+             value.real() < static_cast<double>(Limits::max()) + 1;
+    } else {
+      return true;
+    }
+  });
+}
+
+std::int64_t count_steps(Scalar start, Scalar end, Scalar step, bool is_real) {
+  const double steps = std::ceil((end.real() - start.real()) / step.real());
+  const bool heads_for_end = step.real() > 0 ? end.real() >= start.real() : end.real() <= start.real();
+  if (step.real() == 0 || !heads_for_end || !(steps < 0x1p62)) {
+    fail("arange: cannot count from {} to {} in steps of {}", start.real(), end.real(), step.real());
+  }
+  if (is_real) return static_cast<std::int64_t>(steps);
+
+  // Exactly, since a double does not hold every i64.
+  const auto distance = [](std::int64_t a, std::int64_t b) {
+    return static_cast<std::uint64_t>(std::max(a, b)) - static_cast<std::uint64_t>(std::min(a, b));
+  };
+  return static_cast<std::int64_t>(
+      ceil_div(distance(start.integer(), end.integer()), distance(0, step.integer())));
+}
+
+}  // namespace
+
+DType default_dtype(Scalar value) { return value.dtype() == DType::f64 ? DType::f32 : value.dtype(); }
+
+AnyTensor full(Executor& executor, const TensorSpec& spec, Scalar value) {
+  if (!fits(value, spec.dtype)) fail("full: {} does not fit in {}", value.real(), spec.dtype);
+  return std::move(run(executor, ops::Full{spec, value}, {})[0]);
+}
+
+AnyTensor arange(Executor& executor, Scalar start, Scalar end, Scalar step, std::optional<DType> dtype) {
+  const bool is_real = start.dtype() == DType::f64 || end.dtype() == DType::f64 || step.dtype() == DType::f64;
+  if (dtype == DType::boolean) fail("arange: not defined for bool tensors");
+  const ops::Arange op{.count = count_steps(start, end, step, is_real),
+                       .dtype = dtype.value_or(is_real ? DType::f32 : DType::i64),
+                       .start = is_real ? Scalar(start.real()) : Scalar(start.integer()),
+                       .step = is_real ? Scalar(step.real()) : Scalar(step.integer())};
+  return std::move(run(executor, op, {})[0]);
+}
+
+}  // namespace kiln::detail

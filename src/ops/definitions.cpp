@@ -1,0 +1,123 @@
+#include "ops/definitions.hpp"
+
+#include <cmath>
+#include <utility>
+
+#include "core/fail.hpp"
+#include "ops/operators.hpp"
+
+namespace kiln::detail {
+namespace {
+
+AnyTensor amax(AnyTensor x, int axis) { return reduce(ops::Reduce::Kind::max, std::move(x), axis, true); }
+
+AnyTensors define(const ops::Softmax& op, AnyTensors& inputs) {
+  if (inputs[0].shape().numel() == 0) return inputs;
+  const DType dtype = inputs[0].dtype();
+  const AnyTensor x = widen(std::move(inputs[0]));
+  AnyTensor shifted = x - amax(x, op.axis);
+  AnyTensor powers = exp(shifted);
+  AnyTensor total = sum(powers, op.axis, true);
+  AnyTensor result =
+      op.log ? std::move(shifted) - log(std::move(total)) : std::move(powers) / std::move(total);
+  return AnyTensors::of(cast(std::move(result), dtype));
+}
+
+AnyTensors define(const ops::SoftmaxGrad& op, AnyTensors& inputs) {
+  const DType dtype = inputs[1].dtype();
+  const int axis = op.softmax.axis;
+  const AnyTensor g = widen(std::move(inputs[0]));
+  const AnyTensor y = widen(std::move(inputs[1]));
+  return AnyTensors::of(
+      cast(op.softmax.log ? g - exp(y) * sum(g, axis, true) : y * (g - sum(g * y, axis, true)), dtype));
+}
+
+// The maximum and the logarithm stay apart, because adding them would round away the second in large logits.
+AnyTensors define(const ops::CrossEntropy& op, AnyTensors& inputs) {
+  const AnyTensor& logits = inputs[0];
+  const AnyTensor& target = inputs[1];
+  const AnyTensor ignored = equal(target, op.ignore_index);
+  const AnyTensor picked = run(ops::Gather{1, "cross_entropy"}, logits, where(ignored, 0, target));
+  const AnyTensor x = widen(logits);
+  const AnyTensor peak = amax(x, 1);
+  const AnyTensor log_total = log(sum(exp(x - peak), 1, true));
+  return {where(ignored, 0, log_total - (widen(picked) - peak)), peak, log_total};
+}
+
+AnyTensors define(const ops::CrossEntropyGrad& op, AnyTensors& inputs) {
+  const auto [shape, dtype] = inputs[1].spec();
+  const AnyTensor& target = inputs[2];
+  Shape per_class{shape[1]};
+  while (per_class.rank() < shape.rank() - 1) per_class.push_back(1);
+  const AnyTensor classes = reshape(arange(target.executor(), 0, shape[1], 1, DType::i64), per_class);
+
+  AnyTensor probabilities = exp(widen(std::move(inputs[1])) - inputs[3] - inputs[4]);
+  AnyTensor gradient =
+      (std::move(probabilities) - cast(equal(classes, target), compute_type(dtype))) * inputs[0];
+  return AnyTensors::of(cast(where(equal(target, op.loss.ignore_index), 0, std::move(gradient)), dtype));
+}
+
+AnyTensors define(const ops::SgdUpdate& op, AnyTensors& inputs) {
+  const DType dtype = inputs[0].dtype();
+  const AnyTensor parameter = widen(std::move(inputs[0]));
+  AnyTensor direction = widen(std::move(inputs[1]));
+  if (op.weight_decay != 0) direction = std::move(direction) + parameter * op.weight_decay;
+
+  AnyTensors results(1);
+  if (op.momentum != 0) {
+    // The first gradient becomes the velocity undamped.
+    const AnyTensor damped =
+        op.dampening == 0 ? direction : where(equal(inputs[4], 0), direction, direction * (1 - op.dampening));
+    const DType state_dtype = inputs[3].dtype();
+    const AnyTensor velocity = widen(std::move(inputs[3])) * op.momentum + damped;
+    direction = op.nesterov ? std::move(direction) + velocity * op.momentum : velocity;
+    results.push_back(cast(velocity, state_dtype));
+    results.push_back(std::move(inputs[4]) + 1);
+  }
+  results[0] = cast(parameter - std::move(direction) * inputs[2], dtype);
+  return results;
+}
+
+/// `1 - beta^step`, without the cancellation that would cost the early steps half their digits.
+AnyTensor bias_correction(double beta, const AnyTensor& step) {
+  return -map(Fn::expm1, step * std::log(beta));
+}
+
+AnyTensors define(const ops::AdamWUpdate& op, AnyTensors& inputs) {
+  const DType dtype = inputs[0].dtype();
+  const DType state_dtype = inputs[3].dtype();
+  const AnyTensor g = widen(std::move(inputs[1]));
+  const AnyTensor& lr = inputs[2];
+  const AnyTensor step = std::move(inputs[5]) + 1;
+  const AnyTensor steps = cast(step, g.dtype());
+
+  const AnyTensor mean = widen(std::move(inputs[3])) * op.beta1 + g * (1 - op.beta1);
+  const AnyTensor square_mean = widen(std::move(inputs[4])) * op.beta2 + g * g * (1 - op.beta2);
+  AnyTensor spread = sqrt(square_mean) * map(Fn::rsqrt, bias_correction(op.beta2, steps)) + op.eps;
+  AnyTensor change = mean / std::move(spread) * (lr / bias_correction(op.beta1, steps));
+  AnyTensor parameter = widen(std::move(inputs[0])) * (1 - lr * op.weight_decay) - std::move(change);
+  return AnyTensors::of(cast(std::move(parameter), dtype), cast(mean, state_dtype),
+                        cast(square_mean, state_dtype), step);
+}
+
+}  // namespace
+
+bool has_definition(const ops::Op& op) {
+  return std::visit([]<class T>(const T&) { return CompositeOp<T>; }, op);
+}
+
+Handles run_definition(Executor& executor, const ops::Op& op, std::span<ops::Handle> inputs) {
+  AnyTensors tensors;
+  for (ops::Handle& input : inputs) tensors.emplace_back(std::move(input), executor);
+  const Overloaded open{
+      [&]<CompositeOp T>(const T& composite) { return define(composite, tensors); },
+      [&]<class T>(const T&) -> AnyTensors {
+        fail("{}: the op has no definition in smaller ops", ops::name(op));
+      },
+  };
+  Handles results;
+  for (AnyTensor& result : std::visit(open, op)) results.push_back(std::move(result).handle());
+  return results;
+}
+
+}  // namespace kiln::detail

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <span>
+
+#include "core/overloaded.hpp"
+#include "kiln/ops/executor.hpp"
+
+namespace kiln::detail {
+
+/// An op that is defined by smaller ones.
+template <class T>
+concept CompositeOp = OneOf<T, ops::Softmax, ops::SoftmaxGrad, ops::CrossEntropy, ops::CrossEntropyGrad,
+                            ops::SgdUpdate, ops::AdamWUpdate>;
+
+bool has_definition(const ops::Op& op);
+
+/// Runs the definition of a composite op on `executor`. It moves from the inputs.
+Handles run_definition(Executor& executor, const ops::Op& op, std::span<ops::Handle> inputs);
+
+}  // namespace kiln::detail

@@ -1,0 +1,43 @@
+#include "kiln/ops/descriptors.hpp"
+
+#include "core/overloaded.hpp"
+
+namespace kiln::ops {
+
+std::string_view name(const Op& op) {
+  using Name = std::string_view;
+  constexpr std::array<Name, 6> reductions{"sum", "mean", "amax", "amin", "argmax", "argmin"};
+  return std::visit(
+      detail::Overloaded{
+          [](const Map& map) -> Name { return map.fn == Fn::copy ? "cast" : detail::ir::info(map.fn).name; },
+          [](const Full&) -> Name { return "full"; },
+          [](const Arange&) -> Name { return "arange"; },
+          [](const Random& random) -> Name {
+            return random.distribution == Random::Distribution::normal ? "randn" : "rand";
+          },
+          [&](const Reduce& reduce) -> Name { return reductions.at(static_cast<std::size_t>(reduce.kind)); },
+          [](const Reshape&) -> Name { return "reshape"; },
+          [](const Permute&) -> Name { return "permute"; },
+          [](const Expand&) -> Name { return "expand"; },
+          [](const Slice&) -> Name { return "slice"; },
+          [](const SliceScatter&) -> Name { return "slice_scatter"; },
+          [](const Concat&) -> Name { return "cat"; },
+          [](const Gather& gather) -> Name { return gather.caller; },
+          [](const ScatterAdd&) -> Name { return "scatter_add"; },
+          [](const Matmul&) -> Name { return "matmul"; },
+          [](const Conv&) -> Name { return "conv"; },
+          [](const ConvDataGrad&) -> Name { return "conv_data_grad"; },
+          [](const ConvWeightGrad&) -> Name { return "conv_weight_grad"; },
+          [](const MaxPool&) -> Name { return "max_pool"; },
+          [](const MaxPoolGrad&) -> Name { return "max_pool_grad"; },
+          [](const Softmax& softmax) -> Name { return softmax.log ? "log_softmax" : "softmax"; },
+          [](const SoftmaxGrad&) -> Name { return "softmax_grad"; },
+          [](const CrossEntropy&) -> Name { return "cross_entropy"; },
+          [](const CrossEntropyGrad&) -> Name { return "cross_entropy_grad"; },
+          [](const SgdUpdate&) -> Name { return "sgd_update"; },
+          [](const AdamWUpdate&) -> Name { return "adamw_update"; },
+      },
+      op);
+}
+
+}  // namespace kiln::ops

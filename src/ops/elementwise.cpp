@@ -1,0 +1,96 @@
+#include <algorithm>
+#include <utility>
+
+#include "core/fail.hpp"
+#include "core/shape_math.hpp"
+#include "ir/typing.hpp"
+#include "kiln/ops/functions.hpp"
+
+namespace kiln::detail {
+namespace {
+
+using Operands = std::initializer_list<Operand*>;
+
+int category(DType dtype) {
+  if (dtype == DType::boolean) return 0;
+  return is_floating(dtype) ? 2 : 1;
+}
+
+/// PyTorch's promotion: tensors with axes decide; then rank-0 tensors and then numbers count only if they are
+/// of a higher category (bool, integer, real).
+DType promote(Fn fn, Operands operands) {
+  std::array<std::optional<DType>, 3> by_priority;
+  int position = 0;
+  for (const Operand* operand : operands) {
+    if (ir::is_condition(fn, position++)) continue;
+    const DType dtype = operand->scalar ? default_dtype(*operand->scalar) : operand->tensor.dtype();
+    std::optional<DType>& level = by_priority[operand->scalar ? 2 : operand->tensor.rank() == 0];
+    level = level && level != dtype ? promote_types(*level, dtype) : dtype;
+  }
+  std::optional<DType> result;
+  for (const std::optional<DType>& level : by_priority) {
+    if (level && (!result || category(*level) > category(*result))) result = level;
+  }
+  return *result;
+}
+
+/// The dtype in which `fn` is computed.
+DType operation_dtype(Fn fn, Operands operands) {
+  const DType dtype = promote(fn, operands);
+  if (is_floating(dtype)) return dtype;
+  if (!ir::info(fn).takes_integers()) return DType::f32;
+  // A comparison with a number must see that number, not its low bits.
+  const auto is_wide = [](const Operand* operand) {
+    return operand->scalar && !std::in_range<std::int32_t>(operand->scalar->integer());
+  };
+  return ir::info(fn).is_predicate() && std::ranges::any_of(operands, is_wide) ? DType::i64 : dtype;
+}
+
+AnyTensor map_operands(Fn fn, Operands operands) {
+  ops::Map op{fn, operation_dtype(fn, operands)};
+  AnyTensors inputs;
+  std::size_t position = 0;
+  for (Operand* operand : operands) {
+    op.scalars[position++] = operand->scalar;
+    if (!operand->scalar) inputs.push_back(std::move(operand->tensor));
+  }
+  return std::move(run(inputs[0].executor(), op, inputs)[0]);
+}
+
+}  // namespace
+
+AnyTensor map(Fn fn, Operand a) { return map_operands(fn, {&a}); }
+
+AnyTensor map(Fn fn, Operand a, Operand b) { return map_operands(fn, {&a, &b}); }
+
+AnyTensor where(AnyTensor condition, Operand a, Operand b) {
+  if (condition.dtype() != DType::boolean)
+    fail("where: expected a bool condition, got {}", condition.dtype());
+  Operand first(std::move(condition));
+  return map_operands(Fn::where, {&first, &a, &b});
+}
+
+AnyTensor cast(AnyTensor x, DType dtype) {
+  if (x.dtype() == dtype) return x;
+  return run(ops::Map{Fn::copy, dtype}, std::move(x));
+}
+
+AnyTensor square(AnyTensor x) { return map(Fn::mul, x, x); }
+
+void map_assign(Fn fn, AnyTensor& x, Operand other) {
+  Operand target(x);
+  const DType dtype = x.dtype();
+  const std::string_view name = ir::info(fn).name;
+  if (const DType result = operation_dtype(fn, {&target, &other}); category(result) > category(dtype)) {
+    fail("{}: a {} result cannot be assigned to a {} tensor", name, result, dtype);
+  }
+  if (!other.scalar && !broadcasts_to(other.tensor.shape(), x.shape())) {
+    fail("{}: {} does not broadcast to the assigned tensor's shape {}", name, other.tensor.shape(),
+         x.shape());
+  }
+  // `x` keeps its value until the op has succeeded. Under fusion that costs nothing: the old value is dead by
+  // the time the queue runs, so the result still takes its memory.
+  x = cast(map_operands(fn, {&target, &other}), dtype);
+}
+
+}  // namespace kiln::detail

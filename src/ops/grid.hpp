@@ -1,0 +1,87 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "ir/program_builder.hpp"
+#include "kiln/core/layout.hpp"
+
+namespace kiln::detail {
+
+/// What a program over strided tensors is compiled for. Sizes and strides are arguments, not part of this.
+struct GridSignature {
+  struct Operand {
+    DType dtype;
+    int rank;
+
+    friend bool operator==(const Operand&, const Operand&) = default;
+  };
+
+  /// The inputs, then the outputs.
+  std::vector<Operand> operands;
+  std::size_t input_count = 0;
+  /// The axes of the first output that threads spread over, the one that neighbouring threads differ in last.
+  AxisOrder thread_axes;
+  /// i32 if every position fits, since 64-bit division is several times slower on a GPU.
+  DType position_type = DType::i32;
+
+  friend bool operator==(const GridSignature&, const GridSignature&) = default;
+};
+
+/// The arguments of a grid program: the number of threads, then each operand's sizes and strides.
+std::vector<ir::Word> grid_arguments(std::int64_t threads, std::span<const Layout* const> operands);
+
+/// Builds a program with a thread for each element of its first output.
+class Grid {
+ public:
+  static constexpr int workgroup_size = 256;
+
+  /// A tensor as the program sees it.
+  class Operand {
+   public:
+    const ir::Value& size(int axis) const { return sizes_[axis]; }
+    int rank() const { return static_cast<int>(sizes_.size()); }
+    DType dtype() const { return dtype_; }
+
+    ir::Value load(const ir::Values& coordinates) const;
+    /// Where `inside` is false the coordinates may be anything, and so may the result.
+    ir::Value load_if(const ir::Value& inside, const ir::Values& coordinates) const;
+    void store(const ir::Values& coordinates, const ir::Value& value) const;
+
+   private:
+    friend class Grid;
+    ir::Value position(const ir::Values& coordinates) const;
+
+    ir::ProgramBuilder* builder_ = nullptr;
+    ir::ProgramBuilder::Buffer buffer_{};
+    DType dtype_ = DType::f32;
+    ir::Values sizes_;
+    ir::Values strides_;
+  };
+
+  Grid(std::string name, const GridSignature& signature);
+
+  ir::ProgramBuilder& builder() { return builder_; }
+  const Operand& input(std::size_t position) const { return operands_[position]; }
+  const Operand& output(std::size_t position) const { return operands_[signature_.input_count + position]; }
+
+  /// `value` in the type of positions.
+  ir::Value as_position(const ir::Value& value) { return builder_.convert(value, signature_.position_type); }
+
+  /// The sum, in the compute type of `dtype`, of `term(i)` for `i` below `count`.
+  ir::Value sum(const ir::Value& count, DType dtype, const std::function<ir::Value(const ir::Value&)>& term);
+
+  /// The program in which each thread runs `body` with its coordinates; those off the thread axes are 0.
+  ir::Program finish(const std::function<void(const ir::Values&)>& body);
+
+ private:
+  GridSignature signature_;
+  ir::ProgramBuilder builder_;
+  ir::Value threads_;
+  std::vector<Operand> operands_;
+};
+
+}  // namespace kiln::detail

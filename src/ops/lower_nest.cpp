@@ -1,0 +1,206 @@
+#include "ops/lower_nest.hpp"
+
+#include <limits>
+#include <numbers>
+#include <vector>
+
+#include "core/elements.hpp"
+#include "core/hash.hpp"
+#include "core/shape_math.hpp"
+#include "ir/typing.hpp"
+#include "kiln/core/append_only_map.hpp"
+#include "kiln/core/immortal.hpp"
+
+namespace kiln::detail {
+namespace {
+
+using ir::Value;
+using ops::Fn;
+using Reduction = ops::Reduce::Kind;
+
+NestArgument argument_of(Scalar value, DType type) { return {ir::to_word(value, type), type}; }
+
+/// A comparison must see a number as the tensor would hold it; arithmetic keeps the extra digits.
+Scalar as_compared(Scalar value, DType dtype) {
+  if (dtype == DType::f16) return convert_element<Half>(value.real()).widen();
+  return dtype == DType::bf16 ? Scalar(convert_element<BFloat16>(value.real()).widen()) : value;
+}
+
+/// Narrow integers wrap after every op. Half types do not round: their values stay more precise in a nest.
+Value wrapped(ir::Builder& builder, const Value& value, DType dtype) {
+  return is_half(dtype) ? builder.convert(value, DType::f32) : builder.convert(value, dtype);
+}
+
+Value emit_map(ir::Builder& builder, const ops::Map& map, Specs inputs, const NestOperands& operands) {
+  const ir::FnInfo& function = ir::info(map.fn);
+  std::vector<Value> values;
+  std::size_t input = 0;
+  std::size_t argument = 0;
+  for (int position = 0; position < function.operands; ++position) {
+    if (map.scalars[position]) {
+      values.push_back(operands.arguments[argument++]);
+      continue;
+    }
+    const bool converts =
+        !ir::is_condition(map.fn, position) && (inputs[input]->dtype != map.dtype || function.is_predicate());
+    values.push_back(converts ? builder.convert(operands.inputs[input], map.dtype) : operands.inputs[input]);
+    ++input;
+  }
+  const Value result = builder.apply(map.fn, values);
+  return function.is_predicate() ? result : wrapped(builder, result, map.dtype);
+}
+
+/// The bits of a float's significand.
+int precision_of(DType dtype) {
+  if (is_half(dtype)) return dtype == DType::f16 ? 11 : 8;
+  return dtype == DType::f32 ? 24 : 53;
+}
+
+/// A uniform number in [0, 1) that `dtype` holds exactly, from the stream's word `position`, and for f64 the
+/// next.
+Value emit_uniform(ir::Builder& builder, const NestOperands& operands, const Value& position, DType dtype) {
+  const auto word = [&](int offset) {
+    const Value at = position + offset;
+    return ir::apply(Fn::philox, {operands.inputs[0], operands.inputs[1] + at / 4, at & 3});
+  };
+  const int precision = precision_of(dtype);
+  constexpr std::int64_t one = 1;
+  const Value bits = dtype == DType::f64 ? word(0) * (one << 21) + word(1) / (one << 11)
+                                         : builder.convert(word(0) / (one << (32 - precision)), DType::i32);
+  return builder.convert(bits, compute_type(dtype)) * std::ldexp(1.0, -precision);
+}
+
+Value emit_random(ir::Builder& builder, const ops::Random& random, const NestOperands& operands) {
+  const Value position = operands.index * random.words_per_element();
+  if (random.distribution == ops::Random::Distribution::uniform) {
+    return emit_uniform(builder, operands, position, random.spec.dtype);
+  }
+  // Box and Muller's transform.
+  const DType type = compute_type(random.spec.dtype);
+  const Value first = emit_uniform(builder, operands, position, type);
+  const Value second = emit_uniform(builder, operands, position + random.words_per_element() / 2, type);
+  const Value radius = ir::apply(Fn::sqrt, {ir::apply(Fn::log, {1.0 - first}) * -2.0});
+  return builder.convert(radius * ir::apply(Fn::cos, {second * (2 * std::numbers::pi)}), random.spec.dtype);
+}
+
+Value emit_reduce(ir::NestBuilder& builder, Reduction kind, DType dtype, const NestOperands& operands) {
+  const Value& x = operands.inputs[0];
+  switch (kind) {
+    case Reduction::sum:
+      return builder.reduce(Fn::add, is_floating(dtype) ? x : builder.convert(x, DType::i64));
+    case Reduction::mean: return builder.reduce(Fn::add, x) / operands.arguments[0];
+    case Reduction::max: return builder.reduce(Fn::maximum, x);
+    case Reduction::min: return builder.reduce(Fn::minimum, x);
+    case Reduction::argmax:
+    case Reduction::argmin: break;
+  }
+  // A second sweep finds the first position of the extreme, so that reductions need no pairs.
+  const Value held = builder.convert(x, dtype);
+  const Value extreme = builder.reduce(kind == Reduction::argmax ? Fn::maximum : Fn::minimum, held);
+  const Value found = (held == extreme) | ir::apply(Fn::isnan, {held});
+  return builder.reduce(Fn::minimum, where(found, operands.index, std::numeric_limits<std::int64_t>::max()));
+}
+
+const ir::Nest& build_nest(const ops::Call& call, Specs inputs) {
+  ir::NestBuilder builder;
+  std::vector<Value> values;
+  std::vector<Value> arguments;
+  for (const TensorSpec* input : inputs) values.push_back(builder.input({input->dtype}));
+  for (const NestArgument& argument : nest_arguments(call.op, inputs))
+    arguments.push_back(builder.argument(argument.type));
+  const Value index = nest_index(call.op, inputs) ? builder.input({DType::i64, /*is_index=*/true}) : Value();
+  builder.output(emit_op(builder, call.op, inputs, {values, arguments, index}), call.results[0].dtype,
+                 std::holds_alternative<ops::Reduce>(call.op));
+  return builder.finish();
+}
+
+}  // namespace
+
+SmallVector<NestArgument, 3> nest_arguments(const ops::Op& op, Specs inputs) {
+  SmallVector<NestArgument, 3> arguments;
+  if (const auto* map = std::get_if<ops::Map>(&op)) {
+    for (const std::optional<Scalar>& scalar : map->scalars) {
+      if (!scalar) continue;
+      const Scalar value = ir::info(map->fn).is_predicate() ? as_compared(*scalar, map->dtype) : *scalar;
+      arguments.push_back(argument_of(value, compute_type(map->dtype)));
+    }
+  } else if (const auto* full = std::get_if<ops::Full>(&op)) {
+    arguments.push_back(
+        argument_of(as_compared(full->value, full->spec.dtype), compute_type(full->spec.dtype)));
+  } else if (const auto* arange = std::get_if<ops::Arange>(&op)) {
+    arguments.push_back(argument_of(arange->start, arange->start.dtype()));
+    arguments.push_back(argument_of(arange->step, arange->start.dtype()));
+  } else if (const auto* reduce = std::get_if<ops::Reduce>(&op); reduce && reduce->kind == Reduction::mean) {
+    arguments.push_back(
+        argument_of(count_along(inputs[0]->shape, reduce->axes), compute_type(inputs[0]->dtype)));
+  }
+  return arguments;
+}
+
+std::optional<Layout> nest_index(const ops::Op& op, Specs inputs) {
+  if (const auto* arange = std::get_if<ops::Arange>(&op)) return Layout::dense(arange->count);
+  if (const auto* random = std::get_if<ops::Random>(&op)) return Layout::dense(random->spec.shape);
+  const auto* reduce = std::get_if<ops::Reduce>(&op);
+  if (reduce == nullptr || (reduce->kind != Reduction::argmax && reduce->kind != Reduction::argmin))
+    return std::nullopt;
+
+  Shape row = inputs[0]->shape;
+  for (int axis = 0; axis < row.rank(); ++axis) {
+    if (!reduce->axes.contains(axis)) row[axis] = 1;
+  }
+  return Layout::dense(row).expanded(inputs[0]->shape);
+}
+
+std::uint64_t nest_structure(const ops::Op& op, Specs inputs) {
+  std::uint64_t bytes = 0;
+  const auto append = [&](auto... fields) {
+    ((bytes = bytes << 8 | static_cast<std::uint8_t>(fields)), ...);
+  };
+  for (const TensorSpec* input : inputs) append(input->dtype);
+  if (const auto* map = std::get_if<ops::Map>(&op)) {
+    append(map->fn, map->dtype,
+           (map->scalars[0] ? 1 : 0) | (map->scalars[1] ? 2 : 0) | (map->scalars[2] ? 4 : 0));
+  } else if (const auto* full = std::get_if<ops::Full>(&op)) {
+    append(full->spec.dtype);
+  } else if (const auto* arange = std::get_if<ops::Arange>(&op)) {
+    append(arange->dtype, arange->start.dtype());
+  } else if (const auto* random = std::get_if<ops::Random>(&op)) {
+    append(random->spec.dtype, random->distribution);
+  } else {
+    append(std::get<ops::Reduce>(op).kind);
+  }
+  append(op.index());
+  return bytes;
+}
+
+Value emit_op(ir::NestBuilder& builder, const ops::Op& op, Specs inputs, const NestOperands& operands) {
+  if (const auto* map = std::get_if<ops::Map>(&op)) return emit_map(builder, *map, inputs, operands);
+  if (std::holds_alternative<ops::Full>(op)) return operands.arguments[0];
+  if (const auto* arange = std::get_if<ops::Arange>(&op)) {
+    const Value position = builder.convert(operands.index, arange->start.dtype());
+    return builder.convert(operands.arguments[0] + position * operands.arguments[1], arange->dtype);
+  }
+  if (const auto* random = std::get_if<ops::Random>(&op)) return emit_random(builder, *random, operands);
+  return emit_reduce(builder, std::get<ops::Reduce>(op).kind, inputs[0]->dtype, operands);
+}
+
+BoundNest lower_to_nest(const ops::Call& call, Specs inputs) {
+  static Immortal<AppendOnlyMap<std::uint64_t, const ir::Nest*>> nests;
+  const std::uint64_t structure = nest_structure(call.op, inputs);
+  const auto* reduce = std::get_if<ops::Reduce>(&call.op);
+
+  BoundNest bound{.nest = nests->find_or_make(structure, hash_combine(0, structure),
+                                              [&] { return &build_nest(call, inputs); }),
+                  .space = reduce ? inputs[0]->shape : call.results[0].shape,
+                  .reduced = reduce ? reduce->axes : AxisSet(),
+                  .indices = {},
+                  .arguments = {}};
+  if (bound.nest->inputs.size() > inputs.size()) bound.indices.push_back(*nest_index(call.op, inputs));
+  if (!bound.nest->arguments.empty()) {
+    for (const NestArgument& argument : nest_arguments(call.op, inputs))
+      bound.arguments.push_back(argument.word);
+  }
+  return bound;
+}
+
+}  // namespace kiln::detail

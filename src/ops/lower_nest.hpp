@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include "ir/nest_builder.hpp"
+#include "ops/shape_rules.hpp"
+
+namespace kiln::detail {
+
+/// An op that is a few instructions of a nest.
+template <class T>
+concept NestOp = OneOf<T, ops::Map, ops::Full, ops::Arange, ops::Random, ops::Reduce>;
+
+/// A nest with all that a launch needs except its tensors. The inputs that are not indices broadcast to
+/// `space`; an output has that shape, or size 1 along `reduced` if it is stored per row.
+struct BoundNest {
+  const ir::Nest* nest = nullptr;
+  Shape space;
+  AxisSet reduced;
+  /// For each of the nest's index inputs, the layout whose positions it yields.
+  SmallVector<Layout, 1> indices;
+  SmallVector<ir::Word, 4> arguments;
+};
+
+struct NestArgument {
+  ir::Word word;
+  DType type;
+};
+
+/// The numbers in a `NestOp` that reach its kernel as arguments, so that changing them compiles nothing.
+SmallVector<NestArgument, 3> nest_arguments(const ops::Op& op, Specs inputs);
+
+/// The positions that a `NestOp` needs, if any, as a layout over its space.
+std::optional<Layout> nest_index(const ops::Op& op, Specs inputs);
+
+/// What `emit_op` reads of a `NestOp`: equal for two ops exactly if they emit the same instructions.
+std::uint64_t nest_structure(const ops::Op& op, Specs inputs);
+
+/// The values that stand for an op's operands in a nest.
+struct NestOperands {
+  std::span<const ir::Value> inputs;
+  std::span<const ir::Value> arguments;
+  ir::Value index;
+};
+
+/// Appends a `NestOp` and returns its result. A half-precision result is left unrounded.
+ir::Value emit_op(ir::NestBuilder& builder, const ops::Op& op, Specs inputs, const NestOperands& operands);
+
+/// A `NestOp` as a nest of its own.
+BoundNest lower_to_nest(const ops::Call& call, Specs inputs);
+
+}  // namespace kiln::detail

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "core/overloaded.hpp"
+#include "kiln/ops/descriptors.hpp"
+#include "ops/grid.hpp"
+
+// The ops whose accesses are not strided, as programs that any device can run. They are the general path:
+// right for every dtype and layout, deterministic, and not tuned.
+namespace kiln::detail {
+
+template <class T>
+concept WindowOp =
+    OneOf<T, ops::Conv, ops::ConvDataGrad, ops::ConvWeightGrad, ops::MaxPool, ops::MaxPoolGrad>;
+
+// The two indexing programs have a second output, i64 [2]. For an index out of range they write 1 and that
+// index to it, and touch no other memory.
+ir::Program lower(const ops::Gather& op, const GridSignature& signature);
+/// Takes (index, source) and adds to its output, with a thread for each line along the axis.
+ir::Program lower(const ops::ScatterAdd& op, const GridSignature& signature);
+
+/// The product alone, without addend or activation.
+ir::Program lower(const ops::Matmul& op, const GridSignature& signature);
+
+ir::Program lower(const ops::Conv& op, const GridSignature& signature);
+ir::Program lower(const ops::ConvDataGrad& op, const GridSignature& signature);
+ir::Program lower(const ops::ConvWeightGrad& op, const GridSignature& signature);
+ir::Program lower(const ops::MaxPool& op, const GridSignature& signature);
+ir::Program lower(const ops::MaxPoolGrad& op, const GridSignature& signature);
+
+inline const ops::Window& window_of(const WindowOp auto& op) {
+  if constexpr (requires { op.conv; }) {
+    return op.conv.window;
+  } else {
+    return op.window;
+  }
+}
+
+/// The numbers of an op that `lower` builds into its program.
+template <class T>
+std::vector<std::int64_t> program_constants(const T& op) {
+  std::vector<std::int64_t> constants;
+  if constexpr (requires { op.axis; }) constants.push_back(op.axis);
+  if constexpr (WindowOp<T>) {
+    for (const ops::WindowAxis& axis : window_of(op).axes) {
+      constants.insert(constants.end(), {axis.size, axis.stride, axis.padding, axis.dilation});
+    }
+  }
+  return constants;
+}
+
+}  // namespace kiln::detail

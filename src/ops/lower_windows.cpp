@@ -1,0 +1,190 @@
+#include <limits>
+#include <utility>
+
+#include "core/arithmetic.hpp"
+#include "core/elements.hpp"
+#include "ops/lower_program.hpp"
+
+namespace kiln::detail {
+namespace {
+
+using ir::Value;
+using ir::Values;
+using ops::Fn;
+
+/// Spatial coordinates, and whether they lie inside their tensor.
+struct Site {
+  Values spatial;
+  Value inside;
+};
+
+Values spatial_of(const Values& coordinates) { return {coordinates.begin() + 2, coordinates.end()}; }
+
+Values join(const Value& first, const Value& second, Values spatial) {
+  spatial.insert(spatial.begin(), {first, second});
+  return spatial;
+}
+
+Values unravel_tap(const ops::Window& window, const Value& tap) {
+  Values sizes;
+  for (int axis = 0; axis < window.rank; ++axis) sizes.emplace_back(window.axes[axis].size);
+  return unravel(tap, sizes);
+}
+
+/// The input position that `tap` of `output` reads.
+Site input_site(const ops::Window& window, const Values& output, const Values& tap,
+                const Grid::Operand& input) {
+  Site site{{}, true};
+  for (int i = 0; i < window.rank; ++i) {
+    const ops::WindowAxis& axis = window.axes[i];
+    const Value at = output[i] * axis.stride + tap[i] * axis.dilation - axis.padding;
+    site.inside = (at >= 0) & (at < input.size(i + 2)) & site.inside;
+    site.spatial.push_back(at);
+  }
+  return site;
+}
+
+/// The output position whose `tap` reads `input`.
+Site output_site(const ops::Window& window, const Values& input, const Values& tap,
+                 const Grid::Operand& output) {
+  Site site{{}, true};
+  for (int i = 0; i < window.rank; ++i) {
+    const ops::WindowAxis& axis = window.axes[i];
+    const Value start = input[i] + axis.padding - tap[i] * axis.dilation;
+    const Value at = ir::apply(Fn::maximum, {start, 0}) / axis.stride;
+    site.inside = (at * axis.stride == start) & (at < output.size(i + 2)) & site.inside;
+    site.spatial.push_back(at);
+  }
+  return site;
+}
+
+/// The sum of `term` over the spatial positions of `operand`. A loop for each axis keeps the partial sums
+/// short.
+Value sum_over_space(Grid& grid, const Grid::Operand& operand, const Values& outer,
+                     const std::function<Value(const Values&)>& term) {
+  const int axis = static_cast<int>(outer.size()) + 2;
+  if (axis == operand.rank()) return term(outer);
+  return grid.sum(operand.size(axis), operand.dtype(), [&](const Value& i) {
+    Values inner = outer;
+    inner.push_back(i);
+    return sum_over_space(grid, operand, inner, term);
+  });
+}
+
+/// What a window of nothing but padding gives.
+Value least_value(ir::Builder& builder, DType dtype) {
+  return visit_dtype(dtype, [&]<class T>(std::type_identity<T>) {
+    if constexpr (std::is_integral_v<T>)
+      return builder.typed(std::numeric_limits<T>::min(), compute_type(dtype));
+    return builder.typed(-std::numeric_limits<double>::infinity(), compute_type(dtype));
+  });
+}
+
+}  // namespace
+
+ir::Program lower(const ops::Conv& op, const GridSignature& signature) {
+  Grid grid("conv", signature);
+  const Grid::Operand& x = grid.input(0);
+  const Grid::Operand& weight = grid.input(1);
+  return grid.finish([&](const Values& at) {
+    const Value groups = x.size(1) / weight.size(1);
+    const Value first_channel = at[1] / (weight.size(0) / groups) * weight.size(1);
+    grid.output(0).store(
+        at, sum_over_space(grid, weight, {}, [&](const Values& tap) {
+          const Site site = input_site(op.window, spatial_of(at), tap, x);
+          return grid.sum(where(site.inside, weight.size(1), 0), x.dtype(), [&](const Value& c) {
+            return x.load(join(at[0], first_channel + c, site.spatial)) * weight.load(join(at[1], c, tap));
+          });
+        }));
+  });
+}
+
+ir::Program lower(const ops::ConvDataGrad& op, const GridSignature& signature) {
+  Grid grid("conv_data_grad", signature);
+  const Grid::Operand& gradient = grid.input(0);
+  const Grid::Operand& weight = grid.input(1);
+  return grid.finish([&](const Values& at) {
+    const Value filters = weight.size(0) / (grid.output(0).size(1) / weight.size(1));
+    const Value first_filter = at[1] / weight.size(1) * filters;
+    const Value channel = at[1] % weight.size(1);
+    const auto through_tap = [&](const Values& tap) {
+      const Site site = output_site(op.conv.window, spatial_of(at), tap, gradient);
+      return grid.sum(where(site.inside, filters, 0), weight.dtype(), [&](const Value& i) {
+        const Value filter = first_filter + i;
+        return gradient.load(join(at[0], filter, site.spatial)) * weight.load(join(filter, channel, tap));
+      });
+    };
+    grid.output(0).store(at, sum_over_space(grid, weight, {}, through_tap));
+  });
+}
+
+ir::Program lower(const ops::ConvWeightGrad& op, const GridSignature& signature) {
+  Grid grid("conv_weight_grad", signature);
+  const Grid::Operand& gradient = grid.input(0);
+  const Grid::Operand& x = grid.input(1);
+  const Grid::Operand& result = grid.output(0);
+  return grid.finish([&](const Values& at) {
+    const Value groups = x.size(1) / result.size(1);
+    const Value channel = at[0] / (result.size(0) / groups) * result.size(1) + at[1];
+    const auto through_sample = [&](const Value& sample) {
+      return sum_over_space(grid, gradient, {}, [&](const Values& output) {
+        const Site site = input_site(op.conv.window, output, spatial_of(at), x);
+        const Value input = x.load_if(site.inside, join(sample, channel, site.spatial));
+        return where(site.inside, gradient.load(join(sample, at[0], output)) * input, 0);
+      });
+    };
+    result.store(at, grid.sum(x.size(0), x.dtype(), through_sample));
+  });
+}
+
+ir::Program lower(const ops::MaxPool& op, const GridSignature& signature) {
+  Grid grid("max_pool", signature);
+  ir::ProgramBuilder& builder = grid.builder();
+  const Grid::Operand& x = grid.input(0);
+  return grid.finish([&](const Values& at) {
+    const auto consider = [&](const Value& tap, const Values& best) {
+      const Site site = input_site(op.window, spatial_of(at), unravel_tap(op.window, tap), x);
+      const Value value = x.load_if(site.inside, join(at[0], at[1], site.spatial));
+      const Value wins = site.inside & ((best[1] < 0) | (value > best[0]) | ir::apply(Fn::isnan, {value}));
+      return Values{where(wins, value, best[0]), where(wins, tap, best[1])};
+    };
+    const Values none{least_value(builder, x.dtype()), grid.as_position(-1)};
+    const Values best = builder.loop(0, grid.as_position(op.window.taps()), 1, none, consider);
+    grid.output(0).store(at, best[0]);
+    grid.output(1).store(at, builder.convert(ir::apply(Fn::maximum, {best[1], 0}), DType::i32));
+  });
+}
+
+// Each input position looks for the windows that chose it, so no two threads add to one element.
+ir::Program lower(const ops::MaxPoolGrad& op, const GridSignature& signature) {
+  Grid grid("max_pool_grad", signature);
+  const Grid::Operand& gradient = grid.input(0);
+  const ops::Window& window = op.window;
+
+  // Without dilation, only every stride-th tap along an axis can reach a given position.
+  ops::Window candidates = window;
+  for (ops::WindowAxis& axis : candidates.axes)
+    axis.size = axis.dilation == 1 ? ceil_div(axis.size, axis.stride) : axis.size;
+
+  return grid.finish([&](const Values& at) {
+    const auto through_candidate = [&](const Value& candidate) {
+      Values tap = unravel_tap(candidates, candidate);
+      Value number = 0;
+      Value exists = true;
+      for (int i = 0; i < window.rank; ++i) {
+        const ops::WindowAxis& axis = window.axes[i];
+        if (axis.dilation == 1) tap[i] = tap[i] * axis.stride + (at[i + 2] + axis.padding) % axis.stride;
+        exists = (grid.as_position(tap[i]) < axis.size) & exists;
+        number = number * axis.size + tap[i];
+      }
+      const Site site = output_site(window, spatial_of(at), tap, gradient);
+      const Value inside = site.inside & exists;
+      const Values output = join(at[0], at[1], site.spatial);
+      const Value chosen = grid.as_position(grid.input(1).load_if(inside, output));
+      return where(inside & (chosen == number), gradient.load_if(inside, output), 0);
+    };
+    grid.output(0).store(at, grid.sum(candidates.taps(), gradient.dtype(), through_candidate));
+  });
+}
+
+}  // namespace kiln::detail

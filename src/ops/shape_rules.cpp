@@ -1,0 +1,231 @@
+#include "ops/shape_rules.hpp"
+
+#include "core/fail.hpp"
+#include "core/shape_math.hpp"
+#include "ir/typing.hpp"
+
+namespace kiln::detail {
+namespace {
+
+/// The rule of each op. Arguments that only Kiln's own functions build, such as axes and windows, were
+/// checked there; the rules check what comes from the user's tensors.
+class Rules {
+ public:
+  Rules(ops::Call& call, Specs inputs) : call_(call), inputs_(inputs) {}
+
+  void operator()(const ops::Full& full) { yield(full.spec); }
+  void operator()(const ops::Arange& arange) { yield({arange.count, arange.dtype}); }
+
+  void operator()(const ops::Random& random) {
+    require_floating(random.spec.dtype);
+    yield(random.spec);
+  }
+
+  void operator()(const ops::Map& map) {
+    const bool is_signed_only = map.fn == ops::Fn::neg || map.fn == ops::Fn::sub;
+    if (!ir::takes(map.fn, map.dtype) || (is_signed_only && map.dtype == DType::boolean)) {
+      fail("{}: not defined for {} tensors", name(), map.dtype);
+    }
+    TensorSpec& result = call_.results.emplace_back(input(0));
+    result.dtype = ir::info(map.fn).is_predicate() ? DType::boolean : map.dtype;
+    for (const TensorSpec* other : inputs_.subspan(1)) {
+      if (other->shape == result.shape) continue;
+      const std::optional<Shape> shape = broadcast_shapes(result.shape, other->shape);
+      if (!shape) fail("{}: shapes do not broadcast: {} and {}", name(), result.shape, other->shape);
+      result.shape = *shape;
+    }
+    if (result != input(0)) check_spec(name(), result);
+  }
+
+  void operator()(const ops::Reduce& reduce) {
+    using Kind = ops::Reduce::Kind;
+    const auto& [shape, dtype] = input(0);
+    const bool adds = reduce.kind == Kind::sum || reduce.kind == Kind::mean;
+    if (reduce.kind == Kind::mean) require_floating(dtype);
+    if (!adds && count_along(shape, reduce.axes) == 0)
+      fail("{}: cannot reduce an empty axis of {}", name(), shape);
+    const bool keeps_dtype = adds ? is_floating(dtype) : reduce.kind == Kind::max || reduce.kind == Kind::min;
+    yield({collapse_axes(shape, reduce.axes), keeps_dtype ? dtype : DType::i64});
+  }
+
+  void operator()(const ops::Reshape& reshape) {
+    yield({reshape.shape, input(0).dtype});
+    if (reshape.shape.numel() != input(0).shape.numel()) {
+      fail("reshape: cannot make {} of {}, which has {} elements", reshape.shape, input(0).shape,
+           input(0).shape.numel());
+    }
+  }
+
+  void operator()(const ops::Permute& permute) {
+    Shape shape;
+    for (const std::int64_t axis : permute.axes) shape.push_back(input(0).shape[static_cast<int>(axis)]);
+    yield({shape, input(0).dtype});
+  }
+
+  void operator()(const ops::Expand& expand) {
+    yield({expand.shape, input(0).dtype});
+    if (!broadcasts_to(input(0).shape, expand.shape)) {
+      fail("expand: {} does not broadcast to {}", input(0).shape, expand.shape);
+    }
+  }
+
+  void operator()(const ops::Slice& slice) {
+    yield({with_size(input(0).shape, slice.axis, slice.length), input(0).dtype});
+  }
+
+  void operator()(const ops::SliceScatter& scatter) {
+    const Shape part = with_size(input(0).shape, scatter.slice.axis, scatter.slice.length);
+    if (input(1).shape != part)
+      fail("slice_scatter: expected a source of shape {}, got {}", part, input(1).shape);
+    yield({input(0).shape, common_dtype()});
+  }
+
+  void operator()(const ops::Concat& concat) {
+    std::int64_t length = 0;
+    for (const TensorSpec* part : inputs_) {
+      require_equal_except(concat.axis, input(0).shape, part->shape);
+      if (__builtin_add_overflow(length, part->shape[concat.axis], &length))
+        fail("cat: the size overflows 64 bits");
+    }
+    yield({with_size(input(0).shape, concat.axis, length), common_dtype()});
+  }
+
+  void operator()(const ops::Gather& gather) {
+    require_index(gather.axis);
+    yield({input(1).shape, input(0).dtype});
+  }
+
+  void operator()(const ops::ScatterAdd& scatter) {
+    require_index(scatter.axis);
+    require_same_dtype(input(0), input(2));
+    yield(input(0));
+  }
+
+  void operator()(const ops::Matmul& /*matmul*/) {
+    const DType dtype = common_dtype();
+    if (dtype == DType::boolean) fail("matmul: not defined for bool tensors");
+    yield({with_size(input(0).shape, -1, input(1).shape[-1]), dtype});
+  }
+
+  void operator()(const ops::Conv& conv) {
+    yield({spatial(input(0).shape[0], input(1).shape[0], conv.window, &ops::WindowAxis::output),
+           common_dtype()});
+  }
+
+  void operator()(const ops::ConvDataGrad& grad) {
+    const std::int64_t channels = input(1).shape[1] * grad.conv.groups;
+    yield({spatial(input(0).shape[0], channels, grad.conv.window, &ops::WindowAxis::input), common_dtype()});
+  }
+
+  void operator()(const ops::ConvWeightGrad& grad) {
+    const std::int64_t channels = input(1).shape[1] / grad.conv.groups;
+    yield({spatial(input(0).shape[1], channels, grad.conv.window, &ops::WindowAxis::size), common_dtype()});
+  }
+
+  void operator()(const ops::MaxPool& pool) {
+    const Shape shape = spatial(input(0).shape[0], input(0).shape[1], pool.window, &ops::WindowAxis::output);
+    yield({shape, input(0).dtype});
+    yield({shape, pool.window.taps() <= 256 ? DType::u8 : DType::i32});
+  }
+
+  void operator()(const ops::MaxPoolGrad& grad) {
+    yield({spatial(input(0).shape[0], input(0).shape[1], grad.window, &ops::WindowAxis::input),
+           input(0).dtype});
+  }
+
+  void operator()(const ops::Softmax& /*softmax*/) {
+    require_floating(input(0).dtype);
+    yield(input(0));
+  }
+
+  void operator()(const ops::SoftmaxGrad& /*grad*/) { yield(input(1)); }
+
+  void operator()(const ops::CrossEntropy& /*loss*/) {
+    for (int result = 0; result < 3; ++result) yield({input(1).shape, compute_type(input(0).dtype)});
+  }
+
+  void operator()(const ops::CrossEntropyGrad& /*grad*/) { yield(input(1)); }
+
+  void operator()(const OneOf<ops::SgdUpdate, ops::AdamWUpdate> auto& /*update*/) {
+    if (input(0) != input(1)) {
+      fail("{}: expected a {} gradient of shape {}, got a {} one of shape {}", name(), input(0).dtype,
+           input(0).shape, input(1).dtype, input(1).shape);
+    }
+    yield(input(0));
+    for (const TensorSpec* state : inputs_.subspan(3)) {
+      if (state != inputs_.back() && state->shape != input(0).shape) {
+        fail("{}: the optimizer's state has shape {}, but the parameter {}", name(), state->shape,
+             input(0).shape);
+      }
+      yield(*state);
+    }
+  }
+
+ private:
+  std::string_view name() const { return ops::name(call_.op); }
+  const TensorSpec& input(std::size_t position) const { return *inputs_[position]; }
+
+  void yield(const TensorSpec& result) {
+    check_spec(name(), result);
+    call_.results.push_back(result);
+  }
+
+  static Shape with_size(Shape shape, int axis, std::int64_t size) {
+    shape[axis] = size;
+    return shape;
+  }
+
+  static Shape spatial(std::int64_t first, std::int64_t second, const ops::Window& window,
+                       std::int64_t ops::WindowAxis::* size) {
+    Shape shape{first, second};
+    for (int axis = 0; axis < window.rank; ++axis) shape.push_back(window.axes[axis].*size);
+    return shape;
+  }
+
+  void require_floating(DType dtype) const {
+    if (!is_floating(dtype)) fail("{}: expected a floating dtype, got {}", name(), dtype);
+  }
+
+  void require_same_dtype(const TensorSpec& a, const TensorSpec& b) const {
+    if (a.dtype != b.dtype) fail("{}: dtypes differ: {} and {}", name(), a.dtype, b.dtype);
+  }
+
+  DType common_dtype() const {
+    for (const TensorSpec* other : inputs_) require_same_dtype(input(0), *other);
+    return input(0).dtype;
+  }
+
+  void require_equal_except(int axis, const Shape& a, const Shape& b) const {
+    if (a.rank() != b.rank() || with_size(a, axis, 0) != with_size(b, axis, 0)) {
+      fail("{}: shapes may differ only along axis {}, got {} and {}", name(), axis, a, b);
+    }
+  }
+
+  void require_index(int axis) const {
+    require_equal_except(axis, input(0).shape, input(1).shape);
+    if (input(0).shape[axis] == 0 && input(1).shape.numel() > 0) {
+      fail("{}: cannot index the empty axis {} of {}", name(), axis, input(0).shape);
+    }
+  }
+
+  ops::Call& call_;
+  Specs inputs_;
+};
+
+}  // namespace
+
+void infer_results(ops::Call& call, Specs inputs) { std::visit(Rules(call, inputs), call.op); }
+
+bool is_view(const ops::Op& op) {
+  return std::visit([]<class T>(const T&) { return ViewOp<T>; }, op);
+}
+
+std::optional<Layout> view_layout(const ops::Op& view, const Layout& input) {
+  if (const auto* reshape = std::get_if<ops::Reshape>(&view)) return input.reshaped(reshape->shape);
+  if (const auto* permute = std::get_if<ops::Permute>(&view)) return input.permuted(permute->axes);
+  if (const auto* expand = std::get_if<ops::Expand>(&view)) return input.expanded(expand->shape);
+  const auto& slice = std::get<ops::Slice>(view);
+  return input.sliced(slice.axis, slice.start, slice.length, slice.step);
+}
+
+}  // namespace kiln::detail

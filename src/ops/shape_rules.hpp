@@ -1,0 +1,26 @@
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "core/overloaded.hpp"
+#include "kiln/core/layout.hpp"
+#include "kiln/ops/descriptors.hpp"
+
+namespace kiln::detail {
+
+using Specs = std::span<const TensorSpec* const>;
+
+/// Fills in `call.results`, or throws if the inputs do not suit the op. Every op passes through here once, so
+/// backends check nothing.
+void infer_results(ops::Call& call, Specs inputs);
+
+template <class T>
+concept ViewOp = OneOf<T, ops::Reshape, ops::Permute, ops::Expand, ops::Slice>;
+
+bool is_view(const ops::Op& op);
+
+/// The layout of a view op's result. Nothing for a reshape that strides cannot express.
+std::optional<Layout> view_layout(const ops::Op& view, const Layout& input);
+
+}  // namespace kiln::detail

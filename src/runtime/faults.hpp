@@ -1,13 +1,95 @@
 #pragma once
 
+#include <atomic>
+#include <cstddef>
 #include <cstdint>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "runtime/memory_pool.hpp"
 
 namespace kiln::detail::runtime {
 
 /// The numbers of the first and the last device-side check that an array depends on. Zeros for none.
+///
+/// A range is cheap to pass from inputs to results, and errs on the safe side: it also covers the checks in
+/// between, if they were made before the host last waited for the device.
 struct CheckRange {
   std::int64_t first = 0;
   std::int64_t last = 0;
+};
+
+/// A launch that checks indices against the size of an axis.
+struct IndexCheck {
+  std::string_view op;
+  int axis = 0;
+  std::int64_t size = 0;
+};
+
+/// Errors that only the device can find. A kernel reports one in a slot of device memory; the host looks at
+/// the slots when it waits for the device anyway.
+class FaultLog {
+ public:
+  /// Two i64 on the device: a flag, and the offending index. It is zero, and no other launch has it.
+  class Slot : public RefCounted {
+   public:
+    explicit Slot(FaultLog& log) : log_(log), index_(log.take_slot()) {}
+    ~Slot() override { log_.give_back(index_); }
+
+    const Ref<Buffer>& buffer() const { return log_.slots_; }
+    /// In elements of i64.
+    std::int64_t offset() const { return 2 * static_cast<std::int64_t>(index_); }
+
+   private:
+    FaultLog& log_;
+    std::size_t index_;
+  };
+
+  FaultLog(Driver& driver, const DeviceTraits& traits, MemoryPool& pool)
+      : driver_(driver), traits_(traits), pool_(pool) {}
+
+  Ref<Slot> reserve() { return Ref<Slot>::make(*this); }
+
+  /// Notes that a launch that may report to `slot` has been queued, and returns the range for its results.
+  CheckRange add(Ref<Slot> slot, const IndexCheck& check);
+
+  /// The range of an array that depends on both, without the checks that are known to have passed.
+  CheckRange merge(CheckRange a, CheckRange b) { return b.last == 0 ? a : merge_unsettled(a, b); }
+
+  /// Throws if a check in `range` has failed, or any other whose failure has not been thrown yet.
+  void throw_failures(CheckRange range);
+
+ private:
+  struct Pending {
+    Ref<Slot> slot;
+    IndexCheck check;
+  };
+
+  std::size_t take_slot();
+  void give_back(std::size_t index);
+  CheckRange merge_unsettled(CheckRange a, CheckRange b);
+  /// Waits for the pending checks and reads their slots.
+  void settle();
+  const std::pair<const std::int64_t, std::string>* first_failure(CheckRange range) const;
+
+  Driver& driver_;
+  const DeviceTraits& traits_;
+  MemoryPool& pool_;
+
+  /// Recursive because settling drops slots, which come back through `give_back`.
+  std::recursive_mutex mutex_;
+  Ref<Buffer> slots_;
+  std::vector<std::size_t> free_slots_;
+  /// The checks numbered from `settled_ + 1`.
+  std::vector<Pending> pending_;
+  std::atomic<std::int64_t> settled_{0};
+  std::atomic<bool> has_failures_{false};
+  std::map<std::int64_t, std::string> failures_;
+  std::optional<std::string> unreported_;
 };
 
 }  // namespace kiln::detail::runtime

@@ -1,0 +1,102 @@
+#include "runtime/faults.hpp"
+
+#include <algorithm>
+#include <array>
+#include <span>
+#include <utility>
+
+#include "core/fail.hpp"
+#include "runtime/driver.hpp"
+
+namespace kiln::detail::runtime {
+namespace {
+
+constexpr std::size_t slot_count = 4096;
+/// A program that never reads a value still waits for the device after this many checks.
+constexpr std::size_t most_pending = 1024;
+
+}  // namespace
+
+std::size_t FaultLog::take_slot() {
+  const std::scoped_lock lock(mutex_);
+  if (!slots_) {
+    const std::vector<std::int64_t> zeros(2 * slot_count);
+    Ref<Buffer> slots = pool_.allocate(std::span(zeros).size_bytes());
+    driver_.upload(std::as_bytes(std::span(zeros)), slots->address());
+    slots_ = std::move(slots);
+    for (std::size_t index = slot_count; index-- > 0;) free_slots_.push_back(index);
+  }
+  if (free_slots_.empty()) settle();
+  if (free_slots_.empty()) fail("{}: more than {} index checks are in use at once", traits_.name, slot_count);
+  const std::size_t index = free_slots_.back();
+  free_slots_.pop_back();
+  return index;
+}
+
+void FaultLog::give_back(std::size_t index) {
+  const std::scoped_lock lock(mutex_);
+  free_slots_.push_back(index);
+}
+
+CheckRange FaultLog::add(Ref<Slot> slot, const IndexCheck& check) {
+  const std::scoped_lock lock(mutex_);
+  pending_.push_back({std::move(slot), check});
+  const std::int64_t number = settled_ + std::ssize(pending_);
+  if (traits_.synchronous || pending_.size() >= most_pending) settle();
+  return {number, number};
+}
+
+CheckRange FaultLog::merge_unsettled(CheckRange a, CheckRange b) {
+  const std::int64_t settled = settled_.load();
+  if (b.first <= settled) {
+    if (has_failures_) {
+      const std::scoped_lock lock(mutex_);
+      if (const auto* failure = first_failure(b)) return {failure->first, failure->first};
+    }
+    if (b.last <= settled) return a;
+    b.first = settled + 1;
+  }
+  return a.last == 0 ? b : CheckRange{std::min(a.first, b.first), std::max(a.last, b.last)};
+}
+
+void FaultLog::throw_failures(CheckRange range) {
+  const std::scoped_lock lock(mutex_);
+  settle();
+  std::optional<std::string> message = std::exchange(unreported_, std::nullopt);
+  if (const auto* failure = first_failure(range)) message = failure->second;
+  if (message) throw Error(*message);
+}
+
+void FaultLog::settle() {
+  if (pending_.empty()) return;
+  const auto offset_of = [](const Pending& pending) { return pending.slot->offset(); };
+  const auto [lowest, highest] = std::ranges::minmax_element(pending_, {}, offset_of);
+  const std::int64_t start = offset_of(*lowest);
+  const auto address_of = [&](std::int64_t offset) {
+    return slots_->address() + offset * sizeof(std::int64_t);
+  };
+  std::vector<std::int64_t> words(offset_of(*highest) + 2 - start);
+  driver_.download(address_of(start), std::as_writable_bytes(std::span(words)));
+
+  std::int64_t number = settled_;
+  for (const auto& [slot, check] : pending_) {
+    ++number;
+    const std::int64_t* const report = &words[slot->offset() - start];
+    if (report[0] == 0) continue;
+    const std::string& message = failures_[number] = fmt::format(
+        "{}: index {} is out of range for axis {} of size {}", check.op, report[1], check.axis, check.size);
+    if (!unreported_) unreported_ = message;
+    has_failures_ = true;
+    constexpr std::array<std::int64_t, 2> zeros{};
+    driver_.upload(std::as_bytes(std::span(zeros)), address_of(slot->offset()));
+  }
+  settled_ = number;
+  pending_.clear();
+}
+
+const std::pair<const std::int64_t, std::string>* FaultLog::first_failure(CheckRange range) const {
+  const auto failure = failures_.lower_bound(range.first);
+  return failure != failures_.end() && failure->first <= range.last ? &*failure : nullptr;
+}
+
+}  // namespace kiln::detail::runtime

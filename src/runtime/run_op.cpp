@@ -1,0 +1,165 @@
+#include "runtime/run_op.hpp"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "core/shape_math.hpp"
+#include "ops/definitions.hpp"
+#include "ops/lower_nest.hpp"
+#include "ops/lower_program.hpp"
+
+namespace kiln::detail::runtime {
+namespace {
+
+bool is_empty(const TensorSpec& spec) { return spec.shape.numel() == 0; }
+
+/// The order of an array's axes for a result that should be laid out like it. A broadcast says nothing of
+/// that.
+AxisOrder order_like(const Array& array) {
+  const AxisOrder order = array.layout().order();
+  const int rank = array.shape().rank();
+  return array.layout().is_dense(order) && !array.layout().is_dense() ? order : row_major(rank);
+}
+
+class Runner {
+ public:
+  Runner(Engine& engine, const ops::Call& call, std::span<ArrayRef> inputs)
+      : engine_(engine), call_(call), inputs_(inputs) {}
+
+  Arrays operator()(const NestOp auto& /*op*/) {
+    SmallVector<const TensorSpec*, 3> specs;
+    for (const ArrayRef& input : inputs_) specs.push_back(&input->spec());
+    return engine_.run_nest(lower_to_nest(call_, specs), inputs_);
+  }
+
+  Arrays operator()(const ViewOp auto& /*op*/) {
+    ArrayRef& input = inputs_[0];
+    if (const std::optional<Layout> layout = view_layout(call_.op, input->layout()))
+      return Arrays::of(view_of(*input, *layout));
+    const ArrayRef dense = engine_.densify(input, row_major(input->shape().rank()), input->dtype());
+    return Arrays::of(view_of(*dense, *view_layout(call_.op, dense->layout())));
+  }
+
+  Arrays operator()(const ops::SliceScatter& op) {
+    ArrayRef result = writable(std::move(inputs_[0]));
+    engine_.copy(*inputs_[1], *view_of(*result, *view_layout(op.slice, result->layout())));
+    return Arrays::of(std::move(result));
+  }
+
+  Arrays operator()(const ops::Concat& op) {
+    ArrayRef result = engine_.allocate(call_.results[0], order_like(*inputs_[0]));
+    std::int64_t start = 0;
+    for (const ArrayRef& part : inputs_) {
+      const std::int64_t length = part->shape()[op.axis];
+      engine_.copy(*part, *view_of(*result, result->layout().sliced(op.axis, start, length, 1)));
+      start += length;
+    }
+    return Arrays::of(std::move(result));
+  }
+
+  Arrays operator()(const ops::Gather& op) {
+    const AxisOrder order = row_major(inputs_[1]->shape().rank());
+    return launch_checked(op, inputs_, engine_.allocate(call_.results[0], order), order,
+                          inputs_[0]->shape()[op.axis]);
+  }
+
+  Arrays operator()(const ops::ScatterAdd& op) {
+    ArrayRef result = writable(std::move(inputs_[0]));
+    const Shape shape = result->shape();
+    const AxisOrder lines = drop_axis(row_major(shape.rank()), op.axis);
+    return launch_checked(op, inputs_.subspan(1), std::move(result), lines, shape[op.axis]);
+  }
+
+  /// A part of the epilogue that the driver declines runs as an element-wise op after the rest.
+  Arrays operator()(const ops::Matmul& op) {
+    if (Arrays tuned = run_tuned(); !tuned.empty()) return tuned;
+    const DType dtype = call_.results[0].dtype;
+    if (op.activation == ops::Matmul::Activation::relu) {
+      Arrays operands = product_of(inputs_);
+      return run_op(engine_, {ops::Map{ops::Fn::relu, dtype}, call_.results}, operands);
+    }
+    if (inputs_.size() > 2) {
+      Arrays operands = product_of(inputs_.first(2));
+      operands.push_back(std::move(inputs_[2]));
+      return run_op(engine_, {ops::Map{ops::Fn::add, dtype}, call_.results}, operands);
+    }
+    return launch_general(op, row_major(call_.results[0].shape.rank()));
+  }
+
+  template <WindowOp T>
+  Arrays operator()(const T& op) {
+    if (Arrays tuned = run_tuned(); !tuned.empty()) return tuned;
+    // The taps were laid out like the pooling's input, which is what its gradient will meet.
+    return launch_general(op, order_like(*inputs_[std::is_same_v<T, ops::MaxPoolGrad> ? 1 : 0]));
+  }
+
+  Arrays operator()(const CompositeOp auto& /*op*/) {
+    if (Arrays tuned = run_tuned(); !tuned.empty()) return tuned;
+    SmallVector<ops::Handle, 8> handles;
+    for (ArrayRef& input : inputs_) handles.push_back(std::move(input));
+    Handles results = run_definition(engine_, call_.op, handles);
+    return downcast_all<ArrayRef>(results);
+  }
+
+ private:
+  Arrays product_of(std::span<ArrayRef> inputs) {
+    return run_op(engine_, {ops::Matmul{}, call_.results}, inputs);
+  }
+
+  Arrays run_tuned() {
+    const auto is_empty_array = [](const ArrayRef& array) { return is_empty(array->spec()); };
+    if (std::ranges::any_of(inputs_, is_empty_array) || std::ranges::any_of(call_.results, is_empty))
+      return {};
+    Arrays results = engine_.driver().run_tuned(engine_, call_, inputs_);
+    if (!results.empty()) engine_.launcher().count_launch();
+    return results;
+  }
+
+  /// `array` itself if it can be written without anyone noticing, else a copy.
+  ArrayRef writable(ArrayRef array) {
+    const AxisOrder order = order_like(*array);
+    if (is_exclusive(array) && array->layout().is_dense(order)) return array;
+    ArrayRef copy = engine_.allocate(array->spec(), order);
+    engine_.copy(*array, *copy);
+    return copy;
+  }
+
+  template <class T>
+  void launch_program(const T& op, std::span<const ArrayRef> inputs, std::span<const ArrayRef> outputs,
+                      const AxisOrder& thread_axes) {
+    const auto lower_op = [&](const GridSignature& signature) { return lower(op, signature); };
+    engine_.launcher().launch(
+        {call_.op.index(), program_constants(op), lower_op, inputs, outputs, thread_axes});
+  }
+
+  template <class T>
+  Arrays launch_general(const T& op, const AxisOrder& order) {
+    Arrays results;
+    for (const TensorSpec& spec : call_.results) results.push_back(engine_.allocate(spec, order));
+    launch_program(op, inputs_, results, order);
+    return results;
+  }
+
+  template <class T>
+  Arrays launch_checked(const T& op, std::span<const ArrayRef> inputs, ArrayRef result,
+                        const AxisOrder& thread_axes, std::int64_t axis_size) {
+    Ref<FaultLog::Slot> slot = engine_.faults().reserve();
+    const ArrayRef report = ArrayRef::make(slot->buffer(), Layout{{2}, {1}, slot->offset()}, DType::i64);
+    launch_program(op, inputs, std::array{result, report}, thread_axes);
+    result->checks = engine_.faults().add(std::move(slot), {ops::name(call_.op), op.axis, axis_size});
+    return Arrays::of(std::move(result));
+  }
+
+  Engine& engine_;
+  const ops::Call& call_;
+  std::span<ArrayRef> inputs_;
+};
+
+}  // namespace
+
+Arrays run_op(Engine& engine, const ops::Call& call, std::span<ArrayRef> inputs) {
+  return std::visit(Runner(engine, call, inputs), call.op);
+}
+
+}  // namespace kiln::detail::runtime

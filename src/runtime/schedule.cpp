@@ -1,0 +1,132 @@
+#include "runtime/schedule.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <functional>
+
+#include "core/arithmetic.hpp"
+#include "core/hash.hpp"
+#include "runtime/driver.hpp"
+
+namespace kiln::detail::runtime {
+namespace {
+
+using Known = Schedule::Known;
+
+/// Leaves room below 2^31 for the threads and loop steps that overshoot the end.
+constexpr std::int64_t largest_narrow_position = (std::int64_t{1} << 31) - (1 << 16);
+
+std::int64_t element_bytes(const ir::Nest& nest, std::size_t operand) {
+  const std::size_t inputs = nest.inputs.size();
+  return static_cast<std::int64_t>(
+      size_of(operand < inputs ? nest.inputs[operand].dtype : nest.outputs[operand - inputs].dtype));
+}
+
+std::int64_t power_of_two_above(std::int64_t count) {
+  return static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(count)));
+}
+
+/// Enough elements to make a 16-byte access of the narrowest operand, as far as alignment allows.
+int choose_width(const NestLaunch& launch) {
+  const int inner = launch.inner_axis();
+  std::int64_t wanted = 1;
+  // The lowest set bit of this is the most elements that every access can take.
+  std::int64_t multiples = 8 | launch.sizes[inner];
+  for (std::size_t i = 0; i < launch.operands.size(); ++i) {
+    const NestLaunch::Operand& operand = launch.operands[i];
+    if (operand.data == nullptr || operand.strides[inner] != 1) continue;
+    const std::int64_t bytes = element_bytes(*launch.nest, i);
+    wanted = std::max(wanted, 16 / bytes);
+    multiples |=
+        32 / bytes | static_cast<std::int64_t>(std::bit_cast<std::uintptr_t>(operand.data) % 32) / bytes;
+    for (int axis = 0; axis < launch.rank; ++axis) multiples |= axis == inner ? 0 : operand.strides[axis];
+  }
+  return static_cast<int>(std::min(wanted, multiples & -multiples));
+}
+
+int choose_lanes(const NestLaunch& launch, int width) {
+  if (!launch.nest->reduces) return 1;
+  constexpr std::int64_t all = Schedule::workgroup_size;
+  const std::int64_t length = launch.row_length();
+  if (launch.by_columns) {
+    // Eight threads side by side cover a cache line; the rest go down the columns.
+    const std::int64_t across = std::min<std::int64_t>(power_of_two_above(launch.rows() / width), 8);
+    return static_cast<int>(std::min(all / across, power_of_two_above(ceil_div<std::int64_t>(length, 4))));
+  }
+  // A lane that takes several steps has several loads in flight, and the row needs fewer shuffles.
+  const std::int64_t steps = length / width;
+  return static_cast<int>(
+      std::min(all, power_of_two_above(std::max(std::min<std::int64_t>(steps, 32), steps / 4))));
+}
+
+DType choose_position_type(const NestLaunch& launch) {
+  std::int64_t largest = std::max(launch.rows(), launch.row_length());
+  for (const NestLaunch::Operand& operand : launch.operands) {
+    std::int64_t reach = 0;
+    for (int axis = 0; axis < launch.rank; ++axis) reach += (launch.sizes[axis] - 1) * operand.strides[axis];
+    largest = std::max(largest, reach);
+  }
+  return largest <= largest_narrow_position ? DType::i32 : DType::i64;
+}
+
+}  // namespace
+
+std::size_t Schedule::hash() const {
+  return hash_combine(std::hash<const ir::Nest*>{}(nest),
+                      std::hash<std::string>{}(known) + static_cast<std::size_t>(lanes));
+}
+
+Schedule choose_schedule(const NestLaunch& launch) {
+  const int width = choose_width(launch);
+  Schedule schedule{launch.nest,
+                    launch.rank,
+                    launch.kept_rank,
+                    launch.by_columns,
+                    width,
+                    choose_lanes(launch, width),
+                    choose_position_type(launch),
+                    {}};
+  const auto note = [&](std::int64_t value, bool one_counts) {
+    const Known nonzero = value == 1 && one_counts ? Known::one : Known::nothing;
+    schedule.known += static_cast<char>(value == 0 ? Known::zero : nonzero);
+  };
+  for (const NestLaunch::Operand& operand : launch.operands) {
+    for (int axis = 0; axis < launch.rank; ++axis) note(operand.strides[axis], true);
+    note(operand.start, false);
+  }
+  return schedule;
+}
+
+std::int64_t count_workgroups(const NestLaunch& launch, const Schedule& schedule) {
+  return ceil_div<std::int64_t>(launch.rows() / (schedule.by_columns ? schedule.width : 1),
+                                schedule.rows_per_workgroup());
+}
+
+void append_parameters(const NestLaunch& launch, const Schedule& schedule, KernelParameters& parameters) {
+  const auto append = [&](std::int64_t value) {
+    parameters.arguments.push_back(static_cast<ir::Word>(value));
+  };
+  for (const ir::Word argument : launch.arguments) parameters.arguments.push_back(argument);
+  for (int axis = 0; axis < launch.rank; ++axis)
+    append(launch.sizes[axis] / (axis == launch.inner_axis() ? schedule.width : 1));
+  for (std::size_t i = 0; i < launch.operands.size(); ++i) {
+    const NestLaunch::Operand& operand = launch.operands[i];
+    if (operand.data != nullptr) parameters.buffers.push_back(operand.data);
+    for (int axis = 0; axis < launch.rank; ++axis) {
+      if (schedule.stride(i, axis) == Known::nothing) append(operand.strides[axis]);
+    }
+    if (schedule.start(i) == Known::nothing) append(operand.start);
+  }
+}
+
+std::int64_t Driver::row_parts(const NestLaunch& launch, const DeviceTraits& traits) const {
+  // A part must give each thread enough to do, and the gain must pay for the launch that combines the parts.
+  constexpr std::int64_t least_elements_per_thread = 16;
+  constexpr std::int64_t least_parts = 8;
+  const std::int64_t threads = count_workgroups(launch, choose_schedule(launch)) * Schedule::workgroup_size;
+  const std::int64_t useful = launch.rows() * launch.row_length() / least_elements_per_thread;
+  const std::int64_t parts = std::min(traits.resident_threads, useful) / threads;
+  return parts >= least_parts ? parts : 1;
+}
+
+}  // namespace kiln::detail::runtime

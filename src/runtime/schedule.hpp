@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "ir/program_builder.hpp"
+#include "runtime/nest_launch.hpp"
+
+namespace kiln::detail::runtime {
+
+/// How a nest is spread over the threads of a GPU. This is all that its kernel is compiled for; sizes, other
+/// strides and scalars are arguments.
+///
+/// A thread takes `width` neighbouring elements at a time along the inner axis. `lanes` threads share a row,
+/// and a workgroup takes as many rows as it has threads for.
+struct Schedule {
+  static constexpr int workgroup_size = 256;
+
+  /// What is known about a stride, or about an index's start, when the kernel is compiled.
+  enum class Known : char { zero = '0', one = '1', nothing = 'n' };
+
+  const ir::Nest* nest = nullptr;
+  int rank = 0;
+  int kept_rank = 0;
+  bool by_columns = true;
+  int width = 1;
+  int lanes = 1;
+  DType position_type = DType::i32;
+  /// For each operand, a `Known` for each axis and then one for its start.
+  std::string known;
+
+  int inner_axis() const { return (by_columns ? kept_rank : rank) - 1; }
+  int rows_per_workgroup() const { return workgroup_size / lanes; }
+  Known stride(std::size_t operand, int axis) const { return Known{known[operand * (rank + 1) + axis]}; }
+  Known start(std::size_t operand) const { return stride(operand, rank); }
+
+  std::size_t hash() const;
+  friend bool operator==(const Schedule&, const Schedule&) = default;
+};
+
+Schedule choose_schedule(const NestLaunch& launch);
+
+std::int64_t count_workgroups(const NestLaunch& launch, const Schedule& schedule);
+
+/// What a launch passes to a scheduled kernel.
+struct KernelParameters {
+  SmallVector<std::byte*, 16> buffers;
+  SmallVector<ir::Word, 32> arguments;
+};
+
+/// Appends a launch's buffers and arguments, in the order in which `emit_schedule` declares them.
+void append_parameters(const NestLaunch& launch, const Schedule& schedule, KernelParameters& parameters);
+
+/// Appends the work of workgroup number `workgroup` to a program. The names that it declares start with
+/// `prefix`.
+void emit_schedule(ir::ProgramBuilder& builder, const Schedule& schedule, int subgroup_size,
+                   const std::string& prefix, const ir::Value& workgroup);
+
+}  // namespace kiln::detail::runtime

@@ -1,0 +1,289 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+#include <span>
+
+#include "runtime/schedule.hpp"
+
+namespace kiln::detail::runtime {
+namespace {
+
+using ir::Fn;
+using ir::Value;
+using ir::Values;
+using Kind = ir::Nest::Instruction::Kind;
+using Known = Schedule::Known;
+using BufferKind = ir::Program::Buffer::Kind;
+
+/// Writes out a scheduled nest. Each of the nest's values becomes `width` values of the program, one for each
+/// of the thread's elements; elements that are known to be equal share one.
+class Emitter {
+ public:
+  Emitter(ir::ProgramBuilder& builder, const Schedule& schedule, int subgroup_size, const std::string& prefix)
+      : builder_(builder),
+        schedule_(schedule),
+        nest_(*schedule.nest),
+        subgroup_size_(subgroup_size),
+        prefix_(prefix),
+        values_(nest_.body.size()) {
+    declare_parameters();
+  }
+
+  void emit(const Value& workgroup) {
+    const int rows = schedule_.rows_per_workgroup();
+    local_ = builder_.local();
+    const Value lane = schedule_.by_columns ? local_ / rows : local_ % schedule_.lanes;
+    const Value slot = schedule_.by_columns ? local_ % rows : local_ / schedule_.lanes;
+    const Value row = as_position(workgroup) * rows + as_position(schedule_.lanes == 1 ? local_ : slot);
+    const Value has_row = row < count(0, schedule_.kept_rank);
+    const Values origin(operands_.size(), 0);
+
+    if (!nest_.reduces) {
+      return builder_.branch(has_row, [&] {
+        const Values positions = advance(origin, row, 0, schedule_.rank);
+        compute_row_values(0, positions);
+        compute_points(nest_.sweeps[0], positions);
+      });
+    }
+    // A thread without a row must still reach the barriers, so it takes row 0 with a length of 0.
+    const Values row_start = advance(origin, where(has_row, row, 0), 0, schedule_.kept_rank);
+    const Value length = where(has_row, count(schedule_.kept_rank, schedule_.rank), 0);
+    compute_row_values(0, row_start);
+    for (int level = 0; level < std::ssize(nest_.sweeps); ++level) {
+      sweep_row(nest_.sweeps[level], row_start, as_position(lane), length);
+      compute_row_values(level + 1, row_start);
+    }
+    builder_.branch(has_row & (as_position(lane) == 0), [&] {
+      for (std::size_t output = 0; output < nest_.outputs.size(); ++output) {
+        if (nest_.outputs[output].per_row) store(output, row_start);
+      }
+    });
+  }
+
+ private:
+  struct Operand {
+    ir::ProgramBuilder::Buffer buffer{};
+    Values strides;
+    Value start;
+  };
+
+  Value as_position(const Value& value) { return builder_.convert(value, schedule_.position_type); }
+
+  Value parameter(Known known, const std::string& name, DType type) {
+    if (known == Known::nothing) return builder_.argument(name, type);
+    return known == Known::one ? 1 : 0;
+  }
+
+  void declare_parameters() {
+    for (const DType type : nest_.arguments) {
+      arguments_.push_back(builder_.argument(fmt::format("{}scalar{}", prefix_, arguments_.size()), type));
+    }
+    for (int axis = 0; axis < schedule_.rank; ++axis) {
+      sizes_.push_back(builder_.argument(fmt::format("{}size{}", prefix_, axis), schedule_.position_type));
+    }
+    const std::size_t inputs = nest_.inputs.size();
+    for (std::size_t i = 0; i < inputs + nest_.outputs.size(); ++i) {
+      const std::string name =
+          i < inputs ? fmt::format("{}in{}", prefix_, i) : fmt::format("{}out{}", prefix_, i - inputs);
+      Operand& operand = operands_.emplace_back();
+      if (i >= inputs) {
+        operand.buffer = builder_.buffer({name, nest_.outputs[i - inputs].dtype, BufferKind::output});
+      } else if (!nest_.inputs[i].is_index) {
+        operand.buffer = builder_.buffer({name, nest_.inputs[i].dtype, BufferKind::input});
+      }
+      for (int axis = 0; axis < schedule_.rank; ++axis) {
+        operand.strides.push_back(parameter(schedule_.stride(i, axis), fmt::format("{}_stride{}", name, axis),
+                                            schedule_.position_type));
+      }
+      operand.start = parameter(schedule_.start(i), name + "_start", DType::i64);
+    }
+  }
+
+  /// The number of steps over the axes from `first` to `last`; the inner axis is counted in vectors.
+  Value count(int first, int last) const {
+    Value product = 1;
+    for (int axis = first; axis < last; ++axis) product = product * sizes_[axis];
+    return product;
+  }
+
+  /// Each operand's position after `step` steps over the axes from `first` to `last`.
+  Values advance(Values positions, const Value& step, int first, int last) const {
+    const Values coordinates = unravel(step, std::span(sizes_).subspan(first, last - first));
+    for (int axis = first; axis < last; ++axis) {
+      const Value coordinate =
+          coordinates[axis - first] * (axis == schedule_.inner_axis() ? schedule_.width : 1);
+      for (std::size_t i = 0; i < operands_.size(); ++i)
+        positions[i] = positions[i] + coordinate * operands_[i].strides[axis];
+    }
+    return positions;
+  }
+
+  /// `make(e)` for each element, or for the first alone if they are all the same.
+  template <class Make>
+  Values for_elements(bool all_same, const Make& make) const {
+    Values elements{make(0)};
+    for (int e = 1; e < schedule_.width; ++e) elements.push_back(all_same ? Value(elements[0]) : make(e));
+    return elements;
+  }
+
+  Values load(std::size_t input, const Values& positions) {
+    const Operand& operand = operands_[input];
+    const Known known = schedule_.stride(input, schedule_.inner_axis());
+    const bool is_index = nest_.inputs[input].is_index;
+    if (known == Known::one && !is_index)
+      return builder_.load(operand.buffer, positions[input], schedule_.width);
+    return for_elements(known == Known::zero, [&](int e) {
+      const Value position = positions[input] + operand.strides[schedule_.inner_axis()] * e;
+      return is_index ? builder_.convert(position, DType::i64) + operand.start
+                      : builder_.load(operand.buffer, position);
+    });
+  }
+
+  void store(std::size_t output, const Values& positions) {
+    const std::size_t i = nest_.inputs.size() + output;
+    const Values& elements = values_[nest_.outputs[output].value];
+    const Known known = schedule_.stride(i, schedule_.inner_axis());
+    if (known == Known::one) return builder_.store(operands_[i].buffer, positions[i], elements);
+    for (int e = 0; e < (known == Known::zero ? 1 : schedule_.width); ++e) {
+      builder_.store(operands_[i].buffer, positions[i] + operands_[i].strides[schedule_.inner_axis()] * e,
+                     {elements[e]});
+    }
+  }
+
+  Values compute(const ir::Nest::Instruction& instruction, const Values& positions) {
+    if (instruction.kind == Kind::input) return load(instruction.immediate, positions);
+    const auto is_uniform = [&](int operand) {
+      return operand < 0 || values_[operand][0].id() == values_[operand].back().id();
+    };
+    return for_elements(std::ranges::all_of(instruction.operands, is_uniform), [&](int e) {
+      if (instruction.kind == Kind::argument) return arguments_[instruction.immediate];
+      if (instruction.kind == Kind::constant)
+        return builder_.constant(instruction.immediate, instruction.dtype);
+      Values operands;
+      for (const int operand : instruction.operands) {
+        if (operand >= 0) operands.push_back(values_[operand][e]);
+      }
+      return instruction.kind == Kind::apply ? builder_.apply(instruction.fn, operands)
+                                             : builder_.convert(operands[0], instruction.dtype);
+    });
+  }
+
+  void compute_row_values(int level, const Values& positions) {
+    for (std::size_t value = 0; value < nest_.body.size(); ++value) {
+      if (nest_.per_row[value] && nest_.level[value] == level && nest_.body[value].kind != Kind::reduce) {
+        values_[value] = compute(nest_.body[value], positions);
+      }
+    }
+  }
+
+  void compute_points(const ir::Nest::Sweep& sweep, const Values& positions) {
+    // The loads go first, so that they are all in flight before the arithmetic waits for one.
+    for (const bool loads : {true, false}) {
+      for (const int value : sweep.values) {
+        if ((nest_.body[value].kind == Kind::input) == loads)
+          values_[value] = compute(nest_.body[value], positions);
+      }
+    }
+    for (const int output : sweep.outputs) store(output, positions);
+  }
+
+  void sweep_row(const ir::Nest::Sweep& sweep, const Values& row_start, const Value& lane,
+                 const Value& length) {
+    const auto width = static_cast<std::size_t>(schedule_.width);
+    Values initial;
+    for (const int reduction : sweep.reductions) {
+      const ir::Nest::Instruction& instruction = nest_.body[reduction];
+      initial.insert(initial.end(), width,
+                     builder_.constant(ir::identity(instruction.fn, instruction.dtype), instruction.dtype));
+    }
+    const Values partials =
+        builder_.loop(lane, length, schedule_.lanes, initial, [&](const Value& step, Values next) {
+          compute_points(sweep, advance(row_start, step, schedule_.kept_rank, schedule_.rank));
+          for (std::size_t i = 0; i < next.size(); ++i) {
+            const ir::Nest::Instruction& instruction = nest_.body[sweep.reductions[i / width]];
+            next[i] = ir::apply(instruction.fn, {next[i], values_[instruction.operands[0]][i % width]});
+          }
+          return next;
+        });
+
+    for (std::size_t i = 0; i < sweep.reductions.size(); ++i) {
+      const Fn fn = nest_.body[sweep.reductions[i]].fn;
+      const std::span<const Value> mine = std::span(partials).subspan(i * width, width);
+      Values totals =
+          combine_lanes(fn, schedule_.by_columns ? Values(mine.begin(), mine.end()) : Values{fold(fn, mine)});
+      totals.resize(width, Value(totals[0]));
+      values_[sweep.reductions[i]] = totals;
+    }
+  }
+
+  static Value fold(Fn fn, std::span<const Value> values) {
+    if (values.size() == 1) return values[0];
+    return ir::apply(
+        fn, {fold(fn, values.first(values.size() / 2)), fold(fn, values.subspan(values.size() / 2))});
+  }
+
+  /// Gives every lane of a row the combination of all its lanes' values: by shuffles as far as they reach,
+  /// and then through workgroup memory.
+  Values combine_lanes(Fn fn, Values values) {
+    int distance = schedule_.by_columns ? schedule_.rows_per_workgroup() : 1;
+    const int span = distance * schedule_.lanes;
+    for (; distance < std::min(span, subgroup_size_); distance *= 2) {
+      for (Value& value : values) value = ir::apply(fn, {value, builder_.shuffle_xor(value, distance)});
+    }
+    if (distance == span) return values;
+
+    const ir::ProgramBuilder::Buffer exchange = exchange_buffer(values[0].type());
+    const auto slot = [&](const Value& thread, std::size_t e) {
+      return thread + e * Schedule::workgroup_size;
+    };
+    const auto read = [&](const Value& thread) {
+      Values elements;
+      for (std::size_t e = 0; e < values.size(); ++e)
+        elements.push_back(builder_.load(exchange, slot(thread, e)));
+      return elements;
+    };
+    for (std::size_t e = 0; e < values.size(); ++e) builder_.store(exchange, slot(local_, e), {values[e]});
+    builder_.barrier();
+    const Value first = local_ & ~(span - distance);
+    values =
+        builder_.loop(distance, span, distance, read(first), [&](const Value& offset, const Values& totals) {
+          Values next = read(first + offset);
+          for (std::size_t e = 0; e < next.size(); ++e) next[e] = ir::apply(fn, {totals[e], next[e]});
+          return next;
+        });
+    builder_.barrier();
+    return values;
+  }
+
+  ir::ProgramBuilder::Buffer exchange_buffer(DType type) {
+    if (!exchanges_.contains(type)) {
+      const int size = Schedule::workgroup_size * (schedule_.by_columns ? schedule_.width : 1);
+      exchanges_[type] =
+          builder_.buffer({prefix_ + "exchange_" + to_string(type), type, BufferKind::workgroup, size});
+    }
+    return exchanges_[type];
+  }
+
+  ir::ProgramBuilder& builder_;
+  const Schedule& schedule_;
+  const ir::Nest& nest_;
+  int subgroup_size_;
+  const std::string& prefix_;
+
+  Values arguments_;
+  Values sizes_;
+  std::vector<Operand> operands_;
+  std::map<DType, ir::ProgramBuilder::Buffer> exchanges_;
+  Value local_;
+  std::vector<Values> values_;
+};
+
+}  // namespace
+
+void emit_schedule(ir::ProgramBuilder& builder, const Schedule& schedule, int subgroup_size,
+                   const std::string& prefix, const Value& workgroup) {
+  Emitter(builder, schedule, subgroup_size, prefix).emit(workgroup);
+}
+
+}  // namespace kiln::detail::runtime

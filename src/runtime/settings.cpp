@@ -1,0 +1,53 @@
+#include "kiln/runtime/settings.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <thread>
+
+#include "core/fail.hpp"
+
+#if defined(__linux__)
+#include <sched.h>
+#endif
+
+namespace kiln {
+namespace {
+
+constexpr int most_threads = 1024;
+
+std::atomic<bool> tf32{false};
+std::atomic<bool> deterministic{false};
+
+/// The affinity mask counts, since `taskset`, containers and job schedulers narrow it.
+int available_cores() {
+#if defined(__linux__)
+  cpu_set_t cores;
+  if (sched_getaffinity(0, sizeof(cores), &cores) == 0) return CPU_COUNT(&cores);
+#endif
+  return static_cast<int>(std::thread::hardware_concurrency());
+}
+
+std::atomic<int>& threads() {
+  static std::atomic<int> count{std::clamp(available_cores(), 1, most_threads)};
+  return count;
+}
+
+}  // namespace
+
+void set_num_threads(int count) {
+  if (count < 1 || count > most_threads)
+    detail::fail("set_num_threads: expected 1 to {}, got {}", most_threads, count);
+  threads().store(count, std::memory_order_relaxed);
+}
+
+int get_num_threads() { return threads().load(std::memory_order_relaxed); }
+
+void set_tf32(bool allowed) { tf32.store(allowed, std::memory_order_relaxed); }
+
+bool get_tf32() { return tf32.load(std::memory_order_relaxed); }
+
+void set_deterministic(bool required) { deterministic.store(required, std::memory_order_relaxed); }
+
+bool get_deterministic() { return deterministic.load(std::memory_order_relaxed); }
+
+}  // namespace kiln

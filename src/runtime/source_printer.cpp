@@ -1,0 +1,137 @@
+#include "runtime/source_printer.hpp"
+
+#include <fmt/core.h>
+
+#include <cctype>
+#include <vector>
+
+namespace kiln::detail::runtime {
+namespace {
+
+using Kind = ir::Statement::Kind;
+
+std::string name_of(int value) { return fmt::format("v{}", value); }
+
+std::vector<std::string> names_of(std::span<const int> values) {
+  std::vector<std::string> names;
+  for (const int value : values) names.push_back(name_of(value));
+  return names;
+}
+
+/// A formula of the function table, with its operands and its type filled in.
+std::string instantiate(std::string_view formula, std::span<const int> operands, std::string_view type) {
+  const auto in_word = [](char c) { return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_'; };
+  std::string text;
+  for (std::size_t i = 0; i < formula.size(); ++i) {
+    const char c = formula[i];
+    const bool alone =
+        (i == 0 || !in_word(formula[i - 1])) && (i + 1 == formula.size() || !in_word(formula[i + 1]));
+    if (alone && c == 'T') {
+      text += type;
+    } else if (alone && c >= 'a' && c <= 'c') {
+      text += name_of(operands[c - 'a']);
+    } else {
+      text += c;
+    }
+  }
+  return text;
+}
+
+class Printer {
+ public:
+  Printer(const ir::Program& program, const Dialect& dialect) : program_(program), dialect_(dialect) {}
+
+  std::string print() {
+    text_ = dialect_.opening(program_);
+    if (!text_.ends_with('\n')) text_ += '\n';
+    for (const ir::Statement& statement : program_.body) print(statement);
+    return text_ + "}\n";
+  }
+
+ private:
+  std::string_view type_of(int value) const { return dialect_.type(program_.values[value]); }
+
+  void line(std::string_view text) { text_ += fmt::format("{:{}}{}\n", "", 2 * depth_, text); }
+
+  void define(const ir::Statement& statement, std::string_view expression) {
+    line(fmt::format("const {} {} = {};", type_of(statement.results[0]), name_of(statement.results[0]),
+                     expression));
+  }
+
+  void print_apply(const ir::Statement& statement) {
+    const DType type = program_.values[statement.operands.back()];
+    const ir::FnInfo& function = ir::info(statement.fn);
+    const std::string formula =
+        instantiate(is_floating(type) ? function.real_formula : function.integer_formula, statement.operands,
+                    dialect_.type(type));
+    // Arithmetic on bools gives an int.
+    define(statement, type == DType::boolean ? fmt::format("{}({})", dialect_.type(type), formula) : formula);
+  }
+
+  void print_loop(const ir::Statement& loop) {
+    for (std::size_t i = 1; i < loop.results.size(); ++i) {
+      line(fmt::format("{} {} = {};", type_of(loop.results[i]), name_of(loop.results[i]),
+                       name_of(loop.operands[i + 2])));
+    }
+    line(fmt::format("for ({0} {1} = {2}; {1} < {3}; {1} += {4}) {{", type_of(loop.results[0]),
+                     name_of(loop.results[0]), name_of(loop.operands[0]), name_of(loop.operands[1]),
+                     name_of(loop.operands[2])));
+    ++depth_;
+    for (const ir::Statement& statement : loop.body) print(statement);
+    // In two steps, since a next value may itself be a carried one.
+    for (std::size_t i = 0; i < loop.next.size(); ++i) {
+      line(fmt::format("const {} next_{} = {};", type_of(loop.next[i]), name_of(loop.results[i + 1]),
+                       name_of(loop.next[i])));
+    }
+    for (std::size_t i = 0; i < loop.next.size(); ++i)
+      line(fmt::format("{0} = next_{0};", name_of(loop.results[i + 1])));
+    --depth_;
+    line("}");
+  }
+
+  void print(const ir::Statement& statement) {
+    const std::vector<std::string> operands = names_of(statement.operands);
+    switch (statement.kind) {
+      case Kind::constant: return define(statement, dialect_.constant(statement.immediate, statement.dtype));
+      case Kind::argument: return define(statement, program_.arguments[statement.immediate].name);
+      case Kind::workgroup: return define(statement, dialect_.workgroup_id());
+      case Kind::local: return define(statement, dialect_.local_id());
+      case Kind::apply: return print_apply(statement);
+      case Kind::convert:
+        return define(statement,
+                      dialect_.convert(operands[0], program_.values[statement.operands[0]], statement.dtype));
+      case Kind::load:
+        for (const int result : statement.results)
+          line(fmt::format("{} {};", type_of(result), name_of(result)));
+        return line(
+            dialect_.load(program_.buffers[statement.immediate], operands[0], names_of(statement.results)));
+      case Kind::store:
+        return line(dialect_.store(program_.buffers[statement.immediate], operands[0],
+                                   std::span(operands).subspan(1)));
+      case Kind::branch:
+        line(fmt::format("if ({}) {{", operands[0]));
+        ++depth_;
+        for (const ir::Statement& inner : statement.body) print(inner);
+        --depth_;
+        return line("}");
+      case Kind::loop: return print_loop(statement);
+      case Kind::barrier: return line(dialect_.barrier());
+      case Kind::shuffle_xor:
+        return define(statement, dialect_.shuffle_xor(operands[0], statement.dtype,
+                                                      static_cast<int>(statement.immediate)));
+    }
+  }
+
+  const ir::Program& program_;
+  const Dialect& dialect_;
+  std::string text_;
+  int depth_ = 1;
+};
+
+}  // namespace
+
+std::string print_source(const ir::Program& program, const Dialect& dialect) {
+  return Printer(program, dialect).print();
+}
+
+}  // namespace kiln::detail::runtime

@@ -9,7 +9,6 @@
 namespace kiln::detail {
 namespace {
 
-constexpr std::int64_t most_elements_in_full = 1000;
 constexpr std::int64_t edge_items = 3;
 constexpr std::size_t line_width = 80;
 /// Stands for the positions that are left out of an axis.

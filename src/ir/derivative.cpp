@@ -1,8 +1,5 @@
 #include "ir/derivative.hpp"
 
-#include <algorithm>
-#include <array>
-
 #include "core/fail.hpp"
 #include "kiln/core/immortal.hpp"
 
@@ -57,27 +54,28 @@ std::vector<Term> gradients_of(Fn fn) {
   }
 }
 
+void note_reads(const Term& term, Derivative& derivative) {
+  if (term.kind == Term::Kind::operand)
+    derivative.reads_operand[static_cast<std::size_t>(term.number)] = true;
+  if (term.kind == Term::Kind::result) derivative.reads_result = true;
+  for (const Term& operand : term.operands) note_reads(operand, derivative);
+}
+
 }  // namespace
 
-bool Term::reads_operand(int position) const {
-  return (kind == Kind::operand && number == position) ||
-         std::ranges::any_of(operands, [&](const Term& term) { return term.reads_operand(position); });
-}
-
-bool Term::reads_result() const {
-  return kind == Kind::result || std::ranges::any_of(operands, &Term::reads_result);
-}
-
-const Term& derivative(Fn fn, int position) {
-  using Table = std::array<std::vector<Term>, function_count>;
+const Derivative& derivative(Fn fn, int position) {
+  using Table = std::array<std::vector<Derivative>, function_count>;
   static Immortal<Table> table([] {
     Table rows;
-    for (int row = 0; row < function_count; ++row) rows[row] = gradients_of(static_cast<Fn>(row));
+    for (int row = 0; row < function_count; ++row) {
+      for (const Term& term : gradients_of(static_cast<Fn>(row)))
+        note_reads(term, rows[row].emplace_back(Derivative{term}));
+    }
     return rows;
   }());
-  const std::vector<Term>& gradients = (*table)[static_cast<int>(fn)];
-  if (position >= std::ssize(gradients)) fail("{}: the function has no derivative", info(fn).name);
-  return gradients[position];
+  const std::vector<Derivative>& row = (*table)[static_cast<int>(fn)];
+  if (position >= std::ssize(row)) fail("{}: the function has no derivative", info(fn).name);
+  return row[position];
 }
 
 }  // namespace kiln::detail::ir

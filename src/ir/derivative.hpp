@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 #include "kiln/ir/functions.hpp"
@@ -21,12 +23,16 @@ struct Term {
   Term(double constant) : number(constant) {}
   Term(Kind leaf, int position) : kind(leaf), number(position) {}
   Term(Fn function, std::vector<Term> terms) : kind(Kind::apply), fn(function), operands(std::move(terms)) {}
-
-  bool reads_operand(int position) const;
-  bool reads_result() const;
 };
 
-/// The gradient of `fn`'s real operand at `position`. An `Error` if the function has no derivative.
-const Term& derivative(Fn fn, int position);
+/// The gradient of one operand, and what must be kept from the forward pass to evaluate it.
+struct Derivative {
+  Term term;
+  std::array<bool, 3> reads_operand = {};
+  bool reads_result = false;
+};
+
+/// For `fn`'s real operand at `position`. An `Error` if the function has no derivative.
+const Derivative& derivative(Fn fn, int position);
 
 }  // namespace kiln::detail::ir

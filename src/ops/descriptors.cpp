@@ -23,7 +23,7 @@ std::string_view name(const Op& op) {
           [](const SliceScatter&) -> Name { return "slice_scatter"; },
           [](const Concat&) -> Name { return "cat"; },
           [](const Gather& gather) -> Name { return gather.caller; },
-          [](const ScatterAdd&) -> Name { return "scatter_add"; },
+          [](const ScatterAdd& scatter) -> Name { return scatter.caller; },
           [](const Matmul&) -> Name { return "matmul"; },
           [](const Conv&) -> Name { return "conv"; },
           [](const ConvDataGrad&) -> Name { return "conv_data_grad"; },

@@ -75,8 +75,6 @@ AnyTensor cast(AnyTensor x, DType dtype) {
   return run(ops::Map{Fn::copy, dtype}, std::move(x));
 }
 
-AnyTensor square(AnyTensor x) { return map(Fn::mul, x, x); }
-
 void map_assign(Fn fn, AnyTensor& x, Operand other) {
   Operand target(x);
   const DType dtype = x.dtype();

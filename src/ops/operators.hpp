@@ -27,6 +27,7 @@ KILN_DEFINE_OPERATOR(/, div)
 
 inline AnyTensor operator-(AnyTensor x) { return map(Fn::neg, std::move(x)); }
 inline AnyTensor equal(AnyTensor a, Operand b) { return map(Fn::eq, std::move(a), std::move(b)); }
+inline AnyTensor square(const AnyTensor& x) { return x * x; }
 inline AnyTensor exp(AnyTensor x) { return map(Fn::exp, std::move(x)); }
 inline AnyTensor log(AnyTensor x) { return map(Fn::log, std::move(x)); }
 inline AnyTensor sqrt(AnyTensor x) { return map(Fn::sqrt, std::move(x)); }

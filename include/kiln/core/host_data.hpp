@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <exception>
 #include <span>
 #include <string>
@@ -31,7 +32,9 @@ std::vector<T> host_vector(std::size_t count) {
 /// Converts elements between dtypes, with the results that a cast on a device gives.
 void convert_elements(DType from, std::span<const std::byte> source, DType to, std::span<std::byte> target);
 
-/// The elements in nested brackets, aligned, with the middle of long axes left out of a large tensor.
+inline constexpr std::int64_t most_elements_in_full = 1000;
+
+/// The elements in nested brackets, aligned. With more than the above, the middle of long axes is left out.
 /// Lines after the first start with `indent` spaces.
 std::string format_elements(const HostData& data, std::size_t indent);
 

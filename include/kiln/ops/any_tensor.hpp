@@ -21,6 +21,11 @@ class AnyTensor {
   /// False after default construction and after a move. The other members then throw.
   bool defined() const { return static_cast<bool>(handle_); }
 
+  const AnyTensor& checked() const {
+    if (!handle_) refuse_undefined();
+    return *this;
+  }
+
   const ops::Handle& handle() const& { return checked().handle_; }
   ops::Handle handle() && {
     checked();
@@ -34,10 +39,6 @@ class AnyTensor {
   int rank() const { return shape().rank(); }
 
  private:
-  const AnyTensor& checked() const {
-    if (!handle_) refuse_undefined();
-    return *this;
-  }
   [[noreturn]] static void refuse_undefined();
 
   ops::Handle handle_;

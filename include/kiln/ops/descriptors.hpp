@@ -106,6 +106,7 @@ struct Gather {
 /// (x, index, source) -> x with `source` added at the positions that `Gather` would read.
 struct ScatterAdd {
   int axis = 0;
+  std::string_view caller = "scatter_add";
 };
 
 /// (a [..., M, K], b [..., K, N], optional addend) -> `activation(a @ b + addend)`, [..., M, N].

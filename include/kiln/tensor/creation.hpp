@@ -1,0 +1,156 @@
+#pragma once
+
+#include <initializer_list>
+#include <optional>
+#include <span>
+#include <type_traits>
+#include <vector>
+
+#include "kiln/tensor/tensor.hpp"
+
+namespace kiln {
+
+/// The dtype and the device of a new tensor. The device defaults to the backend's; each function says what
+/// the dtype defaults to.
+template <class B = Default>
+struct TensorOptions {
+  std::optional<DType> dtype = {};
+  std::optional<typename B::Device> device = {};
+};
+
+namespace detail {
+
+template <class B>
+Executor& executor_at(const std::optional<typename B::Device>& device) {
+  return executor<B>(device ? *device : B::default_device());
+}
+
+template <class T>
+using List = std::initializer_list<T>;
+
+[[noreturn]] void refuse_ragged_lists(std::size_t expected, std::size_t got);
+
+/// Gathers nested lists of numbers into row-major order.
+template <class T>
+class Literal {
+ public:
+  template <class Item>
+  explicit Literal(List<Item> items) {
+    add(items, 0);
+  }
+  explicit Literal(T value) { add(value, 0); }
+
+  template <class B>
+  Tensor<B> to_tensor(const TensorOptions<B>& options) const {
+    const TensorSpec spec{shape_, options.dtype.value_or(default_dtype(T{}))};
+    return typed<B>(upload(executor_at<B>(options.device), spec, dtype_of<Held>,
+                           std::as_bytes(std::span(values_.data(), values_.size()))));
+  }
+
+ private:
+  using Held = std::conditional_t<std::is_floating_point_v<T>, double, std::int64_t>;
+
+  void add(T value, int /*axis*/) { values_.push_back(static_cast<Held>(value)); }
+
+  template <class Item>
+  void add(List<Item> items, int axis) {
+    if (axis == shape_.rank()) shape_.push_back(static_cast<std::int64_t>(items.size()));
+    const auto expected = static_cast<std::size_t>(shape_[axis]);
+    if (items.size() != expected) refuse_ragged_lists(expected, items.size());
+    for (const Item& item : items) add(item, axis + 1);
+  }
+
+  Shape shape_;
+  std::vector<Held> values_;
+};
+
+template <class T>
+concept Number = std::is_arithmetic_v<T>;
+
+}  // namespace detail
+
+/// A tensor from a number or from lists nested up to four deep: `tensor({{1, 2}, {3, 4}})`. Real numbers give
+/// f32, integers i64.
+template <class B = Default, detail::Number T>
+Tensor<B> tensor(T value, const TensorOptions<B>& options = {}) {
+  return detail::Literal<T>(value).to_tensor(options);
+}
+template <class B = Default, detail::Number T>
+Tensor<B> tensor(detail::List<T> values, const TensorOptions<B>& options = {}) {
+  return detail::Literal<T>(values).to_tensor(options);
+}
+template <class B = Default, detail::Number T>
+Tensor<B> tensor(detail::List<detail::List<T>> values, const TensorOptions<B>& options = {}) {
+  return detail::Literal<T>(values).to_tensor(options);
+}
+template <class B = Default, detail::Number T>
+Tensor<B> tensor(detail::List<detail::List<detail::List<T>>> values, const TensorOptions<B>& options = {}) {
+  return detail::Literal<T>(values).to_tensor(options);
+}
+template <class B = Default, detail::Number T>
+Tensor<B> tensor(detail::List<detail::List<detail::List<detail::List<T>>>> values,
+                 const TensorOptions<B>& options = {}) {
+  return detail::Literal<T>(values).to_tensor(options);
+}
+
+/// A tensor of `shape` from a copy of row-major values. The dtype defaults to the one that stores a `T`.
+template <class B = Default, class T, std::size_t Extent>
+  requires Element<std::remove_const_t<T>>
+Tensor<B> tensor(std::span<T, Extent> values, const Shape& shape, const TensorOptions<B>& options = {}) {
+  constexpr DType given = dtype_of<std::remove_const_t<T>>;
+  return detail::typed<B>(detail::upload(detail::executor_at<B>(options.device),
+                                         {shape, options.dtype.value_or(given)}, given,
+                                         std::as_bytes(values)));
+}
+template <class B = Default, Element T>
+Tensor<B> tensor(const std::vector<T>& values, const Shape& shape, const TensorOptions<B>& options = {}) {
+  if constexpr (std::is_same_v<T, bool>) {
+    const std::vector<std::uint8_t> bytes(values.begin(), values.end());
+    return tensor<B>(bytes, shape, {options.dtype.value_or(DType::boolean), options.device});
+  } else {
+    return tensor<B>(std::span(values), shape, options);
+  }
+}
+
+/// A tensor with one axis from a copy of `values`.
+template <class B = Default, Element T>
+Tensor<B> tensor(const std::vector<T>& values) {
+  return tensor<B>(values, {values.size()});
+}
+
+/// A tensor of `value`. The dtype defaults to f32 for a real number, i64 for an integer.
+template <class B = Default>
+Tensor<B> full(const Shape& shape, Scalar value, const TensorOptions<B>& options = {}) {
+  const TensorSpec spec{shape, options.dtype.value_or(detail::default_dtype(value))};
+  return detail::typed<B>(detail::full(detail::executor_at<B>(options.device), spec, value));
+}
+
+/// A tensor of zeros, f32 by default.
+template <class B = Default>
+Tensor<B> zeros(const Shape& shape, const TensorOptions<B>& options = {}) {
+  return full<B>(shape, 0.0, options);
+}
+
+/// A tensor of ones, f32 by default.
+template <class B = Default>
+Tensor<B> ones(const Shape& shape, const TensorOptions<B>& options = {}) {
+  return full<B>(shape, 1.0, options);
+}
+
+/// The numbers from `start` up to but not including `end`, `step` apart: f32 if any of the three is real,
+/// else i64.
+template <class B = Default>
+Tensor<B> arange(Scalar start, Scalar end, Scalar step, const TensorOptions<B>& options = {}) {
+  return detail::typed<B>(
+      detail::arange(detail::executor_at<B>(options.device), start, end, step, options.dtype));
+}
+template <class B = Default>
+Tensor<B> arange(Scalar start, Scalar end, const TensorOptions<B>& options = {}) {
+  return arange<B>(start, end, 1, options);
+}
+template <class B = Default>
+Tensor<B> arange(Scalar end, const TensorOptions<B>& options = {}) {
+  return arange<B>(0, end, 1, options);
+}
+
+}  // namespace kiln

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "kiln/tensor/tensor.hpp"
+
+// An index is an i64 or i32 tensor of positions from 0. One that is out of range touches no memory; the
+// device reports it at the next read or `sync`, and reading a result that depends on it throws.
+namespace kiln {
+namespace detail {
+
+template <class B>
+AnyTensors erase_each(std::vector<Tensor<B>>& tensors) {
+  AnyTensors erased;
+  for (Tensor<B>& tensor : tensors) erased.push_back(erase(std::move(tensor)));
+  return erased;
+}
+
+}  // namespace detail
+
+/// The tensors joined along `dim`, in their promoted dtype.
+template <class B>
+Tensor<B> cat(std::vector<Tensor<B>> tensors, std::int64_t dim = 0) {
+  detail::AnyTensors parts = detail::erase_each(tensors);
+  return detail::typed<B>(detail::cat(parts, dim));
+}
+template <class B>
+Tensor<B> cat(std::initializer_list<Tensor<B>> tensors, std::int64_t dim = 0) {
+  return cat(std::vector(tensors), dim);
+}
+
+/// Tensors of one shape joined along a new axis `dim`.
+template <class B>
+Tensor<B> stack(std::vector<Tensor<B>> tensors, std::int64_t dim = 0) {
+  detail::AnyTensors parts = detail::erase_each(tensors);
+  return detail::typed<B>(detail::stack(parts, dim));
+}
+template <class B>
+Tensor<B> stack(std::initializer_list<Tensor<B>> tensors, std::int64_t dim = 0) {
+  return stack(std::vector(tensors), dim);
+}
+
+/// `x` with `source` in place of `x.slice(dim, start, end, step)`. Writes in place if `x` is moved in.
+template <class B>
+Tensor<B> slice_scatter(Tensor<B> x, Tensor<B> source, std::int64_t dim = 0,
+                        std::optional<std::int64_t> start = {}, std::optional<std::int64_t> end = {},
+                        std::int64_t step = 1) {
+  return detail::typed<B>(detail::slice_scatter(detail::erase(std::move(x)), detail::erase(std::move(source)),
+                                                dim, start, end, step));
+}
+
+/// For `dim` 1 of a matrix: `result[i][j] = x[i][index[i][j]]`.
+template <class B>
+Tensor<B> gather(Tensor<B> x, std::int64_t dim, Tensor<B> index) {
+  return detail::typed<B>(detail::gather(detail::erase(std::move(x)), dim, detail::erase(std::move(index))));
+}
+
+/// The positions `index` of axis `dim`, in that order.
+template <class B>
+Tensor<B> index_select(Tensor<B> x, std::int64_t dim, Tensor<B> index) {
+  return detail::typed<B>(
+      detail::index_select(detail::erase(std::move(x)), dim, detail::erase(std::move(index))));
+}
+
+/// For `dim` 1 of a matrix: `x` after `x[i][index[i][j]] += source[i][j]`.
+template <class B>
+Tensor<B> scatter_add(Tensor<B> x, std::int64_t dim, Tensor<B> index, Tensor<B> source) {
+  return detail::typed<B>(detail::scatter_add(
+      detail::erase(std::move(x)), dim, detail::erase(std::move(index)), detail::erase(std::move(source))));
+}
+
+}  // namespace kiln

@@ -1,0 +1,209 @@
+#pragma once
+
+#include <cstdint>
+#include <iosfwd>
+#include <optional>
+#include <span>
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "kiln/core/fwd.hpp"
+#include "kiln/ops/functions.hpp"
+
+namespace kiln {
+
+/// A backend that records how its tensors were computed: an `Autodiff`.
+template <class B>
+concept Differentiable = requires { typename B::Graph; };
+
+/// The options of `Tensor::backward`.
+struct BackwardOptions {
+  /// Keeps what the gradient rules saved, so that backward can run through the graph again.
+  bool retain_graph = false;
+};
+
+namespace detail {
+
+/// The only way between `Tensor<B>` and its erased form.
+struct TensorAccess {
+  template <class B>
+  static AnyTensor& any(Tensor<B>& tensor) {
+    return tensor.any_;
+  }
+  template <class B>
+  static const AnyTensor& any(const Tensor<B>& tensor) {
+    return tensor.any_;
+  }
+};
+
+template <class B>
+AnyTensor erase(Tensor<B>&& tensor) {
+  return std::move(TensorAccess::any(tensor));
+}
+template <class B>
+const AnyTensor& erase(const Tensor<B>& tensor) {
+  return TensorAccess::any(tensor);
+}
+
+template <class B>
+Tensor<B> typed(AnyTensor any) {
+  Tensor<B> tensor;
+  TensorAccess::any(tensor) = std::move(any);
+  return tensor;
+}
+
+void require_one_element(const AnyTensor& tensor);
+AnyTensor copy_through_host(const AnyTensor& tensor, Executor& target);
+std::string describe(const AnyTensor& tensor, bool requires_grad);
+
+}  // namespace detail
+
+/// An array of up to `max_rank` axes on a device of backend `B`.
+///
+/// A tensor is a value. Copies and views share memory, but nothing can change one tensor through another:
+/// `x += y` gives `x` a new value. Ops take tensors by value, so that one that holds the last reference can
+/// reuse the memory.
+template <class B>
+class [[nodiscard]] Tensor {
+  static_assert(Backend<B>, "B must satisfy kiln::Backend");
+
+ public:
+  using Device = typename B::Device;
+
+  /// An undefined tensor, which can only be assigned to.
+  Tensor() = default;
+
+  /// Whether the tensor has a value.
+  bool defined() const { return any_.defined(); }
+
+  Shape shape() const { return any_.shape(); }
+  DType dtype() const { return any_.dtype(); }
+  Device device() const { return static_cast<const detail::ExecutorFor<B>&>(any_.executor()).device(); }
+  /// The number of axes.
+  int rank() const { return any_.rank(); }
+  /// The size of one axis; a negative `dim` counts from the end.
+  std::int64_t size(std::int64_t dim) const { return detail::size(any_, dim); }
+  /// The number of elements.
+  std::int64_t numel() const { return any_.shape().numel(); }
+
+  /// The only element, converted to `T`. Waits for the device.
+  template <Element T>
+  T item() const {
+    detail::require_one_element(any_);
+    T value{};
+    detail::download(any_, dtype_of<T>, std::as_writable_bytes(std::span(&value, 1)));
+    return value;
+  }
+
+  /// The elements in row-major order, converted to `T`. Waits for the device.
+  template <Element T>
+  std::vector<T> to_vector() const {
+    // std::vector<bool> has no bytes to write to.
+    using Stored = std::conditional_t<std::is_same_v<T, bool>, std::uint8_t, T>;
+    std::vector<Stored> values = detail::host_vector<Stored>(static_cast<std::size_t>(numel()));
+    detail::download(any_, dtype_of<T>, std::as_writable_bytes(std::span(values)));
+    if constexpr (std::is_same_v<T, bool>) {
+      return {values.begin(), values.end()};
+    } else {
+      return values;
+    }
+  }
+
+  /// The elements converted. A real becomes an integer by truncation; NaN becomes 0.
+  Tensor to(DType dtype) const { return wrap(detail::cast(any_, dtype)); }
+
+  /// A copy on another device, or the tensor itself if it is there. Gradients flow back across the copy.
+  Tensor to(const Device& device) const {
+    detail::Executor& target = detail::executor<B>(device);
+    if (&target == &any_.executor()) return *this;
+    detail::AnyTensor copy = detail::copy_through_host(any_, target);
+    if constexpr (Differentiable<B>) copy = B::Graph::link_transfer(any_, copy);
+    return wrap(std::move(copy));
+  }
+
+  // Views. None copies, except a reshape that the strides cannot express.
+
+  /// The same elements under another shape. One size may be -1, for whatever is left.
+  Tensor reshape(const Shape& shape) const { return wrap(detail::reshape(any_, shape)); }
+  /// The axes from `start_dim` to `end_dim`, both included, merged into one.
+  Tensor flatten(std::int64_t start_dim = 0, std::int64_t end_dim = -1) const {
+    return wrap(detail::flatten(any_, start_dim, end_dim));
+  }
+  /// Without those of `dims` that have size 1; with no `dims`, without all such axes.
+  Tensor squeeze(const Axes& dims = {}) const { return wrap(detail::squeeze(any_, dims)); }
+  /// With a new axis of size 1 at `dim`.
+  Tensor unsqueeze(std::int64_t dim) const { return wrap(detail::unsqueeze(any_, dim)); }
+  /// Axis `i` of the result is axis `dims[i]`.
+  Tensor permute(const Axes& dims) const { return wrap(detail::permute(any_, dims)); }
+  /// With two axes swapped.
+  Tensor transpose(std::int64_t dim0, std::int64_t dim1) const {
+    return wrap(detail::transpose(any_, dim0, dim1));
+  }
+  /// Broadcast to `shape`, in which -1 keeps a size.
+  Tensor expand(const Shape& shape) const { return wrap(detail::expand(any_, shape)); }
+  /// Python's `start:end:step` along `dim`: bounds may be negative, left out or past the end.
+  Tensor slice(std::int64_t dim, std::optional<std::int64_t> start = {}, std::optional<std::int64_t> end = {},
+               std::int64_t step = 1) const {
+    return wrap(detail::slice(any_, dim, start, end, step));
+  }
+  /// Position `index` of axis `dim`, without that axis.
+  Tensor select(std::int64_t dim, std::int64_t index) const { return wrap(detail::select(any_, dim, index)); }
+
+  // Gradients.
+
+  /// Whether `backward` can reach a leaf from this tensor.
+  bool requires_grad() const {
+    if constexpr (Differentiable<B>) return B::Graph::is_tracked(any_);
+    return false;
+  }
+
+  /// The same values as a leaf whose gradient `backward` returns. A tracked tensor returns itself.
+  Tensor require_grad() const
+    requires Differentiable<B>
+  {
+    return wrap(B::Graph::require_grad(any_));
+  }
+
+  /// The same values without their history.
+  Tensor detach() const {
+    if constexpr (Differentiable<B>) return wrap(B::Graph::detach(any_));
+    return *this;
+  }
+
+  /// The `Gradients` of this one-element tensor with respect to the leaves that it was computed from.
+  [[nodiscard]] auto backward(const BackwardOptions& options = {}) const
+    requires Differentiable<B>
+  {
+    return B::Graph::backward(any_, nullptr, options);
+  }
+
+  /// The `Gradients` of `sum(*this * gradient)`, with `gradient` held constant.
+  [[nodiscard]] auto backward(const Tensor& gradient, const BackwardOptions& options = {}) const
+    requires Differentiable<B>
+  {
+    return B::Graph::backward(any_, &gradient.any_, options);
+  }
+
+ private:
+  friend struct detail::TensorAccess;
+
+  static Tensor wrap(detail::AnyTensor any) { return detail::typed<B>(std::move(any)); }
+
+  detail::AnyTensor any_;
+};
+
+/// The elements, the dtype and the device. A tensor of over 1,000 elements shows only the ends of each axis.
+template <class B>
+std::string to_string(const Tensor<B>& tensor) {
+  return tensor.defined() ? detail::describe(detail::erase(tensor), tensor.requires_grad())
+                          : "tensor(undefined)";
+}
+
+template <class B>
+std::ostream& operator<<(std::ostream& stream, const Tensor<B>& tensor) {
+  return stream << to_string(tensor);
+}
+
+}  // namespace kiln

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <string>
+#include <type_traits>
+
+#include "kiln/autodiff/gradients.hpp"
+#include "kiln/autodiff/graph.hpp"
+#include "kiln/autodiff/no_grad.hpp"
+#include "kiln/core/fwd.hpp"
+
+namespace kiln {
+
+/// Adds reverse-mode gradients to a backend. Gradient rules run on `B`, so they are as fast as its other ops.
+template <class B, class Checkpointing>
+class Autodiff {
+  static_assert(Backend<B>, "B must satisfy kiln::Backend");
+  static_assert(!Differentiable<B>, "B is differentiable already");
+  static_assert(std::is_same_v<Checkpointing, checkpointing::KeepAll>, "unknown checkpointing strategy");
+
+ public:
+  using Device = typename B::Device;
+  using Handle = Ref<detail::autodiff::Variable>;
+  using Graph = detail::autodiff::Graph;
+
+  static Device default_device() { return B::default_device(); }
+  static std::string name(const Device& device) { return B::name(device); }
+  static void sync(const Device& device) { B::sync(device); }
+
+  static Handle upload(const Device& device, const TensorSpec& spec, std::span<const std::byte> source) {
+    return Handle::make(detail::AnyTensor(B::upload(device, spec, source), detail::executor<B>(device)));
+  }
+  static void download(const Device& device, const Handle& handle, std::span<std::byte> target) {
+    B::download(device, B::Handle::downcast(handle->value.handle()), target);
+  }
+  static ops::Results<Handle> run(const Device& device, const ops::Call& call, std::span<Handle> inputs) {
+    return detail::autodiff::run(detail::executor<B>(device), call, inputs);
+  }
+};
+
+}  // namespace kiln

@@ -1,0 +1,20 @@
+#pragma once
+
+namespace kiln {
+
+/// Whether this thread's ops are recorded for `backward`.
+bool is_grad_enabled();
+
+/// While one of these lives, this thread's ops are not recorded, and save nothing.
+class NoGrad {
+ public:
+  [[nodiscard]] NoGrad();
+  NoGrad(const NoGrad&) = delete;
+  NoGrad& operator=(const NoGrad&) = delete;
+  ~NoGrad();
+
+ private:
+  bool was_enabled_;
+};
+
+}  // namespace kiln

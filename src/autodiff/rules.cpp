@@ -1,0 +1,193 @@
+#include "autodiff/rules.hpp"
+
+#include <utility>
+#include <vector>
+
+#include "core/fail.hpp"
+#include "core/overloaded.hpp"
+#include "core/shape_math.hpp"
+#include "ir/derivative.hpp"
+#include "ops/operators.hpp"
+
+// Each op has a `gradient`, and a `saves` if that reads any of the op's tensors.
+namespace kiln::detail::autodiff {
+namespace {
+
+using Context = RuleContext;
+
+constexpr unsigned bit(std::size_t position) { return 1U << position; }
+
+AnyTensor zeros(const Context& c, std::size_t input) {
+  return full(c.gradient.executor(), c.input_specs[input], 0);
+}
+
+/// The position among a map's operands of its `input`-th tensor.
+int operand_of(const ops::Map& op, std::size_t input) {
+  int position = 0;
+  while (op.scalars[position] || input-- > 0) ++position;
+  return position;
+}
+
+std::size_t input_of(const ops::Map& op, int operand) {
+  std::size_t input = 0;
+  for (int position = 0; position < operand; ++position) input += op.scalars[position] ? 0 : 1;
+  return input;
+}
+
+Operand evaluate(const ir::Term& term, const ops::Map& op, const Context& c) {
+  switch (term.kind) {
+    case ir::Term::Kind::constant: return term.number;
+    case ir::Term::Kind::gradient: return c.gradient;
+    case ir::Term::Kind::result: return c.results[0];
+    case ir::Term::Kind::operand: {
+      const auto position = static_cast<int>(term.number);
+      return op.scalars[position] ? Operand(*op.scalars[position])
+                                  : Operand(c.inputs[input_of(op, position)]);
+    }
+    case ir::Term::Kind::apply: break;
+  }
+  std::vector<Operand> operands;
+  operands.reserve(term.operands.size());
+  for (const ir::Term& operand : term.operands) operands.push_back(evaluate(operand, op, c));
+  if (operands.size() == 1) return map(term.fn, std::move(operands[0]));
+  if (operands.size() == 2) return map(term.fn, std::move(operands[0]), std::move(operands[1]));
+  return where(std::move(operands[0].tensor), std::move(operands[1]), std::move(operands[2]));
+}
+
+Saves saves(const ops::Map& op, std::size_t input) {
+  const ir::Derivative& derivative = ir::derivative(op.fn, operand_of(op, input));
+  Saves read{.results = derivative.reads_result ? bit(0) : 0};
+  for (int position = 0; position < 3; ++position) {
+    if (derivative.reads_operand[position] && !op.scalars[position])
+      read.inputs |= bit(input_of(op, position));
+  }
+  return read;
+}
+AnyTensor gradient(const ops::Map& op, const Context& c, std::size_t input) {
+  Operand value = evaluate(ir::derivative(op.fn, operand_of(op, input)).term, op, c);
+  const TensorSpec& spec = c.input_specs[input];
+  if (value.scalar) return full(c.gradient.executor(), spec, *value.scalar);
+  return cast(sum_to(std::move(value.tensor), spec.shape), spec.dtype);
+}
+
+bool picks_extreme(const ops::Reduce& op) {
+  return op.kind == ops::Reduce::Kind::max || op.kind == ops::Reduce::Kind::min;
+}
+
+Saves saves(const ops::Reduce& op, std::size_t /*input*/) {
+  return picks_extreme(op) ? Saves{bit(0), bit(0)} : Saves{};
+}
+AnyTensor gradient(const ops::Reduce& op, const Context& c, std::size_t /*input*/) {
+  const Shape& shape = c.input_specs[0].shape;
+  if (picks_extreme(op)) {
+    const AnyTensor chosen = equal(c.inputs[0], c.results[0]);
+    const AnyTensor ties = run(ops::Reduce{ops::Reduce::Kind::sum, op.axes}, chosen);
+    return cast(widen(c.gradient) / ties, c.gradient.dtype()) * chosen;
+  }
+  return expand(op.kind == ops::Reduce::Kind::mean ? c.gradient / count_along(shape, op.axes) : c.gradient,
+                shape);
+}
+
+AnyTensor gradient(const ops::Reshape& /*op*/, const Context& c, std::size_t /*input*/) {
+  return reshape(c.gradient, c.input_specs[0].shape);
+}
+
+AnyTensor gradient(const ops::Permute& op, const Context& c, std::size_t /*input*/) {
+  Axes inverse = op.axes;
+  for (int axis = 0; axis < op.axes.rank(); ++axis) inverse[static_cast<int>(op.axes[axis])] = axis;
+  return permute(c.gradient, inverse);
+}
+
+AnyTensor gradient(const ops::Expand& /*op*/, const Context& c, std::size_t /*input*/) {
+  return sum_to(c.gradient, c.input_specs[0].shape);
+}
+
+AnyTensor gradient(const ops::Slice& op, const Context& c, std::size_t /*input*/) {
+  return run(ops::SliceScatter{op}, zeros(c, 0), c.gradient);
+}
+
+AnyTensor gradient(const ops::SliceScatter& op, const Context& c, std::size_t input) {
+  return input == 0 ? run(op, c.gradient, zeros(c, 1)) : run(op.slice, c.gradient);
+}
+
+AnyTensor gradient(const ops::Concat& op, const Context& c, std::size_t input) {
+  std::int64_t start = 0;
+  for (const TensorSpec& before : c.input_specs.first(input)) start += before.shape[op.axis];
+  return run(ops::Slice{op.axis, start, c.input_specs[input].shape[op.axis], 1}, c.gradient);
+}
+
+Saves saves(const ops::Gather& /*op*/, std::size_t /*input*/) { return {.inputs = bit(1)}; }
+AnyTensor gradient(const ops::Gather& op, const Context& c, std::size_t /*input*/) {
+  return run(ops::ScatterAdd{op.axis, op.caller}, zeros(c, 0), c.inputs[1], c.gradient);
+}
+
+Saves saves(const ops::ScatterAdd& /*op*/, std::size_t input) { return {.inputs = input == 0 ? 0 : bit(1)}; }
+AnyTensor gradient(const ops::ScatterAdd& op, const Context& c, std::size_t input) {
+  return input == 0 ? c.gradient : run(ops::Gather{op.axis, op.caller}, c.gradient, c.inputs[1]);
+}
+
+Saves saves(const OneOf<ops::Matmul, ops::Conv> auto& /*op*/, std::size_t input) {
+  return {.inputs = bit(1 - input)};
+}
+
+AnyTensor gradient(const ops::Matmul& /*op*/, const Context& c, std::size_t input) {
+  const auto flip = [](AnyTensor x) { return transpose(std::move(x), -2, -1); };
+  AnyTensor left = input == 0 ? c.gradient : flip(c.inputs[0]);
+  AnyTensor right = input == 0 ? flip(c.inputs[1]) : c.gradient;
+  // The gradient of a transposed weight is computed transposed, so that it ends up laid out like the weight.
+  if (c.input_edges[input].node->is_transpose())
+    return flip(run(ops::Matmul{}, flip(std::move(right)), flip(std::move(left))));
+  return run(ops::Matmul{}, std::move(left), std::move(right));
+}
+
+AnyTensor gradient(const ops::Conv& op, const Context& c, std::size_t input) {
+  return input == 0 ? run(ops::ConvDataGrad{op}, c.gradient, c.inputs[1])
+                    : run(ops::ConvWeightGrad{op}, c.gradient, c.inputs[0]);
+}
+
+Saves saves(const ops::MaxPool& /*op*/, std::size_t /*input*/) { return {.results = bit(1)}; }
+AnyTensor gradient(const ops::MaxPool& op, const Context& c, std::size_t /*input*/) {
+  return run(ops::MaxPoolGrad{op.window}, c.gradient, c.results[1]);
+}
+
+Saves saves(const ops::Softmax& /*op*/, std::size_t /*input*/) { return {.results = bit(0)}; }
+AnyTensor gradient(const ops::Softmax& op, const Context& c, std::size_t /*input*/) {
+  return run(ops::SoftmaxGrad{op}, c.gradient, c.results[0]);
+}
+
+Saves saves(const ops::CrossEntropy& /*op*/, std::size_t /*input*/) {
+  return {bit(0) | bit(1), bit(1) | bit(2)};
+}
+AnyTensor gradient(const ops::CrossEntropy& op, const Context& c, std::size_t /*input*/) {
+  return run(ops::CrossEntropyGrad{op}, c.gradient, c.inputs[0], c.inputs[1], c.results[1], c.results[2]);
+}
+
+template <class T>
+concept HasRule = requires(const T& op, const Context& c) { gradient(op, c, 0); };
+
+[[noreturn]] void refuse(const ops::Op& op) { fail("{}: the op has no gradient", ops::name(op)); }
+
+}  // namespace
+
+Saves saves_for(const ops::Op& op, std::size_t input) {
+  const auto* const product = std::get_if<ops::Matmul>(&op);
+  if (product != nullptr && (product->activation != ops::Matmul::Activation::none || input > 1)) refuse(op);
+  return std::visit(
+      [&]<class T>(const T& known) -> Saves {
+        if constexpr (!HasRule<T>) refuse(op);
+        if constexpr (requires { saves(known, input); }) return saves(known, input);
+        return {};
+      },
+      op);
+}
+
+AnyTensor gradient_of(const ops::Op& op, const RuleContext& context, std::size_t input) {
+  return std::visit(
+      [&]<class T>(const T& known) -> AnyTensor {
+        if constexpr (HasRule<T>) return gradient(known, context, input);
+        refuse(op);
+      },
+      op);
+}
+
+}  // namespace kiln::detail::autodiff

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "kiln/autodiff/graph.hpp"
+
+namespace kiln::detail::autodiff {
+
+/// Which of an op's first inputs and results its gradient rule reads, as bit masks.
+struct Saves {
+  unsigned inputs = 0;
+  unsigned results = 0;
+
+  Saves& operator|=(Saves other) {
+    inputs |= other.inputs;
+    results |= other.results;
+    return *this;
+  }
+};
+
+/// What a gradient rule can see. All tensors are of the backend below.
+struct RuleContext {
+  /// The gradient of the op's first result.
+  const AnyTensor& gradient;
+  /// Undefined unless the rule saves them.
+  std::span<const AnyTensor> inputs;
+  std::span<const AnyTensor> results;
+  std::span<const TensorSpec> input_specs;
+  std::span<const Edge> input_edges;
+};
+
+/// What `gradient_of` will read for `input`. Throws if the op has no rule, so that a gradient is never lost
+/// silently.
+Saves saves_for(const ops::Op& op, std::size_t input);
+
+/// The gradient of an op's `input`, of that input's shape and dtype.
+AnyTensor gradient_of(const ops::Op& op, const RuleContext& context, std::size_t input);
+
+}  // namespace kiln::detail::autodiff

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <utility>
+
+#include "kiln/nn/init.hpp"
+#include "kiln/nn/module.hpp"
+#include "kiln/tensor/windows.hpp"
+
+namespace kiln {
+namespace detail {
+
+/// Checks a convolution layer's arguments and returns the shape of its weight.
+Shape conv_weight_shape(int rank, std::int64_t in_channels, std::int64_t out_channels,
+                        const Sizes& kernel_size, const ConvOptions& options);
+
+}  // namespace detail
+
+namespace nn {
+
+/// The options of `Conv1d`, `Conv2d` and `Conv3d`.
+template <class B = Default>
+struct ConvLayerOptions {
+  Sizes stride = 1;
+  Padding padding = 0;
+  Sizes dilation = 1;
+  std::int64_t groups = 1;
+  bool bias = true;
+  std::optional<typename B::Device> device = {};
+  DType dtype = DType::f32;
+};
+
+/// A convolution over `Rank` spatial axes with a learned weight [out_channels, in_channels / groups,
+/// kernel...] and bias, initialised as in PyTorch.
+template <int Rank, class B = Default>
+class Conv {
+  static_assert(Rank >= 1 && Rank <= 3, "a convolution has 1 to 3 spatial axes");
+
+  ConvOptions options_;
+
+ public:
+  Parameter<B> weight;
+  std::optional<Parameter<B>> bias;
+  KILN_MODULE(weight, bias);
+
+  Conv(std::int64_t in_channels, std::int64_t out_channels, const Sizes& kernel_size,
+       const ConvLayerOptions<B>& options = {})
+      : options_{options.stride, options.padding, options.dilation, options.groups},
+        weight(detail::initial_weight<B>(
+            "Conv", detail::conv_weight_shape(Rank, in_channels, out_channels, kernel_size, options_),
+            options)),
+        bias(detail::initial_bias("Conv", weight, options.bias)) {}
+
+  Tensor<B> operator()(Tensor<B> x) const {
+    Tensor<B> filters = weight.value();
+    Tensor<B> offsets = detail::value_or_undefined(bias);
+    return detail::conv(Rank, x, filters, offsets, options_);
+  }
+};
+
+template <class B = Default>
+using Conv1d = Conv<1, B>;
+template <class B = Default>
+using Conv2d = Conv<2, B>;
+template <class B = Default>
+using Conv3d = Conv<3, B>;
+
+}  // namespace nn
+}  // namespace kiln

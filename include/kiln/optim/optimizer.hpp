@@ -1,0 +1,59 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "kiln/autodiff/gradients.hpp"
+#include "kiln/tensor/cell.hpp"
+
+namespace kiln::detail {
+
+/// What optimizers share: for each parameter, one update op over its gradient, the learning rate and its
+/// state. The state and the rate are cells.
+class Optimizer {
+ public:
+  Optimizer(const Optimizer&) = delete;
+  Optimizer& operator=(const Optimizer&) = delete;
+  Optimizer(Optimizer&&) = default;
+  Optimizer& operator=(Optimizer&&) = default;
+
+  /// Updates each parameter that has a gradient, and leaves the others and their state alone.
+  void step(const Gradients& gradients);
+
+  /// The learning rate.
+  double lr() const { return lr_; }
+  void set_lr(double lr);
+
+ protected:
+  /// `moments` is the number of state tensors of a parameter's shape. If there are any, a step count follows
+  /// them.
+  Optimizer(std::string_view name, const std::vector<AnyCell>& parameters, ops::Op update, int moments,
+            double lr);
+  ~Optimizer() = default;
+
+ private:
+  struct Slot {
+    AnyCell parameter;
+    AnyCell rate;
+    std::vector<AnyCell> state;
+  };
+
+  /// The learning rate's cell for a parameter's device and precision.
+  AnyCell rate_for(const AnyTensor& parameter);
+
+  std::string_view name_;
+  ops::Op update_;
+  double lr_;
+  std::vector<AnyCell> rates_;
+  std::vector<Slot> slots_;
+};
+
+template <Differentiable B>
+std::vector<AnyCell> erase_cells(const std::vector<Cell<B>>& cells) {
+  std::vector<AnyCell> erased;
+  erased.reserve(cells.size());
+  for (const Cell<B>& cell : cells) erased.push_back(CellAccess::any(cell));
+  return erased;
+}
+
+}  // namespace kiln::detail

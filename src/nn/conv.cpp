@@ -1,0 +1,23 @@
+#include "kiln/nn/conv.hpp"
+
+#include "core/fail.hpp"
+#include "core/shape_math.hpp"
+
+namespace kiln::detail {
+
+Shape conv_weight_shape(int rank, std::int64_t in_channels, std::int64_t out_channels,
+                        const Sizes& kernel_size, const ConvOptions& options) {
+  const std::string layer = fmt::format("Conv{}d", rank);
+  if (options.groups < 1 || in_channels % options.groups != 0 || out_channels % options.groups != 0) {
+    fail("{}: cannot divide {} input and {} output channels into {} groups", layer, in_channels, out_channels,
+         options.groups);
+  }
+  per_axis(layer, "stride", options.stride, rank, 1);
+  per_axis(layer, "padding", options.padding.before(), rank, 0);
+  per_axis(layer, "padding", options.padding.after(), rank, 0);
+  per_axis(layer, "dilation", options.dilation, rank, 1);
+  return concat_shapes({out_channels, in_channels / options.groups},
+                       per_axis(layer, "kernel size", kernel_size, rank, 1));
+}
+
+}  // namespace kiln::detail

@@ -1,0 +1,63 @@
+#include "kiln/optim/optimizer.hpp"
+
+#include <unordered_set>
+#include <utility>
+
+#include "kiln/autodiff/no_grad.hpp"
+#include "optim/checks.hpp"
+
+namespace kiln::detail {
+
+Optimizer::Optimizer(std::string_view name, const std::vector<AnyCell>& parameters, ops::Op update,
+                     int moments, double lr)
+    : name_(name), update_(std::move(update)), lr_(lr) {
+  require_non_negative(name, "lr", lr);
+  if (parameters.empty()) fail("{}: the list of parameters is empty", name);
+  std::unordered_set<const void*> seen;
+  for (const AnyCell& cell : parameters) {
+    if (!seen.insert(cell.identity()).second)
+      fail("{}: parameter {} is in the list twice", name, slots_.size());
+    const AnyTensor parameter = cell.value();
+    Slot slot{cell, rate_for(parameter), {}};
+    const TensorSpec moment{parameter.shape(), compute_type(parameter.dtype())};
+    for (int i = 0; i < moments; ++i) slot.state.emplace_back(full(parameter.executor(), moment, 0));
+    if (moments > 0) slot.state.emplace_back(full(parameter.executor(), {{}, DType::i64}, 0));
+    slots_.push_back(std::move(slot));
+  }
+}
+
+AnyCell Optimizer::rate_for(const AnyTensor& parameter) {
+  const DType dtype = compute_type(parameter.dtype());
+  for (const AnyCell& cell : rates_) {
+    const AnyTensor rate = cell.value();
+    if (&rate.executor() == &parameter.executor() && rate.dtype() == dtype) return cell;
+  }
+  return rates_.emplace_back(full(parameter.executor(), {{}, dtype}, lr_));
+}
+
+void Optimizer::set_lr(double lr) {
+  require_non_negative(name_, "lr", lr);
+  for (const AnyCell& cell : rates_) {
+    const AnyTensor rate = cell.value();
+    cell.set(full(rate.executor(), rate.spec(), lr));
+  }
+  lr_ = lr;
+}
+
+void Optimizer::step(const Gradients& gradients) {
+  const NoGrad no_grad;
+  for (const Slot& slot : slots_) {
+    AnyTensor parameter = slot.parameter.value();
+    AnyTensor gradient = GradientsAccess::find(gradients, parameter);
+    if (!gradient.defined()) continue;
+
+    Executor& executor = parameter.executor();
+    auto inputs = SmallVector<AnyTensor, 8>::of(std::move(parameter), std::move(gradient), slot.rate.value());
+    for (const AnyCell& cell : slot.state) inputs.push_back(cell.value());
+    const AnyTensors results = run(executor, update_, inputs);
+    slot.parameter.set(results[0]);
+    for (std::size_t i = 0; i < slot.state.size(); ++i) slot.state[i].set(results[i + 1]);
+  }
+}
+
+}  // namespace kiln::detail

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "core/arithmetic.hpp"
+#include "cpu/panel_product.hpp"
 #include "cpu/thread_pool.hpp"
 
 namespace kiln::detail::cpu {
@@ -80,7 +81,9 @@ struct Blocking {
       : batch(result.numel() / (result[-2] * result[-1])),
         rows(result[-2]),
         columns(result[-1]),
-        depth(inner_size) {
+        depth(inner_size),
+        by_panels(suits_panels(rows.size, columns.size, depth.size)) {
+    if (by_panels) return;
     // Each block packs its factors anew, so smaller blocks pay only while there are too few to share out.
     halve_blocks(512, 1024);
     halve_blocks(256, 16);
@@ -90,13 +93,15 @@ struct Blocking {
   }
 
   std::int64_t blocks() const { return batch * rows.count() * columns.count(); }
-  /// In vector operations, times the lanes that `grain_for` expects of one.
+  /// For `grain_for`. A multiply-add in registers costs a quarter of an operation on memory.
   std::int64_t task_cost() const { return (rows.piece + 8) * (columns.piece + 8) * depth.piece / 4; }
 
   std::int64_t batch;
   Cut rows;
   Cut columns;
   Cut depth;
+  /// Then each matrix is one block, which `multiply_by_panels` shares out itself.
+  bool by_panels;
 
  private:
   bool wants_tasks(std::int64_t tasks) const {
@@ -130,26 +135,38 @@ class Product {
   }
 
   void run() const {
-    parallel_for(blocking_.blocks() * parts(), grain_for(blocking_.task_cost()),
-                 [&](std::int64_t begin, std::int64_t end) {
-                   for (std::int64_t task = begin; task < end; ++task) {
-                     const ResultBlock block = locate(task / parts());
-                     multiply(block, task % parts());
-                     if (parts() == 1) finish(block);
-                   }
-                 });
-    if (parts() == 1) return;
-    for (std::int64_t number = 0; number < blocking_.blocks(); ++number) finish(locate(number));
+    if (blocking_.by_panels) {
+      for (std::int64_t matrix = 0; matrix < blocking_.batch; ++matrix) run_panels(matrix);
+    } else {
+      run_blocks();
+    }
   }
 
  private:
-  struct ResultBlock {
+  struct ResultBlock : Region {
     std::int64_t matrix;
-    std::int64_t row;
-    std::int64_t column;
-    std::int64_t rows;
-    std::int64_t columns;
   };
+
+  void run_panels(std::int64_t matrix) const {
+    RegionHooks hooks;
+    if (addend_) hooks.start = [&](const Region& region) { load_addend({region, matrix}); };
+    hooks.finish = [&](const Region& region) { finish({region, matrix}); };
+    multiply_by_panels(call_, product_of(locate(matrix), 0), hooks);
+  }
+
+  void run_blocks() const {
+    const std::int64_t tasks = blocking_.blocks() * parts();
+    parallel_for(tasks, grain_for(blocking_.task_cost()), [&](std::int64_t begin, std::int64_t end) {
+      for (std::int64_t task = begin; task < end; ++task) {
+        const ResultBlock block = locate(task / parts());
+        start(block, task % parts());
+        call_.loops.matrix_product(product_of(block, task % parts()));
+        if (parts() == 1) finish(block);
+      }
+    });
+    if (parts() == 1) return;
+    for (std::int64_t number = 0; number < blocking_.blocks(); ++number) finish(locate(number));
+  }
 
   /// The pieces of the inner size. The first sums into the result, and each other into a matrix of its own.
   std::int64_t parts() const { return blocking_.depth.count(); }
@@ -159,7 +176,7 @@ class Product {
     const Cut& columns = blocking_.columns;
     const std::int64_t column = number % columns.count() * columns.piece;
     const std::int64_t row = number / columns.count() % rows.count() * rows.piece;
-    return {number / columns.count() / rows.count(), row, column, rows.length(row), columns.length(column)};
+    return {{row, column, rows.length(row), columns.length(column)}, number / columns.count() / rows.count()};
   }
 
   std::byte* row_of(const ResultBlock& block, std::int64_t row, std::int64_t part) const {
@@ -181,21 +198,22 @@ class Product {
     }
   }
 
-  void multiply(const ResultBlock& block, std::int64_t part) const {
-    if (addend_ && part == 0) {
-      load_addend(block);
-    } else {
-      for (std::int64_t row = 0; row < block.rows; ++row)
-        std::memset(row_of(block, row, part), 0, block.columns * call_.element_bytes);
+  void start(const ResultBlock& block, std::int64_t part) const {
+    if (addend_ && part == 0) return load_addend(block);
+    for (std::int64_t row = 0; row < block.rows; ++row) {
+      std::memset(row_of(block, row, part), 0, block.columns * call_.element_bytes);
     }
-    const std::int64_t start = part * blocking_.depth.piece;
-    call_.loops.matrix_product({.rows = block.rows,
-                                .columns = block.columns,
-                                .depth = blocking_.depth.length(start),
-                                .a = a_.block(block.matrix, block.row, start),
-                                .b = b_.block(block.matrix, start, block.column),
-                                .c = row_of(block, 0, part),
-                                .c_stride = blocking_.columns.size});
+  }
+
+  MatrixProduct product_of(const ResultBlock& block, std::int64_t part) const {
+    const std::int64_t first = part * blocking_.depth.piece;
+    return {.rows = block.rows,
+            .columns = block.columns,
+            .depth = blocking_.depth.length(first),
+            .a = a_.block(block.matrix, block.row, first),
+            .b = b_.block(block.matrix, first, block.column),
+            .c = row_of(block, 0, part),
+            .c_stride = blocking_.columns.size};
   }
 
   void finish(const ResultBlock& block) const {

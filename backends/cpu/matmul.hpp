@@ -4,7 +4,8 @@
 
 namespace kiln::detail::cpu {
 
-/// Eigen's product on blocks of the result, whose bounds depend on the sizes alone and not on the threads.
+/// Eigen's product on blocks of the result, or `multiply_by_panels` for large matrices. The order of each sum
+/// depends on the sizes alone and not on the threads.
 runtime::Arrays run_op(const TunedCall& call, const ops::Matmul& matmul);
 
 }  // namespace kiln::detail::cpu

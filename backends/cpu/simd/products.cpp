@@ -42,6 +42,17 @@ template <class T, int Rows>
   }
 }
 
+/// Fetches what a block's sums will be added to while they are being computed.
+template <int Vectors, class T>
+[[gnu::always_inline]] inline void prefetch_block(const IndirectProduct& product, const T* c,
+                                                  std::int64_t first) {
+  for (std::int64_t row = first; row < std::min(first + block_rows, std::ssize(product.rows)); ++row) {
+    for (int line = 0; line < Vectors * vector_bytes; line += 64) {
+      __builtin_prefetch(c + product.rows[row].other + line / sizeof(T), 1);
+    }
+  }
+}
+
 template <class T>
 [[gnu::noinline]] void write_lanes(T* target, Vector<T> sums, std::int64_t count, bool accumulate) {
   for (std::int64_t j = 0; j < count; ++j) target[j] = accumulate ? target[j] + sums[j] : sums[j];
@@ -63,6 +74,7 @@ void multiply_panel(const IndirectProduct product, const T* b, T* c, std::int64_
   for (std::int64_t first = 0; first < std::ssize(product.rows); first += block_rows) {
     const T* a[block_rows];
     point_at_rows(a, product, first);
+    if (product.accumulate) prefetch_block<Vectors>(product, c, first);
     Vector<T> sums[block_rows][Vectors] = {};
 #pragma GCC unroll 2
     for (const Offsets& term : product.terms) {

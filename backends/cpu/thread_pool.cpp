@@ -21,15 +21,17 @@ namespace {
 template <class Predicate>
 bool spin_until(const Predicate& done) {
   using Clock = std::chrono::steady_clock;
-  const auto deadline = Clock::now() + std::chrono::microseconds(200);
-  do {
+  const auto start = Clock::now();
+  for (Clock::duration spent{}; spent < std::chrono::microseconds(200); spent = Clock::now() - start) {
+    // On a crowded machine, the thread that is waited for may need this very core.
+    if (spent > std::chrono::microseconds(10)) std::this_thread::yield();
     for (int i = 0; i < 64; ++i) {
       if (done()) return true;
 #if defined(__x86_64__)
       __builtin_ia32_pause();
 #endif
     }
-  } while (Clock::now() < deadline);
+  }
   return false;
 }
 

@@ -32,7 +32,7 @@ void parallel_for(std::int64_t count, std::int64_t grain, const Body& body) {
 /// The grain for items that each take about `cost` simple operations on one element: a few microseconds of
 /// vector code, which is what it costs the caller to wake a worker.
 constexpr std::int64_t grain_for(std::int64_t cost) {
-  constexpr std::int64_t task_cost = 1 << 17;
+  constexpr std::int64_t task_cost = 1 << 16;
   return cost >= task_cost ? 1 : task_cost / (cost > 0 ? cost : 1);
 }
 

@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "core/arithmetic.hpp"
-#include "cpu/nest/tiling.hpp"
 #include "cpu/scratch.hpp"
 
 namespace kiln::detail::cpu {
@@ -19,7 +18,7 @@ std::uint8_t bytes_of(DType dtype) { return static_cast<std::uint8_t>(size_of(dt
 /// space share places, so that few cache lines are in use.
 class TileAllocator {
  public:
-  explicit TileAllocator(int slots) : last_reader_(slots), writer_(slots) {}
+  TileAllocator(int slots, std::int64_t lanes) : lanes_(lanes), last_reader_(slots), writer_(slots) {}
 
   void place(Plan& plan) {
     plan.scratch_bytes = round_up(writer_.size() * sizeof(void*), cache_line_bytes);
@@ -38,12 +37,12 @@ class TileAllocator {
   }
 
  private:
-  static void reserve(Plan& plan, Step& step) {
+  void reserve(Plan& plan, Step& step) const {
     step.offset = plan.scratch_bytes;
-    plan.scratch_bytes += step.result_bytes * tile_lanes;
+    plan.scratch_bytes += step.result_bytes * lanes_;
   }
 
-  static void reserve(Plan& plan, std::vector<Step>& steps) {
+  void reserve(Plan& plan, std::vector<Step>& steps) const {
     for (Step& step : steps) reserve(plan, step);
   }
 
@@ -61,6 +60,7 @@ class TileAllocator {
     places.pop_back();
   }
 
+  std::int64_t lanes_;
   std::vector<const Step*> last_reader_;
   /// Null unless the slot holds a shared place.
   std::vector<const Step*> writer_;
@@ -86,7 +86,7 @@ class Planner {
       const ir::Nest::Output& stored = nest_.outputs[output];
       if (stored.per_row) plan_.finish.push_back(store(static_cast<int>(output), row_slot_[stored.value]));
     }
-    TileAllocator(slots_).place(plan_);
+    TileAllocator(slots_, key_.lanes).place(plan_);
     return std::move(plan_);
   }
 

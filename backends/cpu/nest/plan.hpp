@@ -52,6 +52,8 @@ struct Plan {
     const ir::Nest* nest;
     /// See `Tiling::fixed_inputs`.
     std::uint64_t fixed_inputs;
+    /// `tile_lanes` or `long_tile_lanes`.
+    std::int64_t lanes;
     bool by_columns;
     /// A strip is one tile, so a sweep can use the values of the sweeps before it.
     bool whole_rows;

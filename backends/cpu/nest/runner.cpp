@@ -9,22 +9,133 @@
 namespace kiln::detail::cpu {
 namespace {
 
-/// One thread's walk over some of a launch's strips.
-class Task {
+using runtime::NestLaunch;
+using PerAxis = NestLaunch::PerAxis;
+
+/// The lanes that steps work on.
+struct Tile {
+  /// The coordinates of the first point.
+  const PerAxis& corner;
+  int rank;
+  int outer_axis;
+  int inner_axis;
+  std::int64_t outer;
+  std::int64_t inner;
+
+  Block block(const PerAxis& strides) const {
+    return {outer, inner, strides[outer_axis], strides[inner_axis]};
+  }
+
+  std::int64_t position(const PerAxis& strides) const {
+    std::int64_t sum = corner[0] * strides[0];
+    for (int axis = 1; axis < rank; ++axis) sum += corner[axis] * strides[axis];
+    return sum;
+  }
+};
+
+/// A tile that is the whole of a space with one axis. Small ops are mostly these, and need no arithmetic.
+struct Line {
+  static constexpr std::int64_t outer = 1;
+  std::int64_t inner;
+
+  Block block(const PerAxis& strides) const { return {.inner = inner, .inner_stride = strides[0]}; }
+  static std::int64_t position(const PerAxis& /*strides*/) { return 0; }
+};
+
+/// Runs a plan's steps on a `Tile` or a `Line`.
+class StepRunner {
  public:
-  Task(const Kernels& kernels, const Plan& plan, const runtime::NestLaunch& launch, const Tiling& tiling,
-       std::byte* scratch)
+  StepRunner(const Kernels& kernels, const NestLaunch& launch, std::byte* scratch)
       : kernels_(kernels),
-        plan_(plan),
         launch_(launch),
-        tiling_(tiling),
+        operands_(launch.operands.data()),
         scratch_(scratch),
         slots_(reinterpret_cast<void**>(scratch)) {
     slots_[0] = nullptr;
   }
 
+  template <class Lanes>
+  [[gnu::flatten]] void run(const std::vector<Step>& steps, const Lanes tile) const {
+    for (const Step& step : steps) {
+      const auto [a, b, c] = step.operands;
+      if (step.kind == Step::Kind::map) {
+        step.map(tile.outer * tile.inner, place(step, tile), slots_[a], slots_[b], slots_[c]);
+      } else if (step.kind == Step::Kind::load) {
+        load(step, tile);
+      } else if (step.kind == Step::Kind::store) {
+        store(step, tile);
+      } else if (step.kind == Step::Kind::fold) {
+        step.fold(slots_[b], slots_[a], tile.outer, tile.inner);
+      } else {
+        fill(step, tile);
+      }
+    }
+  }
+
+ private:
+  template <class Lanes>
+  std::byte* address(int operand, std::int64_t element_bytes, const Lanes& tile) const {
+    return operands_[operand].data + tile.position(operands_[operand].strides) * element_bytes;
+  }
+
+  /// Chooses where the result of `step` goes.
+  template <class Lanes>
+  void* place(const Step& step, const Lanes& tile) const {
+    const bool direct = step.destination >= 0 && tile.block(operands_[step.destination].strides).is_packed();
+    return slots_[step.result] =
+               direct ? address(step.destination, step.result_bytes, tile) : scratch_ + step.offset;
+  }
+
+  template <class Lanes>
+  void load(const Step& step, const Lanes& tile) const {
+    const PerAxis& strides = operands_[step.operand].strides;
+    std::byte* const memory = address(step.operand, step.operand_bytes, tile);
+    if (step.in_place && tile.block(strides).is_packed()) {
+      slots_[step.result] = memory;
+    } else {
+      step.move(place(step, tile), memory, tile.block(strides));
+    }
+  }
+
+  template <class Lanes>
+  void store(const Step& step, const Lanes& tile) const {
+    std::byte* const memory = address(step.operand, step.operand_bytes, tile);
+    const void* const values = slots_[step.operands[0]];
+    if (values != memory) step.move(memory, values, tile.block(operands_[step.operand].strides));
+  }
+
+  /// The steps that make a tile out of fewer values than it has lanes.
+  template <class Lanes>
+  void fill(const Step& step, const Lanes& tile) const {
+    void* const result = place(step, tile);
+    if (step.kind == Step::Kind::positions) {
+      const NestLaunch::Operand& index = operands_[step.operand];
+      kernels_.positions(result, index.start + tile.position(index.strides), tile.block(index.strides));
+    } else if (step.kind == Step::Kind::spread) {
+      const std::int64_t by_columns = launch_.by_columns ? 1 : 0;
+      step.move(result, slots_[step.operands[0]], {tile.outer, tile.inner, 1 - by_columns, by_columns});
+    } else {
+      const ir::Word& word = step.kind == Step::Kind::argument ? launch_.arguments[step.operand] : step.word;
+      step.move(result, &word, {.inner = tile.outer * tile.inner});
+    }
+  }
+
+  const Kernels& kernels_;
+  const NestLaunch& launch_;
+  const NestLaunch::Operand* operands_;
+  std::byte* scratch_;
+  void** slots_;
+};
+
+/// One thread's walk over some of a launch's strips.
+class Walk {
+ public:
+  Walk(const Plan& plan, const NestLaunch& launch, const Tiling& tiling, const StepRunner& steps)
+      : plan_(plan), launch_(launch), tiling_(tiling), steps_(steps) {}
+
   void run(std::int64_t first_strip, std::int64_t end_strip) {
-    if (!plan_.fixed.empty()) execute(plan_.fixed, points());
+    // No tile is larger than the first.
+    execute(plan_.fixed, points());
     if (first_strip > 0) seek(first_strip);
     for (std::int64_t strip = first_strip; strip < end_strip; ++strip) {
       if (launch_.rank > launch_.kept_rank) {
@@ -37,14 +148,11 @@ class Task {
   }
 
  private:
-  /// The lanes that steps work on, from `corner_` on.
-  struct Tile {
-    int outer_axis;
-    int inner_axis;
-    std::int64_t outer;
-    std::int64_t inner;
-  };
+  [[gnu::noinline]] void execute(const std::vector<Step>& steps, const Tile& tile) const {
+    steps_.run(steps, tile);
+  }
 
+  /// An empty row still has one lane, for the fixed values.
   std::int64_t clip(int axis, std::int64_t extent) const {
     return std::clamp<std::int64_t>(launch_.sizes[axis] - corner_[axis], 1, extent);
   }
@@ -52,12 +160,12 @@ class Task {
   Tile points() const {
     const int outer = tiling_.outer_axis();
     const int inner = tiling_.inner_axis();
-    return {outer, inner, clip(outer, tiling_.outer()), clip(inner, tiling_.inner())};
+    return {corner_, launch_.rank, outer, inner, clip(outer, tiling_.outer()), clip(inner, tiling_.inner())};
   }
 
   Tile rows() const {
     const int axis = launch_.kept_rank - 1;
-    return {axis, axis, 1, clip(axis, tiling_.extent(axis))};
+    return {corner_, launch_.kept_rank, axis, axis, 1, clip(axis, tiling_.extent(axis))};
   }
 
   void seek(std::int64_t strip) {
@@ -80,7 +188,7 @@ class Task {
   void reduce_strip() {
     for (const Plan::Sweep& sweep : plan_.sweeps) {
       execute(sweep.per_row, rows());
-      if (!sweep.spreads.empty()) execute(sweep.spreads, points());
+      execute(sweep.spreads, points());
       for (std::int64_t tile = 0; tile < tiling_.tiles_per_strip(); ++tile) {
         execute(sweep.per_tile, points());
         advance(launch_.kept_rank, launch_.rank);
@@ -89,93 +197,49 @@ class Task {
     execute(plan_.finish, rows());
   }
 
-  Block block(int operand, const Tile& tile) const {
-    const runtime::NestLaunch::PerAxis& strides = launch_.operands[operand].strides;
-    return {tile.outer, tile.inner, strides[tile.outer_axis], strides[tile.inner_axis]};
-  }
-
-  std::int64_t position(int operand) const {
-    const runtime::NestLaunch::PerAxis& strides = launch_.operands[operand].strides;
-    std::int64_t sum = corner_[0] * strides[0];
-    for (int axis = 1; axis < launch_.rank; ++axis) sum += corner_[axis] * strides[axis];
-    return sum;
-  }
-
-  std::byte* address(int operand, std::int64_t element_bytes) const {
-    return launch_.operands[operand].data + position(operand) * element_bytes;
-  }
-
-  /// Chooses where the result of `step` goes.
-  void* place(const Step& step, const Tile& tile) const {
-    const bool direct = step.destination >= 0 && block(step.destination, tile).is_packed();
-    return slots_[step.result] =
-               direct ? address(step.destination, step.result_bytes) : scratch_ + step.offset;
-  }
-
-  [[gnu::always_inline]] void load(const Step& step, const Tile& tile) const {
-    const Block source = block(step.operand, tile);
-    std::byte* const memory = address(step.operand, step.operand_bytes);
-    if (step.in_place && source.is_packed()) {
-      slots_[step.result] = memory;
-    } else {
-      step.move(place(step, tile), memory, source);
-    }
-  }
-
-  [[gnu::always_inline]] void store(const Step& step, const Tile& tile) const {
-    std::byte* const memory = address(step.operand, step.operand_bytes);
-    const void* const values = slots_[step.operands[0]];
-    if (values != memory) step.move(memory, values, block(step.operand, tile));
-  }
-
-  void execute(const std::vector<Step>& steps, const Tile tile) const {
-    const std::int64_t lanes = tile.outer * tile.inner;
-    for (const Step& step : steps) {
-      const auto [a, b, c] = step.operands;
-      switch (step.kind) {
-        case Step::Kind::map: step.map(lanes, place(step, tile), slots_[a], slots_[b], slots_[c]); break;
-        case Step::Kind::load: load(step, tile); break;
-        case Step::Kind::store: store(step, tile); break;
-        case Step::Kind::fold: step.fold(slots_[b], slots_[a], tile.outer, tile.inner); break;
-        case Step::Kind::constant: step.move(place(step, tile), &step.word, {.inner = lanes}); break;
-        case Step::Kind::argument:
-          step.move(place(step, tile), &launch_.arguments[step.operand], {.inner = lanes});
-          break;
-        case Step::Kind::positions:
-          kernels_.positions(place(step, tile), launch_.operands[step.operand].start + position(step.operand),
-                             block(step.operand, tile));
-          break;
-        case Step::Kind::spread:
-          step.move(place(step, tile), slots_[a],
-                    {tile.outer, tile.inner, launch_.by_columns ? 0 : 1, launch_.by_columns ? 1 : 0});
-          break;
-      }
-    }
-  }
-
-  const Kernels& kernels_;
   const Plan& plan_;
-  const runtime::NestLaunch& launch_;
+  const NestLaunch& launch_;
   const Tiling& tiling_;
-  std::byte* scratch_;
-  void** slots_;
-  /// The coordinates of the current tile's first point.
-  runtime::NestLaunch::PerAxis corner_ = {};
+  StepRunner steps_;
+  PerAxis corner_ = {};
 };
 
 }  // namespace
 
-void NestRunner::run(const runtime::NestLaunch& launch) {
-  const Tiling tiling(launch);
-  const Plan::Key key{launch.nest, tiling.fixed_inputs(), launch.by_columns, tiling.tiles_per_strip() == 1};
+void NestRunner::run(const NestLaunch& launch) {
+  if (launch.rank == 1 && launch.sizes[0] <= tile_lanes) {
+    run_line(launch);
+  } else {
+    run_tiles(launch);
+  }
+}
+
+const Plan& NestRunner::plan_for(const Plan::Key& key) {
   const std::size_t hash =
       reinterpret_cast<std::uintptr_t>(key.nest) / alignof(std::max_align_t) + key.fixed_inputs;
-  const Plan& plan = plans_.find_or_make(key, hash, [&] { return make_plan(kernels_, key); });
+  return plans_.find_or_make(key, hash, [&] { return make_plan(kernels_, key); });
+}
 
+void NestRunner::run_line(const NestLaunch& launch) {
+  const Plan& plan = plan_for(
+      {.nest = launch.nest, .fixed_inputs = 0, .lanes = tile_lanes, .by_columns = true, .whole_rows = true});
+  Scratch scratch(plan.scratch_bytes);
+  const StepRunner steps(kernels_, launch, scratch.data());
+  if (!plan.fixed.empty()) steps.run(plan.fixed, Line{launch.sizes[0]});
+  steps.run(plan.sweeps.front().per_tile, Line{launch.sizes[0]});
+}
+
+void NestRunner::run_tiles(const NestLaunch& launch) {
+  const Tiling tiling(launch);
+  const Plan& plan = plan_for({.nest = launch.nest,
+                               .fixed_inputs = tiling.fixed_inputs(),
+                               .lanes = tiling.inner() > tile_lanes ? long_tile_lanes : tile_lanes,
+                               .by_columns = launch.by_columns,
+                               .whole_rows = tiling.tiles_per_strip() == 1});
   const std::int64_t strip_cost = plan.cost * tiling.tiles_per_strip() * tiling.outer() * tiling.inner();
   parallel_for(tiling.strips(), grain_for(strip_cost), [&](std::int64_t begin, std::int64_t end) {
     Scratch scratch(plan.scratch_bytes);
-    Task(kernels_, plan, launch, tiling, scratch.data()).run(begin, end);
+    Walk(plan, launch, tiling, StepRunner(kernels_, launch, scratch.data())).run(begin, end);
   });
 }
 

@@ -15,6 +15,10 @@ class NestRunner {
   void run(const runtime::NestLaunch& launch);
 
  private:
+  const Plan& plan_for(const Plan::Key& key);
+  void run_line(const runtime::NestLaunch& launch);
+  void run_tiles(const runtime::NestLaunch& launch);
+
   const Kernels& kernels_;
   AppendOnlyMap<Plan::Key, Plan> plans_;
 };

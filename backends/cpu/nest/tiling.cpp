@@ -27,7 +27,13 @@ Tiling::Tiling(const runtime::NestLaunch& launch)
       inner_axis_(launch.inner_axis()),
       outer_axis_(inner_axis_),
       inner_(std::clamp<std::int64_t>(launch.sizes[inner_axis_], 1, tile_lanes)) {
-  if (launch.rank > 1) {
+  const bool is_swept_again =
+      launch.nest->sweeps.size() > 1 && !launch.by_columns && launch.rank == launch.kept_rank + 1;
+  if (is_swept_again && launch.sizes[inner_axis_] > tile_lanes &&
+      launch.sizes[inner_axis_] <= long_tile_lanes) {
+    inner_ = launch.sizes[inner_axis_];
+    outer_axis_ = launch.kept_rank - 1;
+  } else if (launch.rank > 1) {
     choose_outer_axis();
     outer_ = std::clamp<std::int64_t>(launch.sizes[outer_axis_], 1, tile_lanes / inner_);
   }

@@ -9,6 +9,9 @@ namespace kiln::detail::cpu {
 /// The most lanes in a tile: enough to hide the cost of a call, and few enough that a dozen tiles fit in the
 /// first-level cache.
 inline constexpr std::int64_t tile_lanes = 512;
+/// A row of up to this many points is one tile if it is swept several times, so that nothing is computed
+/// twice.
+inline constexpr std::int64_t long_tile_lanes = 2048;
 
 /// How a launch's space is cut into tiles, each of which spans two axes. In a nest that reduces, these are
 /// the last kept and the last reduced axis. A strip is the tiles that hold the same rows; it is one tile if

@@ -25,6 +25,17 @@ template <ir::Fn Function, class T, int Width>
   }
 }
 
+/// Combines only the last `count` of `fold_width` values, in whole vectors.
+template <ir::Fn Function, class T>
+[[gnu::always_inline]] inline void combine_last(int count, Stored<T>* partial, const Stored<T>* values) {
+#pragma omp simd
+  for (int i = 0; i < fold_width; ++i) {
+    const Stored<T> old = partial[i];
+    const Stored<T> combined = evaluate<Function, T>(old, values[i]);
+    partial[i] = i < fold_width - count ? old : combined;
+  }
+}
+
 /// Combines the first `Width` values by halving.
 template <ir::Fn Function, class T, int Width>
 [[gnu::always_inline]] inline Stored<T> fold_halves(Stored<T>* partial) {
@@ -47,11 +58,11 @@ void fold_inner(void* totals, const void* tile, std::int64_t outer, std::int64_t
     for (std::int64_t i = 0; i < inner; ++i) combine<Function, T>(outer, out, values + i, inner);
     return;
   }
-  const std::int64_t rest = inner % fold_width;
+  const auto rest = static_cast<int>(inner % fold_width);
   for (std::int64_t row = 0; row < outer; ++row, values += inner) {
     Stored<T> partial[fold_width];
     fold_rows<Function, T>(partial, values, inner / fold_width, fold_width);
-    combine<Function, T>(rest, partial, values + inner - rest);
+    if (rest > 0) combine_last<Function, T>(rest, partial, values + inner - fold_width);
     out[row] = evaluate<Function, T>(out[row], fold_halves<Function, T, fold_width>(partial));
   }
 }
@@ -73,6 +84,7 @@ template <ir::Fn Function, class T>
 void fold_outer(void* totals, const void* tile, std::int64_t outer, std::int64_t inner) {
   auto* const out = static_cast<Stored<T>*>(totals);
   const auto* const values = static_cast<const Stored<T>*>(tile);
+  if (outer == 1) return combine<Function, T>(inner, out, values);
   std::int64_t first = fold_columns<Function, T, fold_width>(out, values, outer, inner, 0);
   first = fold_columns<Function, T, 8>(out, values, outer, inner, first);
   fold_columns<Function, T, 1>(out, values, outer, inner, first);

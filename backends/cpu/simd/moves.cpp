@@ -1,6 +1,12 @@
+#include <algorithm>
+
 #include "cpu/simd/install.hpp"
 #include "cpu/simd/lanes.hpp"
 #include "cpu/simd/vector.hpp"
+
+#ifdef __F16C__
+#include <immintrin.h>
+#endif
 
 namespace kiln::detail::cpu::simd {
 namespace {
@@ -14,28 +20,57 @@ template <class To, class From>
     target[i * target_stride] = convert<To, From>(source[i * source_stride]);
 }
 
+/// `move_row` on consecutive elements.
+template <class To, class From>
+[[gnu::always_inline]] inline void move_packed(std::int64_t count, Stored<To>* target,
+                                               const Stored<From>* source) {
+  std::int64_t done = 0;
+#ifdef __F16C__
+  if constexpr (std::is_same_v<From, Half>) {
+    for (; done + 8 <= count; done += 8) {
+      _mm256_storeu_ps(target + done,
+                       _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(source + done))));
+    }
+  } else if constexpr (std::is_same_v<To, Half>) {
+    for (; done + 8 <= count; done += 8) {
+      store_vector(target + done, _mm256_cvtps_ph(_mm256_loadu_ps(source + done), _MM_FROUND_TO_NEAREST_INT));
+    }
+  }
+#endif
+  move_row<To, From>(count - done, target + done, 1, source + done, 1);
+}
+
+template <class T>
+[[gnu::always_inline]] inline void transpose_square(T* target, std::int64_t target_stride, const T* source,
+                                                    std::int64_t source_stride) {
+  const auto row0 = load_vector<4>(source);
+  const auto row1 = load_vector<4>(source + source_stride);
+  const auto row2 = load_vector<4>(source + 2 * source_stride);
+  const auto row3 = load_vector<4>(source + 3 * source_stride);
+  const auto upper_left = __builtin_shufflevector(row0, row1, 0, 4, 1, 5);
+  const auto upper_right = __builtin_shufflevector(row0, row1, 2, 6, 3, 7);
+  const auto lower_left = __builtin_shufflevector(row2, row3, 0, 4, 1, 5);
+  const auto lower_right = __builtin_shufflevector(row2, row3, 2, 6, 3, 7);
+  store_vector(target, __builtin_shufflevector(upper_left, lower_left, 0, 1, 4, 5));
+  store_vector(target + target_stride, __builtin_shufflevector(upper_left, lower_left, 2, 3, 6, 7));
+  store_vector(target + 2 * target_stride, __builtin_shufflevector(upper_right, lower_right, 0, 1, 4, 5));
+  store_vector(target + 3 * target_stride, __builtin_shufflevector(upper_right, lower_right, 2, 3, 6, 7));
+}
+
 /// `target[c * target_stride + r] = source[r * source_stride + c]`, in squares of four.
 template <class T>
 void transpose(T* target, std::int64_t target_stride, const T* source, std::int64_t source_stride,
                std::int64_t rows, std::int64_t columns) {
+  // A band of rows fills whole cache lines of the target.
+  constexpr std::int64_t band_rows = 16;
   const std::int64_t whole_rows = rows - rows % 4;
   const std::int64_t whole_columns = columns - columns % 4;
-  for (std::int64_t r = 0; r < whole_rows; r += 4) {
+  for (std::int64_t band = 0; band < whole_rows; band += band_rows) {
     for (std::int64_t c = 0; c < whole_columns; c += 4) {
-      const T* const from = source + r * source_stride + c;
-      const auto row0 = load_vector<4>(from);
-      const auto row1 = load_vector<4>(from + source_stride);
-      const auto row2 = load_vector<4>(from + 2 * source_stride);
-      const auto row3 = load_vector<4>(from + 3 * source_stride);
-      const auto upper_left = __builtin_shufflevector(row0, row1, 0, 4, 1, 5);
-      const auto upper_right = __builtin_shufflevector(row0, row1, 2, 6, 3, 7);
-      const auto lower_left = __builtin_shufflevector(row2, row3, 0, 4, 1, 5);
-      const auto lower_right = __builtin_shufflevector(row2, row3, 2, 6, 3, 7);
-      T* const to = target + c * target_stride + r;
-      store_vector(to, __builtin_shufflevector(upper_left, lower_left, 0, 1, 4, 5));
-      store_vector(to + target_stride, __builtin_shufflevector(upper_left, lower_left, 2, 3, 6, 7));
-      store_vector(to + 2 * target_stride, __builtin_shufflevector(upper_right, lower_right, 0, 1, 4, 5));
-      store_vector(to + 3 * target_stride, __builtin_shufflevector(upper_right, lower_right, 2, 3, 6, 7));
+      for (std::int64_t r = band; r < std::min(band + band_rows, whole_rows); r += 4) {
+        transpose_square(target + c * target_stride + r, target_stride, source + r * source_stride + c,
+                         source_stride);
+      }
     }
   }
   for (std::int64_t c = whole_columns; c < columns; ++c) {
@@ -71,7 +106,7 @@ void load(void* tile, const void* memory, const Block& block) {
     Stored<Wide>* const to = target + o * inner;
     const Stored<T>* const from = source + o * outer_stride;
     if (inner_stride == 1) {
-      move_row<Wide, T>(inner, to, 1, from, 1);
+      move_packed<Wide, T>(inner, to, from);
     } else if (inner_stride == 0) {
       const Stored<T> value = *from;
       move_row<Wide, T>(inner, to, 1, &value, 0);
@@ -93,7 +128,7 @@ void store(void* memory, const void* tile, const Block& block) {
   }
   for (std::int64_t o = 0; o < outer; ++o) {
     if (inner_stride == 1) {
-      move_row<T, Wide>(inner, target + o * outer_stride, 1, source + o * inner, 1);
+      move_packed<T, Wide>(inner, target + o * outer_stride, source + o * inner);
     } else {
       move_row<T, Wide>(inner, target + o * outer_stride, inner_stride, source + o * inner, 1);
     }

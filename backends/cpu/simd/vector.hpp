@@ -35,7 +35,7 @@ template <int Lanes, class T>
 
 template <class T, class V>
 [[gnu::always_inline]] inline void store_vector(T* target, V vector) {
-  std::memcpy(target, &vector, sizeof(vector));
+  std::memcpy(static_cast<void*>(target), &vector, sizeof(vector));
 }
 
 }  // namespace kiln::detail::cpu::simd

@@ -9,6 +9,7 @@
 #include "cuda/dialect.hpp"
 #include "cuda/kernels/sources.hpp"
 #include "cuda/module.hpp"
+#include "cuda/tuner.hpp"
 
 namespace kiln::detail::cuda {
 namespace {

@@ -5,10 +5,12 @@
 
 #include "cuda/compiler.hpp"
 #include "cuda/conv/problem.hpp"
-#include "cuda/tuner.hpp"
 
 // The host's side of kernels/thin_conv.cu.
 namespace kiln::detail::cuda {
+
+class Algorithm;
+class Context;
 
 /// Whether the kernels can run the problem. The two functions below take only such problems.
 bool is_thin(const ConvProblem& problem);

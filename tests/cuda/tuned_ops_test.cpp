@@ -1,0 +1,218 @@
+// The products and convolutions of cuBLASLt, cuDNN and kernels/, against the CPU in f64.
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <functional>
+#include <limits>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "fixtures.hpp"
+#include "kiln/cpu.hpp"
+#include "kiln/ops/functions.hpp"
+#include "kiln/runtime/settings.hpp"
+
+namespace kiln::detail::cuda {
+namespace {
+
+using Tensors = std::vector<AnyTensor>;
+using Computation = std::function<AnyTensor(const Tensors&)>;
+
+constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
+
+std::vector<double> values_of(const AnyTensor& tensor) {
+  std::vector<double> values(tensor.shape().numel());
+  download(tensor, DType::f64, std::as_writable_bytes(std::span(values)));
+  return values;
+}
+
+AnyTensor from_values(Executor& executor, const TensorSpec& spec, const std::vector<double>& values) {
+  return upload(executor, spec, DType::f64, std::as_bytes(std::span(values)));
+}
+
+double relative_error(const std::vector<double>& actual, const std::vector<double>& expected) {
+  double error = 0;
+  double norm = 0;
+  for (std::size_t i = 0; i < expected.size(); ++i) {
+    error += std::pow(actual[i] - expected[i], 2);
+    norm += std::pow(expected[i], 2);
+  }
+  return std::sqrt(error / norm);
+}
+
+struct Mode {
+  DType dtype;
+  bool tf32;
+  bool deterministic;
+  /// For the half types, little more than rounding the result costs. For f32, far less than TF32 would.
+  double tolerance;
+};
+
+class CudaTunedOpsOnGpu : public NeedsGpu, public testing::WithParamInterface<Mode> {
+ protected:
+  CudaTunedOpsOnGpu() {
+    set_tf32(GetParam().tf32);
+    set_deterministic(GetParam().deterministic);
+  }
+  ~CudaTunedOpsOnGpu() override {
+    set_tf32(false);
+    set_deterministic(false);
+  }
+
+  AnyTensor random(const Shape& shape) {
+    std::vector<double> values(shape.numel());
+    for (double& value : values) value = normal_(generator_);
+    return from_values(executor<Cuda>(device), {shape, GetParam().dtype}, values);
+  }
+
+  void expect_matches_cpu(const std::string& name, const std::vector<Shape>& shapes,
+                          const Computation& compute) {
+    Tensors inputs;
+    Tensors references;
+    for (const Shape& shape : shapes) {
+      const std::vector<double> values = values_of(inputs.emplace_back(random(shape)));
+      references.push_back(from_values(executor<Cpu>({}), {shape, DType::f64}, values));
+    }
+    const AnyTensor expected = compute(references);
+    // The first run tunes, so that many algorithms write its result. The second has only the chosen one, and
+    // takes memory that has just held NaN.
+    const std::vector<double> first = values_of(compute(inputs));
+    values_of(full(executor<Cuda>(device), {expected.shape(), GetParam().dtype}, not_a_number));
+    const std::vector<double> second = values_of(compute(inputs));
+    EXPECT_LT(relative_error(first, values_of(expected)), GetParam().tolerance) << name;
+    EXPECT_LT(relative_error(second, values_of(expected)), GetParam().tolerance) << name;
+    EXPECT_TRUE(!GetParam().deterministic || first == second) << name;
+  }
+
+ private:
+  std::mt19937 generator_{1};
+  std::normal_distribution<double> normal_;
+};
+
+AnyTensor transposed(const AnyTensor& x) { return transpose(x, -1, -2); }
+AnyTensor from_second(const AnyTensor& x, int axis) { return slice(x, axis, 1, {}, 1); }
+AnyTensor every_other(const AnyTensor& x, int axis) { return slice(x, axis, 0, {}, 2); }
+
+TEST_P(CudaTunedOpsOnGpu, ProductsOfEveryLayout) {
+  const auto plain = [](const Tensors& t) { return matmul(t[0], t[1]); };
+  expect_matches_cpu("aligned", {{64, 128}, {128, 96}}, plain);
+  expect_matches_cpu("odd", {{33, 17}, {17, 9}}, plain);
+  expect_matches_cpu("long inner axis", {{16, 20000}, {20000, 16}}, plain);
+  expect_matches_cpu("row", {{1, 40}, {40, 24}}, plain);
+  expect_matches_cpu("column", {{24, 40}, {40, 1}}, plain);
+  expect_matches_cpu("outer", {{24, 1}, {1, 40}}, plain);
+  expect_matches_cpu("batch", {{2, 3, 8, 16}, {2, 3, 16, 24}}, plain);
+  expect_matches_cpu("long batch", {{70000, 2, 3}, {70000, 3, 2}}, plain);
+  expect_matches_cpu("one b", {{5, 8, 16}, {1, 16, 24}}, plain);
+  expect_matches_cpu("one a", {{1, 8, 16}, {5, 16, 24}}, plain);
+  expect_matches_cpu("crossed batches", {{2, 1, 8, 16}, {1, 3, 16, 24}}, plain);
+  expect_matches_cpu("a transposed", {{3, 40, 24}, {1, 40, 16}},
+                     [](const Tensors& t) { return matmul(transposed(t[0]), t[1]); });
+  expect_matches_cpu("both transposed", {{40, 24}, {16, 40}},
+                     [](const Tensors& t) { return matmul(transposed(t[0]), transposed(t[1])); });
+  expect_matches_cpu("misaligned", {{64, 72}, {71, 64}},
+                     [](const Tensors& t) { return matmul(from_second(t[0], 1), t[1]); });
+  expect_matches_cpu("odd batch stride", {{3, 257}, {3, 16, 16}}, [](const Tensors& t) {
+    return matmul(reshape(slice(t[0], 1, 0, 256, 1), {3, 16, 16}), t[1]);
+  });
+  expect_matches_cpu("stepped", {{16, 64}, {64, 24}},
+                     [](const Tensors& t) { return matmul(every_other(t[0], 1), every_other(t[1], 0)); });
+  expect_matches_cpu("repeated rows", {{1, 32}, {32, 24}},
+                     [](const Tensors& t) { return matmul(expand(t[0], {16, 32}), t[1]); });
+}
+
+TEST_P(CudaTunedOpsOnGpu, ProductsWithEveryAddend) {
+  const auto affine = [](const Tensors& t) { return run(ops::Matmul{}, t[0], t[1], t[2]); };
+  for (const Shape& addend : {Shape(24), Shape(16, 24), Shape(16, 1), Shape(1)}) {
+    expect_matches_cpu(to_string(addend), {{16, 32}, {32, 24}, addend}, affine);
+  }
+  for (const Shape& addend : {Shape(24), Shape(16, 24), Shape(3, 16, 24), Shape(3, 1, 24)}) {
+    expect_matches_cpu("batch and " + to_string(addend), {{3, 16, 32}, {3, 32, 24}, addend}, affine);
+  }
+  expect_matches_cpu("misaligned bias", {{64, 64}, {64, 64}, {65}},
+                     [&](const Tensors& t) { return affine({t[0], t[1], from_second(t[2], 0)}); });
+  expect_matches_cpu("addend with gaps", {{64, 64}, {64, 64}, {64, 65}},
+                     [&](const Tensors& t) { return affine({t[0], t[1], from_second(t[2], 1)}); });
+}
+
+TEST_P(CudaTunedOpsOnGpu, ReluKeepsNaN) {
+  const AnyTensor bias = full(executor<Cuda>(device), {{64}, GetParam().dtype}, not_a_number);
+  const ops::Matmul op{ops::Matmul::Activation::relu};
+  for (const double value : values_of(run(op, random({64, 64}), random({64, 64}), bias))) {
+    ASSERT_TRUE(std::isnan(value));
+  }
+}
+
+struct ConvCase {
+  std::string name;
+  std::int64_t in_channels;
+  std::int64_t out_channels;
+  std::int64_t groups;
+  std::vector<ops::WindowAxis> axes;
+};
+
+/// Each axis is {input, output, size, stride, padding, dilation}.
+std::vector<ConvCase> conv_cases() {
+  return {
+      {"one channel", 1, 32, 1, {{12, 12, 3, 1, 1, 1}, {10, 10, 3, 1, 1, 1}}},
+      {"three channels", 3, 20, 1, {{11, 6, 3, 2, 1, 1}, {9, 7, 3, 1, 1, 2}}},
+      {"thin along one axis", 2, 256, 1, {{300, 99, 5, 3, 0, 1}}},
+      {"thin along three axes", 1, 4, 1, {{5, 5, 3, 1, 1, 1}, {6, 3, 2, 2, 0, 1}, {7, 7, 2, 1, 0, 1}}},
+      {"strided", 32, 64, 1, {{12, 6, 3, 2, 1, 1}, {12, 6, 3, 2, 1, 1}}},
+      {"unread tail", 16, 16, 1, {{9, 2, 2, 4, 0, 1}, {8, 3, 3, 2, 0, 1}}},
+      {"more padding after", 16, 8, 1, {{8, 8, 4, 1, 1, 1}, {8, 4, 3, 2, 0, 1}}},
+      {"more padding before", 16, 8, 1, {{8, 8, 3, 1, 2, 1}, {9, 4, 3, 2, 1, 1}}},
+      {"padding wider than the window", 8, 8, 1, {{4, 9, 2, 1, 3, 1}, {4, 10, 1, 1, 3, 1}}},
+      {"pointwise", 24, 40, 1, {{5, 5, 1, 1, 0, 1}, {5, 3, 1, 2, 0, 1}}},
+      {"one pixel", 8, 8, 1, {{1, 1, 1, 1, 0, 1}, {1, 1, 1, 1, 0, 1}}},
+      {"odd channels", 5, 7, 1, {{9, 9, 3, 1, 2, 2}, {9, 3, 3, 3, 0, 1}}},
+      {"groups", 16, 24, 2, {{8, 8, 3, 1, 1, 1}, {8, 8, 3, 1, 1, 1}}},
+      {"depthwise", 16, 16, 16, {{9, 5, 3, 2, 1, 1}, {9, 5, 3, 2, 1, 1}}},
+      {"causal", 16, 16, 1, {{40, 40, 3, 1, 4, 2}}},
+      {"three axes", 8, 16, 1, {{5, 3, 3, 2, 1, 1}, {6, 6, 3, 1, 1, 1}, {4, 3, 2, 1, 0, 1}}},
+  };
+}
+
+TEST_P(CudaTunedOpsOnGpu, ConvolutionsAndTheirGradients) {
+  for (const ConvCase& each : conv_cases()) {
+    ops::Conv conv{.window = {}, .groups = each.groups};
+    Shape x(3, each.in_channels);
+    Shape weight(each.out_channels, each.in_channels / each.groups);
+    Shape y(3, each.out_channels);
+    for (const ops::WindowAxis& axis : each.axes) {
+      conv.window.axes[conv.window.rank++] = axis;
+      x.push_back(axis.input);
+      weight.push_back(axis.size);
+      y.push_back(axis.output);
+    }
+    const auto running = [](const ops::Op& op) {
+      return [op](const Tensors& t) { return run(op, t[0], t[1]); };
+    };
+    expect_matches_cpu(each.name, {x, weight}, running(conv));
+    expect_matches_cpu(each.name + ", data gradient", {y, weight}, running(ops::ConvDataGrad{conv}));
+    expect_matches_cpu(each.name + ", weight gradient", {y, x}, running(ops::ConvWeightGrad{conv}));
+  }
+}
+
+TEST_P(CudaTunedOpsOnGpu, AConvolutionOfAMisalignedInput) {
+  expect_matches_cpu("misaligned", {{1 + 2 * 6 * 6 * 16}, {16, 16, 3, 3}}, [](const Tensors& t) {
+    return conv(2, permute(reshape(from_second(t[0], 0), {2, 6, 6, 16}), {0, 3, 1, 2}), t[1], {}, {});
+  });
+}
+
+std::string name_of(const testing::TestParamInfo<Mode>& mode) {
+  return (mode.param.tf32 ? "tf32" : to_string(mode.param.dtype)) +
+         (mode.param.deterministic ? "_deterministic" : "");
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    , CudaTunedOpsOnGpu,
+    testing::Values(Mode{DType::f64, false, false, 1e-13}, Mode{DType::f32, false, false, 2e-5},
+                    Mode{DType::f32, false, true, 2e-5}, Mode{DType::f32, true, false, 2e-3},
+                    Mode{DType::f16, false, false, 5e-4}, Mode{DType::bf16, false, false, 4e-3},
+                    Mode{DType::bf16, false, true, 4e-3}),
+    name_of);
+
+}  // namespace
+}  // namespace kiln::detail::cuda

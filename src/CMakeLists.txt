@@ -4,3 +4,4 @@ list(FILTER sources EXCLUDE REGEX "/dispatch/[^/]*$")
 
 kiln_add_library(core ${sources})
 target_include_directories(kiln_core PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_link_libraries(kiln_core PRIVATE ZLIB::ZLIB ${CMAKE_DL_LIBS})

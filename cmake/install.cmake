@@ -1,0 +1,22 @@
+# The package that find_package(kiln CONFIG) finds. It holds no absolute path, so it can be moved.
+
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+
+set(libraries kiln_kiln kiln_core kiln_cpu)
+set(header_folders include/ backends/cpu/include/)
+if(TARGET kiln::cuda)
+  list(APPEND libraries kiln_cuda)
+  list(APPEND header_folders backends/cuda/include/)
+endif()
+
+install(TARGETS ${libraries} EXPORT kiln-targets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(DIRECTORY ${header_folders} TYPE INCLUDE FILES_MATCHING PATTERN *.hpp)
+install(FILES LICENSE TYPE DOC)
+
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/kiln)
+# Before 1.0, a minor version may break the API.
+write_basic_package_version_file(kiln-config-version.cmake COMPATIBILITY SameMinorVersion)
+install(EXPORT kiln-targets NAMESPACE kiln:: DESTINATION ${package_folder})
+install(FILES cmake/kiln-config.cmake ${PROJECT_BINARY_DIR}/kiln-config-version.cmake
+  DESTINATION ${package_folder})

@@ -1,0 +1,16 @@
+include(CheckCXXSourceCompiles)
+
+# Sets `result` to the widest of the CPU backend's instruction sets that this processor has.
+function(kiln_native_isa result)
+  set(CMAKE_REQUIRED_FLAGS -march=native)
+  set(CMAKE_REQUIRED_QUIET ON)
+  set(avx2 "__AVX2__ && __FMA__ && __F16C__")
+  set(avx512 "${avx2} && __AVX512F__ && __AVX512DQ__ && __AVX512BW__ && __AVX512VL__")
+  set(${result} baseline PARENT_SCOPE)
+  foreach(isa avx2 avx512)
+    check_cxx_source_compiles("#if ${${isa}}\nint main() {}\n#endif" KILN_NATIVE_HAS_${isa})
+    if(KILN_NATIVE_HAS_${isa})
+      set(${result} ${isa} PARENT_SCOPE)
+    endif()
+  endforeach()
+endfunction()

@@ -40,10 +40,20 @@ find_program(KILN_PARTIAL_LINKER NAMES ${_CMAKE_TOOLCHAIN_PREFIX}ld.bfd ${CMAKE_
   HINTS ${linker_folder} REQUIRED)
 mark_as_advanced(KILN_PARTIAL_LINKER)
 
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  # Sealing, below, cannot make unique symbols local. The option goes through a specs file because clang-tidy
+  # and clangd refuse a command line that has it.
+  set(specs ${CMAKE_CURRENT_BINARY_DIR}/no_unique_symbols.specs)
+  file(CONFIGURE OUTPUT ${specs} CONTENT "*cc1plus:\n+ -fno-gnu-unique\n")
+  set(compiler_options -specs=${specs})
+else()
+  # Sealing would break the table of globals that AddressSanitizer otherwise shares between objects.
+  # A loop that calls the C library stays scalar, which is no cause for a warning.
+  set(compiler_options -fno-sanitize-address-globals-dead-stripping -Wno-pass-failed)
+endif()
+
 file(GLOB simd_sources CONFIGURE_DEPENDS simd/*.cpp)
 set_property(SOURCE simd/products.cpp PROPERTY COMPILE_OPTIONS -ffp-contract=fast)
-# g++ 12 warns about its own AVX-512 intrinsics where Eigen uses them.
-set_property(SOURCE simd/matmul.cpp PROPERTY COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 foreach(isa IN LISTS isas)
   set(objects kiln_cpu_${isa})
   set(entry kiln_cpu_kernels_${isa})
@@ -59,7 +69,7 @@ foreach(isa IN LISTS isas)
   target_compile_options(${objects} PRIVATE ${${isa}_options}
     -O3 -fno-lto -fopenmp-simd -fwrapv -fno-strict-aliasing
     -fno-fast-math -ffp-contract=off -fno-math-errno -fno-trapping-math
-    $<$<CXX_COMPILER_ID:GNU>:-fno-gnu-unique> $<$<CXX_COMPILER_ID:Clang>:-Wno-pass-failed>)
+    ${compiler_options} -Wno-unused-command-line-argument)
 
   # The final link keeps one copy of each inline function, and might pick one with wide instructions for
   # code that runs everywhere. So the objects become one, in which only the entry point is global.

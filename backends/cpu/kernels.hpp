@@ -116,6 +116,8 @@ struct PoolWindows {
 struct RealLoops {
   void (*matrix_product)(const MatrixProduct& product) = nullptr;
 
+  /// The elements in a vector, and in the few vectors that are the width of a panel.
+  std::int64_t vector_lanes = 0;
   std::int64_t panel_width = 0;
   /// `panel[i * panel_width + j] = source[rows[i].other + j * column_stride]`, with zeros after `columns`.
   void (*pack_panel)(void* panel, const void* source, std::span<const Offsets> rows, std::int64_t columns,

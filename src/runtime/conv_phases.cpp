@@ -12,12 +12,12 @@ std::vector<ConvPhase> conv_phases(const ops::WindowAxis& axis) {
   const std::int64_t common = std::gcd(axis.stride, axis.dilation);
   const std::int64_t tap_step = axis.stride / common;
 
-  std::vector<ConvPhase> phases;
-  for (std::int64_t residue = 0; residue < std::min(axis.stride, axis.input); ++residue) {
-    phases.push_back({.residue = residue,
-                      .positions = ceil_div(axis.input - residue, axis.stride),
-                      .tap_step = tap_step,
-                      .shift_step = axis.dilation / common});
+  std::vector<ConvPhase> phases(std::min(axis.stride, axis.input));
+  for (std::int64_t residue = 0; residue < std::ssize(phases); ++residue) {
+    phases[residue] = {.residue = residue,
+                       .positions = ceil_div(axis.input - residue, axis.stride),
+                       .tap_step = tap_step,
+                       .shift_step = axis.dilation / common};
   }
   for (std::int64_t tap = 0; tap < std::min(tap_step, axis.size); ++tap) {
     const std::int64_t reached = tap * axis.dilation - axis.padding;

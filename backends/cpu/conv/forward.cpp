@@ -29,8 +29,8 @@ class Correlation {
 
   void run() const {
     // With these few columns, the lanes of a panel would mostly hold padding.
-    const bool narrow = columns_ <= std::max<std::int64_t>(3, call_.loops.panel_width / 4) &&
-                        depth_ >= call_.loops.panel_width;
+    const std::int64_t lanes = call_.loops.vector_lanes;
+    const bool narrow = 2 * columns_ <= lanes && depth_ >= 2 * lanes;
     if (depth_ == 1 && columns_ == 1) {
       run_depthwise();
     } else if (narrow) {

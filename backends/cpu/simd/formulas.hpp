@@ -43,7 +43,7 @@ struct Formula;
     }                                                                                     \
   };
 // NOLINTEND(bugprone-macro-parentheses)
-KILN_DETAIL_FUNCTIONS(KILN_DETAIL_FORMULA)
+KILN_DETAIL_FUNCTIONS(KILN_DETAIL_FORMULA)  // NOLINT(bugprone-branch-clone): a row may repeat its formula.
 #undef KILN_DETAIL_FORMULA
 
 template <ir::Fn Function, class T>

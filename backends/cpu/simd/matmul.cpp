@@ -1,3 +1,8 @@
+// g++ 12 warns about its own AVX-512 intrinsics where Eigen uses them.
+#if defined(__AVX512F__) && !defined(__clang__)
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+
 #include <Eigen/Core>
 
 #include "cpu/simd/install.hpp"

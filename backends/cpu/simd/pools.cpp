@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "cpu/simd/install.hpp"
@@ -27,7 +28,7 @@ void max_pool(const PoolWindows& windows, const void* x, void* maxima, void* cho
           const T value = values[c];
           const T old = best[c];
           const std::int32_t old_tap = best_tap[c];
-          const bool wins = (value > old) | (value != value);
+          const bool wins = value > old || std::isnan(value);
           best[c] = wins ? value : old;
           best_tap[c] = wins ? number : old_tap;
         }

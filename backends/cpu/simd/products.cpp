@@ -208,6 +208,7 @@ void columnwise_product(const IndirectProduct& shared) {
 
 template <class T>
 void install(RealLoops& loops) {
+  loops.vector_lanes = vector_lanes<T>;
   loops.panel_width = panel_width<T>;
   loops.pack_panel = pack_panel<T>;
   loops.indirect_product = indirect_product<T>;

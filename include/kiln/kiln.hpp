@@ -5,6 +5,7 @@
 
 #include "kiln/autodiff/autodiff.hpp"
 #include "kiln/core/error.hpp"
+#include "kiln/data/idx.hpp"
 #include "kiln/dispatch/dispatch.hpp"
 #include "kiln/nn/conv.hpp"
 #include "kiln/nn/linear.hpp"
@@ -23,3 +24,4 @@
 #include "kiln/tensor/reductions.hpp"
 #include "kiln/tensor/tensor.hpp"
 #include "kiln/tensor/windows.hpp"
+#include "kiln/train/progress_bar.hpp"

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <cstdio>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+namespace kiln {
+
+/// The options of `ProgressBar`.
+struct ProgressBarOptions {
+  /// What starts the line, such as "epoch 1/2".
+  std::string label = {};
+  /// What is counted, in the plural.
+  std::string unit = "items";
+  std::FILE* stream = stderr;
+  /// The least time between two lines, in seconds: by default 0.1 on a terminal, else 5.
+  std::optional<double> interval = {};
+};
+
+/// Shows how far a loop has come, how fast it goes and how long it has left: on a terminal as one line that
+/// is redrawn, elsewhere as plain lines. One thread at a time may use it.
+///
+///     ProgressBar bar(60000, {.label = "epoch 1", .unit = "images"});
+///     bar.watch("loss", [&] { return loss.item<double>(); });
+///     for (...) {
+///       loss = step(...);
+///       bar.advance(128);
+///     }
+class ProgressBar {
+ public:
+  /// Starts the clock for `total` items.
+  explicit ProgressBar(std::int64_t total, ProgressBarOptions options = {});
+  ProgressBar(const ProgressBar&) = delete;
+  ProgressBar& operator=(const ProgressBar&) = delete;
+  /// Ends an unfinished line, so that what is printed next starts on its own.
+  ~ProgressBar();
+
+  /// Adds a field to the line. `value` is called only by an `advance` that draws, so it may wait for a
+  /// device.
+  void watch(std::string name, std::function<double()> value);
+
+  /// Counts finished items, and draws if the interval has passed. The call that reaches the total draws the
+  /// last line.
+  void advance(std::int64_t count = 1);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace kiln

@@ -19,3 +19,10 @@ function(kiln_add_library name)
   target_include_directories(kiln_${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(kiln_${name} PRIVATE fmt::fmt Threads::Threads)
 endfunction()
+
+# Adds a target that is never built, to give sources that are compiled elsewhere a compile command for
+# clang-tidy and editors.
+function(kiln_add_unbuilt_sources target)
+  add_library(${target} OBJECT EXCLUDE_FROM_ALL ${ARGN})
+  kiln_configure_target(${target})
+endfunction()

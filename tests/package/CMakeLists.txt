@@ -1,6 +1,4 @@
-# Never built here: it gives the application's source a compile command, for clang-tidy and editors.
-add_library(kiln_package_application OBJECT EXCLUDE_FROM_ALL application/main.cpp)
-kiln_configure_target(kiln_package_application)
+kiln_add_unbuilt_sources(kiln_package_application application/main.cpp)
 target_link_libraries(kiln_package_application PRIVATE kiln::kiln)
 target_compile_definitions(kiln_package_application PRIVATE INHERITED_FLAGS="")
 

@@ -1,0 +1,252 @@
+"""Times PyTorch on one of the cases of cases.cpp, and prints a line `SECONDS VARIANT` for each way to run it.
+
+`./dev bench` calls this. By hand: python3 torch_peer.py BUILD_FOLDER DEVICE CASE SIZE
+"""
+
+import argparse
+import hashlib
+import os
+import resource
+import shlex
+import statistics
+import subprocess
+import sys
+import time
+from functools import partial
+from pathlib import Path
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+HERE = Path(__file__).resolve().parent
+TORCH = Path(torch.__file__).parent
+ROW_LENGTH = 1024
+
+
+def median_seconds(call, finish):
+    """The same method as in timing.hpp."""
+
+    def time_batch(calls):
+        start = time.perf_counter()
+        for _ in range(calls):
+            call()
+        finish()
+        return time.perf_counter() - start
+
+    time_batch(5)
+    calls = 1
+    while time_batch(calls) < 0.05:
+        calls *= 2
+    return statistics.median(time_batch(calls) / calls for _ in range(9))
+
+
+def do_nothing():
+    pass
+
+
+def time_each_result(compute, device):
+    """Waits for the device after each call, as Kiln's side must."""
+    wait = torch.cuda.synchronize if device.type == "cuda" else do_nothing
+
+    def call():
+        compute()
+        wait()
+
+    return median_seconds(call, do_nothing)
+
+
+def as_graph(call):
+    """Records `call` in a CUDA graph, after a warm-up on a side stream, and returns what replays it."""
+    side = torch.cuda.Stream()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(side):
+        for _ in range(3):
+            call()
+    torch.cuda.synchronize()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        call()
+    return graph.replay
+
+
+def compiled(function):
+    # Otherwise a second use of one function would be compiled for dynamic shapes.
+    torch.compiler.reset()
+    return torch.compile(function, dynamic=False)
+
+
+def spelled_out(formula, built_in, *inputs):
+    device = inputs[0].device
+    yield "eager", time_each_result(partial(formula, *inputs), device)
+    if device.type == "cuda":
+        yield "compiled, graphed", time_each_result(as_graph(partial(compiled(formula), *inputs)), device)
+    yield "built-in op", time_each_result(partial(built_in, *inputs), device)
+
+
+def copy(device, size):
+    source, target = torch.randn(size, device=device), torch.randn(size, device=device)
+    yield "eager", time_each_result(partial(target.copy_, source), device)
+
+
+def gelu(device, size):
+    def formula(x):
+        return 0.5 * x * (1 + torch.tanh(0.7978845608 * (x + 0.044715 * x * x * x)))
+
+    return spelled_out(formula, partial(functional.gelu, approximate="tanh"), torch.randn(size, device=device))
+
+
+def softmax(device, size):
+    def formula(x):
+        powers = torch.exp(x - x.amax(-1, keepdim=True))
+        return powers / powers.sum(-1, keepdim=True)
+
+    x = torch.randn(size // ROW_LENGTH, ROW_LENGTH, device=device)
+    return spelled_out(formula, partial(torch.softmax, dim=-1), x)
+
+
+def layer_norm(device, size):
+    def formula(x, weight, bias):
+        centred = x - x.mean(-1, keepdim=True)
+        return centred * torch.rsqrt((centred * centred).mean(-1, keepdim=True) + 1e-5) * weight + bias
+
+    def built_in(x, weight, bias):
+        return functional.layer_norm(x, [ROW_LENGTH], weight, bias)
+
+    x = torch.randn(size // ROW_LENGTH, ROW_LENGTH, device=device)
+    weight, bias = torch.randn(ROW_LENGTH, device=device), torch.randn(ROW_LENGTH, device=device)
+    return spelled_out(formula, built_in, x, weight, bias)
+
+
+def square_matmul(dtype, device, size):
+    a, b = (torch.randn(size, size, device=device, dtype=dtype) for _ in range(2))
+    yield "eager", time_each_result(partial(torch.matmul, a, b), device)
+
+
+class SmallCnn(nn.Module):
+    """The model of examples/fashion_mnist."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv1 = nn.Conv2d(1, 32, 3, padding=1)
+        self.conv2 = nn.Conv2d(32, 64, 3, stride=2, padding=1)
+        self.hidden = nn.Linear(64 * 7 * 7, 128)
+        self.out = nn.Linear(128, 10)
+
+    def forward(self, x):
+        x = self.conv1(x).relu_()
+        x = functional.max_pool2d(self.conv2(x).relu_(), 2)
+        return self.out(self.hidden(x.flatten(1)).relu_())
+
+
+def time_cnn_step(device, batch_size, layout, graphed):
+    model = SmallCnn().to(device, memory_format=layout)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True, capturable=graphed)
+    images = torch.randn(batch_size, 1, 28, 28, device=device).to(memory_format=layout)
+    labels = torch.randint(10, [batch_size], device=device)
+
+    def loss():
+        return functional.cross_entropy(model(images), labels)
+
+    forward = compiled(loss) if graphed else loss
+
+    def step():
+        optimizer.zero_grad()
+        forward().backward()
+        optimizer.step()
+
+    finish = torch.cuda.synchronize if device.type == "cuda" else do_nothing
+    return median_seconds(as_graph(step) if graphed else step, finish)
+
+
+def cnn_step(device, batch_size):
+    """Each variant is timed in both layouts, and the faster counts."""
+    layouts = {"NCHW": torch.contiguous_format, "NHWC": torch.channels_last}
+    variants = {"eager": False}
+    if device.type == "cuda":
+        variants["compiled, graphed"] = True
+        torch.backends.cudnn.benchmark = True
+        torch.set_float32_matmul_precision("high")  # TF32, which convolutions use by default.
+    for variant, graphed in variants.items():
+        times = {name: time_cnn_step(device, batch_size, layout, graphed) for name, layout in layouts.items()}
+        faster = min(times, key=times.get)
+        yield f"{variant}, {faster}", times[faster]
+
+
+def compile_command(source):
+    """The compiler and the flags are those of compile_time.cpp."""
+    return [
+        *shlex.split(os.environ.get("CXX") or "c++"),
+        "-std=c++20",
+        "-O2",
+        f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
+        f"-I{TORCH}/include",
+        f"-I{TORCH}/include/torch/csrc/api/include",
+        HERE / "libtorch" / source,
+    ]
+
+
+def compile_time(_device, _size):
+    def processor_time_of_children():
+        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return usage.ru_utime + usage.ru_stime
+
+    before = processor_time_of_children()
+    command = [*compile_command("hello.cpp"), "-c", "-o", os.devnull]
+    subprocess.run(command, check=True, env={**os.environ, "CCACHE_DISABLE": "1"})
+    yield "LibTorch, hello world", processor_time_of_children() - before
+
+
+def libtorch_add(folder, name, _device, size):
+    """Runs libtorch/add.cpp, which is built once for each version of its sources and of PyTorch."""
+    sources = (HERE / "libtorch/add.cpp").read_text() + (HERE / "timing.hpp").read_text()
+    key = hashlib.sha256(f"{TORCH} {torch.__version__} {sources}".encode()).hexdigest()[:12]
+    program = folder / f"libtorch_add_{key}"
+    if not program.exists():
+        if os.environ.get("KILN_BUILD_DIR"):
+            print(f"{name}: no LibTorch time, as its program is not built in KILN_BUILD_DIR", file=sys.stderr)
+            return
+        libraries = [f"-L{TORCH}/lib", f"-Wl,-rpath,{TORCH}/lib", "-ltorch_cpu", "-lc10"]
+        subprocess.run([*compile_command("add.cpp"), "-DNDEBUG", "-o", program, *libraries], check=True)
+    for line in subprocess.check_output([program, name, str(size)], text=True).splitlines():
+        seconds, variant = line.split(maxsplit=1)
+        yield variant, float(seconds)
+
+
+def cases(folder):
+    """Each case takes a device and a size, and yields its variants with their seconds."""
+    adds = "add", "add_tracked", "add_chain", "add_chain_tracked"
+    return {
+        "copy": copy,
+        "gelu": gelu,
+        "softmax": softmax,
+        "layer_norm": layer_norm,
+        "matmul_f32": partial(square_matmul, torch.float32),
+        "matmul_bf16": partial(square_matmul, torch.bfloat16),
+        "cnn_step": cnn_step,
+        **{name: partial(libtorch_add, folder, name) for name in adds},
+        "compile": compile_time,
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="where the LibTorch program is kept")
+    parser.add_argument("device", help="Kiln's name for the device")
+    parser.add_argument("case", choices=cases(None))
+    parser.add_argument("size", type=int)
+    arguments = parser.parse_args()
+
+    device = torch.device(arguments.device.replace("-nofusion", ""))
+    if device.type == "cuda":
+        if not torch.cuda.is_available():
+            print(f"{arguments.case}: no PyTorch time, as this PyTorch cannot use CUDA", file=sys.stderr)
+            return
+        torch.cuda.set_device(device.index or 0)
+    torch.manual_seed(0)
+    for variant, seconds in cases(arguments.folder.resolve())[arguments.case](device, arguments.size):
+        print(seconds, variant)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,8 @@
+# Adds an example program from the sources that follow. Examples use the public API only.
+function(kiln_add_example name)
+  add_executable(${name} ${ARGN})
+  kiln_configure_target(${name})
+  target_link_libraries(${name} PRIVATE kiln::kiln)
+endfunction()
+
+kiln_add_example(fashion_mnist fashion_mnist/main.cpp)

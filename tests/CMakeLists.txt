@@ -1,0 +1,42 @@
+find_package(GTest CONFIG REQUIRED)
+
+# One binary holds every test that runs, so that it can be copied to a machine with a GPU.
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*.cpp)
+list(FILTER sources EXCLUDE REGEX "^(compile|package)/")
+if(NOT TARGET kiln::cuda)
+  list(FILTER sources EXCLUDE REGEX "^cuda/")
+endif()
+
+add_executable(kiln_tests ${sources})
+kiln_configure_target(kiln_tests)
+# The time goes into compiling the tests, and into running the library.
+target_compile_options(kiln_tests PRIVATE -O0)
+target_include_directories(kiln_tests PRIVATE
+  ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/backends ${CMAKE_CURRENT_SOURCE_DIR})
+find_package(ZLIB REQUIRED)
+target_link_libraries(kiln_tests PRIVATE kiln::kiln GTest::gtest fmt::fmt Threads::Threads ZLIB::ZLIB)
+if(TARGET kiln::cuda)
+  target_compile_definitions(kiln_tests PRIVATE KILN_WITH_CUDA)
+  target_include_directories(kiln_tests SYSTEM PRIVATE ${KILN_CUDA_INCLUDE_DIR})
+endif()
+
+# A ctest test is a group of tests, since each process pays for a CUDA context and for its kernels. A group
+# in which nothing ran shows as skipped.
+function(kiln_add_test_group name filter)
+  add_test(NAME ${name} COMMAND kiln_tests --gtest_brief=1 --gtest_filter=${filter} ${ARGN})
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
+endfunction()
+
+set(on_cpu "*/cpu:*/cpu_*")
+set(on_general "*/general:*/general_*")
+set(on_gpu "*/cuda:*/cuda_*:*OnGpu*")
+kiln_add_test_group(units "-${on_cpu}:${on_general}:${on_gpu}")
+kiln_add_test_group(cpu "${on_cpu}")
+kiln_add_test_group(general "${on_general}")
+kiln_add_test_group(cuda "${on_gpu}")
+
+foreach(folder compile package)
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+    add_subdirectory(${folder})
+  endif()
+endforeach()

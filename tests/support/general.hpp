@@ -1,0 +1,29 @@
+#pragma once
+
+#include <string>
+
+#include "kiln/runtime/engine_backend.hpp"
+
+namespace kiln::test {
+
+class General;
+
+struct GeneralDevice {
+  using Backend = General;
+
+  /// Without shuffles, the lanes of a row meet in workgroup memory alone.
+  bool shuffles = true;
+
+  friend bool operator==(const GeneralDevice&, const GeneralDevice&) = default;
+};
+
+/// A backend that supplies only what a new device must: memory, copies and launching a program. It poses as a
+/// GPU and interprets the programs on the CPU, so that the GPU schedules, the splitting of long rows and the
+/// general matmul, convolution and pooling are tested on every machine.
+class General : public detail::EngineBackend<General, GeneralDevice> {
+ public:
+  static std::string name(const Device& device);
+  static detail::runtime::Engine& engine(const Device& device);
+};
+
+}  // namespace kiln::test

@@ -62,7 +62,8 @@ void set(cublasLtMatrixLayout_t layout, cublasLtMatrixLayoutAttribute_t name, Va
 
 template <class Value>
 void set(cublasLtMatmulDesc_t operation, cublasLtMatmulDescAttributes_t name, Value value) {
-  check(cublas()->cublasLtMatmulDescSetAttribute(operation, name, &value, sizeof(Value)),
+  check(cublas()->cublasLtMatmulDescSetAttribute(operation, name, static_cast<const void*>(&value),
+                                                 sizeof(Value)),
         "describe a product");
 }
 
@@ -108,9 +109,12 @@ Descriptor<cublasLtMatmulDesc_t> describe_operation(const Gemm& gemm, const std:
   set(operation, CUBLASLT_MATMUL_DESC_TRANSA, gemm.b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
   set(operation, CUBLASLT_MATMUL_DESC_TRANSB, gemm.a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
   if (gemm.addend == Gemm::Addend::bias) {
-    set(operation, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
+    set(operation, CUBLASLT_MATMUL_DESC_EPILOGUE,
+        gemm.relu ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_BIAS);
     // The heuristics take the bias's alignment from this address.
     set(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, addend);
+  } else if (gemm.relu) {
+    set(operation, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_RELU);
   }
   return owner;
 }

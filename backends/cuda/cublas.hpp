@@ -38,6 +38,8 @@ struct Gemm {
   MatrixLayout b = {};
   Addend addend = Addend::none;
   MatrixLayout addend_matrix = {};
+  /// Applied last. Some algorithms then turn NaN into 0.
+  bool relu = false;
   /// Of each address, in bytes.
   std::array<int, 4> alignments = {};
   bool tf32 = false;

@@ -33,12 +33,12 @@ class CudaDriver final : public runtime::Driver {
     const CUresult result = api().cuMemAlloc(&address, bytes);
     if (result == CUDA_ERROR_OUT_OF_MEMORY) return nullptr;
     check(result, "allocate memory");
-    return reinterpret_cast<std::byte*>(
-        address);  // NOLINT(performance-no-int-to-ptr): the host never reads it.
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): the host never reads through it.
+    return reinterpret_cast<std::byte*>(address);
   }
 
   void release(std::byte* address, std::size_t /*bytes*/) noexcept override {
-    context_.free_when_idle([address] { api().cuMemFree(reinterpret_cast<CUdeviceptr>(address)); });
+    context_.free_when_idle([address] { api().cuMemFree(device_pointer(address)); });
   }
 
   void upload(std::span<const std::byte> source, std::byte* target) override {

@@ -2,6 +2,7 @@
 
 #include <cuda.h>
 
+#include <cstddef>
 #include <memory>
 #include <string_view>
 #include <type_traits>
@@ -35,6 +36,7 @@ struct DriverApi {
   KILN_DETAIL_IMPORT(library, cuMemFreeHost);
   KILN_DETAIL_IMPORT(library, cuMemcpyHtoDAsync);
   KILN_DETAIL_IMPORT(library, cuMemcpyDtoHAsync);
+  KILN_DETAIL_IMPORT(library, cuMemsetD8Async);
   KILN_DETAIL_IMPORT(library, cuStreamCreate);
   KILN_DETAIL_IMPORT(library, cuStreamDestroy);
   KILN_DETAIL_IMPORT(library, cuStreamSynchronize);
@@ -70,6 +72,8 @@ runtime::SharedLibrary open_toolkit_library(std::string_view name);
 inline void check(CUresult result, std::string_view action) {
   if (result != CUDA_SUCCESS) fail_driver_call(result, action);
 }
+
+inline CUdeviceptr device_pointer(const std::byte* address) { return reinterpret_cast<CUdeviceptr>(address); }
 
 /// Owns an object of a C library, along with the function that destroys it.
 template <class Handle, class Status = CUresult>

@@ -1,11 +1,14 @@
 #include "cuda/matmul.hpp"
 
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <limits>
 #include <optional>
 #include <utility>
 
 #include "core/hash.hpp"
+#include "kiln/core/host_data.hpp"
 #include "kiln/runtime/settings.hpp"
 
 namespace kiln::detail::cuda {
@@ -15,6 +18,10 @@ using runtime::ArrayRef;
 
 /// cuBLASLt's kernels count in 32 bits.
 constexpr std::int64_t max_size = std::numeric_limits<std::int32_t>::max();
+
+/// Timing a product takes milliseconds and gains a few percent. A model of fixed sizes has fewer products
+/// than this; a program whose sizes keep changing goes on with the library's first proposal.
+constexpr std::int64_t max_timed_products = 128;
 
 /// `layout` as a batch of matrices, if cuBLASLt can read it where it is.
 std::optional<MatrixLayout> as_matrices(const Layout& layout, std::int64_t batch, std::int64_t rows,
@@ -74,27 +81,54 @@ std::size_t hash_of(const Gemm& gemm) {
   return hash;
 }
 
+bool holds_nan(runtime::Engine& engine, const std::byte* address, DType dtype) {
+  std::array<std::byte, sizeof(double)> storage{};
+  const std::span element = std::span(storage).first(size_of(dtype));
+  engine.driver().download(address, element);
+  double value = 0;
+  convert_elements(dtype, element, DType::f64, std::as_writable_bytes(std::span(&value, 1)));
+  return std::isnan(value);
+}
+
+/// cuBLASLt does not say which of its kernels pass NaN through their relu, so this tries one on a `b` of NaN.
+bool keeps_nan(const Context& context, runtime::Engine& engine, const Algorithm& algorithm, const Gemm& gemm,
+               Addresses addresses) {
+  const std::size_t element_bytes = size_of(gemm.dtype);
+  const std::int64_t lines = gemm.b.transposed ? gemm.n : gemm.k;
+  const std::size_t bytes = ((gemm.batch - 1) * gemm.b.batch_stride + lines * gemm.b.leading) * element_bytes;
+  const Ref<runtime::Buffer> b = engine.allocate(bytes);
+  addresses[1] = b->address();
+  // With all bits set, every floating type is NaN.
+  check(api().cuMemsetD8Async(device_pointer(b->address()), 0xFF, bytes, context.stream()), "fill memory");
+  algorithm.run(engine, addresses);
+
+  // A tile at the edge may take another path than a whole one.
+  const std::byte* const first = addresses[3];
+  const std::byte* const last = first + (gemm.batch * gemm.m * gemm.n - 1) * element_bytes;
+  return holds_nan(engine, first, gemm.dtype) && holds_nan(engine, last, gemm.dtype);
+}
+
 }  // namespace
 
-const Algorithm* Matmuls::algorithm_for(runtime::Engine& engine, const Gemm& gemm,
-                                        const Addresses& addresses) {
-  const auto choose = [&] {
-    return choose_algorithm(context_, engine, cublas_.algorithms(gemm, addresses), addresses,
-                            !gemm.deterministic);
-  };
-  return algorithms_.find_or_make(gemm, hash_of(gemm), choose).get();
+std::unique_ptr<Algorithm> Matmuls::choose(runtime::Engine& engine, const Gemm& gemm,
+                                           const Addresses& addresses) {
+  if (gemm.relu && context_.is_recording()) return nullptr;
+  const bool timed = !gemm.deterministic && products_met_++ < max_timed_products;
+  std::unique_ptr<Algorithm> algorithm =
+      choose_algorithm(context_, engine, cublas_.algorithms(gemm, addresses), addresses, timed);
+  if (algorithm && gemm.relu && !keeps_nan(context_, engine, *algorithm, gemm, addresses)) return nullptr;
+  return algorithm;
 }
 
 runtime::Arrays Matmuls::run(runtime::Engine& engine, const ops::Matmul& op, const TensorSpec& result,
                              std::span<const ArrayRef> inputs) {
-  // cuBLASLt's relu turns NaN into 0.
-  if (op.activation != ops::Matmul::Activation::none) return {};
   if (!is_floating(result.dtype) || !Cublas::is_installed()) return {};
 
   ArrayRef a = inputs[0];
   ArrayRef b = inputs[1];
   Gemm gemm{.dtype = result.dtype, .m = result.shape[-2], .n = result.shape[-1], .k = a->shape()[-1]};
   gemm.batch = result.shape.numel() / (gemm.m * gemm.n);
+  gemm.relu = op.activation == ops::Matmul::Activation::relu;
   gemm.tf32 = gemm.dtype == DType::f32 && get_tf32();
   gemm.deterministic = get_deterministic();
   // One tall product wastes less at the edges of its tiles than many short ones.
@@ -116,8 +150,9 @@ runtime::Arrays Matmuls::run(runtime::Engine& engine, const ops::Matmul& op, con
   std::ranges::transform(addresses, gemm.alignments.begin(), alignment_of);
 
   const Context::Scope scope(context_);
-  const Algorithm* const algorithm = algorithm_for(engine, gemm, addresses);
-  if (algorithm == nullptr) return {};
+  const std::unique_ptr<Algorithm>& algorithm =
+      algorithms_.find_or_make(gemm, hash_of(gemm), [&] { return choose(engine, gemm, addresses); });
+  if (!algorithm) return {};
   algorithm->run(engine, addresses);
   return runtime::Arrays::of(std::move(product));
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+#include <cstdint>
 #include <memory>
 #include <span>
 
@@ -21,12 +23,13 @@ class Matmuls {
                       std::span<const runtime::ArrayRef> inputs);
 
  private:
-  const Algorithm* algorithm_for(runtime::Engine& engine, const Gemm& gemm, const Addresses& addresses);
+  std::unique_ptr<Algorithm> choose(runtime::Engine& engine, const Gemm& gemm, const Addresses& addresses);
 
   Context& context_;
   Cublas cublas_;
   /// Null where the library has none.
   AppendOnlyMap<Gemm, std::unique_ptr<Algorithm>> algorithms_;
+  std::atomic<std::int64_t> products_met_ = 0;
 };
 
 }  // namespace kiln::detail::cuda

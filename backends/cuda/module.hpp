@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -18,6 +19,12 @@ class Function {
 
   /// `parameters` holds the address of each of the kernel's parameters.
   void launch(std::int64_t blocks, const void* const* parameters) const;
+
+  /// The values must have the types of the kernel's parameters.
+  template <class... Values>
+  void launch_with(std::int64_t blocks, const Values&... values) const {
+    launch(blocks, std::array{static_cast<const void*>(&values)...}.data());
+  }
 
   /// How many blocks the whole GPU runs at once.
   int resident_blocks() const;

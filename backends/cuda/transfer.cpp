@@ -14,8 +14,6 @@ Owned<void*> allocate_pinned(std::size_t bytes) {
   return {memory, api().cuMemFreeHost};
 }
 
-CUdeviceptr device_pointer(const std::byte* address) { return reinterpret_cast<CUdeviceptr>(address); }
-
 }  // namespace
 
 Transfers::Stage::Stage() : memory(allocate_pinned(stage_bytes)) {}

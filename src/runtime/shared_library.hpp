@@ -29,6 +29,7 @@ class SharedLibrary {
 /// Declares a data member with the name and type of a declared C function, and fills it from `library`.
 /// Where the header renames the function by a macro to select its version, that version is the one loaded.
 #define KILN_DETAIL_IMPORT(library, name) KILN_DETAIL_IMPORT_EXPANDED(library, name)
-// NOLINTNEXTLINE(bugprone-macro-parentheses): `name` is being declared.
+// NOLINTBEGIN(bugprone-macro-parentheses): `name` is being declared.
 #define KILN_DETAIL_IMPORT_EXPANDED(library, name) \
   decltype(&::name) name = library.function<decltype(::name)>(#name)
+// NOLINTEND(bugprone-macro-parentheses)

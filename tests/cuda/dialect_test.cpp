@@ -107,5 +107,14 @@ TEST_F(CudaDialect, CompilesTheThinConvolutions) {
   }
 }
 
+TEST(CudaThinConvolution, NewSizesNeedNoNewKernels) {
+  ConvProblem problem{.batch = 2, .in_channels = 1, .out_channels = 8};
+  problem.window = {.rank = 1, .axes = {{{.input = 9, .output = 7, .size = 3}, {}, {}}}};
+  const std::string source = thin_conv_kernels(problem);
+  problem.batch = 5;
+  problem.window.axes[0] = {.input = 100, .output = 98, .size = 3};
+  EXPECT_EQ(thin_conv_kernels(problem), source);
+}
+
 }  // namespace
 }  // namespace kiln::detail::cuda

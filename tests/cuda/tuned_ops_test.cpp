@@ -1,6 +1,8 @@
 // The products and convolutions of cuBLASLt, cuDNN and kernels/, against the CPU in f64.
 #include <gtest/gtest.h>
 
+#include <algorithm>
+#include <array>
 #include <cmath>
 #include <functional>
 #include <limits>
@@ -12,6 +14,7 @@
 #include "kiln/cpu.hpp"
 #include "kiln/ops/functions.hpp"
 #include "kiln/runtime/settings.hpp"
+#include "runtime/engine.hpp"
 
 namespace kiln::detail::cuda {
 namespace {
@@ -136,12 +139,44 @@ TEST_P(CudaTunedOpsOnGpu, ProductsWithEveryAddend) {
                      [&](const Tensors& t) { return affine({t[0], t[1], from_second(t[2], 1)}); });
 }
 
-TEST_P(CudaTunedOpsOnGpu, ReluKeepsNaN) {
-  const AnyTensor bias = full(executor<Cuda>(device), {{64}, GetParam().dtype}, not_a_number);
+TEST_P(CudaTunedOpsOnGpu, ProductsWithRelu) {
   const ops::Matmul op{ops::Matmul::Activation::relu};
-  for (const double value : values_of(run(op, random({64, 64}), random({64, 64}), bias))) {
-    ASSERT_TRUE(std::isnan(value));
+  expect_matches_cpu("alone", {{64, 32}, {32, 24}}, [&](const Tensors& t) { return run(op, t[0], t[1]); });
+  for (const Shape& addend : {Shape(24), Shape(64, 24)}) {
+    expect_matches_cpu(to_string(addend), {{3, 64, 32}, {3, 32, 24}, addend},
+                       [&](const Tensors& t) { return run(op, t[0], t[1], t[2]); });
   }
+}
+
+// Whether the library's relu keeps NaN depends on the kernel, and so on the sizes.
+TEST_P(CudaTunedOpsOnGpu, ReluKeepsNaN) {
+  const ops::Matmul op{ops::Matmul::Activation::relu};
+  const auto is_nan = [](double value) { return std::isnan(value); };
+  for (const auto& [m, k, n] :
+       {std::array{64, 64, 64}, {128, 128, 10}, {33, 17, 9}, {1, 64, 64}, {32, 4096, 32}}) {
+    const AnyTensor bias = full(executor<Cuda>(device), {{n}, GetParam().dtype}, not_a_number);
+    const std::vector<double> values = values_of(run(op, random({m, k}), transposed(random({n, k})), bias));
+    EXPECT_TRUE(std::ranges::all_of(values, is_nan)) << Shape(m, k, n);
+  }
+}
+
+TEST_P(CudaTunedOpsOnGpu, LibraryCallsAreRecorded) {
+  runtime::Engine& engine = Cuda::engine(device);
+  const AnyTensor x = random({4, 8, 8, 8});
+  const AnyTensor filters = random({8, 8, 3, 3});
+  const AnyTensor weight = random({16, 8 * 6 * 6});
+  const AnyTensor bias = random({16});
+  AnyTensor result;
+  const auto work = [&] { result = linear(flatten(conv(2, x, filters, {}, {}), 1, -1), weight, bias); };
+  work();
+  const std::vector<double> expected = values_of(result);
+
+  // Nothing is allocated before the launch, so the memory of the recorded temporaries is still free then.
+  const auto graph = engine.driver().record(work);
+  const auto& array = static_cast<const runtime::Array&>(*result.handle());
+  engine.driver().upload(std::vector<std::byte>(array.spec().bytes()), array.data());
+  graph->launch();
+  EXPECT_LT(relative_error(values_of(result), expected), GetParam().tolerance);
 }
 
 struct ConvCase {

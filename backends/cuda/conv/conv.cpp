@@ -40,14 +40,11 @@ std::size_t hash_of(const ConvProblem& problem) {
 
 }  // namespace
 
-const Algorithm* Convolutions::algorithm_for(runtime::Engine& engine, const ConvProblem& problem,
-                                             const Addresses& addresses) {
-  const auto choose = [&] {
-    Algorithms candidates = cudnn_.algorithms(problem);
-    if (is_thin(problem)) candidates.insert(candidates.begin(), load_thin_conv(context_, compiler_, problem));
-    return choose_algorithm(context_, engine, std::move(candidates), addresses, !problem.deterministic);
-  };
-  return algorithms_.find_or_make(problem, hash_of(problem), choose).get();
+std::unique_ptr<Algorithm> Convolutions::choose(runtime::Engine& engine, const ConvProblem& problem,
+                                                const Addresses& addresses) {
+  Algorithms candidates = cudnn_.algorithms(problem);
+  if (is_thin(problem)) candidates.insert(candidates.begin(), load_thin_conv(context_, compiler_, problem));
+  return choose_algorithm(context_, engine, std::move(candidates), addresses, !problem.deterministic);
 }
 
 runtime::Arrays Convolutions::run(runtime::Engine& engine, ConvProblem::Pass pass, const ops::Conv& conv,
@@ -72,8 +69,9 @@ runtime::Arrays Convolutions::run(runtime::Engine& engine, ConvProblem::Pass pas
   std::ranges::transform(addresses, problem.alignments.begin(), alignment_of);
 
   const Context::Scope scope(context_);
-  const Algorithm* const algorithm = algorithm_for(engine, problem, addresses);
-  if (algorithm == nullptr) return {};
+  const std::unique_ptr<Algorithm>& algorithm =
+      algorithms_.find_or_make(problem, hash_of(problem), [&] { return choose(engine, problem, addresses); });
+  if (!algorithm) return {};
   algorithm->run(engine, addresses);
   return runtime::Arrays::of(std::move(output));
 }

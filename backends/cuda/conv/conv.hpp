@@ -24,8 +24,8 @@ class Convolutions {
                       const TensorSpec& result, std::span<const runtime::ArrayRef> inputs);
 
  private:
-  const Algorithm* algorithm_for(runtime::Engine& engine, const ConvProblem& problem,
-                                 const Addresses& addresses);
+  std::unique_ptr<Algorithm> choose(runtime::Engine& engine, const ConvProblem& problem,
+                                    const Addresses& addresses);
 
   Context& context_;
   Compiler& compiler_;

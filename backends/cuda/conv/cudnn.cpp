@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "cuda/conv/cudnn_api.hpp"
+#include "kiln/core/error.hpp"
 #include "kiln/core/layout.hpp"
 
 namespace kiln::detail::cuda {
@@ -259,7 +260,9 @@ Algorithms plan_algorithms(const std::shared_ptr<CudnnHandles>& handles, const C
   if (!description->build(problem, geometry, handles->main.get())) return {};
 
   Algorithms algorithms;
-  for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
+  // Mode B takes longer to answer but ranks better, which matters where the first proposal is taken untimed.
+  const cudnnBackendHeurMode_t ranking = problem.deterministic ? CUDNN_HEUR_MODE_B : CUDNN_HEUR_MODE_A;
+  for (const cudnnBackendHeurMode_t mode : {ranking, CUDNN_HEUR_MODE_FALLBACK}) {
     for (CudnnDescriptor& config : propose_configs(description->graph, mode)) {
       if (!is_allowed(config, problem)) continue;
       std::optional<CudnnDescriptor> plan = make_plan(config, handles->main.get());
@@ -276,14 +279,23 @@ Algorithms plan_algorithms(const std::shared_ptr<CudnnHandles>& handles, const C
 
 }  // namespace
 
+std::shared_ptr<CudnnHandles> Cudnn::handles() {
+  const std::lock_guard lock(mutex_);
+  try {
+    if (!handles_ && cudnn()) handles_ = std::make_shared<CudnnHandles>(context_);
+  } catch (const OutOfMemory&) {
+    throw;
+  } catch (const Error&) {
+    // A cuDNN that was built for another driver or GPU is as good as none.
+    return nullptr;
+  }
+  return handles_;
+}
+
 Algorithms Cudnn::algorithms(const ConvProblem& problem) {
   const std::optional<Geometry> geometry = geometry_of(problem);
-  if (!geometry || !cudnn()) return {};
-  {
-    const std::lock_guard lock(mutex_);
-    if (!handles_) handles_ = std::make_shared<CudnnHandles>(context_);
-  }
-  return plan_algorithms(handles_, problem, *geometry);
+  const std::shared_ptr<CudnnHandles> started = geometry ? handles() : nullptr;
+  return started ? plan_algorithms(started, problem, *geometry) : Algorithms();
 }
 
 }  // namespace kiln::detail::cuda

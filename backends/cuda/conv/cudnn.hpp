@@ -20,9 +20,11 @@ class Cudnn {
   Algorithms algorithms(const ConvProblem& problem);
 
  private:
+  /// Made on first use. Null if the library does not start.
+  std::shared_ptr<CudnnHandles> handles();
+
   const Context& context_;
   std::mutex mutex_;
-  /// Made on first use.
   std::shared_ptr<CudnnHandles> handles_;
 };
 

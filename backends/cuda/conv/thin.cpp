@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
+#include <cstdint>
 
 #include "core/arithmetic.hpp"
 #include "cuda/dialect.hpp"
@@ -45,28 +47,54 @@ bool has_small_positions(const ops::WindowAxis& axis) {
          axis.output * axis.stride + axis.size * axis.dilation < max_position;
 }
 
-std::string axis_constants(std::string_view name, const ops::WindowAxis& axis) {
+std::string axis_constants(std::string_view name, const ops::Window& window, int index) {
+  const ops::WindowAxis& axis = window.axes[index];
   return fmt::format(
-      "struct {} {{ static constexpr int input = {}, output = {}, size = {}, stride = {}, padding = {}, "
-      "dilation = {}; }};\n",
-      name, axis.input, axis.output, axis.size, axis.stride, axis.padding, axis.dilation);
+      "struct {} {{ enum : int {{ size = {}, stride = {}, padding = {}, dilation = {}, present = {} }}; "
+      "}};\n",
+      name, axis.size, axis.stride, axis.padding, axis.dilation, index < window.rank);
+}
+
+// These two mirror the kernels' structs.
+struct Extent {
+  std::uint32_t input;
+  std::uint32_t output;
+  std::uint32_t multiplier;
+  std::uint32_t shift;
+};
+struct Sizes {
+  std::array<Extent, 3> axes;
+  std::uint32_t pixels;
+};
+
+/// The divisor's reciprocal is rounded up as by Granlund and Montgomery (1994).
+Extent extent_of(const ops::WindowAxis& axis) {
+  const auto output = static_cast<std::uint32_t>(axis.output);
+  const auto shift = static_cast<std::uint32_t>(std::bit_width(output - 1));
+  const std::uint64_t reciprocal = (std::uint64_t{1} << (32 + shift)) / output + 1;
+  return {static_cast<std::uint32_t>(axis.input), output, static_cast<std::uint32_t>(reciprocal), shift};
+}
+
+Sizes sizes_of(const ConvProblem& problem) {
+  Sizes sizes{.axes = {}, .pixels = static_cast<std::uint32_t>(output_pixels(problem))};
+  std::ranges::transform(problem.window.axes, sizes.axes.begin(), extent_of);
+  return sizes;
 }
 
 /// A kernel whose blocks all run at once, and share the output pixels between them.
 struct PixelKernel {
   PixelKernel(const Module& module, const std::string& name, const ConvProblem& problem)
       : function(module.function(name, block_threads(problem))),
-        pixels(static_cast<unsigned>(output_pixels(problem))),
-        blocks(static_cast<int>(std::min<std::int64_t>(
-            ceil_div<std::int64_t>(pixels, pixels_per_block(problem)), function.resident_blocks()))) {}
+        sizes(sizes_of(problem)),
+        blocks(std::min(static_cast<int>(ceil_div(output_pixels(problem), pixels_per_block(problem))),
+                        function.resident_blocks())) {}
 
   void launch(const std::byte* first, const std::byte* second, std::byte* output) const {
-    const std::array<const void*, 4> parameters = {&first, &second, &output, &pixels};
-    function.launch(blocks, parameters.data());
+    function.launch_with(blocks, first, second, output, sizes);
   }
 
   Function function;
-  unsigned pixels;
+  Sizes sizes;
   int blocks;
 };
 
@@ -98,8 +126,7 @@ class ThinWeightGrad final : public Algorithm {
 
   void launch(const Addresses& addresses, std::byte* workspace) const override {
     make_parts_.launch(addresses[0], addresses[2], workspace);
-    const std::array<const void*, 3> parameters = {&workspace, &addresses[1], &make_parts_.blocks};
-    add_parts_.launch(weights_, parameters.data());
+    add_parts_.launch_with(weights_, workspace, addresses[1], make_parts_.blocks);
   }
 
  private:
@@ -121,12 +148,11 @@ bool is_thin(const ConvProblem& problem) {
 }
 
 std::string thin_conv_kernels(const ConvProblem& problem) {
-  const auto& [depth, height, width] = problem.window.axes;
   return fmt::format(
       "using Element = {};\nconstexpr int in_channels = {}, out_channels = {}, threads = {};\n{}{}{}{}",
       storage_type(problem.dtype), problem.in_channels, problem.out_channels, block_threads(problem),
-      axis_constants("depth", depth), axis_constants("height", height), axis_constants("width", width),
-      thin_conv_source);
+      axis_constants("Depth", problem.window, 0), axis_constants("Height", problem.window, 1),
+      axis_constants("Width", problem.window, 2), thin_conv_source);
 }
 
 std::unique_ptr<Algorithm> load_thin_conv(const Context& context, Compiler& compiler,

@@ -15,7 +15,8 @@ class Context;
 /// Whether the kernels can run the problem. The two functions below take only such problems.
 bool is_thin(const ConvProblem& problem);
 
-/// The kernels for the problem's geometry. Both passes and every batch size have the same source.
+/// The kernels for the problem's window and channels. Both passes and all sizes of image and batch have the
+/// same source.
 std::string thin_conv_kernels(const ConvProblem& problem);
 
 std::unique_ptr<Algorithm> load_thin_conv(const Context& context, Compiler& compiler,

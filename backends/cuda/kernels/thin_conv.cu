@@ -8,36 +8,60 @@
 //   Element                    the storage type
 //   in_channels, out_channels  the latter a multiple of four
 //   threads                    in a block; a multiple of out_channels / 4
-//   depth, height, width       the window's axes, each with the members of `ops::WindowAxis`
+//   Depth, Height, Width       the window's axes: size, stride, padding, dilation and whether it is present
+//
+// The sizes of the images are arguments, so that a new one compiles nothing.
 
-constexpr int patch_size = depth::size * height::size * width::size * in_channels;
+constexpr int patch_size = Depth::size * Height::size * Width::size * in_channels;
 constexpr int threads_per_pixel = out_channels / 4;
 constexpr int pixels_per_block = threads / threads_per_pixel;
 
-// The input position that tap 0 reads. It takes this axis's digit off `pixel`.
+// These two mirror the structs in conv/thin.cpp.
+struct Extent {
+  unsigned input, output;
+  // A division by `output` is a multiplication by 2^32 + multiplier, then a shift by 32 + shift.
+  unsigned multiplier, shift;
+};
+struct Sizes {
+  Extent depth, height, width;
+  unsigned pixels;
+};
+
+// Where the window of an output pixel lies along one axis.
 template <class Axis>
-__device__ int take_start(unsigned& pixel) {
-  const int output = pixel % Axis::output;
-  pixel /= Axis::output;
-  return output * Axis::stride - Axis::padding;
-}
+struct Span {
+  // Takes this axis's digit off `pixel`.
+  __device__ Span(const Extent& extent, unsigned& pixel) {
+    if constexpr (Axis::present) {
+      const unsigned rest = (__umulhi(pixel, extent.multiplier) + pixel) >> extent.shift;
+      start = int(pixel - rest * extent.output) * Axis::stride - Axis::padding;
+      input = extent.input;
+      pixel = rest;
+    }
+  }
+
+  __device__ bool holds(int offset) const { return unsigned(start + offset) < unsigned(input); }
+
+  int start = 0;
+  int input = 1;
+};
 
 // The inputs under the window of an output pixel, in the order of a filter's weights.
-__device__ __forceinline__ void load_patch(const Element* __restrict__ x, unsigned pixel,
+__device__ __forceinline__ void load_patch(const Element* __restrict__ x, const Sizes& sizes, unsigned pixel,
                                            float (&patch)[patch_size]) {
-  const int left = take_start<width>(pixel);
-  const int top = take_start<height>(pixel);
-  const int front = take_start<depth>(pixel);
-  const int64 corner = ((int64(pixel) * depth::input + front) * height::input + top) * width::input + left;
+  const Span<Width> width(sizes.width, pixel);
+  const Span<Height> height(sizes.height, pixel);
+  const Span<Depth> depth(sizes.depth, pixel);
+  const int64 corner =
+      ((int64(pixel) * depth.input + depth.start) * height.input + height.start) * width.input + width.start;
 #pragma unroll
   for (int i = 0; i < patch_size; ++i) {
     const int tap = i / in_channels;
-    const int across = tap % width::size * width::dilation;
-    const int down = tap / width::size % height::size * height::dilation;
-    const int back = tap / width::size / height::size * depth::dilation;
-    const bool inside = unsigned(left + across) < width::input && unsigned(top + down) < height::input &&
-                        unsigned(front + back) < depth::input;
-    const int64 offset = (int64(back) * height::input + down) * width::input + across;
+    const int across = tap % Width::size * Width::dilation;
+    const int down = tap / Width::size % Height::size * Height::dilation;
+    const int back = tap / Width::size / Height::size * Depth::dilation;
+    const bool inside = width.holds(across) && height.holds(down) && depth.holds(back);
+    const int64 offset = (int64(back) * height.input + down) * width.input + across;
     patch[i] = inside ? kiln::widen(x[(corner + offset) * in_channels + i % in_channels]) : 0.0F;
   }
 }
@@ -47,7 +71,7 @@ __device__ unsigned first_pixel() { return blockIdx.x * pixels_per_block + threa
 
 extern "C" __global__ void __launch_bounds__(threads)
     kiln_thin_conv(const Element* __restrict__ x, const Element* __restrict__ weight, Element* __restrict__ y,
-                   unsigned pixels) {
+                   Sizes sizes) {
   // Read straight from memory, the weights of neighbouring threads would lie four filters apart.
   __shared__ alignas(16) float staged[patch_size][out_channels];
   for (int i = threadIdx.x; i < patch_size * out_channels; i += threads) {
@@ -61,9 +85,9 @@ extern "C" __global__ void __launch_bounds__(threads)
   }
 
 #pragma unroll 2
-  for (unsigned pixel = first_pixel(); pixel < pixels; pixel += gridDim.x * pixels_per_block) {
+  for (unsigned pixel = first_pixel(); pixel < sizes.pixels; pixel += gridDim.x * pixels_per_block) {
     float patch[patch_size];
-    load_patch(x, pixel, patch);
+    load_patch(x, sizes, pixel, patch);
     float sums[4] = {};
 #pragma unroll
     for (int i = 0; i < patch_size * 4; ++i) sums[i % 4] += patch[i / 4] * filters[i / 4][i % 4];
@@ -98,14 +122,14 @@ __device__ __forceinline__ void store_block_sums(const float (&sums)[patch_size]
 // Each block's share of the weight's gradient, as parts[weight][block].
 extern "C" __global__ void __launch_bounds__(threads)
     kiln_thin_conv_weight_grad(const Element* __restrict__ x, const Element* __restrict__ y_grad,
-                               float* __restrict__ parts, unsigned pixels) {
+                               float* __restrict__ parts, Sizes sizes) {
   float sums[patch_size][4] = {};
 #pragma unroll 4
-  for (unsigned pixel = first_pixel(); pixel < pixels; pixel += gridDim.x * pixels_per_block) {
+  for (unsigned pixel = first_pixel(); pixel < sizes.pixels; pixel += gridDim.x * pixels_per_block) {
     float grad[4];
     kiln::load(y_grad + int64(pixel) * out_channels + first_channel(), grad[0], grad[1], grad[2], grad[3]);
     float patch[patch_size];
-    load_patch(x, pixel, patch);
+    load_patch(x, sizes, pixel, patch);
 #pragma unroll
     for (int i = 0; i < patch_size * 4; ++i) sums[i / 4][i % 4] += patch[i / 4] * grad[i % 4];
   }

@@ -34,6 +34,9 @@ AnyTensor corner(AnyTensor x, const Shape& shape, std::optional<int> free_axis) 
   return x;
 }
 
+/// None of x's elements, but still a function of x, whose gradient is then zero and not missing.
+AnyTensor none_of(AnyTensor x) { return reshape(slice(at_least_1d(std::move(x)), 0, 0, 0, 1), {0}); }
+
 }  // namespace
 
 AnyTensor cat(std::span<AnyTensor> parts, std::int64_t dim) {
@@ -42,13 +45,16 @@ AnyTensor cat(std::span<AnyTensor> parts, std::int64_t dim) {
   for (const AnyTensor& part : parts) dtype = promote_types(dtype, part.dtype());
 
   // As in PyTorch, a tensor of shape [0] joins with any shape.
-  AnyTensors joined;
+  const auto has_own_shape = [](const AnyTensor& part) { return part.shape() != Shape{0}; };
+  const auto model = std::ranges::find_if(parts, has_own_shape);
+  Shape empty = model != parts.end() ? model->shape() : Shape{0};
+  const ops::Concat op{wrap_existing_axis("cat", dim, empty)};
+  empty[op.axis] = 0;
   for (AnyTensor& part : parts) {
-    if (part.shape() != Shape{0}) joined.push_back(cast(std::move(part), dtype));
+    if (!has_own_shape(part)) part = reshape(std::move(part), empty);
+    part = cast(std::move(part), dtype);
   }
-  if (joined.empty()) joined.push_back(cast(std::move(parts[0]), dtype));
-  const ops::Concat op{wrap_existing_axis("cat", dim, joined[0].shape())};
-  return std::move(run(joined[0].executor(), op, joined)[0]);
+  return std::move(run(parts[0].executor(), op, parts)[0]);
 }
 
 AnyTensor stack(std::span<AnyTensor> parts, std::int64_t dim) {
@@ -67,7 +73,7 @@ AnyTensor gather(AnyTensor x, std::int64_t dim, AnyTensor index) {
   const Shape shape = index.shape();
   x = at_least_1d(std::move(x));
   index = at_least_1d(as_index("gather", std::move(index)));
-  if (shape.numel() == 0) return reshape(slice(flatten(std::move(x), 0, -1), 0, 0, 0, 1), shape);
+  if (shape.numel() == 0) return reshape(none_of(std::move(x)), shape);
   require_within("gather", index.shape(), x.shape(), axis);
   x = corner(std::move(x), index.shape(), axis);
   return reshape(run(ops::Gather{axis}, std::move(x), std::move(index)), shape);
@@ -89,7 +95,12 @@ AnyTensor index_select(AnyTensor x, std::int64_t dim, AnyTensor index) {
 AnyTensor scatter_add(AnyTensor x, std::int64_t dim, AnyTensor index, AnyTensor source) {
   const int axis = wrap_axis("scatter_add", dim, x.shape());
   index = at_least_1d(as_index("scatter_add", std::move(index)));
-  if (index.shape().numel() == 0) return x;
+  if (index.shape().numel() == 0) {
+    const Shape whole = x.shape();
+    return reshape(run(ops::ScatterAdd{}, flatten(std::move(x), 0, -1), none_of(std::move(index)),
+                       none_of(std::move(source))),
+                   whole);
+  }
   if (x.rank() == 0)
     return reshape(scatter_add(at_least_1d(std::move(x)), 0, std::move(index), std::move(source)), {});
 

@@ -7,6 +7,7 @@
 #include "core/overloaded.hpp"
 #include "core/shape_math.hpp"
 #include "ir/derivative.hpp"
+#include "ops/accumulate.hpp"
 #include "ops/operators.hpp"
 
 // Each op has a `gradient`, and a `saves` if that reads any of the op's tensors.
@@ -118,7 +119,7 @@ AnyTensor gradient(const ops::Concat& op, const Context& c, std::size_t input) {
 
 Saves saves(const ops::Gather& /*op*/, std::size_t /*input*/) { return {.inputs = bit(1)}; }
 AnyTensor gradient(const ops::Gather& op, const Context& c, std::size_t /*input*/) {
-  return run(ops::ScatterAdd{op.axis, op.caller}, zeros(c, 0), c.inputs[1], c.gradient);
+  return accumulate(ops::ScatterAdd{op.axis, op.caller}, zeros(c, 0), c.inputs[1], c.gradient);
 }
 
 Saves saves(const ops::ScatterAdd& /*op*/, std::size_t input) { return {.inputs = input == 0 ? 0 : bit(1)}; }

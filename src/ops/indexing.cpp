@@ -3,7 +3,7 @@
 
 #include "core/fail.hpp"
 #include "core/shape_math.hpp"
-#include "kiln/ops/functions.hpp"
+#include "ops/accumulate.hpp"
 
 namespace kiln::detail {
 namespace {
@@ -116,8 +116,8 @@ AnyTensor scatter_add(AnyTensor x, std::int64_t dim, AnyTensor index, AnyTensor 
         scatter_add(slice(x, other, 0, shape[other], 1), axis, std::move(index), std::move(source));
     return slice_scatter(std::move(x), std::move(part), other, 0, shape[other], 1);
   }
-  return run(ops::ScatterAdd{axis}, std::move(x), std::move(index),
-             corner(std::move(source), shape, std::nullopt));
+  return accumulate(ops::ScatterAdd{axis}, std::move(x), std::move(index),
+                    corner(std::move(source), shape, std::nullopt));
 }
 
 }  // namespace kiln::detail

@@ -12,7 +12,11 @@ Shape conv_weight_shape(int rank, std::int64_t in_channels, std::int64_t out_cha
     fail("{}: cannot divide {} input and {} output channels into {} groups", layer, in_channels, out_channels,
          options.groups);
   }
-  per_axis(layer, "stride", options.stride, rank, 1);
+  check_spec(layer, {{out_channels, in_channels}});
+  if (per_axis(layer, "stride", options.stride, rank, 1) != per_axis(layer, "stride", 1, rank, 1) &&
+      options.padding.is_same()) {
+    fail("{}: same padding needs a stride of 1, got {}", layer, options.stride);
+  }
   per_axis(layer, "padding", options.padding.before(), rank, 0);
   per_axis(layer, "padding", options.padding.after(), rank, 0);
   per_axis(layer, "dilation", options.dilation, rank, 1);

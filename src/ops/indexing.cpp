@@ -82,7 +82,11 @@ AnyTensor gather(AnyTensor x, std::int64_t dim, AnyTensor index) {
 AnyTensor index_select(AnyTensor x, std::int64_t dim, AnyTensor index) {
   const int axis = wrap_axis("index_select", dim, x.shape());
   if (index.rank() > 1) fail("index_select: expected an index with at most one axis, got {}", index.shape());
-  if (x.rank() == 0) return reshape(index_select(at_least_1d(std::move(x)), 0, std::move(index)), {});
+  if (x.rank() == 0) {
+    const std::int64_t count = index.shape().numel();
+    if (count != 1) fail("index_select: a tensor without axes takes one index, got {}", count);
+    return reshape(index_select(at_least_1d(std::move(x)), 0, std::move(index)), {});
+  }
 
   Shape shape = x.shape();
   shape[axis] = index.shape().numel();

@@ -5,6 +5,7 @@
 #include <span>
 #include <utility>
 
+#include "kiln/autodiff/no_grad.hpp"
 #include "kiln/core/fwd.hpp"
 #include "kiln/tensor/tensor.hpp"
 
@@ -64,6 +65,7 @@ Variables run(Executor& below, const ops::Call& call, std::span<Ref<Variable>> i
 /// What `Tensor` and `Cell` need of a differentiable backend. The tensors' handles are `Variable`s.
 struct Graph {
   static bool is_tracked(const AnyTensor& tensor) { return static_cast<bool>(variable_of(tensor).edge.node); }
+  static bool is_recording() { return is_grad_enabled(); }
   static AnyTensor require_grad(const AnyTensor& tensor);
   static AnyTensor detach(const AnyTensor& tensor);
 

@@ -117,7 +117,7 @@ class [[nodiscard]] Tensor {
   /// A copy on another device, or the tensor itself if it is there. Gradients flow back across the copy.
   Tensor to(const Device& device) const {
     detail::Executor& target = detail::executor<B>(device);
-    if (&target == &any_.executor()) return *this;
+    if (&target == &any_.executor()) return wrap(any_);
     detail::AnyTensor copy = detail::copy_through_host(any_, target);
     if constexpr (Differentiable<B>) copy = B::Graph::link_transfer(any_, copy);
     return wrap(std::move(copy));
@@ -163,12 +163,12 @@ class [[nodiscard]] Tensor {
   Tensor require_grad() const
     requires Differentiable<B>
   {
-    return wrap(B::Graph::require_grad(any_));
+    return detail::typed<B>(B::Graph::require_grad(any_));
   }
 
   /// The same values without their history.
   Tensor detach() const {
-    if constexpr (Differentiable<B>) return wrap(B::Graph::detach(any_));
+    if constexpr (Differentiable<B>) return detail::typed<B>(B::Graph::detach(any_));
     return *this;
   }
 
@@ -189,7 +189,13 @@ class [[nodiscard]] Tensor {
  private:
   friend struct detail::TensorAccess;
 
-  static Tensor wrap(detail::AnyTensor any) { return detail::typed<B>(std::move(any)); }
+  /// An op that has nothing to do returns its input, whose history must not outlast a `NoGrad`.
+  static Tensor wrap(detail::AnyTensor result) {
+    if constexpr (Differentiable<B>) {
+      if (!B::Graph::is_recording()) result = B::Graph::detach(result);
+    }
+    return detail::typed<B>(std::move(result));
+  }
 
   detail::AnyTensor any_;
 };

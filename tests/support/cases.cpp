@@ -126,6 +126,7 @@ class Trial {
       const Tensor<> gradient = gradients[leaves[i]];
       ASSERT_EQ(gradient.dtype(), dtype_);
       ASSERT_EQ(gradient.shape(), leaves[i].shape());
+      if (gradient.numel() == 0) continue;
       if (dtype_ == DType::f64) {
         check_finite_differences(i, Array::of(gradient), weights);
       } else {

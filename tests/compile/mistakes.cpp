@@ -1,0 +1,32 @@
+// Each macro turns on one mistake that the compiler must refuse.
+#include "kiln/autodiff/autodiff.hpp"
+#include "kiln/cpu.hpp"
+#include "kiln/tensor/elementwise.hpp"
+
+namespace kiln::test {
+
+struct Custom : Cpu {
+#if defined(BACKEND_WITHOUT_SYNC)
+  static void sync(const Device&) = delete;
+#endif
+};
+
+bool is_defined(const Tensor<Custom>& x) { return x.defined(); }
+
+#if defined(GRADIENT_WITHOUT_AUTODIFF)
+using Tracking = Cpu;
+#else
+using Tracking = Autodiff<Cpu>;
+#endif
+
+Tensor<Tracking> track(const Tensor<Tracking>& x) { return x.require_grad(); }
+
+#if defined(MIXED_BACKENDS)
+using Other = Autodiff<Cpu>;
+#else
+using Other = Cpu;
+#endif
+
+Tensor<Cpu> add(const Tensor<Cpu>& x, const Tensor<Other>& y) { return x + y; }
+
+}  // namespace kiln::test

@@ -70,7 +70,7 @@ std::string plain_line(const Progress& progress) {
 }
 
 std::string fitted_line(const Progress& progress, std::size_t width) {
-  const std::string plain = plain_line(progress);
+  std::string plain = plain_line(progress);
   if (columns(plain) > width) return clip(heading(progress) + figures(progress), width);
   const std::size_t room = width - columns(plain);
   if (room < narrowest_bar) return plain;

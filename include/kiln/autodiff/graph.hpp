@@ -34,6 +34,7 @@ class Node : public RefCounted {
   std::uint64_t sequence() const { return sequence_; }
 
   /// The gradient of each tracked input, from those of the results. All are tensors of the backend below.
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): overrides move the gradients into their ops.
   virtual AnyTensors backward(AnyTensors /*gradients*/, bool /*retain*/) { return {}; }
 
   /// Whether the result is the input with its last two axes swapped.

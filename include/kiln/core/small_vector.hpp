@@ -13,8 +13,8 @@ namespace kiln::detail {
 template <class T, std::size_t N>
 class SmallVector {
  public:
-  SmallVector() noexcept {
-  }  // NOLINT(modernize-use-equals-default): `= default` would let `{}` zero the storage.
+  // NOLINTNEXTLINE(modernize-use-equals-default): `= default` would let `{}` zero the storage.
+  SmallVector() noexcept {}
   explicit SmallVector(std::size_t count) { resize(count); }
   SmallVector(std::initializer_list<T> values) { append(values); }
   SmallVector(const SmallVector& other) { append(other); }

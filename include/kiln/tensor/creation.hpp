@@ -25,9 +25,6 @@ Executor& executor_at(const std::optional<typename B::Device>& device) {
   return executor<B>(device ? *device : B::default_device());
 }
 
-template <class T>
-using List = std::initializer_list<T>;
-
 [[noreturn]] void refuse_ragged_lists(std::size_t expected, std::size_t got);
 
 /// Gathers nested lists of numbers into row-major order.
@@ -35,7 +32,7 @@ template <class T>
 class Literal {
  public:
   template <class Item>
-  explicit Literal(List<Item> items) {
+  explicit Literal(std::initializer_list<Item> items) {
     add(items, 0);
   }
   explicit Literal(T value) { add(value, 0); }
@@ -53,7 +50,7 @@ class Literal {
   void add(T value, int /*axis*/) { values_.push_back(static_cast<Held>(value)); }
 
   template <class Item>
-  void add(List<Item> items, int axis) {
+  void add(std::initializer_list<Item> items, int axis) {
     if (axis == shape_.rank()) shape_.push_back(static_cast<std::int64_t>(items.size()));
     const auto expected = static_cast<std::size_t>(shape_[axis]);
     if (items.size() != expected) refuse_ragged_lists(expected, items.size());
@@ -76,20 +73,23 @@ Tensor<B> tensor(T value, const TensorOptions<B>& options = {}) {
   return detail::Literal<T>(value).to_tensor(options);
 }
 template <class B = Default, detail::Number T>
-Tensor<B> tensor(detail::List<T> values, const TensorOptions<B>& options = {}) {
+Tensor<B> tensor(std::initializer_list<T> values, const TensorOptions<B>& options = {}) {
   return detail::Literal<T>(values).to_tensor(options);
 }
 template <class B = Default, detail::Number T>
-Tensor<B> tensor(detail::List<detail::List<T>> values, const TensorOptions<B>& options = {}) {
-  return detail::Literal<T>(values).to_tensor(options);
-}
-template <class B = Default, detail::Number T>
-Tensor<B> tensor(detail::List<detail::List<detail::List<T>>> values, const TensorOptions<B>& options = {}) {
-  return detail::Literal<T>(values).to_tensor(options);
-}
-template <class B = Default, detail::Number T>
-Tensor<B> tensor(detail::List<detail::List<detail::List<detail::List<T>>>> values,
+Tensor<B> tensor(std::initializer_list<std::initializer_list<T>> values,
                  const TensorOptions<B>& options = {}) {
+  return detail::Literal<T>(values).to_tensor(options);
+}
+template <class B = Default, detail::Number T>
+Tensor<B> tensor(std::initializer_list<std::initializer_list<std::initializer_list<T>>> values,
+                 const TensorOptions<B>& options = {}) {
+  return detail::Literal<T>(values).to_tensor(options);
+}
+template <class B = Default, detail::Number T>
+Tensor<B> tensor(
+    std::initializer_list<std::initializer_list<std::initializer_list<std::initializer_list<T>>>> values,
+    const TensorOptions<B>& options = {}) {
   return detail::Literal<T>(values).to_tensor(options);
 }
 

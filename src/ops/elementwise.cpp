@@ -46,8 +46,17 @@ DType operation_dtype(Fn fn, Operands operands) {
   return ir::info(fn).is_predicate() && std::ranges::any_of(operands, is_wide) ? DType::i64 : dtype;
 }
 
-AnyTensor map_operands(Fn fn, Operands operands) {
-  ops::Map op{fn, operation_dtype(fn, operands)};
+/// Whether a half tensor is scaled by a rank-0 tensor of another dtype. Like a number, such a factor must not
+/// be rounded to the half type first: a count or a loss scale above 65504 would become infinite.
+bool scales_half(Fn fn, DType dtype, Operands operands) {
+  if (!is_half(dtype) || (fn != Fn::mul && fn != Fn::div)) return false;
+  return std::ranges::any_of(operands, [&](const Operand* operand) {
+    return !operand->scalar && operand->tensor.rank() == 0 && operand->tensor.dtype() != dtype;
+  });
+}
+
+AnyTensor map_in(DType dtype, Fn fn, Operands operands) {
+  ops::Map op{fn, dtype};
   AnyTensors inputs;
   std::size_t position = 0;
   for (Operand* operand : operands) {
@@ -55,6 +64,12 @@ AnyTensor map_operands(Fn fn, Operands operands) {
     if (!operand->scalar) inputs.push_back(std::move(operand->tensor));
   }
   return std::move(run(inputs[0].executor(), op, inputs)[0]);
+}
+
+AnyTensor map_operands(Fn fn, Operands operands) {
+  const DType dtype = operation_dtype(fn, operands);
+  if (scales_half(fn, dtype, operands)) return cast(map_in(DType::f32, fn, operands), dtype);
+  return map_in(dtype, fn, operands);
 }
 
 }  // namespace

@@ -87,6 +87,17 @@ TEST_P(Tensors, MixedOperandsAreConvertedBeforeTheOp) {
   EXPECT_TRUE(holds(tensor({1, 2}) < tensor({1.5, 1.5}), {1, 0}));
 }
 
+TEST_P(Tensors, AFactorWithoutAxesIsNotRoundedToAHalfType) {
+  const T x = tensor({0x1p-10, 0x1p15}, {f16}).require_grad();
+  const T scale = tensor(0x1p17).require_grad();
+  EXPECT_EQ((x * scale).dtype(), f16);
+  EXPECT_TRUE(holds(scale * x, {0x1p7, inf}));
+  EXPECT_TRUE(holds(x / tensor(1 << 17), {0, 0.25}));
+  const Gradients gradients = (x * scale).backward(tensor({0x1p-3, 4.0}));
+  EXPECT_TRUE(holds(gradients[x], {0x1p14, inf}));
+  EXPECT_TRUE(holds_about(gradients[scale], {0x1p17}));
+}
+
 TEST_P(Tensors, NothingChangesATensorThroughAnother) {
   T x = tensor({{1.0, 2.0}, {3.0, 4.0}});
   const T copy = x;

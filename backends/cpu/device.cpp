@@ -44,8 +44,8 @@ class CpuDriver final : public runtime::Driver {
     return interpret(kernels_, program);
   }
 
-  bool run_nest(const runtime::NestLaunch& launch) override {
-    nests_.run(launch);
+  bool run_nests(std::span<const runtime::NestLaunch> launches) override {
+    for (const runtime::NestLaunch& launch : launches) nests_.run(launch);
     return true;
   }
 

@@ -5,6 +5,7 @@
 #include "cuda/compiler.hpp"
 #include "cuda/context.hpp"
 #include "cuda/conv/conv.hpp"
+#include "cuda/dialect.hpp"
 #include "cuda/matmul.hpp"
 #include "cuda/module.hpp"
 #include "cuda/transfer.hpp"
@@ -24,7 +25,8 @@ class CudaDriver final : public runtime::Driver {
     return {.name = Cuda::name({gpu.index}),
             .memory_bytes = gpu.memory_bytes,
             .subgroup_size = warp_size,
-            .resident_threads = std::int64_t{gpu.multiprocessors} * gpu.threads_per_multiprocessor};
+            .resident_threads = std::int64_t{gpu.multiprocessors} * gpu.threads_per_multiprocessor,
+            .records_graphs = true};
   }
 
   std::byte* allocate(std::size_t bytes) override {
@@ -57,6 +59,8 @@ class CudaDriver final : public runtime::Driver {
   std::unique_ptr<runtime::Kernel> compile(const ir::Program& program) override {
     return load_program(context_, compiler_, program);
   }
+
+  std::string source_of(const ir::Program& program) const override { return kernel_source(program); }
 
   std::int64_t compilations() const override { return compiler_.compilations(); }
 

@@ -4,9 +4,12 @@
 // compile time has a header of its own: kiln/cpu.hpp, kiln/cuda.hpp.
 
 #include "kiln/autodiff/autodiff.hpp"
+#include "kiln/capture/capture.hpp"
 #include "kiln/core/error.hpp"
 #include "kiln/data/idx.hpp"
 #include "kiln/dispatch/dispatch.hpp"
+#include "kiln/fusion/debug.hpp"
+#include "kiln/fusion/fusion.hpp"
 #include "kiln/nn/conv.hpp"
 #include "kiln/nn/linear.hpp"
 #include "kiln/nn/module.hpp"

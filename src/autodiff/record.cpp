@@ -11,6 +11,8 @@ namespace {
 
 using Saved = SmallVector<AnyTensor, 2>;
 
+const Variable& variable_in(const ops::Handle& handle) { return static_cast<const Variable&>(*handle); }
+
 /// Copies the tensors in `mask` to their positions in `saved`.
 template <class Get>
 void save(Saved& saved, unsigned mask, const Get& get) {
@@ -22,12 +24,12 @@ void save(Saved& saved, unsigned mask, const Get& get) {
 /// The node of an op. Only the op's first result is differentiable.
 class OpNode final : public Node {
  public:
-  OpNode(const ops::Op& op, std::span<const Ref<Variable>> inputs) : Node(edges_of(inputs)), op_(op) {
+  OpNode(const ops::Op& op, std::span<const ops::Handle> inputs) : Node(edges_of(inputs)), op_(op) {
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       input_specs_.push_back(inputs[i]->spec());
-      if (inputs[i]->edge.node) saves_ |= saves_for(op, i);
+      if (variable_in(inputs[i]).edge.node) saves_ |= saves_for(op, i);
     }
-    save(inputs_, saves_.inputs, [&](std::size_t i) { return inputs[i]->value; });
+    save(inputs_, saves_.inputs, [&](std::size_t i) { return variable_in(inputs[i]).value; });
   }
 
   void save_results(const Handles& results, Executor& below) {
@@ -50,9 +52,9 @@ class OpNode final : public Node {
   }
 
  private:
-  static Edges edges_of(std::span<const Ref<Variable>> inputs) {
+  static Edges edges_of(std::span<const ops::Handle> inputs) {
     Edges edges;
-    for (const Ref<Variable>& input : inputs) edges.push_back(input->edge);
+    for (const ops::Handle& input : inputs) edges.push_back(variable_in(input).edge);
     return edges;
   }
 
@@ -77,25 +79,22 @@ class OpNode final : public Node {
 
 }  // namespace
 
-Variables run(Executor& below, const ops::Call& call, std::span<Ref<Variable>> inputs) {
-  const auto is_tracked = [](const Ref<Variable>& input) { return static_cast<bool>(input->edge.node); };
+Handles run(Executor& below, const ops::Call& call, std::span<ops::Handle> inputs) {
+  const auto is_tracked = [](const ops::Handle& input) {
+    return static_cast<bool>(variable_in(input).edge.node);
+  };
   Ref<OpNode> node;
   if (std::ranges::any_of(inputs, is_tracked) && is_floating(call.results[0].dtype) && is_grad_enabled()) {
     node = Ref<OpNode>::make(call.op, inputs);
   }
 
-  // A variable that only this call holds is dropped first, so that the backend sees the last reference.
-  SmallVector<ops::Handle, 8> handles;
-  for (Ref<Variable>& input : inputs) handles.push_back(std::exchange(input, {})->value.handle());
-  Handles results = below.run(call, handles);
+  // This drops a variable that only the call holds, so that the backend sees the last reference.
+  for (ops::Handle& input : inputs) input = variable_in(input).value.handle();
+  Handles results = below.run(call, inputs);
   if (node) node->save_results(results, below);
-
-  Variables variables;
-  for (ops::Handle& result : results) {
-    variables.push_back(
-        Ref<Variable>::make(AnyTensor(std::move(result), below), Edge{std::exchange(node, {})}));
-  }
-  return variables;
+  for (ops::Handle& result : results)
+    result = Ref<Variable>::make(AnyTensor(std::move(result), below), Edge{std::exchange(node, {})});
+  return results;
 }
 
 }  // namespace kiln::detail::autodiff

@@ -10,4 +10,10 @@ constexpr std::uint64_t hash_combine(std::uint64_t hash, std::uint64_t value) {
   return mixed ^ (mixed >> 32);
 }
 
+/// FNV-1a of a range of characters or bytes. It never changes, so it may be stored.
+constexpr std::uint64_t stable_hash(const auto& bytes, std::uint64_t hash = 0xCBF29CE484222325ULL) {
+  for (const auto byte : bytes) hash = (hash ^ static_cast<std::uint8_t>(byte)) * 0x100000001B3ULL;
+  return hash;
+}
+
 }  // namespace kiln::detail

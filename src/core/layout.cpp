@@ -31,7 +31,15 @@ Layout Layout::dense(const Shape& shape, const AxisOrder& order) {
   return layout;
 }
 
-bool Layout::is_dense() const { return is_dense(row_major(shape.rank())); }
+bool Layout::is_dense() const {
+  std::int64_t stride = 1;
+  for (int axis = shape.rank() - 1; axis >= 0; --axis) {
+    const std::int64_t size = shape.begin()[axis];
+    if (size != 1 && strides.begin()[axis] != stride) return shape.numel() == 0;
+    stride *= size;
+  }
+  return true;
+}
 
 bool Layout::is_dense(const AxisOrder& order) const {
   std::int64_t stride = 1;

@@ -13,11 +13,11 @@ namespace kiln::detail {
 std::vector<DeviceFamily> builtin_families() {
   return {
 #if defined(KILN_WITH_CUDA)
-      {"cuda", &entries_of<Cuda>},
+      {"cuda", &devices_of<Cuda>},
 #else
-      {"cuda", []() -> std::vector<DeviceEntry> { fail("Kiln was built without CUDA"); }},
+      {"cuda", []() -> std::vector<DeviceVariants> { fail("Kiln was built without CUDA"); }},
 #endif
-      {"cpu", &entries_of<Cpu>},
+      {"cpu", &devices_of<Cpu>},
   };
 }
 

@@ -20,6 +20,6 @@ ops::Results<ops::Handle> Dispatch::run(const Device& device, const ops::Call& c
   return device.entry_->executor->run(call, inputs);
 }
 
-Stats Dispatch::stats(const Device& device) { return device.entry_->stats(); }
+detail::Executor& Dispatch::below(const Device& device) { return *device.entry_->executor; }
 
 }  // namespace kiln

@@ -22,7 +22,7 @@ class LazyFamily {
 
   std::string_view name() const { return family_.name; }
 
-  const std::vector<DeviceEntry>& entries() {
+  const std::vector<DeviceVariants>& entries() {
     std::call_once(found_, [&] {
       try {
         entries_ = family_.find_devices();
@@ -39,7 +39,7 @@ class LazyFamily {
  private:
   DeviceFamily family_;
   std::once_flag found_;
-  std::vector<DeviceEntry> entries_;
+  std::vector<DeviceVariants> entries_;
   std::string absence_;
 };
 
@@ -64,10 +64,7 @@ std::optional<std::size_t> parse_index(std::string_view digits) {
   return parsed.ec == std::errc() && parsed.ptr == end ? std::optional(index) : std::nullopt;
 }
 
-const DeviceEntry& find_entry(std::string_view given) {
-  std::string name(given);
-  std::ranges::transform(name, name.begin(),
-                         [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
+const DeviceVariants& find_device(std::string_view given, const std::string& name) {
   const std::size_t colon = name.find(':');
   const std::optional<std::size_t> index =
       colon == std::string::npos ? 0 : parse_index(std::string_view(name).substr(colon + 1));
@@ -83,6 +80,14 @@ const DeviceEntry& find_entry(std::string_view given) {
   refuse(given, "unknown name");
 }
 
+const DeviceEntry& find_entry(std::string_view given) {
+  std::string name(given);
+  std::ranges::transform(name, name.begin(),
+                         [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
+  if (!name.ends_with(unfused_suffix)) return find_device(given, name).fused;
+  return find_device(given, name.substr(0, name.size() - unfused_suffix.size())).unfused;
+}
+
 }  // namespace
 }  // namespace detail
 
@@ -95,7 +100,7 @@ std::ostream& operator<<(std::ostream& stream, const Device& device) { return st
 std::vector<Device> devices() {
   std::vector<Device> present;
   for (detail::LazyFamily& family : detail::families()) {
-    for (const detail::DeviceEntry& entry : family.entries()) present.push_back(entry.device());
+    for (const detail::DeviceVariants& found : family.entries()) present.push_back(found.fused.device());
   }
   return present;
 }

@@ -1,13 +1,11 @@
 #pragma once
 
-#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "kiln/dispatch/device.hpp"
-#include "kiln/ops/executor.hpp"
-#include "kiln/runtime/stats.hpp"
+#include "kiln/fusion/fusion.hpp"
 
 namespace kiln::detail {
 
@@ -15,25 +13,36 @@ namespace kiln::detail {
 struct DeviceEntry {
   std::string name;
   Executor* executor;
-  std::function<Stats()> stats;
 
   Device device() const { return Device(*this); }
 };
+
+/// One device under its two names.
+struct DeviceVariants {
+  DeviceEntry fused;
+  DeviceEntry unfused;
+};
+
+inline constexpr std::string_view unfused_suffix = "-nofusion";
 
 /// The devices of one backend, whose names start with `name`.
 struct DeviceFamily {
   std::string_view name;
   /// Called once, on first need. Throws an `Error` that gives the reason if there is no device.
-  std::vector<DeviceEntry> (*find_devices)();
+  std::vector<DeviceVariants> (*find_devices)();
 };
 
 template <class B>
-std::vector<DeviceEntry> entries_of() {
-  std::vector<DeviceEntry> entries;
-  for (const typename B::Device& device : B::devices()) {
-    entries.push_back({B::name(device), &executor<B>(device), [device] { return B::stats(device); }});
-  }
-  return entries;
+DeviceVariants variants_of(const typename B::Device& device) {
+  const std::string name = B::name(device);
+  return {{name, &executor<Fusion<B>>(device)}, {name + std::string(unfused_suffix), &executor<B>(device)}};
+}
+
+template <class B>
+std::vector<DeviceVariants> devices_of() {
+  std::vector<DeviceVariants> found;
+  for (const typename B::Device& device : B::devices()) found.push_back(variants_of<B>(device));
+  return found;
 }
 
 /// The backends that Kiln knows, the best first.

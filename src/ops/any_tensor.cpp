@@ -12,22 +12,26 @@ void AnyTensor::refuse_undefined() {
   fail("the tensor is undefined: it was default-constructed or moved from");
 }
 
-AnyTensors run(Executor& executor, ops::Op op, std::span<AnyTensor> inputs) {
+Handles run(Executor& executor, ops::Call& call, std::span<AnyTensor> inputs) {
   SmallVector<const TensorSpec*, 8> specs;
   for (const AnyTensor& input : inputs) {
     if (&input.executor() != &executor) {
-      fail("{}: expected all tensors on one device, got {} and {}", ops::name(op), executor.name(),
+      fail("{}: expected all tensors on one device, got {} and {}", ops::name(call.op), executor.name(),
            input.executor().name());
     }
     specs.push_back(&input.spec());
   }
-  ops::Call call{std::move(op), {}};
   infer_results(call, specs);
 
   SmallVector<ops::Handle, 8> handles;
   for (AnyTensor& input : inputs) handles.push_back(std::move(input).handle());
+  return executor.run(call, handles);
+}
+
+AnyTensors run(Executor& executor, ops::Op op, std::span<AnyTensor> inputs) {
+  ops::Call call{std::move(op), {}};
   AnyTensors results;
-  for (ops::Handle& handle : executor.run(call, handles)) results.emplace_back(std::move(handle), executor);
+  for (ops::Handle& handle : run(executor, call, inputs)) results.emplace_back(std::move(handle), executor);
   return results;
 }
 

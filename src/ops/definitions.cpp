@@ -37,11 +37,12 @@ AnyTensors define(const ops::CrossEntropy& op, AnyTensors& inputs) {
   const AnyTensor& logits = inputs[0];
   const AnyTensor& target = inputs[1];
   const AnyTensor ignored = equal(target, op.ignore_index);
-  const AnyTensor picked = run(ops::Gather{1, "cross_entropy"}, logits, where(ignored, 0, target));
+  const AnyTensor picked = widen(run(ops::Gather{1, "cross_entropy"}, logits, where(ignored, 0, target)));
   const AnyTensor x = widen(logits);
-  const AnyTensor peak = amax(x, 1);
+  // The picked logit is never the larger. It makes the gradient depend on the check of the targets.
+  const AnyTensor peak = map(Fn::maximum, amax(x, 1), picked);
   const AnyTensor log_total = log(sum(exp(x - peak), 1, true));
-  return {where(ignored, 0, log_total - (widen(picked) - peak)), peak, log_total};
+  return {where(ignored, 0, log_total - (picked - peak)), peak, log_total};
 }
 
 AnyTensors define(const ops::CrossEntropyGrad& op, AnyTensors& inputs) {

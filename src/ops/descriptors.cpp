@@ -36,6 +36,7 @@ std::string_view name(const Op& op) {
           [](const CrossEntropyGrad&) -> Name { return "cross_entropy_grad"; },
           [](const SgdUpdate&) -> Name { return "sgd_update"; },
           [](const AdamWUpdate&) -> Name { return "adamw_update"; },
+          [](const Fused&) -> Name { return "fused"; },
       },
       op);
 }

@@ -56,14 +56,21 @@ bool scales_half(Fn fn, DType dtype, Operands operands) {
 }
 
 AnyTensor map_in(DType dtype, Fn fn, Operands operands) {
-  ops::Map op{fn, dtype};
-  AnyTensors inputs;
+  ops::Call call;
+  auto& op = std::get<ops::Map>(call.op);
+  op.fn = fn;
+  op.dtype = dtype;
+  std::array<AnyTensor, 3> inputs;
+  std::size_t count = 0;
+
   std::size_t position = 0;
   for (Operand* operand : operands) {
-    op.scalars[position++] = operand->scalar;
-    if (!operand->scalar) inputs.push_back(std::move(operand->tensor));
+    if (operand->scalar) op.scalars[position] = operand->scalar;
+    if (!operand->scalar) inputs[count++] = std::move(operand->tensor);
+    ++position;
   }
-  return std::move(run(inputs[0].executor(), op, inputs)[0]);
+  Executor& executor = inputs[0].executor();
+  return {std::move(run(executor, call, std::span(inputs).first(count))[0]), executor};
 }
 
 AnyTensor map_operands(Fn fn, Operands operands) {

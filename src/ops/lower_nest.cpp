@@ -189,13 +189,12 @@ BoundNest lower_to_nest(const ops::Call& call, Specs inputs) {
   const std::uint64_t structure = nest_structure(call.op, inputs);
   const auto* reduce = std::get_if<ops::Reduce>(&call.op);
 
-  BoundNest bound{.nest = nests->find_or_make(structure, hash_combine(0, structure),
-                                              [&] { return &build_nest(call, inputs); }),
-                  .space = reduce ? inputs[0]->shape : call.results[0].shape,
-                  .reduced = reduce ? reduce->axes : AxisSet(),
-                  .indices = {},
-                  .arguments = {}};
-  if (bound.nest->inputs.size() > inputs.size()) bound.indices.push_back(*nest_index(call.op, inputs));
+  BoundNest bound;
+  bound.nest =
+      nests->find_or_make(structure, hash_combine(0, structure), [&] { return &build_nest(call, inputs); });
+  bound.space = reduce != nullptr ? inputs[0]->shape : call.results[0].shape;
+  if (reduce != nullptr) bound.reduced = reduce->axes;
+  if (bound.nest->inputs.size() > inputs.size()) bound.index = nest_index(call.op, inputs);
   if (!bound.nest->arguments.empty()) {
     for (const NestArgument& argument : nest_arguments(call.op, inputs))
       bound.arguments.push_back(argument.word);

@@ -19,8 +19,8 @@ struct BoundNest {
   const ir::Nest* nest = nullptr;
   Shape space;
   AxisSet reduced;
-  /// For each of the nest's index inputs, the layout whose positions it yields.
-  SmallVector<Layout, 1> indices;
+  /// If the nest's last input is an index, the layout whose positions it yields.
+  std::optional<Layout> index;
   SmallVector<ir::Word, 4> arguments;
 };
 

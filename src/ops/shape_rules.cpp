@@ -161,6 +161,8 @@ class Rules {
     }
   }
 
+  void operator()(const ops::Fused& /*fused*/) { fail("fused: only a fusion queue can run this op"); }
+
  private:
   std::string_view name() const { return ops::name(call_.op); }
   const TensorSpec& input(std::size_t position) const { return *inputs_[position]; }
@@ -218,6 +220,10 @@ void infer_results(ops::Call& call, Specs inputs) { std::visit(Rules(call, input
 
 bool is_view(const ops::Op& op) {
   return std::visit([]<class T>(const T&) { return ViewOp<T>; }, op);
+}
+
+bool checks_indices(const ops::Op& op) {
+  return std::holds_alternative<ops::Gather>(op) || std::holds_alternative<ops::ScatterAdd>(op);
 }
 
 std::optional<Layout> view_layout(const ops::Op& view, const Layout& input) {

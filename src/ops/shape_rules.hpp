@@ -20,6 +20,9 @@ concept ViewOp = OneOf<T, ops::Reshape, ops::Permute, ops::Expand, ops::Slice>;
 
 bool is_view(const ops::Op& op);
 
+/// Whether the device may find an error in the op. Such an op runs even if nothing needs its result.
+bool checks_indices(const ops::Op& op);
+
 /// The layout of a view op's result. Nothing for a reshape that strides cannot express.
 std::optional<Layout> view_layout(const ops::Op& view, const Layout& input);
 

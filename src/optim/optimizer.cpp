@@ -1,10 +1,12 @@
 #include "kiln/optim/optimizer.hpp"
 
+#include <algorithm>
 #include <unordered_set>
 #include <utility>
 
 #include "kiln/autodiff/no_grad.hpp"
 #include "optim/checks.hpp"
+#include "runtime/stack.hpp"
 
 namespace kiln::detail {
 
@@ -45,19 +47,33 @@ void Optimizer::set_lr(double lr) {
 }
 
 void Optimizer::step(const Gradients& gradients) {
-  const NoGrad no_grad;
+  // Backward runs first. If it failed, the parameters keep their values, and the next read reports why.
+  std::vector<AnyTensor> found;
+  found.reserve(slots_.size());
   for (const Slot& slot : slots_) {
-    AnyTensor parameter = slot.parameter.value();
-    AnyTensor gradient = GradientsAccess::find(gradients, parameter);
-    if (!gradient.defined()) continue;
-
-    Executor& executor = parameter.executor();
-    auto inputs = SmallVector<AnyTensor, 8>::of(std::move(parameter), std::move(gradient), slot.rate.value());
-    for (const AnyCell& cell : slot.state) inputs.push_back(cell.value());
-    const AnyTensors results = run(executor, update_, inputs);
-    slot.parameter.set(results[0]);
-    for (std::size_t i = 0; i < slot.state.size(); ++i) slot.state[i].set(results[i + 1]);
+    const AnyTensor& gradient = found.emplace_back(GradientsAccess::find(gradients, slot.parameter.value()));
+    if (gradient.defined() && runtime::is_known_to_have_failed(gradient)) return;
   }
+
+  const NoGrad no_grad;
+  std::vector<Executor*> devices;
+  for (std::size_t index = 0; index < slots_.size(); ++index) {
+    if (!found[index].defined()) continue;
+    Executor* const device = &found[index].executor();
+    if (std::ranges::count(devices, device) == 0) devices.push_back(device);
+    update(slots_[index], std::move(found[index]));
+  }
+  for (Executor* device : devices) flush(*device);
+}
+
+void Optimizer::update(const Slot& slot, AnyTensor gradient) const {
+  AnyTensor parameter = slot.parameter.value();
+  Executor& executor = parameter.executor();
+  auto inputs = SmallVector<AnyTensor, 8>::of(std::move(parameter), std::move(gradient), slot.rate.value());
+  for (const AnyCell& cell : slot.state) inputs.push_back(cell.value());
+  const AnyTensors results = run(executor, update_, inputs);
+  slot.parameter.set(results[0]);
+  for (std::size_t i = 0; i < slot.state.size(); ++i) slot.state[i].set(results[i + 1]);
 }
 
 }  // namespace kiln::detail

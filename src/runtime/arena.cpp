@@ -10,6 +10,12 @@ void Arena::add_segment(std::byte* address, std::size_t bytes) {
   free_.insert(new Block{.arena = this, .address = address, .bytes = bytes, .free = true});
 }
 
+bool Arena::has_block_of(std::size_t bytes) const {
+  Block wanted{.bytes = bytes};
+  const auto best = free_.lower_bound(&wanted);
+  return best != free_.end() && (*best)->bytes == bytes;
+}
+
 Arena::Block* Arena::take(std::size_t bytes) {
   Block wanted{.bytes = bytes};
   const auto best = free_.lower_bound(&wanted);

@@ -29,6 +29,9 @@ class Arena {
 
   void add_segment(std::byte* address, std::size_t bytes);
 
+  /// Whether a free block has exactly this size.
+  bool has_block_of(std::size_t bytes) const;
+
   /// Null if no free block is large enough.
   Block* take(std::size_t bytes);
   void give_back(Block* block);

@@ -20,13 +20,20 @@ class Array : public ops::Value {
   const Layout& layout() const { return layout_; }
   const Strides& strides() const { return layout_.strides; }
 
-  /// The device address of the first element.
-  std::byte* data() const {
-    return buffer_->address() + layout_.offset * static_cast<std::int64_t>(size_of(dtype()));
+  /// The device address of the first element, and of the buffer's element `offset`.
+  std::byte* data() const { return address_of(layout_.offset); }
+  std::byte* address_of(std::int64_t offset) const {
+    return buffer_->address() + offset * static_cast<std::int64_t>(size_of(dtype()));
   }
 
   /// The checks on the device that these elements depend on.
   CheckRange checks;
+
+  /// The array's slot in the `Trace` that saw it made.
+  struct {
+    std::uint64_t trace = 0;
+    std::size_t slot = 0;
+  } stamp;
 
  private:
   Ref<Buffer> buffer_;
@@ -42,6 +49,21 @@ inline bool is_exclusive(const ArrayRef& array) { return array.unique() && array
 /// Other elements of the same buffer. The layout's offset counts from the buffer's start.
 inline ArrayRef view_of(const Array& array, const Layout& layout) {
   return ArrayRef::make(array.buffer(), layout, array.dtype());
+}
+
+/// The same elements as another object.
+inline ArrayRef alias_of(const Array& array) {
+  ArrayRef alias = view_of(array, array.layout());
+  alias->checks = array.checks;
+  return alias;
+}
+
+/// The order of an array's axes for a result that should be laid out like it. A broadcast says nothing of
+/// that.
+inline AxisOrder order_like(const Array& array) {
+  const AxisOrder order = array.layout().order();
+  return array.layout().is_dense(order) && !array.layout().is_dense() ? order
+                                                                      : row_major(array.shape().rank());
 }
 
 }  // namespace kiln::detail::runtime

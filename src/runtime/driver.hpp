@@ -44,6 +44,8 @@ struct DeviceTraits {
   int subgroup_size = 1;
   /// About how many threads the device runs at once.
   std::int64_t resident_threads = 1;
+  /// Whether the driver implements `record`.
+  bool records_graphs = false;
 };
 
 /// All that a device must supply: memory, copies and "launch this program". The `Engine` builds every op from
@@ -74,8 +76,12 @@ class Driver {
   /// How many programs `compile` really compiled, as opposed to loaded from a cache or interpreted.
   virtual std::int64_t compilations() const { return 0; }
 
-  /// Runs a nest by the device's own means, or returns false to have it scheduled into a program.
-  virtual bool run_nest(const NestLaunch& /*launch*/) { return false; }
+  /// The text that `compile` would compile, for the user to read. Empty if there is none.
+  virtual std::string source_of(const ir::Program& /*program*/) const { return {}; }
+
+  /// Runs independent nests by the device's own means, or returns false to have them scheduled into a
+  /// program.
+  virtual bool run_nests(std::span<const NestLaunch> /*launches*/) { return false; }
 
   /// Into about how many parts to cut the rows of a reducing nest so that the device has enough to do at
   /// once. The engine combines the parts. The default suits scheduled programs.
@@ -89,9 +95,9 @@ class Driver {
     return {};
   }
 
-  /// Records the launches that `work` makes on this thread without running them, or returns null without
-  /// calling `work` if the device cannot. `work` repeats calls that ran before, and neither copies from or to
-  /// the host nor waits; it may allocate. Other threads go on using the device meanwhile.
+  /// Records the launches that `work` makes on this thread without running them. `work` repeats calls that
+  /// ran before, and neither copies from or to the host nor waits; it may allocate. Other threads go on using
+  /// the device meanwhile.
   virtual std::unique_ptr<CommandGraph> record(const std::function<void()>& /*work*/) { return nullptr; }
 };
 

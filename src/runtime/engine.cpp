@@ -2,30 +2,24 @@
 
 #include <algorithm>
 #include <utility>
+#include <vector>
 
-#include "core/shape_math.hpp"
+#include "core/fail.hpp"
 #include "kiln/runtime/engine_backend.hpp"
 #include "ops/lower_nest.hpp"
+#include "runtime/modes.hpp"
 #include "runtime/nest_geometry.hpp"
 #include "runtime/run_op.hpp"
+#include "runtime/trace.hpp"
 
 namespace kiln::detail::runtime {
-namespace {
-
-AxisOrder as_axis_order(const LaunchOrder& order, int rank) {
-  AxisOrder axes;
-  for (int i = 0; i < rank; ++i) axes.push_back(order[i]);
-  return axes;
-}
-
-}  // namespace
 
 Engine::Engine(std::unique_ptr<Driver> driver)
     : driver_(std::move(driver)),
       traits_(driver_->traits()),
       pool_(*driver_, traits_),
       faults_(*driver_, traits_, pool_),
-      launcher_(*driver_, traits_) {}
+      launcher_(*driver_, traits_, pool_) {}
 
 ops::Handle Engine::upload(const TensorSpec& spec, std::span<const std::byte> source) {
   ArrayRef array = allocate(spec, row_major(spec.shape.rank()));
@@ -34,6 +28,11 @@ ops::Handle Engine::upload(const TensorSpec& spec, std::span<const std::byte> so
 }
 
 void Engine::download(const ops::Handle& handle, std::span<std::byte> target) {
+  if (thread_modes.trace != nullptr) {
+    fail(
+        "capture: the function reads a tensor to the host, which a replay could not repeat; return the "
+        "tensor instead");
+  }
   const ArrayRef array = ArrayRef::downcast(handle);
   if (!target.empty())
     driver_->download(densify(array, row_major(array->shape().rank()), array->dtype())->data(), target);
@@ -46,24 +45,50 @@ void Engine::sync() {
 }
 
 Handles Engine::run(const ops::Call& call, std::span<ops::Handle> inputs) {
+  Trace* const trace = thread_modes.trace;
+  return erase_all(trace != nullptr ? run_and_trace(*trace, call, inputs) : run_on_arrays(call, inputs));
+}
+
+Arrays Engine::run_on_arrays(const ops::Call& call, std::span<ops::Handle> inputs) {
   SmallVector<ArrayRef, 8> arrays;
   CheckRange checks;
   for (ops::Handle& input : inputs) {
     checks = faults_.merge(checks, arrays.emplace_back(ArrayRef::downcast(std::move(input)))->checks);
   }
-  Handles results;
-  for (ArrayRef& result : run_op(*this, call, arrays)) {
-    // A shared result is one of the inputs, which other threads may be reading.
-    if (result.unique()) result->checks = faults_.merge(checks, result->checks);
-    results.push_back(std::move(result));
+  try {
+    Arrays results = run_op(*this, call, arrays);
+    arrays.clear();
+    for (ArrayRef& result : results) {
+      // A shared result is one of the inputs, which other threads may be reading.
+      if (result.unique()) result->checks = faults_.merge(checks, result->checks);
+    }
+    return results;
+  } catch (...) {
+    std::ranges::move(arrays, inputs.begin());
+    throw;
   }
+}
+
+Arrays Engine::run_and_trace(Trace& trace, const ops::Call& call, std::span<ops::Handle> inputs) {
+  std::vector<std::size_t> slots;
+  for (const ops::Handle& input : inputs) slots.push_back(trace.slot_of(*this, ArrayRef::downcast(input)));
+  // An op's definition comes back through `run`, and is not a step of its own.
+  const ScopedModes untraced({.persistent = thread_modes.persistent});
+  Arrays results = run_on_arrays(call, inputs);
+  trace.add_step(*this, call, std::move(slots), results);
   return results;
+}
+
+void Engine::count_graph_launch(std::int64_t kernels) {
+  launcher_.count_launches(kernels);
+  graphs_launched_.fetch_add(1, std::memory_order_relaxed);
 }
 
 Stats Engine::stats() const {
   Stats stats = pool_.stats();
   stats.kernels_launched = launcher_.launches();
   stats.kernels_compiled = driver_->compilations();
+  stats.graphs_launched = graphs_launched_.load(std::memory_order_relaxed);
   return stats;
 }
 
@@ -91,65 +116,15 @@ void Engine::copy(const Array& source, const Array& target) {
   add_operand(launch, source.data(), source.layout());
   arrange(launch, {}, memory_order(launch));
   std::swap(launch.operands[0], launch.operands[1]);
-  launcher_.launch(launch, pool_);
+  launcher_.launch(launch);
 }
 
-Arrays Engine::run_nest(const BoundNest& bound, std::span<ArrayRef> inputs) {
-  const ir::Nest& nest = *bound.nest;
-  NestLaunch launch;
-  launch.nest = &nest;
-  launch.arguments = bound.arguments;
-  set_space(launch, bound.space);
-
-  SmallVector<ArrayRef*, 8> array_of_input;
-  const Layout* index = bound.indices.begin();
-  ArrayRef* array = inputs.data();
-  for (const ir::Nest::Input& input : nest.inputs) {
-    array_of_input.push_back(input.is_index ? nullptr : array);
-    if (input.is_index) {
-      add_operand(launch, nullptr, *index++);
-    } else {
-      add_operand(launch, (*array)->data(), (*array)->layout());
-      ++array;
-    }
-  }
-
-  const LaunchOrder order = memory_order(launch);
-  const AxisOrder axes = as_axis_order(order, launch.rank);
-  Arrays results;
-  for (std::size_t i = 0; i < nest.outputs.size(); ++i) {
-    const ir::Nest::Output& output = nest.outputs[i];
-    const Layout layout =
-        Layout::dense(output.per_row ? collapse_axes(bound.space, bound.reduced) : bound.space, axes);
-    const auto is_spare = [&](std::size_t input) {
-      const ArrayRef& candidate = *array_of_input[input];
-      return candidate && is_exclusive(candidate) && candidate->layout().same_as(layout);
-    };
-    if (const auto spare = std::ranges::find_if(nest.may_overwrite[i], is_spare);
-        spare != nest.may_overwrite[i].end()) {
-      results.push_back(std::move(*array_of_input[*spare]));
-    } else {
-      const std::size_t bytes = static_cast<std::size_t>(layout.shape.numel()) * size_of(output.dtype);
-      results.push_back(ArrayRef::make(allocate(bytes), layout, output.dtype));
-    }
-    add_operand(launch, results.back()->data(), layout);
-  }
-
-  arrange(launch, bound.reduced, order);
-  if (launch.rows() > 0) launcher_.launch(launch, pool_);
-  return results;
+ArrayRef Engine::clone(const Array& array) {
+  ArrayRef dense = allocate(array.spec(), order_like(array));
+  copy(array, *dense);
+  return dense;
 }
 
-ops::Handle upload(Engine& engine, const TensorSpec& spec, std::span<const std::byte> source) {
-  return engine.upload(spec, source);
-}
-void download(Engine& engine, const ops::Handle& handle, std::span<std::byte> target) {
-  engine.download(handle, target);
-}
-Handles run(Engine& engine, const ops::Call& call, std::span<ops::Handle> inputs) {
-  return engine.run(call, inputs);
-}
-void sync(Engine& engine) { engine.sync(); }
-Stats stats(Engine& engine) { return engine.stats(); }
+Executor& as_executor(Engine& engine) { return engine; }
 
 }  // namespace kiln::detail::runtime

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <memory>
 #include <span>
@@ -12,11 +13,9 @@
 #include "runtime/faults.hpp"
 #include "runtime/launcher.hpp"
 
-namespace kiln::detail {
-struct BoundNest;
-}
-
 namespace kiln::detail::runtime {
+
+class Trace;
 
 /// Runs every op on one device through its `Driver`. Its handles are `Array`s.
 class Engine final : public Executor {
@@ -27,6 +26,7 @@ class Engine final : public Executor {
   ops::Handle upload(const TensorSpec& spec, std::span<const std::byte> source) override;
   void download(const ops::Handle& handle, std::span<std::byte> target) override;
   void sync() override;
+  /// If a nest or a product throws, the inputs that are still intact are back in their places.
   Handles run(const ops::Call& call, std::span<ops::Handle> inputs) override;
 
   Stats stats() const;
@@ -43,19 +43,27 @@ class Engine final : public Executor {
   /// Writes `source`, broadcast and converted, over the elements of `target`.
   void copy(const Array& source, const Array& target);
 
-  /// The nest's outputs, laid out like its inputs. An input that nothing else refers to may become one.
-  Arrays run_nest(const BoundNest& bound, std::span<ArrayRef> inputs);
+  /// A dense copy that is laid out like `array`.
+  ArrayRef clone(const Array& array);
 
+  void count_graph_launch(std::int64_t kernels);
+
+  const DeviceTraits& traits() const { return traits_; }
+  MemoryPool& pool() { return pool_; }
   Driver& driver() { return *driver_; }
   Launcher& launcher() { return launcher_; }
   FaultLog& faults() { return faults_; }
 
  private:
+  Arrays run_on_arrays(const ops::Call& call, std::span<ops::Handle> inputs);
+  Arrays run_and_trace(Trace& trace, const ops::Call& call, std::span<ops::Handle> inputs);
+
   std::unique_ptr<Driver> driver_;
   DeviceTraits traits_;
   MemoryPool pool_;
   FaultLog faults_;
   Launcher launcher_;
+  std::atomic<std::int64_t> graphs_launched_{0};
 };
 
 }  // namespace kiln::detail::runtime

@@ -7,6 +7,8 @@
 
 #include "core/fail.hpp"
 #include "runtime/driver.hpp"
+#include "runtime/graph_build.hpp"
+#include "runtime/modes.hpp"
 
 namespace kiln::detail::runtime {
 namespace {
@@ -21,6 +23,7 @@ std::size_t FaultLog::take_slot() {
   const std::scoped_lock lock(mutex_);
   if (!slots_) {
     const std::vector<std::int64_t> zeros(2 * slot_count);
+    const ScopedModes plain({});
     Ref<Buffer> slots = pool_.allocate(std::span(zeros).size_bytes());
     driver_.upload(std::as_bytes(std::span(zeros)), slots->address());
     slots_ = std::move(slots);
@@ -39,9 +42,13 @@ void FaultLog::give_back(std::size_t index) {
 }
 
 CheckRange FaultLog::add(Ref<Slot> slot, const IndexCheck& check) {
+  if (thread_modes.graph != nullptr) {
+    thread_modes.graph->checks.push_back({std::move(slot), check});
+    return {};
+  }
   const std::scoped_lock lock(mutex_);
   pending_.push_back({std::move(slot), check});
-  const std::int64_t number = settled_ + std::ssize(pending_);
+  const std::int64_t number = ++added_;
   if (traits_.synchronous || pending_.size() >= most_pending) settle();
   return {number, number};
 }
@@ -59,7 +66,13 @@ CheckRange FaultLog::merge_unsettled(CheckRange a, CheckRange b) {
   return a.last == 0 ? b : CheckRange{std::min(a.first, b.first), std::max(a.last, b.last)};
 }
 
-void FaultLog::throw_failures(CheckRange range) {
+bool FaultLog::has_failed(CheckRange range) {
+  if (range.last == 0 || !has_failures_) return false;
+  const std::scoped_lock lock(mutex_);
+  return first_failure(range) != nullptr;
+}
+
+void FaultLog::settle_and_throw(CheckRange range) {
   const std::scoped_lock lock(mutex_);
   settle();
   std::optional<std::string> message = std::exchange(unreported_, std::nullopt);

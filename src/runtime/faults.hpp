@@ -49,6 +49,11 @@ class FaultLog {
     std::size_t index_;
   };
 
+  struct Pending {
+    Ref<Slot> slot;
+    IndexCheck check;
+  };
+
   FaultLog(Driver& driver, const DeviceTraits& traits, MemoryPool& pool)
       : driver_(driver), traits_(traits), pool_(pool) {}
 
@@ -60,18 +65,19 @@ class FaultLog {
   /// The range of an array that depends on both, without the checks that are known to have passed.
   CheckRange merge(CheckRange a, CheckRange b) { return b.last == 0 ? a : merge_unsettled(a, b); }
 
+  /// Whether a check in `range` is known to have failed. Does not wait for the device.
+  bool has_failed(CheckRange range);
+
   /// Throws if a check in `range` has failed, or any other whose failure has not been thrown yet.
-  void throw_failures(CheckRange range);
+  void throw_failures(CheckRange range) {
+    if (added_ != settled_ || has_failures_) settle_and_throw(range);
+  }
 
  private:
-  struct Pending {
-    Ref<Slot> slot;
-    IndexCheck check;
-  };
-
   std::size_t take_slot();
   void give_back(std::size_t index);
   CheckRange merge_unsettled(CheckRange a, CheckRange b);
+  void settle_and_throw(CheckRange range);
   /// Waits for the pending checks and reads their slots.
   void settle();
   const std::pair<const std::int64_t, std::string>* first_failure(CheckRange range) const;
@@ -86,6 +92,7 @@ class FaultLog {
   std::vector<std::size_t> free_slots_;
   /// The checks numbered from `settled_ + 1`.
   std::vector<Pending> pending_;
+  std::atomic<std::int64_t> added_{0};
   std::atomic<std::int64_t> settled_{0};
   std::atomic<bool> has_failures_{false};
   std::map<std::int64_t, std::string> failures_;

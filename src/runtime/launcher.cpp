@@ -6,32 +6,113 @@
 #include "core/arithmetic.hpp"
 #include "core/fail.hpp"
 #include "core/hash.hpp"
+#include "runtime/log.hpp"
 #include "runtime/row_split.hpp"
 
 namespace kiln::detail::runtime {
 
-void Launcher::launch(const NestLaunch& nest, MemoryPool& scratch) {
+namespace {
+
+/// CUDA passes 4 KiB of parameters on every GPU.
+constexpr std::size_t most_parameters = 400;
+
+constinit thread_local std::int64_t thread_launches = 0;
+
+/// Nests that share a launch, each with a range of its workgroups.
+struct Batch {
+  std::vector<Schedule> schedules;
+  KernelParameters parameters;
+  std::int64_t workgroups = 0;
+  const Kernel* kernel = nullptr;
+
+  bool has_room_for(const NestLaunch& nest) const {
+    const std::size_t most_needed = nest.arguments.size() + (nest.operands.size() + 1) * (nest.rank + 1);
+    return parameters.buffers.size() + parameters.arguments.size() + most_needed <= most_parameters;
+  }
+
+  void add(const NestLaunch& nest) {
+    const Schedule& schedule = schedules.emplace_back(choose_schedule(nest));
+    workgroups += count_workgroups(nest, schedule);
+    parameters.arguments.push_back(static_cast<ir::Word>(workgroups));
+    append_parameters(nest, schedule, parameters);
+  }
+
+  ir::Program program() const {
+    ir::ProgramBuilder builder("batch", Schedule::workgroup_size);
+    const ir::Value workgroup = builder.workgroup();
+    ir::Value start = 0;
+    for (std::size_t i = 0; i < schedules.size(); ++i) {
+      const std::string prefix = fmt::format("nest{}_", i);
+      const ir::Value end = builder.argument(prefix + "end", DType::i32);
+      builder.branch((workgroup >= start) & (workgroup < end),
+                     [&] { emit_schedule(builder, schedules[i], 1, prefix, workgroup - start); });
+      start = end;
+    }
+    return builder.finish();
+  }
+};
+
+}  // namespace
+
+void Launcher::count_launches(std::int64_t count) {
+  launches_.fetch_add(count, std::memory_order_relaxed);
+  thread_launches += count;
+}
+
+std::int64_t Launcher::launches_of_thread() { return thread_launches; }
+
+template <class Key, std::size_t Buckets, class Build>
+const Kernel& Launcher::kernel_for(AppendOnlyMap<Key, Compiled, Buckets>& cache, const Key& key,
+                                   std::size_t hash, const Build& build) {
+  Compiled& compiled = cache.find_or_make(key, hash, [&] { return Compiled{driver_.compile(build())}; });
+  if (is_logging() && !compiled.is_logged.exchange(true)) write_log(driver_.source_of(build()));
+  return *compiled.kernel;
+}
+
+void Launcher::launch(const NestLaunch& nest) {
   if (nest.nest->reduces) {
     const std::int64_t parts = driver_.row_parts(nest, traits_);
-    if (parts > 1 &&
-        launch_in_parts(nest, parts, scratch, [&](const NestLaunch& stage) { launch(stage, scratch); }))
+    if (parts > 1 && launch_in_parts(nest, parts, pool_, [&](const NestLaunch& stage) { launch(stage); }))
       return;
   }
-  if (driver_.run_nest(nest)) return count_launch();
+  if (driver_.run_nests({&nest, 1})) return count_launches();
   launch_scheduled(nest);
+}
+
+void Launcher::launch_together(std::span<const NestLaunch> nests) {
+  if (nests.size() == 1) return launch(nests[0]);
+  if (driver_.run_nests(nests)) return count_launches();
+  launch_batches(nests);
 }
 
 void Launcher::launch_scheduled(const NestLaunch& nest) {
   const Schedule schedule = choose_schedule(nest);
-  const Kernel& kernel = *nest_kernels_.find_or_make(schedule, schedule.hash(), [&] {
+  const Kernel& kernel = kernel_for(nest_kernels_, schedule, schedule.hash(), [&] {
     const char* const reduction = schedule.by_columns ? "reduce_columns" : "reduce_rows";
     ir::ProgramBuilder builder(nest.nest->reduces ? reduction : "elementwise", Schedule::workgroup_size);
     emit_schedule(builder, schedule, traits_.subgroup_size, "", builder.workgroup());
-    return driver_.compile(builder.finish());
+    return builder.finish();
   });
   KernelParameters parameters;
   append_parameters(nest, schedule, parameters);
   launch_kernel(kernel, count_workgroups(nest, schedule), parameters.buffers, parameters.arguments);
+}
+
+void Launcher::launch_batches(std::span<const NestLaunch> nests) {
+  std::vector<Batch> batches;
+  for (const NestLaunch& nest : nests) {
+    if (batches.empty() || !batches.back().has_room_for(nest)) batches.emplace_back();
+    batches.back().add(nest);
+  }
+  // All are compiled before any runs, so that a failure to compile leaves the inputs as they were.
+  for (Batch& batch : batches) {
+    std::uint64_t hash = 0;
+    for (const Schedule& schedule : batch.schedules) hash = hash_combine(hash, schedule.hash());
+    batch.kernel = &kernel_for(batch_kernels_, batch.schedules, hash, [&] { return batch.program(); });
+  }
+  for (const Batch& batch : batches) {
+    launch_kernel(*batch.kernel, batch.workgroups, batch.parameters.buffers, batch.parameters.arguments);
+  }
 }
 
 void Launcher::launch(const GridLaunch& grid) {
@@ -62,8 +143,7 @@ void Launcher::launch(const GridLaunch& grid) {
   }
   if (largest > (1 << 30) || largest_constant > (1 << 9)) key.signature.position_type = DType::i64;
 
-  const Kernel& kernel =
-      *grid_kernels_.find_or_make(key, hash, [&] { return driver_.compile(grid.lower(key.signature)); });
+  const Kernel& kernel = kernel_for(grid_kernels_, key, hash, [&] { return grid.lower(key.signature); });
   launch_kernel(kernel, ceil_div<std::int64_t>(threads, Grid::workgroup_size), buffers,
                 grid_arguments(threads, layouts));
 }
@@ -74,7 +154,7 @@ void Launcher::launch_kernel(const Kernel& kernel, std::int64_t workgroups,
     fail("{}: the op needs {} workgroups, and a launch has at most 2^31 - 1", traits_.name, workgroups);
   }
   kernel.launch(workgroups, buffers, arguments);
-  count_launch();
+  count_launches();
 }
 
 }  // namespace kiln::detail::runtime

@@ -30,17 +30,29 @@ struct GridLaunch {
 /// Turns nests and programs into launches on a device. It keeps the compiled kernels and counts the launches.
 class Launcher {
  public:
-  Launcher(Driver& driver, const DeviceTraits& traits) : driver_(driver), traits_(traits) {}
+  /// `pool` supplies the memory for partial results.
+  Launcher(Driver& driver, const DeviceTraits& traits, MemoryPool& pool)
+      : driver_(driver), traits_(traits), pool_(pool) {}
 
-  /// `scratch` supplies the memory for partial results.
-  void launch(const NestLaunch& nest, MemoryPool& scratch);
+  void launch(const NestLaunch& nest);
   void launch(const GridLaunch& grid);
 
-  /// Counts a launch that was made some other way.
-  void count_launch() { launches_.fetch_add(1, std::memory_order_relaxed); }
+  /// Runs independent nests in as few launches as the device allows. If there are several, none reduces.
+  void launch_together(std::span<const NestLaunch> nests);
+
+  /// Counts launches that were made some other way.
+  void count_launches(std::int64_t count = 1);
   std::int64_t launches() const { return launches_.load(std::memory_order_relaxed); }
 
+  /// The launches that this thread has made, on any device.
+  static std::int64_t launches_of_thread();
+
  private:
+  struct Compiled {
+    std::unique_ptr<Kernel> kernel;
+    std::atomic<bool> is_logged{false};
+  };
+
   struct GridKey {
     std::size_t op;
     std::vector<std::int64_t> constants;
@@ -49,15 +61,23 @@ class Launcher {
     friend bool operator==(const GridKey&, const GridKey&) = default;
   };
 
+  /// The kernel under `key`, compiled from `build()` if it is new.
+  template <class Key, std::size_t Buckets, class Build>
+  const Kernel& kernel_for(AppendOnlyMap<Key, Compiled, Buckets>& cache, const Key& key, std::size_t hash,
+                           const Build& build);
+
   void launch_scheduled(const NestLaunch& nest);
+  void launch_batches(std::span<const NestLaunch> nests);
   void launch_kernel(const Kernel& kernel, std::int64_t workgroups, std::span<std::byte* const> buffers,
                      std::span<const ir::Word> arguments);
 
   Driver& driver_;
   const DeviceTraits& traits_;
+  MemoryPool& pool_;
   std::atomic<std::int64_t> launches_{0};
-  AppendOnlyMap<Schedule, std::unique_ptr<Kernel>> nest_kernels_;
-  AppendOnlyMap<GridKey, std::unique_ptr<Kernel>, 256> grid_kernels_;
+  AppendOnlyMap<Schedule, Compiled> nest_kernels_;
+  AppendOnlyMap<std::vector<Schedule>, Compiled, 64> batch_kernels_;
+  AppendOnlyMap<GridKey, Compiled, 256> grid_kernels_;
 };
 
 }  // namespace kiln::detail::runtime

@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "core/arithmetic.hpp"
 #include "core/fail.hpp"
+#include "core/poison.hpp"
 #include "runtime/driver.hpp"
-#include "runtime/poison.hpp"
+#include "runtime/graph_build.hpp"
+#include "runtime/modes.hpp"
 
 namespace kiln::detail::runtime {
 namespace {
@@ -33,32 +36,55 @@ std::string in_units(std::size_t bytes) {
 
 }  // namespace
 
-Buffer::Buffer(MemoryPool& pool, std::size_t bytes) : pool_(pool), bytes_(bytes), block_(pool.take(bytes)) {}
+Buffer::Buffer(MemoryPool::Region& region, std::size_t bytes)
+    : region_(&region), bytes_(bytes), block_(region.pool_.take(region, bytes)), address_(block_->address) {}
 
-Buffer::~Buffer() { pool_.give_back(block_, bytes_); }
+Buffer::~Buffer() {
+  if (region_ != nullptr) region_->pool_.give_back(*region_, block_, bytes_);
+}
 
-MemoryPool::MemoryPool(Driver& driver, const DeviceTraits& traits)
-    : driver_(driver), traits_(traits), small_(alignment), large_(mebibyte) {}
+MemoryPool::Region::~Region() {
+  const std::scoped_lock lock(pool_.mutex_);
+  pool_.release_free_segments(*this);
+}
 
-MemoryPool::~MemoryPool() { release_free_segments(); }
+Ref<Buffer> MemoryPool::allocate(std::size_t bytes) {
+  if (thread_modes.graph != nullptr) return Ref<Buffer>::make(thread_modes.graph->memory, bytes);
+  return Ref<Buffer>::make(thread_modes.persistent ? persistent_ : automatic_, bytes);
+}
+
+void MemoryPool::release_unused() {
+  const std::scoped_lock lock(mutex_);
+  release_free_segments();
+}
+
+void MemoryPool::set_limit(std::optional<std::size_t> bytes) {
+  const std::scoped_lock lock(mutex_);
+  limit_ = bytes;
+  if (std::cmp_greater(stats_.bytes_reserved, capacity())) release_free_segments();
+}
 
 Stats MemoryPool::stats() const {
   const std::scoped_lock lock(mutex_);
   return stats_;
 }
 
-Arena::Block* MemoryPool::take(std::size_t bytes) {
+Arena::Block* MemoryPool::take(Region& region, std::size_t bytes) {
   const std::scoped_lock lock(mutex_);
-  if (bytes > traits_.memory_bytes) refuse(bytes);
+  if (bytes > capacity() || static_cast<std::size_t>(stats_.bytes_in_use) + bytes > capacity()) refuse(bytes);
 
   Arena::Block* block = nullptr;
-  if (const std::size_t index = size_class(bytes); index >= size_classes) {
-    block = carve(round_up(bytes, alignment));
-  } else if (recycled_[index].empty()) {
-    block = carve(alignment << index);
+  const std::size_t index = size_class(bytes);
+  if (&region == &persistent_) {
+    block = carve_exact(round_up(std::max(bytes, alignment), alignment));
+    stats_.persistent_bytes_in_use += static_cast<std::int64_t>(bytes);
+  } else if (index >= Region::size_classes) {
+    block = carve(region, round_up(bytes, alignment));
+  } else if (region.recycled_[index].empty()) {
+    block = carve(region, alignment << index);
   } else {
-    block = recycled_[index].back();
-    recycled_[index].pop_back();
+    block = region.recycled_[index].back();
+    region.recycled_[index].pop_back();
   }
   ++stats_.allocations;
   stats_.bytes_in_use += static_cast<std::int64_t>(bytes);
@@ -67,34 +93,45 @@ Arena::Block* MemoryPool::take(std::size_t bytes) {
   return block;
 }
 
-void MemoryPool::give_back(Arena::Block* block, std::size_t bytes) {
+void MemoryPool::give_back(Region& region, Arena::Block* block, std::size_t bytes) {
   if (traits_.synchronous) poison(block->address, bytes);
   const std::scoped_lock lock(mutex_);
+  const bool is_persistent = &region == &persistent_;
   stats_.bytes_in_use -= static_cast<std::int64_t>(bytes);
-  if (const std::size_t index = size_class(bytes); index < size_classes) {
-    recycled_[index].push_back(block);
+  if (is_persistent) stats_.persistent_bytes_in_use -= static_cast<std::int64_t>(bytes);
+  if (const std::size_t index = size_class(bytes); index < Region::size_classes && !is_persistent) {
+    region.recycled_[index].push_back(block);
   } else {
     block->arena->give_back(block);
   }
 }
 
-Arena::Block* MemoryPool::carve(std::size_t bytes) {
+Arena::Block* MemoryPool::carve(Region& region, std::size_t bytes) {
   const bool is_small = bytes <= mebibyte;
-  Arena& arena = is_small ? small_ : large_;
+  Arena& arena = is_small ? region.small_ : region.large_;
   if (Arena::Block* const block = arena.take(bytes)) return block;
 
-  const std::size_t exact = round_up(bytes, page);
-  if (!grow(arena, is_small || exact > shared_segment / 4 ? exact : shared_segment)) {
+  const std::size_t pages = round_up(bytes, page);
+  if (!grow(arena, is_small || pages > shared_segment / 4 ? pages : shared_segment)) {
     release_free_segments();
     if (Arena::Block* const block = arena.take(bytes)) return block;
-    if (!grow(arena, exact)) refuse(bytes);
+    if (!grow(arena, pages) && !grow(arena, bytes)) refuse(bytes);
+  }
+  return arena.take(bytes);
+}
+
+Arena::Block* MemoryPool::carve_exact(std::size_t bytes) {
+  Arena& arena = persistent_.large_;
+  if (!arena.has_block_of(bytes) && !grow(arena, bytes)) {
+    release_free_segments();
+    if (!grow(arena, bytes)) refuse(bytes);
   }
   return arena.take(bytes);
 }
 
 bool MemoryPool::grow(Arena& arena, std::size_t bytes) {
   // An operating system that overcommits would grant more, and kill the process once it is touched.
-  if (static_cast<std::size_t>(stats_.bytes_reserved) + bytes > traits_.memory_bytes) return false;
+  if (static_cast<std::size_t>(stats_.bytes_reserved) + bytes > capacity()) return false;
   std::byte* const address = driver_.allocate(bytes);
   if (address == nullptr) return false;
   if (traits_.synchronous) poison(address, bytes);
@@ -104,11 +141,16 @@ bool MemoryPool::grow(Arena& arena, std::size_t bytes) {
 }
 
 void MemoryPool::release_free_segments() {
-  for (std::vector<Arena::Block*>& blocks : recycled_) {
+  release_free_segments(automatic_);
+  release_free_segments(persistent_);
+}
+
+void MemoryPool::release_free_segments(Region& region) {
+  for (std::vector<Arena::Block*>& blocks : region.recycled_) {
     for (Arena::Block* block : blocks) block->arena->give_back(block);
     blocks.clear();
   }
-  for (Arena* arena : {&small_, &large_}) {
+  for (Arena* arena : {&region.small_, &region.large_}) {
     arena->remove_free_segments([&](std::byte* address, std::size_t bytes) {
       if (traits_.synchronous) unpoison(address, bytes);
       driver_.release(address, bytes);
@@ -117,11 +159,15 @@ void MemoryPool::release_free_segments() {
   }
 }
 
+std::size_t MemoryPool::capacity() const {
+  return std::min(traits_.memory_bytes, limit_.value_or(traits_.memory_bytes));
+}
+
 void MemoryPool::refuse(std::size_t bytes) const {
-  throw OutOfMemory(fmt::format("{}: out of memory: cannot allocate {}; tensors hold {} of the device's {}",
-                                traits_.name, in_units(bytes),
-                                in_units(static_cast<std::size_t>(stats_.bytes_in_use)),
-                                in_units(traits_.memory_bytes)));
+  throw OutOfMemory(
+      fmt::format("{}: out of memory: cannot allocate {}; tensors hold {} of {} {}", traits_.name,
+                  in_units(bytes), in_units(static_cast<std::size_t>(stats_.bytes_in_use)),
+                  capacity() < traits_.memory_bytes ? "the limit of" : "the device's", in_units(capacity())));
 }
 
 }  // namespace kiln::detail::runtime

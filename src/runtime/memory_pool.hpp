@@ -1,9 +1,10 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <cstddef>
 #include <mutex>
-#include <string>
+#include <optional>
 #include <vector>
 
 #include "kiln/core/ref.hpp"
@@ -12,36 +13,46 @@
 
 namespace kiln::detail::runtime {
 
+class Buffer;
 class Driver;
-class MemoryPool;
 struct DeviceTraits;
-
-/// Device memory from a pool, aligned to 256 bytes. It returns to the pool with its last reference.
-class Buffer : public RefCounted {
- public:
-  Buffer(MemoryPool& pool, std::size_t bytes);
-  ~Buffer() override;
-
-  std::byte* address() const { return block_->address; }
-
- private:
-  MemoryPool& pool_;
-  std::size_t bytes_;
-  Arena::Block* block_;
-};
 
 /// Keeps a device's memory for reuse, since asking the device is slow and may wait for queued work. A freed
 /// buffer can be handed out at once: the device runs its work in order.
 class MemoryPool {
  public:
-  MemoryPool(Driver& driver, const DeviceTraits& traits);
-  MemoryPool(const MemoryPool&) = delete;
-  MemoryPool& operator=(const MemoryPool&) = delete;
-  /// No buffer may outlive its pool.
-  ~MemoryPool();
+  /// Memory that is reused only within itself. No buffer may outlive its region.
+  class Region {
+   public:
+    explicit Region(MemoryPool& pool) : pool_(pool) {}
+    Region(const Region&) = delete;
+    Region& operator=(const Region&) = delete;
+    ~Region();
 
-  /// Throws `OutOfMemory`.
-  Ref<Buffer> allocate(std::size_t bytes) { return Ref<Buffer>::make(*this, bytes); }
+   private:
+    friend class Buffer;
+    friend class MemoryPool;
+
+    /// Powers of two from 256 bytes to 64 KiB. Blocks of these sizes skip the arenas' search and merging.
+    static constexpr std::size_t size_classes = 9;
+
+    MemoryPool& pool_;
+    std::array<std::vector<Arena::Block*>, size_classes> recycled_;
+    // Apart, so that a small, long-lived buffer cannot keep a large segment from being reused whole.
+    Arena small_{256};
+    Arena large_{std::size_t{1} << 20};
+  };
+
+  MemoryPool(Driver& driver, const DeviceTraits& traits) : driver_(driver), traits_(traits) {}
+
+  /// From the region that the thread's modes select. Throws `OutOfMemory`.
+  Ref<Buffer> allocate(std::size_t bytes);
+
+  /// Returns to the device what no buffer uses, except in a command graph's region.
+  void release_unused();
+
+  /// The most that the pool may reserve from now on.
+  void set_limit(std::optional<std::size_t> bytes);
 
   /// The counters of allocations and bytes.
   Stats stats() const;
@@ -49,25 +60,48 @@ class MemoryPool {
  private:
   friend class Buffer;
 
-  /// Powers of two from 256 bytes to 64 KiB. Blocks of these sizes skip the arenas' search and merging.
-  static constexpr std::size_t size_classes = 9;
+  Arena::Block* take(Region& region, std::size_t bytes);
+  void give_back(Region& region, Arena::Block* block, std::size_t bytes);
 
-  Arena::Block* take(std::size_t bytes);
-  void give_back(Arena::Block* block, std::size_t bytes);
-
-  Arena::Block* carve(std::size_t bytes);
+  Arena::Block* carve(Region& region, std::size_t bytes);
+  Arena::Block* carve_exact(std::size_t bytes);
   bool grow(Arena& arena, std::size_t bytes);
+  void release_free_segments(Region& region);
   void release_free_segments();
+  std::size_t capacity() const;
   [[noreturn]] void refuse(std::size_t bytes) const;
 
   Driver& driver_;
   const DeviceTraits& traits_;
   mutable std::mutex mutex_;
-  std::array<std::vector<Arena::Block*>, size_classes> recycled_;
-  // Apart, so that a small, long-lived buffer cannot keep a large segment from being reused whole.
-  Arena small_;
-  Arena large_;
+  std::optional<std::size_t> limit_;
   Stats stats_;
+  Region automatic_{*this};
+  /// Each block is a segment of its own, of exactly the size asked for.
+  Region persistent_{*this};
+};
+
+/// Device memory, aligned to 256 bytes. It returns to its pool with its last reference.
+class Buffer : public RefCounted {
+ public:
+  Buffer(MemoryPool::Region& region, std::size_t bytes);
+  /// Memory that someone else keeps alive.
+  explicit Buffer(std::byte* borrowed) : address_(borrowed) {}
+  ~Buffer() override;
+
+  std::byte* address() const { return address_; }
+
+  /// Whether the memory is meant to hold one tensor, such as a parameter, through all its updates.
+  bool is_persistent() const { return region_ == nullptr || region_ == &region_->pool_.persistent_; }
+
+  /// How many of the references are those of command graphs, which need the address but not the contents.
+  std::atomic<int> pins{0};
+
+ private:
+  MemoryPool::Region* region_ = nullptr;
+  std::size_t bytes_ = 0;
+  Arena::Block* block_ = nullptr;
+  std::byte* address_;
 };
 
 }  // namespace kiln::detail::runtime

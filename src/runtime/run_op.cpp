@@ -6,21 +6,14 @@
 
 #include "core/shape_math.hpp"
 #include "ops/definitions.hpp"
-#include "ops/lower_nest.hpp"
+
 #include "ops/lower_program.hpp"
+#include "runtime/run_nest.hpp"
 
 namespace kiln::detail::runtime {
 namespace {
 
 bool is_empty(const TensorSpec& spec) { return spec.shape.numel() == 0; }
-
-/// The order of an array's axes for a result that should be laid out like it. A broadcast says nothing of
-/// that.
-AxisOrder order_like(const Array& array) {
-  const AxisOrder order = array.layout().order();
-  const int rank = array.shape().rank();
-  return array.layout().is_dense(order) && !array.layout().is_dense() ? order : row_major(rank);
-}
 
 class Runner {
  public:
@@ -30,8 +23,10 @@ class Runner {
   Arrays operator()(const NestOp auto& /*op*/) {
     SmallVector<const TensorSpec*, 3> specs;
     for (const ArrayRef& input : inputs_) specs.push_back(&input->spec());
-    return engine_.run_nest(lower_to_nest(call_, specs), inputs_);
+    return run_nest(engine_, lower_to_nest(call_, specs), inputs_);
   }
+
+  Arrays operator()(const ops::Fused& op) { return run_fused(engine_, op, call_.results, inputs_); }
 
   Arrays operator()(const ViewOp auto& /*op*/) {
     ArrayRef& input = inputs_[0];
@@ -42,7 +37,7 @@ class Runner {
   }
 
   Arrays operator()(const ops::SliceScatter& op) {
-    ArrayRef result = writable(std::move(inputs_[0]));
+    ArrayRef result = writable(inputs_[0]);
     engine_.copy(*inputs_[1], *view_of(*result, *view_layout(op.slice, result->layout())));
     return Arrays::of(std::move(result));
   }
@@ -65,7 +60,7 @@ class Runner {
   }
 
   Arrays operator()(const ops::ScatterAdd& op) {
-    ArrayRef result = writable(std::move(inputs_[0]));
+    ArrayRef result = writable(inputs_[0]);
     const Shape shape = result->shape();
     const AxisOrder lines = drop_axis(row_major(shape.rank()), op.axis);
     return launch_checked(op, inputs_.subspan(1), std::move(result), lines, shape[op.axis]);
@@ -81,7 +76,7 @@ class Runner {
     }
     if (inputs_.size() > 2) {
       Arrays operands = product_of(inputs_.first(2));
-      operands.push_back(std::move(inputs_[2]));
+      operands.push_back(inputs_[2]);
       return run_op(engine_, {ops::Map{ops::Fn::add, dtype}, call_.results}, operands);
     }
     return launch_general(op, row_major(call_.results[0].shape.rank()));
@@ -112,17 +107,14 @@ class Runner {
     if (std::ranges::any_of(inputs_, is_empty_array) || std::ranges::any_of(call_.results, is_empty))
       return {};
     Arrays results = engine_.driver().run_tuned(engine_, call_, inputs_);
-    if (!results.empty()) engine_.launcher().count_launch();
+    if (!results.empty()) engine_.launcher().count_launches();
     return results;
   }
 
   /// `array` itself if it can be written without anyone noticing, else a copy.
-  ArrayRef writable(ArrayRef array) {
-    const AxisOrder order = order_like(*array);
-    if (is_exclusive(array) && array->layout().is_dense(order)) return array;
-    ArrayRef copy = engine_.allocate(array->spec(), order);
-    engine_.copy(*array, *copy);
-    return copy;
+  ArrayRef writable(const ArrayRef& array) {
+    return is_exclusive(array) && array->layout().is_dense(order_like(*array)) ? array
+                                                                               : engine_.clone(*array);
   }
 
   template <class T>

@@ -1,31 +1,27 @@
 #include "kiln/tensor/cell.hpp"
 
-#include <mutex>
+#include "tensor/cell_state.hpp"
 
 namespace kiln::detail {
 
-struct AnyCell::State : RefCounted {
-  State(AnyTensor initial, Adopt adopter) : value(std::move(initial)), adopt(adopter) {}
-
-  std::mutex mutex;
-  AnyTensor value;
-  Adopt adopt;
-};
-
-AnyCell::AnyCell(const AnyTensor& value, Adopt adopt) : state_(Ref<State>::make(value.checked(), adopt)) {}
+AnyCell::AnyCell(const AnyTensor& value, Adopt adopt) : state_(Ref<State>::make(value.checked(), adopt)) {
+  if (cell_observer != nullptr) cell_observer->on_creation(*this);
+}
 
 AnyCell::AnyCell(const AnyCell& other) noexcept = default;
 AnyCell& AnyCell::operator=(const AnyCell& other) noexcept = default;
 AnyCell::~AnyCell() = default;
 
 AnyTensor AnyCell::value() const {
-  const std::scoped_lock lock(state_->mutex);
-  return state_->value;
+  if (cell_observer != nullptr) cell_observer->before_read(*this);
+  return LockedCell(*this).value();
 }
 
 void AnyCell::set(const AnyTensor& value) const {
-  const std::scoped_lock lock(state_->mutex);
-  state_->value = state_->adopt != nullptr ? state_->adopt(state_->value, value) : value.checked();
+  LockedCell(*this).set(value);
+  if (cell_observer != nullptr) cell_observer->on_write(*this);
 }
+
+bool AnyCell::is_last_reference() const { return state_.unique(); }
 
 }  // namespace kiln::detail

@@ -48,6 +48,12 @@ TEST_P(IndexFaults, AWrongClassNumberIsReportedEvenIfOnlyTheGradientIsKept) {
   const T logits = ones({1, 5}).require_grad();
   const T gradient = cross_entropy(logits, tensor({5})).backward()[logits];
   EXPECT_ERROR("cross_entropy: index 5", sync(device()));
+  EXPECT_ERROR("cross_entropy: index 5", gradient.to_vector<float>());
+}
+
+TEST_P(IndexFaults, AreReportedEvenIfTheResultIsDropped) {
+  static_cast<void>(pick(9));
+  EXPECT_ERROR("index 9", sync(device()));
 }
 
 TEST_P(IndexFaults, SurviveMoreChecksThanTheLogHasSlots) {

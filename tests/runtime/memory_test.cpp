@@ -101,7 +101,9 @@ TEST_P(Memory, TooLargeAResultIsAnErrorAndTheDeviceWorksOn) {
     return read_one_of(huge);
   };
   EXPECT_THROW(exhaust(), OutOfMemory);
-  EXPECT_ERROR(device().name() + ": out of memory: cannot allocate 128.0 TiB", exhaust());
+  EXPECT_ERROR(
+      device().name().substr(0, device().name().find('-')) + ": out of memory: cannot allocate 128.0 TiB",
+      exhaust());
   EXPECT_EQ(settled_stats().bytes_in_use, before);
   EXPECT_EQ(read_one_of(ones({1000})), 1);
 }

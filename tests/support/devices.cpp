@@ -7,16 +7,12 @@
 #include "support/general.hpp"
 
 namespace kiln::test {
-namespace {
 
-template <class B>
-detail::DeviceEntry entry_for(const std::string& name, const typename B::Device& device) {
-  return {name, &detail::executor<B>(device), [device] { return B::stats(device); }};
+std::vector<std::string> device_names() {
+  return {"cpu", "cpu-nofusion", "general", "general-nofusion", "cuda", "cuda-nofusion"};
 }
 
-}  // namespace
-
-std::vector<std::string> device_names() { return {"cpu", "general", "cuda"}; }
+std::vector<std::string> fused_device_names() { return {"cpu", "general", "cuda"}; }
 
 std::vector<std::string> device_names_for_schedules() {
   std::vector<std::string> names = device_names();
@@ -25,12 +21,13 @@ std::vector<std::string> device_names_for_schedules() {
 }
 
 Device device_named(const std::string& name) {
-  static detail::Immortal<std::vector<detail::DeviceEntry>> entries(std::vector{
-      entry_for<General>("general", {}),
-      entry_for<General>("general-noshuffle", {.shuffles = false}),
-  });
-  const auto found = std::ranges::find(*entries, name, &detail::DeviceEntry::name);
-  return found != entries->end() ? found->device() : Device(name);
+  static detail::Immortal<std::vector<detail::DeviceVariants>> variants(
+      std::vector{detail::variants_of<General>({}), detail::variants_of<General>({.shuffles = false})});
+  for (const auto& [fused, unfused] : *variants) {
+    if (fused.name == name) return fused.device();
+    if (unfused.name == name) return unfused.device();
+  }
+  return Device(name);
 }
 
 std::string OnDevice::test_suffix(const testing::TestParamInfo<std::string>& info) {

@@ -13,7 +13,10 @@ namespace kiln::test {
 /// The devices that the backend-neutral tests run on. `general` exists only here: see general.hpp.
 std::vector<std::string> device_names();
 
-/// Those, and `general-noshuffle`. For tests that exercise the schedules of reductions.
+/// Those of them that fuse.
+std::vector<std::string> fused_device_names();
+
+/// All, and `general-noshuffle`. For tests that exercise the schedules of reductions.
 std::vector<std::string> device_names_for_schedules();
 
 /// Like `Device(name)`, but knows the devices that exist only in tests.

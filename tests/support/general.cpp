@@ -1,7 +1,9 @@
 #include "support/general.hpp"
 
+#include <atomic>
 #include <functional>
 #include <memory>
+#include <utility>
 
 #include "cpu/device.hpp"
 #include "kiln/core/error.hpp"
@@ -9,7 +11,9 @@
 #include "support/devices.hpp"
 
 #if defined(KILN_WITH_CUDA)
+#include "core/scoped_value.hpp"
 #include "cuda/compiler.hpp"
+#include "kiln/cpu.hpp"
 #endif
 
 namespace kiln::test {
@@ -18,6 +22,40 @@ namespace {
 namespace runtime = detail::runtime;
 
 void (*also_compile)(const detail::ir::Program&) = nullptr;
+
+using Launches = std::vector<std::function<void()>>;
+
+/// Where this thread's launches go while it records a graph.
+thread_local Launches* recorded = nullptr;
+
+class RecordableKernel final : public runtime::Kernel {
+ public:
+  explicit RecordableKernel(std::unique_ptr<runtime::Kernel> kernel) : kernel_(std::move(kernel)) {}
+
+  void launch(std::int64_t workgroups, std::span<std::byte* const> buffers,
+              std::span<const detail::ir::Word> arguments) const override {
+    if (recorded == nullptr) return kernel_->launch(workgroups, buffers, arguments);
+    recorded->emplace_back([this, workgroups, addresses = std::vector(buffers.begin(), buffers.end()),
+                            words = std::vector(arguments.begin(), arguments.end())] {
+      kernel_->launch(workgroups, addresses, words);
+    });
+  }
+
+ private:
+  std::unique_ptr<runtime::Kernel> kernel_;
+};
+
+struct Graph final : runtime::CommandGraph {
+  void launch() const override {
+    for (const std::function<void()>& kernel : launches) kernel();
+  }
+
+  Launches launches;
+};
+
+void refuse_while_recording() {
+  if (recorded != nullptr) throw Error("general: a graph cannot hold a copy from or to the host");
+}
 
 class GeneralDriver final : public runtime::Driver {
  public:
@@ -28,27 +66,42 @@ class GeneralDriver final : public runtime::Driver {
             .memory_bytes = std::size_t{1} << 30,
             .synchronous = false,
             .subgroup_size = device_.shuffles ? 32 : 1,
-            .resident_threads = std::int64_t{1} << 18};
+            .resident_threads = std::int64_t{1} << 18,
+            .records_graphs = true};
   }
 
   std::byte* allocate(std::size_t bytes) override { return host_->allocate(bytes); }
   void release(std::byte* address, std::size_t bytes) noexcept override { host_->release(address, bytes); }
   void upload(std::span<const std::byte> source, std::byte* target) override {
+    refuse_while_recording();
     host_->upload(source, target);
   }
   void download(const std::byte* source, std::span<std::byte> target) override {
+    refuse_while_recording();
     host_->download(source, target);
   }
   void sync() override { host_->sync(); }
 
   std::unique_ptr<runtime::Kernel> compile(const detail::ir::Program& program) override {
+    if (General::most_arguments && program.arguments.size() > *General::most_arguments)
+      throw Error("general: too many arguments");
     if (also_compile != nullptr) also_compile(program);
-    return host_->compile(program);
+    ++compilations_;
+    return std::make_unique<RecordableKernel>(host_->compile(program));
+  }
+  std::int64_t compilations() const override { return compilations_; }
+
+  std::unique_ptr<runtime::CommandGraph> record(const std::function<void()>& work) override {
+    auto graph = std::make_unique<Graph>();
+    const detail::ScopedValue recording(recorded, &graph->launches);
+    work();
+    return graph;
   }
 
  private:
   GeneralDevice device_;
   std::unique_ptr<runtime::Driver> host_ = detail::cpu::make_driver();
+  std::atomic<std::int64_t> compilations_{0};
 };
 
 }  // namespace
@@ -61,6 +114,8 @@ runtime::Engine& General::engine(const Device& device) {
       std::make_unique<GeneralDriver>(Device{.shuffles = false}));
   return device.shuffles ? *with : *without;
 }
+
+std::vector<std::shared_ptr<fusion::Provider>> General::fusion_providers() { return Cpu::fusion_providers(); }
 
 bool compiles_kernels() { return also_compile != nullptr || default_device().name().starts_with("cuda"); }
 

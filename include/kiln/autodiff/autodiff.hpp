@@ -4,6 +4,7 @@
 #include <span>
 #include <string>
 #include <type_traits>
+#include <utility>
 
 #include "kiln/autodiff/gradients.hpp"
 #include "kiln/autodiff/graph.hpp"
@@ -21,7 +22,7 @@ class Autodiff {
 
  public:
   using Device = typename B::Device;
-  using Handle = Ref<detail::autodiff::Variable>;
+  using Handle = ops::Handle;
   using Graph = detail::autodiff::Graph;
 
   static Device default_device() { return B::default_device(); }
@@ -29,13 +30,21 @@ class Autodiff {
   static void sync(const Device& device) { B::sync(device); }
 
   static Handle upload(const Device& device, const TensorSpec& spec, std::span<const std::byte> source) {
-    return Handle::make(detail::AnyTensor(B::upload(device, spec, source), detail::executor<B>(device)));
+    return wrap(device, B::upload(device, spec, source));
   }
   static void download(const Device& device, const Handle& handle, std::span<std::byte> target) {
-    B::download(device, B::Handle::downcast(handle->value.handle()), target);
+    below(device).download(unwrap(*handle), target);
   }
   static ops::Results<Handle> run(const Device& device, const ops::Call& call, std::span<Handle> inputs) {
-    return detail::autodiff::run(detail::executor<B>(device), call, inputs);
+    return detail::autodiff::run(below(device), call, inputs);
+  }
+
+  static detail::Executor& below(const Device& device) { return detail::executor<B>(device); }
+  static const ops::Handle& unwrap(const ops::Value& value) {
+    return static_cast<const detail::autodiff::Variable&>(value).value.handle();
+  }
+  static Handle wrap(const Device& device, ops::Handle inner) {
+    return Ref<detail::autodiff::Variable>::make(detail::AnyTensor(std::move(inner), below(device)));
   }
 };
 

@@ -54,14 +54,12 @@ struct Variable final : ops::Value {
   Edge edge;
 };
 
-using Variables = ops::Results<Ref<Variable>>;
-
 inline const Variable& variable_of(const AnyTensor& tensor) {
   return static_cast<const Variable&>(*tensor.handle());
 }
 
-/// Runs an op on `below`, and records it if an input is tracked.
-Variables run(Executor& below, const ops::Call& call, std::span<Ref<Variable>> inputs);
+/// Runs an op on `below`, and records it if an input is tracked. The inputs and the results are `Variable`s.
+Handles run(Executor& below, const ops::Call& call, std::span<ops::Handle> inputs);
 
 /// What `Tensor` and `Cell` need of a differentiable backend. The tensors' handles are `Variable`s.
 struct Graph {

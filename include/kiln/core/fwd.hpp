@@ -5,6 +5,10 @@ namespace kiln {
 class Dispatch;
 class Gradients;
 
+namespace fusion {
+class Provider;
+}
+
 namespace checkpointing {
 /// The default strategy of `Autodiff`: everything that a gradient rule needs is kept until backward.
 struct KeepAll {};

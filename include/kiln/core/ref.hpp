@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <concepts>
+#include <cstddef>
 #include <cstdint>
 #include <utility>
 
@@ -14,6 +15,9 @@ class RefCounted {
   RefCounted(const RefCounted&) = delete;
   RefCounted& operator=(const RefCounted&) = delete;
   virtual ~RefCounted() = default;
+
+  static void* operator new(std::size_t bytes);
+  static void operator delete(void* object, std::size_t bytes) noexcept;
 
  private:
   template <class T>
@@ -66,6 +70,9 @@ class Ref {
 
   /// Whether nothing else refers to the object.
   bool unique() const noexcept { return counter().load(std::memory_order_acquire) == 1; }
+
+  /// The number of references to the object.
+  int use_count() const noexcept { return counter().load(std::memory_order_acquire); }
 
   friend bool operator==(const Ref&, const Ref&) = default;
 

@@ -33,7 +33,7 @@ class SmallVector {
     }
     return *this;
   }
-  ~SmallVector() { reset(); }
+  ~SmallVector() { destroy(); }
 
   /// A vector of the arguments, moved where they can be; an initializer list would copy them.
   template <class... Values>
@@ -59,7 +59,8 @@ class SmallVector {
   /// The arguments must not refer to an element, since growing moves the elements first.
   template <class... Arguments>
   T& emplace_back(Arguments&&... arguments) {
-    if (size_ == capacity_) grow();
+    if (size_ == capacity_) [[unlikely]]
+      grow(2 * capacity_);
     T* const element = ::new (static_cast<void*>(data_ + size_)) T(std::forward<Arguments>(arguments)...);
     ++size_;
     return *element;
@@ -67,12 +68,16 @@ class SmallVector {
   void push_back(T value) { emplace_back(std::move(value)); }
   void pop_back() noexcept { data_[--size_].~T(); }
 
+  void reserve(std::size_t count) {
+    if (count > capacity_) grow(count);
+  }
   void resize(std::size_t count) {
     while (size_ > count) pop_back();
     while (size_ < count) emplace_back();
   }
   void clear() noexcept {
-    while (size_ > 0) pop_back();
+    for (T& value : *this) value.~T();
+    size_ = 0;
   }
 
  private:
@@ -83,9 +88,8 @@ class SmallVector {
     for (const T& value : values) emplace_back(value);
   }
 
-  void grow() {
+  [[gnu::noinline]] void grow(std::size_t capacity) {
     const std::size_t count = size_;
-    const std::size_t capacity = 2 * capacity_;
     T* const larger = static_cast<T*>(::operator new(capacity * element_bytes));
     for (std::size_t i = 0; i < count; ++i) ::new (static_cast<void*>(larger + i)) T(std::move(data_[i]));
     reset();
@@ -94,9 +98,13 @@ class SmallVector {
     capacity_ = capacity;
   }
 
-  void reset() noexcept {
+  void destroy() noexcept {
     clear();
     if (capacity_ > N) ::operator delete(static_cast<void*>(data_));
+  }
+
+  void reset() noexcept {
+    destroy();
     data_ = inline_data();
     capacity_ = N;
   }
@@ -112,8 +120,8 @@ class SmallVector {
     other.clear();
   }
 
-  static constexpr std::size_t element_bytes =
-      sizeof(T);  // NOLINT(bugprone-sizeof-expression): `T` may be a pointer.
+  // NOLINTNEXTLINE(bugprone-sizeof-expression): `T` may be a pointer.
+  static constexpr std::size_t element_bytes = sizeof(T);
 
   T* data_ = inline_data();
   std::size_t size_ = 0;

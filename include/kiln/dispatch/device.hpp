@@ -17,8 +17,9 @@ class Device {
  public:
   using Backend = Dispatch;
 
-  /// `auto` for the best one present, `cpu`, `cuda` or `cuda:N`, in any letter case. A name that is unknown
-  /// or whose device cannot be used is an `Error` that says why and lists the devices that are present.
+  /// `auto` for the best one present, `cpu`, `cuda` or `cuda:N`, in any letter case. With `-nofusion` after
+  /// it, ops run one by one as they are called. A name that is unknown or whose device cannot be used is an
+  /// `Error` that says why and lists the devices that are present.
   explicit Device(std::string_view name);
 
   /// The full name, such as "cuda:0".

@@ -6,7 +6,6 @@
 
 #include "kiln/autodiff/autodiff.hpp"
 #include "kiln/dispatch/device.hpp"
-#include "kiln/runtime/stats.hpp"
 
 namespace kiln {
 
@@ -22,7 +21,7 @@ class Dispatch {
   static void download(const Device& device, const Handle& handle, std::span<std::byte> target);
   static void sync(const Device& device);
   static ops::Results<Handle> run(const Device& device, const ops::Call& call, std::span<Handle> inputs);
-  static Stats stats(const Device& device);
+  static detail::Executor& below(const Device& device);
 };
 
 }  // namespace kiln

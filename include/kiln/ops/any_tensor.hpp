@@ -62,6 +62,9 @@ struct Operand {
 /// inputs.
 AnyTensors run(Executor& executor, ops::Op op, std::span<AnyTensor> inputs);
 
+/// The same for the op in `call`, which gains the results' specs.
+Handles run(Executor& executor, ops::Call& call, std::span<AnyTensor> inputs);
+
 /// The first result of `op` on the device of its first input.
 template <class... Rest>
 AnyTensor run(ops::Op op, AnyTensor first, Rest... rest) {

@@ -12,6 +12,10 @@
 #include "kiln/core/small_vector.hpp"
 #include "kiln/ir/functions.hpp"
 
+namespace kiln::detail {
+struct FusedNests;
+}
+
 /// Ops as data. Each struct's comment gives its inputs and results; axes are never negative here.
 namespace kiln::ops {
 
@@ -211,11 +215,17 @@ struct AdamWUpdate {
   double weight_decay = 0;
 };
 
-/// Any op. Later releases add alternatives, so a visitor needs a case for the rest.
+/// Work that the built-in fusion optimizations have merged. Only a backend that registers them receives it.
+struct Fused {
+  std::shared_ptr<const detail::FusedNests> nests;
+  detail::SmallVector<std::uint64_t, 12> arguments;
+};
+
+/// Any op. Later releases append alternatives, so a visitor needs a case for the rest.
 using Op =
     std::variant<Map, Full, Arange, Random, Reduce, Reshape, Permute, Expand, Slice, SliceScatter, Concat,
                  Gather, ScatterAdd, Matmul, Conv, ConvDataGrad, ConvWeightGrad, MaxPool, MaxPoolGrad,
-                 Softmax, SoftmaxGrad, CrossEntropy, CrossEntropyGrad, SgdUpdate, AdamWUpdate>;
+                 Softmax, SoftmaxGrad, CrossEntropy, CrossEntropyGrad, SgdUpdate, AdamWUpdate, Fused>;
 
 /// An op that has been checked against its inputs, with the shape and dtype of each result.
 struct Call {

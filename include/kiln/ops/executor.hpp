@@ -28,7 +28,23 @@ class Executor {
   virtual void download(const ops::Handle& handle, std::span<std::byte> target) = 0;
   virtual void sync() = 0;
   virtual Handles run(const ops::Call& call, std::span<ops::Handle> inputs) = 0;
+
+  // What lets capture and the memory controls reach through a stack of decorators to the device.
+
+  /// The executor that this one forwards to, if any.
+  virtual Executor* below() { return nullptr; }
+  /// The handle of `below()` within one of this executor's, computed if it is still queued. Null if that
+  /// failed.
+  virtual const ops::Handle& unwrap(const ops::Handle& handle) { return handle; }
+  virtual ops::Handle wrap(ops::Handle inner) { return inner; }
+  /// Passes this thread's queued ops on to `below()`.
+  virtual void flush() {}
 };
+
+/// Starts this thread's queued ops on the device. An error among them is thrown by the next read or `sync`.
+inline void flush(Executor& top) {
+  for (Executor* level = &top; level != nullptr; level = level->below()) level->flush();
+}
 
 /// Moves erased handles into a vector of their real type.
 template <class Handle>
@@ -70,6 +86,22 @@ class ExecutorFor final : public Executor {
       ops::Results<Handle> typed = downcast_all<Handle>(inputs);
       return erase_all(B::run(device_, call, std::span<Handle>(typed)));
     }
+  }
+
+  Executor* below() override {
+    if constexpr (requires { B::below(device_); }) return &B::below(device_);
+    return nullptr;
+  }
+  const ops::Handle& unwrap(const ops::Handle& handle) override {
+    if constexpr (requires { B::unwrap(*handle); }) return B::unwrap(*handle);
+    return handle;
+  }
+  ops::Handle wrap(ops::Handle inner) override {
+    if constexpr (requires { B::wrap(device_, inner); }) return B::wrap(device_, std::move(inner));
+    return inner;
+  }
+  void flush() override {
+    if constexpr (requires { B::flush(device_); }) B::flush(device_);
   }
 
  private:

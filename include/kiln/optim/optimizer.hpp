@@ -17,7 +17,8 @@ class Optimizer {
   Optimizer(Optimizer&&) = default;
   Optimizer& operator=(Optimizer&&) = default;
 
-  /// Updates each parameter that has a gradient, and leaves the others and their state alone.
+  /// Updates each parameter that has a gradient, and leaves the others and their state alone. If a gradient
+  /// is known to have failed, as when memory ran out, it changes nothing, and the next read or `sync` throws.
   void step(const Gradients& gradients);
 
   /// The learning rate.
@@ -40,6 +41,7 @@ class Optimizer {
 
   /// The learning rate's cell for a parameter's device and precision.
   AnyCell rate_for(const AnyTensor& parameter);
+  void update(const Slot& slot, AnyTensor gradient) const;
 
   std::string_view name_;
   ops::Op update_;

@@ -4,20 +4,16 @@
 #include <span>
 #include <string>
 
-#include "kiln/ops/backend.hpp"
-#include "kiln/runtime/stats.hpp"
+#include "kiln/core/fwd.hpp"
+#include "kiln/ops/executor.hpp"
 
 namespace kiln::detail {
 namespace runtime {
 
 class Engine;
 
-// The engine's entry points, so that its definition stays out of the public headers.
-ops::Handle upload(Engine& engine, const TensorSpec& spec, std::span<const std::byte> source);
-void download(Engine& engine, const ops::Handle& handle, std::span<std::byte> target);
-ops::Results<ops::Handle> run(Engine& engine, const ops::Call& call, std::span<ops::Handle> inputs);
-void sync(Engine& engine);
-Stats stats(Engine& engine);
+/// A function, so that the engine's definition stays out of the public headers.
+Executor& as_executor(Engine& engine);
 
 }  // namespace runtime
 
@@ -31,16 +27,16 @@ class EngineBackend {
 
   static Device default_device() { return {}; }
   static Handle upload(const Device& device, const TensorSpec& spec, std::span<const std::byte> source) {
-    return runtime::upload(Self::engine(device), spec, source);
+    return below(device).upload(spec, source);
   }
   static void download(const Device& device, const Handle& handle, std::span<std::byte> target) {
-    runtime::download(Self::engine(device), handle, target);
+    below(device).download(handle, target);
   }
   static ops::Results<Handle> run(const Device& device, const ops::Call& call, std::span<Handle> inputs) {
-    return runtime::run(Self::engine(device), call, inputs);
+    return below(device).run(call, inputs);
   }
-  static void sync(const Device& device) { runtime::sync(Self::engine(device)); }
-  static Stats stats(const Device& device) { return runtime::stats(Self::engine(device)); }
+  static void sync(const Device& device) { below(device).sync(); }
+  static Executor& below(const Device& device) { return runtime::as_executor(Self::engine(device)); }
 
  private:
   friend Self;

@@ -18,6 +18,10 @@ struct Stats {
   std::int64_t bytes_reserved = 0;
   /// The most that was ever in use at once.
   std::int64_t peak_bytes_in_use = 0;
+  /// The part of `bytes_in_use` that was taken under `PersistentMemory`.
+  std::int64_t persistent_bytes_in_use = 0;
+  /// Captured calls that ran as one command graph. Its kernels count in `kernels_launched` too.
+  std::int64_t graphs_launched = 0;
 };
 
 }  // namespace kiln

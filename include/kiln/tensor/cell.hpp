@@ -27,8 +27,10 @@ class AnyCell {
 
   /// The same for all references to one cell.
   const void* identity() const { return state_.get(); }
+  bool is_last_reference() const;
 
  private:
+  friend class LockedCell;
   struct State;
 
   Ref<State> state_;

@@ -1,22 +1,40 @@
 #pragma once
 
-#include "kiln/runtime/stats.hpp"
+#include <cstddef>
+#include <optional>
 
-// What can be asked of any backend's device. A device type names its backend as `Backend`.
+#include "kiln/runtime/memory.hpp"
+
 namespace kiln {
 
-/// Waits until the device has done all the work given to it, and throws an error that it found meanwhile.
-template <class Device>
-  requires requires { typename Device::Backend; }
-void sync(const Device& device) {
-  Device::Backend::sync(device);
+/// The device type of some backend, which it names as `Backend`.
+template <class D>
+concept BackendDevice = requires { typename D::Backend; };
+
+/// Waits until the device has done all the work that this thread has given it, and throws an error that it
+/// found meanwhile.
+template <BackendDevice D>
+void sync(const D& device) {
+  D::Backend::sync(device);
 }
 
-/// The device's counters of launches and memory.
-template <class Device>
-  requires requires { typename Device::Backend; }
-Stats stats(const Device& device) {
-  return Device::Backend::stats(device);
+/// The device's counters of launches and memory. Ops that are still queued have not counted yet.
+template <BackendDevice D>
+Stats stats(const D& device) {
+  return detail::stats(detail::executor<typename D::Backend>(device));
+}
+
+/// Returns to the device the pooled memory that no tensor uses.
+template <BackendDevice D>
+void release_unused_memory(const D& device) {
+  detail::release_unused_memory(detail::executor<typename D::Backend>(device));
+}
+
+/// Limits the memory that Kiln takes from the device; what would exceed it is `OutOfMemory`. `std::nullopt`
+/// lifts the limit.
+template <BackendDevice D>
+void set_memory_limit(const D& device, std::optional<std::size_t> bytes) {
+  detail::set_memory_limit(detail::executor<typename D::Backend>(device), bytes);
 }
 
 }  // namespace kiln

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -24,6 +25,10 @@ class Cpu : public detail::EngineBackend<Cpu, CpuDevice> {
   static std::string name(const Device& device);
   /// The one device.
   static std::vector<Device> devices();
+
+  /// What `fusion::registry<Cpu>()` starts with.
+  static std::vector<std::shared_ptr<fusion::Provider>> fusion_providers();
+
   static detail::runtime::Engine& engine(const Device& device);
 };
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -28,6 +29,9 @@ class Cuda : public detail::EngineBackend<Cuda, CudaDevice> {
 
   /// The GPUs that can be used. If there is none, it throws an `Error` that names the cause.
   static std::vector<Device> devices();
+
+  /// What `fusion::registry<Cuda>()` starts with.
+  static std::vector<std::shared_ptr<fusion::Provider>> fusion_providers();
 
   /// What runs the device's ops. Throws an `Error` if the device is not one of `devices()`.
   static detail::runtime::Engine& engine(const Device& device);

@@ -16,9 +16,10 @@
 
 // Tells AddressSanitizer which parts of pooled host memory belong to no tensor. It would otherwise miss every
 // overrun and every use after free within the pool.
-namespace kiln::detail::runtime {
+namespace kiln::detail {
 
 #if defined(KILN_ADDRESS_SANITIZER)
+inline constexpr bool has_address_sanitizer = true;
 inline void poison(const std::byte* address, std::size_t bytes) {
   __asan_poison_memory_region(address, bytes);
 }
@@ -26,8 +27,9 @@ inline void unpoison(const std::byte* address, std::size_t bytes) {
   __asan_unpoison_memory_region(address, bytes);
 }
 #else
+inline constexpr bool has_address_sanitizer = false;
 inline void poison(const std::byte* /*address*/, std::size_t /*bytes*/) {}
 inline void unpoison(const std::byte* /*address*/, std::size_t /*bytes*/) {}
 #endif
 
-}  // namespace kiln::detail::runtime
+}  // namespace kiln::detail

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "kiln/capture/capture.hpp"
+#include "runtime/trace_graph.hpp"
+#include "tensor/cell_state.hpp"
+
+namespace kiln::detail::capture {
+
+/// All about a tensor that a recording depends on.
+struct Signature {
+  TensorSpec spec;
+  Executor* executor = nullptr;
+  bool is_tracked = false;
+
+  static Signature of(const AnyTensor& tensor);
+  friend bool operator==(const Signature&, const Signature&) = default;
+};
+
+/// The arguments and the settings of a call.
+struct Conditions {
+  std::vector<Signature> arguments;
+  bool is_grad_enabled = true;
+  bool allows_tf32 = false;
+  bool is_deterministic = false;
+
+  /// Refuses an argument whose gradient would be lost.
+  static Conditions of(std::span<const AnyTensor> arguments);
+  friend bool operator==(const Conditions&, const Conditions&) = default;
+};
+
+/// One call of a function, to be repeated.
+struct Recording {
+  /// A cell that the function uses. It is a state of the trace if the function reads it before it sets it.
+  struct CellUse {
+    AnyCell cell;
+    Signature signature;
+    std::optional<std::size_t> state = {};
+    /// The trace's result that the cell is set to, where that is not the state's next value.
+    std::optional<std::size_t> result = {};
+    Executor* result_executor = nullptr;
+  };
+
+  Conditions conditions;
+  runtime::Trace trace;
+  runtime::TracePorts ports;
+  /// In the order in which they are locked.
+  std::vector<CellUse> cells;
+  /// For each tensor that the function returned; nothing for an undefined one. The defined ones are the first
+  /// of the trace's results.
+  std::vector<std::optional<Signature>> returned;
+  std::shared_ptr<const void> shell;
+
+  std::unique_ptr<runtime::TraceGraph> graph;
+  /// The calls in a row at which a snapshot kept the graph from running.
+  int blocked_calls = 0;
+  bool has_memory_for_graph = true;
+};
+
+/// Runs `body` and fills in `recording`, whose trace says whether it is whole.
+Returned record(Recording& recording, std::span<AnyTensor> arguments, const Body& body);
+
+/// Nothing, with nothing done, if a cell no longer fits the recording.
+std::optional<Returned> replay(Recording& recording, std::span<const AnyTensor> arguments);
+
+/// `array` as a result of a captured call. If it was tracked, a backward that reaches it is an error: leaving
+/// it untracked would drop its part of a gradient silently.
+AnyTensor as_result(const Signature& signature, runtime::ArrayRef array);
+
+}  // namespace kiln::detail::capture

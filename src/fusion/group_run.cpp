@@ -1,0 +1,118 @@
+#include "fusion/group_run.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/fail.hpp"
+
+namespace kiln {
+namespace detail::fusion {
+
+const ops::Call& GroupRun::call(std::size_t node) const {
+  if (node >= step_.ops.size()) fail("fusion: there is no node {} in a group of {}", node, step_.ops.size());
+  return work_.ops[step_.ops[node]].call;
+}
+
+ops::Handle& GroupRun::handle(std::size_t value) const {
+  if (value >= fused_.slots.size())
+    fail("fusion: there is no value {} in a group with {}", value, fused_.slots.size());
+  return work_.slots[fused_.slots[value]].value;
+}
+
+const ops::Handle& GroupRun::present(std::size_t value) const {
+  const ops::Handle& found = handle(value);
+  if (!found) fail("fusion: \"{}\" has not computed value {} of its group", provider().name(), value);
+  return found;
+}
+
+void GroupRun::run_fused() {
+  Context context(*this);
+  fused_.optimization->run(context);
+  for (std::size_t value = 0; value < group().values.size(); ++value) {
+    if (group().values[value].is_output()) present(value);
+  }
+}
+
+void GroupRun::run_unfused(std::size_t node) {
+  const ops::Call& op = call(node);
+  run_below(op, group().nodes[node].inputs, {}, group().nodes[node].results);
+}
+
+bool GroupRun::complete_unfused() {
+  const std::vector<Group::Node>& nodes = group().nodes;
+  std::vector<bool> is_needed;
+  for (const Group::Value& value : group().values) is_needed.push_back(value.is_output());
+
+  std::vector<std::pair<std::size_t, std::vector<bool>>> steps;
+  for (std::size_t node = nodes.size(); node-- > 0;) {
+    const auto is_missing = [&](std::size_t value) { return is_needed[value] && !handle(value); };
+    if (std::ranges::none_of(nodes[node].results, is_missing)) continue;
+    std::vector<bool>& is_last_use = steps.emplace_back(node, nodes[node].inputs.size()).second;
+    for (std::size_t i = is_last_use.size(); i-- > 0;) {
+      const std::size_t input = nodes[node].inputs[i];
+      if (!group().values[input].producer && !handle(input)) return false;
+      is_last_use[i] = !is_needed[input];
+      is_needed[input] = true;
+    }
+  }
+  for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
+    run_below(call(step->first), nodes[step->first].inputs, step->second, nodes[step->first].results);
+  }
+  return true;
+}
+
+void GroupRun::run_below(const ops::Call& call, std::span<const std::size_t> inputs,
+                         const std::vector<bool>& is_last_use, std::span<const std::size_t> results) {
+  const auto is_handed_over = [&](std::size_t i) {
+    return i < is_last_use.size() && is_last_use[i] && fused_.is_dead_after[inputs[i]];
+  };
+  for (const std::size_t input : inputs) present(input);
+  SmallVector<ops::Handle, 8> handles;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    handles.push_back(is_handed_over(i) ? std::move(handle(inputs[i])) : ops::Handle(handle(inputs[i])));
+  }
+  try {
+    Handles values = below_.run(call, handles);
+    for (std::size_t i = 0; i < results.size(); ++i) handle(results[i]) = std::move(values[i]);
+  } catch (...) {
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      if (is_handed_over(i)) handle(inputs[i]) = std::move(handles[i]);
+    }
+    throw;
+  }
+}
+
+}  // namespace detail::fusion
+
+namespace fusion {
+
+const Group& Context::group() const { return run_.group(); }
+
+const ops::Call& Context::call(std::size_t node) const { return run_.call(node); }
+
+void Context::run_unfused(std::size_t node) { run_.run_unfused(node); }
+
+detail::Executor& Context::executor() const { return run_.below(); }
+
+detail::AnyTensor Context::get(std::size_t value, bool is_right_backend) const {
+  if (!is_right_backend)
+    detail::fail("fusion: \"{}\" asks for a tensor of another backend than its registry's",
+                 run_.provider().name());
+  return {run_.present(value), executor()};
+}
+
+void Context::set_erased(std::size_t value, detail::AnyTensor tensor) {
+  ops::Handle& target = run_.handle(value);
+  const Group::Value& expected = group().values[value];
+  if (!expected.producer)
+    detail::fail("fusion: \"{}\" sets value {}, an input of its group", run_.provider().name(), value);
+  if (tensor.spec() != expected.spec || &tensor.executor() != &executor()) {
+    detail::fail("fusion: value {} must be {} {} on {}, but \"{}\" gives {} {} on {}", value,
+                 expected.spec.dtype, expected.spec.shape, executor().name(), run_.provider().name(),
+                 tensor.dtype(), tensor.shape(), tensor.executor().name());
+  }
+  target = std::move(tensor).handle();
+}
+
+}  // namespace fusion
+}  // namespace kiln

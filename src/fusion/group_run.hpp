@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "fusion/plan.hpp"
+
+namespace kiln::detail::fusion {
+
+/// One run of a fused step on a queue's tensors: what is behind a `Context`.
+class GroupRun {
+ public:
+  GroupRun(Work& work, const Plan::Step& step, Executor& below)
+      : work_(work), step_(step), fused_(*step.fused), below_(below) {}
+
+  static GroupRun& of(Context& context) { return context.run_; }
+
+  const Group& group() const { return fused_.group; }
+  const Structure& structure() const { return fused_.structure; }
+  const Provider& provider() const { return *fused_.provider; }
+  Executor& below() const { return below_; }
+  const ops::Call& call(std::size_t node) const;
+
+  /// Null if the value is not there.
+  ops::Handle& handle(std::size_t value) const;
+  /// Throws if the value is not there.
+  const ops::Handle& present(std::size_t value) const;
+
+  /// Runs the optimization, and checks that it gave every output a value.
+  void run_fused();
+
+  void run_unfused(std::size_t node);
+
+  /// Runs unfused what the outputs still lack. False, with nothing run, if an input has been written over.
+  bool complete_unfused();
+
+  /// Runs an op on the backend below. An input that the optimization is done with and that nothing needs
+  /// after the group is handed over, so that its memory can be reused.
+  void run_below(const ops::Call& call, std::span<const std::size_t> inputs,
+                 const std::vector<bool>& is_last_use, std::span<const std::size_t> results);
+
+ private:
+  Work& work_;
+  const Plan::Step& step_;
+  const FusedGroup& fused_;
+  Executor& below_;
+};
+
+}  // namespace kiln::detail::fusion

@@ -1,0 +1,122 @@
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "fusion/builtin.hpp"
+#include "fusion/compiled_provider.hpp"
+#include "kiln/ops/functions.hpp"
+#include "ops/shape_rules.hpp"
+
+namespace kiln::detail::fusion {
+namespace {
+
+bool applies(const ops::Op& op, ops::Fn fn) {
+  const auto* const map = std::get_if<ops::Map>(&op);
+  return map != nullptr && map->fn == fn;
+}
+
+/// A group that starts with a product, followed by an optional addition and an optional activation, with
+/// reshapes anywhere between. Its other nodes are views and casts that prepare the addend.
+struct Epilogue {
+  std::optional<std::size_t> addend;
+  ops::Matmul product;
+  std::vector<std::size_t> preparations;
+  /// The last value of the chain.
+  std::size_t result = 0;
+
+  static std::optional<Epilogue> of(const Group& group) {
+    const Group::Node& first = group.nodes[0];
+    const auto* const product = std::get_if<ops::Matmul>(&first.call.op);
+    if (product == nullptr || first.inputs.size() != 2 || !is_floating(first.call.results[0].dtype))
+      return std::nullopt;
+
+    Epilogue epilogue{std::nullopt, *product, {}, first.results[0]};
+    std::vector<int> reads(group.values.size());
+    for (const Group::Node& node : group.nodes) {
+      for (const std::size_t input : node.inputs) ++reads[input];
+    }
+    for (std::size_t index = 1; index < group.nodes.size(); ++index) {
+      const Group::Node& node = group.nodes[index];
+      if (std::ranges::count(node.inputs, epilogue.result) == 0) {
+        if (!is_view(node.call.op) && !applies(node.call.op, ops::Fn::copy)) return std::nullopt;
+        epilogue.preparations.push_back(index);
+      } else if (reads[epilogue.result] > 1 || group.values[epilogue.result].is_output() ||
+                 !epilogue.extend(group, node)) {
+        return std::nullopt;
+      }
+    }
+    return epilogue.result == group.nodes.back().results[0] ? std::optional(epilogue) : std::nullopt;
+  }
+
+  bool has_activation() const { return product.activation != ops::Matmul::Activation::none; }
+
+ private:
+  bool extend(const Group& group, const Group::Node& node) {
+    const std::size_t previous = std::exchange(result, node.results[0]);
+    if (std::holds_alternative<ops::Reshape>(node.call.op)) return true;
+    const TensorSpec& spec = group.values[previous].spec;
+    if (has_activation() || node.call.results[0] != spec) return false;
+    if (applies(node.call.op, ops::Fn::relu)) {
+      product.activation = ops::Matmul::Activation::relu;
+      return true;
+    }
+    if (!applies(node.call.op, ops::Fn::add) || node.inputs.size() != 2 || addend) return false;
+
+    addend = node.inputs[node.inputs[0] == previous ? 1 : 0];
+    const TensorSpec& added = group.values[*addend].spec;
+    const Shape& unshaped = group.nodes[0].call.results[0].shape;
+    const bool is_bias = added.shape.rank() == 1 && spec.shape[-1] == unshaped[-1];
+    return added.dtype == spec.dtype && (spec.shape == unshaped || added.shape == spec.shape || is_bias);
+  }
+};
+
+class ProductProgram {
+ public:
+  explicit ProductProgram(const Group& group) : epilogue_(*Epilogue::of(group)) {}
+
+  void run(GroupRun& run) const {
+    for (const std::size_t node : epilogue_.preparations) run.run_unfused(node);
+    const Group& group = run.group();
+    const Group::Node& product = group.nodes[0];
+    const Shape& shape = product.call.results[0].shape;
+
+    AnyTensors inputs;
+    for (const std::size_t input : product.inputs) inputs.emplace_back(run.present(input), run.below());
+    if (epilogue_.addend) {
+      const AnyTensor addend(run.present(*epilogue_.addend), run.below());
+      inputs.push_back(addend.shape().numel() == shape.numel() ? reshape(addend, shape) : addend);
+    }
+    AnyTensor result = std::move(detail::run(run.below(), epilogue_.product, inputs)[0]);
+    run.handle(epilogue_.result) =
+        reshape(std::move(result), group.values[epilogue_.result].spec.shape).handle();
+  }
+
+  std::string describe() const {
+    return fmt::format(fmt::runtime(epilogue_.has_activation() ? "relu({})\n" : "{}\n"),
+                       epilogue_.addend ? "a @ b + c" : "a @ b");
+  }
+
+ private:
+  Epilogue epilogue_;
+};
+
+struct Product {
+  using Program = ProductProgram;
+  static constexpr const char* name = "matmul";
+
+  static bool handles(const ops::Op& op) {
+    return std::holds_alternative<ops::Matmul>(op) || is_view(op) || applies(op, ops::Fn::add) ||
+           applies(op, ops::Fn::relu) || applies(op, ops::Fn::copy);
+  }
+  static bool accept(const Group& group) { return Epilogue::of(group).has_value(); }
+  static int score(const Group& group) {
+    const Epilogue epilogue = *Epilogue::of(group);
+    return (epilogue.addend ? 1 : 0) + (epilogue.has_activation() ? 1 : 0);
+  }
+};
+
+}  // namespace
+
+std::shared_ptr<Provider> matmul_provider() { return std::make_shared<CompiledProvider<Product>>(); }
+
+}  // namespace kiln::detail::fusion

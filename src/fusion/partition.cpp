@@ -1,0 +1,145 @@
+#include "fusion/partition.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace kiln::detail::fusion {
+namespace {
+
+using Role = Rows::Role;
+
+/// A value that would be computed in more ways than this is stored. Without a bound, `x + transpose(x)`
+/// repeated would double a nest each time.
+constexpr std::size_t most_recomputations = 4;
+
+/// One way in which a value is needed: by a nest over `space`, through `chain`.
+struct Use {
+  Shape space;
+  Chain chain;
+
+  friend bool operator==(const Use&, const Use&) = default;
+};
+
+}  // namespace
+
+Partition::Partition(const Group& fused)
+    : group(fused), rows(*rows_of(fused)), is_stored(fused.values.size()) {
+  choose_stored_values();
+  form_parts();
+}
+
+Chain Partition::chain_of_inputs(std::size_t node, const Chain& outer) const {
+  const ops::Call& call = group.nodes[node].call;
+  const Role role = rows.roles[group.nodes[node].results[0]];
+  if (role != Role::before)
+    return role == Role::point || rows.is_aligned(call.results[0].shape) ? Chain() : Chain{node};
+  if (!is_view(call.op)) return outer;
+  Chain chain{node};
+  chain.insert(chain.end(), outer.begin(), outer.end());
+  return chain;
+}
+
+FusedNests::View Partition::view_of(std::size_t link) const {
+  const Group::Node& node = group.nodes[link];
+  if (is_view(node.call.op)) return {group.values[node.inputs[0]].spec.shape, node.call.op};
+  return {node.call.results[0].shape, ops::Reshape{rows.row_shape}};
+}
+
+/// A reshape that merges a broadcast axis with another cannot be pushed down to the operand without copying
+/// it.
+bool Partition::can_recompute(std::size_t node, const Chain& chain) const {
+  const auto is_viewable = [&](std::size_t value) {
+    std::optional<Layout> layout = Layout::dense(group.values[value].spec.shape);
+    for (auto link = chain.begin(); layout && link != chain.end(); ++link) {
+      const FusedNests::View view = view_of(*link);
+      layout = view_layout(view.op, layout->expanded(view.shape));
+    }
+    return layout.has_value();
+  };
+  return is_viewable(group.nodes[node].results[0]) &&
+         std::ranges::all_of(group.nodes[node].inputs, is_viewable);
+}
+
+void Partition::choose_stored_values() {
+  std::vector<bool> must_exist;
+  for (const Group::Value& value : group.values) must_exist.push_back(value.is_output());
+  std::vector<std::vector<Use>> uses(group.values.size());
+
+  for (std::size_t index = group.nodes.size(); index-- > 0;) {
+    const Group::Node& node = group.nodes[index];
+    const std::size_t result = node.results[0];
+    std::vector<Use> own = std::move(uses[result]);
+    if (is_view(node.call.op)) {
+      if (must_exist[result]) views.insert(views.begin(), index);
+      if (must_exist[result]) must_exist[node.inputs[0]] = true;
+    } else if (rows.roles[result] != Role::before) {
+      is_stored[result] = must_exist[result];
+      own = {{rows.space, {}}};
+    } else {
+      const auto is_possible = [&](const Use& use) { return can_recompute(index, use.chain); };
+      is_stored[result] =
+          must_exist[result] || own.size() > most_recomputations || !std::ranges::all_of(own, is_possible);
+      if (is_stored[result]) own = {{node.call.results[0].shape, {}}};
+    }
+
+    for (const Use& outer : own) {
+      const Use use{outer.space, chain_of_inputs(index, outer.chain)};
+      for (const std::size_t input : node.inputs) {
+        if (std::ranges::count(uses[input], use) == 0) uses[input].push_back(use);
+      }
+    }
+  }
+}
+
+/// For each value, the depth of the nest that computes it at its own points. A stored value can be used by
+/// that same nest only point for point; through a view or a broadcast it must be in memory first.
+std::vector<int> Partition::depths() const {
+  std::vector<int> in_place(group.values.size());
+  std::vector<int> elsewhere(group.values.size());
+  int reducing = 0;
+  for (const Group::Node& node : group.nodes) {
+    const std::size_t result = node.results[0];
+    const bool is_reduction = std::holds_alternative<ops::Reduce>(node.call.op);
+    const bool is_pointwise = is_reduction || (!is_view(node.call.op) && rows.roles[result] != Role::row);
+    const Shape& space = is_reduction ? rows.space : node.call.results[0].shape;
+    for (const std::size_t input : node.inputs) {
+      if (rows.roles[input] != Role::before) continue;
+      const bool is_direct = is_pointwise && group.values[input].spec.shape == space;
+      in_place[result] = std::max(in_place[result], is_direct ? in_place[input] : elsewhere[input]);
+      elsewhere[result] = std::max(elsewhere[result], elsewhere[input]);
+    }
+    if (is_stored[result]) elsewhere[result] = in_place[result] + 1;
+    if (rows.roles[result] != Role::before) reducing = std::max(reducing, in_place[result]);
+  }
+  for (std::size_t value = 0; value < in_place.size(); ++value) {
+    if (rows.roles[value] != Role::before) in_place[value] = reducing;
+  }
+  return in_place;
+}
+
+void Partition::form_parts() {
+  const std::vector<int> depth = depths();
+  const std::vector<std::size_t> components = components_of(group);
+  std::vector<std::size_t> component_of_part;
+  for (std::size_t value = 0; value < group.values.size(); ++value) {
+    if (!is_stored[value]) continue;
+    const bool reduces = rows.roles[value] != Role::before;
+    const Shape& space = reduces ? rows.space : group.values[value].spec.shape;
+    const std::size_t component = components[*group.values[value].producer];
+
+    std::size_t index = 0;
+    while (index < parts.size() && !(parts[index].depth == depth[value] && parts[index].space == space &&
+                                     component_of_part[index] == component)) {
+      ++index;
+    }
+    if (index == parts.size()) {
+      parts.push_back({depth[value], space, false, {}});
+      component_of_part.push_back(component);
+    }
+    parts[index].reduces = parts[index].reduces || reduces;
+    parts[index].outputs.push_back(value);
+  }
+  std::ranges::stable_sort(parts, {}, [](const Part& part) { return std::pair(part.depth, part.reduces); });
+}
+
+}  // namespace kiln::detail::fusion

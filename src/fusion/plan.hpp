@@ -1,0 +1,47 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "fusion/structure.hpp"
+
+namespace kiln::detail::fusion {
+
+/// A group and the optimization that won it.
+struct FusedGroup {
+  Group group;
+  Structure structure;
+  std::shared_ptr<Provider> provider;
+  std::unique_ptr<Optimization> optimization;
+  /// For each of the group's values: its slot, and whether nothing needs that after the group.
+  std::vector<std::size_t> slots;
+  std::vector<bool> is_dead_after;
+  mutable std::atomic<bool> has_failed{false};
+};
+
+/// The order in which to run a queue of one structure. Ops whose results nothing needs are not in it.
+struct Plan {
+  struct Step {
+    /// Positions in the queue: one op, or the nodes of `fused`.
+    std::vector<std::size_t> ops;
+    std::unique_ptr<FusedGroup> fused;
+    /// The slots that nothing needs after this step.
+    std::vector<std::size_t> dead_after;
+  };
+
+  std::vector<Step> steps;
+  /// The inputs that only dropped ops would have read.
+  std::vector<std::size_t> unread;
+  mutable std::atomic<bool> is_logged{false};
+};
+
+std::shared_ptr<const Plan> make_plan(const Work& work, std::span<const std::shared_ptr<Provider>> providers);
+
+/// The steps, a line each, and what their optimizations say.
+std::string describe(const Plan& plan, const Work& work);
+
+}  // namespace kiln::detail::fusion

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <unordered_map>
+#include <vector>
+
+#include "fusion/plan.hpp"
+
+namespace kiln::detail::fusion {
+
+using Providers = std::vector<std::shared_ptr<Provider>>;
+
+/// A registry's providers, and the plans that they have made.
+class PlanCache {
+ public:
+  static PlanCache& of(Registry& registry) { return *registry.cache_; }
+
+  Providers providers() const;
+
+  /// Lets `change` edit the providers, and drops the plans if it returns true.
+  void edit(const std::function<bool(Providers&)>& change);
+
+  /// Differs after each edit.
+  std::uint64_t generation() const { return generation_.load(std::memory_order_acquire); }
+
+  /// The plan for `work`, whose structure is `structure`.
+  std::shared_ptr<const Plan> plan_for(const Work& work, const Structure& structure);
+
+  std::vector<std::shared_ptr<const Plan>> plans() const;
+
+  std::atomic<std::int64_t> plans_made{0};
+  std::atomic<std::int64_t> recoveries{0};
+
+ private:
+  struct Hash {
+    std::size_t operator()(const Structure& structure) const;
+  };
+
+  mutable std::mutex mutex_;
+  Providers providers_;
+  std::atomic<std::uint64_t> generation_{0};
+  std::unordered_map<Structure, std::shared_ptr<const Plan>, Hash> plans_;
+  std::size_t planned_ops_ = 0;
+};
+
+}  // namespace kiln::detail::fusion

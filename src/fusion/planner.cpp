@@ -1,0 +1,284 @@
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "core/fail.hpp"
+#include "fusion/analysis.hpp"
+#include "fusion/plan.hpp"
+
+// Ops are planned in the order of the calls, except that a cheap op waits for the op that reads it. By then
+// the products and convolutions in between have been planned, and the cheap op can fuse with everything
+// around it.
+namespace kiln::detail::fusion {
+namespace {
+
+constexpr std::size_t none = ~std::size_t{0};
+
+/// How many ops a cheap one waits at most, since its inputs stay in memory meanwhile.
+constexpr std::size_t longest_wait = 64;
+
+/// A fuser that has refused this many offers in a row gets no more.
+constexpr int most_refusals = 128;
+
+/// What is known about a queue's ops, and which of them are still to be planned.
+struct Dependencies {
+  explicit Dependencies(const Work& queued)
+      : work(queued),
+        producer(work.slots.size(), none),
+        reads(work.slots.size()),
+        is_pending(work.ops.size()),
+        must_store(work.ops.size()) {
+    std::vector<bool> is_stored(work.slots.size());
+    for (std::size_t index = work.ops.size(); index-- > 0;) {
+      const Work::Op& op = work.ops[index];
+      bool stores = !is_cheap(op.call.op);
+      is_pending[index] = checks_indices(op.call.op);
+      for (std::size_t slot = op.first_result; slot < op.first_result + op.call.results.size(); ++slot) {
+        producer[slot] = index;
+        is_pending[index] = is_pending[index] || work.slots[slot].is_held || reads[slot] > 0;
+        stores = stores || work.slots[slot].is_held || is_stored[slot];
+      }
+      if (!is_pending[index]) continue;
+      // A view has no memory of its own: it is its source that must be stored.
+      must_store[index] = stores && !is_view(op.call.op);
+      for (const std::size_t input : op.inputs) {
+        ++reads[input];
+        if (is_view(op.call.op) ? stores : !fits_in_nest(op.call.op)) is_stored[input] = true;
+      }
+    }
+  }
+
+  /// The pending op that computes `slot`, if any.
+  std::size_t pending_producer(std::size_t slot) const {
+    return producer[slot] != none && is_pending[producer[slot]] ? producer[slot] : none;
+  }
+
+  /// `op` and the pending ops that it needs, in order, except those that `is_excluded`.
+  std::vector<std::size_t> with_ancestors(std::size_t op, const std::vector<bool>& is_excluded) const {
+    std::vector<std::size_t> found{op};
+    for (std::size_t next = 0; next < found.size(); ++next) {
+      for (const std::size_t input : work.ops[found[next]].inputs) {
+        const std::size_t source = pending_producer(input);
+        if (source != none && !is_excluded[source] && std::ranges::count(found, source) == 0)
+          found.push_back(source);
+      }
+    }
+    std::ranges::sort(found);
+    return found;
+  }
+
+  const Work& work;
+  std::vector<std::size_t> producer;
+  /// For each slot, how often pending ops read it.
+  std::vector<int> reads;
+  std::vector<bool> is_pending;
+  /// For each op, whether its result ends up in memory however it is planned.
+  std::vector<bool> must_store;
+};
+
+/// One fuser's group as it grows.
+class Candidate {
+ public:
+  Candidate(const Dependencies& dependencies, std::unique_ptr<Fuser> fuser)
+      : dependencies_(dependencies),
+        work_(dependencies.work),
+        fuser_(std::move(fuser)),
+        is_member_(work_.ops.size()),
+        value_of_slot_(work_.slots.size(), none) {}
+
+  /// Starts from `seed`, and offers the ops that are due or must be stored. Any other op is better left to
+  /// wait.
+  int grow(std::size_t seed, std::size_t oldest, const std::vector<bool>& is_due) {
+    if (!offer({seed})) return 0;
+    std::vector<bool> is_blocked(work_.ops.size());
+    const auto blocks = [&](std::size_t slot) {
+      const std::size_t source = dependencies_.pending_producer(slot);
+      return source != none && is_blocked[source];
+    };
+    int refusals = 0;
+    for (std::size_t op = oldest; op < work_.ops.size() && refusals < most_refusals; ++op) {
+      if (!dependencies_.is_pending[op] || is_member_[op]) continue;
+      is_blocked[op] =
+          std::ranges::any_of(work_.ops[op].inputs, blocks) || !fuser_->handles(work_.ops[op].call.op);
+      if (is_blocked[op] || !(is_due[op] || dependencies_.must_store[op])) continue;
+      refusals = offer(dependencies_.with_ancestors(op, is_member_)) ? 0 : refusals + 1;
+    }
+    return fuser_->score(group_);
+  }
+
+  Plan::Step finish(const std::shared_ptr<Provider>& provider) {
+    auto fused = std::make_unique<FusedGroup>();
+    fused->provider = provider;
+    fused->optimization = fuser_->finish(group_);
+    if (!fused->optimization)
+      fail("fusion: the fuser of \"{}\" won a group but made no optimization", provider->name());
+    fused->structure = encode(group_);
+    fused->group = std::move(group_);
+    fused->slots = std::move(slots_);
+    return {std::move(ops_), std::move(fused), {}};
+  }
+
+ private:
+  bool offer(const std::vector<std::size_t>& ops) {
+    const std::size_t node_count = ops_.size();
+    const std::size_t value_count = slots_.size();
+    for (const std::size_t op : ops) append(op);
+    if (fuser_->accept(group_)) return true;
+
+    for (; ops_.size() > node_count; ops_.pop_back(), group_.nodes.pop_back()) {
+      is_member_[ops_.back()] = false;
+      for (const std::size_t input : group_.nodes.back().inputs) ++group_.values[input].later_reads;
+    }
+    for (; slots_.size() > value_count; slots_.pop_back(), group_.values.pop_back())
+      value_of_slot_[slots_.back()] = none;
+    return false;
+  }
+
+  void append(std::size_t index) {
+    const Work::Op& op = work_.ops[index];
+    Group::Node node{without_numbers(op.call), {}, {}};
+    for (const std::size_t slot : op.inputs) {
+      node.inputs.push_back(value_of(slot, std::nullopt));
+      --group_.values[node.inputs.back()].later_reads;
+    }
+    for (std::size_t i = 0; i < op.call.results.size(); ++i)
+      node.results.push_back(value_of(op.first_result + i, ops_.size()));
+    group_.nodes.push_back(std::move(node));
+    ops_.push_back(index);
+    is_member_[index] = true;
+  }
+
+  std::size_t value_of(std::size_t slot, std::optional<std::size_t> producer) {
+    if (value_of_slot_[slot] == none) {
+      // Whether a queue's input is held is not part of its structure, so a plan must assume that it is.
+      const Work::Slot& source = work_.slots[slot];
+      group_.values.push_back(
+          {*source.spec, producer, dependencies_.reads[slot], source.is_input || source.is_held});
+      value_of_slot_[slot] = slots_.size();
+      slots_.push_back(slot);
+    }
+    return value_of_slot_[slot];
+  }
+
+  const Dependencies& dependencies_;
+  const Work& work_;
+  std::unique_ptr<Fuser> fuser_;
+  Group group_;
+  std::vector<std::size_t> ops_;
+  std::vector<std::size_t> slots_;
+  std::vector<bool> is_member_;
+  std::vector<std::size_t> value_of_slot_;
+};
+
+class Planner {
+ public:
+  Planner(const Work& work, std::span<const std::shared_ptr<Provider>> providers)
+      : work_(work), providers_(providers), dependencies_(work), nothing_(work.ops.size()) {}
+
+  std::shared_ptr<const Plan> plan() {
+    for (std::size_t slot = 0; slot < work_.slots.size(); ++slot) {
+      if (work_.slots[slot].is_input && dependencies_.reads[slot] == 0) plan_->unread.push_back(slot);
+    }
+    for (std::size_t op = 0; op < work_.ops.size(); ++op) {
+      for (; oldest_ + longest_wait <= op; ++oldest_) plan_through(oldest_, op);
+      const bool can_wait =
+          is_cheap(work_.ops[op].call.op) && dependencies_.reads[work_.ops[op].first_result] > 0;
+      if (!can_wait) plan_through(op, 0);
+    }
+    return std::move(plan_);
+  }
+
+ private:
+  /// Plans `op` and what it needs. The waiting ops before `due_end` may join their groups too.
+  void plan_through(std::size_t op, std::size_t due_end) {
+    if (!dependencies_.is_pending[op]) return;
+    const std::vector<std::size_t> needed = dependencies_.with_ancestors(op, nothing_);
+    std::vector<bool> is_due(work_.ops.size());
+    std::fill_n(is_due.begin(), due_end, true);
+    for (const std::size_t due : needed) is_due[due] = true;
+    for (const std::size_t seed : needed) {
+      if (dependencies_.is_pending[seed]) commit(best_step(seed, is_due));
+    }
+  }
+
+  Plan::Step best_step(std::size_t seed, const std::vector<bool>& is_due) const {
+    std::unique_ptr<Candidate> best;
+    const std::shared_ptr<Provider>* winner = nullptr;
+    int best_score = 0;
+    for (const std::shared_ptr<Provider>& provider : providers_) {
+      std::unique_ptr<Fuser> fuser = provider->make_fuser();
+      if (!fuser) fail("fusion: the provider \"{}\" made no fuser", provider->name());
+      if (!fuser->handles(work_.ops[seed].call.op)) continue;
+      auto candidate = std::make_unique<Candidate>(dependencies_, std::move(fuser));
+      if (const int score = candidate->grow(seed, oldest_, is_due); score > best_score) {
+        best = std::move(candidate);
+        winner = &provider;
+        best_score = score;
+      }
+    }
+    return best ? best->finish(*winner) : Plan::Step{{seed}, nullptr, {}};
+  }
+
+  bool must_outlast_queue(std::size_t slot) const {
+    return !work_.slots[slot].is_input && work_.slots[slot].is_held;
+  }
+
+  void commit(Plan::Step step) {
+    std::vector<std::size_t> touched;
+    for (const std::size_t index : step.ops) {
+      const Work::Op& op = work_.ops[index];
+      dependencies_.is_pending[index] = false;
+      for (const std::size_t input : op.inputs) --dependencies_.reads[touched.emplace_back(input)];
+      for (std::size_t i = 0; i < op.call.results.size(); ++i) touched.push_back(op.first_result + i);
+    }
+    std::ranges::sort(touched);
+    for (std::size_t i = 0; i < touched.size(); ++i) {
+      const std::size_t slot = touched[i];
+      const bool is_repeat = i > 0 && touched[i - 1] == slot;
+      if (!is_repeat && dependencies_.reads[slot] == 0 && !must_outlast_queue(slot))
+        step.dead_after.push_back(slot);
+    }
+    for (std::size_t value = 0; step.fused && value < step.fused->slots.size(); ++value) {
+      step.fused->is_dead_after.push_back(
+          std::ranges::binary_search(step.dead_after, step.fused->slots[value]));
+    }
+    plan_->steps.push_back(std::move(step));
+  }
+
+  const Work& work_;
+  std::span<const std::shared_ptr<Provider>> providers_;
+  Dependencies dependencies_;
+  const std::vector<bool> nothing_;
+  /// No op before this one is pending.
+  std::size_t oldest_ = 0;
+  std::shared_ptr<Plan> plan_ = std::make_shared<Plan>();
+};
+
+}  // namespace
+
+std::shared_ptr<const Plan> make_plan(const Work& work,
+                                      std::span<const std::shared_ptr<Provider>> providers) {
+  return Planner(work, providers).plan();
+}
+
+std::string describe(const Plan& plan, const Work& work) {
+  std::string text = fmt::format("plan of {} op(s) in {} step(s)\n", work.ops.size(), plan.steps.size());
+  for (const Plan::Step& step : plan.steps) {
+    const ops::Call& last = work.ops[step.ops.back()].call;
+    if (!step.fused) {
+      text +=
+          fmt::format("  {} -> {} {}\n", ops::name(last.op), last.results[0].dtype, last.results[0].shape);
+      continue;
+    }
+    text += fmt::format("  fused by {}: {}\n", step.fused->provider->name(), names_of(step.fused->group));
+    bool starts_line = true;
+    for (const char c : step.fused->optimization->describe(step.fused->group)) {
+      text.append(starts_line ? "    " : "").push_back(c);
+      starts_line = c == '\n';
+    }
+    if (!starts_line) text += '\n';
+  }
+  return text;
+}
+
+}  // namespace kiln::detail::fusion

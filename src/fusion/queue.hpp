@@ -1,0 +1,82 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include "fusion/plan_cache.hpp"
+#include "runtime/modes.hpp"
+
+namespace kiln::detail::fusion {
+
+class Queue;
+
+/// The handle of `Fusion`: a tensor of the backend below, or the promise of one.
+struct Lazy final : ops::Value {
+  explicit Lazy(ops::Handle inner) : Value(inner->spec()), value(std::move(inner)) {}
+  Lazy(const TensorSpec& spec, Queue& pending_in) : Value(spec), queue(&pending_in) {}
+
+  /// Runs the queue that holds the tensor's op, if it is still in one.
+  void resolve() const;
+
+  /// Null once `value` or `failure` is set.
+  std::atomic<Queue*> queue{nullptr};
+  ops::Handle value;
+  std::exception_ptr failure;
+  /// The number of the last queue that gave the tensor a slot, in the upper half, and that slot.
+  std::atomic<std::uint64_t> last_slot{0};
+};
+
+/// The ops that one thread has called on one device and that have not run. Any thread may flush it.
+class Queue {
+ public:
+  Queue(Executor& below, PlanCache& cache);
+
+  /// Moves from the inputs, none of which may be pending in another queue.
+  Handles push(const ops::Call& call, std::span<ops::Handle> inputs, bool may_flush);
+
+  /// Counts bytes that were uploaded for queued ops to read. They stay in memory until those have run.
+  void note_upload(std::size_t bytes);
+
+  /// Runs the queue. An error stays with the results that it affects, and for `flush_and_take_error`.
+  void flush();
+  void flush_if_full();
+  std::exception_ptr flush_and_take_error();
+
+  /// For the end of a thread: forgets its error, and its ops if none of their results is held.
+  void drop_leftovers();
+
+ private:
+  std::size_t slot_of(ops::Handle input);
+  std::size_t add_slot(Ref<Lazy> tensor, bool is_input);
+  void run();
+  const Plan& plan();
+  void clear();
+
+  Executor& below_;
+  PlanCache& cache_;
+  const std::uint64_t number_;
+
+  std::mutex mutex_;
+  Work work_;
+  /// The tensor of each slot.
+  std::vector<Ref<Lazy>> tensors_;
+  runtime::Modes modes_;
+  std::size_t uploaded_bytes_ = 0;
+  std::exception_ptr error_;
+
+  Structure structure_;
+  /// The last plan, which a loop asks for again.
+  struct {
+    Structure structure;
+    std::uint64_t generation = 0;
+    std::shared_ptr<const Plan> plan;
+  } last_;
+};
+
+}  // namespace kiln::detail::fusion

@@ -1,0 +1,139 @@
+#include "fusion/structure.hpp"
+
+#include <array>
+
+#include "core/fail.hpp"
+#include "core/hash.hpp"
+#include "ops/definitions.hpp"
+
+namespace kiln::detail::fusion {
+namespace {
+
+/// By name, so that a row can be added anywhere in the table of functions.
+constexpr auto function_codes = [] {
+  std::array<std::uint64_t, ir::function_count> codes{};
+  for (int row = 0; row < ir::function_count; ++row) codes[row] = stable_hash(ir::function_table[row].name);
+  return codes;
+}();
+
+class Encoder {
+ public:
+  explicit Encoder(Structure& words) : words_(words) {}
+
+  void add(const auto&... numbers) { (words_.push_back(static_cast<std::uint64_t>(numbers)), ...); }
+
+  void add_shape(const Shape& shape) {
+    add(shape.rank());
+    for (const std::int64_t size : shape) add(size);
+  }
+
+  void add_spec(const TensorSpec& spec) {
+    add(spec.dtype);
+    add_shape(spec.shape);
+  }
+
+  /// The inputs' specs and this decide the results' specs.
+  void add_call(const ops::Call& call, const auto& inputs) {
+    add(call.op.index() | inputs.size() << 8);
+    for (const std::size_t input : inputs) add(input);
+    std::visit(*this, call.op);
+  }
+
+  void operator()(const ops::Map& op) {
+    const unsigned scalars =
+        (op.scalars[0] ? 1U : 0U) | (op.scalars[1] ? 2U : 0U) | (op.scalars[2] ? 4U : 0U);
+    add(function_codes[static_cast<std::size_t>(op.fn)], static_cast<unsigned>(op.dtype) << 3 | scalars);
+  }
+  void operator()(const ops::Full& op) { add_spec(op.spec); }
+  void operator()(const ops::Arange& op) { add(op.count, op.dtype, op.start.dtype()); }
+  void operator()(const ops::Random& op) {
+    add_spec(op.spec);
+    add(op.distribution);
+  }
+  void operator()(const ops::Reduce& op) {
+    add(op.kind);
+    for (int axis = 0; axis < max_rank; ++axis) words_.back() |= op.axes.contains(axis) ? 256U << axis : 0U;
+  }
+  void operator()(const OneOf<ops::Reshape, ops::Expand> auto& op) { add_shape(op.shape); }
+  void operator()(const ops::Permute& op) { add_shape(op.axes); }
+  void operator()(const ops::Slice& op) { add(op.axis, op.length, op.step); }
+  void operator()(const ops::SliceScatter& op) { (*this)(op.slice); }
+  void operator()(const OneOf<ops::Concat, ops::Gather, ops::ScatterAdd> auto& op) { add(op.axis); }
+  void operator()(const ops::Matmul& op) { add(op.activation); }
+  void operator()(const ops::Conv& op) {
+    add_window(op.window);
+    add(op.groups);
+  }
+  void operator()(const OneOf<ops::ConvDataGrad, ops::ConvWeightGrad> auto& op) { (*this)(op.conv); }
+  void operator()(const OneOf<ops::MaxPool, ops::MaxPoolGrad> auto& op) { add_window(op.window); }
+
+  /// A queue holds the definitions of composite ops, not the ops.
+  template <class T>
+    requires CompositeOp<T> || std::same_as<T, ops::Fused>
+  void operator()(const T& op) {
+    fail("fusion: {} cannot be queued", ops::name(op));
+  }
+
+ private:
+  void add_window(const ops::Window& window) {
+    add(window.rank);
+    for (const ops::WindowAxis& axis : std::span(window.axes).first(window.rank)) {
+      add(axis.input, axis.output, axis.size, axis.stride, axis.padding, axis.dilation);
+    }
+  }
+
+  Structure& words_;
+};
+
+}  // namespace
+
+void encode(const Work& work, Structure& structure) {
+  structure.clear();
+  Encoder encoder(structure);
+  encoder.add(work.slots.size());
+  for (const Work::Slot& slot : work.slots) {
+    // Whether an input is held only decides, as it runs, whether its memory can be reused.
+    encoder.add(slot.is_input ? 2 : static_cast<int>(slot.is_held));
+    if (slot.is_input) encoder.add_spec(*slot.spec);
+  }
+  for (const Work::Op& op : work.ops) encoder.add_call(op.call, op.inputs);
+}
+
+Structure encode(const Group& group) {
+  Structure structure;
+  Encoder encoder(structure);
+  encoder.add(group.values.size());
+  for (const Group::Value& value : group.values) {
+    encoder.add(value.producer ? static_cast<int>(value.is_output()) : 2);
+    if (!value.producer) encoder.add_spec(value.spec);
+  }
+  for (const Group::Node& node : group.nodes) encoder.add_call(node.call, node.inputs);
+  return structure;
+}
+
+ops::Call without_numbers(ops::Call call) {
+  const auto clear = [](Scalar& scalar) { scalar = scalar.dtype() == DType::f64 ? Scalar(0.0) : Scalar(0); };
+  std::visit(Overloaded{[&](ops::Map& op) {
+                          for (std::optional<Scalar>& scalar : op.scalars) {
+                            if (scalar) scalar = 0;
+                          }
+                        },
+                        [](ops::Full& op) { op.value = 0; },
+                        [&](ops::Arange& op) {
+                          clear(op.start);
+                          clear(op.step);
+                        },
+                        [](ops::Slice& op) { op.start = 0; },
+                        [](ops::SliceScatter& op) { op.slice.start = 0; }, [](auto& /*op*/) {}},
+             call.op);
+  return call;
+}
+
+std::string names_of(const Group& group) {
+  std::string names;
+  for (const Group::Node& node : group.nodes)
+    names.append(names.empty() ? "" : " ").append(ops::name(node.call.op));
+  return names;
+}
+
+}  // namespace kiln::detail::fusion

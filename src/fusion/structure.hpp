@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "fusion/work.hpp"
+
+// The structure of ops is all that a plan may depend on: kinds, shapes, dtypes, which tensor goes where, and
+// which results are needed. It leaves out the numbers that reach kernels as arguments.
+namespace kiln::detail::fusion {
+
+/// Equal exactly if the structures are.
+using Structure = std::vector<std::uint64_t>;
+
+void encode(const Work& work, Structure& structure);
+
+/// This encoding is what the built-in optimizations save, so changing it takes a new version of theirs.
+Structure encode(const Group& group);
+
+/// `call` with zeros for the numbers that are not structure.
+ops::Call without_numbers(ops::Call call);
+
+/// The ops' names, separated by spaces.
+std::string names_of(const Group& group);
+
+}  // namespace kiln::detail::fusion

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstddef>
+#include <exception>
+#include <vector>
+
+#include "kiln/fusion/registry.hpp"
+
+namespace kiln::detail::fusion {
+
+using kiln::fusion::Context;
+using kiln::fusion::Fuser;
+using kiln::fusion::Group;
+using kiln::fusion::Optimization;
+using kiln::fusion::Provider;
+using kiln::fusion::Registry;
+
+/// The contents of a queue. Each tensor that its ops read or write has one slot.
+struct Work {
+  struct Op {
+    explicit Op(const ops::Call& checked) : call(checked) {}
+
+    ops::Call call;
+    SmallVector<std::size_t, 3> inputs;
+    /// The results' slots are consecutive.
+    std::size_t first_result = 0;
+  };
+
+  struct Slot {
+    const TensorSpec* spec = nullptr;
+    /// Whether the tensor was computed before this queue.
+    bool is_input = false;
+
+    // Set when the queue runs.
+    /// Whether anything but the queue refers to the tensor.
+    bool is_held = false;
+    /// The handle of the backend below, or why there is none.
+    ops::Handle value = {};
+    std::exception_ptr failure = {};
+  };
+
+  std::vector<Op> ops;
+  std::vector<Slot> slots;
+};
+
+}  // namespace kiln::detail::fusion

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <vector>
+
+#include "ir/nest.hpp"
+#include "kiln/core/layout.hpp"
+#include "kiln/ops/descriptors.hpp"
+
+namespace kiln::detail {
+
+/// The body of an `ops::Fused`: nests that do not depend on each other, for one launch.
+///
+/// The op has an input for each of the nests' inputs that is not an index, and a result for each output, in
+/// order. Its arguments are, for each nest, the start of each slice among its views and then its own
+/// arguments.
+struct FusedNests {
+  /// The operand is broadcast to `shape`, and then `op` views it.
+  struct View {
+    Shape shape;
+    ops::Op op;
+  };
+
+  /// How a nest's input is read. After the views it broadcasts to the space.
+  struct Access {
+    /// What an index starts from, in place of a tensor's layout.
+    std::optional<Layout> index;
+    std::vector<View> views;
+  };
+
+  struct Member {
+    const ir::Nest* nest = nullptr;
+    Shape space;
+    AxisSet reduced;
+    std::vector<Access> inputs;
+  };
+
+  std::vector<Member> members;
+};
+
+}  // namespace kiln::detail

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <iosfwd>
+#include <string_view>
+
+// Where plans and generated kernels are printed, if the user asks for that.
+namespace kiln::detail::runtime {
+
+/// Null turns the log off. It starts as standard error if `KILN_FUSION_LOG` is on.
+void set_log(std::ostream* stream);
+bool is_logging();
+void write_log(std::string_view text);
+
+/// Whether an environment variable is set to anything but the empty string or 0.
+bool is_switched_on(const char* variable);
+
+}  // namespace kiln::detail::runtime

@@ -1,0 +1,119 @@
+#include "runtime/trace.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <optional>
+#include <utility>
+
+#include "core/fail.hpp"
+#include "ops/shape_rules.hpp"
+#include "runtime/engine.hpp"
+#include "runtime/modes.hpp"
+
+namespace kiln::detail::runtime {
+namespace {
+
+std::atomic<std::uint64_t> last_trace_id{0};
+
+}  // namespace
+
+Trace::Trace() : id_(++last_trace_id) {}
+
+void Trace::require_engine(Engine& engine) {
+  if (engine_ != nullptr && engine_ != &engine) {
+    fail("capture: the function must keep to one device, but it uses {} and {}", engine_->name(),
+         engine.name());
+  }
+  engine_ = &engine;
+}
+
+void Trace::stamp(Array& array) {
+  array.stamp = {id_, slots_.size()};
+  slots_.emplace_back();
+}
+
+ArrayRef Trace::add_input(Engine& engine, const Array& array) {
+  require_engine(engine);
+  ArrayRef stand_in = alias_of(array);
+  stamp(*stand_in);
+  return stand_in;
+}
+
+std::size_t Trace::slot_of(Engine& engine, const ArrayRef& array) {
+  require_engine(engine);
+  if (array->stamp.trace == id_) return array->stamp.slot;
+  slots_.push_back(array);
+  return slots_.size() - 1;
+}
+
+void Trace::add_step(Engine& engine, const ops::Call& call, std::vector<std::size_t> inputs,
+                     Arrays& results) {
+  require_engine(engine);
+  steps_.push_back({call, std::move(inputs), slots_.size()});
+  for (ArrayRef& result : results) {
+    if (!result.unique()) result = alias_of(*result);
+    stamp(*result);
+    if (engine.faults().has_failed(result->checks)) abandon();
+  }
+}
+
+void Trace::finish(std::span<const std::size_t> outputs, std::span<const Update> updates) {
+  std::vector<bool> is_needed(slots_.size());
+  for (const std::size_t output : outputs) is_needed[output] = true;
+  std::vector<std::optional<std::size_t>> successor(slots_.size());
+  for (const Update& update : updates) successor[update.input] = update.output;
+
+  std::vector<Step> kept;
+  for (auto step = steps_.rbegin(); step != steps_.rend(); ++step) {
+    const std::size_t end = step->first_result + step->call.results.size();
+    for (std::size_t slot = step->first_result; slot < end; ++slot) {
+      if (!is_needed[slot]) step->unused_results.push_back(slot);
+    }
+    if (step->unused_results.size() == step->call.results.size() && !checks_indices(step->call.op)) continue;
+
+    step->is_last_use.resize(step->inputs.size());
+    for (std::size_t i = step->inputs.size(); i-- > 0;) {
+      const std::size_t slot = step->inputs[i];
+      // An updated input is given up only to the op that replaces it, so that an error loses no state.
+      const bool may_go =
+          !successor[slot] || (*successor[slot] >= step->first_result && *successor[slot] < end);
+      step->is_last_use[i] = !is_needed[slot] && may_go;
+      is_needed[slot] = true;
+    }
+    kept.push_back(std::move(*step));
+  }
+  steps_.assign(std::make_move_iterator(kept.rbegin()), std::make_move_iterator(kept.rend()));
+  for (std::size_t slot = 0; slot < slots_.size(); ++slot) {
+    if (!is_needed[slot]) slots_[slot] = {};
+  }
+}
+
+void Trace::run(std::vector<ArrayRef>& slots) const {
+  for (const Step& step : steps_) run(step, slots);
+}
+
+void Trace::run(const Step& step, std::vector<ArrayRef>& slots) const {
+  SmallVector<ops::Handle, 8> inputs;
+  for (std::size_t i = 0; i < step.inputs.size(); ++i) {
+    ArrayRef& slot = slots[step.inputs[i]];
+    inputs.push_back(step.is_last_use[i] ? std::move(slot) : ArrayRef(slot));
+  }
+  Handles results;
+  try {
+    results = engine_->run(step.call, inputs);
+  } catch (...) {
+    for (std::size_t i = 0; i < step.inputs.size(); ++i)
+      slots[step.inputs[i]] = ArrayRef::downcast(std::move(inputs[i]));
+    throw;
+  }
+
+  // Where the device knows of a fault at once, stopping here keeps it out of the state.
+  const CheckRange checks = static_cast<const Array&>(*results[0]).checks;
+  if (thread_modes.graph == nullptr && engine_->faults().has_failed(checks))
+    engine_->faults().throw_failures(checks);
+  for (std::size_t i = 0; i < results.size(); ++i)
+    slots[step.first_result + i] = ArrayRef::downcast(std::move(results[i]));
+  for (const std::size_t slot : step.unused_results) slots[slot] = {};
+}
+
+}  // namespace kiln::detail::runtime

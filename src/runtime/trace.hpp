@@ -1,0 +1,76 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "runtime/array.hpp"
+
+namespace kiln::detail::runtime {
+
+class Engine;
+
+/// The ops that reached one engine while a function ran, to be run again on other inputs. Arrays are numbered
+/// by slots. While it records it keeps no intermediate alive: a result carries a stamp with its slot.
+class Trace {
+ public:
+  /// An input whose place one of the outputs takes, as a parameter's new value takes the old one's.
+  struct Update {
+    std::size_t input;
+    std::size_t output;
+  };
+
+  Trace();
+
+  // Recording.
+
+  /// Stands in for `array` as an input. It is a new object, so that an array that is both an input and
+  /// something else stays apart from it.
+  ArrayRef add_input(Engine& engine, const Array& array);
+
+  /// An array that the trace has not seen becomes a constant.
+  std::size_t slot_of(Engine& engine, const ArrayRef& array);
+
+  void add_step(Engine& engine, const ops::Call& call, std::vector<std::size_t> inputs, Arrays& results);
+
+  /// Notes that an op has failed, so that the steps are not all there.
+  void abandon() { is_abandoned_ = true; }
+  bool is_abandoned() const { return is_abandoned_; }
+
+  /// Drops the steps that lead to none of `outputs`, and plans when each slot is let go.
+  void finish(std::span<const std::size_t> outputs, std::span<const Update> updates);
+
+  // Running.
+
+  /// Null if there was no op and no array.
+  Engine* engine() const { return engine_; }
+
+  /// The constants in their slots, for the caller to add the inputs to.
+  std::vector<ArrayRef> initial_slots() const { return slots_; }
+
+  /// Fills the outputs' slots. After an error, each update still has its input or already its output.
+  void run(std::vector<ArrayRef>& slots) const;
+
+ private:
+  struct Step {
+    ops::Call call;
+    std::vector<std::size_t> inputs;
+    std::size_t first_result;
+    /// For each input, whether this is the slot's last use.
+    std::vector<bool> is_last_use = {};
+    std::vector<std::size_t> unused_results = {};
+  };
+
+  void require_engine(Engine& engine);
+  void stamp(Array& array);
+  void run(const Step& step, std::vector<ArrayRef>& slots) const;
+
+  std::uint64_t id_;
+  Engine* engine_ = nullptr;
+  std::vector<ArrayRef> slots_;
+  std::vector<Step> steps_;
+  bool is_abandoned_ = false;
+};
+
+}  // namespace kiln::detail::runtime

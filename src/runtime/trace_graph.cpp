@@ -1,0 +1,128 @@
+#include "runtime/trace_graph.hpp"
+
+#include <algorithm>
+
+#include "runtime/engine.hpp"
+#include "runtime/modes.hpp"
+
+namespace kiln::detail::runtime {
+
+TraceGraph::Home::Home(const Array& array)
+    : buffer_(array.buffer()), layout_(array.layout()), dtype_(array.dtype()) {
+  ++buffer_->pins;
+}
+
+TraceGraph::Home::~Home() {
+  if (buffer_) --buffer_->pins;
+}
+
+TraceGraph::TraceGraph(const Trace& trace, const TracePorts& ports, std::span<const ArrayRef> arguments,
+                       std::span<const StateValue> states)
+    : engine_(*trace.engine()), ports_(ports), build_(engine_.pool()) {
+  for (const ArrayRef& argument : arguments) argument_homes_.push_back(new_home(*argument));
+  for (const auto& [array, exclusive] : states) {
+    const bool can_stay = exclusive && viewers_of(array->buffer()) == 1 && array->layout().offset == 0 &&
+                          array->layout().is_dense(order_like(*array));
+    state_homes_.push_back(can_stay ? Home(*array) : new_home(*array));
+  }
+  for (const ArrayRef& constant : trace.initial_slots()) {
+    if (constant) constant_checks_ = engine_.faults().merge(constant_checks_, constant->checks);
+  }
+
+  const std::int64_t before = Launcher::launches_of_thread();
+  graph_ = engine_.driver().record([&] {
+    const ScopedModes modes({.graph = &build_});
+    record_body(trace);
+  });
+  launches_ = Launcher::launches_of_thread() - before;
+  engine_.launcher().count_launches(-launches_);
+}
+
+TraceGraph::Home TraceGraph::new_home(const Array& like) const {
+  return Home(*engine_.allocate(like.spec(), order_like(like)));
+}
+
+void TraceGraph::record_body(const Trace& trace) {
+  std::vector<ArrayRef> slots = trace.initial_slots();
+  for (std::size_t i = 0; i < argument_homes_.size(); ++i)
+    slots[ports_.arguments[i]] = argument_homes_[i].share();
+  for (std::size_t i = 0; i < state_homes_.size(); ++i) {
+    slots[ports_.states[i].input] =
+        ports_.states[i].output ? state_homes_[i].borrow() : state_homes_[i].share();
+  }
+  trace.run(slots);
+
+  // An update usually ends in its own home. One that does not is copied there, after everything that lies in
+  // such a home has been moved out of the way.
+  for (const std::size_t slot : ports_.results) results_.push_back(outside_updated_homes(slots[slot]));
+  std::vector<std::pair<ArrayRef, ArrayRef>> returns;
+  for (std::size_t i = 0; i < state_homes_.size(); ++i) {
+    const std::optional<std::size_t> output = ports_.states[i].output;
+    if (output && !state_homes_[i].holds(*slots[*output])) {
+      returns.emplace_back(outside_updated_homes(slots[*output]), state_homes_[i].borrow());
+    }
+  }
+  for (const auto& [value, home] : returns) engine_.copy(*value, *home);
+}
+
+ArrayRef TraceGraph::outside_updated_homes(const ArrayRef& array) const {
+  for (std::size_t i = 0; i < state_homes_.size(); ++i) {
+    if (!state_homes_[i].overlaps(*array)) continue;
+    // An array in a home that is only read may stay, but must not look like a snapshot of it.
+    return ports_.states[i].output ? engine_.clone(*array)
+                                   : view_of(*state_homes_[i].borrow(), array->layout());
+  }
+  return array;
+}
+
+bool TraceGraph::can_launch(std::span<const StateValue> states) const {
+  for (std::size_t i = 0; i < states.size(); ++i) {
+    const Home& home = state_homes_[i];
+    if (!home.holds(*states[i].array)) {
+      if (home.viewers() > 0) return false;
+    } else if (ports_.states[i].output && !(states[i].exclusive && home.viewers() == 1)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+TraceGraph::Outcome TraceGraph::launch(std::span<const ArrayRef> arguments,
+                                       std::span<const StateValue> states) {
+  // What can run out of memory comes before anything that changes a state.
+  Outcome outcome;
+  for (const ArrayRef& result : results_)
+    outcome.results.push_back(engine_.allocate(result->spec(), order_like(*result)));
+
+  FaultLog& faults = engine_.faults();
+  CheckRange checks = faults.merge({}, constant_checks_);
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    engine_.copy(*arguments[i], *argument_homes_[i].share());
+    checks = faults.merge(checks, arguments[i]->checks);
+  }
+  for (std::size_t i = 0; i < states.size(); ++i) {
+    const Array& value = *states[i].array;
+    const bool is_home = state_homes_[i].holds(value);
+    ArrayRef& next = outcome.states.emplace_back(
+        is_home && !ports_.states[i].output ? ArrayRef() : state_homes_[i].share());
+    if (!is_home) engine_.copy(value, *next);
+    if (next) next->checks = value.checks;
+    checks = faults.merge(checks, value.checks);
+  }
+
+  graph_->launch();
+  engine_.count_graph_launch(launches_);
+  for (const FaultLog::Pending& pending : build_.checks)
+    checks = faults.merge(checks, faults.add(pending.slot, pending.check));
+
+  for (std::size_t i = 0; i < states.size(); ++i) {
+    if (ports_.states[i].output) outcome.states[i]->checks = checks;
+  }
+  for (std::size_t i = 0; i < results_.size(); ++i) {
+    engine_.copy(*results_[i], *outcome.results[i]);
+    outcome.results[i]->checks = checks;
+  }
+  return outcome;
+}
+
+}  // namespace kiln::detail::runtime

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <mutex>
+
+#include "kiln/tensor/cell.hpp"
+
+namespace kiln::detail {
+
+struct AnyCell::State : RefCounted {
+  State(AnyTensor initial, Adopt adopter) : value(std::move(initial)), adopt(adopter) {}
+
+  std::mutex mutex;
+  AnyTensor value;
+  Adopt adopt;
+};
+
+/// Access to a cell that keeps other threads out, and that no observer sees. The cell must outlive it.
+class LockedCell {
+ public:
+  explicit LockedCell(const AnyCell& cell) : state_(cell.state_.get()), lock_(state_->mutex) {}
+
+  const AnyTensor& value() const { return state_->value; }
+  void set(const AnyTensor& value) {
+    state_->value = state_->adopt != nullptr ? state_->adopt(state_->value, value) : value.checked();
+  }
+
+ private:
+  AnyCell::State* state_;
+  std::unique_lock<std::mutex> lock_;
+};
+
+/// Hears of what a thread does with cells. This is how `capture` finds a function's state.
+class CellObserver {
+ public:
+  virtual ~CellObserver() = default;
+
+  virtual void on_creation(const AnyCell& cell) = 0;
+  virtual void before_read(const AnyCell& cell) = 0;
+  virtual void on_write(const AnyCell& cell) = 0;
+};
+
+inline constinit thread_local CellObserver* cell_observer = nullptr;
+
+}  // namespace kiln::detail

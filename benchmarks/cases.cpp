@@ -91,6 +91,10 @@ double cnn_step(std::int64_t batch_size) {
   return time_cnn_step(batch_size, [](auto step) { return step; });
 }
 
+double captured_cnn_step(std::int64_t batch_size) {
+  return time_cnn_step(batch_size, [](auto step) { return capture(step); });
+}
+
 template <bool Tracked>
 Tensor<> first_addend(std::int64_t size) {
   return Tracked ? randn({size}).require_grad() : randn({size});
@@ -125,6 +129,7 @@ constexpr Case all_cases[] = {
     {"matmul_f32", square_matmul<DType::f32>, 1024, 0, "square", Work::flops},
     {"matmul_bf16", square_matmul<DType::bf16>, 0, 8192, "square", Work::flops},
     {"cnn_step", cnn_step, 128, 128, "images", Work::images},
+    {"cnn_step_captured", captured_cnn_step, 128, 128, "images", Work::images},
     {"add", add<false>, 16, 0, "floats"},
     {"add_tracked", add<true>, 16, 0, "floats"},
     {"add_chain", add_chain<false>, 16, 0, "floats"},

@@ -224,6 +224,7 @@ def cases(folder):
         "matmul_f32": partial(square_matmul, torch.float32),
         "matmul_bf16": partial(square_matmul, torch.bfloat16),
         "cnn_step": cnn_step,
+        "cnn_step_captured": cnn_step,
         **{name: partial(libtorch_add, folder, name) for name in adds},
         "compile": compile_time,
     }

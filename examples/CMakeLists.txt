@@ -6,3 +6,7 @@ function(kiln_add_example name)
 endfunction()
 
 kiln_add_example(fashion_mnist fashion_mnist/main.cpp)
+kiln_add_example(custom_fusion custom_fusion/main.cpp)
+if(KILN_BUILD_TESTS)
+  add_test(NAME custom_fusion_example COMMAND custom_fusion)
+endif()

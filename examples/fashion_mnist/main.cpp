@@ -26,11 +26,11 @@ Tensor<> shuffled_indices(std::int64_t count, int seed) {
 
 void train(SmallCnn& model, const Dataset& data, int epochs) {
   optim::AdamW optimizer(nn::parameters(model), {.lr = 1e-3});
-  auto step = [&](const Tensor<>& images, const Tensor<>& labels) {
+  auto step = capture([&](const Tensor<>& images, const Tensor<>& labels) {
     Tensor<> loss = cross_entropy(model(images), labels);
     optimizer.step(loss.backward());
     return loss;
-  };
+  });
 
   for (int epoch = 1; epoch <= epochs; ++epoch) {
     const Tensor<> order = shuffled_indices(data.size(), epoch);

@@ -35,7 +35,14 @@ struct NvrtcApi {
 
 NvrtcApi open_nvrtc() {
   try {
-    return {open_toolkit_library("nvrtc")};
+    const NvrtcApi functions{open_toolkit_library("nvrtc")};
+    int major = 0;
+    int minor = 0;
+    if (functions.nvrtcVersion(&major, &minor) == NVRTC_SUCCESS) {
+      functions.library.preload_beside("nvrtcVersion",
+                                       fmt::format("libnvrtc-builtins.so.{}.{}", major, minor));
+    }
+    return functions;
   } catch (const Error& error) {
     fail("cuda: NVRTC, the CUDA toolkit's run-time compiler, could not be loaded: {}", error.what());
   }
@@ -58,7 +65,10 @@ std::pair<int, int> nvrtc_version() {
 }
 
 std::vector<std::string> options_for(int sm) {
-  std::vector<std::string> options = {fmt::format("--gpu-architecture=sm_{}", sm), "--std=c++17"};
+  // Without contraction a product rounds alike wherever it is computed. With it, `x * s - max(x * s)` would
+  // not be 0 at the maximum.
+  std::vector<std::string> options = {fmt::format("--gpu-architecture=sm_{}", sm), "--std=c++17",
+                                      "--fmad=false"};
   // Leaves out the declarations of textures and of the device runtime, which take long to parse.
   if (nvrtc_version() >= std::pair(12, 4)) options.emplace_back("--minimal");
   return options;

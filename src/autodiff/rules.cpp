@@ -68,7 +68,9 @@ AnyTensor gradient(const ops::Map& op, const Context& c, std::size_t input) {
   Operand value = evaluate(ir::derivative(op.fn, operand_of(op, input)).term, op, c);
   const TensorSpec& spec = c.input_specs[input];
   if (value.scalar) return full(c.gradient.executor(), spec, *value.scalar);
-  return cast(sum_to(std::move(value.tensor), spec.shape), spec.dtype);
+  // A rank-0 f32 operand of a half op has a gradient that the half type may not hold.
+  const DType summed = promote_types(value.tensor.dtype(), spec.dtype);
+  return cast(sum_to(cast(std::move(value.tensor), summed), spec.shape), spec.dtype);
 }
 
 bool picks_extreme(const ops::Reduce& op) {
@@ -151,16 +153,14 @@ AnyTensor gradient(const ops::MaxPool& op, const Context& c, std::size_t /*input
   return run(ops::MaxPoolGrad{op.window}, c.gradient, c.results[1]);
 }
 
-Saves saves(const ops::Softmax& /*op*/, std::size_t /*input*/) { return {.results = bit(0)}; }
-AnyTensor gradient(const ops::Softmax& op, const Context& c, std::size_t /*input*/) {
-  return run(ops::SoftmaxGrad{op}, c.gradient, c.results[0]);
+Saves saves(const Softmax& /*op*/, std::size_t /*input*/) { return {.results = bit(0)}; }
+AnyTensor gradient(const Softmax& op, const Context& c, std::size_t /*input*/) {
+  return run(SoftmaxGrad{op}, c.gradient, c.results[0]);
 }
 
-Saves saves(const ops::CrossEntropy& /*op*/, std::size_t /*input*/) {
-  return {bit(0) | bit(1), bit(1) | bit(2)};
-}
-AnyTensor gradient(const ops::CrossEntropy& op, const Context& c, std::size_t /*input*/) {
-  return run(ops::CrossEntropyGrad{op}, c.gradient, c.inputs[0], c.inputs[1], c.results[1], c.results[2]);
+Saves saves(const CrossEntropy& /*op*/, std::size_t /*input*/) { return {bit(0) | bit(1), bit(1) | bit(2)}; }
+AnyTensor gradient(const CrossEntropy& op, const Context& c, std::size_t /*input*/) {
+  return run(CrossEntropyGrad{op}, c.gradient, c.inputs[0], c.inputs[1], c.results[1], c.results[2]);
 }
 
 template <class T>

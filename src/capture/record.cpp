@@ -20,10 +20,7 @@ class Recorder final : public CellObserver {
       : recording_(recording), trace_(recording.trace), ports_(recording.ports) {}
 
   Returned record(std::span<AnyTensor> arguments, const Body& body) {
-    for (AnyTensor& argument : arguments) {
-      const AnyTensor stand_in = as_input(argument, ports_.arguments.emplace_back());
-      argument = Signature::of(argument).is_tracked ? autodiff::Graph::succeed(argument, stand_in) : stand_in;
-    }
+    for (AnyTensor& argument : arguments) argument = as_input(argument, ports_.arguments.emplace_back());
     Returned returned = run(arguments, body);
     // An error that is waiting for the next read is not this call's to throw.
     if (trace_.is_abandoned()) return returned;
@@ -43,22 +40,29 @@ class Recorder final : public CellObserver {
 
   void on_creation(const AnyCell& cell) override { seen(cell).is_new = true; }
 
-  void before_read(const AnyCell& cell) override {
+  AnyTensor read(const AnyCell& cell) override {
     Seen& entry = seen(cell);
-    if (entry.use.state || entry.is_written) return;
-    LockedCell locked(cell);
-    entry.use.signature = Signature::of(locked.value());
+    if (entry.value.defined()) return entry.value;
+    const AnyTensor held = LockedCell(cell).value();
     std::size_t slot = 0;
-    locked.set(as_input(locked.value(), slot));
+    entry.value = as_input(held, slot);
+    entry.use.signature = Signature::of(held);
     entry.use.state = ports_.states.size();
     ports_.states.push_back({slot, std::nullopt});
+    return entry.value;
   }
 
-  void on_write(const AnyCell& cell) override { seen(cell).is_written = true; }
+  void on_write(const AnyCell& cell, const AnyTensor& value) override {
+    Seen& entry = seen(cell);
+    entry.value = value;
+    entry.is_written = true;
+  }
 
  private:
   struct Seen {
     Recording::CellUse use;
+    /// As the function last read or set it.
+    AnyTensor value = {};
     bool is_new = false;
     bool is_written = false;
   };
@@ -75,7 +79,8 @@ class Recorder final : public CellObserver {
     runtime::Engine& engine = engine_of(tensor);
     ArrayRef stand_in = trace_.add_input(engine, runtime::unwrap_array(tensor).array());
     slot = stand_in->stamp.slot;
-    return runtime::wrap_array(tensor.executor(), std::move(stand_in));
+    const AnyTensor wrapped = runtime::wrap_array(tensor.executor(), std::move(stand_in));
+    return Signature::of(tensor).is_tracked ? autodiff::Graph::succeed(tensor, wrapped) : wrapped;
   }
 
   std::size_t slot_of(const AnyTensor& tensor) {
@@ -103,14 +108,13 @@ class Recorder final : public CellObserver {
           "again; make it outside the function");
     }
     if (entry.is_written) {
-      const LockedCell locked(use.cell);
-      const Signature written = Signature::of(locked.value());
+      const Signature written = Signature::of(entry.value);
       if (use.state && written == use.signature) {
-        ports_.states[*use.state].output = slot_of(locked.value());
+        ports_.states[*use.state].output = slot_of(entry.value);
       } else {
         use.result = ports_.results.size();
         use.result_executor = written.executor;
-        ports_.results.push_back(slot_of(locked.value()));
+        ports_.results.push_back(slot_of(entry.value));
       }
     }
     if (use.state || use.result) recording_.cells.push_back(use);

@@ -8,7 +8,7 @@
 #include "fusion/stream.hpp"
 #include "kiln/autodiff/graph.hpp"
 #include "kiln/autodiff/no_grad.hpp"
-#include "kiln/runtime/settings.hpp"
+
 #include "runtime/modes.hpp"
 #include "runtime/stack.hpp"
 
@@ -45,7 +45,7 @@ Signature Signature::of(const AnyTensor& tensor) {
 }
 
 Conditions Conditions::of(std::span<const AnyTensor> arguments) {
-  Conditions conditions{{}, kiln::is_grad_enabled(), get_tf32(), get_deterministic()};
+  Conditions conditions{{}, kiln::is_grad_enabled(), runtime::Precision::current()};
   for (const AnyTensor& argument : arguments) {
     if (const Node* const node = node_of(argument);
         node != nullptr && !node->inputs().empty() && conditions.is_grad_enabled) {

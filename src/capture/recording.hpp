@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "kiln/capture/capture.hpp"
+#include "runtime/precision.hpp"
 #include "runtime/trace_graph.hpp"
 #include "tensor/cell_state.hpp"
 
@@ -26,8 +27,7 @@ struct Signature {
 struct Conditions {
   std::vector<Signature> arguments;
   bool is_grad_enabled = true;
-  bool allows_tf32 = false;
-  bool is_deterministic = false;
+  runtime::Precision precision;
 
   /// Refuses an argument whose gradient would be lost.
   static Conditions of(std::span<const AnyTensor> arguments);

@@ -91,7 +91,7 @@ class Replay {
           runtime::unwrap_array(states_[i].cell->value()).share();
       // The cell lets go of its value meanwhile, so that the update can be in place.
       if (ports_.states[i].output)
-        states_[i].set(ArrayRef::make(Ref<runtime::Buffer>(), Layout(), value->dtype()));
+        states_[i].set(ArrayRef::make(Ref<runtime::Buffer>::make(nullptr), Layout::dense(0), value->dtype()));
     }
     unlock_unchanged_cells();
 
@@ -119,7 +119,10 @@ class Replay {
   void store_states(const std::vector<ArrayRef>& slots, bool prefer_old) const {
     for (std::size_t i = 0; i < states_.size(); ++i) {
       const auto& [input, output] = ports_.states[i];
-      if (output) states_[i].set(prefer_old && slots[input] ? slots[input] : slots[*output]);
+      if (!output) continue;
+      // Neither is there only if the device failed between two launches of one update.
+      if (const ArrayRef& value = prefer_old && slots[input] ? slots[input] : slots[*output])
+        states_[i].set(value);
     }
   }
 

@@ -4,7 +4,7 @@
 
 #include "kiln/fusion/optimization.hpp"
 
-// The optimizations that Kiln's own backends register. They send the backend `ops::Fused` and products with
+// The optimizations that Kiln's own backends register. They send the backend `Fused` and products with
 // an epilogue.
 namespace kiln::detail::fusion {
 

@@ -38,26 +38,36 @@ void GroupRun::run_unfused(std::size_t node) {
   run_below(op, group().nodes[node].inputs, {}, group().nodes[node].results);
 }
 
-bool GroupRun::complete_unfused() {
+std::vector<GroupRun::Remaining> GroupRun::remaining() const {
   const std::vector<Group::Node>& nodes = group().nodes;
   std::vector<bool> is_needed;
   for (const Group::Value& value : group().values) is_needed.push_back(value.is_output());
 
-  std::vector<std::pair<std::size_t, std::vector<bool>>> steps;
+  std::vector<Remaining> steps;
   for (std::size_t node = nodes.size(); node-- > 0;) {
     const auto is_missing = [&](std::size_t value) { return is_needed[value] && !handle(value); };
     if (std::ranges::none_of(nodes[node].results, is_missing)) continue;
-    std::vector<bool>& is_last_use = steps.emplace_back(node, nodes[node].inputs.size()).second;
+    std::vector<bool> is_last_use(nodes[node].inputs.size());
     for (std::size_t i = is_last_use.size(); i-- > 0;) {
       const std::size_t input = nodes[node].inputs[i];
-      if (!group().values[input].producer && !handle(input)) return false;
-      is_last_use[i] = !is_needed[input];
+      is_last_use[i] = !is_needed[input] && fused_.is_dead_after[input];
       is_needed[input] = true;
     }
+    steps.push_back({node, std::move(is_last_use)});
   }
-  for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
-    run_below(call(step->first), nodes[step->first].inputs, step->second, nodes[step->first].results);
+  std::ranges::reverse(steps);
+  return steps;
+}
+
+bool GroupRun::complete_unfused() {
+  const std::vector<Group::Node>& nodes = group().nodes;
+  const std::vector<Remaining> steps = remaining();
+  const auto is_lost = [&](std::size_t input) { return !group().values[input].producer && !handle(input); };
+  for (const Remaining& step : steps) {
+    if (std::ranges::any_of(nodes[step.node].inputs, is_lost)) return false;
   }
+  for (const auto& [node, is_last_use] : steps)
+    run_below(call(node), nodes[node].inputs, is_last_use, nodes[node].results);
   return true;
 }
 

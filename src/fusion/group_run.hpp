@@ -32,7 +32,16 @@ class GroupRun {
 
   void run_unfused(std::size_t node);
 
-  /// Runs unfused what the outputs still lack. False, with nothing run, if an input has been written over.
+  /// A node, and for each of its inputs whether no later one of the list reads that.
+  struct Remaining {
+    std::size_t node;
+    std::vector<bool> is_last_use;
+  };
+
+  /// The nodes that the outputs still lack, in order.
+  std::vector<Remaining> remaining() const;
+
+  /// Runs those unfused. False, with nothing run, if an input that they need has been written over.
   bool complete_unfused();
 
   /// Runs an op on the backend below. An input that the optimization is done with and that nothing needs

@@ -60,6 +60,7 @@ class PartEmitter {
     const Group::Node& node = group_.nodes[index];
     const Chain chain = partition_.chain_of_inputs(index, outer);
     std::vector<ir::Value> inputs;
+    inputs.reserve(node.inputs.size());
     for (const std::size_t input : node.inputs) inputs.push_back(value(input, chain));
     if (is_view(node.call.op)) return inputs[0];
 
@@ -122,11 +123,12 @@ NestProgram::NestProgram(const Group& group) {
   views_ = partition.views;
   std::vector<bool> is_used_later(group.values.size());
   for (const std::size_t view : views_) is_used_later[group.nodes[view].inputs[0]] = true;
-  for (auto launch = launches_.rbegin(); launch != launches_.rend(); ++launch) {
-    launch->is_last_use.resize(launch->inputs.size());
-    for (std::size_t i = launch->inputs.size(); i-- > 0;) {
-      launch->is_last_use[i] = !is_used_later[launch->inputs[i]];
-      is_used_later[launch->inputs[i]] = true;
+  for (std::size_t index = launches_.size(); index-- > 0;) {
+    Launch& launch = launches_[index];
+    launch.is_last_use.resize(launch.inputs.size());
+    for (std::size_t i = launch.inputs.size(); i-- > 0;) {
+      launch.is_last_use[i] = !is_used_later[launch.inputs[i]];
+      is_used_later[launch.inputs[i]] = true;
     }
   }
 }
@@ -134,8 +136,8 @@ NestProgram::NestProgram(const Group& group) {
 void NestProgram::run(GroupRun& run) const {
   const Group& group = run.group();
   for (const Launch& launch : launches_) {
-    ops::Call call{ops::Fused{launch.nests, {}}, {}};
-    auto& words = std::get<ops::Fused>(call.op).arguments;
+    ops::Call call{Fused{launch.nests, {}}, {}};
+    auto& words = std::get<Fused>(call.op).arguments;
     for (const std::size_t node : launch.argument_nodes) {
       const ops::Op& op = run.call(node).op;
       if (const auto* slice = std::get_if<ops::Slice>(&op)) {

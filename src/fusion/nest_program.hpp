@@ -10,7 +10,7 @@
 
 namespace kiln::detail::fusion {
 
-/// A group of element-wise ops, reductions and views, compiled to `ops::Fused`s.
+/// A group of element-wise ops, reductions and views, compiled to `Fused`s.
 class NestProgram {
  public:
   struct Launch {

@@ -75,19 +75,18 @@ struct Batch {
   /// After its first op the group grows only by whole updates. Anything that is read later may fuse better
   /// there.
   static bool accept(const Group& group) {
-    if (group.nodes.size() > 1 && group.values[group.nodes.back().results[0]].later_reads > 0) return false;
     const auto is_small = [](const Group::Value& value) {
       return value.spec.shape.numel() <= most_batched_elements;
     };
+    const auto is_read_later = [](const Group::Value& value) {
+      return value.producer && value.later_reads > 0;
+    };
+    if (group.nodes.size() > 1 && std::ranges::any_of(group.values, is_read_later)) return false;
     return std::ranges::all_of(group.values, is_small) && parts_fit(group, components_of(group));
   }
 
   static int score(const Group& group) {
-    const auto is_read_later = [](const Group::Value& value) {
-      return value.producer && value.later_reads > 0;
-    };
-    if (is_connected(components_of(group)) || std::ranges::any_of(group.values, is_read_later)) return 0;
-    return launches_saved(group);
+    return is_connected(components_of(group)) ? 0 : launches_saved(group);
   }
 };
 

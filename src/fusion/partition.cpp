@@ -1,6 +1,7 @@
 #include "fusion/partition.hpp"
 
 #include <algorithm>
+#include <tuple>
 #include <utility>
 
 namespace kiln::detail::fusion {
@@ -62,6 +63,7 @@ bool Partition::can_recompute(std::size_t node, const Chain& chain) const {
 
 void Partition::choose_stored_values() {
   std::vector<bool> must_exist;
+  must_exist.reserve(group.values.size());
   for (const Group::Value& value : group.values) must_exist.push_back(value.is_output());
   std::vector<std::vector<Use>> uses(group.values.size());
 
@@ -139,7 +141,8 @@ void Partition::form_parts() {
     parts[index].reduces = parts[index].reduces || reduces;
     parts[index].outputs.push_back(value);
   }
-  std::ranges::stable_sort(parts, {}, [](const Part& part) { return std::pair(part.depth, part.reduces); });
+  std::ranges::sort(parts, {},
+                    [](const Part& part) { return std::tuple(part.depth, part.reduces, part.outputs[0]); });
 }
 
 }  // namespace kiln::detail::fusion

@@ -31,6 +31,8 @@ struct Plan {
     std::unique_ptr<FusedGroup> fused;
     /// The slots that nothing needs after this step.
     std::vector<std::size_t> dead_after;
+    /// For each input of an unfused op, whether that is its slot's last use.
+    std::vector<bool> is_last_use = {};
   };
 
   std::vector<Step> steps;

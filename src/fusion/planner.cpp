@@ -242,6 +242,11 @@ class Planner {
       step.fused->is_dead_after.push_back(
           std::ranges::binary_search(step.dead_after, step.fused->slots[value]));
     }
+    const SmallVector<std::size_t, 3>& inputs = work_.ops[step.ops[0]].inputs;
+    for (const std::size_t* input = inputs.begin(); !step.fused && input != inputs.end(); ++input) {
+      const bool is_read_again = std::find(input + 1, inputs.end(), *input) != inputs.end();
+      step.is_last_use.push_back(!is_read_again && std::ranges::binary_search(step.dead_after, *input));
+    }
     plan_->steps.push_back(std::move(step));
   }
 

@@ -37,9 +37,12 @@ Queue::Queue(Executor& below, PlanCache& cache)
 
 Handles Queue::push(const ops::Call& call, std::span<ops::Handle> inputs, bool may_flush) {
   const auto lock = lock_outside_run(mutex_);
-  if (modes_ != runtime::thread_modes || (may_flush && work_.ops.size() >= most_queued_ops)) {
+  const runtime::Precision precision = runtime::Precision::current();
+  if (modes_ != runtime::thread_modes || precision_ != precision ||
+      (may_flush && work_.ops.size() >= most_queued_ops)) {
     run();
     modes_ = runtime::thread_modes;
+    precision_ = precision;
   }
   Work::Op& op = work_.ops.emplace_back(call);
   for (ops::Handle& input : inputs) op.inputs.push_back(slot_of(std::move(input)));
@@ -134,6 +137,7 @@ void Queue::run() {
 
   {
     const runtime::ScopedModes modes(modes_);
+    const ScopedValue precision(runtime::queued_precision, precision_);
     const ScopedValue running(is_running, true);
     if (std::exception_ptr error = run_plan(plan(), work_, below_, cache_); error && !error_)
       error_ = std::move(error);

@@ -11,6 +11,7 @@
 
 #include "fusion/plan_cache.hpp"
 #include "runtime/modes.hpp"
+#include "runtime/precision.hpp"
 
 namespace kiln::detail::fusion {
 
@@ -67,6 +68,7 @@ class Queue {
   /// The tensor of each slot.
   std::vector<Ref<Lazy>> tensors_;
   runtime::Modes modes_;
+  runtime::Precision precision_;
   std::size_t uploaded_bytes_ = 0;
   std::exception_ptr error_;
 

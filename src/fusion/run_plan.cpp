@@ -20,7 +20,7 @@ class PlanRunner {
       if (step.fused) {
         run_fused(step);
       } else {
-        attempt(step.ops, [&] { run_op(work_.ops[step.ops[0]], step.dead_after); });
+        attempt(step.ops, [&] { run_op(work_.ops[step.ops[0]], step.is_last_use); });
       }
       release(step.dead_after);
     }
@@ -56,28 +56,51 @@ class PlanRunner {
     for (const std::size_t slot : slots) work_.slots[slot].value = {};
   }
 
-  /// The `dead` slots go first, so that the op can write over them.
-  void run_op(const Work::Op& op, std::span<const std::size_t> dead) {
+  /// An input that is handed over may be written over.
+  void run_op(const Work::Op& op, const std::vector<bool>& hands_over) {
     if (const std::exception_ptr* const failure = failure_among_inputs(op)) return fail_results(op, *failure);
     SmallVector<ops::Handle, 4> inputs;
-    for (const std::size_t input : op.inputs) inputs.emplace_back(work_.slots[input].value);
-    release(dead);
+    for (std::size_t i = 0; i < op.inputs.size(); ++i) {
+      ops::Handle& value = work_.slots[op.inputs[i]].value;
+      inputs.emplace_back(hands_over[i] ? std::move(value) : ops::Handle(value));
+    }
     std::size_t slot = op.first_result;
     for (ops::Handle& result : below_.run(op.call, inputs)) work_.slots[slot++].value = std::move(result);
   }
 
-  /// A group with a failed input runs op by op, so that its other results are unharmed.
+  /// A group with a failed input, or too little memory, runs op by op, so that its other results are
+  /// unharmed.
   void run_fused(const Plan::Step& step) {
+    GroupRun run(work_, step, below_);
     const auto reads_failure = [&](std::size_t op) { return failure_among_inputs(work_.ops[op]) != nullptr; };
-    if (std::ranges::none_of(step.ops, reads_failure)) return attempt(step.ops, [&] { run_group(step); });
-    for (const std::size_t& op : step.ops) attempt({&op, 1}, [&] { run_op(work_.ops[op], {}); });
+    if (std::ranges::any_of(step.ops, reads_failure)) return salvage(run, step, nullptr);
+    attempt(step.ops, [&] {
+      try {
+        run_group(run, *step.fused);
+      } catch (const OutOfMemory&) {
+        salvage(run, step, std::current_exception());
+      }
+    });
   }
 
-  void run_group(const Plan::Step& step) {
-    GroupRun run(work_, step, below_);
-    if (!is_verifying()) return run_or_recover(run, *step.fused);
+  /// An op fails with `cause` if the fused launches have written over its input.
+  void salvage(const GroupRun& run, const Plan::Step& step, const std::exception_ptr& cause) {
+    const auto is_lost = [&](std::size_t slot) {
+      return !work_.slots[slot].value && !work_.slots[slot].failure;
+    };
+    for (const GroupRun::Remaining& remaining : run.remaining()) {
+      const std::size_t& index = step.ops[remaining.node];
+      attempt({&index, 1}, [&] {
+        if (std::ranges::any_of(work_.ops[index].inputs, is_lost)) std::rethrow_exception(cause);
+        run_op(work_.ops[index], remaining.is_last_use);
+      });
+    }
+  }
+
+  void run_group(GroupRun& run, const FusedGroup& fused) {
+    if (!is_verifying()) return run_or_recover(run, fused);
     const Reference reference(run);
-    run_or_recover(run, *step.fused);
+    run_or_recover(run, fused);
     reference.compare(run);
   }
 

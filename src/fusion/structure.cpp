@@ -16,6 +16,9 @@ constexpr auto function_codes = [] {
   return codes;
 }();
 
+/// Tells an input's spec from the 0 or 1 that says whether a result is needed.
+constexpr unsigned spec_tag = 2;
+
 class Encoder {
  public:
   explicit Encoder(Structure& words) : words_(words) {}
@@ -28,8 +31,8 @@ class Encoder {
   }
 
   void add_spec(const TensorSpec& spec) {
-    add(spec.dtype);
-    add_shape(spec.shape);
+    add(static_cast<unsigned>(spec.dtype) << 16 | static_cast<unsigned>(spec.shape.rank()) << 8 | spec_tag);
+    for (const std::int64_t size : spec.shape) add(size);
   }
 
   /// The inputs' specs and this decide the results' specs.
@@ -69,7 +72,7 @@ class Encoder {
 
   /// A queue holds the definitions of composite ops, not the ops.
   template <class T>
-    requires CompositeOp<T> || std::same_as<T, ops::Fused>
+    requires CompositeOp<T> || std::same_as<T, Fused>
   void operator()(const T& op) {
     fail("fusion: {} cannot be queued", ops::name(op));
   }
@@ -93,8 +96,11 @@ void encode(const Work& work, Structure& structure) {
   encoder.add(work.slots.size());
   for (const Work::Slot& slot : work.slots) {
     // Whether an input is held only decides, as it runs, whether its memory can be reused.
-    encoder.add(slot.is_input ? 2 : static_cast<int>(slot.is_held));
-    if (slot.is_input) encoder.add_spec(*slot.spec);
+    if (slot.is_input) {
+      encoder.add_spec(*slot.spec);
+    } else {
+      encoder.add(slot.is_held);
+    }
   }
   for (const Work::Op& op : work.ops) encoder.add_call(op.call, op.inputs);
 }
@@ -104,8 +110,11 @@ Structure encode(const Group& group) {
   Encoder encoder(structure);
   encoder.add(group.values.size());
   for (const Group::Value& value : group.values) {
-    encoder.add(value.producer ? static_cast<int>(value.is_output()) : 2);
-    if (!value.producer) encoder.add_spec(value.spec);
+    if (value.producer) {
+      encoder.add(value.is_output());
+    } else {
+      encoder.add_spec(value.spec);
+    }
   }
   for (const Group::Node& node : group.nodes) encoder.add_call(node.call, node.inputs);
   return structure;

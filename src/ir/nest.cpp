@@ -148,6 +148,21 @@ void derive_overwrites(Nest& nest) {
   }
 }
 
+void derive_reads(Nest& nest) {
+  for (const Nest::Output& output : nest.outputs) {
+    std::vector<std::size_t>& inputs = nest.reads.emplace_back();
+    std::vector<bool> needed(nest.body.size());
+    needed[output.value] = true;
+    for (int value = output.value; value >= 0; --value) {
+      if (!needed[value]) continue;
+      if (nest.body[value].kind == Kind::input) inputs.push_back(nest.body[value].immediate);
+      for (const int operand : nest.body[value].operands) {
+        if (operand >= 0) needed[operand] = true;
+      }
+    }
+  }
+}
+
 std::string describe(const Nest& nest, const Nest::Instruction& instruction) {
   std::string operands;
   for (const int operand : instruction.operands) {
@@ -178,6 +193,7 @@ const Nest& intern(Nest nest) {
     derive_levels(derived);
     derive_sweeps(derived);
     derive_overwrites(derived);
+    derive_reads(derived);
     return derived;
   });
 }

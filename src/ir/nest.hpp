@@ -91,6 +91,8 @@ struct Nest {
   /// For each output: the inputs whose memory it may take if their layouts are equal. The input is not used
   /// after the output's value, in the order of sweeps and then of the body, so the store may follow at once.
   std::vector<std::vector<std::size_t>> may_overwrite;
+  /// For each output: the inputs that its value depends on.
+  std::vector<std::vector<std::size_t>> reads;
 };
 
 /// The one nest with these inputs, arguments, body and outputs. A malformed nest is an `Error`.

@@ -43,7 +43,7 @@ AnyTensor upload(Executor& executor, const TensorSpec& spec, DType source_dtype,
     fail("tensor: shape {} needs {} values, got {}", spec.shape, spec.shape.numel(), count);
   }
   if (source_dtype == spec.dtype) return {executor.upload(spec, source), executor};
-  std::vector<std::byte> converted(spec.bytes());
+  std::vector<std::byte> converted = host_vector<std::byte>(spec.bytes());
   convert_elements(source_dtype, source, spec.dtype, converted);
   return {executor.upload(spec, converted), executor};
 }

@@ -10,21 +10,6 @@
 namespace kiln::detail {
 namespace {
 
-/// Whether `value` survives conversion to `dtype`, apart from losing its fraction or its last digits.
-bool fits(Scalar value, DType dtype) {
-  return visit_dtype(dtype, [&]<class T>(std::type_identity<T>) {
-    if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) {
-      using Limits = std::numeric_limits<T>;
-      if (value.dtype() != DType::f64)
-        return value.integer() >= Limits::min() && value.integer() <= Limits::max();
-      return std::trunc(value.real()) >= static_cast<double>(Limits::min()) &&
-             value.real() < static_cast<double>(Limits::max()) + 1;
-    } else {
-      return true;
-    }
-  });
-}
-
 std::int64_t count_steps(Scalar start, Scalar end, Scalar step, bool is_real) {
   const double steps = std::ceil((end.real() - start.real()) / step.real());
   const bool heads_for_end = step.real() > 0 ? end.real() >= start.real() : end.real() <= start.real();
@@ -42,6 +27,20 @@ std::int64_t count_steps(Scalar start, Scalar end, Scalar step, bool is_real) {
 }
 
 }  // namespace
+
+bool fits(Scalar value, DType dtype) {
+  return visit_dtype(dtype, [&]<class T>(std::type_identity<T>) {
+    if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) {
+      using Limits = std::numeric_limits<T>;
+      if (value.dtype() != DType::f64)
+        return value.integer() >= Limits::min() && value.integer() <= Limits::max();
+      return std::trunc(value.real()) >= static_cast<double>(Limits::min()) &&
+             value.real() < static_cast<double>(Limits::max()) + 1;
+    } else {
+      return true;
+    }
+  });
+}
 
 DType default_dtype(Scalar value) { return value.dtype() == DType::f64 ? DType::f32 : value.dtype(); }
 

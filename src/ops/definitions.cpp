@@ -11,7 +11,7 @@ namespace {
 
 AnyTensor amax(AnyTensor x, int axis) { return reduce(ops::Reduce::Kind::max, std::move(x), axis, true); }
 
-AnyTensors define(const ops::Softmax& op, AnyTensors& inputs) {
+AnyTensors define(const Softmax& op, AnyTensors& inputs) {
   if (inputs[0].shape().numel() == 0) return inputs;
   const DType dtype = inputs[0].dtype();
   const AnyTensor x = widen(std::move(inputs[0]));
@@ -23,7 +23,7 @@ AnyTensors define(const ops::Softmax& op, AnyTensors& inputs) {
   return AnyTensors::of(cast(std::move(result), dtype));
 }
 
-AnyTensors define(const ops::SoftmaxGrad& op, AnyTensors& inputs) {
+AnyTensors define(const SoftmaxGrad& op, AnyTensors& inputs) {
   const DType dtype = inputs[1].dtype();
   const int axis = op.softmax.axis;
   const AnyTensor g = widen(std::move(inputs[0]));
@@ -33,7 +33,7 @@ AnyTensors define(const ops::SoftmaxGrad& op, AnyTensors& inputs) {
 }
 
 // The maximum and the logarithm stay apart, because adding them would round away the second in large logits.
-AnyTensors define(const ops::CrossEntropy& op, AnyTensors& inputs) {
+AnyTensors define(const CrossEntropy& op, AnyTensors& inputs) {
   const AnyTensor& logits = inputs[0];
   const AnyTensor& target = inputs[1];
   const AnyTensor ignored = equal(target, op.ignore_index);
@@ -45,7 +45,7 @@ AnyTensors define(const ops::CrossEntropy& op, AnyTensors& inputs) {
   return {where(ignored, 0, log_total - (picked - peak)), peak, log_total};
 }
 
-AnyTensors define(const ops::CrossEntropyGrad& op, AnyTensors& inputs) {
+AnyTensors define(const CrossEntropyGrad& op, AnyTensors& inputs) {
   const auto [shape, dtype] = inputs[1].spec();
   const AnyTensor& target = inputs[2];
   Shape per_class{shape[1]};
@@ -58,7 +58,7 @@ AnyTensors define(const ops::CrossEntropyGrad& op, AnyTensors& inputs) {
   return AnyTensors::of(cast(where(equal(target, op.loss.ignore_index), 0, std::move(gradient)), dtype));
 }
 
-AnyTensors define(const ops::SgdUpdate& op, AnyTensors& inputs) {
+AnyTensors define(const SgdUpdate& op, AnyTensors& inputs) {
   const DType dtype = inputs[0].dtype();
   const AnyTensor parameter = widen(std::move(inputs[0]));
   AnyTensor direction = widen(std::move(inputs[1]));
@@ -84,7 +84,7 @@ AnyTensor bias_correction(double beta, const AnyTensor& step) {
   return -map(Fn::expm1, step * std::log(beta));
 }
 
-AnyTensors define(const ops::AdamWUpdate& op, AnyTensors& inputs) {
+AnyTensors define(const AdamWUpdate& op, AnyTensors& inputs) {
   const DType dtype = inputs[0].dtype();
   const DType state_dtype = inputs[3].dtype();
   const AnyTensor g = widen(std::move(inputs[1]));

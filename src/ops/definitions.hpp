@@ -9,8 +9,7 @@ namespace kiln::detail {
 
 /// An op that is defined by smaller ones.
 template <class T>
-concept CompositeOp = OneOf<T, ops::Softmax, ops::SoftmaxGrad, ops::CrossEntropy, ops::CrossEntropyGrad,
-                            ops::SgdUpdate, ops::AdamWUpdate>;
+concept CompositeOp = OneOf<T, Softmax, SoftmaxGrad, CrossEntropy, CrossEntropyGrad, SgdUpdate, AdamWUpdate>;
 
 bool has_definition(const ops::Op& op);
 

@@ -75,6 +75,13 @@ AnyTensor map_in(DType dtype, Fn fn, Operands operands) {
 
 AnyTensor map_operands(Fn fn, Operands operands) {
   const DType dtype = operation_dtype(fn, operands);
+  // These pass a number on as it is, so wrapping it would not be arithmetic modulo anything.
+  if (fn == Fn::maximum || fn == Fn::minimum || fn == Fn::where) {
+    for (const Operand* operand : operands) {
+      if (operand->scalar && !fits(*operand->scalar, dtype))
+        fail("{}: {} does not fit in {}", ir::info(fn).name, operand->scalar->integer(), dtype);
+    }
+  }
   if (scales_half(fn, dtype, operands)) return cast(map_in(DType::f32, fn, operands), dtype);
   return map_in(dtype, fn, operands);
 }

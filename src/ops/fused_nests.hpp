@@ -10,7 +10,7 @@
 
 namespace kiln::detail {
 
-/// The body of an `ops::Fused`: nests that do not depend on each other, for one launch.
+/// The body of an `Fused`: nests that do not depend on each other, for one launch.
 ///
 /// The op has an input for each of the nests' inputs that is not an index, and a result for each output, in
 /// order. Its arguments are, for each nest, the start of each slice among its views and then its own

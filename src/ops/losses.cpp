@@ -40,7 +40,7 @@ AnyTensor loss_of_classes(const AnyTensor& logits, AnyTensor target, const AnyTe
                           std::int64_t ignore_index, Reduction reduction, double smoothing) {
   target = unsqueeze(cast(std::move(target), DType::i64), 1);
   const AnyTensor counts = map(Fn::ne, target, ignore_index);
-  AnyTensor losses = run(ops::CrossEntropy{ignore_index}, logits, target);
+  AnyTensor losses = run(CrossEntropy{ignore_index}, logits, target);
 
   AnyTensor sample_weight = counts;
   if (weight.defined()) {
@@ -61,7 +61,7 @@ AnyTensor loss_of_classes(const AnyTensor& logits, AnyTensor target, const AnyTe
 }  // namespace
 
 AnyTensor softmax(AnyTensor x, std::int64_t dim, bool log) {
-  const ops::Softmax op{wrap_axis(log ? "log_softmax" : "softmax", dim, x.shape()), log};
+  const Softmax op{wrap_axis(log ? "log_softmax" : "softmax", dim, x.shape()), log};
   return run(op, std::move(x));
 }
 

@@ -133,20 +133,20 @@ class Rules {
            input(0).dtype});
   }
 
-  void operator()(const ops::Softmax& /*softmax*/) {
+  void operator()(const Softmax& /*softmax*/) {
     require_floating(input(0).dtype);
     yield(input(0));
   }
 
-  void operator()(const ops::SoftmaxGrad& /*grad*/) { yield(input(1)); }
+  void operator()(const SoftmaxGrad& /*grad*/) { yield(input(1)); }
 
-  void operator()(const ops::CrossEntropy& /*loss*/) {
+  void operator()(const CrossEntropy& /*loss*/) {
     for (int result = 0; result < 3; ++result) yield({input(1).shape, compute_type(input(0).dtype)});
   }
 
-  void operator()(const ops::CrossEntropyGrad& /*grad*/) { yield(input(1)); }
+  void operator()(const CrossEntropyGrad& /*grad*/) { yield(input(1)); }
 
-  void operator()(const OneOf<ops::SgdUpdate, ops::AdamWUpdate> auto& /*update*/) {
+  void operator()(const OneOf<SgdUpdate, AdamWUpdate> auto& /*update*/) {
     if (input(0) != input(1)) {
       fail("{}: expected a {} gradient of shape {}, got a {} one of shape {}", name(), input(0).dtype,
            input(0).shape, input(1).dtype, input(1).shape);
@@ -161,7 +161,7 @@ class Rules {
     }
   }
 
-  void operator()(const ops::Fused& /*fused*/) { fail("fused: only a fusion queue can run this op"); }
+  void operator()(const Fused& /*fused*/) { fail("fused: only a fusion queue can run this op"); }
 
  private:
   std::string_view name() const { return ops::name(call_.op); }

@@ -4,7 +4,7 @@
 
 namespace kiln::detail {
 
-ops::AdamWUpdate checked_update(const optim::AdamWOptions& options) {
+AdamWUpdate checked_update(const optim::AdamWOptions& options) {
   for (const double beta : options.betas) {
     require_non_negative("AdamW", "beta", beta);
     if (beta >= 1) fail("AdamW: expected a beta below 1, got {}", beta);

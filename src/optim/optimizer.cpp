@@ -7,8 +7,11 @@
 #include "kiln/autodiff/no_grad.hpp"
 #include "optim/checks.hpp"
 #include "runtime/stack.hpp"
+#include "tensor/cell_state.hpp"
 
-namespace kiln::detail {
+namespace kiln::optim {
+
+using namespace detail;
 
 Optimizer::Optimizer(std::string_view name, const std::vector<AnyCell>& parameters, ops::Op update,
                      int moments, double lr)
@@ -55,6 +58,13 @@ void Optimizer::step(const Gradients& gradients) {
     if (gradient.defined() && runtime::is_known_to_have_failed(gradient)) return;
   }
 
+  const auto is_orphan = [](const Slot& slot) { return slot.parameter.is_last_reference(); };
+  if (std::ranges::none_of(found, &AnyTensor::defined) && std::ranges::all_of(slots_, is_orphan)) {
+    fail("{}: no module holds its parameters any more; one that is replaced by a move needs a new optimizer",
+         name_);
+  }
+  secure_memory(found);
+
   const NoGrad no_grad;
   std::vector<Executor*> devices;
   for (std::size_t index = 0; index < slots_.size(); ++index) {
@@ -64,6 +74,22 @@ void Optimizer::step(const Gradients& gradients) {
     update(slots_[index], std::move(found[index]));
   }
   for (Executor* device : devices) flush(*device);
+}
+
+// A queued update that runs out of memory would take the parameter with it. Only a value of which there is a
+// snapshot cannot be updated in place, so this takes the memory for those, and leaves it in the pool.
+void Optimizer::secure_memory(const std::vector<AnyTensor>& gradients) const {
+  std::vector<Ref<runtime::Buffer>> secured;
+  const auto secure = [&](const AnyCell& cell) {
+    const LockedCell locked(cell);
+    if (Ref<runtime::Buffer> buffer = runtime::memory_for_update(locked.value()))
+      secured.push_back(std::move(buffer));
+  };
+  for (std::size_t index = 0; index < slots_.size(); ++index) {
+    if (!gradients[index].defined()) continue;
+    secure(slots_[index].parameter);
+    std::ranges::for_each(slots_[index].state, secure);
+  }
 }
 
 void Optimizer::update(const Slot& slot, AnyTensor gradient) const {
@@ -76,4 +102,4 @@ void Optimizer::update(const Slot& slot, AnyTensor gradient) const {
   for (std::size_t i = 0; i < slot.state.size(); ++i) slot.state[i].set(results[i + 1]);
 }
 
-}  // namespace kiln::detail
+}  // namespace kiln::optim

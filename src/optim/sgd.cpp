@@ -4,7 +4,7 @@
 
 namespace kiln::detail {
 
-ops::SgdUpdate checked_update(const optim::SgdOptions& options) {
+SgdUpdate checked_update(const optim::SgdOptions& options) {
   require_non_negative("Sgd", "momentum", options.momentum);
   require_non_negative("Sgd", "dampening", options.dampening);
   require_non_negative("Sgd", "weight_decay", options.weight_decay);

@@ -1,6 +1,7 @@
 #include "runtime/engine.hpp"
 
 #include <algorithm>
+#include <new>
 #include <utility>
 #include <vector>
 
@@ -58,11 +59,15 @@ Arrays Engine::run_on_arrays(const ops::Call& call, std::span<ops::Handle> input
   try {
     Arrays results = run_op(*this, call, arrays);
     arrays.clear();
+    if (std::holds_alternative<Fused>(call.op)) return results;
     for (ArrayRef& result : results) {
       // A shared result is one of the inputs, which other threads may be reading.
       if (result.unique()) result->checks = faults_.merge(checks, result->checks);
     }
     return results;
+  } catch (const std::bad_alloc&) {
+    std::ranges::move(arrays, inputs.begin());
+    throw OutOfMemory(fmt::format("{}: out of host memory", ops::name(call.op)));
   } catch (...) {
     std::ranges::move(arrays, inputs.begin());
     throw;

@@ -63,9 +63,8 @@ void set_space(NestLaunch& launch, const Shape& space) {
 }
 
 void add_operand(NestLaunch& launch, std::byte* data, const Layout& layout) {
-  NestLaunch::Operand& operand = launch.operands.emplace_back();
-  operand.data = data;
-  operand.start = data == nullptr ? layout.offset : 0;
+  NestLaunch::Operand& operand = launch.operands.emplace_back(data, data == nullptr ? layout.offset : 0);
+  operand.strides = {};
   const int rank = layout.shape.rank();
   for (int axis = 0; axis < rank; ++axis) {
     if (layout.shape.begin()[axis] != 1)

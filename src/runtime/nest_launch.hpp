@@ -22,6 +22,9 @@ struct NestLaunch {
   using PerAxis = std::array<std::int64_t, max_axes>;
 
   struct Operand {
+    /// Leaves the strides unset: clearing them all would show in the cost of a small op.
+    explicit Operand(std::byte* address, std::int64_t first_index = 0) : data(address), start(first_index) {}
+
     /// The device address of the first element. Null for an index.
     std::byte* data;
     /// An index's value at the first point.

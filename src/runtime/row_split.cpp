@@ -100,7 +100,8 @@ class Splitter {
     Ref<Buffer>& buffer = (is_partial ? partials_ : totals_)[binding.index];
     if (!buffer) buffer = pool_.allocate(static_cast<std::size_t>(bytes * (is_partial ? parts_ : 1)));
 
-    NestLaunch::Operand operand{buffer->address() + (is_partial ? run.first_part * bytes : 0), 0, {}};
+    NestLaunch::Operand operand(buffer->address() + (is_partial ? run.first_part * bytes : 0));
+    operand.strides = {};
     std::int64_t stride = 1;
     for (int axis = whole_.kept_rank - 1; axis >= 0; --axis) {
       operand.strides[axis] = whole_.sizes[axis] > 1 ? stride : 0;

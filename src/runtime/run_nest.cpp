@@ -82,9 +82,7 @@ class Binder {
   /// cost.
   void bind_flat(NestLaunch& launch, const Layout& layout, std::span<const Source> sources) {
     const auto add = [&](std::byte* data, bool advances) {
-      NestLaunch::Operand& operand = launch.operands.emplace_back();
-      operand.data = data;
-      operand.strides[0] = advances ? 1 : 0;
+      launch.operands.emplace_back(data).strides[0] = advances ? 1 : 0;
     };
     launch.rank = launch.kept_rank = 1;
     launch.sizes[0] = layout.shape.numel();
@@ -151,6 +149,7 @@ Viewed apply_views(Engine& engine, const FusedNests::Access& access, const Array
     } else {
       const Array& source = viewed.copy ? *viewed.copy : **array;
       viewed.copy = engine.densify(view_of(source, layout), row_major(view.shape.rank()), source.dtype());
+      viewed.copy->checks = (*array)->checks;
       layout = *view_layout(view.op, viewed.copy->layout());
     }
   }
@@ -174,12 +173,13 @@ Arrays run_nest(Engine& engine, const BoundNest& bound, std::span<ArrayRef> inpu
   return results;
 }
 
-Arrays run_fused(Engine& engine, const ops::Fused& op, std::span<const TensorSpec> results,
+Arrays run_fused(Engine& engine, const Fused& op, std::span<const TensorSpec> results,
                  std::span<ArrayRef> inputs) {
   Arrays arrays;
   Binder binder(engine, inputs, arrays);
   SmallVector<NestLaunch, 1> launches;
   SmallVector<ArrayRef, 2> copies;
+  SmallVector<CheckRange, 4> checks;
   const ArrayRef* input = inputs.data();
   const ir::Word* words = op.arguments.data();
 
@@ -197,6 +197,14 @@ Arrays run_fused(Engine& engine, const ops::Fused& op, std::span<const TensorSpe
       sources.push_back({view.copy ? &view.copy : array, &view.layout});
     }
 
+    for (const std::vector<std::size_t>& reads : member.nest->reads) {
+      CheckRange& range = checks.emplace_back();
+      for (const std::size_t read : reads) {
+        if (sources[read].array != nullptr)
+          range = engine.faults().merge(range, (*sources[read].array)->checks);
+      }
+    }
+
     NestLaunch& launch = launches.emplace_back();
     launch.nest = member.nest;
     launch.arguments = {words, member.nest->arguments.size()};
@@ -207,6 +215,7 @@ Arrays run_fused(Engine& engine, const ops::Fused& op, std::span<const TensorSpe
     }
   }
   binder.run([&] { engine.launcher().launch_together(launches); });
+  for (std::size_t i = 0; i < arrays.size(); ++i) arrays[i]->checks = checks[i];
   return arrays;
 }
 

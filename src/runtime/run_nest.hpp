@@ -11,7 +11,9 @@ namespace kiln::detail::runtime {
 
 Arrays run_nest(Engine& engine, const BoundNest& bound, std::span<ArrayRef> inputs);
 
-Arrays run_fused(Engine& engine, const ops::Fused& op, std::span<const TensorSpec> results,
+/// Each result takes the checks of the inputs that it depends on, so that a fault spares the rest of its
+/// group.
+Arrays run_fused(Engine& engine, const Fused& op, std::span<const TensorSpec> results,
                  std::span<ArrayRef> inputs);
 
 }  // namespace kiln::detail::runtime

@@ -26,7 +26,7 @@ class Runner {
     return run_nest(engine_, lower_to_nest(call_, specs), inputs_);
   }
 
-  Arrays operator()(const ops::Fused& op) { return run_fused(engine_, op, call_.results, inputs_); }
+  Arrays operator()(const Fused& op) { return run_fused(engine_, op, call_.results, inputs_); }
 
   Arrays operator()(const ViewOp auto& /*op*/) {
     ArrayRef& input = inputs_[0];

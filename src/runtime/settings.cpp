@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "core/fail.hpp"
+#include "runtime/precision.hpp"
 
 #if defined(__linux__)
 #include <sched.h>
@@ -12,6 +13,8 @@
 
 namespace kiln {
 namespace {
+
+using detail::runtime::Precision;
 
 constexpr int most_threads = 1024;
 
@@ -44,10 +47,15 @@ int get_num_threads() { return threads().load(std::memory_order_relaxed); }
 
 void set_tf32(bool allowed) { tf32.store(allowed, std::memory_order_relaxed); }
 
-bool get_tf32() { return tf32.load(std::memory_order_relaxed); }
+bool get_tf32() { return Precision::current().allows_tf32; }
 
 void set_deterministic(bool required) { deterministic.store(required, std::memory_order_relaxed); }
 
-bool get_deterministic() { return deterministic.load(std::memory_order_relaxed); }
+bool get_deterministic() { return Precision::current().is_deterministic; }
+
+Precision Precision::current() {
+  if (detail::runtime::queued_precision) return *detail::runtime::queued_precision;
+  return {tf32.load(std::memory_order_relaxed), deterministic.load(std::memory_order_relaxed)};
+}
 
 }  // namespace kiln

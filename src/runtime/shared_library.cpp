@@ -1,5 +1,7 @@
 #include "runtime/shared_library.hpp"
 
+#include <filesystem>
+
 #include <dlfcn.h>
 
 #include "core/fail.hpp"
@@ -22,6 +24,12 @@ SharedLibrary::SharedLibrary(std::span<const std::string> names) {
     if (reason.empty()) reason = loader_message();
   }
   fail("{}", reason);
+}
+
+void SharedLibrary::preload_beside(const char* name, const std::string& file) const {
+  Dl_info info{};
+  if (dladdr(symbol(name), &info) == 0) return;
+  dlopen(std::filesystem::path(info.dli_fname).replace_filename(file).c_str(), RTLD_LAZY | RTLD_LOCAL);
 }
 
 void* SharedLibrary::symbol(const char* name) const {

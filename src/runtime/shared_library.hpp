@@ -18,6 +18,10 @@ class SharedLibrary {
     return reinterpret_cast<Function*>(symbol(name));
   }
 
+  /// Opens `file` from the folder that holds the function `name`, if it is there. A library that opens
+  /// another by its bare name then finds it, even in a folder that the loader does not search.
+  void preload_beside(const char* name, const std::string& file) const;
+
  private:
   void* symbol(const char* name) const;
 

@@ -12,12 +12,16 @@ ops::Handle wrap_up_to(Executor& level, ops::Handle array) {
   return below == nullptr ? std::move(array) : level.wrap(wrap_up_to(*below, std::move(array)));
 }
 
+Engine* find_engine(Executor& top) {
+  Executor* level = &top;
+  while (Executor* const below = level->below()) level = below;
+  return dynamic_cast<Engine*>(level);
+}
+
 }  // namespace
 
 Engine& engine_below(std::string_view op, Executor& top) {
-  Executor* level = &top;
-  while (Executor* const below = level->below()) level = below;
-  auto* const engine = dynamic_cast<Engine*>(level);
+  Engine* const engine = find_engine(top);
   if (engine == nullptr) fail("{}: the backend of {} does not support it", op, top.name());
   return *engine;
 }
@@ -26,10 +30,11 @@ Unwrapped unwrap_array(const AnyTensor& tensor) {
   const ops::Handle* handle = &tensor.handle();
   bool exclusive = handle->unique();
   for (Executor* level = &tensor.executor(); level != nullptr; level = level->below()) {
-    const ops::Handle& inner = level->unwrap(*handle);
+    const ops::Handle* const inner = level->unwrap(**handle);
+    if (inner == nullptr) continue;
     // A decorator has no value to give after a failure, and a read says why.
-    if (!inner) level->download(*handle, {});
-    handle = &inner;
+    if (!*inner) level->download(*handle, {});
+    handle = inner;
     exclusive = exclusive && handle->unique();
   }
   return {*handle, exclusive};
@@ -37,11 +42,21 @@ Unwrapped unwrap_array(const AnyTensor& tensor) {
 
 AnyTensor wrap_array(Executor& top, ArrayRef array) { return {wrap_up_to(top, std::move(array)), top}; }
 
+Ref<Buffer> memory_for_update(const AnyTensor& tensor) {
+  Engine* const engine = find_engine(tensor.executor());
+  if (engine == nullptr) return {};
+  const Unwrapped value = unwrap_array(tensor);
+  const Array& array = value.array();
+  const bool is_writable =
+      value.exclusive && array.buffer().unique() && array.layout().is_dense(order_like(array));
+  return is_writable ? Ref<Buffer>() : engine->allocate(array.spec().bytes());
+}
+
 bool is_known_to_have_failed(const AnyTensor& tensor) {
   const ops::Handle* handle = &tensor.handle();
   Executor* level = &tensor.executor();
   for (; level->below() != nullptr; level = level->below()) {
-    handle = &level->unwrap(*handle);
+    if (const ops::Handle* const inner = level->unwrap(**handle)) handle = inner;
     if (!*handle) return true;
   }
   auto* const engine = dynamic_cast<Engine*>(level);

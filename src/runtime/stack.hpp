@@ -27,6 +27,9 @@ Unwrapped unwrap_array(const AnyTensor& tensor);
 /// An untracked tensor of `top` around an array.
 AnyTensor wrap_array(Executor& top, ArrayRef array);
 
+/// A buffer for the tensor's next value, or null if an op can write that over the present one.
+Ref<Buffer> memory_for_update(const AnyTensor& tensor);
+
 /// Computes the tensor if it is still queued. Does not wait for the device, and reports nothing.
 bool is_known_to_have_failed(const AnyTensor& tensor);
 

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/fail.hpp"
+#include "ops/definitions.hpp"
 #include "ops/shape_rules.hpp"
 #include "runtime/engine.hpp"
 #include "runtime/modes.hpp"
@@ -64,23 +65,26 @@ void Trace::finish(std::span<const std::size_t> outputs, std::span<const Update>
   for (const Update& update : updates) successor[update.input] = update.output;
 
   std::vector<Step> kept;
-  for (auto step = steps_.rbegin(); step != steps_.rend(); ++step) {
-    const std::size_t end = step->first_result + step->call.results.size();
-    for (std::size_t slot = step->first_result; slot < end; ++slot) {
-      if (!is_needed[slot]) step->unused_results.push_back(slot);
+  while (!steps_.empty()) {
+    Step step = std::move(steps_.back());
+    steps_.pop_back();
+    const std::size_t end = step.first_result + step.call.results.size();
+    for (std::size_t slot = step.first_result; slot < end; ++slot) {
+      if (!is_needed[slot]) step.unused_results.push_back(slot);
     }
-    if (step->unused_results.size() == step->call.results.size() && !checks_indices(step->call.op)) continue;
+    if (step.unused_results.size() == step.call.results.size() && !checks_indices(step.call.op)) continue;
 
-    step->is_last_use.resize(step->inputs.size());
-    for (std::size_t i = step->inputs.size(); i-- > 0;) {
-      const std::size_t slot = step->inputs[i];
-      // An updated input is given up only to the op that replaces it, so that an error loses no state.
-      const bool may_go =
-          !successor[slot] || (*successor[slot] >= step->first_result && *successor[slot] < end);
-      step->is_last_use[i] = !is_needed[slot] && may_go;
+    step.is_last_use.resize(step.inputs.size());
+    for (std::size_t i = step.inputs.size(); i-- > 0;) {
+      const std::size_t slot = step.inputs[i];
+      // An updated input is given up only to the one launch that replaces it, so that an error loses no
+      // state.
+      const bool is_replaced = successor[slot] >= step.first_result && successor[slot] < end;
+      const bool may_go = !successor[slot] || (is_replaced && !has_definition(step.call.op));
+      step.is_last_use[i] = !is_needed[slot] && may_go;
       is_needed[slot] = true;
     }
-    kept.push_back(std::move(*step));
+    kept.push_back(std::move(step));
   }
   steps_.assign(std::make_move_iterator(kept.rbegin()), std::make_move_iterator(kept.rend()));
   for (std::size_t slot = 0; slot < slots_.size(); ++slot) {
@@ -93,26 +97,28 @@ void Trace::run(std::vector<ArrayRef>& slots) const {
 }
 
 void Trace::run(const Step& step, std::vector<ArrayRef>& slots) const {
+  // Where the device knows of a fault at once, stopping before its result is used keeps it out of the state.
+  FaultLog& faults = engine_->faults();
+  for (const std::size_t slot : step.inputs) {
+    if (thread_modes.graph == nullptr && faults.has_failed(slots[slot]->checks))
+      faults.throw_failures(slots[slot]->checks);
+  }
+
   SmallVector<ops::Handle, 8> inputs;
   for (std::size_t i = 0; i < step.inputs.size(); ++i) {
     ArrayRef& slot = slots[step.inputs[i]];
     inputs.push_back(step.is_last_use[i] ? std::move(slot) : ArrayRef(slot));
   }
-  Handles results;
   try {
-    results = engine_->run(step.call, inputs);
+    std::size_t slot = step.first_result;
+    for (ops::Handle& result : engine_->run(step.call, inputs))
+      slots[slot++] = ArrayRef::downcast(std::move(result));
   } catch (...) {
-    for (std::size_t i = 0; i < step.inputs.size(); ++i)
-      slots[step.inputs[i]] = ArrayRef::downcast(std::move(inputs[i]));
+    for (std::size_t i = 0; i < step.inputs.size(); ++i) {
+      if (step.is_last_use[i]) slots[step.inputs[i]] = ArrayRef::downcast(std::move(inputs[i]));
+    }
     throw;
   }
-
-  // Where the device knows of a fault at once, stopping here keeps it out of the state.
-  const CheckRange checks = static_cast<const Array&>(*results[0]).checks;
-  if (thread_modes.graph == nullptr && engine_->faults().has_failed(checks))
-    engine_->faults().throw_failures(checks);
-  for (std::size_t i = 0; i < results.size(); ++i)
-    slots[step.first_result + i] = ArrayRef::downcast(std::move(results[i]));
   for (const std::size_t slot : step.unused_results) slots[slot] = {};
 }
 

@@ -1,5 +1,6 @@
 #include "kiln/tensor/cell.hpp"
 
+#include "core/fail.hpp"
 #include "tensor/cell_state.hpp"
 
 namespace kiln::detail {
@@ -9,17 +10,24 @@ AnyCell::AnyCell(const AnyTensor& value, Adopt adopt) : state_(Ref<State>::make(
 }
 
 AnyCell::AnyCell(const AnyCell& other) noexcept = default;
+AnyCell::AnyCell(AnyCell&& other) noexcept = default;
 AnyCell& AnyCell::operator=(const AnyCell& other) noexcept = default;
+AnyCell& AnyCell::operator=(AnyCell&& other) noexcept = default;
 AnyCell::~AnyCell() = default;
 
+AnyCell::State& AnyCell::state() const {
+  if (!state_) fail("the cell, or the module that held it, has been moved from");
+  return *state_;
+}
+
 AnyTensor AnyCell::value() const {
-  if (cell_observer != nullptr) cell_observer->before_read(*this);
-  return LockedCell(*this).value();
+  return cell_observer != nullptr ? cell_observer->read(*this) : LockedCell(*this).value();
 }
 
 void AnyCell::set(const AnyTensor& value) const {
-  LockedCell(*this).set(value);
-  if (cell_observer != nullptr) cell_observer->on_write(*this);
+  LockedCell locked(*this);
+  locked.set(value);
+  if (cell_observer != nullptr) cell_observer->on_write(*this, locked.value());
 }
 
 bool AnyCell::is_last_reference() const { return state_.unique(); }

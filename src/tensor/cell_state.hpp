@@ -17,7 +17,7 @@ struct AnyCell::State : RefCounted {
 /// Access to a cell that keeps other threads out, and that no observer sees. The cell must outlive it.
 class LockedCell {
  public:
-  explicit LockedCell(const AnyCell& cell) : state_(cell.state_.get()), lock_(state_->mutex) {}
+  explicit LockedCell(const AnyCell& cell) : state_(&cell.state()), lock_(state_->mutex) {}
 
   const AnyTensor& value() const { return state_->value; }
   void set(const AnyTensor& value) {
@@ -35,8 +35,9 @@ class CellObserver {
   virtual ~CellObserver() = default;
 
   virtual void on_creation(const AnyCell& cell) = 0;
-  virtual void before_read(const AnyCell& cell) = 0;
-  virtual void on_write(const AnyCell& cell) = 0;
+  /// What the thread reads, which is not what another thread has set meanwhile.
+  virtual AnyTensor read(const AnyCell& cell) = 0;
+  virtual void on_write(const AnyCell& cell, const AnyTensor& value) = 0;
 };
 
 inline constinit thread_local CellObserver* cell_observer = nullptr;

@@ -199,5 +199,11 @@ TEST(DeepGraphs, AreDifferentiatedAndDroppedWithoutRecursion) {
   });
 }
 
+TEST_P(Graphs, AnF32OperandOfAHalfOpGetsItsGradientSummedInF32) {
+  const Tensor<> shift = tensor(1.F).require_grad();
+  const Tensor<> shifted = ones({4096}, {.dtype = DType::f16}) + shift;
+  EXPECT_TRUE(holds(sum(shifted.to(DType::f32) * 100).backward()[shift], {409600}));
+}
+
 }  // namespace
 }  // namespace kiln::test

@@ -262,5 +262,34 @@ TEST_P(Capture, GivesBackItsMemory) {
   EXPECT_EQ(stats(device()).bytes_reserved, before.bytes_reserved);
 }
 
+TEST_P(Capture, ABadIndexInAnUpdateOfACellIsAnError) {
+  const Cell<> counts(zeros({4}));
+  auto count =
+      capture([&](const Tensor<>& index) { counts.set(scatter_add(counts.value(), 0, index, ones({1}))); });
+  count(tensor({1}));
+  count(tensor({9}));
+  EXPECT_ERROR("index 9", counts.value().to_vector<float>());
+  counts.set(zeros({4}));
+  count(tensor({2}));
+  EXPECT_TRUE(holds(counts.value(), {0, 0, 1, 0}));
+}
+
+TEST_P(Capture, AnotherThreadMayUseItsCellsWhileItRecords) {
+  const Cell<> weight(tensor(1.F));
+  auto function = capture([&] {
+    const Tensor<> first = weight.value() + rand({});
+    std::thread([&] {
+      weight.set(tensor(1.F));
+      static_cast<void>(rand({}, {.device = first.device()}).item<float>());
+    }).join();
+    return first + weight.value();
+  });
+  static_cast<void>(function());
+  weight.set(tensor(10.F));
+  const auto one = function().item<float>();
+  EXPECT_GE(one, 20);
+  EXPECT_NE(function().item<float>(), one);
+}
+
 }  // namespace
 }  // namespace kiln::test

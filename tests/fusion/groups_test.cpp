@@ -222,6 +222,7 @@ TEST_P(Fused, ThreadsReadEachOthersQueuedTensors) {
   const Tensor<> shared = tensor({1.F, 2.F}) * 3;
   std::vector<Tensor<>> results(4);
   std::vector<std::thread> threads;
+  threads.reserve(results.size());
   for (std::size_t i = 0; i < results.size(); ++i) {
     threads.emplace_back([&, i] {
       results[i] = shared * i;
@@ -246,6 +247,31 @@ TEST_P(Fused, AFailedOpSparesWhatDoesNotDependOnIt) {
   const Tensor<> sibling = x * 3 + 1;
   EXPECT_TRUE(holds(sibling, {4, 7}));
   EXPECT_ERROR("out of memory", dependent.to_vector<float>());
+}
+
+TEST_P(Fused, RunningOutOfMemorySparesTheRestOfTheGroupAndTheRandomStream) {
+  constexpr std::int64_t side = std::int64_t{1} << 22;
+  const Tensor<> small = tensor({1.F, 2.F}) + rand({2}) * 0;
+  const Tensor<> huge = small * randn({side, side, 1});
+  EXPECT_ERROR("out of memory", sync(device()));
+  EXPECT_TRUE(holds(small, {1, 2}));
+  EXPECT_TRUE(holds(rand({2}) < 1, {1, 1}));
+}
+
+TEST_P(Fused, ABadIndexSparesTheRestOfTheGroupAndTheRandomStream) {
+  const Tensor<> x = tensor({1.F, 2.F});
+  Tensor<> bad = gather(x, 0, tensor({9}));
+  for (int i = 0; i < 2; ++i) bad = bad * (rand({1}) > 0.1);
+  const Tensor<> good = x + 1;
+  EXPECT_ERROR("index 9", sync(device()));
+  EXPECT_ERROR("index 9", bad.item<float>());
+  EXPECT_TRUE(holds(good, {2, 3}));
+  EXPECT_TRUE(holds(rand({2}) < 1, {1, 1}));
+}
+
+TEST_P(Fused, AProductRoundsAlikeInEverySweep) {
+  const Tensor<> uniform = softmax(tensor(std::vector(8, -1e30F), {2, 4}) * 0.3, 1);
+  EXPECT_TRUE(holds(uniform, std::vector(8, 0.25)));
 }
 
 }  // namespace

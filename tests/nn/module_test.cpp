@@ -179,5 +179,24 @@ TEST_P(Modules, ATinyCnnLearnsInConstantMemory) {
   EXPECT_TRUE(all(argmax(model(lines(16, rng)), 1) == labels).item<bool>());
 }
 
+TEST_P(Modules, AMovedFromLayerSharesNothingWithWhereItWent) {
+  std::vector<nn::Linear<>> layers{{1, 1}, {1, 1}};
+  const std::vector<nn::Linear<>> inserted{{1, 1}};
+  layers.reserve(3);
+  const auto weight_of = [](const nn::Linear<>& layer) { return layer.weight.value().to_vector<double>(); };
+  const std::vector<double> first = weight_of(layers[0]);
+  layers.insert(layers.begin(), inserted.begin(), inserted.end());
+  EXPECT_EQ(weight_of(layers[0]), weight_of(inserted[0]));
+  EXPECT_EQ(weight_of(layers[1]), first);
+  EXPECT_FALSE(layers[0].weight.cell() == layers[1].weight.cell());
+}
+
+TEST_P(Modules, AnOptimizerWhoseModelWasReplacedSaysSo) {
+  nn::Linear<> model(1, 1);
+  optim::Sgd optimizer(nn::parameters(model));
+  model = nn::Linear<>(1, 1);
+  EXPECT_ERROR("needs a new optimizer", optimizer.step(sum(model(ones({1}))).backward()));
+}
+
 }  // namespace
 }  // namespace kiln::test

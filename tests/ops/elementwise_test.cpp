@@ -68,14 +68,19 @@ const Unary with_numbers[] = {
     {"x * 0.3", [](T x) { return std::move(x) * 0.3; }, [](double a) { return a * 0.3; }, anything, real},
     {"x / 3", [](T x) { return std::move(x) / 3; }, [](double a) { return a / 3; }, anything, real},
     {"3 / x", [](T x) { return 3 / std::move(x); }, [](double a) { return 3 / a; }, anything, real, 0.3},
-    {"maximum(1, x)", [](T x) { return maximum(1, x); }, [](double a) { return larger(1, a); }, numbers,
-     same},
-    {"minimum(x, 1)", [](T x) { return minimum(x, 1); }, [](double a) { return smaller(a, 1); }, numbers,
-     same},
-    {"0.5 < x", [](T x) { return 0.5 < x; }, [](double a) { return truth(0.5 < a); }, anything, boolean},
-    {"x *= 2", [](T x) { return x *= 2; }, [](double a) { return a * 2; }, numbers, same},
-    {"where(x > 0, x, 3)", [](T x) { return where(x > 0, x, 3); }, [](double a) { return a > 0 ? a : 3; },
+    {"maximum(1, x)", [](T x) { return maximum(1, std::move(x)); }, [](double a) { return larger(1, a); },
      numbers, same},
+    {"minimum(x, 1)", [](T x) { return minimum(std::move(x), 1); }, [](double a) { return smaller(a, 1); },
+     numbers, same},
+    {"0.5 < x", [](T x) { return 0.5 < std::move(x); }, [](double a) { return truth(0.5 < a); }, anything,
+     boolean},
+    {"x *= 2", [](T x) { return x *= 2; }, [](double a) { return a * 2; }, numbers, same},
+    {"where(x > 0, x, 3)",
+     [](T x) {
+       const T positive = x > 0;
+       return where(positive, std::move(x), 3);
+     },
+     [](double a) { return a > 0 ? a : 3; }, numbers, same},
 };
 
 const Binary operators[] = {

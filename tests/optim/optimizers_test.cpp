@@ -45,11 +45,12 @@ Update reference(const optim::AdamWOptions& o) {
 }
 
 /// Twenty updates by random gradients. The rate changes halfway, and every fifth step has no gradient.
-void expect_follows(detail::Optimizer& optimizer, const Cell<>& cell, const Update& update) {
+void expect_follows(optim::Optimizer& optimizer, const Cell<>& cell, const Update& update) {
   Rng rng(1);
   const DType dtype = cell.value().dtype();
   Array want = Array::of(cell.value());
   std::vector<Weight> weights;
+  weights.reserve(want.values.size());
   for (const double value : want.values) weights.push_back({value});
   for (int step = 1; step <= 20; ++step) {
     if (step == 10) optimizer.set_lr(optimizer.lr() / 2);

@@ -116,5 +116,22 @@ TEST_P(MemoryControls, MemoryIsFlatOverTenThousandSteps) {
   EXPECT_LT(loss.item<float>(), 1e-6);
 }
 
+TEST_P(MemoryControls, AnUpdateThatRunsOutOfMemoryLosesNothing) {
+  const Cell<> parameter(ones({4 * mebibyte}).require_grad());
+  optim::AdamW optimizer(std::vector{parameter}, {.lr = 0.25, .weight_decay = 0});
+  const auto plain = [&] { optimizer.step(sum(parameter.value()).backward()); };
+  auto captured = capture(plain);
+  captured();
+  const Tensor<> snapshot = parameter.value();
+  {
+    const Limit limit(0);
+    EXPECT_THROW(plain(), OutOfMemory);
+    EXPECT_THROW(captured(), OutOfMemory);
+  }
+  EXPECT_TRUE(holds_about(amax(parameter.value()), {0.75}));
+  plain();
+  EXPECT_LT(amax(parameter.value()).item<float>(), 0.6);
+}
+
 }  // namespace
 }  // namespace kiln::test

@@ -50,8 +50,10 @@ class OnDevice : public testing::TestWithParam<std::string> {
 }  // namespace kiln::test
 
 /// Declares a suite whose `TEST_P`s run once for each of the named devices, as `Suite.Test/device`.
+// NOLINTBEGIN(bugprone-macro-parentheses): `Suite` is being declared.
 #define KILN_SUITE_ON(Suite, names)               \
   class Suite : public ::kiln::test::OnDevice {}; \
   INSTANTIATE_TEST_SUITE_P(, Suite, testing::ValuesIn(names), ::kiln::test::OnDevice::test_suffix)
+// NOLINTEND(bugprone-macro-parentheses)
 
 #define KILN_DEVICE_SUITE(Suite) KILN_SUITE_ON(Suite, ::kiln::test::device_names())

@@ -176,5 +176,13 @@ TEST_P(BadArguments, TensorsOnTwoDevices) {
   EXPECT_ERROR("gather: expected all tensors " + both, gather(make({1}), 0, other));
 }
 
+TEST_P(BadArguments, ANumberThatIsPassedOnMustFit) {
+  const Tensor<> x = tensor({5}, {.dtype = DType::u8});
+  EXPECT_ERROR("maximum: 300 does not fit in u8", maximum(x, 300));
+  EXPECT_ERROR("minimum: -1 does not fit in u8", minimum(x, -1));
+  EXPECT_ERROR("where: 300 does not fit in u8", where(x > 1, x, 300));
+  static_assert(!std::is_convertible_v<bool, Axes>);
+}
+
 }  // namespace
 }  // namespace kiln::test

@@ -38,8 +38,10 @@ std::vector<Slide> without_padding(const std::vector<Slide>& slides, std::int64_
   for (const Slide& slide : slides) {
     std::vector<std::int64_t> cuts = {0, slide.positions};
     for (std::int64_t tap = 0; tap < slide.taps; ++tap) {
-      cuts.push_back(first_reaching(slide, tap, 0));
-      cuts.push_back(first_reaching(slide, tap, source_size));
+      for (const std::int64_t edge : {std::int64_t{0}, source_size}) {
+        const std::int64_t cut = first_reaching(slide, tap, edge);
+        if (cut > 0 && cut < slide.positions) cuts.push_back(cut);
+      }
     }
     std::ranges::sort(cuts);
     for (std::size_t i = 1; i < cuts.size(); ++i) {

@@ -11,10 +11,14 @@ namespace kiln::detail::cuda {
 namespace {
 
 std::optional<CudnnApi> open_cudnn() {
-  // cuDNN opens cuBLASLt by itself, and some versions end the process if that fails.
+  // cuDNN opens its own toolkit's cuBLASLt by itself, and some versions end the process if that fails.
   if (!Cublas::is_installed()) return std::nullopt;
   try {
-    return CudnnApi{runtime::SharedLibrary(std::array{std::string("libcudnn.so.9")})};
+    const runtime::SharedLibrary library(std::array{std::string("libcudnn.so.9")});
+    const std::size_t toolkit =
+        library.function<decltype(cudnnGetCudartVersion)>("cudnnGetCudartVersion")() / 1000;
+    const runtime::SharedLibrary cublas(std::array{fmt::format("libcublasLt.so.{}", toolkit)});
+    return CudnnApi{library};
   } catch (const Error&) {
     return std::nullopt;
   }

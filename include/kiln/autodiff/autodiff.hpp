@@ -39,6 +39,9 @@ class Autodiff {
     return detail::autodiff::run(below(device), call, inputs);
   }
 
+ private:
+  friend class detail::ExecutorFor<Autodiff>;
+
   static detail::Executor& below(const Device& device) { return detail::executor<B>(device); }
   static const ops::Handle& unwrap(const ops::Value& value) {
     return static_cast<const detail::autodiff::Variable&>(value).value.handle();

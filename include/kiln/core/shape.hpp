@@ -15,17 +15,23 @@ namespace kiln {
 /// The most axes that a tensor can have.
 inline constexpr int max_rank = 8;
 
+namespace detail {
+/// Not bool, or `sum(x, /*keepdim=*/true)` would sum over axis 1.
+template <class T>
+concept Count = std::integral<T> && !std::same_as<T, bool>;
+}  // namespace detail
+
 /// The sizes of a tensor's axes, outermost first. More than `max_rank` sizes are an `Error`.
 class Shape {
  public:
   constexpr Shape() = default;
 
-  template <std::integral... Sizes>
+  template <detail::Count... Sizes>
   Shape(Sizes... sizes) {
     (push_back(static_cast<std::int64_t>(sizes)), ...);
   }
 
-  template <std::integral Size>
+  template <detail::Count Size>
   Shape(const std::vector<Size>& sizes) {
     for (const Size size : sizes) push_back(static_cast<std::int64_t>(size));
   }

@@ -21,6 +21,10 @@ class Dispatch {
   static void download(const Device& device, const Handle& handle, std::span<std::byte> target);
   static void sync(const Device& device);
   static ops::Results<Handle> run(const Device& device, const ops::Call& call, std::span<Handle> inputs);
+
+ private:
+  friend class detail::ExecutorFor<Dispatch>;
+
   static detail::Executor& below(const Device& device);
 };
 

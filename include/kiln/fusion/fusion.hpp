@@ -53,6 +53,9 @@ class Fusion {
   }
   static void sync(const Device& device) { detail::fusion::sync(stream(device)); }
 
+ private:
+  friend class detail::ExecutorFor<Fusion>;
+
   static detail::Executor& below(const Device& device) { return detail::executor<B>(device); }
   static const ops::Handle& unwrap(const ops::Value& value) { return detail::fusion::unwrap(value); }
   static Handle wrap(const Device& /*device*/, ops::Handle inner) {
@@ -60,7 +63,6 @@ class Fusion {
   }
   static void flush(const Device& device) { detail::fusion::flush(stream(device)); }
 
- private:
   static detail::fusion::Stream& stream(const Device& device) {
     static detail::Immortal<detail::AppendOnlyMap<Device, detail::fusion::Stream*, 1>> streams;
     return *streams->find_or_make(device, 0, [&] {

@@ -18,9 +18,15 @@ class Field {
 
   /// Assigning a copy keeps this field's cell, so `model = best` leaves its optimizer working.
   Field& operator=(const Field& other) {
-    if (this != &other) set(other.value());
+    if (this == &other) return *this;
+    if (CellAccess::any(cell_).identity() == nullptr) {
+      cell_ = Cell<B>(other.value());
+    } else {
+      set(other.value());
+    }
     return *this;
   }
+  /// Assigning by a move replaces the cell, which an existing optimizer then no longer trains.
   Field& operator=(Field&& other) noexcept = default;
   ~Field() = default;
 

@@ -12,10 +12,6 @@
 #include "kiln/core/small_vector.hpp"
 #include "kiln/ir/functions.hpp"
 
-namespace kiln::detail {
-struct FusedNests;
-}
-
 /// Ops as data. Each struct's comment gives its inputs and results; axes are never negative here.
 namespace kiln::ops {
 
@@ -173,7 +169,13 @@ struct MaxPoolGrad {
   Window window;
 };
 
-// The ops below have a definition in the ops above, which a backend may run in their place.
+}  // namespace kiln::ops
+
+namespace kiln::detail {
+
+struct FusedNests;
+
+// These have a definition in the public ops, which `Fusion` and the engine run in their place.
 
 /// (x) -> the softmax along `axis`, or its logarithm.
 struct Softmax {
@@ -217,15 +219,19 @@ struct AdamWUpdate {
 
 /// Work that the built-in fusion optimizations have merged. Only a backend that registers them receives it.
 struct Fused {
-  std::shared_ptr<const detail::FusedNests> nests;
-  detail::SmallVector<std::uint64_t, 12> arguments;
+  std::shared_ptr<const FusedNests> nests;
+  SmallVector<std::uint64_t, 12> arguments;
 };
 
+}  // namespace kiln::detail
+
+namespace kiln::ops {
+
 /// Any op. Later releases append alternatives, so a visitor needs a case for the rest.
-using Op =
-    std::variant<Map, Full, Arange, Random, Reduce, Reshape, Permute, Expand, Slice, SliceScatter, Concat,
-                 Gather, ScatterAdd, Matmul, Conv, ConvDataGrad, ConvWeightGrad, MaxPool, MaxPoolGrad,
-                 Softmax, SoftmaxGrad, CrossEntropy, CrossEntropyGrad, SgdUpdate, AdamWUpdate, Fused>;
+using Op = std::variant<Map, Full, Arange, Random, Reduce, Reshape, Permute, Expand, Slice, SliceScatter,
+                        Concat, Gather, ScatterAdd, Matmul, Conv, ConvDataGrad, ConvWeightGrad, MaxPool,
+                        MaxPoolGrad, detail::Softmax, detail::SoftmaxGrad, detail::CrossEntropy,
+                        detail::CrossEntropyGrad, detail::SgdUpdate, detail::AdamWUpdate, detail::Fused>;
 
 /// An op that has been checked against its inputs, with the shape and dtype of each result.
 struct Call {

@@ -33,9 +33,9 @@ class Executor {
 
   /// The executor that this one forwards to, if any.
   virtual Executor* below() { return nullptr; }
-  /// The handle of `below()` within one of this executor's, computed if it is still queued. Null if that
-  /// failed.
-  virtual const ops::Handle& unwrap(const ops::Handle& handle) { return handle; }
+  /// The handle of `below()` within one of this executor's values, computed if it is still queued, and empty
+  /// if that failed. Null if the two use the same handles.
+  virtual const ops::Handle* unwrap(const ops::Value& /*value*/) { return nullptr; }
   virtual ops::Handle wrap(ops::Handle inner) { return inner; }
   /// Passes this thread's queued ops on to `below()`.
   virtual void flush() {}
@@ -92,9 +92,9 @@ class ExecutorFor final : public Executor {
     if constexpr (requires { B::below(device_); }) return &B::below(device_);
     return nullptr;
   }
-  const ops::Handle& unwrap(const ops::Handle& handle) override {
-    if constexpr (requires { B::unwrap(*handle); }) return B::unwrap(*handle);
-    return handle;
+  const ops::Handle* unwrap(const ops::Value& value) override {
+    if constexpr (requires { B::unwrap(value); }) return &B::unwrap(value);
+    return nullptr;
   }
   ops::Handle wrap(ops::Handle inner) override {
     if constexpr (requires { B::wrap(device_, inner); }) return B::wrap(device_, std::move(inner));

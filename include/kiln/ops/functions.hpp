@@ -19,6 +19,8 @@ AnyTensor full(Executor& executor, const TensorSpec& spec, Scalar value);
 AnyTensor arange(Executor& executor, Scalar start, Scalar end, Scalar step, std::optional<DType> dtype);
 /// The dtype of a tensor that is made from `value` alone.
 DType default_dtype(Scalar value);
+/// Whether `value` survives conversion to `dtype`, apart from losing its fraction or its last digits.
+bool fits(Scalar value, DType dtype);
 
 // Element-wise.
 AnyTensor map(Fn fn, Operand a);

@@ -16,7 +16,7 @@ using Sizes = Shape;
 class Padding {
  public:
   /// The same before and after: `1` or `{1, 2}`.
-  template <std::integral... Amounts>
+  template <detail::Count... Amounts>
   Padding(Amounts... amounts) : before_(amounts...), after_(amounts...) {}
   Padding(const Sizes& amounts) : before_(amounts), after_(amounts) {}
 

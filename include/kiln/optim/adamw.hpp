@@ -20,14 +20,14 @@ struct AdamWOptions {
 }  // namespace optim
 
 namespace detail {
-ops::AdamWUpdate checked_update(const optim::AdamWOptions& options);
+AdamWUpdate checked_update(const optim::AdamWOptions& options);
 }
 
 namespace optim {
 
 /// Adam with decoupled weight decay, as PyTorch defines it. The moments of half-precision parameters are f32.
 template <class B = Default>
-class AdamW : public detail::Optimizer {
+class AdamW : public Optimizer {
  public:
   explicit AdamW(const std::vector<Cell<B>>& parameters, const AdamWOptions& options = {})
       : Optimizer("AdamW", detail::erase_cells(parameters), detail::checked_update(options), 2, options.lr) {}

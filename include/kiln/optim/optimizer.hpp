@@ -6,10 +6,11 @@
 #include "kiln/autodiff/gradients.hpp"
 #include "kiln/tensor/cell.hpp"
 
-namespace kiln::detail {
+namespace kiln {
+namespace optim {
 
-/// What optimizers share: for each parameter, one update op over its gradient, the learning rate and its
-/// state. The state and the rate are cells.
+/// The base of all optimizers. A step is, for each parameter, one update op over its gradient, the learning
+/// rate and its state. The state and the rate are cells.
 class Optimizer {
  public:
   Optimizer(const Optimizer&) = delete;
@@ -28,27 +29,32 @@ class Optimizer {
  protected:
   /// `moments` is the number of state tensors of a parameter's shape. If there are any, a step count follows
   /// them.
-  Optimizer(std::string_view name, const std::vector<AnyCell>& parameters, ops::Op update, int moments,
-            double lr);
+  Optimizer(std::string_view name, const std::vector<detail::AnyCell>& parameters, ops::Op update,
+            int moments, double lr);
   ~Optimizer() = default;
 
  private:
   struct Slot {
-    AnyCell parameter;
-    AnyCell rate;
-    std::vector<AnyCell> state;
+    detail::AnyCell parameter;
+    detail::AnyCell rate;
+    std::vector<detail::AnyCell> state;
   };
 
   /// The learning rate's cell for a parameter's device and precision.
-  AnyCell rate_for(const AnyTensor& parameter);
-  void update(const Slot& slot, AnyTensor gradient) const;
+  detail::AnyCell rate_for(const detail::AnyTensor& parameter);
+  void secure_memory(const std::vector<detail::AnyTensor>& gradients) const;
+  void update(const Slot& slot, detail::AnyTensor gradient) const;
 
   std::string_view name_;
   ops::Op update_;
   double lr_;
-  std::vector<AnyCell> rates_;
+  std::vector<detail::AnyCell> rates_;
   std::vector<Slot> slots_;
 };
+
+}  // namespace optim
+
+namespace detail {
 
 template <Differentiable B>
 std::vector<AnyCell> erase_cells(const std::vector<Cell<B>>& cells) {
@@ -58,4 +64,5 @@ std::vector<AnyCell> erase_cells(const std::vector<Cell<B>>& cells) {
   return erased;
 }
 
-}  // namespace kiln::detail
+}  // namespace detail
+}  // namespace kiln

@@ -20,14 +20,14 @@ struct SgdOptions {
 }  // namespace optim
 
 namespace detail {
-ops::SgdUpdate checked_update(const optim::SgdOptions& options);
+SgdUpdate checked_update(const optim::SgdOptions& options);
 }
 
 namespace optim {
 
 /// Stochastic gradient descent, as PyTorch defines it.
 template <class B = Default>
-class Sgd : public detail::Optimizer {
+class Sgd : public Optimizer {
  public:
   explicit Sgd(const std::vector<Cell<B>>& parameters, const SgdOptions& options = {})
       : Optimizer("Sgd", detail::erase_cells(parameters), detail::checked_update(options),

@@ -36,11 +36,13 @@ class EngineBackend {
     return below(device).run(call, inputs);
   }
   static void sync(const Device& device) { below(device).sync(); }
-  static Executor& below(const Device& device) { return runtime::as_executor(Self::engine(device)); }
 
  private:
   friend Self;
+  friend class ExecutorFor<Self>;
+
   EngineBackend() = default;
+  static Executor& below(const Device& device) { return runtime::as_executor(Self::engine(device)); }
 };
 
 }  // namespace kiln::detail

@@ -19,19 +19,23 @@ class AnyCell {
 
   explicit AnyCell(const AnyTensor& value, Adopt adopt = nullptr);
   AnyCell(const AnyCell& other) noexcept;
+  AnyCell(AnyCell&& other) noexcept;
   AnyCell& operator=(const AnyCell& other) noexcept;
+  AnyCell& operator=(AnyCell&& other) noexcept;
   ~AnyCell();
 
   AnyTensor value() const;
   void set(const AnyTensor& value) const;
 
-  /// The same for all references to one cell.
+  /// The same for all references to one cell. Null after a move.
   const void* identity() const { return state_.get(); }
   bool is_last_reference() const;
 
  private:
   friend class LockedCell;
   struct State;
+
+  State& state() const;
 
   Ref<State> state_;
 };

@@ -9,6 +9,7 @@
 
 #include "core/fail.hpp"
 #include "fusion/group_run.hpp"
+#include "fusion/plan_cache.hpp"
 
 namespace kiln::detail::fusion {
 
@@ -47,7 +48,7 @@ class CompiledOptimization final : public Optimization {
 /// A provider of such optimizations. `Rule` has the `name`, the `Program`, and a fuser's `handles`, `accept`
 /// and `score` as static members.
 template <class Rule>
-class CompiledProvider final : public Provider {
+class CompiledProvider final : public MergingProvider {
  public:
   std::string name() const override { return Rule::name; }
 

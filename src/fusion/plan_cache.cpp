@@ -1,5 +1,7 @@
 #include "fusion/plan_cache.hpp"
 
+#include <algorithm>
+
 #include "core/hash.hpp"
 
 namespace kiln::detail::fusion {
@@ -25,6 +27,9 @@ Providers PlanCache::providers() const {
 void PlanCache::edit(const std::function<bool(Providers&)>& change) {
   const std::scoped_lock lock(mutex_);
   if (!change(providers_)) return;
+  plans_lone_ops_ = std::ranges::any_of(providers_, [](const std::shared_ptr<Provider>& provider) {
+    return dynamic_cast<const MergingProvider*>(provider.get()) == nullptr;
+  });
   plans_.clear();
   planned_ops_ = 0;
   ++generation_;

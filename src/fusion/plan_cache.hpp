@@ -15,6 +15,9 @@ namespace kiln::detail::fusion {
 
 using Providers = std::vector<std::shared_ptr<Provider>>;
 
+/// A provider that never takes an op on its own.
+class MergingProvider : public Provider {};
+
 /// A registry's providers, and the plans that they have made.
 class PlanCache {
  public:
@@ -27,6 +30,9 @@ class PlanCache {
 
   /// Differs after each edit.
   std::uint64_t generation() const { return generation_.load(std::memory_order_acquire); }
+
+  /// Whether a queue of one op needs a plan: only if some provider might replace that op.
+  bool plans_lone_ops() const { return plans_lone_ops_.load(std::memory_order_relaxed); }
 
   /// The plan for `work`, whose structure is `structure`.
   std::shared_ptr<const Plan> plan_for(const Work& work, const Structure& structure);
@@ -44,6 +50,7 @@ class PlanCache {
   mutable std::mutex mutex_;
   Providers providers_;
   std::atomic<std::uint64_t> generation_{0};
+  std::atomic<bool> plans_lone_ops_{false};
   std::unordered_map<Structure, std::shared_ptr<const Plan>, Hash> plans_;
   std::size_t planned_ops_ = 0;
 };

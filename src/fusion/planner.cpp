@@ -153,7 +153,7 @@ class Candidate {
       // Whether a queue's input is held is not part of its structure, so a plan must assume that it is.
       const Work::Slot& source = work_.slots[slot];
       group_.values.push_back(
-          {*source.spec, producer, dependencies_.reads[slot], source.is_input || source.is_held});
+          {source.tensor->spec(), producer, dependencies_.reads[slot], source.is_input || source.is_held});
       value_of_slot_[slot] = slots_.size();
       slots_.push_back(slot);
     }

@@ -20,10 +20,15 @@ std::atomic<std::uint64_t> last_queue_number{0};
 /// Whether this thread is running a queue, and so holds its lock.
 constinit thread_local bool is_running = false;
 
-std::unique_lock<std::mutex> lock_outside_run(std::mutex& mutex) {
-  if (is_running)
-    fail("fusion: an optimization must use tensors of the backend below the fusion, not fused ones");
-  return std::unique_lock(mutex);
+Lazy& lazy_of(const ops::Handle& handle) { return static_cast<Lazy&>(*handle); }
+
+[[noreturn]] void refuse_reentry() {
+  fail("fusion: an optimization must use tensors of the backend below the fusion, not fused ones");
+}
+
+std::scoped_lock<std::mutex> lock_outside_run(std::mutex& mutex) {
+  if (is_running) refuse_reentry();
+  return std::scoped_lock(mutex);
 }
 
 }  // namespace
@@ -45,31 +50,29 @@ Handles Queue::push(const ops::Call& call, std::span<ops::Handle> inputs, bool m
     precision_ = precision;
   }
   Work::Op& op = work_.ops.emplace_back(call);
-  for (ops::Handle& input : inputs) op.inputs.push_back(slot_of(std::move(input)));
-  op.first_result = tensors_.size();
+  for (ops::Handle& input : inputs) op.inputs.push_back(slot_of(input));
+  op.first_result = work_.slots.size();
   Handles results;
   for (const TensorSpec& spec : call.results)
-    results.push_back(tensors_[add_slot(Ref<Lazy>::make(spec, *this), false)]);
+    add_slot(results.emplace_back(Ref<Lazy>::make(spec, *this)), false);
   return results;
 }
 
 // A tensor must have one slot however often it is read: which op reads which tensor is part of the structure.
-std::size_t Queue::slot_of(ops::Handle input) {
-  Ref<Lazy> tensor = Ref<Lazy>::downcast(std::move(input));
-  const std::uint64_t last = tensor->last_slot.load(std::memory_order_relaxed);
+std::size_t Queue::slot_of(ops::Handle& input) {
+  const std::vector<Work::Slot>& slots = work_.slots;
+  const std::uint64_t last = lazy_of(input).last_slot.load(std::memory_order_relaxed);
   std::size_t slot = last & 0xFFFFFFFFU;
   if (last != 0 && last >> 32 != number_)
-    slot = static_cast<std::size_t>(std::ranges::find(tensors_, tensor) - tensors_.begin());
-  return slot < tensors_.size() && tensors_[slot] == tensor ? slot : add_slot(std::move(tensor), true);
+    slot = static_cast<std::size_t>(std::ranges::find(slots, input, &Work::Slot::tensor) - slots.begin());
+  return slot < slots.size() && slots[slot].tensor == input ? slot : add_slot(std::move(input), true);
 }
 
-std::size_t Queue::add_slot(Ref<Lazy> tensor, bool is_input) {
-  tensor->last_slot.store(number_ << 32 | tensors_.size(), std::memory_order_relaxed);
-  Work::Slot& slot = work_.slots.emplace_back();
-  slot.spec = &tensor->spec();
-  slot.is_input = is_input;
-  tensors_.push_back(std::move(tensor));
-  return tensors_.size() - 1;
+std::size_t Queue::add_slot(ops::Handle tensor, bool is_input) {
+  const std::size_t slot = work_.slots.size();
+  lazy_of(tensor).last_slot.store(number_ << 32 | slot, std::memory_order_relaxed);
+  work_.slots.emplace_back(std::move(tensor), is_input);
+  return slot;
 }
 
 void Queue::note_upload(std::size_t bytes) {
@@ -97,20 +100,18 @@ std::exception_ptr Queue::flush_and_take_error() {
 void Queue::drop_leftovers() {
   const std::scoped_lock lock(mutex_);
   error_ = nullptr;
-  for (std::size_t slot = 0; slot < tensors_.size(); ++slot) {
-    if (!work_.slots[slot].is_input && !tensors_[slot].unique()) return;
-  }
-  clear();
+  const auto is_wanted = [](const Work::Slot& slot) { return !slot.is_input && !slot.tensor.unique(); };
+  if (std::ranges::none_of(work_.slots, is_wanted)) clear();
 }
 
 const Plan& Queue::plan() {
   const std::uint64_t generation = cache_.generation();
   try {
-    encode(work_, structure_);
-    if (structure_ != last_.structure || generation != last_.generation) {
-      last_.plan = cache_.plan_for(work_, structure_);
+    const std::span<const std::uint64_t> structure = encode(work_, scratch_);
+    if (!std::ranges::equal(structure, last_.structure) || generation != last_.generation) {
+      last_.structure.assign(structure.begin(), structure.end());
+      last_.plan = cache_.plan_for(work_, last_.structure);
       last_.generation = generation;
-      std::swap(last_.structure, structure_);
     }
     if (runtime::is_logging() && !last_.plan->is_logged.exchange(true))
       runtime::write_log(describe(*last_.plan, work_));
@@ -126,10 +127,9 @@ const Plan& Queue::plan() {
 void Queue::run() {
   uploaded_bytes_ = 0;
   if (work_.ops.empty()) return;
-  for (std::size_t i = 0; i < tensors_.size(); ++i) {
-    Work::Slot& slot = work_.slots[i];
-    Lazy& tensor = *tensors_[i];
-    slot.is_held = !tensors_[i].unique();
+  for (Work::Slot& slot : work_.slots) {
+    Lazy& tensor = lazy_of(slot.tensor);
+    slot.is_held = !slot.tensor.unique();
     if (!slot.is_input) continue;
     slot.value = slot.is_held ? ops::Handle(tensor.value) : std::move(tensor.value);
     if (tensor.failure) slot.failure = tensor.failure;
@@ -139,17 +139,19 @@ void Queue::run() {
     const runtime::ScopedModes modes(modes_);
     const ScopedValue precision(runtime::queued_precision, precision_);
     const ScopedValue running(is_running, true);
-    if (std::exception_ptr error = run_plan(plan(), work_, below_, cache_); error && !error_)
-      error_ = std::move(error);
+    const bool is_lone = work_.ops.size() == 1 && !cache_.plans_lone_ops();
+    std::exception_ptr error =
+        is_lone ? run_lone_op(work_, below_, cache_) : run_plan(plan(), work_, below_, cache_);
+    if (error && !error_) error_ = std::move(error);
   }
 
-  for (std::size_t i = 0; i < tensors_.size(); ++i) {
-    Work::Slot& slot = work_.slots[i];
+  for (Work::Slot& slot : work_.slots) {
     if (slot.failure && modes_.trace != nullptr) modes_.trace->abandon();
     if (slot.is_input || !slot.is_held) continue;
-    tensors_[i]->value = std::move(slot.value);
-    if (slot.failure) tensors_[i]->failure = slot.failure;
-    tensors_[i]->queue.store(nullptr, std::memory_order_release);
+    Lazy& tensor = lazy_of(slot.tensor);
+    tensor.value = std::move(slot.value);
+    if (slot.failure) tensor.failure = slot.failure;
+    tensor.queue.store(nullptr, std::memory_order_release);
   }
   clear();
 }
@@ -157,7 +159,6 @@ void Queue::run() {
 void Queue::clear() {
   work_.ops.clear();
   work_.slots.clear();
-  tensors_.clear();
 }
 
 }  // namespace kiln::detail::fusion

@@ -53,8 +53,8 @@ class Queue {
   void drop_leftovers();
 
  private:
-  std::size_t slot_of(ops::Handle input);
-  std::size_t add_slot(Ref<Lazy> tensor, bool is_input);
+  std::size_t slot_of(ops::Handle& input);
+  std::size_t add_slot(ops::Handle tensor, bool is_input);
   void run();
   const Plan& plan();
   void clear();
@@ -65,14 +65,13 @@ class Queue {
 
   std::mutex mutex_;
   Work work_;
-  /// The tensor of each slot.
-  std::vector<Ref<Lazy>> tensors_;
+
   runtime::Modes modes_;
   runtime::Precision precision_;
   std::size_t uploaded_bytes_ = 0;
   std::exception_ptr error_;
 
-  Structure structure_;
+  Structure scratch_;
   /// The last plan, which a loop asks for again.
   struct {
     Structure structure;

@@ -1,10 +1,12 @@
 #include "fusion/run_plan.hpp"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "core/fail.hpp"
 #include "fusion/verify.hpp"
+#include "ops/shape_rules.hpp"
 #include "runtime/log.hpp"
 
 namespace kiln::detail::fusion {
@@ -20,10 +22,20 @@ class PlanRunner {
       if (step.fused) {
         run_fused(step);
       } else {
-        attempt(step.ops, [&] { run_op(work_.ops[step.ops[0]], step.is_last_use); });
+        run_unfused(step.ops[0], step.is_last_use);
       }
       release(step.dead_after);
     }
+    return first_error_;
+  }
+
+  std::exception_ptr run_alone() {
+    const Work::Op& op = work_.ops[0];
+    const std::span<const Work::Slot> results = std::span(work_.slots).subspan(op.first_result);
+    if (std::ranges::none_of(results, &Work::Slot::is_held) && !checks_indices(op.call.op)) return nullptr;
+    // Each slot but the results' is an input, so there are as many exactly if none is read twice.
+    attempt(std::array<std::size_t, 1>{},
+            [&] { run_op(op, [&](std::size_t) { return op.first_result == op.inputs.size(); }); });
     return first_error_;
   }
 
@@ -56,13 +68,18 @@ class PlanRunner {
     for (const std::size_t slot : slots) work_.slots[slot].value = {};
   }
 
+  void run_unfused(std::size_t op, const std::vector<bool>& is_last_use) {
+    attempt({&op, 1}, [&] { run_op(work_.ops[op], [&](std::size_t i) { return is_last_use[i]; }); });
+  }
+
   /// An input that is handed over may be written over.
-  void run_op(const Work::Op& op, const std::vector<bool>& hands_over) {
+  template <class HandsOver>
+  void run_op(const Work::Op& op, const HandsOver& hands_over) {
     if (const std::exception_ptr* const failure = failure_among_inputs(op)) return fail_results(op, *failure);
     SmallVector<ops::Handle, 4> inputs;
     for (std::size_t i = 0; i < op.inputs.size(); ++i) {
       ops::Handle& value = work_.slots[op.inputs[i]].value;
-      inputs.emplace_back(hands_over[i] ? std::move(value) : ops::Handle(value));
+      inputs.emplace_back(hands_over(i) ? std::move(value) : ops::Handle(value));
     }
     std::size_t slot = op.first_result;
     for (ops::Handle& result : below_.run(op.call, inputs)) work_.slots[slot++].value = std::move(result);
@@ -89,11 +106,12 @@ class PlanRunner {
       return !work_.slots[slot].value && !work_.slots[slot].failure;
     };
     for (const GroupRun::Remaining& remaining : run.remaining()) {
-      const std::size_t& index = step.ops[remaining.node];
-      attempt({&index, 1}, [&] {
-        if (std::ranges::any_of(work_.ops[index].inputs, is_lost)) std::rethrow_exception(cause);
-        run_op(work_.ops[index], remaining.is_last_use);
-      });
+      const std::size_t op = step.ops[remaining.node];
+      if (std::ranges::any_of(work_.ops[op].inputs, is_lost)) {
+        attempt({&op, 1}, [&] { std::rethrow_exception(cause); });
+      } else {
+        run_unfused(op, remaining.is_last_use);
+      }
     }
   }
 
@@ -132,6 +150,10 @@ class PlanRunner {
 
 std::exception_ptr run_plan(const Plan& plan, Work& work, Executor& below, PlanCache& cache) {
   return PlanRunner(work, below, cache).run(plan);
+}
+
+std::exception_ptr run_lone_op(Work& work, Executor& below, PlanCache& cache) {
+  return PlanRunner(work, below, cache).run_alone();
 }
 
 }  // namespace kiln::detail::fusion

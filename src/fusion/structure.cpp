@@ -21,9 +21,19 @@ constexpr unsigned spec_tag = 2;
 
 class Encoder {
  public:
-  explicit Encoder(Structure& words) : words_(words) {}
+  /// Makes room for the longest encoding of so many tensors and ops, so that no word needs a check.
+  Encoder(Structure& words, std::size_t tensors, const auto& ops) {
+    constexpr std::size_t most_for_op = 3 + sizeof(ops::Window) / sizeof(std::int64_t);
+    std::size_t most = 1 + tensors * (1 + max_rank);
+    for (const auto& op : ops) most += most_for_op + op.inputs.size();
+    if (words.size() < most) words.resize(most);
+    first_ = next_ = words.data();
+    add(tensors);
+  }
 
-  void add(const auto&... numbers) { (words_.push_back(static_cast<std::uint64_t>(numbers)), ...); }
+  std::span<const std::uint64_t> words() const { return {first_, next_}; }
+
+  void add(const auto&... numbers) { ((*next_++ = static_cast<std::uint64_t>(numbers)), ...); }
 
   void add_shape(const Shape& shape) {
     add(shape.rank());
@@ -55,7 +65,7 @@ class Encoder {
   }
   void operator()(const ops::Reduce& op) {
     add(op.kind);
-    for (int axis = 0; axis < max_rank; ++axis) words_.back() |= op.axes.contains(axis) ? 256U << axis : 0U;
+    for (int axis = 0; axis < max_rank; ++axis) next_[-1] |= op.axes.contains(axis) ? 256U << axis : 0U;
   }
   void operator()(const OneOf<ops::Reshape, ops::Expand> auto& op) { add_shape(op.shape); }
   void operator()(const ops::Permute& op) { add_shape(op.axes); }
@@ -85,30 +95,29 @@ class Encoder {
     }
   }
 
-  Structure& words_;
+  std::uint64_t* first_;
+  std::uint64_t* next_;
 };
 
 }  // namespace
 
-void encode(const Work& work, Structure& structure) {
-  structure.clear();
-  Encoder encoder(structure);
-  encoder.add(work.slots.size());
+std::span<const std::uint64_t> encode(const Work& work, Structure& scratch) {
+  Encoder encoder(scratch, work.slots.size(), work.ops);
   for (const Work::Slot& slot : work.slots) {
     // Whether an input is held only decides, as it runs, whether its memory can be reused.
     if (slot.is_input) {
-      encoder.add_spec(*slot.spec);
+      encoder.add_spec(slot.tensor->spec());
     } else {
       encoder.add(slot.is_held);
     }
   }
   for (const Work::Op& op : work.ops) encoder.add_call(op.call, op.inputs);
+  return encoder.words();
 }
 
 Structure encode(const Group& group) {
   Structure structure;
-  Encoder encoder(structure);
-  encoder.add(group.values.size());
+  Encoder encoder(structure, group.values.size(), group.nodes);
   for (const Group::Value& value : group.values) {
     if (value.producer) {
       encoder.add(value.is_output());
@@ -117,7 +126,7 @@ Structure encode(const Group& group) {
     }
   }
   for (const Group::Node& node : group.nodes) encoder.add_call(node.call, node.inputs);
-  return structure;
+  return {encoder.words().begin(), encoder.words().end()};
 }
 
 ops::Call without_numbers(ops::Call call) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -13,7 +14,8 @@ namespace kiln::detail::fusion {
 /// Equal exactly if the structures are.
 using Structure = std::vector<std::uint64_t>;
 
-void encode(const Work& work, Structure& structure);
+/// The result lies in `scratch`, which only grows, so that a repeated queue allocates nothing.
+std::span<const std::uint64_t> encode(const Work& work, Structure& scratch);
 
 /// This encoding is what the built-in optimizations save, so changing it takes a new version of theirs.
 Structure encode(const Group& group);

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <exception>
+#include <utility>
 #include <vector>
 
 #include "kiln/fusion/registry.hpp"
@@ -27,9 +28,12 @@ struct Work {
   };
 
   struct Slot {
-    const TensorSpec* spec = nullptr;
+    Slot(ops::Handle queued, bool is_computed) : tensor(std::move(queued)), is_input(is_computed) {}
+
+    /// The handle of `Fusion`.
+    ops::Handle tensor;
     /// Whether the tensor was computed before this queue.
-    bool is_input = false;
+    bool is_input;
 
     // Set when the queue runs.
     /// Whether anything but the queue refers to the tensor.

@@ -73,7 +73,21 @@ AnyTensor map_in(DType dtype, Fn fn, Operands operands) {
   return {std::move(run(executor, call, std::span(inputs).first(count))[0]), executor};
 }
 
+/// The usual case, in which there is nothing to promote: numbers, and tensors of one floating dtype.
+std::optional<DType> shared_floating_dtype(Operands operands) {
+  std::optional<DType> shared;
+  for (const Operand* operand : operands) {
+    if (operand->scalar) continue;
+    const DType dtype = operand->tensor.dtype();
+    if (!is_floating(dtype) || shared.value_or(dtype) != dtype) return std::nullopt;
+    shared = dtype;
+  }
+  return shared;
+}
+
 AnyTensor map_operands(Fn fn, Operands operands) {
+  if (const std::optional<DType> shared = shared_floating_dtype(operands))
+    return map_in(*shared, fn, operands);
   const DType dtype = operation_dtype(fn, operands);
   // These pass a number on as it is, so wrapping it would not be arithmetic modulo anything.
   if (fn == Fn::maximum || fn == Fn::minimum || fn == Fn::where) {

@@ -18,11 +18,11 @@ using fusion::Context;
 using fusion::Group;
 using Action = std::function<void(Context&)>;
 
-/// Takes two element-wise ops in a row, at a fixed score, and runs them as it is told.
+/// Takes element-wise ops, by default two, at a fixed score, and runs them as it is told.
 class PairProvider final : public fusion::Provider {
  public:
-  PairProvider(std::string name, int score, Action action)
-      : name_(std::move(name)), score_(score), action_(std::move(action)) {}
+  PairProvider(std::string name, int score, Action action, std::size_t ops = 2)
+      : name_(std::move(name)), score_(score), action_(std::move(action)), ops_(ops) {}
 
   std::string name() const override { return name_; }
   std::uint32_t version() const override { return 3; }
@@ -49,8 +49,10 @@ class PairProvider final : public fusion::Provider {
   struct Fuser final : fusion::Fuser {
     explicit Fuser(const PairProvider& owner) : provider(owner) {}
     bool handles(const ops::Op& op) const override { return std::holds_alternative<ops::Map>(op); }
-    bool accept(const Group& group) override { return group.nodes.size() <= 2; }
-    int score(const Group& group) const override { return group.nodes.size() == 2 ? provider.score_ : 0; }
+    bool accept(const Group& group) override { return group.nodes.size() <= provider.ops_; }
+    int score(const Group& group) const override {
+      return group.nodes.size() == provider.ops_ ? provider.score_ : 0;
+    }
     std::unique_ptr<fusion::Optimization> finish(const Group& /*group*/) override {
       return std::make_unique<Optimization>(provider.action_);
     }
@@ -61,6 +63,7 @@ class PairProvider final : public fusion::Provider {
   std::string name_;
   int score_;
   Action action_;
+  std::size_t ops_;
 };
 
 /// Hands out a built-in provider's optimizations only after they have been saved and restored.
@@ -114,7 +117,7 @@ class FusionRegistry : public testing::Test {
 
   static Action answer(float value) {
     return [value](Context& context) {
-      context.set(context.group().nodes[1].results[0], full<Cpu>({2}, value));
+      context.set(context.group().nodes.back().results[0], full<Cpu>({2}, value));
     };
   }
 
@@ -159,6 +162,11 @@ TEST_F(FusionRegistry, TheBestScoreWinsAndTheEarlierATie) {
   EXPECT_TRUE(holds(pair(), {20, 20}));
   add_pair("best", 6, answer(40));
   EXPECT_TRUE(holds(pair(), {40, 40}));
+}
+
+TEST_F(FusionRegistry, AProviderMayReplaceALoneOp) {
+  registry.add(std::make_shared<PairProvider>("lone", 1, answer(50), 1));
+  EXPECT_TRUE(holds(-tensor({1.F, 2.F}), {50, 50}));
 }
 
 TEST_F(FusionRegistry, AnOptimizationRunsOriginalOpsAndSeesTodaysScalars) {

@@ -34,6 +34,7 @@ kiln_add_test_group(units "-${on_cpu}:${on_general}:${on_gpu}")
 kiln_add_test_group(cpu "${on_cpu}")
 kiln_add_test_group(general "${on_general}")
 kiln_add_test_group(cuda "${on_gpu}")
+kiln_add_test_group(generated_cuda "Fused.*/general:Capture.Trains*/general" --compile-cuda)
 
 foreach(folder compile package)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)

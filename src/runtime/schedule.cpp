@@ -16,6 +16,8 @@ using Known = Schedule::Known;
 /// Leaves room below 2^31 for the threads and loop steps that overshoot the end.
 constexpr std::int64_t largest_narrow_position = (std::int64_t{1} << 31) - (1 << 16);
 
+constexpr std::int64_t steps_per_lane = 4;
+
 std::int64_t element_bytes(const ir::Nest& nest, std::size_t operand) {
   const std::size_t inputs = nest.inputs.size();
   return static_cast<std::int64_t>(
@@ -55,8 +57,15 @@ int choose_lanes(const NestLaunch& launch, int width) {
   }
   // A lane that takes several steps has several loads in flight, and the row needs fewer shuffles.
   const std::int64_t steps = length / width;
-  return static_cast<int>(
-      std::min(all, power_of_two_above(std::max(std::min<std::int64_t>(steps, 32), steps / 4))));
+  return static_cast<int>(std::min(
+      all, power_of_two_above(std::max(std::min<std::int64_t>(steps, 32), ceil_div(steps, steps_per_lane)))));
+}
+
+int choose_resident_steps(const NestLaunch& launch, int width, int lanes) {
+  const std::int64_t steps = ceil_div<std::int64_t>(launch.row_length() / width, lanes);
+  const bool gains =
+      launch.nest->sweeps.size() > 1 && steps > 0 && steps <= steps_per_lane && !launch.by_columns;
+  return gains ? static_cast<int>(power_of_two_above(steps)) : 0;
 }
 
 DType choose_position_type(const NestLaunch& launch) {
@@ -78,14 +87,16 @@ std::size_t Schedule::hash() const {
 
 Schedule choose_schedule(const NestLaunch& launch) {
   const int width = choose_width(launch);
-  Schedule schedule{launch.nest,
-                    launch.rank,
-                    launch.kept_rank,
-                    launch.by_columns,
-                    width,
-                    choose_lanes(launch, width),
-                    choose_position_type(launch),
-                    {}};
+  const int lanes = choose_lanes(launch, width);
+  Schedule schedule{.nest = launch.nest,
+                    .rank = launch.rank,
+                    .kept_rank = launch.kept_rank,
+                    .by_columns = launch.by_columns,
+                    .width = width,
+                    .lanes = lanes,
+                    .resident_steps = choose_resident_steps(launch, width, lanes),
+                    .position_type = choose_position_type(launch),
+                    .known = {}};
   const auto note = [&](std::int64_t value, bool one_counts) {
     const Known nonzero = value == 1 && one_counts ? Known::one : Known::nothing;
     schedule.known += static_cast<char>(value == 0 ? Known::zero : nonzero);

@@ -27,6 +27,9 @@ struct Schedule {
   bool by_columns = true;
   int width = 1;
   int lanes = 1;
+  /// The steps that a lane takes, if they are few enough to be written out. A row then stays in registers
+  /// from one sweep to the next. Otherwise 0, and each sweep is a loop.
+  int resident_steps = 0;
   DType position_type = DType::i32;
   /// For each operand, a `Known` for each axis and then one for its start.
   std::string known;

@@ -26,7 +26,8 @@ class Emitter {
         nest_(*schedule.nest),
         subgroup_size_(subgroup_size),
         prefix_(prefix),
-        values_(nest_.body.size()) {
+        values_(nest_.body.size()),
+        resident_(schedule.resident_steps, Points(nest_.body.size())) {
     declare_parameters();
   }
 
@@ -35,7 +36,8 @@ class Emitter {
     local_ = builder_.local();
     const Value lane = schedule_.by_columns ? local_ / rows : local_ % schedule_.lanes;
     const Value slot = schedule_.by_columns ? local_ % rows : local_ / schedule_.lanes;
-    const Value row = as_position(workgroup) * rows + as_position(schedule_.lanes == 1 ? local_ : slot);
+    const Value first_row = as_position(workgroup) * rows;
+    const Value row = first_row + as_position(schedule_.lanes == 1 ? local_ : slot);
     const Value has_row = row < count(0, schedule_.kept_rank);
     const Values origin(operands_.size(), 0);
 
@@ -43,11 +45,14 @@ class Emitter {
       return builder_.branch(has_row, [&] {
         const Values positions = advance(origin, row, 0, schedule_.rank);
         compute_row_values(0, positions);
-        compute_points(nest_.sweeps[0], positions);
+        Points points(nest_.body.size());
+        compute_points(nest_.sweeps[0], positions, points);
+        store_points(nest_.sweeps[0], positions);
       });
     }
-    // A thread without a row must still reach the barriers, so it takes row 0 with a length of 0.
-    const Values row_start = advance(origin, where(has_row, row, 0), 0, schedule_.kept_rank);
+    // A thread without a row must still reach the barriers, so it takes its workgroup's first with a length
+    // of 0.
+    const Values row_start = advance(origin, where(has_row, row, first_row), 0, schedule_.kept_rank);
     const Value length = where(has_row, count(schedule_.kept_rank, schedule_.rank), 0);
     compute_row_values(0, row_start);
     for (int level = 0; level < std::ssize(nest_.sweeps); ++level) {
@@ -67,6 +72,9 @@ class Emitter {
     Values strides;
     Value start;
   };
+
+  /// For each of the nest's values, its elements at one step, or nothing if it has not been computed there.
+  using Points = std::vector<Values>;
 
   Value as_position(const Value& value) { return builder_.convert(value, schedule_.position_type); }
 
@@ -177,15 +185,57 @@ class Emitter {
     }
   }
 
-  void compute_points(const ir::Nest::Sweep& sweep, const Values& positions) {
+  void compute_points(const ir::Nest::Sweep& sweep, const Values& positions, Points& points) {
     // The loads go first, so that they are all in flight before the arithmetic waits for one.
     for (const bool loads : {true, false}) {
       for (const int value : sweep.values) {
-        if ((nest_.body[value].kind == Kind::input) == loads)
-          values_[value] = compute(nest_.body[value], positions);
+        if ((nest_.body[value].kind == Kind::input) != loads) continue;
+        if (points[value].empty()) points[value] = compute(nest_.body[value], positions);
+        values_[value] = points[value];
       }
     }
+  }
+
+  void store_points(const ir::Nest::Sweep& sweep, const Values& positions) {
     for (const int output : sweep.outputs) store(output, positions);
+  }
+
+  /// Takes and returns `width` partial results for each of the sweep's reductions.
+  Values accumulate(const ir::Nest::Sweep& sweep, Values partials) const {
+    const auto width = static_cast<std::size_t>(schedule_.width);
+    for (std::size_t i = 0; i < partials.size(); ++i) {
+      const ir::Nest::Instruction& instruction = nest_.body[sweep.reductions[i / width]];
+      partials[i] = ir::apply(instruction.fn, {partials[i], values_[instruction.operands[0]][i % width]});
+    }
+    return partials;
+  }
+
+  Values sweep_in_loop(const ir::Nest::Sweep& sweep, const Values& row_start, const Value& lane,
+                       const Value& length, const Values& initial) {
+    return builder_.loop(
+        lane, length, schedule_.lanes, initial, [&](const Value& step, const Values& partials) {
+          const Values positions = advance(row_start, step, schedule_.kept_rank, schedule_.rank);
+          Points points(nest_.body.size());
+          compute_points(sweep, positions, points);
+          store_points(sweep, positions);
+          return accumulate(sweep, partials);
+        });
+  }
+
+  /// A step past the row's end reads the row's start, and counts for nothing.
+  Values sweep_in_registers(const ir::Nest::Sweep& sweep, const Values& row_start, const Value& lane,
+                            const Value& length, Values partials) {
+    for (std::size_t i = 0; i < resident_.size(); ++i) {
+      const Value step = lane + i * schedule_.lanes;
+      const Value inside = step < length;
+      const Values positions =
+          advance(row_start, where(inside, step, 0), schedule_.kept_rank, schedule_.rank);
+      compute_points(sweep, positions, resident_[i]);
+      if (!sweep.outputs.empty()) builder_.branch(inside, [&] { store_points(sweep, positions); });
+      const Values next = accumulate(sweep, partials);
+      for (std::size_t e = 0; e < next.size(); ++e) partials[e] = where(inside, next[e], partials[e]);
+    }
+    return partials;
   }
 
   void sweep_row(const ir::Nest::Sweep& sweep, const Values& row_start, const Value& lane,
@@ -197,15 +247,8 @@ class Emitter {
       initial.insert(initial.end(), width,
                      builder_.constant(ir::identity(instruction.fn, instruction.dtype), instruction.dtype));
     }
-    const Values partials =
-        builder_.loop(lane, length, schedule_.lanes, initial, [&](const Value& step, Values next) {
-          compute_points(sweep, advance(row_start, step, schedule_.kept_rank, schedule_.rank));
-          for (std::size_t i = 0; i < next.size(); ++i) {
-            const ir::Nest::Instruction& instruction = nest_.body[sweep.reductions[i / width]];
-            next[i] = ir::apply(instruction.fn, {next[i], values_[instruction.operands[0]][i % width]});
-          }
-          return next;
-        });
+    const Values partials = resident_.empty() ? sweep_in_loop(sweep, row_start, lane, length, initial)
+                                              : sweep_in_registers(sweep, row_start, lane, length, initial);
 
     for (std::size_t i = 0; i < sweep.reductions.size(); ++i) {
       const Fn fn = nest_.body[sweep.reductions[i]].fn;
@@ -277,6 +320,7 @@ class Emitter {
   std::map<DType, ir::ProgramBuilder::Buffer> exchanges_;
   Value local_;
   std::vector<Values> values_;
+  std::vector<Points> resident_;
 };
 
 }  // namespace

@@ -60,6 +60,16 @@ TEST_P(Fused, FormulasAreOneKernelAndOneBuffer) {
   }
 }
 
+TEST_P(Fused, RowsOfAnyLengthAreNormalised) {
+  // From one lane to more steps than stay in registers, with and without whole vectors and a full last step.
+  for (const int length : {2, 31, 132, 385, 1024, 1028, 4096, 4100}) {
+    SCOPED_TRACE(length);
+    EXPECT_EQ(check_formula({11, length}, [](const Tensor<>& x) { return softmax(layer_norm(x), 1) * 100; })
+                  .launches,
+              1);
+  }
+}
+
 TEST_P(Fused, AChainStoresEachHeldResultInOneLaunch) {
   const Tensor<> x = tensor({1.F, 2.F});
   Tensor<> first;

@@ -90,7 +90,8 @@ extern "C" __global__ void __launch_bounds__(threads)
     load_patch(x, sizes, pixel, patch);
     float sums[4] = {};
 #pragma unroll
-    for (int i = 0; i < patch_size * 4; ++i) sums[i % 4] = fmaf(patch[i / 4], filters[i / 4][i % 4], sums[i % 4]);
+    for (int i = 0; i < patch_size * 4; ++i)
+      sums[i % 4] = fmaf(patch[i / 4], filters[i / 4][i % 4], sums[i % 4]);
     kiln::store(y + int64(pixel) * out_channels + first_channel(), sums[0], sums[1], sums[2], sums[3]);
   }
 }
@@ -131,7 +132,8 @@ extern "C" __global__ void __launch_bounds__(threads)
     float patch[patch_size];
     load_patch(x, sizes, pixel, patch);
 #pragma unroll
-    for (int i = 0; i < patch_size * 4; ++i) sums[i / 4][i % 4] = fmaf(patch[i / 4], grad[i % 4], sums[i / 4][i % 4]);
+    for (int i = 0; i < patch_size * 4; ++i)
+      sums[i / 4][i % 4] = fmaf(patch[i / 4], grad[i % 4], sums[i / 4][i % 4]);
   }
   store_block_sums(sums, parts);
 }

@@ -22,7 +22,10 @@ template <class T>
 struct ToStringFormatter {
   constexpr auto parse(fmt::format_parse_context& context) { return context.begin(); }
   auto format(const T& value, fmt::format_context& context) const {
-    return fmt::format_to(context.out(), "{}", kiln::to_string(value));
+    // Not `fmt::format_to`, which does not link when clang uses an fmt 9 that g++ built.
+    auto out = context.out();
+    for (const char c : kiln::to_string(value)) *out++ = c;
+    return out;
   }
 };
 

@@ -49,7 +49,7 @@ std::string bar(const Progress& progress, std::size_t width) {
 }
 
 std::string count(const Progress& progress) {
-  return fmt::format("  {:{}}/{}", progress.done, fmt::formatted_size("{}", progress.total), progress.total);
+  return fmt::format("  {:{}}/{}", progress.done, std::to_string(progress.total).size(), progress.total);
 }
 
 std::string figures(const Progress& progress) {

@@ -2,7 +2,7 @@ find_package(GTest CONFIG REQUIRED)
 
 # One binary holds every test that runs, so that it can be copied to a machine with a GPU.
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*.cpp)
-list(FILTER sources EXCLUDE REGEX "^(compile|package)/")
+list(FILTER sources EXCLUDE REGEX "^(cases|compile|package)/")
 if(NOT TARGET kiln::cuda)
   list(FILTER sources EXCLUDE REGEX "^cuda/")
 endif()
@@ -36,7 +36,7 @@ kiln_add_test_group(general "${on_general}")
 kiln_add_test_group(cuda "${on_gpu}")
 kiln_add_test_group(generated_cuda "Fused.*/general:Capture.Trains*/general" --compile-cuda)
 
-foreach(folder compile package)
+foreach(folder cases compile package)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
   endif()

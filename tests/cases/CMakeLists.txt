@@ -1,0 +1,25 @@
+find_package(nlohmann_json CONFIG REQUIRED)
+
+# Objects, because an archive would drop the op tables, to which nothing refers.
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "(/main|_test)\\.cpp$")
+add_library(kiln_case_runner OBJECT ${sources})
+target_include_directories(kiln_case_runner PUBLIC ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(kiln_case_runner PUBLIC kiln::kiln fmt::fmt PRIVATE nlohmann_json::nlohmann_json ZLIB::ZLIB)
+
+add_executable(kiln_cases main.cpp)
+target_link_libraries(kiln_cases PRIVATE kiln_case_runner)
+set_target_properties(kiln_cases PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+foreach(target kiln_case_runner kiln_cases)
+  kiln_configure_target(${target})
+  target_compile_options(${target} PRIVATE -O0)
+endforeach()
+
+target_sources(kiln_tests PRIVATE runner_test.cpp)
+target_link_libraries(kiln_tests PRIVATE kiln_case_runner)
+
+# ctest reads this script each time that it runs, so the environment need not be set when configuring.
+set(devices cpu cuda)
+set(KILN_CASES_DIR "" CACHE PATH "A folder of reference cases for ctest; the environment variable overrides it")
+configure_file(add_tests.cmake.in add_tests.cmake @ONLY)
+set_property(DIRECTORY PROPERTY TEST_INCLUDE_FILES ${CMAKE_CURRENT_BINARY_DIR}/add_tests.cmake)

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <cstddef>
+#include <iosfwd>
+#include <span>
+
+#include "cases/case_file.hpp"
+
+namespace kiln::cases {
+
+/// Runs each case on the default device, with contiguous and with strided tensors. Writes a line with the id
+/// of each that fails to `log`, and returns their number.
+std::size_t count_failures(std::span<const Case> cases, std::ostream& log);
+
+}  // namespace kiln::cases

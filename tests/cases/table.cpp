@@ -1,0 +1,25 @@
+#include "cases/table.hpp"
+
+#include <map>
+
+#include "core/fail.hpp"
+
+namespace kiln::cases {
+namespace {
+
+std::map<std::string_view, Op>& known_ops() {
+  static std::map<std::string_view, Op> ops;
+  return ops;
+}
+
+}  // namespace
+
+Family::Family(std::initializer_list<std::pair<const std::string_view, Op>> ops) { known_ops().insert(ops); }
+
+const Op& find_op(std::string_view name) {
+  const auto found = known_ops().find(name);
+  if (found == known_ops().end()) detail::fail("unknown op '{}'", name);
+  return found->second;
+}
+
+}  // namespace kiln::cases

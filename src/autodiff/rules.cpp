@@ -3,6 +3,8 @@
 #include <utility>
 #include <vector>
 
+#include "autodiff/composite_rules.hpp"
+#include "autodiff/window_rules.hpp"
 #include "core/fail.hpp"
 #include "core/overloaded.hpp"
 #include "core/shape_math.hpp"
@@ -15,8 +17,6 @@ namespace kiln::detail::autodiff {
 namespace {
 
 using Context = RuleContext;
-
-constexpr unsigned bit(std::size_t position) { return 1U << position; }
 
 AnyTensor zeros(const Context& c, std::size_t input) {
   return full(c.gradient.executor(), c.input_specs[input], 0);
@@ -129,9 +129,7 @@ AnyTensor gradient(const ops::ScatterAdd& op, const Context& c, std::size_t inpu
   return input == 0 ? c.gradient : run(ops::Gather{op.axis, op.caller}, c.gradient, c.inputs[1]);
 }
 
-Saves saves(const OneOf<ops::Matmul, ops::Conv> auto& /*op*/, std::size_t input) {
-  return {.inputs = bit(1 - input)};
-}
+Saves saves(const ops::Matmul& /*op*/, std::size_t input) { return {.inputs = bit(1 - input)}; }
 
 AnyTensor gradient(const ops::Matmul& /*op*/, const Context& c, std::size_t input) {
   const auto flip = [](AnyTensor x) { return transpose(std::move(x), -2, -1); };
@@ -143,32 +141,12 @@ AnyTensor gradient(const ops::Matmul& /*op*/, const Context& c, std::size_t inpu
   return run(ops::Matmul{}, std::move(left), std::move(right));
 }
 
-AnyTensor gradient(const ops::Conv& op, const Context& c, std::size_t input) {
-  return input == 0 ? run(ops::ConvDataGrad{op}, c.gradient, c.inputs[1])
-                    : run(ops::ConvWeightGrad{op}, c.gradient, c.inputs[0]);
-}
-
-Saves saves(const ops::MaxPool& /*op*/, std::size_t /*input*/) { return {.results = bit(1)}; }
-AnyTensor gradient(const ops::MaxPool& op, const Context& c, std::size_t /*input*/) {
-  return run(ops::MaxPoolGrad{op.window}, c.gradient, c.results[1]);
-}
-
-Saves saves(const Softmax& /*op*/, std::size_t /*input*/) { return {.results = bit(0)}; }
-AnyTensor gradient(const Softmax& op, const Context& c, std::size_t /*input*/) {
-  return run(SoftmaxGrad{op}, c.gradient, c.results[0]);
-}
-
-Saves saves(const CrossEntropy& /*op*/, std::size_t /*input*/) { return {bit(0) | bit(1), bit(1) | bit(2)}; }
-AnyTensor gradient(const CrossEntropy& op, const Context& c, std::size_t /*input*/) {
-  return run(CrossEntropyGrad{op}, c.gradient, c.inputs[0], c.inputs[1], c.results[1], c.results[2]);
-}
+}  // namespace
 
 template <class T>
 concept HasRule = requires(const T& op, const Context& c) { gradient(op, c, 0); };
 
-[[noreturn]] void refuse(const ops::Op& op) { fail("{}: the op has no gradient", ops::name(op)); }
-
-}  // namespace
+void refuse(const ops::Op& op) { fail("{}: the op has no gradient", ops::name(op)); }
 
 Saves saves_for(const ops::Op& op, std::size_t input) {
   const auto* const product = std::get_if<ops::Matmul>(&op);

@@ -20,7 +20,10 @@ struct Saves {
   }
 };
 
-/// What a gradient rule can see. All tensors are of the backend below.
+constexpr unsigned bit(std::size_t position) { return 1U << position; }
+
+/// What a gradient rule can see. The tensors are of the backend below, or tracked ones under `create_graph`,
+/// so a rule that uses only ops with rules can be differentiated again.
 struct RuleContext {
   /// The gradient of the op's first result.
   const AnyTensor& gradient;
@@ -37,5 +40,8 @@ Saves saves_for(const ops::Op& op, std::size_t input);
 
 /// The gradient of an op's `input`, of that input's shape and dtype.
 AnyTensor gradient_of(const ops::Op& op, const RuleContext& context, std::size_t input);
+
+/// Throws the error for an op without a rule.
+[[noreturn]] void refuse(const ops::Op& op);
 
 }  // namespace kiln::detail::autodiff

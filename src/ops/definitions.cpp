@@ -3,7 +3,6 @@
 #include <cmath>
 #include <utility>
 
-#include "core/fail.hpp"
 #include "ops/operators.hpp"
 
 namespace kiln::detail {
@@ -103,21 +102,13 @@ AnyTensors define(const AdamWUpdate& op, AnyTensors& inputs) {
 
 }  // namespace
 
-bool has_definition(const ops::Op& op) {
-  return std::visit([]<class T>(const T&) { return CompositeOp<T>; }, op);
-}
-
 Handles run_definition(Executor& executor, const ops::Op& op, std::span<ops::Handle> inputs) {
   AnyTensors tensors;
   for (ops::Handle& input : inputs) tensors.emplace_back(std::move(input), executor);
-  const Overloaded open{
-      [&]<CompositeOp T>(const T& composite) { return define(composite, tensors); },
-      [&]<class T>(const T&) -> AnyTensors {
-        fail("{}: the op has no definition in smaller ops", ops::name(op));
-      },
-  };
+  const auto open = [&](const auto& composite) { return define(composite, tensors); };
   Handles results;
-  for (AnyTensor& result : std::visit(open, op)) results.push_back(std::move(result).handle());
+  for (AnyTensor& result : std::visit(open, std::get<Composite>(op)))
+    results.push_back(std::move(result).handle());
   return results;
 }
 

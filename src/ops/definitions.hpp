@@ -9,9 +9,9 @@ namespace kiln::detail {
 
 /// An op that is defined by smaller ones.
 template <class T>
-concept CompositeOp = OneOf<T, Softmax, SoftmaxGrad, CrossEntropy, CrossEntropyGrad, SgdUpdate, AdamWUpdate>;
+concept CompositeOp = std::same_as<T, Composite>;
 
-bool has_definition(const ops::Op& op);
+inline bool has_definition(const ops::Op& op) { return std::holds_alternative<Composite>(op); }
 
 /// Runs the definition of a composite op on `executor`. It moves from the inputs.
 Handles run_definition(Executor& executor, const ops::Op& op, std::span<ops::Handle> inputs);

@@ -1,6 +1,7 @@
 #include "kiln/ops/descriptors.hpp"
 
 #include "core/overloaded.hpp"
+#include "ops/composites.hpp"
 
 namespace kiln::ops {
 
@@ -30,12 +31,7 @@ std::string_view name(const Op& op) {
           [](const ConvWeightGrad&) -> Name { return "conv_weight_grad"; },
           [](const MaxPool&) -> Name { return "max_pool"; },
           [](const MaxPoolGrad&) -> Name { return "max_pool_grad"; },
-          [](const detail::Softmax& softmax) -> Name { return softmax.log ? "log_softmax" : "softmax"; },
-          [](const detail::SoftmaxGrad&) -> Name { return "softmax_grad"; },
-          [](const detail::CrossEntropy&) -> Name { return "cross_entropy"; },
-          [](const detail::CrossEntropyGrad&) -> Name { return "cross_entropy_grad"; },
-          [](const detail::SgdUpdate&) -> Name { return "sgd_update"; },
-          [](const detail::AdamWUpdate&) -> Name { return "adamw_update"; },
+          [](const detail::Composite& composite) -> Name { return detail::name_of(composite); },
           [](const detail::Fused&) -> Name { return "fused"; },
       },
       op);

@@ -3,6 +3,7 @@
 #include "core/fail.hpp"
 #include "core/shape_math.hpp"
 #include "ir/typing.hpp"
+#include "ops/composites.hpp"
 
 namespace kiln::detail {
 namespace {
@@ -133,32 +134,8 @@ class Rules {
            input(0).dtype});
   }
 
-  void operator()(const Softmax& /*softmax*/) {
-    require_floating(input(0).dtype);
-    yield(input(0));
-  }
-
-  void operator()(const SoftmaxGrad& /*grad*/) { yield(input(1)); }
-
-  void operator()(const CrossEntropy& /*loss*/) {
-    for (int result = 0; result < 3; ++result) yield({input(1).shape, compute_type(input(0).dtype)});
-  }
-
-  void operator()(const CrossEntropyGrad& /*grad*/) { yield(input(1)); }
-
-  void operator()(const OneOf<SgdUpdate, AdamWUpdate> auto& /*update*/) {
-    if (input(0) != input(1)) {
-      fail("{}: expected a {} gradient of shape {}, got a {} one of shape {}", name(), input(0).dtype,
-           input(0).shape, input(1).dtype, input(1).shape);
-    }
-    yield(input(0));
-    for (const TensorSpec* state : inputs_.subspan(3)) {
-      if (state != inputs_.back() && state->shape != input(0).shape) {
-        fail("{}: the optimizer's state has shape {}, but the parameter {}", name(), state->shape,
-             input(0).shape);
-      }
-      yield(*state);
-    }
+  void operator()(const Composite& composite) {
+    for (const TensorSpec& result : results_of(composite, inputs_)) yield(result);
   }
 
   void operator()(const Fused& /*fused*/) { fail("fused: only a fusion queue can run this op"); }

@@ -11,6 +11,7 @@
 #include "kiln/core/shape.hpp"
 #include "kiln/core/small_vector.hpp"
 #include "kiln/ir/functions.hpp"
+#include "kiln/ops/composites.hpp"
 
 /// Ops as data. Each struct's comment gives its inputs and results; axes are never negative here.
 namespace kiln::ops {
@@ -175,48 +176,6 @@ namespace kiln::detail {
 
 struct FusedNests;
 
-// These have a definition in the public ops, which `Fusion` and the engine run in their place.
-
-/// (x) -> the softmax along `axis`, or its logarithm.
-struct Softmax {
-  int axis = 0;
-  bool log = false;
-};
-
-/// (gradient, `softmax`'s result) -> the gradient of its x.
-struct SoftmaxGrad {
-  Softmax softmax;
-};
-
-/// (logits [N, C, ...], target [N, 1, ...] of i64) -> (loss, row maximum, log of the sum of shifted
-/// exponentials), each [N, 1, ...] and at least f32. The loss is 0 where the target is `ignore_index`.
-/// Only the loss is differentiable.
-struct CrossEntropy {
-  std::int64_t ignore_index = -100;
-};
-
-/// (gradient, logits, target, row maximum, log of the sum) -> the gradient of `loss`'s logits.
-struct CrossEntropyGrad {
-  CrossEntropy loss;
-};
-
-/// (parameter, gradient, lr, velocity, step) -> (parameter, velocity, step). Without momentum the velocity
-/// and the step are left out on both sides. `lr` and `step` have rank 0.
-struct SgdUpdate {
-  double momentum = 0;
-  double dampening = 0;
-  double weight_decay = 0;
-  bool nesterov = false;
-};
-
-/// (parameter, gradient, lr, mean, square mean, step) -> (parameter, mean, square mean, step).
-struct AdamWUpdate {
-  double beta1 = 0.9;
-  double beta2 = 0.999;
-  double eps = 1e-8;
-  double weight_decay = 0;
-};
-
 /// Work that the built-in fusion optimizations have merged. Only a backend that registers them receives it.
 struct Fused {
   std::shared_ptr<const FusedNests> nests;
@@ -230,8 +189,7 @@ namespace kiln::ops {
 /// Any op. Later releases append alternatives, so a visitor needs a case for the rest.
 using Op = std::variant<Map, Full, Arange, Random, Reduce, Reshape, Permute, Expand, Slice, SliceScatter,
                         Concat, Gather, ScatterAdd, Matmul, Conv, ConvDataGrad, ConvWeightGrad, MaxPool,
-                        MaxPoolGrad, detail::Softmax, detail::SoftmaxGrad, detail::CrossEntropy,
-                        detail::CrossEntropyGrad, detail::SgdUpdate, detail::AdamWUpdate, detail::Fused>;
+                        MaxPoolGrad, detail::Composite, detail::Fused>;
 
 /// An op that has been checked against its inputs, with the shape and dtype of each result.
 struct Call {

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "autodiff/rules.hpp"
+
+// The gradient rules of convolution and pooling.
+namespace kiln::detail::autodiff {
+
+Saves saves(const ops::Conv& op, std::size_t input);
+AnyTensor gradient(const ops::Conv& op, const RuleContext& c, std::size_t input);
+
+Saves saves(const ops::MaxPool& op, std::size_t input);
+AnyTensor gradient(const ops::MaxPool& op, const RuleContext& c, std::size_t input);
+
+}  // namespace kiln::detail::autodiff

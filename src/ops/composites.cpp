@@ -1,0 +1,62 @@
+#include "ops/composites.hpp"
+
+#include "core/fail.hpp"
+
+namespace kiln::detail {
+namespace {
+
+using Results = SmallVector<TensorSpec, 4>;
+
+Results results(const Softmax& op, Specs inputs) {
+  if (!is_floating(inputs[0]->dtype))
+    fail("{}: expected a floating dtype, got {}", name_of(op), inputs[0]->dtype);
+  return {*inputs[0]};
+}
+
+Results results(const OneOf<SoftmaxGrad, CrossEntropyGrad> auto& /*op*/, Specs inputs) {
+  return {*inputs[1]};
+}
+
+Results results(const CrossEntropy& /*op*/, Specs inputs) {
+  const TensorSpec row{inputs[1]->shape, compute_type(inputs[0]->dtype)};
+  return {row, row, row};
+}
+
+Results results(const OneOf<SgdUpdate, AdamWUpdate> auto& op, Specs inputs) {
+  const TensorSpec& parameter = *inputs[0];
+  if (parameter != *inputs[1]) {
+    fail("{}: expected a {} gradient of shape {}, got a {} one of shape {}", name_of(op), parameter.dtype,
+         parameter.shape, inputs[1]->dtype, inputs[1]->shape);
+  }
+  Results updated{parameter};
+  for (const TensorSpec* state : inputs.subspan(3)) {
+    if (state != inputs.back() && state->shape != parameter.shape) {
+      fail("{}: the optimizer's state has shape {}, but the parameter {}", name_of(op), state->shape,
+           parameter.shape);
+    }
+    updated.push_back(*state);
+  }
+  return updated;
+}
+
+}  // namespace
+
+std::string_view name_of(const Composite& op) {
+  using Name = std::string_view;
+  return std::visit(
+      Overloaded{
+          [](const Softmax& softmax) -> Name { return softmax.log ? "log_softmax" : "softmax"; },
+          [](const SoftmaxGrad&) -> Name { return "softmax_grad"; },
+          [](const CrossEntropy&) -> Name { return "cross_entropy"; },
+          [](const CrossEntropyGrad&) -> Name { return "cross_entropy_grad"; },
+          [](const SgdUpdate&) -> Name { return "sgd_update"; },
+          [](const AdamWUpdate&) -> Name { return "adamw_update"; },
+      },
+      op);
+}
+
+Results results_of(const Composite& op, Specs inputs) {
+  return std::visit([&](const auto& known) { return results(known, inputs); }, op);
+}
+
+}  // namespace kiln::detail

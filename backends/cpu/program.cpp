@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/arithmetic.hpp"
+#include "core/fail.hpp"
 #include "cpu/scratch.hpp"
 #include "cpu/thread_pool.hpp"
 
@@ -17,7 +18,8 @@ using Statements = std::vector<Statement>;
 
 /// A program with a place in the scratch memory for each of its values and workgroup buffers.
 struct PlacedProgram {
-  explicit PlacedProgram(const ir::Program& source) : program(source), spare_offsets(source.values.size()) {
+  PlacedProgram(const ir::Program& source, Bounds checking)
+      : program(source), bounds(checking), spare_offsets(source.values.size()) {
     for (const DType type : program.values) value_offsets.push_back(reserve_tile(type));
     for (const ir::Program::Buffer& buffer : program.buffers) {
       const bool shared = buffer.kind == ir::Program::Buffer::Kind::workgroup;
@@ -27,6 +29,7 @@ struct PlacedProgram {
   }
 
   ir::Program program;
+  Bounds bounds;
   std::vector<std::size_t> value_offsets;
   /// A carried value has a second tile, because the next values may be each other's old ones.
   std::vector<std::size_t> spare_offsets;
@@ -61,7 +64,7 @@ struct PlacedProgram {
 /// Runs one workgroup after another in the same scratch memory.
 class Workgroup {
  public:
-  Workgroup(const Kernels& kernels, const PlacedProgram& placed, std::span<std::byte* const> buffers,
+  Workgroup(const Kernels& kernels, const PlacedProgram& placed, std::span<const runtime::Binding> buffers,
             std::span<const ir::Word> arguments, std::byte* scratch)
       : kernels_(kernels),
         placed_(placed),
@@ -74,7 +77,9 @@ class Workgroup {
     std::size_t given = 0;
     for (std::size_t i = 0; i < program_.buffers.size(); ++i) {
       const bool shared = program_.buffers[i].kind == ir::Program::Buffer::Kind::workgroup;
-      buffers_.push_back(shared ? scratch + placed.buffer_offsets[i] : buffers[given++]);
+      const std::size_t bytes = program_.buffers[i].size * size_of(program_.buffers[i].dtype);
+      buffers_.push_back(shared ? runtime::Binding{scratch + placed.buffer_offsets[i], bytes}
+                                : buffers[given++]);
     }
     set_fixed_values(program_.body);
   }
@@ -148,23 +153,42 @@ class Workgroup {
     map(mask.lanes, tile(statement.results[0]), operands[0], operands[1], operands[2]);
   }
 
+  /// Each active lane is about to access `width` elements.
+  void check_bounds(const Statement& statement, std::size_t width, const Mask mask) const {
+    if (placed_.bounds == Bounds::trusted) return;
+    const ir::Program::Buffer& buffer = program_.buffers[statement.immediate];
+    const auto size = static_cast<std::int64_t>(buffers_[statement.immediate].bytes / size_of(buffer.dtype));
+    const auto check = [&](const auto* positions) {
+      for (std::int64_t lane = 0; lane < mask.lanes; ++lane) {
+        const std::int64_t at = positions[lane];
+        if (mask.active[lane] != 0 && (at < 0 || at + static_cast<std::int64_t>(width) > size))
+          fail("{}: position {} is outside {}, which has {} elements", program_.name, at, buffer.name, size);
+      }
+    };
+    const int position = statement.operands[0];
+    if (type(position) == DType::i32) return check(reinterpret_cast<const std::int32_t*>(tile(position)));
+    check(reinterpret_cast<const std::int64_t*>(tile(position)));
+  }
+
   void load(const Statement& statement, const Mask mask) const {
+    check_bounds(statement, statement.results.size(), mask);
     const DType dtype = program_.buffers[statement.immediate].dtype;
     const int position = statement.operands[0];
     const MaskedLoop gather = kernels_.elements[dtype].gather[type(position)];
     for (std::size_t i = 0; i < statement.results.size(); ++i) {
-      gather(mask.lanes, tile(statement.results[i]), buffers_[statement.immediate] + i * size_of(dtype),
-             tile(position), mask.active);
+      gather(mask.lanes, tile(statement.results[i]),
+             buffers_[statement.immediate].address + i * size_of(dtype), tile(position), mask.active);
     }
   }
 
   void store(const Statement& statement, const Mask mask) const {
+    check_bounds(statement, statement.operands.size() - 1, mask);
     const DType dtype = program_.buffers[statement.immediate].dtype;
     const int position = statement.operands[0];
     const MaskedLoop scatter = kernels_.elements[dtype].scatter[type(position)];
     for (std::size_t i = 0; i + 1 < statement.operands.size(); ++i) {
-      scatter(mask.lanes, buffers_[statement.immediate] + i * size_of(dtype), tile(statement.operands[i + 1]),
-              tile(position), mask.active);
+      scatter(mask.lanes, buffers_[statement.immediate].address + i * size_of(dtype),
+              tile(statement.operands[i + 1]), tile(position), mask.active);
     }
   }
 
@@ -225,16 +249,16 @@ class Workgroup {
   const ir::Program& program_;
   std::span<const ir::Word> arguments_;
   std::byte* scratch_;
-  SmallVector<std::byte*, 8> buffers_;
+  SmallVector<runtime::Binding, 8> buffers_;
   std::int32_t number_ = 0;
 };
 
 class InterpretedKernel final : public runtime::Kernel {
  public:
-  InterpretedKernel(const Kernels& kernels, const ir::Program& program)
-      : kernels_(kernels), placed_(program) {}
+  InterpretedKernel(const Kernels& kernels, const ir::Program& program, Bounds bounds)
+      : kernels_(kernels), placed_(program, bounds) {}
 
-  void launch(std::int64_t workgroups, std::span<std::byte* const> buffers,
+  void launch(std::int64_t workgroups, std::span<const runtime::Binding> buffers,
               std::span<const ir::Word> arguments) const override {
     const std::int64_t grain = grain_for(placed_.statements * placed_.program.workgroup_size);
     parallel_for(workgroups, grain, [&](std::int64_t begin, std::int64_t end) {
@@ -251,8 +275,9 @@ class InterpretedKernel final : public runtime::Kernel {
 
 }  // namespace
 
-std::unique_ptr<runtime::Kernel> interpret(const Kernels& kernels, const ir::Program& program) {
-  return std::make_unique<InterpretedKernel>(kernels, program);
+std::unique_ptr<runtime::Kernel> interpret(const Kernels& kernels, const ir::Program& program,
+                                           Bounds bounds) {
+  return std::make_unique<InterpretedKernel>(kernels, program, bounds);
 }
 
 }  // namespace kiln::detail::cpu

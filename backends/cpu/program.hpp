@@ -8,9 +8,13 @@
 
 namespace kiln::detail::cpu {
 
+/// Whether an access outside a buffer's binding is an `Error`.
+enum class Bounds : bool { trusted, checked };
+
 /// A kernel that runs a copy of `program` with a lane for each thread of a workgroup. The lanes go through
 /// the statements together, so barriers cost nothing, and a mask says which of them branches and loops have
 /// left.
-std::unique_ptr<runtime::Kernel> interpret(const Kernels& kernels, const ir::Program& program);
+std::unique_ptr<runtime::Kernel> interpret(const Kernels& kernels, const ir::Program& program,
+                                           Bounds bounds = Bounds::trusted);
 
 }  // namespace kiln::detail::cpu

@@ -26,7 +26,7 @@ class ProgramKernel final : public runtime::Kernel {
         function_(module_.function(entry_point(program), program.workgroup_size)),
         parameter_count_(parameter_count(program)) {}
 
-  void launch(std::int64_t workgroups, std::span<std::byte* const> buffers,
+  void launch(std::int64_t workgroups, std::span<const runtime::Binding> buffers,
               std::span<const ir::Word> arguments) const override {
     if (buffers.size() + arguments.size() != parameter_count_) {
       fail("cuda: expected {} buffers and arguments for a kernel, got {}", parameter_count_,
@@ -34,7 +34,7 @@ class ProgramKernel final : public runtime::Kernel {
     }
     std::array<const void*, max_parameters> parameters;
     const void** next = parameters.data();
-    for (std::byte* const& buffer : buffers) *next++ = static_cast<const void*>(&buffer);
+    for (const runtime::Binding& buffer : buffers) *next++ = static_cast<const void*>(&buffer.address);
     for (const ir::Word& argument : arguments) *next++ = &argument;
     function_.launch(workgroups, parameters.data());
   }

@@ -1,5 +1,7 @@
 #include "runtime/arena.hpp"
 
+#include <limits>
+
 namespace kiln::detail::runtime {
 
 Arena::~Arena() {
@@ -10,21 +12,20 @@ void Arena::add_segment(std::byte* address, std::size_t bytes) {
   free_.insert(new Block{.arena = this, .address = address, .bytes = bytes, .free = true});
 }
 
-bool Arena::has_block_of(std::size_t bytes) const {
-  Block wanted{.bytes = bytes};
+Arena::Block* Arena::take_whole(std::size_t least, std::size_t most) {
+  Block wanted{.bytes = least};
   const auto best = free_.lower_bound(&wanted);
-  return best != free_.end() && (*best)->bytes == bytes;
-}
-
-Arena::Block* Arena::take(std::size_t bytes) {
-  Block wanted{.bytes = bytes};
-  const auto best = free_.lower_bound(&wanted);
-  if (best == free_.end()) return nullptr;
+  if (best == free_.end() || (*best)->bytes > most) return nullptr;
 
   Block* const block = *best;
   free_.erase(best);
   block->free = false;
-  if (block->bytes - bytes >= least_split_) {
+  return block;
+}
+
+Arena::Block* Arena::take(std::size_t bytes) {
+  Block* const block = take_whole(bytes, std::numeric_limits<std::size_t>::max());
+  if (block != nullptr && block->bytes - bytes >= least_split_) {
     auto* const rest =
         new Block{this, block->address + bytes, block->bytes - bytes, block, block->next, true};
     if (block->next != nullptr) block->next->previous = rest;

@@ -29,11 +29,10 @@ class Arena {
 
   void add_segment(std::byte* address, std::size_t bytes);
 
-  /// Whether a free block has exactly this size.
-  bool has_block_of(std::size_t bytes) const;
-
   /// Null if no free block is large enough.
   Block* take(std::size_t bytes);
+  /// The smallest free block of `least` to `most` bytes, unsplit, or null.
+  Block* take_whole(std::size_t least, std::size_t most);
   void give_back(Block* block);
 
   /// Forgets each segment that is wholly free, after passing its address and size to `release`.

@@ -26,6 +26,11 @@ class Array : public ops::Value {
     return buffer_->address() + offset * static_cast<std::int64_t>(size_of(dtype()));
   }
 
+  /// From `data()` to the end of the last element.
+  std::size_t bytes_reached() const {
+    return shape().numel() == 0 ? 0 : static_cast<std::size_t>(layout_.reach() + 1) * size_of(dtype());
+  }
+
   /// The checks on the device that these elements depend on.
   CheckRange checks;
 

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "ir/program.hpp"
+#include "kiln/runtime/stats.hpp"
 #include "runtime/array.hpp"
 #include "runtime/nest_launch.hpp"
 
@@ -15,13 +16,20 @@ namespace kiln::detail::runtime {
 
 class Engine;
 
+/// The memory behind one of a program's buffers.
+struct Binding {
+  std::byte* address;
+  /// All that the launch may touch from `address` on, so that a driver can tell which launches conflict.
+  std::size_t bytes;
+};
+
 /// A compiled `ir::Program`.
 class Kernel {
  public:
   virtual ~Kernel() = default;
 
   /// Queues `workgroups` workgroups, from 1 to 2^31 - 1.
-  virtual void launch(std::int64_t workgroups, std::span<std::byte* const> buffers,
+  virtual void launch(std::int64_t workgroups, std::span<const Binding> buffers,
                       std::span<const ir::Word> arguments) const = 0;
 };
 
@@ -46,6 +54,10 @@ struct DeviceTraits {
   std::int64_t resident_threads = 1;
   /// Whether the driver implements `record`.
   bool records_graphs = false;
+  /// The product's name: "NVIDIA H100 80GB HBM3".
+  std::string hardware = {};
+  /// Whether each buffer gets a `Driver::allocate` of its own, instead of a part of a large one.
+  bool exclusive_buffers = false;
 };
 
 /// All that a device must supply: memory, copies and "launch this program". The `Engine` builds every op from
@@ -69,12 +81,16 @@ class Driver {
   /// Waits for the work queued so far.
   virtual void download(const std::byte* source, std::span<std::byte> target) = 0;
   virtual void sync() = 0;
+  /// Starts the queued work, without waiting. Called at the end of an optimizer step.
+  virtual void flush() {}
 
   /// The engine keeps the result, so this is called about once for each program.
   virtual std::unique_ptr<Kernel> compile(const ir::Program& program) = 0;
 
   /// How many programs `compile` really compiled, as opposed to loaded from a cache or interpreted.
   virtual std::int64_t compilations() const { return 0; }
+  /// Fills in the counters that only the driver can keep.
+  virtual void add_counters(Stats& /*stats*/) const {}
 
   /// The text that `compile` would compile, for the user to read. Empty if there is none.
   virtual std::string source_of(const ir::Program& /*program*/) const { return {}; }

@@ -94,6 +94,7 @@ Stats Engine::stats() const {
   stats.kernels_launched = launcher_.launches();
   stats.kernels_compiled = driver_->compilations();
   stats.graphs_launched = graphs_launched_.load(std::memory_order_relaxed);
+  driver_->add_counters(stats);
   return stats;
 }
 

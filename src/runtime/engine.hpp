@@ -26,6 +26,7 @@ class Engine final : public Executor {
   ops::Handle upload(const TensorSpec& spec, std::span<const std::byte> source) override;
   void download(const ops::Handle& handle, std::span<std::byte> target) override;
   void sync() override;
+  void flush() override { driver_->flush(); }
   /// If a nest or a product throws, the inputs that are still intact are back in their places.
   Handles run(const ops::Call& call, std::span<ops::Handle> inputs) override;
 

@@ -123,14 +123,14 @@ void Launcher::launch(const GridLaunch& grid) {
 
   GridKey key{grid.op, grid.constants, {{}, grid.inputs.size(), grid.thread_axes}};
   std::vector<const Layout*> layouts;
-  std::vector<std::byte*> buffers;
+  std::vector<Binding> buffers;
   std::int64_t largest = 0;
   std::uint64_t hash = grid.op;
   for (const std::span<const ArrayRef> arrays : {grid.inputs, grid.outputs}) {
     for (const ArrayRef& array : arrays) {
       key.signature.operands.push_back({array->dtype(), array->shape().rank()});
       layouts.push_back(&array->layout());
-      buffers.push_back(array->data());
+      buffers.push_back({array->data(), array->bytes_reached()});
       largest = std::max({largest, array->layout().reach(), array->shape().numel()});
       hash = hash_combine(hash, static_cast<std::uint64_t>(array->dtype()));
     }
@@ -148,8 +148,8 @@ void Launcher::launch(const GridLaunch& grid) {
                 grid_arguments(threads, layouts));
 }
 
-void Launcher::launch_kernel(const Kernel& kernel, std::int64_t workgroups,
-                             std::span<std::byte* const> buffers, std::span<const ir::Word> arguments) {
+void Launcher::launch_kernel(const Kernel& kernel, std::int64_t workgroups, std::span<const Binding> buffers,
+                             std::span<const ir::Word> arguments) {
   if (workgroups > std::numeric_limits<std::int32_t>::max()) {
     fail("{}: the op needs {} workgroups, and a launch has at most 2^31 - 1", traits_.name, workgroups);
   }

@@ -68,7 +68,7 @@ class Launcher {
 
   void launch_scheduled(const NestLaunch& nest);
   void launch_batches(std::span<const NestLaunch> nests);
-  void launch_kernel(const Kernel& kernel, std::int64_t workgroups, std::span<std::byte* const> buffers,
+  void launch_kernel(const Kernel& kernel, std::int64_t workgroups, std::span<const Binding> buffers,
                      std::span<const ir::Word> arguments);
 
   Driver& driver_;

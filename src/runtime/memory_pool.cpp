@@ -76,7 +76,7 @@ Arena::Block* MemoryPool::take(Region& region, std::size_t bytes) {
   Arena::Block* block = nullptr;
   const std::size_t index = size_class(bytes);
   if (&region == &persistent_) {
-    block = carve_exact(round_up(std::max(bytes, alignment), alignment));
+    block = take_segment(region, round_up(std::max(bytes, alignment), alignment), 0);
     stats_.persistent_bytes_in_use += static_cast<std::int64_t>(bytes);
   } else if (index >= Region::size_classes) {
     block = carve(region, round_up(bytes, alignment));
@@ -107,6 +107,7 @@ void MemoryPool::give_back(Region& region, Arena::Block* block, std::size_t byte
 }
 
 Arena::Block* MemoryPool::carve(Region& region, std::size_t bytes) {
+  if (traits_.exclusive_buffers) return take_segment(region, bytes, bytes / 8);
   const bool is_small = bytes <= mebibyte;
   Arena& arena = is_small ? region.small_ : region.large_;
   if (Arena::Block* const block = arena.take(bytes)) return block;
@@ -120,13 +121,14 @@ Arena::Block* MemoryPool::carve(Region& region, std::size_t bytes) {
   return arena.take(bytes);
 }
 
-Arena::Block* MemoryPool::carve_exact(std::size_t bytes) {
-  Arena& arena = persistent_.large_;
-  if (!arena.has_block_of(bytes) && !grow(arena, bytes)) {
+Arena::Block* MemoryPool::take_segment(Region& region, std::size_t bytes, std::size_t slack) {
+  Arena& arena = region.large_;
+  if (Arena::Block* const block = arena.take_whole(bytes, bytes + slack)) return block;
+  if (!grow(arena, bytes)) {
     release_free_segments();
     if (!grow(arena, bytes)) refuse(bytes);
   }
-  return arena.take(bytes);
+  return arena.take_whole(bytes, bytes);
 }
 
 bool MemoryPool::grow(Arena& arena, std::size_t bytes) {
@@ -136,6 +138,7 @@ bool MemoryPool::grow(Arena& arena, std::size_t bytes) {
   if (address == nullptr) return false;
   if (traits_.synchronous) poison(address, bytes);
   arena.add_segment(address, bytes);
+  ++stats_.device_allocations;
   stats_.bytes_reserved += static_cast<std::int64_t>(bytes);
   return true;
 }

@@ -64,7 +64,8 @@ class MemoryPool {
   void give_back(Region& region, Arena::Block* block, std::size_t bytes);
 
   Arena::Block* carve(Region& region, std::size_t bytes);
-  Arena::Block* carve_exact(std::size_t bytes);
+  /// A segment of its own. One that was freed will do if it has at most `slack` bytes too many.
+  Arena::Block* take_segment(Region& region, std::size_t bytes, std::size_t slack);
   bool grow(Arena& arena, std::size_t bytes);
   void release_free_segments(Region& region);
   void release_free_segments();

@@ -6,7 +6,6 @@
 
 #include "core/arithmetic.hpp"
 #include "core/hash.hpp"
-#include "runtime/driver.hpp"
 
 namespace kiln::detail::runtime {
 namespace {
@@ -68,13 +67,27 @@ int choose_resident_steps(const NestLaunch& launch, int width, int lanes) {
   return gains ? static_cast<int>(power_of_two_above(steps)) : 0;
 }
 
+/// The position of an operand's last element.
+std::int64_t reach(const NestLaunch& launch, const NestLaunch::Operand& operand) {
+  std::int64_t last = 0;
+  for (int axis = 0; axis < launch.rank; ++axis) {
+    last += std::max<std::int64_t>(launch.sizes[axis] - 1, 0) * operand.strides[axis];
+  }
+  return last;
+}
+
+/// Empty rows leave only the operands that have one element for each row.
+bool is_touched(const NestLaunch& launch, std::size_t operand) {
+  const ir::Nest& nest = *launch.nest;
+  const std::size_t inputs = nest.inputs.size();
+  return launch.row_length() > 0 ||
+         (operand < inputs ? nest.inputs[operand].per_row : nest.outputs[operand - inputs].per_row);
+}
+
 DType choose_position_type(const NestLaunch& launch) {
   std::int64_t largest = std::max(launch.rows(), launch.row_length());
-  for (const NestLaunch::Operand& operand : launch.operands) {
-    std::int64_t reach = 0;
-    for (int axis = 0; axis < launch.rank; ++axis) reach += (launch.sizes[axis] - 1) * operand.strides[axis];
-    largest = std::max(largest, reach);
-  }
+  for (const NestLaunch::Operand& operand : launch.operands)
+    largest = std::max(largest, reach(launch, operand));
   return largest <= largest_narrow_position ? DType::i32 : DType::i64;
 }
 
@@ -122,7 +135,11 @@ void append_parameters(const NestLaunch& launch, const Schedule& schedule, Kerne
     append(launch.sizes[axis] / (axis == launch.inner_axis() ? schedule.width : 1));
   for (std::size_t i = 0; i < launch.operands.size(); ++i) {
     const NestLaunch::Operand& operand = launch.operands[i];
-    if (operand.data != nullptr) parameters.buffers.push_back(operand.data);
+    if (operand.data != nullptr) {
+      const std::int64_t elements = is_touched(launch, i) ? reach(launch, operand) + 1 : 0;
+      const std::int64_t bytes = elements * element_bytes(*launch.nest, i);
+      parameters.buffers.push_back({operand.data, static_cast<std::size_t>(bytes)});
+    }
     for (int axis = 0; axis < launch.rank; ++axis) {
       if (schedule.stride(i, axis) == Known::nothing) append(operand.strides[axis]);
     }

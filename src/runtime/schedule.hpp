@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "ir/program_builder.hpp"
+#include "runtime/driver.hpp"
 #include "runtime/nest_launch.hpp"
 
 namespace kiln::detail::runtime {
@@ -49,7 +50,7 @@ std::int64_t count_workgroups(const NestLaunch& launch, const Schedule& schedule
 
 /// What a launch passes to a scheduled kernel.
 struct KernelParameters {
-  SmallVector<std::byte*, 16> buffers;
+  SmallVector<Binding, 16> buffers;
   SmallVector<ir::Word, 32> arguments;
 };
 

@@ -55,7 +55,7 @@ class CudaDriverOnGpu : public NeedsGpu {
     const auto buffer = builder.buffer({"counter", DType::i32, Kind::output});
     builder.store(buffer, 0, {builder.load(buffer, 0) + 1});
     return [kernel = driver->compile(builder.finish())](std::byte* counter) {
-      kernel->launch(1, {&counter, 1}, {});
+      kernel->launch(1, {{{counter, sizeof(int)}}}, {});
     };
   }
 
@@ -125,7 +125,7 @@ TEST_F(CudaDriverOnGpu, TakesHundredsOfArguments) {
   }
   builder.store(out, 0, {total});
   std::byte* const result = to_device(std::vector<std::int64_t>(1));
-  driver->compile(builder.finish())->launch(1, {&result, 1}, arguments);
+  driver->compile(builder.finish())->launch(1, {{{result, sizeof(std::int64_t)}}}, arguments);
   EXPECT_EQ(to_host<std::int64_t>(result, 1)[0], 499 * 500 * 999 / 6);
 }
 
@@ -135,7 +135,7 @@ TEST_F(CudaDriverOnGpu, PhiloxGivesThePublishedBlock) {
   const Value word = builder.convert(builder.local(), DType::i64);
   builder.store(out, word, {ir::apply(ir::Fn::philox, {0, 0, word})});
   std::byte* const block = to_device(std::vector<std::int64_t>(4));
-  driver->compile(builder.finish())->launch(1, {&block, 1}, {});
+  driver->compile(builder.finish())->launch(1, {{{block, 4 * sizeof(std::int64_t)}}}, {});
   EXPECT_EQ(to_host<std::int64_t>(block, 4),
             (std::vector<std::int64_t>{0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8}));
 }
@@ -202,10 +202,12 @@ TEST_F(CudaDriverOnGpu, ConvertsAsTheHostDoes) {
       }
     }
   }
-  const std::array buffers = {to_device(values), to_device(std::vector<double>(expected.size()))};
+  const std::array<runtime::Binding, 2> buffers = {
+      {{to_device(values), std::span(values).size_bytes()},
+       {to_device(std::vector<double>(expected.size())), std::span(expected).size_bytes()}}};
   driver->compile(builder.finish())->launch(1, buffers, {});
 
-  const std::vector<double> actual = to_host<double>(buffers[1], expected.size());
+  const std::vector<double> actual = to_host<double>(buffers[1].address, expected.size());
   for (std::size_t i = 0; i < expected.size(); ++i) {
     if (std::isnan(expected[i]) && std::isnan(actual[i])) continue;
     const std::size_t pair = i / values.size();

@@ -44,7 +44,7 @@ class CompilingDriver final : public runtime::Driver {
 
  private:
   struct IdleKernel final : runtime::Kernel {
-    void launch(std::int64_t /*workgroups*/, std::span<std::byte* const> /*buffers*/,
+    void launch(std::int64_t /*workgroups*/, std::span<const runtime::Binding> /*buffers*/,
                 std::span<const ir::Word> /*arguments*/) const override {}
   };
 

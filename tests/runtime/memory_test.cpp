@@ -71,6 +71,25 @@ TEST_F(MemoryPool, LiveBuffersAreAlignedAndNeverOverlap) {
   }
 }
 
+TEST_F(MemoryPool, ExclusiveBuffersShareNoAllocation) {
+  traits.exclusive_buffers = true;
+  std::vector<BufferRef> buffers;
+  for (const std::size_t bytes : {1, 1, 100'000, 5'000'000}) buffers.push_back(pool.allocate(bytes));
+  EXPECT_EQ(pool.stats().device_allocations, 4);
+  EXPECT_EQ(pool.stats().bytes_reserved, 256 + 256 + 100'096 + 5'000'192);
+
+  const std::byte* const largest = buffers.back()->address();
+  buffers.pop_back();
+  EXPECT_NE(pool.allocate(2'000'000)->address(), largest);
+  EXPECT_EQ(pool.allocate(4'900'000)->address(), largest);
+  EXPECT_EQ(pool.stats().device_allocations, 5);
+}
+
+TEST_F(MemoryPool, SmallBuffersShareAnAllocation) {
+  const std::vector buffers = {pool.allocate(1), pool.allocate(1), pool.allocate(100'000)};
+  EXPECT_EQ(pool.stats().device_allocations, 1);
+}
+
 KILN_DEVICE_SUITE(Memory);
 
 TEST_P(Memory, IsFreedWithTheLastView) {

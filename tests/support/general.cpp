@@ -6,6 +6,8 @@
 #include <utility>
 
 #include "cpu/device.hpp"
+#include "cpu/isa.hpp"
+#include "cpu/program.hpp"
 #include "kiln/core/error.hpp"
 #include "runtime/engine.hpp"
 #include "support/devices.hpp"
@@ -32,12 +34,12 @@ class RecordableKernel final : public runtime::Kernel {
  public:
   explicit RecordableKernel(std::unique_ptr<runtime::Kernel> kernel) : kernel_(std::move(kernel)) {}
 
-  void launch(std::int64_t workgroups, std::span<std::byte* const> buffers,
+  void launch(std::int64_t workgroups, std::span<const runtime::Binding> buffers,
               std::span<const detail::ir::Word> arguments) const override {
     if (recorded == nullptr) return kernel_->launch(workgroups, buffers, arguments);
-    recorded->emplace_back([this, workgroups, addresses = std::vector(buffers.begin(), buffers.end()),
+    recorded->emplace_back([this, workgroups, bindings = std::vector(buffers.begin(), buffers.end()),
                             words = std::vector(arguments.begin(), arguments.end())] {
-      kernel_->launch(workgroups, addresses, words);
+      kernel_->launch(workgroups, bindings, words);
     });
   }
 
@@ -87,7 +89,8 @@ class GeneralDriver final : public runtime::Driver {
       throw Error("general: too many arguments");
     if (also_compile != nullptr) also_compile(program);
     ++compilations_;
-    return std::make_unique<RecordableKernel>(host_->compile(program));
+    return std::make_unique<RecordableKernel>(
+        detail::cpu::interpret(detail::cpu::best_kernels(), program, detail::cpu::Bounds::checked));
   }
   std::int64_t compilations() const override { return compilations_; }
 

@@ -23,7 +23,8 @@ struct GeneralDevice {
 
 /// A backend that supplies only what a new device must: memory, copies and launching a program. It poses as a
 /// GPU and interprets the programs on the CPU, so that the GPU schedules, command graphs, the splitting of
-/// long rows and the general matmul, convolution and pooling are tested on every machine.
+/// long rows and the general matmul, convolution and pooling are tested on every machine. An
+/// access outside a binding is an error.
 class General : public detail::EngineBackend<General, GeneralDevice> {
  public:
   static std::string name(const Device& device);

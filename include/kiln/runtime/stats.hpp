@@ -22,6 +22,12 @@ struct Stats {
   std::int64_t persistent_bytes_in_use = 0;
   /// Captured calls that ran as one command graph. Its kernels count in `kernels_launched` too.
   std::int64_t graphs_launched = 0;
+  /// The times that the pool got memory from the device.
+  std::int64_t device_allocations = 0;
+  /// Batches of work handed to the device's queue, on a backend that batches.
+  std::int64_t submissions = 0;
+  /// Barriers between kernels, on a backend that places them itself.
+  std::int64_t barriers = 0;
 };
 
 }  // namespace kiln

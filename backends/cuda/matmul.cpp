@@ -113,7 +113,7 @@ bool keeps_nan(const Context& context, runtime::Engine& engine, const Algorithm&
 std::unique_ptr<Algorithm> Matmuls::choose(runtime::Engine& engine, const Gemm& gemm,
                                            const Addresses& addresses) {
   if (gemm.relu && context_.is_recording()) return nullptr;
-  const bool timed = !gemm.deterministic && products_met_++ < max_timed_products;
+  const bool timed = !gemm.deterministic && !context_.is_recording() && products_met_++ < max_timed_products;
   std::unique_ptr<Algorithm> algorithm =
       choose_algorithm(context_, engine, cublas_.algorithms(gemm, addresses), addresses, timed);
   if (algorithm && gemm.relu && !keeps_nan(context_, engine, *algorithm, gemm, addresses)) return nullptr;
@@ -150,9 +150,9 @@ runtime::Arrays Matmuls::run(runtime::Engine& engine, const ops::Matmul& op, con
   std::ranges::transform(addresses, gemm.alignments.begin(), alignment_of);
 
   const Context::Scope scope(context_);
-  const std::unique_ptr<Algorithm>& algorithm =
-      algorithms_.find_or_make(gemm, hash_of(gemm), [&] { return choose(engine, gemm, addresses); });
-  if (!algorithm) return {};
+  const Algorithm* const algorithm = algorithms_.find_or_choose(
+      context_, gemm, hash_of(gemm), [&] { return choose(engine, gemm, addresses); });
+  if (algorithm == nullptr) return {};
   algorithm->run(engine, addresses);
   return runtime::Arrays::of(std::move(product));
 }

@@ -7,7 +7,6 @@
 
 #include "cuda/context.hpp"
 #include "cuda/cublas.hpp"
-#include "kiln/core/append_only_map.hpp"
 #include "runtime/engine.hpp"
 
 namespace kiln::detail::cuda {
@@ -27,8 +26,7 @@ class Matmuls {
 
   Context& context_;
   Cublas cublas_;
-  /// Null where the library has none.
-  AppendOnlyMap<Gemm, std::unique_ptr<Algorithm>> algorithms_;
+  Choices<Gemm> algorithms_;
   std::atomic<std::int64_t> products_met_ = 0;
 };
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cuda/context.hpp"
+#include "kiln/core/append_only_map.hpp"
 #include "runtime/engine.hpp"
 
 namespace kiln::detail::cuda {
@@ -38,5 +39,23 @@ using Algorithms = std::vector<std::unique_ptr<Algorithm>>;
 /// result at `addresses`, which no one else may have seen yet.
 std::unique_ptr<Algorithm> choose_algorithm(Context& context, runtime::Engine& engine, Algorithms candidates,
                                             const Addresses& addresses, bool timed);
+
+/// The algorithm that was chosen for each problem. Nothing can be tried during a recording, so a choice made
+/// then serves recordings only, until the problem is met outside one.
+template <class Problem>
+class Choices {
+ public:
+  /// Null where `choose()` found none.
+  template <class Choose>
+  const Algorithm* find_or_choose(const Context& context, const Problem& problem, std::size_t hash,
+                                  const Choose& choose) {
+    const bool is_untried = context.is_recording() && tried_.find(problem, hash) == nullptr;
+    return (is_untried ? untried_ : tried_).find_or_make(problem, hash, choose).get();
+  }
+
+ private:
+  AppendOnlyMap<Problem, std::unique_ptr<Algorithm>> tried_;
+  AppendOnlyMap<Problem, std::unique_ptr<Algorithm>> untried_;
+};
 
 }  // namespace kiln::detail::cuda

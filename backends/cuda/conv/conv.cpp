@@ -69,9 +69,9 @@ runtime::Arrays Convolutions::run(runtime::Engine& engine, ConvProblem::Pass pas
   std::ranges::transform(addresses, problem.alignments.begin(), alignment_of);
 
   const Context::Scope scope(context_);
-  const std::unique_ptr<Algorithm>& algorithm =
-      algorithms_.find_or_make(problem, hash_of(problem), [&] { return choose(engine, problem, addresses); });
-  if (!algorithm) return {};
+  const Algorithm* const algorithm = algorithms_.find_or_choose(
+      context_, problem, hash_of(problem), [&] { return choose(engine, problem, addresses); });
+  if (algorithm == nullptr) return {};
   algorithm->run(engine, addresses);
   return runtime::Arrays::of(std::move(output));
 }

@@ -7,7 +7,6 @@
 #include "cuda/conv/cudnn.hpp"
 #include "cuda/conv/problem.hpp"
 #include "cuda/tuner.hpp"
-#include "kiln/core/append_only_map.hpp"
 #include "runtime/engine.hpp"
 
 namespace kiln::detail::cuda {
@@ -30,8 +29,7 @@ class Convolutions {
   Context& context_;
   Compiler& compiler_;
   Cudnn cudnn_;
-  /// Null where there is none.
-  AppendOnlyMap<ConvProblem, std::unique_ptr<Algorithm>> algorithms_;
+  Choices<ConvProblem> algorithms_;
 };
 
 }  // namespace kiln::detail::cuda

@@ -21,6 +21,12 @@ class AppendOnlyMap {
     }
   }
 
+  /// The value under `key`, or null.
+  Value* find(const Key& key, std::size_t hash) {
+    Entry* const found = find(buckets_[hash % Buckets].load(std::memory_order_acquire), key, hash);
+    return found != nullptr ? &found->value : nullptr;
+  }
+
   /// The value under `key`, from `make()` if there is none yet. Equal keys must have equal hashes.
   template <class Make>
   Value& find_or_make(const Key& key, std::size_t hash, const Make& make) {

@@ -1,6 +1,7 @@
 #include "cpu/device.hpp"
 
 #include <algorithm>
+#include <fstream>
 #include <variant>
 
 #include "cpu/conv/conv.hpp"
@@ -19,6 +20,16 @@ namespace kiln {
 namespace detail::cpu {
 namespace {
 
+/// Linux gives no name for some processors.
+std::string processor_name() {
+  std::ifstream listing("/proc/cpuinfo");
+  for (std::string line; std::getline(listing, line);) {
+    const std::size_t colon = line.find(": ");
+    if (line.starts_with("model name") && colon != std::string::npos) return line.substr(colon + 2);
+  }
+  return "CPU";
+}
+
 class CpuDriver final : public runtime::Driver {
  public:
   runtime::DeviceTraits traits() const override {
@@ -26,7 +37,8 @@ class CpuDriver final : public runtime::Driver {
             .memory_bytes = physical_memory(),
             .synchronous = true,
             .subgroup_size = 1,
-            .resident_threads = resident_lanes};
+            .resident_threads = resident_lanes,
+            .hardware = processor_name()};
   }
 
   std::byte* allocate(std::size_t bytes) override { return map_pages(bytes); }
@@ -39,6 +51,8 @@ class CpuDriver final : public runtime::Driver {
     std::copy_n(source, target.size(), target.data());
   }
   void sync() override {}
+
+  bool can_read(const std::byte* /*address*/, std::size_t /*bytes*/) const override { return true; }
 
   std::unique_ptr<runtime::Kernel> compile(const ir::Program& program) override {
     return interpret(kernels_, program);
@@ -82,6 +96,10 @@ std::unique_ptr<runtime::Driver> make_driver() { return std::make_unique<CpuDriv
 std::string Cpu::name(const Device& /*device*/) { return "cpu"; }
 
 std::vector<CpuDevice> Cpu::devices() { return {CpuDevice{}}; }
+
+DeviceInfo Cpu::info(const Device& /*device*/) {
+  return {detail::cpu::processor_name(), detail::cpu::physical_memory()};
+}
 
 detail::runtime::Engine& Cpu::engine(const Device& /*device*/) {
   static detail::Immortal<detail::runtime::Engine> engine(detail::cpu::make_driver());

@@ -28,7 +28,7 @@ if(toolkit_version LESS 12000)
 endif()
 
 kiln_add_library(cuda
-  compiler.cpp context.cpp cublas.cpp cuda.cpp device.cpp dialect.cpp fusion.cpp libraries.cpp matmul.cpp module.cpp
+  compiler.cpp context.cpp cublas.cpp cuda.cpp device.cpp dialect.cpp libraries.cpp matmul.cpp module.cpp
   transfer.cpp tuner.cpp conv/conv.cpp conv/thin.cpp)
 target_include_directories(kiln_cuda
   PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>

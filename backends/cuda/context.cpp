@@ -1,5 +1,6 @@
 #include "cuda/context.hpp"
 
+#include <array>
 #include <exception>
 
 #include "core/fail.hpp"
@@ -59,6 +60,9 @@ Gpu Gpu::query(int index) {
   gpu.multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
   gpu.threads_per_multiprocessor = attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR);
   check(api().cuDeviceTotalMem(&gpu.memory_bytes, gpu.handle), "query a GPU's memory");
+  std::array<char, 256> name{};
+  check(api().cuDeviceGetName(name.data(), name.size(), gpu.handle), "query a GPU's name");
+  gpu.name = name.data();
   return gpu;
 }
 
@@ -77,10 +81,11 @@ Context::Scope::~Scope() {
   if (restores_) api().cuCtxPopCurrent(&popped);
 }
 
-Context::Context(int index)
+Context::Context(int index, std::optional<CUstream> adopted)
     : gpu_(Gpu::query(index)),
       handle_(retain_primary_context(gpu_)),
-      main_stream_(create_stream()),
+      own_stream_(adopted ? Owned<CUstream>(nullptr, nullptr) : create_stream()),
+      main_stream_(adopted ? checked(*adopted) : own_stream_.get()),
       capture_stream_(create_stream()) {}
 
 Owned<CUstream> Context::create_stream() const {
@@ -88,6 +93,29 @@ Owned<CUstream> Context::create_stream() const {
   CUstream stream = nullptr;
   check(api().cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "create a stream");
   return {stream, api().cuStreamDestroy};
+}
+
+CUstream Context::checked(CUstream adopted) const {
+  // The pool reuses memory on the strength of one order for all threads' work.
+  if (adopted == CU_STREAM_PER_THREAD)
+    fail("Cuda::adopt: expected one stream for all threads, got the per-thread default stream");
+  const Scope scope(*this);
+  CUcontext owner = nullptr;
+  check(api().cuStreamGetCtx(adopted, &owner), "query the application's stream");
+  if (owner != handle_)
+    fail("Cuda::adopt: expected a stream of the primary context of cuda:{}, got one of another", gpu_.index);
+  return adopted;
+}
+
+bool Context::can_read(const std::byte* address, std::size_t bytes) const {
+  const Scope scope(*this);
+  const auto is_mapped = [](const std::byte* byte) {
+    CUdeviceptr mapped = 0;
+    return api().cuPointerGetAttribute(&mapped, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, device_pointer(byte)) ==
+               CUDA_SUCCESS &&
+           mapped == device_pointer(byte);
+  };
+  return is_mapped(address) && is_mapped(address + (bytes - 1));
 }
 
 void Context::refuse_while_recording(std::string_view action) const {
@@ -136,6 +164,13 @@ void Context::free_when_idle(const std::function<void()>& free) const noexcept {
 Event::Event(CUevent_flags flags) : handle_(create_event(flags)) {}
 
 void Event::record(CUstream stream) { check(api().cuEventRecord(handle_.get(), stream), "record an event"); }
+
+bool Event::is_reached() const {
+  const CUresult result = api().cuEventQuery(handle_.get());
+  if (result == CUDA_ERROR_NOT_READY) return false;
+  check(result, "finish the queued work");
+  return true;
+}
 
 void Event::wait() const { check(api().cuEventSynchronize(handle_.get()), "finish the queued work"); }
 

@@ -5,6 +5,8 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
+#include <string>
 #include <string_view>
 #include <thread>
 
@@ -24,11 +26,12 @@ struct Gpu {
   int multiprocessors = 0;
   int threads_per_multiprocessor = 0;
   std::size_t memory_bytes = 0;
+  std::string name = {};
 
   static Gpu query(int index);
 };
 
-/// A GPU's primary context, which an application's own CUDA code shares, and Kiln's two streams in it.
+/// A GPU's primary context, which an application's own CUDA code shares, and two streams in it.
 class Context {
  public:
   /// Makes the context current on this thread while it lives. Nearly every call into CUDA needs one.
@@ -43,12 +46,13 @@ class Context {
     bool restores_ = false;
   };
 
-  explicit Context(int index);
+  /// `adopted` is the application's stream, to be the main one.
+  explicit Context(int index, std::optional<CUstream> adopted = {});
 
   const Gpu& gpu() const { return gpu_; }
 
   /// The stream on which all work runs.
-  CUstream main_stream() const { return main_stream_.get(); }
+  CUstream main_stream() const { return main_stream_; }
   /// The stream that takes the launches of the thread inside `record`.
   CUstream capture_stream() const { return capture_stream_.get(); }
   /// Where this thread's launches go.
@@ -64,6 +68,9 @@ class Context {
   /// As `runtime::Driver::record`. Threads take turns.
   std::unique_ptr<runtime::CommandGraph> record(const std::function<void()>& work);
 
+  /// Whether kernels can read all of this memory through this very address.
+  bool can_read(const std::byte* address, std::size_t bytes) const;
+
   /// Waits for the main stream.
   void wait() const;
 
@@ -73,11 +80,14 @@ class Context {
 
  private:
   Owned<CUstream> create_stream() const;
+  CUstream checked(CUstream adopted) const;
   Owned<CUgraph> capture(const std::function<void()>& work);
 
   Gpu gpu_;
   CUcontext handle_;
-  Owned<CUstream> main_stream_;
+  /// Null if the main stream is the application's.
+  Owned<CUstream> own_stream_;
+  CUstream main_stream_;
   Owned<CUstream> capture_stream_;
   std::mutex capture_mutex_;
   std::atomic<std::thread::id> recorder_;
@@ -88,7 +98,10 @@ class Event {
  public:
   explicit Event(CUevent_flags flags);
 
+  CUevent handle() const { return handle_.get(); }
+
   void record(CUstream stream);
+  bool is_reached() const;
   /// Returns at once if the event was never recorded.
   void wait() const;
   /// Both events must have been reached, and neither may have `CU_EVENT_DISABLE_TIMING`.

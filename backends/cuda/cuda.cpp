@@ -12,6 +12,7 @@
 #include "cuda/context.hpp"
 #include "cuda/device.hpp"
 #include "kiln/core/immortal.hpp"
+#include "runtime/borrow.hpp"
 #include "runtime/engine.hpp"
 
 namespace kiln {
@@ -52,15 +53,16 @@ class Devices {
     return usable_;
   }
 
-  runtime::Engine& engine(const CudaDevice& device) {
+  /// `adopted` counts only if this call starts the device.
+  runtime::Engine& engine(const CudaDevice& device, std::optional<CUstream> adopted = {}) {
     std::atomic<runtime::Engine*>& slot = engines_[position_of(device)];
     if (runtime::Engine* const started = slot.load(std::memory_order_acquire)) return *started;
     const std::lock_guard lock(mutex_);
-    if (slot == nullptr) slot = new runtime::Engine(make_driver(device.index));
+    if (slot == nullptr) slot = new runtime::Engine(make_driver(device.index, adopted));
     return *slot;
   }
 
- private:
+  /// An `Error` if the device is not a usable one.
   std::size_t position_of(const CudaDevice& device) const {
     const auto found = std::ranges::find(usable(), device);
     if (found != usable_.end()) return found - usable_.begin();
@@ -70,6 +72,7 @@ class Devices {
          Cuda::name(device));
   }
 
+ private:
   std::vector<CudaDevice> usable_;
   std::string why_none_;
   std::mutex mutex_;
@@ -87,6 +90,30 @@ Devices& all_devices() {
 std::string Cuda::name(const Device& device) { return fmt::format("cuda:{}", device.index); }
 
 std::vector<CudaDevice> Cuda::devices() { return detail::cuda::all_devices().usable(); }
+
+DeviceInfo Cuda::info(const Device& device) {
+  detail::cuda::all_devices().position_of(device);
+  const auto gpu = detail::cuda::Gpu::query(device.index);
+  return {gpu.name, gpu.memory_bytes};
+}
+
+void Cuda::adopt(const Device& device, CUstream_st* stream) {
+  if (detail::cuda::stream_of(detail::cuda::all_devices().engine(device, stream).driver()) != stream) {
+    detail::fail(
+        "Cuda::adopt: {} already runs on another stream; hand the stream over before the device's first use",
+        name(device));
+  }
+}
+
+CUstream_st* Cuda::stream(const Device& device) { return detail::cuda::stream_of(engine(device).driver()); }
+
+CUevent_st* Cuda::event(const Blob& blob) {
+  const detail::runtime::Loan& loan = detail::runtime::Loan::of(blob);
+  CUevent_st* const event = detail::cuda::event_of(loan.completion.get());
+  if (event == nullptr)
+    detail::fail("Cuda::event: expected a blob on a CUDA device, got one on {}", loan.engine.name());
+  return event;
+}
 
 detail::runtime::Engine& Cuda::engine(const Device& device) {
   return detail::cuda::all_devices().engine(device);

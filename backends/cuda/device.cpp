@@ -14,11 +14,37 @@
 namespace kiln::detail::cuda {
 namespace {
 
+/// Needs a `Context::Scope` to be made.
+class StreamCompletion final : public runtime::Completion {
+ public:
+  explicit StreamCompletion(const Context& context) : context_(context) {
+    event_.record(context.main_stream());
+  }
+
+  CUevent event() const { return event_.handle(); }
+
+  bool is_reached() const override {
+    const Context::Scope scope(context_);
+    return event_.is_reached();
+  }
+
+  void wait() const override {
+    const Context::Scope scope(context_);
+    event_.wait();
+  }
+
+ private:
+  const Context& context_;
+  Event event_{CU_EVENT_DISABLE_TIMING};
+};
+
 class CudaDriver final : public runtime::Driver {
  public:
-  explicit CudaDriver(int index)
-      : context_(index),
+  CudaDriver(int index, std::optional<CUstream> adopted)
+      : context_(index, adopted),
         compiler_(target_architecture(context_.gpu().sm).value(), runtime::DiskCache::for_user("cuda")) {}
+
+  CUstream stream() const { return context_.main_stream(); }
 
   runtime::DeviceTraits traits() const override {
     const Gpu& gpu = context_.gpu();
@@ -26,7 +52,8 @@ class CudaDriver final : public runtime::Driver {
             .memory_bytes = gpu.memory_bytes,
             .subgroup_size = warp_size,
             .resident_threads = std::int64_t{gpu.multiprocessors} * gpu.threads_per_multiprocessor,
-            .records_graphs = true};
+            .records_graphs = true,
+            .hardware = gpu.name};
   }
 
   std::byte* allocate(std::size_t bytes) override {
@@ -54,6 +81,15 @@ class CudaDriver final : public runtime::Driver {
   void sync() override {
     context_.refuse_while_recording("wait for the GPU");
     context_.wait();
+  }
+
+  std::unique_ptr<runtime::Completion> mark_completion() override {
+    const Context::Scope scope(context_);
+    return std::make_unique<StreamCompletion>(context_);
+  }
+
+  bool can_read(const std::byte* address, std::size_t bytes) const override {
+    return context_.can_read(address, bytes);
   }
 
   std::unique_ptr<runtime::Kernel> compile(const ir::Program& program) override {
@@ -95,6 +131,15 @@ class CudaDriver final : public runtime::Driver {
 
 }  // namespace
 
-std::unique_ptr<runtime::Driver> make_driver(int index) { return std::make_unique<CudaDriver>(index); }
+std::unique_ptr<runtime::Driver> make_driver(int index, std::optional<CUstream> adopted) {
+  return std::make_unique<CudaDriver>(index, adopted);
+}
+
+CUstream stream_of(const runtime::Driver& driver) { return static_cast<const CudaDriver&>(driver).stream(); }
+
+CUevent event_of(const runtime::Completion* completion) {
+  const auto* const own = dynamic_cast<const StreamCompletion*>(completion);
+  return own != nullptr ? own->event() : nullptr;
+}
 
 }  // namespace kiln::detail::cuda

@@ -25,6 +25,7 @@ struct DriverApi {
   KILN_DETAIL_IMPORT(library, cuDeviceGetCount);
   KILN_DETAIL_IMPORT(library, cuDeviceGet);
   KILN_DETAIL_IMPORT(library, cuDeviceGetAttribute);
+  KILN_DETAIL_IMPORT(library, cuDeviceGetName);
   KILN_DETAIL_IMPORT(library, cuDeviceTotalMem);
   KILN_DETAIL_IMPORT(library, cuDevicePrimaryCtxRetain);
   KILN_DETAIL_IMPORT(library, cuCtxGetCurrent);
@@ -37,7 +38,9 @@ struct DriverApi {
   KILN_DETAIL_IMPORT(library, cuMemcpyHtoDAsync);
   KILN_DETAIL_IMPORT(library, cuMemcpyDtoHAsync);
   KILN_DETAIL_IMPORT(library, cuMemsetD8Async);
+  KILN_DETAIL_IMPORT(library, cuPointerGetAttribute);
   KILN_DETAIL_IMPORT(library, cuStreamCreate);
+  KILN_DETAIL_IMPORT(library, cuStreamGetCtx);
   KILN_DETAIL_IMPORT(library, cuStreamDestroy);
   KILN_DETAIL_IMPORT(library, cuStreamSynchronize);
   KILN_DETAIL_IMPORT(library, cuStreamBeginCapture);
@@ -45,6 +48,7 @@ struct DriverApi {
   KILN_DETAIL_IMPORT(library, cuEventCreate);
   KILN_DETAIL_IMPORT(library, cuEventDestroy);
   KILN_DETAIL_IMPORT(library, cuEventRecord);
+  KILN_DETAIL_IMPORT(library, cuEventQuery);
   KILN_DETAIL_IMPORT(library, cuEventSynchronize);
   KILN_DETAIL_IMPORT(library, cuModuleLoadData);
   KILN_DETAIL_IMPORT(library, cuModuleUnload);

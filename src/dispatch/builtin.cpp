@@ -1,24 +1,39 @@
 // The one file that names the backends. They are listed here because a static archive drops objects that
 // would register themselves.
 #include "core/fail.hpp"
-#include "dispatch/registry.hpp"
+#include "dispatch/family.hpp"
 #include "kiln/cpu.hpp"
 
 #if defined(KILN_WITH_CUDA)
 #include "kiln/cuda.hpp"
 #endif
+#if defined(KILN_WITH_VULKAN)
+#include "kiln/vulkan.hpp"
+#endif
 
 namespace kiln::detail {
+namespace {
 
-std::vector<DeviceFamily> builtin_families() {
-  return {
+std::vector<FoundDevice> find_cuda() {
 #if defined(KILN_WITH_CUDA)
-      {"cuda", &devices_of<Cuda>},
+  return find_devices<Cuda>();
 #else
-      {"cuda", []() -> std::vector<DeviceVariants> { fail("Kiln was built without CUDA"); }},
+  fail("Kiln was built without CUDA");
 #endif
-      {"cpu", &devices_of<Cpu>},
-  };
+}
+
+std::vector<FoundDevice> find_vulkan() {
+#if defined(KILN_WITH_VULKAN)
+  return find_devices<Vulkan>();
+#else
+  fail("Kiln was built without Vulkan");
+#endif
+}
+
+}  // namespace
+
+std::vector<FamilyDefinition> builtin_families() {
+  return {{{"cuda"}, &find_cuda}, {{"vulkan", "wgpu"}, &find_vulkan}, {{"cpu"}, &find_devices<Cpu>}};
 }
 
 }  // namespace kiln::detail

@@ -1,6 +1,6 @@
 #include "kiln/dispatch/dispatch.hpp"
 
-#include "dispatch/registry.hpp"
+#include "dispatch/family.hpp"
 
 namespace kiln {
 

@@ -48,8 +48,9 @@ class Array : public ops::Value {
 using ArrayRef = Ref<Array>;
 using Arrays = ops::Results<ArrayRef>;
 
-/// Whether nothing else can see the array's memory, so that it may be written over.
-inline bool is_exclusive(const ArrayRef& array) { return array.unique() && array->buffer().unique(); }
+/// Whether nothing else can see the memory, so that it may be written over.
+inline bool is_exclusive(const Ref<Buffer>& buffer) { return buffer.unique() && buffer->is_writable(); }
+inline bool is_exclusive(const ArrayRef& array) { return array.unique() && is_exclusive(array->buffer()); }
 
 /// Other elements of the same buffer. The layout's offset counts from the buffer's start.
 inline ArrayRef view_of(const Array& array, const Layout& layout) {

@@ -37,12 +37,19 @@ void Engine::download(const ops::Handle& handle, std::span<std::byte> target) {
   const ArrayRef array = ArrayRef::downcast(handle);
   if (!target.empty())
     driver_->download(densify(array, row_major(array->shape().rank()), array->dtype())->data(), target);
+  releases_.poll();
   faults_.throw_failures(array->checks);
 }
 
 void Engine::sync() {
   driver_->sync();
+  releases_.poll();
   faults_.throw_failures({});
+}
+
+void Engine::flush() {
+  driver_->flush();
+  releases_.poll();
 }
 
 Handles Engine::run(const ops::Call& call, std::span<ops::Handle> inputs) {

@@ -12,6 +12,7 @@
 #include "runtime/driver.hpp"
 #include "runtime/faults.hpp"
 #include "runtime/launcher.hpp"
+#include "runtime/releases.hpp"
 
 namespace kiln::detail::runtime {
 
@@ -26,7 +27,7 @@ class Engine final : public Executor {
   ops::Handle upload(const TensorSpec& spec, std::span<const std::byte> source) override;
   void download(const ops::Handle& handle, std::span<std::byte> target) override;
   void sync() override;
-  void flush() override { driver_->flush(); }
+  void flush() override;
   /// If a nest or a product throws, the inputs that are still intact are back in their places.
   Handles run(const ops::Call& call, std::span<ops::Handle> inputs) override;
 
@@ -54,6 +55,7 @@ class Engine final : public Executor {
   Driver& driver() { return *driver_; }
   Launcher& launcher() { return launcher_; }
   FaultLog& faults() { return faults_; }
+  Releases& releases() { return releases_; }
 
  private:
   Arrays run_on_arrays(const ops::Call& call, std::span<ops::Handle> inputs);
@@ -64,6 +66,7 @@ class Engine final : public Executor {
   MemoryPool pool_;
   FaultLog faults_;
   Launcher launcher_;
+  Releases releases_{*driver_};
   std::atomic<std::int64_t> graphs_launched_{0};
 };
 

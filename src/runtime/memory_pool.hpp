@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "kiln/core/ref.hpp"
+#include "kiln/runtime/driver.hpp"
 #include "kiln/runtime/stats.hpp"
 #include "runtime/arena.hpp"
 
@@ -15,7 +16,6 @@ namespace kiln::detail::runtime {
 
 class Buffer;
 class Driver;
-struct DeviceTraits;
 
 /// Keeps a device's memory for reuse, since asking the device is slow and may wait for queued work. A freed
 /// buffer can be handed out at once: the device runs its work in order.
@@ -82,15 +82,21 @@ class MemoryPool {
   Region persistent_{*this};
 };
 
-/// Device memory, aligned to 256 bytes. It returns to its pool with its last reference.
+/// Device memory. That from a pool is aligned to 256 bytes, and returns there with its last reference.
 class Buffer : public RefCounted {
  public:
+  enum class Access : bool { writable, read_only };
+
   Buffer(MemoryPool::Region& region, std::size_t bytes);
   /// Memory that someone else keeps alive.
-  explicit Buffer(std::byte* borrowed) : address_(borrowed) {}
+  explicit Buffer(std::byte* borrowed, Access access = Access::writable)
+      : access_(access), address_(borrowed) {}
   ~Buffer() override;
 
   std::byte* address() const { return address_; }
+
+  /// False for the application's memory, however few references it has.
+  bool is_writable() const { return access_ == Access::writable; }
 
   /// Whether the memory is meant to hold one tensor, such as a parameter, through all its updates.
   bool is_persistent() const { return region_ == nullptr || region_ == &region_->pool_.persistent_; }
@@ -99,6 +105,7 @@ class Buffer : public RefCounted {
   std::atomic<int> pins{0};
 
  private:
+  Access access_ = Access::writable;
   MemoryPool::Region* region_ = nullptr;
   std::size_t bytes_ = 0;
   Arena::Block* block_ = nullptr;

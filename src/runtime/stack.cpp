@@ -48,7 +48,7 @@ Ref<Buffer> memory_for_update(const AnyTensor& tensor) {
   const Unwrapped value = unwrap_array(tensor);
   const Array& array = value.array();
   const bool is_writable =
-      value.exclusive && array.buffer().unique() && array.layout().is_dense(order_like(array));
+      value.exclusive && is_exclusive(array.buffer()) && array.layout().is_dense(order_like(array));
   return is_writable ? Ref<Buffer>() : engine->allocate(array.spec().bytes());
 }
 

@@ -21,8 +21,8 @@ TraceGraph::TraceGraph(const Trace& trace, const TracePorts& ports, std::span<co
     : engine_(*trace.engine()), ports_(ports), build_(engine_.pool()) {
   for (const ArrayRef& argument : arguments) argument_homes_.push_back(new_home(*argument));
   for (const auto& [array, exclusive] : states) {
-    const bool can_stay = exclusive && viewers_of(array->buffer()) == 1 && array->layout().offset == 0 &&
-                          array->layout().is_dense(order_like(*array));
+    const bool can_stay = exclusive && array->buffer()->is_writable() && viewers_of(array->buffer()) == 1 &&
+                          array->layout().offset == 0 && array->layout().is_dense(order_like(*array));
     state_homes_.push_back(can_stay ? Home(*array) : new_home(*array));
   }
   for (const ArrayRef& constant : trace.initial_slots()) {

@@ -68,7 +68,10 @@ class TraceGraph {
     ArrayRef borrow() const { return ArrayRef::make(Ref<Buffer>::make(buffer_->address()), layout_, dtype_); }
 
     bool holds(const Array& array) const { return overlaps(array) && array.layout().same_as(layout_); }
-    bool overlaps(const Array& array) const { return array.buffer()->address() == buffer_->address(); }
+    /// Not by way of the application, which may have wrapped a blob of this very memory.
+    bool overlaps(const Array& array) const {
+      return array.buffer()->is_writable() && array.buffer()->address() == buffer_->address();
+    }
     int viewers() const { return viewers_of(buffer_); }
 
    private:

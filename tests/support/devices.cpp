@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "dispatch/registry.hpp"
+#include "dispatch/family.hpp"
 #include "support/general.hpp"
 
 namespace kiln::test {
@@ -21,11 +21,12 @@ std::vector<std::string> device_names_for_schedules() {
 }
 
 Device device_named(const std::string& name) {
-  static detail::Immortal<std::vector<detail::DeviceVariants>> variants(
-      std::vector{detail::variants_of<General>({}), detail::variants_of<General>({.shuffles = false})});
-  for (const auto& [fused, unfused] : *variants) {
-    if (fused.name == name) return fused.device();
-    if (unfused.name == name) return unfused.device();
+  static detail::Immortal<std::vector<detail::DeviceEntry>> entries(std::vector<detail::DeviceEntry>{
+      {"general", {}, &detail::executor<Fusion<General>>({})},
+      {"general-nofusion", {}, &detail::executor<General>({})},
+      {"general-noshuffle", {}, &detail::executor<Fusion<General>>(GeneralDevice{.shuffles = false})}});
+  for (const detail::DeviceEntry& entry : *entries) {
+    if (entry.name == name) return entry.device();
   }
   return Device(name);
 }

@@ -5,6 +5,7 @@
 #include <memory>
 #include <utility>
 
+#include "core/scoped_value.hpp"
 #include "cpu/device.hpp"
 #include "cpu/isa.hpp"
 #include "cpu/program.hpp"
@@ -13,9 +14,7 @@
 #include "support/devices.hpp"
 
 #if defined(KILN_WITH_CUDA)
-#include "core/scoped_value.hpp"
 #include "cuda/compiler.hpp"
-#include "kiln/cpu.hpp"
 #endif
 
 namespace kiln::test {
@@ -83,6 +82,9 @@ class GeneralDriver final : public runtime::Driver {
     host_->download(source, target);
   }
   void sync() override { host_->sync(); }
+  bool can_read(const std::byte* address, std::size_t bytes) const override {
+    return host_->can_read(address, bytes);
+  }
 
   std::unique_ptr<runtime::Kernel> compile(const detail::ir::Program& program) override {
     if (General::most_arguments && program.arguments.size() > *General::most_arguments)
@@ -117,8 +119,6 @@ runtime::Engine& General::engine(const Device& device) {
       std::make_unique<GeneralDriver>(Device{.shuffles = false}));
   return device.shuffles ? *with : *without;
 }
-
-std::vector<std::shared_ptr<fusion::Provider>> General::fusion_providers() { return Cpu::fusion_providers(); }
 
 bool compiles_kernels() { return also_compile != nullptr || default_device().name().starts_with("cuda"); }
 

@@ -1,10 +1,8 @@
 #pragma once
 
 #include <cstddef>
-#include <memory>
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "kiln/runtime/engine_backend.hpp"
 
@@ -25,11 +23,10 @@ struct GeneralDevice {
 /// GPU and interprets the programs on the CPU, so that the GPU schedules, command graphs, the splitting of
 /// long rows and the general matmul, convolution and pooling are tested on every machine. An
 /// access outside a binding is an error.
-class General : public detail::EngineBackend<General, GeneralDevice> {
+class General : public EngineBackend<General, GeneralDevice> {
  public:
   static std::string name(const Device& device);
   static detail::runtime::Engine& engine(const Device& device);
-  static std::vector<std::shared_ptr<fusion::Provider>> fusion_providers();
 
   /// While this is set, a program with more arguments fails to compile.
   static inline std::optional<std::size_t> most_arguments;

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "kiln/core/fwd.hpp"
+#include "kiln/runtime/device_info.hpp"
 
 namespace kiln {
 namespace detail {
@@ -17,13 +18,16 @@ class Device {
  public:
   using Backend = Dispatch;
 
-  /// `auto` for the best one present, `cpu`, `cuda` or `cuda:N`, in any letter case. With `-nofusion` after
-  /// it, ops run one by one as they are called. A name that is unknown or whose device cannot be used is an
-  /// `Error` that says why and lists the devices that are present.
+  /// `auto` for the best one present, `cpu`, `cuda[:N]`, `vulkan[:N]` (or `wgpu[:N]`) or a registered name,
+  /// in any letter case. A variant may follow: with `-nofusion`, ops run one by one as they are called. A
+  /// name that is unknown or whose device cannot be used is an `Error` that says why and lists the devices
+  /// that are present.
   explicit Device(std::string_view name);
 
   /// The full name, such as "cuda:0".
   const std::string& name() const;
+  /// The hardware and its memory. Asking does not start the device.
+  const DeviceInfo& info() const;
 
   friend bool operator==(const Device&, const Device&) = default;
 
@@ -38,7 +42,7 @@ class Device {
 
 std::ostream& operator<<(std::ostream& stream, const Device& device);
 
-/// The devices that are present, the best first.
+/// The devices that are present, the best first and software devices last. It starts none of them.
 std::vector<Device> devices();
 
 /// Where `Tensor<>` is made when no device is named: that of this thread's innermost `DeviceGuard`, else the

@@ -28,7 +28,7 @@ ops::Handle wrap(ops::Handle inner);
 /// still checked at the call. A result that nothing refers to by then is never stored, or never computed.
 template <class B>
 class Fusion {
-  static_assert(Backend<B>, "B must satisfy kiln::Backend");
+  static_assert(detail::check_backend<B>());
   static_assert(!Differentiable<B>, "Fusion goes under Autodiff: Autodiff<Fusion<B>>");
 
  public:

@@ -35,26 +35,91 @@ using Results = detail::SmallVector<H, 4>;
 
 }  // namespace ops
 
-/// A place where tensors live and ops run. `B::Device` says which of its devices is meant, and `B::Handle`
-/// is a `Ref` to a class derived from `ops::Value`. Every function may be called from several threads.
+namespace detail {
+
 template <class B>
-concept Backend =
-    std::convertible_to<typename B::Handle, ops::Handle> && std::copyable<typename B::Device> &&
-    std::equality_comparable<typename B::Device> &&
-    requires(const typename B::Device& device, const typename B::Handle& handle, const TensorSpec& spec,
-             std::span<const std::byte> source, std::span<std::byte> target, const ops::Call& call,
-             std::span<typename B::Handle> inputs) {
-      // Where a tensor is made when the caller names no device.
-      { B::default_device() } -> std::same_as<typename B::Device>;
-      // The device's name in messages.
-      { B::name(device) } -> std::same_as<std::string>;
-      // Copies of row-major elements from and to the host. A download waits for the values.
+concept HasDevice = std::copyable<typename B::Device> && std::equality_comparable<typename B::Device>;
+
+template <class B>
+concept HasHandle = std::convertible_to<typename B::Handle, ops::Handle>;
+
+template <class B>
+concept HasDefaultDevice = requires {
+  { B::default_device() } -> std::same_as<typename B::Device>;
+};
+
+template <class B>
+concept HasName = requires(const typename B::Device& device) {
+  { B::name(device) } -> std::same_as<std::string>;
+};
+
+template <class B>
+concept HasUpload =
+    requires(const typename B::Device& device, const TensorSpec& spec, std::span<const std::byte> source) {
       { B::upload(device, spec, source) } -> std::same_as<typename B::Handle>;
-      { B::download(device, handle, target) } -> std::same_as<void>;
-      // Waits for all work given to the device so far.
-      { B::sync(device) } -> std::same_as<void>;
-      // Runs or queues a checked op. It may move from the inputs, and write over one that is `unique()`.
+    };
+
+template <class B>
+concept HasDownload = requires(const typename B::Device& device, const typename B::Handle& handle,
+                               std::span<std::byte> target) {
+  { B::download(device, handle, target) } -> std::same_as<void>;
+};
+
+template <class B>
+concept HasSync = requires(const typename B::Device& device) {
+  { B::sync(device) } -> std::same_as<void>;
+};
+
+template <class B>
+concept HasRun =
+    requires(const typename B::Device& device, const ops::Call& call, std::span<typename B::Handle> inputs) {
       { B::run(device, call, inputs) } -> std::same_as<ops::Results<typename B::Handle>>;
     };
+
+/// For `static_assert(check_backend<B>())`, which names each part that `B` lacks in a few lines. Asserting on
+/// a concept would print its whole derivation.
+template <class B>
+constexpr bool check_backend() {
+  constexpr bool device = HasDevice<B>;
+  constexpr bool handle = HasHandle<B>;
+  static_assert(device, "a kiln::Backend needs: a type Device that can be copied and compared with ==");
+  static_assert(handle, "a kiln::Backend needs: a type Handle that is a Ref to an ops::Value");
+  if constexpr (device && handle) {
+    constexpr bool default_device = HasDefaultDevice<B>;
+    constexpr bool name = HasName<B>;
+    constexpr bool upload = HasUpload<B>;
+    constexpr bool download = HasDownload<B>;
+    constexpr bool sync = HasSync<B>;
+    constexpr bool run = HasRun<B>;
+    static_assert(default_device, "a kiln::Backend needs: static Device default_device()");
+    static_assert(name, "a kiln::Backend needs: static std::string name(device)");
+    static_assert(upload, "a kiln::Backend needs: static Handle upload(device, spec, source)");
+    static_assert(download, "a kiln::Backend needs: static void download(device, handle, target)");
+    static_assert(sync, "a kiln::Backend needs: static void sync(device)");
+    static_assert(run, "a kiln::Backend needs: static ops::Results<Handle> run(device, call, inputs)");
+  }
+  return true;
+}
+
+}  // namespace detail
+
+/// A place where tensors live and ops run. `B::Device` says which of its devices is meant, and `B::Handle`
+/// is a `Ref` to a class derived from `ops::Value`. Its static functions may be called from several threads:
+///
+///     // Where a tensor is made when the caller names no device.
+///     Device default_device();
+///     // The device's name in messages.
+///     std::string name(const Device&);
+///     // Copies of row-major elements from and to the host. A download waits for the values.
+///     Handle upload(const Device&, const TensorSpec&, std::span<const std::byte> source);
+///     void download(const Device&, const Handle&, std::span<std::byte> target);
+///     // Waits for all work given to the device so far.
+///     void sync(const Device&);
+///     // Runs or queues a checked op. It may move from the inputs, and write over one that is `unique()`.
+///     ops::Results<Handle> run(const Device&, const ops::Call&, std::span<Handle> inputs);
+template <class B>
+concept Backend =
+    detail::HasDevice<B> && detail::HasHandle<B> && detail::HasDefaultDevice<B> && detail::HasName<B> &&
+    detail::HasUpload<B> && detail::HasDownload<B> && detail::HasSync<B> && detail::HasRun<B>;
 
 }  // namespace kiln

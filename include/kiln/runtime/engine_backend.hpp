@@ -1,13 +1,19 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
+#include <functional>
+#include <memory>
 #include <span>
-#include <string>
+#include <vector>
 
 #include "kiln/core/fwd.hpp"
 #include "kiln/ops/executor.hpp"
+#include "kiln/runtime/device_info.hpp"
+#include "kiln/runtime/driver.hpp"
 
-namespace kiln::detail {
+namespace kiln {
+namespace detail {
 namespace runtime {
 
 class Engine;
@@ -15,10 +21,24 @@ class Engine;
 /// A function, so that the engine's definition stays out of the public headers.
 Executor& as_executor(Engine& engine);
 
+/// The engine in `slot`, which one thread starts if there is none.
+Executor& start_engine(std::atomic<Executor*>& slot,
+                       const std::function<std::unique_ptr<kiln::Driver>()>& make_driver);
+
 }  // namespace runtime
 
-/// The members of `Backend` for a backend whose devices are each run by a `runtime::Engine`.
-/// `Self` supplies `name(device)` and `engine(device)`.
+/// The optimizations whose work any engine can run.
+std::vector<std::shared_ptr<kiln::fusion::Provider>> engine_fusion_providers();
+
+}  // namespace detail
+
+/// The base of a backend that gets every op, fusion, capture and a memory pool from a `Driver`. `Self` adds:
+///
+///     static std::string name(const Device& device);
+///     static std::unique_ptr<Driver> make_driver(const Device& device);
+///
+/// A device's driver is made at its first use, and lives until the process ends. `DeviceType` is a struct
+/// that can be compared with `==` and that names `Self` as `Backend`.
 template <class Self, class DeviceType>
 class EngineBackend {
  public:
@@ -37,12 +57,37 @@ class EngineBackend {
   }
   static void sync(const Device& device) { below(device).sync(); }
 
+  /// What `fusion::registry<Self>()` starts with.
+  static std::vector<std::shared_ptr<fusion::Provider>> fusion_providers() {
+    return detail::engine_fusion_providers();
+  }
+
  private:
   friend Self;
-  friend class ExecutorFor<Self>;
+  friend class detail::ExecutorFor<Self>;
 
   EngineBackend() = default;
-  static Executor& below(const Device& device) { return runtime::as_executor(Self::engine(device)); }
+
+  static detail::Executor& below(const Device& device) {
+    // Kiln's own backends keep their engines themselves.
+    constexpr bool has_engine = requires { Self::engine(device); };
+    constexpr bool has_driver = requires { Self::make_driver(device); };
+    static_assert(has_engine || has_driver,
+                  "an EngineBackend needs: static std::unique_ptr<Driver> make_driver(device)");
+    if constexpr (has_engine) {
+      return detail::runtime::as_executor(Self::engine(device));
+    } else if constexpr (has_driver) {
+      using Slot = std::atomic<detail::Executor*>;
+      static detail::Immortal<detail::AppendOnlyMap<Device, Slot, 1>> engines;
+      Slot& slot = engines->find_or_make(device, 0, [] { return Slot(nullptr); });
+      if (detail::Executor* const started = slot.load(std::memory_order_acquire)) return *started;
+      return detail::runtime::start_engine(slot, [&] { return Self::make_driver(device); });
+    }
+  }
 };
 
-}  // namespace kiln::detail
+namespace detail {
+using kiln::EngineBackend;
+}
+
+}  // namespace kiln

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <memory>
 #include <string>
 #include <vector>
 
@@ -19,15 +18,14 @@ struct CpuDevice {
 
 /// The backend that runs on the host, on `get_num_threads()` threads and with the widest vector instructions
 /// that the processor has. An op has ended when its call returns.
-class Cpu : public detail::EngineBackend<Cpu, CpuDevice> {
+class Cpu : public EngineBackend<Cpu, CpuDevice> {
  public:
   /// Always "cpu".
   static std::string name(const Device& device);
   /// The one device.
   static std::vector<Device> devices();
-
-  /// What `fusion::registry<Cpu>()` starts with.
-  static std::vector<std::shared_ptr<fusion::Provider>> fusion_providers();
+  /// The processor's name, and the host's memory.
+  static DeviceInfo info(const Device& device);
 
   static detail::runtime::Engine& engine(const Device& device);
 };

@@ -1,0 +1,180 @@
+// What the engine promises a driver that is written against the public interface.
+#include <atomic>
+#include <thread>
+
+#include "cpu/device.hpp"
+#include "kiln/cpu.hpp"
+#include "kiln/ir/evaluate.hpp"
+#include "kiln/ops/definition.hpp"
+#include "kiln/tensor/blob.hpp"
+#include "support/checks.hpp"
+
+namespace kiln::test {
+namespace {
+
+/// Works at once, but says that its work has ended only when a test lets it, or after a `sync`.
+class LaggingDriver final : public Driver {
+ public:
+  static inline int ended = 0;
+  static inline int marked = 0;
+  static inline int syncs = 0;
+  static inline int flushes = 0;
+
+  explicit LaggingDriver(int subgroup_size) : subgroup_size_(subgroup_size) {}
+
+  DeviceTraits traits() const override {
+    return {.name = "lagging", .memory_bytes = 1 << 28, .subgroup_size = subgroup_size_};
+  }
+  std::byte* allocate(std::size_t bytes) override { return host_->allocate(bytes); }
+  void release(std::byte* address, std::size_t bytes) noexcept override { host_->release(address, bytes); }
+  void upload(std::span<const std::byte> source, std::byte* target) override {
+    host_->upload(source, target);
+  }
+  void download(const std::byte* source, std::span<std::byte> target) override {
+    host_->download(source, target);
+  }
+  std::unique_ptr<Kernel> compile(const ir::Program& program) override { return host_->compile(program); }
+
+  void sync() override {
+    ++syncs;
+    ended = marked;
+  }
+  void flush() override { ++flushes; }
+  void add_counters(Stats& stats) const override { stats.submissions = flushes; }
+  std::unique_ptr<Completion> mark_completion() override { return std::make_unique<Mark>(); }
+  bool can_read(const std::byte* /*address*/, std::size_t bytes) const override { return bytes <= 16; }
+
+  /// An integer product gives a stride of its left factor, to show who ran it.
+  bool overrides(const ops::Call& call, std::span<const View> inputs) const override {
+    return std::holds_alternative<ops::Matmul>(call.op) && inputs[0].spec.dtype == DType::i64;
+  }
+  void run_override(const ops::Call& /*call*/, std::span<const View> inputs,
+                    std::span<const View> results) override {
+    *reinterpret_cast<std::int64_t*>(results[0].address) = inputs[0].strides[1];
+  }
+
+ private:
+  struct Mark final : Completion {
+    bool is_reached() const override { return ended >= number; }
+    void wait() const override { ended = std::max(ended, number); }
+
+    int number = ++marked;
+  };
+
+  int subgroup_size_;
+  std::unique_ptr<Driver> host_ = detail::cpu::make_driver();
+};
+
+struct Lagging;
+
+struct LaggingDevice {
+  using Backend = Lagging;
+
+  int subgroup_size = 1;
+
+  friend bool operator==(const LaggingDevice&, const LaggingDevice&) = default;
+};
+
+struct Lagging : EngineBackend<Lagging, LaggingDevice> {
+  static inline std::atomic<int> starts = 0;
+
+  static std::string name(const Device& /*device*/) { return "lagging"; }
+  static std::unique_ptr<Driver> make_driver(const Device& device) {
+    if (device.subgroup_size == 2) ++starts;
+    return std::make_unique<LaggingDriver>(device.subgroup_size);
+  }
+};
+
+TEST(OutsideDriver, IsMadeOnceForEachDevice) {
+  std::vector<std::jthread> threads(4);
+  for (std::jthread& thread : threads) thread = std::jthread([] { stats(LaggingDevice{2}); });
+  threads.clear();
+  EXPECT_EQ(Lagging::starts, 1);
+  EXPECT_ERROR("lagging: expected a power of two as the subgroup size, got 3", stats(LaggingDevice{3}));
+}
+
+TEST(OutsideDriver, ReleasesWaitForTheDeviceAndTheCallerDoesNot) {
+  const float value = 1;
+  std::vector<int> released;
+  const auto use = [&](int number) {
+    return from_blob<Lagging>(&value, {1}, {.release = [&, number] { released.push_back(number); }}) * 2;
+  };
+  const int syncs = LaggingDriver::syncs;
+  const Blob first = to_blob(use(1));
+  const Tensor<Lagging> second = use(2);
+  EXPECT_FALSE(first.is_ready());
+  EXPECT_TRUE(released.empty());
+
+  first.wait();
+  const Tensor<Lagging> third = use(3);
+  EXPECT_EQ(released, std::vector{1});
+  EXPECT_EQ(LaggingDriver::syncs, syncs);
+  sync(LaggingDevice{});
+  EXPECT_EQ(released, (std::vector{1, 2, 3}));
+}
+
+TEST(OutsideDriver, MayRefuseTheApplicationsMemory) {
+  const std::vector<float> values(5);
+  EXPECT_ERROR("from_blob: expected memory that lagging can read, got 20 bytes at 0x",
+               from_blob<Lagging>(values.data(), {2}, {.strides = Shape(4)}));
+}
+
+TEST(OutsideDriver, IsFlushedByAnOptimizerStep) {
+  using B = Autodiff<Fusion<Lagging>>;
+  const Cell<B> weight(ones<B>({2}).require_grad());
+  optim::Sgd<B> optimizer({weight}, {.lr = 1});
+  const std::int64_t before = stats(LaggingDevice{}).submissions;
+  optimizer.step(sum(weight.value()).backward());
+  EXPECT_EQ(stats(LaggingDevice{}).submissions - before, 1);
+}
+
+TEST(OutsideDriver, RunsTheOpsThatItOverridesOnStridedInputs) {
+  const auto product = [](DType dtype) {
+    const Tensor<Lagging> x = tensor<Lagging>({{1, 2, 3}, {4, 5, 6}}, {dtype}).slice(1, 0, 1);
+    return matmul(x.transpose(0, 1), x).item<int>();
+  };
+  EXPECT_EQ(product(DType::i64), 3);
+  EXPECT_EQ(product(DType::f32), 17);
+}
+
+/// Implements the concept directly, and knows no composite op.
+struct Primitive : Cpu {
+  static inline int opened = 0;
+
+  static ops::Results<Handle> run(const Device& device, const ops::Call& call, std::span<Handle> inputs) {
+    if (!ops::is_composite(call.op)) return Cpu::run(device, call, inputs);
+    ++opened;
+    return ops::run_definition<Primitive>(device, call, inputs);
+  }
+};
+
+TEST(DirectBackend, RunsCompositeOpsByTheirDefinitions) {
+  const Tensor<Autodiff<Primitive>> x = zeros<Autodiff<Primitive>>({2}).require_grad();
+  const int before = Primitive::opened;
+  EXPECT_EQ(softmax(x, 0).select(0, 0).backward()[x].to_vector<float>(), (std::vector{0.25F, -0.25F}));
+  EXPECT_EQ(Primitive::opened - before, 2);
+  EXPECT_ERROR("matmul: the op has no definition",
+               ops::run_definition<Primitive>({}, {ops::Matmul{}, {}}, {}));
+}
+
+TEST(Evaluate, ComputesAnyNumberOfThreadsAndRefusesTheRest) {
+  using Kind = ir::Statement::Kind;
+  ir::Program program;
+  program.values = {DType::i32, DType::i32};
+  ir::Statement statement{.kind = Kind::apply, .fn = ir::Fn::neg, .operands = {0}, .results = {1}};
+  const std::vector<ir::Word> twos(1000, 2);
+  const std::array operands = {twos.data()};
+  std::vector<ir::Word> results(twos.size());
+  ir::evaluate(program, statement, operands, results);
+  EXPECT_EQ(results, std::vector<ir::Word>(1000, 0xFFFFFFFE));
+
+  EXPECT_ERROR("evaluate: expected 1 operands, got 0", ir::evaluate(program, statement, {}, results));
+  statement.fn = ir::Fn::exp;
+  EXPECT_ERROR("does not take operands of i32", ir::evaluate(program, statement, operands, results));
+  statement.kind = Kind::shuffle_xor;
+  EXPECT_ERROR("expected a constant, an apply or a convert",
+               ir::evaluate(program, statement, operands, results));
+}
+
+}  // namespace
+}  // namespace kiln::test

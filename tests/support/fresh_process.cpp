@@ -1,0 +1,30 @@
+#include "support/fresh_process.hpp"
+
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+#include <filesystem>
+#include <iostream>
+
+namespace kiln::test {
+namespace {
+
+[[noreturn]] void run_and_exit(const std::function<void()>& test) {
+  test();
+  // Only this stream reaches the parent.
+  const testing::TestResult& result = *testing::UnitTest::GetInstance()->current_test_info()->result();
+  for (int i = 0; i < result.total_part_count(); ++i) std::cerr << result.GetTestPartResult(i);
+  // The folder that this process's `main` made, and would remove.
+  if (const char* const cache = std::getenv("KILN_CACHE_DIR")) std::filesystem::remove_all(cache);
+  std::_Exit(result.Failed() ? EXIT_FAILURE : EXIT_SUCCESS);
+}
+
+}  // namespace
+
+void in_fresh_process(const std::function<void()>& test) {
+  // This style starts the program again. The default would fork, and keep all state.
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT(run_and_exit(test), testing::ExitedWithCode(EXIT_SUCCESS), "");
+}
+
+}  // namespace kiln::test

@@ -7,6 +7,8 @@ endfunction()
 
 kiln_add_example(fashion_mnist fashion_mnist/main.cpp)
 kiln_add_example(custom_fusion custom_fusion/main.cpp)
+kiln_add_example(custom_backend custom_backend/main.cpp custom_backend/toy.cpp)
 if(KILN_BUILD_TESTS)
+  add_test(NAME custom_backend_example COMMAND custom_backend)
   add_test(NAME custom_fusion_example COMMAND custom_fusion)
 endif()

@@ -7,6 +7,11 @@ if(NOT TARGET kiln::cuda)
   list(FILTER sources EXCLUDE REGEX "^cuda/")
 endif()
 
+# The example of an outside backend takes the whole suite. It sees only public headers, and is optimized.
+add_library(kiln_toy OBJECT ${PROJECT_SOURCE_DIR}/examples/custom_backend/toy.cpp)
+kiln_configure_target(kiln_toy)
+target_link_libraries(kiln_toy PRIVATE kiln::cpu)
+
 add_executable(kiln_tests ${sources})
 kiln_configure_target(kiln_tests)
 # The time goes into compiling the tests, and into running the library.
@@ -14,7 +19,7 @@ target_compile_options(kiln_tests PRIVATE -O0)
 target_include_directories(kiln_tests PRIVATE
   ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/backends ${CMAKE_CURRENT_SOURCE_DIR})
 find_package(ZLIB REQUIRED)
-target_link_libraries(kiln_tests PRIVATE kiln::kiln GTest::gtest fmt::fmt Threads::Threads ZLIB::ZLIB)
+target_link_libraries(kiln_tests PRIVATE kiln_toy kiln::kiln GTest::gtest fmt::fmt Threads::Threads ZLIB::ZLIB)
 if(TARGET kiln::cuda)
   target_compile_definitions(kiln_tests PRIVATE KILN_WITH_CUDA)
   target_include_directories(kiln_tests SYSTEM PRIVATE ${KILN_CUDA_INCLUDE_DIR})
@@ -30,9 +35,10 @@ endfunction()
 set(on_cpu "*/cpu:*/cpu_*")
 set(on_general "*/general:*/general_*")
 set(on_gpu "*/cuda:*/cuda_*:*OnGpu*")
-kiln_add_test_group(units "-${on_cpu}:${on_general}:${on_gpu}")
+kiln_add_test_group(units "-${on_cpu}:${on_general}:*/toy:${on_gpu}")
 kiln_add_test_group(cpu "${on_cpu}")
 kiln_add_test_group(general "${on_general}")
+kiln_add_test_group(toy "*/toy")
 kiln_add_test_group(cuda "${on_gpu}")
 kiln_add_test_group(generated_cuda "Fused.*/general:Capture.Trains*/general" --compile-cuda)
 

@@ -77,7 +77,7 @@ TEST_P(Capture, ReplaysAsOneGraphWhereTheDeviceHasThem) {
   };
   repeat(2);
   const Cost cost = cost_of([&] { repeat(5); });
-  const bool has_graphs = !GetParam().starts_with("cpu");
+  const bool has_graphs = !GetParam().starts_with("cpu") && GetParam() != "toy";
   EXPECT_EQ(cost.graphs, has_graphs ? 5 : 0);
   EXPECT_EQ(cost.compilations, 0);
   // With a graph, only the result is allocated.

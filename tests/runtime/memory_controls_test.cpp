@@ -109,8 +109,9 @@ TEST_P(MemoryControls, MemoryIsFlatOverTenThousandSteps) {
   };
   train(10);
   const Stats early = settled_stats();
-  // The interpreter of the general device is too slow for the full count.
-  EXPECT_EQ(cost_of([&] { train(GetParam().starts_with("general") ? 200 : 10'000); }).compilations, 0);
+  // Interpreters are too slow for the full count.
+  const bool is_interpreted = GetParam().starts_with("general") || GetParam() == "toy";
+  EXPECT_EQ(cost_of([&] { train(is_interpreted ? 200 : 10'000); }).compilations, 0);
   EXPECT_EQ(stats(device()).bytes_in_use, early.bytes_in_use);
   EXPECT_EQ(stats(device()).bytes_reserved, early.bytes_reserved);
   EXPECT_LT(loss.item<float>(), 1e-6);

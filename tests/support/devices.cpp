@@ -2,17 +2,19 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <mutex>
 
+#include "../../examples/custom_backend/toy.hpp"
 #include "dispatch/family.hpp"
 #include "support/general.hpp"
 
 namespace kiln::test {
 
 std::vector<std::string> device_names() {
-  return {"cpu", "cpu-nofusion", "general", "general-nofusion", "cuda", "cuda-nofusion"};
+  return {"cpu", "cpu-nofusion", "general", "general-nofusion", "toy", "cuda", "cuda-nofusion"};
 }
 
-std::vector<std::string> fused_device_names() { return {"cpu", "general", "cuda"}; }
+std::vector<std::string> fused_device_names() { return {"cpu", "general", "toy", "cuda"}; }
 
 std::vector<std::string> device_names_for_schedules() {
   std::vector<std::string> names = device_names();
@@ -28,6 +30,8 @@ Device device_named(const std::string& name) {
   for (const detail::DeviceEntry& entry : *entries) {
     if (entry.name == name) return entry.device();
   }
+  static std::once_flag registered;
+  std::call_once(registered, [] { register_backend<toy::Toy>("toy"); });
   return Device(name);
 }
 

@@ -11,6 +11,7 @@
 namespace kiln::test {
 
 /// The devices that the backend-neutral tests run on. `general` exists only here: see general.hpp.
+/// `toy` is the backend of examples/custom_backend.
 std::vector<std::string> device_names();
 
 /// Those of them that fuse.

@@ -4,12 +4,16 @@
 // compile time has a header of its own: kiln/cpu.hpp, kiln/cuda.hpp.
 
 #include "kiln/autodiff/autodiff.hpp"
+#include "kiln/autodiff/custom_gradient.hpp"
+#include "kiln/autodiff/gradcheck.hpp"
+#include "kiln/autodiff/transfer.hpp"
 #include "kiln/capture/capture.hpp"
 #include "kiln/core/error.hpp"
 #include "kiln/data/idx.hpp"
 #include "kiln/dispatch/dispatch.hpp"
 #include "kiln/fusion/debug.hpp"
 #include "kiln/fusion/fusion.hpp"
+#include "kiln/nn/checkpoint.hpp"
 #include "kiln/nn/conv.hpp"
 #include "kiln/nn/linear.hpp"
 #include "kiln/nn/module.hpp"

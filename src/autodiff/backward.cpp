@@ -1,7 +1,12 @@
 #include <map>
+#include <optional>
 #include <utility>
 
+#include "autodiff/modes.hpp"
+#include "autodiff/selection.hpp"
+#include "autodiff/step.hpp"
 #include "core/fail.hpp"
+#include "core/scoped_value.hpp"
 #include "kiln/autodiff/gradients.hpp"
 #include "ops/operators.hpp"
 
@@ -38,22 +43,91 @@ class Frontier {
   std::map<std::uint64_t, Entry> entries_;
 };
 
-AnyTensor first_gradient(const AnyTensor& root, const AnyTensor* gradient) {
+/// One call of backward. It shares nothing with another, so passes may nest and run side by side.
+class Pass {
+ public:
+  Pass(const Edge& root, const BackwardOptions& options) : options_(options) {
+    if (!options.inputs.keys) return;
+    selection_.emplace(root, *options.inputs.keys);
+    GradientsAccess::mark_as_selection(result_);
+  }
+
+  Gradients run(const Edge& root, AnyTensor gradient) && {
+    frontier_.add(root, std::move(gradient));
+    while (!frontier_.empty()) {
+      auto [node, gradients] = frontier_.take_newest();
+      collect(node, gradients);
+      pass_on(node, std::move(gradients));
+      recomputed_.forget_from(node->sequence());
+    }
+    return std::move(result_);
+  }
+
+ private:
+  void collect(const Ref<Node>& node, const AnyTensors& gradients) {
+    const bool is_kept = node->retains_gradients() || (!selection_ && node->inputs().empty());
+    if (!is_kept && !selection_) return;
+    for (std::size_t i = 0; i < gradients.size(); ++i) {
+      if (!gradients[i].defined() || !(is_kept || selection_->names(*node, i))) continue;
+      if (options_.create_graph) {
+        const Variable& gradient = variable_of(gradients[i]);
+        GradientsAccess::insert(result_, {node, i}, gradient.value, gradient.edge);
+      } else {
+        GradientsAccess::insert(result_, {node, i}, gradients[i], {});
+      }
+    }
+  }
+
+  void pass_on(const Ref<Node>& node, AnyTensors gradients) {
+    Step step{node,
+              std::move(gradients),
+              {},
+              options_.retain_graph || options_.create_graph,
+              options_.create_graph,
+              recomputed_};
+    const Node::Edges& inputs = node->inputs();
+    for (const Edge& input : inputs)
+      step.wanted.push_back(input.node && (!selection_ || selection_->needs(*input.node)));
+    if (selection_ && !selection_->passes_through(*node)) return;
+
+    AnyTensors passed = node->backward(step);
+    // So that a sum can take the place of a gradient that went through unchanged.
+    step.gradients.clear();
+    for (std::size_t i = 0; i < passed.size(); ++i) {
+      if (step.wanted[i] && passed[i].defined()) frontier_.add(inputs[i], std::move(passed[i]));
+    }
+  }
+
+  const BackwardOptions& options_;
+  std::optional<Selection> selection_;
+  Frontier frontier_;
+  Recomputed recomputed_;
+  Gradients result_;
+};
+
+AnyTensor first_gradient(const AnyTensor& root, const AnyTensor* gradient, bool is_recorded) {
+  const auto for_pass = [&](const AnyTensor& tensor) {
+    return is_recorded ? tensor : variable_of(tensor).value;
+  };
   if (gradient == nullptr) {
     if (root.shape().numel() != 1) {
       fail("backward: expected a tensor with one element, got shape {}; reduce it, or pass its gradient",
            root.shape());
     }
-    return full(variable_of(root).value.executor(), root.spec(), 1);
+    return full(for_pass(root).executor(), root.spec(), 1);
   }
   if (gradient->shape() != root.shape() || &gradient->executor() != &root.executor()) {
     fail("backward: expected a gradient of shape {} on {}, got {} on {}", root.shape(),
          root.executor().name(), gradient->shape(), gradient->executor().name());
   }
-  return cast(variable_of(*gradient).value, root.dtype());
+  return cast(for_pass(*gradient), root.dtype());
 }
 
 }  // namespace
+
+void refuse_freed(std::string_view op) {
+  fail("backward: an earlier backward freed what {} saved; give that one {{.retain_graph = true}}", op);
+}
 
 Gradients Graph::backward(const AnyTensor& root, const AnyTensor* gradient, const BackwardOptions& options) {
   if (!is_tracked(root)) {
@@ -61,23 +135,10 @@ Gradients Graph::backward(const AnyTensor& root, const AnyTensor* gradient, cons
         "backward: the tensor is not tracked: no input came from require_grad() or a parameter, or NoGrad "
         "was in force");
   }
-  Frontier frontier;
-  frontier.add(variable_of(root).edge, first_gradient(root, gradient));
-
-  Gradients result;
-  while (!frontier.empty()) {
-    auto [node, gradients] = frontier.take_newest();
-    const Node::Edges& inputs = node->inputs();
-    if (inputs.empty()) {
-      GradientsAccess::insert(result, node, std::move(gradients[0]));
-      continue;
-    }
-    AnyTensors passed = node->backward(std::move(gradients), options.retain_graph);
-    for (std::size_t i = 0; i < inputs.size(); ++i) {
-      if (inputs[i].node) frontier.add(inputs[i], std::move(passed[i]));
-    }
-  }
-  return result;
+  // For a recorded pass, and for custom rules that call backward themselves.
+  const ScopedValue recording(grad_enabled, true);
+  const Edge& edge = variable_of(root).edge;
+  return Pass(edge, options).run(edge, first_gradient(root, gradient, options.create_graph));
 }
 
 }  // namespace kiln::detail::autodiff

@@ -1,17 +1,57 @@
 #include "autodiff/composite_rules.hpp"
 
+#include <utility>
+
+#include "ops/definitions.hpp"
+#include "ops/operators.hpp"
+
+// A backward op has no rule of its own. A recorded pass runs its definition, whose ops have theirs.
 namespace kiln::detail::autodiff {
 namespace {
 
+AnyTensor run_backward(const Composite& op, const RuleContext& c, AnyTensors inputs) {
+  return std::move((c.is_recorded ? run_definition(op, std::move(inputs))
+                                  : detail::run(c.gradient.executor(), op, inputs))[0]);
+}
+
+/// The results of `op` after the first. The saved ones have no history, so a recorded pass computes them
+/// anew.
+AnyTensors statistics(const Composite& op, const RuleContext& c, AnyTensors inputs) {
+  const AnyTensors fresh = c.is_recorded ? run_definition(op, std::move(inputs)) : AnyTensors();
+  AnyTensors rest;
+  for (std::size_t i = 1; i < c.results.size(); ++i) rest.push_back(c.is_recorded ? fresh[i] : c.results[i]);
+  return rest;
+}
+
 Saves reads(const Softmax& /*op*/, std::size_t /*input*/) { return {.results = bit(0)}; }
 AnyTensor rule(const Softmax& op, const RuleContext& c, std::size_t /*input*/) {
-  return run(SoftmaxGrad{op}, c.gradient, c.results[0]);
+  return run_backward(SoftmaxGrad{op}, c, {c.gradient, c.results[0]});
 }
 
 Saves reads(const CrossEntropy& /*op*/, std::size_t /*input*/) { return {bit(0) | bit(1), bit(1) | bit(2)}; }
 AnyTensor rule(const CrossEntropy& op, const RuleContext& c, std::size_t /*input*/) {
-  return run(CrossEntropyGrad{op}, c.gradient, c.inputs[0], c.inputs[1], c.results[1], c.results[2]);
+  const AnyTensors rows = statistics(op, c, {c.inputs[0], c.inputs[1]});
+  return run_backward(CrossEntropyGrad{op}, c, {c.gradient, c.inputs[0], c.inputs[1], rows[0], rows[1]});
 }
+
+bool is_bias(const Normalize& op, std::size_t input) { return input == (op.has_weight ? 2 : 1); }
+
+Saves reads(const Normalize& op, std::size_t input) {
+  if (is_bias(op, input)) return {};
+  return {bit(0) | (op.has_weight ? bit(1) : 0), bit(1) | (op.centers ? bit(2) : 0)};
+}
+AnyTensor rule(const Normalize& op, const RuleContext& c, std::size_t input) {
+  const auto& [shape, dtype] = c.input_specs[input];
+  if (is_bias(op, input)) return cast(sum_to(widen(c.gradient), shape), dtype);
+  AnyTensors inputs{c.gradient, c.inputs[0]};
+  for (AnyTensor& statistic : statistics(Normalize{op.axes, op.eps, op.centers}, c, {c.inputs[0]}))
+    inputs.push_back(std::move(statistic));
+  if (op.has_weight) inputs.push_back(c.inputs[1]);
+  return run_backward(NormalizeGrad{op, input == 1}, c, std::move(inputs));
+}
+
+Saves reads(const Detach& /*op*/, std::size_t /*input*/) { return {}; }
+AnyTensor rule(const Detach& /*op*/, const RuleContext& /*c*/, std::size_t /*input*/) { return {}; }
 
 }  // namespace
 

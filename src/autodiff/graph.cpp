@@ -3,27 +3,20 @@
 #include <atomic>
 
 #include "core/fail.hpp"
-#include "kiln/autodiff/no_grad.hpp"
+#include "core/scoped_value.hpp"
 
 namespace kiln::detail::autodiff {
 namespace {
 
 std::atomic<std::uint64_t> next_sequence{0};
 
-class TransferNode final : public Node {
- public:
-  TransferNode(const Edge& input, Executor& source) : Node({input}), source_(source) {}
+using Orphans = SmallVector<Ref<Node>, 8>;
 
-  AnyTensors backward(AnyTensors gradients, bool /*retain*/) override {
-    return AnyTensors::of(copy_through_host(gradients[0], source_));
-  }
-
- private:
-  Executor& source_;
-};
+/// The list of the outermost node that this thread is destroying.
+constinit thread_local Orphans* orphans = nullptr;
 
 AnyTensor with_edge(const AnyTensor& tensor, Edge edge) {
-  return {Ref<Variable>::make(variable_of(tensor).value, std::move(edge)), tensor.executor()};
+  return make_variable(tensor.executor(), variable_of(tensor).value, std::move(edge));
 }
 
 AnyTensor as_leaf(std::string_view op, const AnyTensor& tensor, Ref<Node> leaf) {
@@ -37,24 +30,27 @@ AnyTensor as_leaf(std::string_view op, const AnyTensor& tensor, Ref<Node> leaf) 
 Node::Node(Edges inputs)
     : inputs_(std::move(inputs)), sequence_(next_sequence.fetch_add(1, std::memory_order_relaxed)) {}
 
-// Takes the graph apart with a list of its own, since a chain can be far longer than the stack is deep.
+// A chain can be far longer than the stack is deep, so a node leaves its inputs to the outermost destructor.
+// That also covers the nodes that a custom rule or a checkpointed function has captured.
 Node::~Node() {
-  SmallVector<Ref<Node>, 8> orphans;
-  const auto disown = [&](Node& node) {
-    for (Edge& edge : node.inputs_) {
-      if (edge.node) orphans.push_back(std::move(edge.node));
-    }
-  };
-  disown(*this);
-  while (!orphans.empty()) {
-    const Ref<Node> node = std::move(orphans.back());
-    orphans.pop_back();
-    if (node.unique()) disown(*node);
+  Orphans own;
+  const ScopedValue outermost(orphans, orphans != nullptr ? orphans : &own);
+  for (Edge& edge : inputs_) {
+    if (edge.node) orphans->push_back(std::move(edge.node));
+  }
+  while (!own.empty()) {
+    const Ref<Node> last = std::move(own.back());
+    own.pop_back();
   }
 }
 
 AnyTensor Graph::require_grad(const AnyTensor& tensor) {
   return is_tracked(tensor) ? tensor : as_leaf("require_grad", tensor, Ref<Node>::make());
+}
+
+void Graph::retain_grad(const AnyTensor& tensor) {
+  if (!is_tracked(tensor)) fail("retain_grad: the tensor is not tracked; see require_grad()");
+  variable_of(tensor).edge.node->retain_gradients();
 }
 
 AnyTensor Graph::detach(const AnyTensor& tensor) {
@@ -66,12 +62,6 @@ AnyTensor Graph::succeed(const AnyTensor& previous, const AnyTensor& next) {
   // Gradients from before a move to another device are of no use there, so the leaf is a new one.
   const bool moves = &previous.executor() != &next.executor();
   return as_leaf("set", next, moves ? Ref<Node>::make() : variable_of(previous).edge.node);
-}
-
-AnyTensor Graph::link_transfer(const AnyTensor& source, const AnyTensor& copy) {
-  if (!is_tracked(source) || !is_grad_enabled()) return copy;
-  const Variable& variable = variable_of(source);
-  return with_edge(copy, {Ref<TransferNode>::make(variable.edge, variable.value.executor())});
 }
 
 }  // namespace kiln::detail::autodiff

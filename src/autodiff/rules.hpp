@@ -32,13 +32,15 @@ struct RuleContext {
   std::span<const AnyTensor> results;
   std::span<const TensorSpec> input_specs;
   std::span<const Edge> input_edges;
+  /// Whether the tensors are tracked ones.
+  bool is_recorded;
 };
 
 /// What `gradient_of` will read for `input`. Throws if the op has no rule, so that a gradient is never lost
 /// silently.
 Saves saves_for(const ops::Op& op, std::size_t input);
 
-/// The gradient of an op's `input`, of that input's shape and dtype.
+/// The gradient of an op's `input`, of that input's shape and dtype. Undefined if it has none.
 AnyTensor gradient_of(const ops::Op& op, const RuleContext& context, std::size_t input);
 
 /// Throws the error for an op without a rule.

@@ -52,9 +52,11 @@ class Recorder final : public CellObserver {
     return entry.value;
   }
 
-  void on_write(const AnyCell& cell, const AnyTensor& value) override {
+  void write(const AnyCell& cell, const AnyTensor& value) override {
+    LockedCell locked(cell);
+    locked.set(value);
     Seen& entry = seen(cell);
-    entry.value = value;
+    entry.value = locked.value();
     entry.is_written = true;
   }
 

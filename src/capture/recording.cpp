@@ -31,7 +31,7 @@ class Barrier final : public Node {
   /// With an edge, so that it is not taken for a leaf.
   Barrier() : Node(Edges(1)) {}
 
-  AnyTensors backward(AnyTensors /*gradients*/, bool /*retain*/) override {
+  AnyTensors backward(autodiff::Step& /*step*/) override {
     fail(
         "backward: gradients do not flow through a captured call; call backward inside the function, or "
         "detach its result");
@@ -60,8 +60,8 @@ Conditions Conditions::of(std::span<const AnyTensor> arguments) {
 AnyTensor as_result(const Signature& signature, runtime::ArrayRef array) {
   AnyTensor result = runtime::wrap_array(*signature.executor, std::move(array));
   if (!signature.is_tracked) return result;
-  return {Ref<Variable>::make(autodiff::variable_of(result).value, autodiff::Edge{Ref<Barrier>::make()}),
-          result.executor()};
+  return autodiff::make_variable(result.executor(), autodiff::variable_of(result).value,
+                                 {Ref<Barrier>::make()});
 }
 
 struct Recordings::Impl {

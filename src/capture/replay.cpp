@@ -25,7 +25,7 @@ class Replay {
 
   bool fits() const {
     for (const auto& [use, cell] : states_) {
-      if (Signature::of(cell->value()) != use->signature) return false;
+      if (!cell->is_portable() && Signature::of(cell->value()) != use->signature) return false;
     }
     return true;
   }

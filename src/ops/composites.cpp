@@ -1,6 +1,7 @@
 #include "ops/composites.hpp"
 
 #include "core/fail.hpp"
+#include "core/shape_math.hpp"
 
 namespace kiln::detail {
 namespace {
@@ -21,6 +22,17 @@ Results results(const CrossEntropy& /*op*/, Specs inputs) {
   const TensorSpec row{inputs[1]->shape, compute_type(inputs[0]->dtype)};
   return {row, row, row};
 }
+
+Results results(const Normalize& op, Specs inputs) {
+  const TensorSpec statistic{collapse_axes(inputs[0]->shape, op.axes), compute_type(inputs[0]->dtype)};
+  return op.centers ? Results{*inputs[0], statistic, statistic} : Results{*inputs[0], statistic};
+}
+
+Results results(const NormalizeGrad& op, Specs inputs) {
+  return {op.is_of_weight ? *inputs.back() : *inputs[1]};
+}
+
+Results results(const Detach& /*op*/, Specs inputs) { return {*inputs[0]}; }
 
 Results results(const OneOf<SgdUpdate, AdamWUpdate> auto& op, Specs inputs) {
   const TensorSpec& parameter = *inputs[0];
@@ -49,6 +61,9 @@ std::string_view name_of(const Composite& op) {
           [](const SoftmaxGrad&) -> Name { return "softmax_grad"; },
           [](const CrossEntropy&) -> Name { return "cross_entropy"; },
           [](const CrossEntropyGrad&) -> Name { return "cross_entropy_grad"; },
+          [](const Normalize& norm) -> Name { return norm.centers ? "norm" : "rms_norm"; },
+          [](const NormalizeGrad&) -> Name { return "norm_grad"; },
+          [](const Detach&) -> Name { return "detach"; },
           [](const SgdUpdate&) -> Name { return "sgd_update"; },
           [](const AdamWUpdate&) -> Name { return "adamw_update"; },
       },

@@ -57,6 +57,48 @@ AnyTensors define(const CrossEntropyGrad& op, AnyTensors& inputs) {
   return AnyTensors::of(cast(where(equal(target, op.loss.ignore_index), 0, std::move(gradient)), dtype));
 }
 
+AnyTensor mean_over(AxisSet axes, AnyTensor x) {
+  return run(ops::Reduce{ops::Reduce::Kind::mean, axes}, std::move(x));
+}
+
+// The variance is that of the centred values: E[x^2] - E[x]^2 would cancel where the mean is large.
+AnyTensors define(const Normalize& op, AnyTensors& inputs) {
+  const DType dtype = inputs[0].dtype();
+  AnyTensor x = widen(std::move(inputs[0]));
+  AnyTensors results(op.centers ? 3 : 2);
+  if (op.centers) {
+    results[2] = mean_over(op.axes, x);
+    x = std::move(x) - results[2];
+  }
+  results[1] = mean_over(op.axes, square(x));
+  AnyTensor y = std::move(x) * map(Fn::rsqrt, results[1] + op.eps);
+  if (op.has_weight) y = std::move(y) * widen(std::move(inputs[1]));
+  if (op.has_bias) y = std::move(y) + widen(std::move(inputs.back()));
+  results[0] = cast(std::move(y), dtype);
+  return results;
+}
+
+AnyTensors define(const NormalizeGrad& op, AnyTensors& inputs) {
+  const Normalize& norm = op.norm;
+  const DType dtype = inputs[1].dtype();
+  AnyTensor g = widen(std::move(inputs[0]));
+  AnyTensor x = widen(std::move(inputs[1]));
+  const AnyTensor scale = map(Fn::rsqrt, inputs[2] + norm.eps);
+  const AnyTensor unit = (norm.centers ? std::move(x) - inputs[3] : std::move(x)) * scale;
+  if (op.is_of_weight)
+    return AnyTensors::of(cast(sum_to(std::move(g) * unit, inputs.back().shape()), inputs.back().dtype()));
+
+  if (norm.has_weight) g = std::move(g) * widen(inputs.back());
+  const AnyTensor along_unit = mean_over(norm.axes, g * unit);
+  if (norm.centers) g = g - mean_over(norm.axes, g);
+  return AnyTensors::of(cast((std::move(g) - unit * along_unit) * scale, dtype));
+}
+
+AnyTensors define(const Detach& /*op*/, AnyTensors& inputs) {
+  const ops::Map copy{Fn::copy, inputs[0].dtype()};
+  return AnyTensors::of(run(copy, std::move(inputs[0])));
+}
+
 AnyTensors define(const SgdUpdate& op, AnyTensors& inputs) {
   const DType dtype = inputs[0].dtype();
   const AnyTensor parameter = widen(std::move(inputs[0]));
@@ -102,12 +144,15 @@ AnyTensors define(const AdamWUpdate& op, AnyTensors& inputs) {
 
 }  // namespace
 
+AnyTensors run_definition(const Composite& op, AnyTensors inputs) {
+  return std::visit([&](const auto& composite) { return define(composite, inputs); }, op);
+}
+
 Handles run_definition(Executor& executor, const ops::Op& op, std::span<ops::Handle> inputs) {
   AnyTensors tensors;
   for (ops::Handle& input : inputs) tensors.emplace_back(std::move(input), executor);
-  const auto open = [&](const auto& composite) { return define(composite, tensors); };
   Handles results;
-  for (AnyTensor& result : std::visit(open, std::get<Composite>(op)))
+  for (AnyTensor& result : run_definition(std::get<Composite>(op), std::move(tensors)))
     results.push_back(std::move(result).handle());
   return results;
 }

@@ -3,7 +3,7 @@
 #include <span>
 
 #include "core/overloaded.hpp"
-#include "kiln/ops/executor.hpp"
+#include "kiln/ops/any_tensor.hpp"
 
 namespace kiln::detail {
 
@@ -13,7 +13,10 @@ concept CompositeOp = std::same_as<T, Composite>;
 
 inline bool has_definition(const ops::Op& op) { return std::holds_alternative<Composite>(op); }
 
-/// Runs the definition of a composite op on `executor`. It moves from the inputs.
+/// The results of a composite op, by its definition.
+AnyTensors run_definition(const Composite& op, AnyTensors inputs);
+
+/// The same on `executor`. It moves from the inputs.
 Handles run_definition(Executor& executor, const ops::Op& op, std::span<ops::Handle> inputs);
 
 }  // namespace kiln::detail

@@ -25,9 +25,8 @@ AnyTensor AnyCell::value() const {
 }
 
 void AnyCell::set(const AnyTensor& value) const {
-  LockedCell locked(*this);
-  locked.set(value);
-  if (cell_observer != nullptr) cell_observer->on_write(*this, locked.value());
+  if (cell_observer != nullptr) return cell_observer->write(*this, value);
+  LockedCell(*this).set(value);
 }
 
 bool AnyCell::is_last_reference() const { return state_.unique(); }

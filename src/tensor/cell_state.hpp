@@ -12,6 +12,8 @@ struct AnyCell::State : RefCounted {
   std::mutex mutex;
   AnyTensor value;
   Adopt adopt;
+  /// Whether the readers take a tensor of any backend on the device, as those of the random stream do.
+  bool is_portable = false;
 };
 
 /// Access to a cell that keeps other threads out, and that no observer sees. The cell must outlive it.
@@ -20,6 +22,8 @@ class LockedCell {
   explicit LockedCell(const AnyCell& cell) : state_(&cell.state()), lock_(state_->mutex) {}
 
   const AnyTensor& value() const { return state_->value; }
+  bool is_portable() const { return state_->is_portable; }
+  void make_portable() { state_->is_portable = true; }
   void set(const AnyTensor& value) {
     state_->value = state_->adopt != nullptr ? state_->adopt(state_->value, value) : value.checked();
   }
@@ -29,7 +33,7 @@ class LockedCell {
   std::unique_lock<std::mutex> lock_;
 };
 
-/// Hears of what a thread does with cells. This is how `capture` finds a function's state.
+/// Stands between a thread and its cells. This is how `capture` and `checkpoint` find a function's state.
 class CellObserver {
  public:
   virtual ~CellObserver() = default;
@@ -37,7 +41,8 @@ class CellObserver {
   virtual void on_creation(const AnyCell& cell) = 0;
   /// What the thread reads, which is not what another thread has set meanwhile.
   virtual AnyTensor read(const AnyCell& cell) = 0;
-  virtual void on_write(const AnyCell& cell, const AnyTensor& value) = 0;
+  /// Sets the cell, or leaves it as it is.
+  virtual void write(const AnyCell& cell, const AnyTensor& value) = 0;
 };
 
 inline constinit thread_local CellObserver* cell_observer = nullptr;

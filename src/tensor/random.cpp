@@ -4,23 +4,25 @@
 #include <mutex>
 
 #include "core/arithmetic.hpp"
-#include "kiln/tensor/cell.hpp"
 #include "ops/operators.hpp"
+#include "tensor/cell_state.hpp"
 
 namespace kiln {
 namespace detail {
 namespace {
 
 /// Philox's key, and the number of blocks of four words that have been used. Both stay on the device, so
-/// drawing needs nothing from the host.
+/// drawing needs nothing from the host. They are tensors of whichever backend drew last, so that they fuse.
 struct Stream {
   AnyCell seed;
   AnyCell offset;
+  Executor* last_user;
 };
 
 struct Streams {
   std::mutex mutex;
   std::int64_t seed = 0;
+  /// By `bottom_of`.
   std::map<Executor*, Stream> by_device;
 };
 
@@ -33,18 +35,31 @@ AnyTensor upload_number(Executor& executor, std::int64_t number) {
   return upload(executor, {{}, DType::i64}, DType::i64, std::as_bytes(std::span(&number, 1)));
 }
 
+/// The move is no change of value, so no observer hears of it.
+AnyTensor value_on(Executor& executor, const AnyCell& cell) {
+  {
+    LockedCell locked(cell);
+    locked.make_portable();
+    if (&locked.value().executor() != &executor) locked.set(transfer(locked.value(), executor));
+  }
+  // An observer may answer with what it saw earlier.
+  return transfer(cell.value(), executor);
+}
+
 }  // namespace
 
 AnyTensor random(Executor& executor, const ops::Random& op) {
   Streams& all = streams();
   const std::scoped_lock lock(all.mutex);
-  if (!all.by_device.contains(&executor)) {
-    all.by_device.emplace(
-        &executor, Stream{AnyCell(upload_number(executor, all.seed)), AnyCell(upload_number(executor, 0))});
+  Executor* const device = &bottom_of(executor);
+  if (!all.by_device.contains(device)) {
+    all.by_device.emplace(device, Stream{AnyCell(upload_number(executor, all.seed)),
+                                         AnyCell(upload_number(executor, 0)), &executor});
   }
-  const Stream& stream = all.by_device.at(&executor);
-  const AnyTensor offset = stream.offset.value();
-  AnyTensor numbers = run(op, stream.seed.value(), offset);
+  Stream& stream = all.by_device.at(device);
+  stream.last_user = &executor;
+  const AnyTensor offset = value_on(executor, stream.offset);
+  AnyTensor numbers = run(op, value_on(executor, stream.seed), offset);
   stream.offset.set(offset + ceil_div<std::int64_t>(op.spec.shape.numel() * op.words_per_element(), 4));
   return numbers;
 }
@@ -55,9 +70,9 @@ void manual_seed(std::uint64_t seed) {
   detail::Streams& all = detail::streams();
   const std::scoped_lock lock(all.mutex);
   all.seed = static_cast<std::int64_t>(seed);
-  for (const auto& [executor, stream] : all.by_device) {
-    stream.seed.set(detail::upload_number(*executor, all.seed));
-    stream.offset.set(detail::upload_number(*executor, 0));
+  for (const auto& [device, stream] : all.by_device) {
+    stream.seed.set(detail::upload_number(*stream.last_user, all.seed));
+    stream.offset.set(detail::upload_number(*stream.last_user, 0));
   }
 }
 

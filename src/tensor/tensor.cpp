@@ -14,10 +14,6 @@ void refuse_ragged_lists(std::size_t expected, std::size_t got) {
   fail("tensor: lists at one depth must be equally long, got {} and {} items", expected, got);
 }
 
-AnyTensor copy_through_host(const AnyTensor& tensor, Executor& target) {
-  return {target.upload(tensor.spec(), download(tensor).bytes), target};
-}
-
 std::string describe(const AnyTensor& tensor, bool requires_grad) {
   std::string text = "tensor(";
   text += format_elements(download(tensor), text.size());

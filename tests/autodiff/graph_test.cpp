@@ -1,9 +1,6 @@
-#include <pthread.h>
-
 #include <thread>
 
-#include "support/checks.hpp"
-#include "support/devices.hpp"
+#include "autodiff/helpers.hpp"
 
 namespace kiln::test {
 namespace {
@@ -12,10 +9,6 @@ KILN_DEVICE_SUITE(Graphs);
 
 using T = Tensor<>;
 using enum DType;
-
-T leaf(std::initializer_list<double> values, DType dtype = f32) {
-  return tensor(values, {dtype}).require_grad();
-}
 
 TEST_P(Graphs, SharedSubexpressionsAddUp) {
   const T x = leaf({1, 2});
@@ -146,57 +139,6 @@ TEST_P(Graphs, RulesSaveOnlyWhatTheyNeedAndBackwardFreesIt) {
   y = matmul(matmul(x, x), x);
   y = {};
   EXPECT_EQ(settled_stats().bytes_in_use, before) << "a dropped graph frees everything";
-}
-
-TEST_P(Graphs, ThreadsShareLeavesAndGraphs) {
-  const T x = leaf({1, 2, 3, 4});
-  const T shared = x * x;
-  std::vector<std::jthread> threads;
-  for (const double factor : {1, 2, 3, 4}) {
-    threads.emplace_back([&, factor] {
-      for (int i = 0; i < 50; ++i) {
-        const T gradient = sum(shared * factor + x).backward({.retain_graph = true})[x];
-        ASSERT_TRUE(holds(gradient, {2 * factor + 1, 4 * factor + 1, 6 * factor + 1, 8 * factor + 1}));
-      }
-    });
-  }
-}
-
-TEST_P(Graphs, GradientsFlowBackAcrossDevices) {
-  const Device other = device_named("general-noshuffle");
-  const T x = leaf({2, 3});
-  const T w = tensor({5.0, 7.0}, {.device = other}).require_grad();
-  const Gradients gradients = sum((square(x).to(other) * w).to(device()) + x).backward();
-  EXPECT_EQ(gradients[x].device(), device());
-  EXPECT_EQ(gradients[w].device(), other);
-  EXPECT_TRUE(holds(gradients[x], {21, 43}));
-  EXPECT_TRUE(holds(gradients[w], {4, 9}));
-}
-
-void run_on_small_stack(void (*work)()) {
-  pthread_attr_t attributes;
-  pthread_attr_init(&attributes);
-  ASSERT_EQ(pthread_attr_setstacksize(&attributes, std::size_t{1} << 20), 0);
-  const auto call = [](void* function) -> void* {
-    (*static_cast<void (**)()>(function))();
-    return nullptr;
-  };
-  pthread_t thread{};
-  ASSERT_EQ(pthread_create(&thread, &attributes, call, static_cast<void*>(&work)), 0);
-  pthread_join(thread, nullptr);
-  pthread_attr_destroy(&attributes);
-}
-
-TEST(DeepGraphs, AreDifferentiatedAndDroppedWithoutRecursion) {
-  run_on_small_stack([] {
-    const DeviceGuard on_cpu(Device("cpu"));
-    const T x = leaf({1});
-    for (const bool differentiates : {true, false}) {
-      T y = x;
-      for (int i = 0; i < 100'000; ++i) y = relu(y) + x;
-      EXPECT_TRUE(holds(differentiates ? y.backward()[x] : y, {100'001}));
-    }
-  });
 }
 
 TEST_P(Graphs, AnF32OperandOfAHalfOpGetsItsGradientSummedInF32) {

@@ -3,7 +3,6 @@
 #include <cstddef>
 #include <span>
 #include <string>
-#include <type_traits>
 #include <utility>
 
 #include "kiln/autodiff/gradients.hpp"
@@ -14,11 +13,12 @@
 namespace kiln {
 
 /// Adds reverse-mode gradients to a backend. Gradient rules run on `B`, so they are as fast as its other ops.
+/// `Checkpointing` is `checkpointing::KeepAll` or `checkpointing::Balanced`.
 template <class B, class Checkpointing>
 class Autodiff {
   static_assert(Backend<B>, "B must satisfy kiln::Backend");
   static_assert(!Differentiable<B>, "B is differentiable already");
-  static_assert(std::is_same_v<Checkpointing, checkpointing::KeepAll>, "unknown checkpointing strategy");
+  static_assert(checkpointing::Strategy<Checkpointing>, "unknown checkpointing strategy");
 
  public:
   using Device = typename B::Device;
@@ -36,7 +36,7 @@ class Autodiff {
     below(device).download(unwrap(*handle), target);
   }
   static ops::Results<Handle> run(const Device& device, const ops::Call& call, std::span<Handle> inputs) {
-    return detail::autodiff::run(below(device), call, inputs);
+    return detail::autodiff::run(below(device), call, inputs, detail::autodiff::strategy_of<Checkpointing>);
   }
 
  private:

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <span>
 #include <utility>
 
+#include "kiln/autodiff/checkpointing.hpp"
 #include "kiln/autodiff/no_grad.hpp"
 #include "kiln/core/fwd.hpp"
 #include "kiln/tensor/tensor.hpp"
@@ -12,6 +14,7 @@
 namespace kiln::detail::autodiff {
 
 class Node;
+struct Step;
 
 /// Where a tensor came from: one of a node's results. No node means that it is not tracked.
 struct Edge {
@@ -33,14 +36,18 @@ class Node : public RefCounted {
   /// Larger than that of every node that this one depends on.
   std::uint64_t sequence() const { return sequence_; }
 
-  /// The gradient of each tracked input, from those of the results. All are tensors of the backend below.
-  // NOLINTNEXTLINE(performance-unnecessary-value-param): overrides move the gradients into their ops.
-  virtual AnyTensors backward(AnyTensors /*gradients*/, bool /*retain*/) { return {}; }
+  /// Makes backward return the gradients of this node's results, as it does a leaf's.
+  void retain_gradients() { retains_gradients_.store(true, std::memory_order_relaxed); }
+  bool retains_gradients() const { return retains_gradients_.load(std::memory_order_relaxed); }
+
+  /// The gradient of each input that the step wants, or an undefined tensor where there is none.
+  virtual AnyTensors backward(Step& /*step*/) { return {}; }
 
   /// Whether the result is the input with its last two axes swapped.
   virtual bool is_transpose() const { return false; }
 
  private:
+  std::atomic<bool> retains_gradients_{false};
   Edges inputs_;
   std::uint64_t sequence_;
 };
@@ -52,28 +59,36 @@ struct Variable final : ops::Value {
 
   AnyTensor value;
   Edge edge;
+  /// A `Recipe` if nodes are to compute the value again rather than save it.
+  Ref<RefCounted> recipe;
 };
 
 inline const Variable& variable_of(const AnyTensor& tensor) {
   return static_cast<const Variable&>(*tensor.handle());
 }
 
+/// A tensor of the differentiable executor `top`, around one of the backend below.
+inline AnyTensor make_variable(Executor& top, AnyTensor below, Edge origin = {}) {
+  return {Ref<Variable>::make(std::move(below), std::move(origin)), top};
+}
+
 /// Runs an op on `below`, and records it if an input is tracked. The inputs and the results are `Variable`s.
-Handles run(Executor& below, const ops::Call& call, std::span<ops::Handle> inputs);
+Handles run(Executor& below, const ops::Call& call, std::span<ops::Handle> inputs, Strategy strategy);
 
 /// What `Tensor` and `Cell` need of a differentiable backend. The tensors' handles are `Variable`s.
 struct Graph {
   static bool is_tracked(const AnyTensor& tensor) { return static_cast<bool>(variable_of(tensor).edge.node); }
   static bool is_recording() { return is_grad_enabled(); }
   static AnyTensor require_grad(const AnyTensor& tensor);
+  static void retain_grad(const AnyTensor& tensor);
   static AnyTensor detach(const AnyTensor& tensor);
 
   /// `next` without its history, in the place of the leaf `previous` if that is tracked. A parameter thus
   /// keeps its key in `Gradients` across updates.
   static AnyTensor succeed(const AnyTensor& previous, const AnyTensor& next);
 
-  /// `copy`, which has the values of `source` on another device, joined to the graph of `source`.
-  static AnyTensor link_transfer(const AnyTensor& source, const AnyTensor& copy);
+  /// `source` on another differentiable executor, joined to its graph.
+  static AnyTensor transfer(const AnyTensor& source, Executor& target);
 
   /// A null `gradient` stands for 1.
   static Gradients backward(const AnyTensor& root, const AnyTensor* gradient, const BackwardOptions& options);

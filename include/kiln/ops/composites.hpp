@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <variant>
 
+#include "kiln/core/shape.hpp"
+
 // Ops that stay whole through autodiff. Each struct's comment gives its inputs and results.
 namespace kiln::detail {
 
@@ -29,6 +31,28 @@ struct CrossEntropyGrad {
   CrossEntropy loss;
 };
 
+/// (x, optional weight, optional bias) -> (y, variance, mean). y is x brought to mean 0 and variance 1 over
+/// `axes`, times the weight, plus the bias; those two broadcast to x. The statistics keep the axes with size
+/// 1, are at least f32, and are not differentiable.
+struct Normalize {
+  AxisSet axes;
+  double eps = 0;
+  /// If not, there is no mean, and the variance is the mean square.
+  bool centers = true;
+  bool has_weight = false;
+  bool has_bias = false;
+};
+
+/// (gradient, x, variance, mean if there is one, weight if there is one) -> the gradient of `norm`'s x, or of
+/// its weight.
+struct NormalizeGrad {
+  Normalize norm;
+  bool is_of_weight = false;
+};
+
+/// (x) -> x, with no gradient. It is `detach` for code that does not know the backend.
+struct Detach {};
+
 /// (parameter, gradient, lr, velocity, step) -> (parameter, velocity, step). Without momentum the velocity
 /// and the step are left out on both sides. `lr` and `step` have rank 0.
 struct SgdUpdate {
@@ -47,6 +71,7 @@ struct AdamWUpdate {
 };
 
 /// An op that has a definition in the public ops, which `Fusion` and the engine run in its place.
-using Composite = std::variant<Softmax, SoftmaxGrad, CrossEntropy, CrossEntropyGrad, SgdUpdate, AdamWUpdate>;
+using Composite = std::variant<Softmax, SoftmaxGrad, CrossEntropy, CrossEntropyGrad, Normalize, NormalizeGrad,
+                               Detach, SgdUpdate, AdamWUpdate>;
 
 }  // namespace kiln::detail

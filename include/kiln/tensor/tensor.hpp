@@ -11,18 +11,9 @@
 
 #include "kiln/core/fwd.hpp"
 #include "kiln/ops/functions.hpp"
+#include "kiln/tensor/backward_options.hpp"
 
 namespace kiln {
-
-/// A backend that records how its tensors were computed: an `Autodiff`.
-template <class B>
-concept Differentiable = requires { typename B::Graph; };
-
-/// The options of `Tensor::backward`.
-struct BackwardOptions {
-  /// Keeps what the gradient rules saved, so that backward can run through the graph again.
-  bool retain_graph = false;
-};
 
 namespace detail {
 
@@ -55,7 +46,10 @@ Tensor<B> typed(AnyTensor any) {
 }
 
 void require_one_element(const AnyTensor& tensor);
-AnyTensor copy_through_host(const AnyTensor& tensor, Executor& target);
+/// The executor under all decorators, which stands for the physical device.
+Executor& bottom_of(Executor& top);
+/// The tensor's values on `target`: shared if both are on one physical device, else copied through the host.
+AnyTensor transfer(const AnyTensor& tensor, Executor& target);
 std::string describe(const AnyTensor& tensor, bool requires_grad);
 
 }  // namespace detail
@@ -118,9 +112,8 @@ class [[nodiscard]] Tensor {
   Tensor to(const Device& device) const {
     detail::Executor& target = detail::executor<B>(device);
     if (&target == &any_.executor()) return wrap(any_);
-    detail::AnyTensor copy = detail::copy_through_host(any_, target);
-    if constexpr (Differentiable<B>) copy = B::Graph::link_transfer(any_, copy);
-    return wrap(std::move(copy));
+    if constexpr (Differentiable<B>) return wrap(B::Graph::transfer(any_, target));
+    return wrap(detail::transfer(any_, target));
   }
 
   // Views. None copies, except a reshape that the strides cannot express.
@@ -164,6 +157,19 @@ class [[nodiscard]] Tensor {
     requires Differentiable<B>
   {
     return detail::typed<B>(B::Graph::require_grad(any_));
+  }
+
+  /// This tracked tensor, whose gradient `backward` returns from now on although it is not a leaf.
+  const Tensor& retain_grad() const&
+    requires Differentiable<B>
+  {
+    B::Graph::retain_grad(any_);
+    return *this;
+  }
+  Tensor retain_grad() &&
+    requires Differentiable<B>
+  {
+    return retain_grad();
   }
 
   /// The same values without their history.

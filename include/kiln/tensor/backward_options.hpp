@@ -1,0 +1,59 @@
+#pragma once
+
+#include <initializer_list>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "kiln/core/fwd.hpp"
+#include "kiln/ops/any_tensor.hpp"
+
+namespace kiln {
+
+/// A backend that records how its tensors were computed: an `Autodiff`.
+template <class B>
+concept Differentiable = requires { typename B::Graph; };
+
+namespace detail {
+
+template <class B>
+const AnyTensor& erase(const Tensor<B>& tensor);
+
+/// A `Cell`, an `nn::Parameter` or anything else that holds a tensor.
+template <class T>
+concept HoldsTensor = requires(const T& holder) { detail::erase(holder.value()); };
+
+/// A tensor of any differentiable backend, given as itself or as what holds it.
+struct GradientKey {
+  template <Differentiable B>
+  GradientKey(const Tensor<B>& given) : tensor(erase(given)) {}
+  GradientKey(const HoldsTensor auto& holder) : GradientKey(holder.value()) {}
+  explicit GradientKey(AnyTensor variable) : tensor(std::move(variable)) {}
+
+  AnyTensor tensor;
+};
+
+/// A list in braces or a vector of the above, or nothing.
+struct GradientKeys {
+  GradientKeys() = default;
+  GradientKeys(std::initializer_list<GradientKey> given) : keys(std::in_place, given) {}
+  template <class Item>
+  GradientKeys(const std::vector<Item>& given) : keys(std::in_place, given.begin(), given.end()) {}
+
+  std::optional<std::vector<GradientKey>> keys;
+};
+
+}  // namespace detail
+
+/// The options of `Tensor::backward`.
+struct BackwardOptions {
+  /// Keeps what the gradient rules saved, so that backward can run through the graph again.
+  bool retain_graph = false;
+  /// Records the backward pass itself, so that the gradients can be differentiated. It retains the graph too.
+  bool create_graph = false;
+  /// The only tensors, parameters or cells whose gradients are wanted: `{x, model.weight}` or a vector. They
+  /// need not be leaves. The parts of the graph that lead to none of them are neither run nor freed.
+  detail::GradientKeys inputs = {};
+};
+
+}  // namespace kiln

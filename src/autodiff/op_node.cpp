@@ -1,0 +1,135 @@
+#include "autodiff/op_node.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "autodiff/modes.hpp"
+#include "autodiff/segment.hpp"
+#include "autodiff/step.hpp"
+#include "core/hash.hpp"
+
+namespace kiln::detail::autodiff {
+namespace {
+
+const Variable& variable_in(const ops::Handle& handle) { return static_cast<const Variable&>(*handle); }
+
+Node::Edges edges_of(std::span<const ops::Handle> inputs) {
+  Node::Edges edges;
+  for (const ops::Handle& input : inputs) edges.push_back(variable_in(input).edge);
+  return edges;
+}
+
+/// Copies the tensors in `mask` to their positions in `saved`.
+template <class Get>
+void save(SmallVector<Saved, 2>& saved, unsigned mask, const Get& get) {
+  for (std::size_t position = 0; (mask >> position) != 0; ++position) {
+    saved.push_back(((mask >> position) & 1U) != 0 ? get(position) : Saved());
+  }
+}
+
+/// The saved tensors as a rule takes them. In a recorded pass they are joined to the graph at `origin(i)`.
+template <class Origin>
+AnyTensors restore(SmallVector<Saved, 2>& saved, Step& step, const Origin& origin) {
+  AnyTensors tensors;
+  for (std::size_t i = 0; i < saved.size(); ++i) {
+    Ref<Recipe> recipe = step.is_recorded ? saved[i].recipe : Ref<Recipe>();
+    AnyTensor& tensor = tensors.emplace_back(step.recomputed.value_of(std::move(saved[i])));
+    if (!step.is_recorded || !tensor.defined()) continue;
+    auto variable = Ref<Variable>::make(std::move(tensor), origin(i));
+    variable->recipe = std::move(recipe);
+    tensor = {std::move(variable), step.gradients[0].executor()};
+  }
+  return tensors;
+}
+
+}  // namespace
+
+OpNode::OpNode(const ops::Op& op, std::span<const ops::Handle> inputs) : Node(edges_of(inputs)), op_(op) {
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    input_specs_.push_back(inputs[i]->spec());
+    if (variable_in(inputs[i]).edge.node) saves_ |= saves_for(op, i);
+  }
+  save(saved_.inputs, saves_.inputs, [&](std::size_t i) { return Saved::of(variable_in(inputs[i])); });
+}
+
+void OpNode::save_results(const Handles& results, Executor& below, const Ref<Recipe>& first) {
+  save(saved_.results, saves_.results, [&](std::size_t i) {
+    return i == 0 && first ? Saved{{}, first} : Saved{AnyTensor(results[i], below), {}};
+  });
+}
+
+SavedTensors OpNode::give_up_saved(Ref<Lender> lender, std::size_t position) {
+  const std::scoped_lock lock(mutex_);
+  lender_ = std::move(lender);
+  position_ = position;
+  return std::move(saved_);
+}
+
+std::uint64_t OpNode::fingerprint() const {
+  std::uint64_t hash = stable_hash(ops::name(op_));
+  const auto add = [&](auto number) { hash = hash_combine(hash, static_cast<std::uint64_t>(number)); };
+  add(saves_.inputs);
+  add(saves_.results);
+  for (const TensorSpec& spec : input_specs_) {
+    add(spec.dtype);
+    std::ranges::for_each(spec.shape, add);
+  }
+  return hash;
+}
+
+SavedTensors OpNode::take_saved(bool retain) {
+  if (!saves_anything()) return {};
+  std::unique_lock lock(mutex_);
+  if (!lender_) return retain ? saved_ : std::move(saved_);
+  const Ref<Lender> lender = retain ? lender_ : std::move(lender_);
+  lock.unlock();
+  return lender->lend(position_);
+}
+
+AnyTensors OpNode::backward(Step& step) {
+  SavedTensors saved = take_saved(step.retains_graph);
+  if (saves_anything() && saved.empty()) refuse_freed(ops::name(op_));
+  const AnyTensors operands = restore(saved.inputs, step, [&](std::size_t i) { return inputs()[i]; });
+  const AnyTensors results =
+      restore(saved.results, step, [&](std::size_t i) { return i == 0 ? Edge{step.node} : Edge{}; });
+
+  const RuleContext context{step.gradients[0], operands, results, input_specs_, inputs(), step.is_recorded};
+  AnyTensors passed(inputs().size());
+  for (std::size_t i = 0; i < passed.size(); ++i) {
+    if (step.wanted[i]) passed[i] = gradient_of(op_, context, i);
+  }
+  return passed;
+}
+
+bool OpNode::is_transpose() const {
+  const auto* const permute = std::get_if<ops::Permute>(&op_);
+  return permute != nullptr && permute->axes[-2] == permute->axes.rank() - 1;
+}
+
+Handles run(Executor& below, const ops::Call& call, std::span<ops::Handle> inputs, Strategy strategy) {
+  const auto is_tracked = [](const ops::Handle& input) {
+    return static_cast<bool>(variable_in(input).edge.node);
+  };
+  Ref<OpNode> node;
+  Ref<Recipe> recipe;
+  if (std::ranges::any_of(inputs, is_tracked) && is_floating(call.results[0].dtype) && grad_enabled) {
+    node = Ref<OpNode>::make(call.op, inputs);
+    if (chosen_strategy.value_or(strategy) == Strategy::balanced) recipe = Recipe::of(*node, call, inputs);
+  }
+
+  // This drops a variable that only the call holds, so that the backend sees the last reference.
+  for (ops::Handle& input : inputs) input = variable_in(input).value.handle();
+  Handles results = below.run(call, inputs);
+  if (node) {
+    node->save_results(results, below, recipe);
+    if (segment != nullptr && node->saves_anything()) segment->on_node(node);
+  }
+  for (ops::Handle& result : results) {
+    auto variable = Ref<Variable>::make(AnyTensor(std::move(result), below), Edge{std::move(node)});
+    if (recipe) variable->recipe = std::move(recipe);
+    result = std::move(variable);
+  }
+  return results;
+}
+
+}  // namespace kiln::detail::autodiff

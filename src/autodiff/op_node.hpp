@@ -1,0 +1,47 @@
+#pragma once
+
+#include <mutex>
+#include <span>
+
+#include "autodiff/rules.hpp"
+#include "autodiff/saved.hpp"
+
+namespace kiln::detail::autodiff {
+
+/// Where a node finds what it saved, after it has given that up.
+class Lender : public RefCounted {
+ public:
+  virtual SavedTensors lend(std::size_t position) = 0;
+};
+
+/// The node of an op. Only the op's first result is differentiable.
+class OpNode final : public Node {
+ public:
+  OpNode(const ops::Op& op, std::span<const ops::Handle> inputs);
+
+  void save_results(const Handles& results, Executor& below, const Ref<Recipe>& first);
+  bool saves_anything() const { return saves_.inputs != 0 || saves_.results != 0; }
+
+  /// Gives up what the node saved. With a `lender`, backward asks that for its `position` instead.
+  SavedTensors give_up_saved(Ref<Lender> lender = {}, std::size_t position = 0);
+
+  /// Equal for two nodes that record the same kind of op on the same shapes and dtypes, and save the same.
+  std::uint64_t fingerprint() const;
+
+  AnyTensors backward(Step& step) override;
+  bool is_transpose() const override;
+
+ private:
+  SavedTensors take_saved(bool retain);
+
+  ops::Op op_;
+  SmallVector<TensorSpec, 2> input_specs_;
+  Saves saves_;
+  /// Threads may run backward through one graph at once.
+  std::mutex mutex_;
+  SavedTensors saved_;
+  Ref<Lender> lender_;
+  std::size_t position_ = 0;
+};
+
+}  // namespace kiln::detail::autodiff

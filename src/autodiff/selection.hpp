@@ -1,0 +1,29 @@
+#pragma once
+
+#include <set>
+#include <span>
+#include <unordered_set>
+#include <utility>
+
+#include "kiln/autodiff/graph.hpp"
+
+namespace kiln::detail::autodiff {
+
+/// The part of a graph that lies between its root and the tensors in `BackwardOptions::inputs`.
+class Selection {
+ public:
+  Selection(const Edge& root, std::span<const GradientKey> keys);
+
+  /// Whether that result of the node is one of the tensors.
+  bool names(const Node& node, std::size_t result) const { return named_.contains({&node, result}); }
+  /// Whether the node made one of the tensors, or depends on one.
+  bool needs(const Node& node) const { return needed_.contains(&node); }
+  /// Whether an input of the node is needed.
+  bool passes_through(const Node& node) const;
+
+ private:
+  std::set<std::pair<const Node*, std::size_t>> named_;
+  std::unordered_set<const Node*> needed_;
+};
+
+}  // namespace kiln::detail::autodiff

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string_view>
+
+#include "autodiff/saved.hpp"
+#include "kiln/autodiff/graph.hpp"
+
+namespace kiln::detail::autodiff {
+
+/// One node's turn in a backward pass.
+struct Step {
+  const Ref<Node>& node;
+  /// Of each of the node's results. These and the gradients that the node returns are tensors of the backend
+  /// below, or `Variable`s if the pass is recorded.
+  AnyTensors gradients;
+  /// Whether the gradient of each input is wanted.
+  SmallVector<bool, 8> wanted;
+  bool retains_graph;
+  bool is_recorded;
+  Recomputed& recomputed;
+};
+
+/// The error of a second backward through a node whose `op` has given up what it saved.
+[[noreturn]] void refuse_freed(std::string_view op);
+
+}  // namespace kiln::detail::autodiff

@@ -1,14 +1,13 @@
 #include "autodiff/rules.hpp"
 
 #include <utility>
-#include <vector>
 
 #include "autodiff/composite_rules.hpp"
+#include "autodiff/map_rule.hpp"
 #include "autodiff/window_rules.hpp"
 #include "core/fail.hpp"
 #include "core/overloaded.hpp"
 #include "core/shape_math.hpp"
-#include "ir/derivative.hpp"
 #include "ops/accumulate.hpp"
 #include "ops/operators.hpp"
 
@@ -20,57 +19,6 @@ using Context = RuleContext;
 
 AnyTensor zeros(const Context& c, std::size_t input) {
   return full(c.gradient.executor(), c.input_specs[input], 0);
-}
-
-/// The position among a map's operands of its `input`-th tensor.
-int operand_of(const ops::Map& op, std::size_t input) {
-  int position = 0;
-  while (op.scalars[position] || input-- > 0) ++position;
-  return position;
-}
-
-std::size_t input_of(const ops::Map& op, int operand) {
-  std::size_t input = 0;
-  for (int position = 0; position < operand; ++position) input += op.scalars[position] ? 0 : 1;
-  return input;
-}
-
-Operand evaluate(const ir::Term& term, const ops::Map& op, const Context& c) {
-  switch (term.kind) {
-    case ir::Term::Kind::constant: return term.number;
-    case ir::Term::Kind::gradient: return c.gradient;
-    case ir::Term::Kind::result: return c.results[0];
-    case ir::Term::Kind::operand: {
-      const auto position = static_cast<int>(term.number);
-      return op.scalars[position] ? Operand(*op.scalars[position])
-                                  : Operand(c.inputs[input_of(op, position)]);
-    }
-    case ir::Term::Kind::apply: break;
-  }
-  std::vector<Operand> operands;
-  operands.reserve(term.operands.size());
-  for (const ir::Term& operand : term.operands) operands.push_back(evaluate(operand, op, c));
-  if (operands.size() == 1) return map(term.fn, std::move(operands[0]));
-  if (operands.size() == 2) return map(term.fn, std::move(operands[0]), std::move(operands[1]));
-  return where(std::move(operands[0].tensor), std::move(operands[1]), std::move(operands[2]));
-}
-
-Saves saves(const ops::Map& op, std::size_t input) {
-  const ir::Derivative& derivative = ir::derivative(op.fn, operand_of(op, input));
-  Saves read{.results = derivative.reads_result ? bit(0) : 0};
-  for (int position = 0; position < 3; ++position) {
-    if (derivative.reads_operand[position] && !op.scalars[position])
-      read.inputs |= bit(input_of(op, position));
-  }
-  return read;
-}
-AnyTensor gradient(const ops::Map& op, const Context& c, std::size_t input) {
-  Operand value = evaluate(ir::derivative(op.fn, operand_of(op, input)).term, op, c);
-  const TensorSpec& spec = c.input_specs[input];
-  if (value.scalar) return full(c.gradient.executor(), spec, *value.scalar);
-  // A rank-0 f32 operand of a half op has a gradient that the half type may not hold.
-  const DType summed = promote_types(value.tensor.dtype(), spec.dtype);
-  return cast(sum_to(cast(std::move(value.tensor), summed), spec.shape), spec.dtype);
 }
 
 bool picks_extreme(const ops::Reduce& op) {

@@ -19,10 +19,14 @@ struct Term {
   double number = 0;
   Fn fn = Fn::copy;
   std::vector<Term> operands = {};
+  /// Whether the formula has this term more than once, so that its value is worth keeping.
+  bool recurs = false;
 
   Term(double constant) : number(constant) {}
   Term(Kind leaf, int position) : kind(leaf), number(position) {}
   Term(Fn function, std::vector<Term> terms) : kind(Kind::apply), fn(function), operands(std::move(terms)) {}
+
+  friend bool operator==(const Term&, const Term&) = default;
 };
 
 /// The gradient of one operand, and what must be kept from the forward pass to evaluate it.
@@ -30,6 +34,8 @@ struct Derivative {
   Term term;
   std::array<bool, 3> reads_operand = {};
   bool reads_result = false;
+  /// How many of its operations round their results.
+  int roundings = 0;
 };
 
 /// For `fn`'s real operand at `position`. An `Error` if the function has no derivative.

@@ -1,38 +1,15 @@
+#include "kiln/ops/elementwise.hpp"
+
 #include <algorithm>
 #include <utility>
 
 #include "core/fail.hpp"
 #include "core/shape_math.hpp"
 #include "ir/typing.hpp"
-#include "kiln/ops/functions.hpp"
+#include "ops/promotion.hpp"
 
 namespace kiln::detail {
 namespace {
-
-using Operands = std::initializer_list<Operand*>;
-
-int category(DType dtype) {
-  if (dtype == DType::boolean) return 0;
-  return is_floating(dtype) ? 2 : 1;
-}
-
-/// PyTorch's promotion: tensors with axes decide; then rank-0 tensors and then numbers count only if they are
-/// of a higher category (bool, integer, real).
-DType promote(Fn fn, Operands operands) {
-  std::array<std::optional<DType>, 3> by_priority;
-  int position = 0;
-  for (const Operand* operand : operands) {
-    if (ir::is_condition(fn, position++)) continue;
-    const DType dtype = operand->scalar ? default_dtype(*operand->scalar) : operand->tensor.dtype();
-    std::optional<DType>& level = by_priority[operand->scalar ? 2 : operand->tensor.rank() == 0];
-    level = level && level != dtype ? promote_types(*level, dtype) : dtype;
-  }
-  std::optional<DType> result;
-  for (const std::optional<DType>& level : by_priority) {
-    if (level && (!result || category(*level) > category(*result))) result = level;
-  }
-  return *result;
-}
 
 /// The dtype in which `fn` is computed.
 DType operation_dtype(Fn fn, Operands operands) {
@@ -90,7 +67,7 @@ AnyTensor map_operands(Fn fn, Operands operands) {
     return map_in(*shared, fn, operands);
   const DType dtype = operation_dtype(fn, operands);
   // These pass a number on as it is, so wrapping it would not be arithmetic modulo anything.
-  if (fn == Fn::maximum || fn == Fn::minimum || fn == Fn::where) {
+  if (fn == Fn::maximum || fn == Fn::minimum || fn == Fn::clamp || fn == Fn::hardtanh || fn == Fn::where) {
     for (const Operand* operand : operands) {
       if (operand->scalar && !fits(*operand->scalar, dtype))
         fail("{}: {} does not fit in {}", ir::info(fn).name, operand->scalar->integer(), dtype);
@@ -105,6 +82,8 @@ AnyTensor map_operands(Fn fn, Operands operands) {
 AnyTensor map(Fn fn, Operand a) { return map_operands(fn, {&a}); }
 
 AnyTensor map(Fn fn, Operand a, Operand b) { return map_operands(fn, {&a, &b}); }
+
+AnyTensor map(Fn fn, Operand a, Operand b, Operand c) { return map_operands(fn, {&a, &b, &c}); }
 
 AnyTensor where(AnyTensor condition, Operand a, Operand b) {
   if (condition.dtype() != DType::boolean)

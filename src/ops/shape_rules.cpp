@@ -1,5 +1,8 @@
 #include "ops/shape_rules.hpp"
 
+#include <algorithm>
+#include <array>
+
 #include "core/fail.hpp"
 #include "core/shape_math.hpp"
 #include "ir/typing.hpp"
@@ -7,6 +10,14 @@
 
 namespace kiln::detail {
 namespace {
+
+/// Whether `fn` has no meaning for bools.
+bool needs_numbers(ops::Fn fn) {
+  using enum ops::Fn;
+  constexpr std::array functions{neg,       sub, trunc_divide, floor_divide, fmod,
+                                 remainder, pow, shift_left,   shift_right};
+  return std::ranges::find(functions, fn) != functions.end();
+}
 
 /// The rule of each op. Arguments that only Kiln's own functions build, such as axes and windows, were
 /// checked there; the rules check what comes from the user's tensors.
@@ -23,8 +34,7 @@ class Rules {
   }
 
   void operator()(const ops::Map& map) {
-    const bool is_signed_only = map.fn == ops::Fn::neg || map.fn == ops::Fn::sub;
-    if (!ir::takes(map.fn, map.dtype) || (is_signed_only && map.dtype == DType::boolean)) {
+    if (!ir::takes(map.fn, map.dtype) || (map.dtype == DType::boolean && needs_numbers(map.fn))) {
       fail("{}: not defined for {} tensors", name(), map.dtype);
     }
     TensorSpec& result = call_.results.emplace_back(input(0));

@@ -22,6 +22,43 @@ template <class T>
   }
 }
 
+template <class T>
+[[gnu::always_inline]] inline T signed_div(T a, T b) {
+  const auto negated = static_cast<T>(-a);
+  if constexpr (std::is_signed_v<T>) {
+    if (b == -1) return negated;
+  }
+  return b == 0 ? T{0} : static_cast<T>(a / b);
+}
+
+template <class T>
+[[gnu::always_inline]] inline bool is_shift_count(T count) {
+  return static_cast<std::make_unsigned_t<T>>(count) < 8 * sizeof(T);
+}
+
+template <class T>
+[[gnu::always_inline]] inline T shift_left(T a, T b) {
+  return is_shift_count(b) ? static_cast<T>(a << b) : T{0};
+}
+
+template <class T>
+[[gnu::always_inline]] inline T shift_right(T a, T b) {
+  return static_cast<T>(a >> (is_shift_count(b) ? b : T{8 * sizeof(T) - 1}));
+}
+
+template <class T>
+T integer_pow(T base, T exponent) {
+  if constexpr (std::is_signed_v<T>) {
+    if (exponent < 0 && base != 1 && base != -1) return 0;
+  }
+  T power = 1;
+  for (auto bits = static_cast<std::make_unsigned_t<T>>(exponent); bits != 0; bits >>= 1) {
+    if ((bits & 1U) != 0) power = static_cast<T>(power * base);
+    base = static_cast<T>(base * base);
+  }
+  return power;
+}
+
 /// Lets a row parse for the types that it does not take; `is_defined` keeps those from being compiled.
 inline constexpr int undefined = 0;
 

@@ -7,6 +7,38 @@ __device__ inline int64 unsigned_div(int64 a, int64 b) {
   return static_cast<unsigned long long>(a) / static_cast<unsigned long long>(b);
 }
 
+// The other integer helpers of the function table. They compute unsigned, where overflow is defined. A bool
+// operand is promoted to int.
+
+template <class T, class Unsigned>
+struct Integers {
+  static constexpr Unsigned bits = 8 * sizeof(T);
+
+  __device__ static T divide(T a, T b) { return b == 0 ? 0 : b == -1 ? T(0 - Unsigned(a)) : a / b; }
+  __device__ static T left(T a, T b) { return Unsigned(b) < bits ? T(Unsigned(a) << b) : 0; }
+  __device__ static T right(T a, T b) { return a >> (Unsigned(b) < bits ? Unsigned(b) : bits - 1); }
+
+  __device__ static T power(T a, T b) {
+    if (b < 0 && a != 1 && a != -1) return 0;
+    Unsigned result = 1;
+    for (Unsigned base = a, exponent = b; exponent != 0; exponent >>= 1, base *= base) {
+      if (exponent & 1) result *= base;
+    }
+    return T(result);
+  }
+};
+using Int32s = Integers<int, unsigned>;
+using Int64s = Integers<int64, unsigned long long>;
+
+__device__ inline int signed_div(int a, int b) { return Int32s::divide(a, b); }
+__device__ inline int64 signed_div(int64 a, int64 b) { return Int64s::divide(a, b); }
+__device__ inline int shift_left(int a, int b) { return Int32s::left(a, b); }
+__device__ inline int64 shift_left(int64 a, int64 b) { return Int64s::left(a, b); }
+__device__ inline int shift_right(int a, int b) { return Int32s::right(a, b); }
+__device__ inline int64 shift_right(int64 a, int64 b) { return Int64s::right(a, b); }
+__device__ inline int integer_pow(int a, int b) { return Int32s::power(a, b); }
+__device__ inline int64 integer_pow(int64 a, int64 b) { return Int64s::power(a, b); }
+
 // A word of Philox4x32-10 (Salmon et al., 2011).
 __device__ inline int64 philox(int64 key, int64 counter, int64 word) {
   unsigned k0 = key, k1 = key >> 32;

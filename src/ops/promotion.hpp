@@ -1,0 +1,18 @@
+#pragma once
+
+#include <initializer_list>
+
+#include "kiln/ops/functions.hpp"
+
+namespace kiln::detail {
+
+using Operands = std::initializer_list<Operand*>;
+
+/// 0 for bool, 1 for integers and 2 for reals.
+int category(DType dtype);
+
+/// PyTorch's promotion: tensors with axes decide; then rank-0 tensors and then numbers count only if they are
+/// of a higher category (bool, integer, real).
+DType promote(Fn fn, Operands operands);
+
+}  // namespace kiln::detail

@@ -20,6 +20,7 @@
 #include "kiln/optim/adamw.hpp"
 #include "kiln/optim/sgd.hpp"
 #include "kiln/runtime/settings.hpp"
+#include "kiln/tensor/blob.hpp"
 #include "kiln/tensor/cell.hpp"
 #include "kiln/tensor/creation.hpp"
 #include "kiln/tensor/device.hpp"

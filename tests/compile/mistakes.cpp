@@ -5,14 +5,6 @@
 
 namespace kiln::test {
 
-struct Custom : Cpu {
-#if defined(BACKEND_WITHOUT_SYNC)
-  static void sync(const Device&) = delete;
-#endif
-};
-
-bool is_defined(const Tensor<Custom>& x) { return x.defined(); }
-
 #if defined(GRADIENT_WITHOUT_AUTODIFF)
 using Tracking = Cpu;
 #else

@@ -16,7 +16,7 @@ namespace kiln {
 /// `Checkpointing` is `checkpointing::KeepAll` or `checkpointing::Balanced`.
 template <class B, class Checkpointing>
 class Autodiff {
-  static_assert(Backend<B>, "B must satisfy kiln::Backend");
+  static_assert(detail::check_backend<B>());
   static_assert(!Differentiable<B>, "B is differentiable already");
   static_assert(checkpointing::Strategy<Checkpointing>, "unknown checkpointing strategy");
 

@@ -111,8 +111,14 @@ class ExecutorFor final : public Executor {
 /// The one executor for `device` of `B`. Two tensors can meet in an op exactly if they share an executor.
 template <class B>
 Executor& executor(const typename B::Device& device) {
-  static Immortal<AppendOnlyMap<typename B::Device, ExecutorFor<B>, 1>> executors;
-  return executors->find_or_make(device, 0, [&] { return ExecutorFor<B>(device); });
+  // Otherwise each use of a part that `B` lacks would add an error to the one that names it.
+  if constexpr (Backend<B>) {
+    static Immortal<AppendOnlyMap<typename B::Device, ExecutorFor<B>, 1>> executors;
+    return executors->find_or_make(device, 0, [&] { return ExecutorFor<B>(device); });
+  } else {
+    static_assert(check_backend<B>());
+    throw;  // Never runs, since one of the assertions has failed.
+  }
 }
 
 }  // namespace kiln::detail

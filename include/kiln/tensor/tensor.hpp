@@ -61,7 +61,7 @@ std::string describe(const AnyTensor& tensor, bool requires_grad);
 /// reuse the memory.
 template <class B>
 class [[nodiscard]] Tensor {
-  static_assert(Backend<B>, "B must satisfy kiln::Backend");
+  static_assert(detail::check_backend<B>());
 
  public:
   using Device = typename B::Device;

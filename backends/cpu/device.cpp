@@ -7,6 +7,7 @@
 #include "cpu/conv/conv.hpp"
 #include "cpu/host_memory.hpp"
 #include "cpu/isa.hpp"
+#include "cpu/lines.hpp"
 #include "cpu/matmul.hpp"
 #include "cpu/nest/runner.hpp"
 #include "cpu/nest/tiling.hpp"
@@ -71,6 +72,7 @@ class CpuDriver final : public runtime::Driver {
   runtime::Arrays run_tuned(runtime::Engine& engine, const ops::Call& call,
                             std::span<const runtime::ArrayRef> inputs) override {
     const auto run = [&](const auto& op) -> runtime::Arrays {
+      if constexpr (requires { loop_along(engine, op, inputs); }) return loop_along(engine, op, inputs);
       if constexpr (requires(const TunedCall& tuned) { run_op(tuned, op); }) {
         if (is_floating(call.results[0].dtype)) return run_op(TunedCall(kernels_, engine, call, inputs), op);
       }

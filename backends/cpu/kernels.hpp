@@ -49,7 +49,8 @@ using MaskedLoop = void (*)(std::int64_t lanes, void* target, const void* source
 struct FunctionLoops {
   /// By the operands' compute type; null where the function is undefined.
   PerDType<MapLoop> map;
-  /// Only add, maximum and minimum have these. `fold_inner` leaves `outer` totals, and `fold_outer` `inner`.
+  /// Only add, mul, maximum and minimum have these. `fold_inner` leaves `outer` totals, and `fold_outer`
+  /// `inner`.
   PerDType<FoldLoop> fold_inner;
   PerDType<FoldLoop> fold_outer;
 };

@@ -4,11 +4,13 @@
 
 #include "autodiff/composite_rules.hpp"
 #include "autodiff/map_rule.hpp"
+#include "autodiff/reduction_rules.hpp"
 #include "autodiff/window_rules.hpp"
 #include "core/fail.hpp"
 #include "core/overloaded.hpp"
 #include "core/shape_math.hpp"
 #include "ops/accumulate.hpp"
+#include "ops/along_axis.hpp"
 #include "ops/operators.hpp"
 
 // Each op has a `gradient`, and a `saves` if that reads any of the op's tensors.
@@ -21,32 +23,12 @@ AnyTensor zeros(const Context& c, std::size_t input) {
   return full(c.gradient.executor(), c.input_specs[input], 0);
 }
 
-bool picks_extreme(const ops::Reduce& op) {
-  return op.kind == ops::Reduce::Kind::max || op.kind == ops::Reduce::Kind::min;
-}
-
-Saves saves(const ops::Reduce& op, std::size_t /*input*/) {
-  return picks_extreme(op) ? Saves{bit(0), bit(0)} : Saves{};
-}
-AnyTensor gradient(const ops::Reduce& op, const Context& c, std::size_t /*input*/) {
-  const Shape& shape = c.input_specs[0].shape;
-  if (picks_extreme(op)) {
-    const AnyTensor chosen = equal(c.inputs[0], c.results[0]);
-    const AnyTensor ties = run(ops::Reduce{ops::Reduce::Kind::sum, op.axes}, chosen);
-    return cast(widen(c.gradient) / ties, c.gradient.dtype()) * chosen;
-  }
-  return expand(op.kind == ops::Reduce::Kind::mean ? c.gradient / count_along(shape, op.axes) : c.gradient,
-                shape);
-}
-
 AnyTensor gradient(const ops::Reshape& /*op*/, const Context& c, std::size_t /*input*/) {
   return reshape(c.gradient, c.input_specs[0].shape);
 }
 
 AnyTensor gradient(const ops::Permute& op, const Context& c, std::size_t /*input*/) {
-  Axes inverse = op.axes;
-  for (int axis = 0; axis < op.axes.rank(); ++axis) inverse[static_cast<int>(op.axes[axis])] = axis;
-  return permute(c.gradient, inverse);
+  return permute(c.gradient, inverse_permutation(op.axes));
 }
 
 AnyTensor gradient(const ops::Expand& /*op*/, const Context& c, std::size_t /*input*/) {
@@ -69,12 +51,28 @@ AnyTensor gradient(const ops::Concat& op, const Context& c, std::size_t input) {
 
 Saves saves(const ops::Gather& /*op*/, std::size_t /*input*/) { return {.inputs = bit(1)}; }
 AnyTensor gradient(const ops::Gather& op, const Context& c, std::size_t /*input*/) {
+  if (op.distinct) return run(ops::Scatter{op.axis, op.caller, true}, zeros(c, 0), c.inputs[1], c.gradient);
   return accumulate(ops::ScatterAdd{op.axis, op.caller}, zeros(c, 0), c.inputs[1], c.gradient);
 }
 
 Saves saves(const ops::ScatterAdd& /*op*/, std::size_t input) { return {.inputs = input == 0 ? 0 : bit(1)}; }
 AnyTensor gradient(const ops::ScatterAdd& op, const Context& c, std::size_t input) {
   return input == 0 ? c.gradient : run(ops::Gather{op.axis, op.caller}, c.gradient, c.inputs[1]);
+}
+
+/// Whether each element of the source is the one that stays in the result.
+AnyTensor stays(const ops::Scatter& op, const AnyTensor& index, const Shape& target) {
+  const AnyTensor order = expand(positions_along(index, op.axis), index.shape());
+  AnyTensor last = run(op, full(index.executor(), {target, DType::i64}, 0), index, order);
+  return equal(run(ops::Gather{op.axis, op.caller}, std::move(last), index), order);
+}
+
+Saves saves(const ops::Scatter& /*op*/, std::size_t /*input*/) { return {.inputs = bit(1)}; }
+AnyTensor gradient(const ops::Scatter& op, const Context& c, std::size_t input) {
+  const AnyTensor& index = c.inputs[1];
+  if (input == 0) return run(op, c.gradient, index, zeros(c, 2));
+  AnyTensor passed = run(ops::Gather{op.axis, op.caller, op.distinct}, c.gradient, index);
+  return op.distinct ? passed : where(stays(op, index, c.gradient.shape()), std::move(passed), 0.0);
 }
 
 Saves saves(const ops::Matmul& /*op*/, std::size_t input) { return {.inputs = bit(1 - input)}; }

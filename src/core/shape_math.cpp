@@ -89,6 +89,11 @@ Shape drop_axes(const Shape& shape, AxisSet axes) {
   return result;
 }
 
+Shape with_size(Shape shape, int axis, std::int64_t size) {
+  shape[axis] = size;
+  return shape;
+}
+
 Shape drop_axis(const Shape& shape, int axis) {
   return concat_shapes(sub_shape(shape, 0, axis), sub_shape(shape, axis + 1, shape.rank()));
 }
@@ -97,6 +102,22 @@ Shape insert_axis(const Shape& shape, int axis, std::int64_t size) {
   Shape front = sub_shape(shape, 0, axis);
   front.push_back(size);
   return concat_shapes(front, sub_shape(shape, axis, shape.rank()));
+}
+
+Shape around_axis(const Shape& shape, int axis) {
+  return {sub_shape(shape, 0, axis).numel(), shape[axis], sub_shape(shape, axis + 1, shape.rank()).numel()};
+}
+
+Shape line_shape(int rank, int axis, std::int64_t size) {
+  Shape shape;
+  for (int other = 0; other < rank; ++other) shape.push_back(other == axis ? size : 1);
+  return shape;
+}
+
+Axes inverse_permutation(const Axes& axes) {
+  Axes inverse = axes;
+  for (int axis = 0; axis < axes.rank(); ++axis) inverse[static_cast<int>(axes[axis])] = axis;
+  return inverse;
 }
 
 Shape sub_shape(const Shape& shape, int first, int last) {

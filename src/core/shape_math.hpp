@@ -35,8 +35,18 @@ std::int64_t count_along(const Shape& shape, AxisSet axes);
 Shape collapse_axes(Shape shape, AxisSet axes);
 Shape drop_axes(const Shape& shape, AxisSet axes);
 
+Shape with_size(Shape shape, int axis, std::int64_t size);
 Shape drop_axis(const Shape& shape, int axis);
 Shape insert_axis(const Shape& shape, int axis, std::int64_t size);
+
+/// Three sizes: the product of those before `axis`, that of the axis, and the product of those after it.
+Shape around_axis(const Shape& shape, int axis);
+
+/// A shape of `rank` axes that have size 1, except that `axis` has `size`.
+Shape line_shape(int rank, int axis, std::int64_t size);
+
+/// The permutation that undoes `axes`.
+Axes inverse_permutation(const Axes& axes);
 
 /// The sizes of the axes from `first` up to but not including `last`.
 Shape sub_shape(const Shape& shape, int first, int last);

@@ -71,7 +71,10 @@ class Encoder {
   void operator()(const ops::Permute& op) { add_shape(op.axes); }
   void operator()(const ops::Slice& op) { add(op.axis, op.length, op.step); }
   void operator()(const ops::SliceScatter& op) { (*this)(op.slice); }
-  void operator()(const OneOf<ops::Concat, ops::Gather, ops::ScatterAdd> auto& op) { add(op.axis); }
+  void operator()(const OneOf<ops::Concat, ops::ScatterAdd> auto& op) { add(op.axis); }
+  void operator()(const OneOf<ops::Gather, ops::Scatter> auto& op) { add(op.axis, op.distinct); }
+  void operator()(const ops::Scan& op) { add(op.kind, op.axis, op.reverse); }
+  void operator()(const ops::Argsort& op) { add(op.axis, op.count, op.descending); }
   void operator()(const ops::Matmul& op) { add(op.activation); }
   void operator()(const ops::Conv& op) {
     add_window(op.window);

@@ -55,7 +55,8 @@ bool is_well_typed(const Nest& nest, int value) {
     case Kind::reduce: break;
   }
   const Fn fn = instruction.fn;
-  return types == std::vector{instruction.dtype} && (fn == Fn::add || fn == Fn::maximum || fn == Fn::minimum);
+  return types == std::vector{instruction.dtype} &&
+         (fn == Fn::add || fn == Fn::mul || fn == Fn::maximum || fn == Fn::minimum);
 }
 
 void derive_levels(Nest& nest) {
@@ -200,6 +201,7 @@ const Nest& intern(Nest nest) {
 
 Word identity(Fn fn, DType dtype) {
   if (fn == Fn::add) return 0;
+  if (fn == Fn::mul) return to_word(1, dtype);
   if (dtype == DType::boolean) return fn == Fn::minimum ? 1 : 0;
   // For the integer types the conversion saturates to their limits.
   constexpr double infinity = std::numeric_limits<double>::infinity();

@@ -7,15 +7,19 @@ namespace kiln::ops {
 
 std::string_view name(const Op& op) {
   using Name = std::string_view;
-  constexpr std::array<Name, 6> reductions{"sum", "mean", "amax", "amin", "argmax", "argmin"};
+  constexpr std::array<Name, 7> reductions{"sum", "mean", "amax", "amin", "argmax", "argmin", "prod"};
+  constexpr std::array<Name, 3> draws{"rand", "randn", "randint"};
+  constexpr std::array<Name, 3> scans{"cumsum", "cumprod", "linear_scan"};
   return std::visit(
       detail::Overloaded{
           [](const Map& map) -> Name { return map.fn == Fn::copy ? "cast" : detail::ir::info(map.fn).name; },
           [](const Full&) -> Name { return "full"; },
           [](const Arange&) -> Name { return "arange"; },
-          [](const Random& random) -> Name {
-            return random.distribution == Random::Distribution::normal ? "randn" : "rand";
+          [&](const Random& random) -> Name {
+            return draws.at(static_cast<std::size_t>(random.distribution));
           },
+          [&](const Scan& scan) -> Name { return scans.at(static_cast<std::size_t>(scan.kind)); },
+          [](const Argsort&) -> Name { return "argsort"; },
           [&](const Reduce& reduce) -> Name { return reductions.at(static_cast<std::size_t>(reduce.kind)); },
           [](const Reshape&) -> Name { return "reshape"; },
           [](const Permute&) -> Name { return "permute"; },
@@ -25,6 +29,7 @@ std::string_view name(const Op& op) {
           [](const Concat&) -> Name { return "cat"; },
           [](const Gather& gather) -> Name { return gather.caller; },
           [](const ScatterAdd& scatter) -> Name { return scatter.caller; },
+          [](const Scatter& scatter) -> Name { return scatter.caller; },
           [](const Matmul&) -> Name { return "matmul"; },
           [](const Conv&) -> Name { return "conv"; },
           [](const ConvDataGrad&) -> Name { return "conv_data_grad"; },

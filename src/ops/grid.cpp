@@ -68,15 +68,19 @@ Value Grid::sum(const Value& count, DType dtype, const std::function<Value(const
                        [&](const Value& i, const Values& total) { return Values{total[0] + term(i)}; })[0];
 }
 
-ir::Program Grid::finish(const std::function<void(const Values&)>& body) {
+Value Grid::thread() {
   const Value first = as_position(builder_.workgroup()) * workgroup_size;
-  const Value thread = first + as_position(builder_.local());
-  builder_.branch(thread < threads_, [&] {
+  return first + as_position(builder_.local());
+}
+
+ir::Program Grid::finish(const Operand& space, const std::function<void(const Values&)>& body) {
+  const Value thread = this->thread();
+  builder_.branch(is_wanted(thread), [&] {
     Values sizes;
     for (const std::int64_t axis : signature_.thread_axes)
-      sizes.push_back(output(0).size(static_cast<int>(axis)));
+      sizes.push_back(space.size(static_cast<int>(axis)));
     const Values spread = unravel(thread, sizes);
-    Values coordinates(output(0).rank(), 0);
+    Values coordinates(space.rank(), 0);
     for (int i = 0; i < std::ssize(spread); ++i) coordinates[signature_.thread_axes[i]] = spread[i];
     body(coordinates);
   });

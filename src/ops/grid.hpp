@@ -4,6 +4,7 @@
 #include <functional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "ir/program_builder.hpp"
@@ -31,10 +32,11 @@ struct GridSignature {
   friend bool operator==(const GridSignature&, const GridSignature&) = default;
 };
 
-/// The arguments of a grid program: the number of threads, then each operand's sizes and strides.
+/// The arguments of a grid program: the number of threads, then each operand's sizes and strides. Those of
+/// `Grid::number` follow.
 std::vector<ir::Word> grid_arguments(std::int64_t threads, std::span<const Layout* const> operands);
 
-/// Builds a program with a thread for each element of its first output.
+/// Builds a program over strided tensors, usually with a thread for each element of its first output.
 class Grid {
  public:
   static constexpr int workgroup_size = 256;
@@ -71,11 +73,20 @@ class Grid {
   /// `value` in the type of positions.
   ir::Value as_position(const ir::Value& value) { return builder_.convert(value, signature_.position_type); }
 
+  /// The next of the numbers that the launch gives, in the type of positions.
+  ir::Value number(std::string name) { return builder_.argument(std::move(name), signature_.position_type); }
+
+  /// This thread's number in the launch, and whether it is one of those that were asked for.
+  ir::Value thread();
+  ir::Value is_wanted(const ir::Value& thread) const { return thread < threads_; }
+
   /// The sum, in the compute type of `dtype`, of `term(i)` for `i` below `count`.
   ir::Value sum(const ir::Value& count, DType dtype, const std::function<ir::Value(const ir::Value&)>& term);
 
   /// The program in which each thread runs `body` with its coordinates; those off the thread axes are 0.
-  ir::Program finish(const std::function<void(const ir::Values&)>& body);
+  ir::Program finish(const std::function<void(const ir::Values&)>& body) { return finish(output(0), body); }
+  /// The same with the threads spread over another operand.
+  ir::Program finish(const Operand& space, const std::function<void(const ir::Values&)>& body);
 
  private:
   GridSignature signature_;
@@ -83,5 +94,11 @@ class Grid {
   ir::Value threads_;
   std::vector<Operand> operands_;
 };
+
+/// `coordinates` with `value` for that of `axis`.
+inline ir::Values with(ir::Values coordinates, int axis, const ir::Value& value) {
+  coordinates[axis] = value;
+  return coordinates;
+}
 
 }  // namespace kiln::detail

@@ -1,21 +1,16 @@
+#include "kiln/ops/indexing.hpp"
+
 #include <algorithm>
+#include <limits>
 #include <utility>
 
 #include "core/fail.hpp"
 #include "core/shape_math.hpp"
 #include "ops/accumulate.hpp"
+#include "ops/along_axis.hpp"
 
 namespace kiln::detail {
 namespace {
-
-AnyTensor as_index(std::string_view op, AnyTensor index) {
-  if (index.dtype() != DType::i64 && index.dtype() != DType::i32) {
-    fail("{}: expected an i64 or i32 index, got {}", op, index.dtype());
-  }
-  return cast(std::move(index), DType::i64);
-}
-
-AnyTensor at_least_1d(AnyTensor x) { return x.rank() == 0 ? reshape(std::move(x), {1}) : std::move(x); }
 
 /// Checks that `index` is nowhere larger than `shape`, except along `free_axis`.
 void require_within(std::string_view op, const Shape& index, const Shape& shape,
@@ -36,6 +31,43 @@ AnyTensor corner(AnyTensor x, const Shape& shape, std::optional<int> free_axis) 
 
 /// None of x's elements, but still a function of x, whose gradient is then zero and not missing.
 AnyTensor none_of(AnyTensor x) { return reshape(slice(at_least_1d(std::move(x)), 0, 0, 0, 1), {0}); }
+
+AnyTensor put(const ops::ScatterAdd& op, AnyTensor x, AnyTensor index, AnyTensor source) {
+  return accumulate(op, std::move(x), std::move(index), std::move(source));
+}
+
+AnyTensor put(const ops::Scatter& op, AnyTensor x, AnyTensor index, AnyTensor source) {
+  return run(op, std::move(x), std::move(index), std::move(source));
+}
+
+/// PyTorch's rules for `scatter` and `scatter_add`.
+template <class Op>
+AnyTensor scatter_with(AnyTensor x, std::int64_t dim, AnyTensor index, AnyTensor source) {
+  const Shape whole = x.shape();
+  const std::string_view name = Op{}.caller;
+  const int axis = wrap_axis(name, dim, whole);
+  x = at_least_1d(std::move(x));
+  index = at_least_1d(as_index(name, std::move(index)));
+  const Shape shape = index.shape();
+  if (shape.numel() == 0) {
+    return reshape(
+        run(Op{}, flatten(std::move(x), 0, -1), none_of(std::move(index)), none_of(std::move(source))),
+        whole);
+  }
+  source = at_least_1d(std::move(source));
+  require_within(name, shape, x.shape(), axis);
+  require_within(name, shape, source.shape(), std::nullopt);
+
+  // An index that is smaller than x along another axis touches only x's start there.
+  for (int other = 0; other < x.rank(); ++other) {
+    if (other == axis || shape[other] == x.shape()[other]) continue;
+    AnyTensor part =
+        scatter_with<Op>(slice(x, other, 0, shape[other], 1), axis, std::move(index), std::move(source));
+    return slice_scatter(std::move(x), std::move(part), other, 0, shape[other], 1);
+  }
+  source = corner(std::move(source), shape, std::nullopt);
+  return reshape(put(Op{axis}, std::move(x), std::move(index), std::move(source)), whole);
+}
 
 }  // namespace
 
@@ -88,40 +120,53 @@ AnyTensor index_select(AnyTensor x, std::int64_t dim, AnyTensor index) {
     return reshape(index_select(at_least_1d(std::move(x)), 0, std::move(index)), {});
   }
 
-  Shape shape = x.shape();
-  shape[axis] = index.shape().numel();
-  Shape line = shape;
-  for (int other = 0; other < line.rank(); ++other) line[other] = other == axis ? shape[axis] : 1;
-  index = expand(reshape(as_index("index_select", std::move(index)), line), shape);
-  return run(ops::Gather{axis, "index_select"}, std::move(x), std::move(index));
+  return gather_lines({axis, "index_select"}, std::move(x), as_index("index_select", std::move(index)));
 }
 
 AnyTensor scatter_add(AnyTensor x, std::int64_t dim, AnyTensor index, AnyTensor source) {
-  const int axis = wrap_axis("scatter_add", dim, x.shape());
-  index = at_least_1d(as_index("scatter_add", std::move(index)));
-  if (index.shape().numel() == 0) {
-    const Shape whole = x.shape();
-    return reshape(run(ops::ScatterAdd{}, flatten(std::move(x), 0, -1), none_of(std::move(index)),
-                       none_of(std::move(source))),
-                   whole);
-  }
-  if (x.rank() == 0)
-    return reshape(scatter_add(at_least_1d(std::move(x)), 0, std::move(index), std::move(source)), {});
+  return scatter_with<ops::ScatterAdd>(std::move(x), dim, std::move(index), std::move(source));
+}
 
+AnyTensor scatter(AnyTensor x, std::int64_t dim, AnyTensor index, Operand source) {
+  if (source.scalar) {
+    if (!fits(*source.scalar, x.dtype()))
+      fail("scatter: {} does not fit in {}", source.scalar->real(), x.dtype());
+    source.tensor = expand(full(x.executor(), {{}, x.dtype()}, *source.scalar), index.shape());
+  }
+  return scatter_with<ops::Scatter>(std::move(x), dim, std::move(index), std::move(source.tensor));
+}
+
+AnyTensor index_add(AnyTensor x, std::int64_t dim, AnyTensor index, AnyTensor source, Scalar alpha) {
+  const Shape whole = x.shape();
+  const int axis = wrap_axis("index_add", dim, whole);
+  if (index.rank() > 1) fail("index_add: expected an index with at most one axis, got {}", index.shape());
+  x = at_least_1d(std::move(x));
+  index = spread_index(as_index("index_add", std::move(index)), x.shape(), axis);
   source = at_least_1d(std::move(source));
-  const Shape shape = index.shape();
-  require_within("scatter_add", shape, x.shape(), axis);
-  require_within("scatter_add", shape, source.shape(), std::nullopt);
-
-  // An index that is smaller than x along another axis touches only x's start there.
-  for (int other = 0; other < x.rank(); ++other) {
-    if (other == axis || shape[other] == x.shape()[other]) continue;
-    AnyTensor part =
-        scatter_add(slice(x, other, 0, shape[other], 1), axis, std::move(index), std::move(source));
-    return slice_scatter(std::move(x), std::move(part), other, 0, shape[other], 1);
+  if (source.spec() != TensorSpec{index.shape(), x.dtype()}) {
+    fail("index_add: expected a {} source of shape {}, got a {} one of shape {}", x.dtype(), index.shape(),
+         source.dtype(), source.shape());
   }
-  return accumulate(ops::ScatterAdd{axis}, std::move(x), std::move(index),
-                    corner(std::move(source), shape, std::nullopt));
+  if (alpha.dtype() == DType::f64 && !is_floating(x.dtype()))
+    fail("index_add: {} tensors need an integer alpha, got {:#}", x.dtype(), alpha.real());
+  if (alpha.real() != 1) source = cast(std::move(source) * alpha, x.dtype());
+  return reshape(accumulate({axis, "index_add"}, std::move(x), std::move(index), std::move(source)), whole);
+}
+
+AnyTensor one_hot(AnyTensor classes, std::int64_t count) {
+  classes = as_index("one_hot", std::move(classes));
+  if (count == -1) {
+    if (classes.shape().numel() == 0) fail("one_hot: an empty tensor does not tell the number of classes");
+    const std::int64_t largest = read_size(reduce(ops::Reduce::Kind::max, classes, {}, false));
+    count = std::clamp<std::int64_t>(largest, 0, std::numeric_limits<std::int64_t>::max() - 1) + 1;
+  }
+  if (count < 1) fail("one_hot: expected a positive number of classes or -1, got {}", count);
+  const int axis = classes.rank();
+  classes = unsqueeze(std::move(classes), axis);
+  Executor& executor = classes.executor();
+  return run(ops::Scatter{axis, "one_hot", true},
+             full(executor, {with_size(classes.shape(), axis, count), DType::i64}, 0), classes,
+             full(executor, classes.spec(), 1));
 }
 
 }  // namespace kiln::detail

@@ -50,19 +50,15 @@ Value emit_map(ir::Builder& builder, const ops::Map& map, Specs inputs, const Ne
   return function.is_predicate() ? result : wrapped(builder, result, map.dtype);
 }
 
-/// The bits of a float's significand.
-int precision_of(DType dtype) {
-  if (is_half(dtype)) return dtype == DType::f16 ? 11 : 8;
-  return dtype == DType::f32 ? 24 : 53;
+/// The stream's 32-bit word `position`.
+Value emit_word(const NestOperands& operands, const Value& position) {
+  return ir::apply(Fn::philox, {operands.inputs[0], operands.inputs[1] + position / 4, position & 3});
 }
 
 /// A uniform number in [0, 1) that `dtype` holds exactly, from the stream's word `position`, and for f64 the
 /// next.
 Value emit_uniform(ir::Builder& builder, const NestOperands& operands, const Value& position, DType dtype) {
-  const auto word = [&](int offset) {
-    const Value at = position + offset;
-    return ir::apply(Fn::philox, {operands.inputs[0], operands.inputs[1] + at / 4, at & 3});
-  };
+  const auto word = [&](int offset) { return emit_word(operands, position + offset); };
   const int precision = precision_of(dtype);
   constexpr std::int64_t one = 1;
   const Value bits = dtype == DType::f64 ? word(0) * (one << 21) + word(1) / (one << 11)
@@ -72,6 +68,10 @@ Value emit_uniform(ir::Builder& builder, const NestOperands& operands, const Val
 
 Value emit_random(ir::Builder& builder, const ops::Random& random, const NestOperands& operands) {
   const Value position = operands.index * random.words_per_element();
+  if (random.distribution == ops::Random::Distribution::bits) {
+    const Value high = emit_word(operands, position) * (std::int64_t{1} << 31);
+    return high + emit_word(operands, position + 1) / 2;
+  }
   if (random.distribution == ops::Random::Distribution::uniform) {
     return emit_uniform(builder, operands, position, random.spec.dtype);
   }
@@ -87,7 +87,9 @@ Value emit_reduce(ir::NestBuilder& builder, Reduction kind, DType dtype, const N
   const Value& x = operands.inputs[0];
   switch (kind) {
     case Reduction::sum:
-      return builder.reduce(Fn::add, is_floating(dtype) ? x : builder.convert(x, DType::i64));
+    case Reduction::prod:
+      return builder.reduce(kind == Reduction::sum ? Fn::add : Fn::mul,
+                            is_floating(dtype) ? x : builder.convert(x, DType::i64));
     case Reduction::mean: return builder.reduce(Fn::add, x) / operands.arguments[0];
     case Reduction::max: return builder.reduce(Fn::maximum, x);
     case Reduction::min: return builder.reduce(Fn::minimum, x);

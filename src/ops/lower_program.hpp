@@ -15,12 +15,6 @@ template <class T>
 concept WindowOp =
     OneOf<T, ops::Conv, ops::ConvDataGrad, ops::ConvWeightGrad, ops::MaxPool, ops::MaxPoolGrad>;
 
-// The two indexing programs have a second output, i64 [2]. For an index out of range they write 1 and that
-// index to it, and touch no other memory.
-ir::Program lower(const ops::Gather& op, const GridSignature& signature);
-/// Takes (index, source) and adds to its output, with a thread for each line along the axis.
-ir::Program lower(const ops::ScatterAdd& op, const GridSignature& signature);
-
 /// The product alone, without addend or activation.
 ir::Program lower(const ops::Matmul& op, const GridSignature& signature);
 
@@ -42,7 +36,6 @@ inline const ops::Window& window_of(const WindowOp auto& op) {
 template <class T>
 std::vector<std::int64_t> program_constants(const T& op) {
   std::vector<std::int64_t> constants;
-  if constexpr (requires { op.axis; }) constants.push_back(op.axis);
   if constexpr (WindowOp<T>) {
     for (const ops::WindowAxis& axis : window_of(op).axes) {
       constants.insert(constants.end(), {axis.size, axis.stride, axis.padding, axis.dilation});

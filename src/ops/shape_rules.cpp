@@ -29,7 +29,7 @@ class Rules {
   void operator()(const ops::Arange& arange) { yield({arange.count, arange.dtype}); }
 
   void operator()(const ops::Random& random) {
-    require_floating(random.spec.dtype);
+    if (random.distribution != ops::Random::Distribution::bits) require_floating(random.spec.dtype);
     yield(random.spec);
   }
 
@@ -51,12 +51,20 @@ class Rules {
   void operator()(const ops::Reduce& reduce) {
     using Kind = ops::Reduce::Kind;
     const auto& [shape, dtype] = input(0);
-    const bool adds = reduce.kind == Kind::sum || reduce.kind == Kind::mean;
+    const bool accumulates =
+        reduce.kind == Kind::sum || reduce.kind == Kind::mean || reduce.kind == Kind::prod;
     if (reduce.kind == Kind::mean) require_floating(dtype);
-    if (!adds && count_along(shape, reduce.axes) == 0)
+    if (!accumulates && count_along(shape, reduce.axes) == 0)
       fail("{}: cannot reduce an empty axis of {}", name(), shape);
-    const bool keeps_dtype = adds ? is_floating(dtype) : reduce.kind == Kind::max || reduce.kind == Kind::min;
+    const bool keeps_dtype =
+        accumulates ? is_floating(dtype) : reduce.kind == Kind::max || reduce.kind == Kind::min;
     yield({collapse_axes(shape, reduce.axes), keeps_dtype ? dtype : DType::i64});
+  }
+
+  void operator()(const ops::Scan& /*scan*/) { yield({input(0).shape, common_dtype()}); }
+
+  void operator()(const ops::Argsort& sort) {
+    yield({with_size(input(0).shape, sort.axis, sort.count), DType::i64});
   }
 
   void operator()(const ops::Reshape& reshape) {
@@ -106,7 +114,7 @@ class Rules {
     yield({input(1).shape, input(0).dtype});
   }
 
-  void operator()(const ops::ScatterAdd& scatter) {
+  void operator()(const OneOf<ops::Scatter, ops::ScatterAdd> auto& scatter) {
     require_index(scatter.axis);
     require_same_dtype(input(0), input(2));
     yield(input(0));
@@ -159,11 +167,6 @@ class Rules {
     call_.results.push_back(result);
   }
 
-  static Shape with_size(Shape shape, int axis, std::int64_t size) {
-    shape[axis] = size;
-    return shape;
-  }
-
   static Shape spatial(std::int64_t first, std::int64_t second, const ops::Window& window,
                        std::int64_t ops::WindowAxis::* size) {
     Shape shape{first, second};
@@ -210,7 +213,7 @@ bool is_view(const ops::Op& op) {
 }
 
 bool checks_indices(const ops::Op& op) {
-  return std::holds_alternative<ops::Gather>(op) || std::holds_alternative<ops::ScatterAdd>(op);
+  return std::visit([]<class T>(const T&) { return IndexOp<T>; }, op);
 }
 
 std::optional<Layout> view_layout(const ops::Op& view, const Layout& input) {

@@ -18,6 +18,9 @@ void infer_results(ops::Call& call, Specs inputs);
 template <class T>
 concept ViewOp = OneOf<T, ops::Reshape, ops::Permute, ops::Expand, ops::Slice>;
 
+template <class T>
+concept IndexOp = OneOf<T, ops::Gather, ops::Scatter, ops::ScatterAdd>;
+
 bool is_view(const ops::Op& op);
 
 /// Whether the device may find an error in the op. Such an op runs even if nothing needs its result.

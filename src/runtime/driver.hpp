@@ -29,9 +29,11 @@ class Driver : public kiln::Driver {
   /// once. The engine combines the parts. The default suits scheduled programs.
   virtual std::int64_t row_parts(const NestLaunch& launch, const DeviceTraits& traits) const;
 
-  /// Runs a matrix product, a convolution, a pooling or an op that has a definition with tuned code, or
-  /// returns no results to have it run the general way. The inputs may have any strides, and neither they nor
-  /// the results are empty. The results come from `engine.allocate`, in the layout that suits the device.
+  /// Runs a matrix product, a convolution, a pooling, an op along an axis or an op that has a definition with
+  /// tuned code, or returns no results to have it run the general way. The inputs may have any strides, and
+  /// neither they nor the results are empty. The results come from `engine.allocate`, in the layout that
+  /// suits the device. An indexing op must be declined if an index may be out of range, since only the
+  /// general way reports it.
   virtual Arrays run_tuned(Engine& /*engine*/, const ops::Call& /*call*/,
                            std::span<const ArrayRef> /*inputs*/) {
     return {};

@@ -96,8 +96,10 @@ void FaultLog::settle() {
     ++number;
     const std::int64_t* const report = &words[slot->offset() - start];
     if (report[0] == 0) continue;
-    const std::string& message = failures_[number] = fmt::format(
-        "{}: index {} is out of range for axis {} of size {}", check.op, report[1], check.axis, check.size);
+    const std::string& message = failures_[number] =
+        !check.complaint.empty() ? fmt::format("{}: {}", check.op, check.complaint)
+                                 : fmt::format("{}: index {} is out of range for axis {} of size {}",
+                                               check.op, report[1], check.axis, check.size);
     if (!unreported_) unreported_ = message;
     has_failures_ = true;
     constexpr std::array<std::int64_t, 2> zeros{};

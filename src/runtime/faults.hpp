@@ -28,6 +28,8 @@ struct IndexCheck {
   std::string_view op;
   int axis = 0;
   std::int64_t size = 0;
+  /// What a failure means, if not that an index is out of range.
+  std::string_view complaint = {};
 };
 
 /// Errors that only the device can find. A kernel reports one in a slot of device memory; the host looks at

@@ -119,12 +119,13 @@ void Launcher::launch(const GridLaunch& grid) {
   std::int64_t threads = 1;
   for (const std::int64_t axis : grid.thread_axes)
     threads *= grid.outputs[0]->shape()[static_cast<int>(axis)];
+  threads = grid.threads.value_or(threads);
   if (threads == 0) return;
 
   GridKey key{grid.op, grid.constants, {{}, grid.inputs.size(), grid.thread_axes}};
   std::vector<const Layout*> layouts;
   std::vector<Binding> buffers;
-  std::int64_t largest = 0;
+  std::int64_t largest = threads;
   std::uint64_t hash = grid.op;
   for (const std::span<const ArrayRef> arrays : {grid.inputs, grid.outputs}) {
     for (const ArrayRef& array : arrays) {
@@ -144,8 +145,9 @@ void Launcher::launch(const GridLaunch& grid) {
   if (largest > (1 << 30) || largest_constant > (1 << 9)) key.signature.position_type = DType::i64;
 
   const Kernel& kernel = kernel_for(grid_kernels_, key, hash, [&] { return grid.lower(key.signature); });
-  launch_kernel(kernel, ceil_div<std::int64_t>(threads, Grid::workgroup_size), buffers,
-                grid_arguments(threads, layouts));
+  std::vector<ir::Word> arguments = grid_arguments(threads, layouts);
+  arguments.insert(arguments.end(), grid.numbers.begin(), grid.numbers.end());
+  launch_kernel(kernel, ceil_div<std::int64_t>(threads, Grid::workgroup_size), buffers, arguments);
 }
 
 void Launcher::launch_kernel(const Kernel& kernel, std::int64_t workgroups, std::span<const Binding> buffers,

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -25,6 +26,10 @@ struct GridLaunch {
   std::span<const ArrayRef> inputs;
   std::span<const ArrayRef> outputs;
   AxisOrder thread_axes;
+  /// If not set, there is a thread for each position of the first output along the thread axes.
+  std::optional<std::int64_t> threads = {};
+  /// For `Grid::number`. None is above the largest operand's number of elements by more than a small factor.
+  std::vector<std::int64_t> numbers = {};
 };
 
 /// Turns nests and programs into launches on a device. It keeps the compiled kernels and counts the launches.

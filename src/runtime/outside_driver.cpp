@@ -4,6 +4,7 @@
 
 #include "core/fail.hpp"
 #include "kiln/runtime/engine_backend.hpp"
+#include "ops/shape_rules.hpp"
 #include "runtime/engine.hpp"
 
 namespace kiln::detail::runtime {
@@ -47,6 +48,8 @@ class OutsideDriver final : public Driver {
   std::string source_of(const ir::Program& program) const override { return inner_->source_of(program); }
 
   Arrays run_tuned(Engine& engine, const ops::Call& call, std::span<const ArrayRef> inputs) override {
+    // An outside driver has no way to report a bad index.
+    if (checks_indices(call.op)) return {};
     const Views sources = views_of(inputs);
     if (!inner_->overrides(call, sources)) return {};
     Arrays results;

@@ -1,13 +1,13 @@
 #include "runtime/run_op.hpp"
 
 #include <algorithm>
-#include <array>
 #include <utility>
 
 #include "core/shape_math.hpp"
 #include "ops/definitions.hpp"
 
 #include "ops/lower_program.hpp"
+#include "runtime/run_lines.hpp"
 #include "runtime/run_nest.hpp"
 
 namespace kiln::detail::runtime {
@@ -29,15 +29,13 @@ class Runner {
   Arrays operator()(const Fused& op) { return run_fused(engine_, op, call_.results, inputs_); }
 
   Arrays operator()(const ViewOp auto& /*op*/) {
-    ArrayRef& input = inputs_[0];
-    if (const std::optional<Layout> layout = view_layout(call_.op, input->layout()))
-      return Arrays::of(view_of(*input, *layout));
-    const ArrayRef dense = engine_.densify(input, row_major(input->shape().rank()), input->dtype());
-    return Arrays::of(view_of(*dense, *view_layout(call_.op, dense->layout())));
+    const ArrayRef& input = inputs_[0];
+    const std::optional<Layout> layout = view_layout(call_.op, input->layout());
+    return Arrays::of(layout ? view_of(*input, *layout) : reshaped(engine_, input, call_.results[0].shape));
   }
 
   Arrays operator()(const ops::SliceScatter& op) {
-    ArrayRef result = writable(inputs_[0]);
+    ArrayRef result = writable(engine_, inputs_[0], order_like(*inputs_[0]));
     engine_.copy(*inputs_[1], *view_of(*result, *view_layout(op.slice, result->layout())));
     return Arrays::of(std::move(result));
   }
@@ -53,17 +51,11 @@ class Runner {
     return Arrays::of(std::move(result));
   }
 
-  Arrays operator()(const ops::Gather& op) {
-    const AxisOrder order = row_major(inputs_[1]->shape().rank());
-    return launch_checked(op, inputs_, engine_.allocate(call_.results[0], order), order,
-                          inputs_[0]->shape()[op.axis]);
-  }
-
-  Arrays operator()(const ops::ScatterAdd& op) {
-    ArrayRef result = writable(inputs_[0]);
-    const Shape shape = result->shape();
-    const AxisOrder lines = drop_axis(row_major(shape.rank()), op.axis);
-    return launch_checked(op, inputs_.subspan(1), std::move(result), lines, shape[op.axis]);
+  template <class T>
+    requires IndexOp<T> || OneOf<T, ops::Scan, ops::Argsort>
+  Arrays operator()(const T& op) {
+    if (Arrays tuned = run_tuned(); !tuned.empty()) return tuned;
+    return Arrays::of(run_lines(engine_, op, inputs_));
   }
 
   /// A part of the epilogue that the driver declines runs as an element-wise op after the rest.
@@ -111,36 +103,13 @@ class Runner {
     return results;
   }
 
-  /// `array` itself if it can be written without anyone noticing, else a copy.
-  ArrayRef writable(const ArrayRef& array) {
-    return is_exclusive(array) && array->layout().is_dense(order_like(*array)) ? array
-                                                                               : engine_.clone(*array);
-  }
-
-  template <class T>
-  void launch_program(const T& op, std::span<const ArrayRef> inputs, std::span<const ArrayRef> outputs,
-                      const AxisOrder& thread_axes) {
-    const auto lower_op = [&](const GridSignature& signature) { return lower(op, signature); };
-    engine_.launcher().launch(
-        {call_.op.index(), program_constants(op), lower_op, inputs, outputs, thread_axes});
-  }
-
   template <class T>
   Arrays launch_general(const T& op, const AxisOrder& order) {
     Arrays results;
     for (const TensorSpec& spec : call_.results) results.push_back(engine_.allocate(spec, order));
-    launch_program(op, inputs_, results, order);
+    const auto lower_op = [&](const GridSignature& signature) { return lower(op, signature); };
+    engine_.launcher().launch({call_.op.index(), program_constants(op), lower_op, inputs_, results, order});
     return results;
-  }
-
-  template <class T>
-  Arrays launch_checked(const T& op, std::span<const ArrayRef> inputs, ArrayRef result,
-                        const AxisOrder& thread_axes, std::int64_t axis_size) {
-    Ref<FaultLog::Slot> slot = engine_.faults().reserve();
-    const ArrayRef report = ArrayRef::make(slot->buffer(), Layout{{2}, {1}, slot->offset()}, DType::i64);
-    launch_program(op, inputs, std::array{result, report}, thread_axes);
-    result->checks = engine_.faults().add(std::move(slot), {ops::name(call_.op), op.axis, axis_size});
-    return Arrays::of(std::move(result));
   }
 
   Engine& engine_;

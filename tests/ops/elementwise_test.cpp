@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "support/cases.hpp"
+#include "ops/scalar_functions.hpp"
 #include "support/checks.hpp"
 #include "support/devices.hpp"
 #include "support/references.hpp"
@@ -12,25 +12,6 @@ namespace {
 KILN_DEVICE_SUITE(Elementwise);
 
 using T = Tensor<>;
-
-struct Unary {
-  const char* name;
-  T (*op)(T);
-  double (*reference)(double);
-  Takes takes;
-  Gives gives;
-  /// The start of the range of inputs.
-  double low = -2;
-};
-
-struct Binary {
-  const char* name;
-  T (*op)(T, T);
-  double (*reference)(double, double);
-  Takes takes;
-  Gives gives;
-  double low = -2;
-};
 
 double truth(bool holds) { return holds ? 1 : 0; }
 double larger(double a, double b) { return std::isnan(a) || std::isnan(b) ? nan : std::max(a, b); }
@@ -59,6 +40,8 @@ const Unary functions[] = {
     {"tanh", tanh, std::tanh, anything, real},
     {"sigmoid", sigmoid, [](double a) { return 1 / (1 + std::exp(-a)); }, anything, real},
     {"isnan", isnan, [](double a) { return truth(std::isnan(a)); }, anything, boolean},
+    {"isinf", isinf, [](double a) { return truth(std::isinf(a)); }, anything, boolean},
+    {"isfinite", isfinite, [](double a) { return truth(std::isfinite(a)); }, anything, boolean},
     {"logical_not", logical_not, [](double a) { return truth(a == 0); }, anything, boolean},
 };
 
@@ -100,30 +83,14 @@ const Binary operators[] = {
      integers_and_bools, same},
     {"or", operator|, [](double a, double b) { return static_cast<double>(bits(a) | bits(b)); },
      integers_and_bools, same},
+    {"xor", operator^, [](double a, double b) { return static_cast<double>(bits(a) ^ bits(b)); },
+     integers_and_bools, same},
+    {"logical_and", logical_and, [](double a, double b) { return truth(a != 0 && b != 0); }, anything,
+     boolean},
+    {"logical_or", logical_or, [](double a, double b) { return truth(a != 0 || b != 0); }, anything, boolean},
+    {"logical_xor", logical_xor, [](double a, double b) { return truth((a != 0) != (b != 0)); }, anything,
+     boolean},
 };
-
-Array mapped(Array x, double (*function)(double)) {
-  for (double& value : x.values) value = function(value);
-  return x;
-}
-
-Case case_of(const Unary& f, const Shape& shape) {
-  return {f.name,
-          {{shape, f.low}},
-          [&f](Operands& x) { return f.op(x[0]); },
-          [&f](const Arrays& x) { return mapped(x[0], f.reference); },
-          f.takes,
-          f.gives};
-}
-
-Case case_of(const Binary& f, const Shape& left, const Shape& right) {
-  return {f.name,
-          {{left, f.low}, {right, f.low}},
-          [&f](Operands& x) { return f.op(x[0], x[1]); },
-          [&f](const Arrays& x) { return zip(x[0], x[1], f.reference); },
-          f.takes,
-          f.gives};
-}
 
 TEST_P(Elementwise, FunctionsOfOneTensor) {
   std::vector<Case> cases;
@@ -179,54 +146,9 @@ TEST_P(Elementwise, WhereBroadcastsAllThree) {
           anything}});
 }
 
-/// Each element on its own, since results span many orders of magnitude.
-void expect_each_near(const Array& got, const Array& want, const Array& x, double relative, double absolute) {
-  for (std::size_t i = 0; i < want.values.size(); ++i) {
-    const double a = got.values[i];
-    const double b = want.values[i];
-    const bool is_close = std::isfinite(b) && std::abs(a - b) <= relative * std::abs(b) + absolute;
-    ASSERT_TRUE(a == b || is_close || (std::isnan(a) && std::isnan(b)))
-        << "got " << a << ", not " << b << ", for " << x.values[i];
-  }
-}
+TEST_P(Elementwise, FunctionsAreAccurateOverTheWholeRange) { expect_accurate(functions); }
 
-TEST_P(Elementwise, FunctionsAreAccurateOverTheWholeRange) {
-  Array x{{},
-          {nan, inf, -inf, 0.0, -0.0, 0.5, -0.5, 1.5, 2.5, 88.7, 88.8, -87.3, -104, 709.7, 710, -746, 1e-40}};
-  Rng rng(2);
-  while (x.values.size() < 2048) {
-    const double exponent = x.values.size() % 2 == 0 ? rng.real(-120, 120) : rng.real(-8, 8);
-    x.values.push_back(rng.real(-1, 1) * std::exp2(exponent));
-  }
-  x.shape = {x.values.size()};
-  for (const DType dtype : {DType::f32, DType::f64}) {
-    const Array held = rounded(x, dtype);
-    for (const Unary& function : functions) {
-      SCOPED_TRACE(function.name + (" in " + to_string(dtype)));
-      const bool is_single = dtype == DType::f32;
-      expect_each_near(Array::of(function.op(to_tensor(held, dtype))),
-                       rounded(mapped(held, function.reference), dtype), held, is_single ? 5e-7 : 1e-15,
-                       is_single ? 2e-38 : 3e-308);
-    }
-  }
-}
-
-TEST_P(Elementwise, EveryPairOfSpecialValues) {
-  const std::vector<double> specials{nan, inf, -inf, 0.0, -0.0, 1, -1, 2};
-  const Array column{{8, 1}, specials};
-  const Array row{{8}, specials};
-  for (const Binary& function : operators) {
-    if (function.takes == integers_and_bools) continue;
-    EXPECT_TRUE(is_near(Array::of(function.op(to_tensor(column), to_tensor(row))),
-                        zip(column, row, function.reference), 0))
-        << function.name;
-  }
-}
-
-std::vector<double> slopes(T (*op)(T), const std::vector<double>& at) {
-  const T x = to_tensor({{at.size()}, at}).require_grad();
-  return op(x).backward(ones(x.shape()))[x].to_vector<double>();
-}
+TEST_P(Elementwise, EveryPairOfSpecialValues) { expect_exact_for_special_values(operators); }
 
 TEST_P(Elementwise, GradientsAtKinksAreThoseOfPyTorch) {
   using Values = std::vector<double>;

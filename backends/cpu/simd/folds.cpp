@@ -102,6 +102,7 @@ void install_fold(Kernels& kernels) {
 
 void install_folds(Kernels& kernels) {
   install_fold<ir::Fn::add>(kernels);
+  install_fold<ir::Fn::mul>(kernels);
   install_fold<ir::Fn::maximum>(kernels);
   install_fold<ir::Fn::minimum>(kernels);
 }

@@ -34,15 +34,16 @@ struct Arange {
 };
 
 /// (seed, offset) -> random numbers from the Philox blocks that follow `offset`. Both inputs are rank-0 i64.
+/// `bits` gives i64 that are uniform in [0, 2^63).
 struct Random {
-  enum class Distribution : std::uint8_t { uniform, normal };
+  enum class Distribution : std::uint8_t { uniform, normal, bits };
 
   TensorSpec spec;
   Distribution distribution = Distribution::uniform;
 
   /// The 32-bit words that one element consumes.
   int words_per_element() const {
-    return (spec.dtype == DType::f64 ? 2 : 1) * (distribution == Distribution::normal ? 2 : 1);
+    return (size_of(spec.dtype) == 8 ? 2 : 1) * (distribution == Distribution::normal ? 2 : 1);
   }
 };
 
@@ -55,12 +56,33 @@ struct Map {
   std::array<std::optional<Scalar>, 3> scalars = {};
 };
 
-/// (x) -> x combined over `axes`, which stay with size 1. Integer and bool sums are i64, as are positions.
+/// (x) -> x combined over `axes`, which stay with size 1. Positions are i64, and so are the sums and products
+/// of integers and bools.
 struct Reduce {
-  enum class Kind : std::uint8_t { sum, mean, max, min, argmax, argmin };
+  enum class Kind : std::uint8_t { sum, mean, max, min, argmax, argmin, prod };
 
   Kind kind = Kind::sum;
   AxisSet axes;
+};
+
+/// (x) -> the running sum or product along `axis`, in x's dtype, which is not bool.
+/// For `linear`, (a, b) -> `h[i] = a[i] * h[i - 1] + b[i]` from `h[-1] = 0`, for reals of one shape and
+/// dtype.
+struct Scan {
+  enum class Kind : std::uint8_t { sum, product, linear };
+
+  Kind kind = Kind::sum;
+  int axis = 0;
+  /// Whether it runs from the end of the axis to its start.
+  bool reverse = false;
+};
+
+/// (x) -> the i64 positions of the first `count` elements along `axis` in sorted order. Equal elements keep
+/// their order, and NaN is above every number.
+struct Argsort {
+  int axis = 0;
+  std::int64_t count = 0;
+  bool descending = false;
 };
 
 /// (x) -> the same elements in row-major order. A view where the strides allow it.
@@ -102,12 +124,24 @@ struct Gather {
   int axis = 0;
   /// The function that a report of an index out of range names. It must be a literal.
   std::string_view caller = "gather";
+  /// A promise that no position occurs twice along the axis, which spares the gradient its sums.
+  bool distinct = false;
+  /// If not empty, a literal that the report gives in place of the index.
+  std::string_view complaint = {};
 };
 
 /// (x, index, source) -> x with `source` added at the positions that `Gather` would read.
 struct ScatterAdd {
   int axis = 0;
   std::string_view caller = "scatter_add";
+};
+
+/// (x, index, source) -> x with `source` written at those positions. Of several for one, the last stays.
+struct Scatter {
+  int axis = 0;
+  std::string_view caller = "scatter";
+  /// As for `Gather`.
+  bool distinct = false;
 };
 
 /// (a [..., M, K], b [..., K, N], optional addend) -> `activation(a @ b + addend)`, [..., M, N].
@@ -189,7 +223,7 @@ namespace kiln::ops {
 /// Any op. Later releases append alternatives, so a visitor needs a case for the rest.
 using Op = std::variant<Map, Full, Arange, Random, Reduce, Reshape, Permute, Expand, Slice, SliceScatter,
                         Concat, Gather, ScatterAdd, Matmul, Conv, ConvDataGrad, ConvWeightGrad, MaxPool,
-                        MaxPoolGrad, detail::Composite, detail::Fused>;
+                        MaxPoolGrad, Scan, Argsort, Scatter, detail::Composite, detail::Fused>;
 
 /// An op that has been checked against its inputs, with the shape and dtype of each result.
 struct Call {

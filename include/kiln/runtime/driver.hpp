@@ -104,8 +104,8 @@ class Driver {
   virtual std::unique_ptr<Kernel> compile(const ir::Program& program) = 0;
 
   /// Whether the driver has code of its own for this call. It is asked about matrix products, convolutions,
-  /// poolings and composite ops, unless an input or a result is empty. A product that it declines is offered
-  /// again without its activation, and then without its addend.
+  /// poolings, scans, sorts and composite ops, unless an input or a result is empty. A product that it
+  /// declines is offered again without its activation, and then without its addend.
   virtual bool overrides(const ops::Call& /*call*/, std::span<const View> /*inputs*/) const { return false; }
   /// Queues a call that `overrides` accepted. The results are row-major and uninitialised.
   virtual void run_override(const ops::Call& /*call*/, std::span<const View> /*inputs*/,

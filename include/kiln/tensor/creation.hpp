@@ -25,6 +25,15 @@ Executor& executor_at(const std::optional<typename B::Device>& device) {
   return executor<B>(device ? *device : B::default_device());
 }
 
+/// `options`, with x's dtype and device for those that it leaves open.
+template <class B>
+TensorOptions<B> like(const Tensor<B>& x, const TensorOptions<B>& options) {
+  return {options.dtype.value_or(x.dtype()), options.device ? options.device : x.device()};
+}
+
+AnyTensor eye(Executor& executor, std::int64_t rows, std::int64_t columns, DType dtype);
+AnyTensor linspace(Executor& executor, double start, double end, std::int64_t steps, DType dtype);
+
 [[noreturn]] void refuse_ragged_lists(std::size_t expected, std::size_t got);
 
 /// Gathers nested lists of numbers into row-major order.
@@ -135,6 +144,38 @@ Tensor<B> zeros(const Shape& shape, const TensorOptions<B>& options = {}) {
 template <class B = Default>
 Tensor<B> ones(const Shape& shape, const TensorOptions<B>& options = {}) {
   return full<B>(shape, 1.0, options);
+}
+
+/// `full`, `zeros` and `ones` with the shape of `x`, and by default its dtype and device.
+template <class B>
+Tensor<B> full_like(const Tensor<B>& x, Scalar value, const TensorOptions<B>& options = {}) {
+  return full<B>(x.shape(), value, detail::like(x, options));
+}
+template <class B>
+Tensor<B> zeros_like(const Tensor<B>& x, const TensorOptions<B>& options = {}) {
+  return zeros<B>(x.shape(), detail::like(x, options));
+}
+template <class B>
+Tensor<B> ones_like(const Tensor<B>& x, const TensorOptions<B>& options = {}) {
+  return ones<B>(x.shape(), detail::like(x, options));
+}
+
+/// A matrix with ones on its diagonal and zeros elsewhere, f32 by default.
+template <class B = Default>
+Tensor<B> eye(std::int64_t rows, std::int64_t columns, const TensorOptions<B>& options = {}) {
+  return detail::typed<B>(
+      detail::eye(detail::executor_at<B>(options.device), rows, columns, options.dtype.value_or(DType::f32)));
+}
+template <class B = Default>
+Tensor<B> eye(std::int64_t size, const TensorOptions<B>& options = {}) {
+  return eye<B>(size, size, options);
+}
+
+/// `steps` evenly spaced numbers from `start` to `end`, both included; f32 by default.
+template <class B = Default>
+Tensor<B> linspace(double start, double end, std::int64_t steps, const TensorOptions<B>& options = {}) {
+  return detail::typed<B>(detail::linspace(detail::executor_at<B>(options.device), start, end, steps,
+                                           options.dtype.value_or(DType::f32)));
 }
 
 /// The numbers from `start` up to but not including `end`, `step` apart: f32 if any of the three is real,

@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "kiln/tensor/tensor.hpp"
+#include "kiln/tensor/operators.hpp"
 
 // An index is an i64 or i32 tensor of positions from 0. One that is out of range touches no memory; the
 // device reports it at the next read or `sync`, and reading a result that depends on it throws.
@@ -53,6 +53,13 @@ Tensor<B> slice_scatter(Tensor<B> x, Tensor<B> source, std::int64_t dim = 0,
                                                 dim, start, end, step));
 }
 
+/// `x` with `source`, a number or a tensor that broadcasts, in place of `x[subscripts]`.
+template <class B, detail::OperandOn<B> Source>
+Tensor<B> slice_scatter(Tensor<B> x, Source source, std::initializer_list<Subscript> subscripts) {
+  return detail::TensorAccess::wrap<B>(
+      detail::slice_scatter(detail::erase(std::move(x)), detail::take_operand(source), subscripts));
+}
+
 /// For `dim` 1 of a matrix: `result[i][j] = x[i][index[i][j]]`.
 template <class B>
 Tensor<B> gather(Tensor<B> x, std::int64_t dim, Tensor<B> index) {
@@ -71,6 +78,41 @@ template <class B>
 Tensor<B> scatter_add(Tensor<B> x, std::int64_t dim, Tensor<B> index, Tensor<B> source) {
   return detail::typed<B>(detail::scatter_add(
       detail::erase(std::move(x)), dim, detail::erase(std::move(index)), detail::erase(std::move(source))));
+}
+
+/// For `dim` 1 of a matrix: `x` after `x[i][index[i][j]] = source[i][j]`; `source` may be a number. Of
+/// several elements for one place the last stays, and only it has a gradient.
+template <class B, detail::OperandOn<B> Source>
+Tensor<B> scatter(Tensor<B> x, std::int64_t dim, Tensor<B> index, Source source) {
+  return detail::typed<B>(detail::scatter(detail::erase(std::move(x)), dim, detail::erase(std::move(index)),
+                                          detail::take_operand(source)));
+}
+
+/// For `dim` 0: `x` after `x[index[i]] += alpha * source[i]`.
+template <class B>
+Tensor<B> index_add(Tensor<B> x, std::int64_t dim, Tensor<B> index, Tensor<B> source, Scalar alpha = 1) {
+  return detail::typed<B>(detail::index_add(detail::erase(std::move(x)), dim, detail::erase(std::move(index)),
+                                            detail::erase(std::move(source)), alpha));
+}
+
+/// i64 zeros with a new last axis, and a 1 at each class. With `num_classes` -1 it waits for the device to
+/// learn the largest class.
+template <class B>
+Tensor<B> one_hot(Tensor<B> classes, std::int64_t num_classes = -1) {
+  return detail::typed<B>(detail::one_hot(detail::erase(std::move(classes)), num_classes));
+}
+
+/// The i64 coordinates, [count, rank], of the elements that are not zero. Waits for the device to learn the
+/// count.
+template <class B>
+Tensor<B> nonzero(Tensor<B> x) {
+  return detail::typed<B>(detail::nonzero(detail::erase(std::move(x))));
+}
+
+/// The elements where the bool `mask` holds, in a vector; the two broadcast. Waits like `nonzero`.
+template <class B>
+Tensor<B> masked_select(Tensor<B> x, Tensor<B> mask) {
+  return detail::typed<B>(detail::masked_select(detail::erase(std::move(x)), detail::erase(std::move(mask))));
 }
 
 }  // namespace kiln

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 
 #include "kiln/tensor/creation.hpp"
 
@@ -16,6 +17,11 @@ Tensor<B> random(ops::Random::Distribution distribution, const Shape& shape,
   return typed<B>(
       random(executor_at<B>(options.device), {{shape, options.dtype.value_or(DType::f32)}, distribution}));
 }
+
+AnyTensor randint(Executor& executor, std::int64_t low, std::int64_t high, const TensorSpec& spec);
+AnyTensor randperm(Executor& executor, std::int64_t count, DType dtype);
+AnyTensor bernoulli(AnyTensor probabilities);
+AnyTensor multinomial(AnyTensor weights, std::int64_t count, bool replacement);
 
 }  // namespace detail
 
@@ -33,6 +39,59 @@ Tensor<B> rand(const Shape& shape, const TensorOptions<B>& options = {}) {
 template <class B = Default>
 Tensor<B> randn(const Shape& shape, const TensorOptions<B>& options = {}) {
   return detail::random(ops::Random::Distribution::normal, shape, options);
+}
+
+/// Random integers that are uniform from `low` up to but not including `high`, i64 by default.
+template <class B = Default>
+Tensor<B> randint(std::int64_t low, std::int64_t high, const Shape& shape,
+                  const TensorOptions<B>& options = {}) {
+  return detail::typed<B>(detail::randint(detail::executor_at<B>(options.device), low, high,
+                                          {shape, options.dtype.value_or(DType::i64)}));
+}
+template <class B = Default>
+Tensor<B> randint(std::int64_t high, const Shape& shape, const TensorOptions<B>& options = {}) {
+  return randint<B>(0, high, shape, options);
+}
+
+/// `rand`, `randn` and `randint` with the shape of `x`, and by default its dtype and device.
+template <class B>
+Tensor<B> rand_like(const Tensor<B>& x, const TensorOptions<B>& options = {}) {
+  return rand<B>(x.shape(), detail::like(x, options));
+}
+template <class B>
+Tensor<B> randn_like(const Tensor<B>& x, const TensorOptions<B>& options = {}) {
+  return randn<B>(x.shape(), detail::like(x, options));
+}
+template <class B>
+Tensor<B> randint_like(const Tensor<B>& x, std::int64_t low, std::int64_t high,
+                       const TensorOptions<B>& options = {}) {
+  return randint<B>(low, high, x.shape(), detail::like(x, options));
+}
+template <class B>
+Tensor<B> randint_like(const Tensor<B>& x, std::int64_t high, const TensorOptions<B>& options = {}) {
+  return randint_like(x, 0, high, options);
+}
+
+/// The integers from 0 up to but not including `count` in a random order, i64 by default.
+template <class B = Default>
+Tensor<B> randperm(std::int64_t count, const TensorOptions<B>& options = {}) {
+  return detail::typed<B>(
+      detail::randperm(detail::executor_at<B>(options.device), count, options.dtype.value_or(DType::i64)));
+}
+
+/// 1 with each of the `probabilities` and else 0, in their dtype. One outside [0, 1] is reported like an
+/// index out of range.
+template <class B>
+Tensor<B> bernoulli(Tensor<B> probabilities) {
+  return detail::typed<B>(detail::bernoulli(detail::erase(std::move(probabilities))));
+}
+
+/// `num_samples` i64 classes for each row of `weights`, [classes] or [rows, classes], drawn in proportion to
+/// them. A weight that is negative or not finite, or too few positive ones, is reported like an index out of
+/// range.
+template <class B>
+Tensor<B> multinomial(Tensor<B> weights, std::int64_t num_samples, bool replacement = false) {
+  return detail::typed<B>(detail::multinomial(detail::erase(std::move(weights)), num_samples, replacement));
 }
 
 }  // namespace kiln

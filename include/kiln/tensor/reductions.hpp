@@ -4,16 +4,30 @@
 #include <optional>
 #include <utility>
 
+#include "kiln/ops/reductions.hpp"
 #include "kiln/tensor/tensor.hpp"
 
 // Each function reduces over `dims`, or over all axes if that is empty. With `keepdim` those axes stay, with
 // size 1.
 namespace kiln {
+
+/// Elements that were picked along an axis, and their i64 positions there.
+template <class B>
+struct ValuesAndIndices {
+  Tensor<B> values;
+  Tensor<B> indices;
+};
+
 namespace detail {
 
 template <class B>
 Tensor<B> reduce(ops::Reduce::Kind kind, Tensor<B>& x, const Axes& dims, bool keepdim) {
   return typed<B>(reduce(kind, erase(std::move(x)), dims, keepdim));
+}
+
+template <class B>
+ValuesAndIndices<B> typed_pair(Picked picked) {
+  return {typed<B>(std::move(picked.values)), typed<B>(std::move(picked.indices))};
 }
 
 }  // namespace detail
@@ -30,6 +44,39 @@ Tensor<B> mean(Tensor<B> x, const Axes& dims = {}, bool keepdim = false) {
   return detail::reduce(ops::Reduce::Kind::mean, x, dims, keepdim);
 }
 
+/// The product. Integers and bools give i64.
+template <class B>
+Tensor<B> prod(Tensor<B> x, const Axes& dims = {}, bool keepdim = false) {
+  return detail::reduce(ops::Reduce::Kind::prod, x, dims, keepdim);
+}
+
+/// The options of `var` and `std`.
+struct VarianceOptions {
+  /// What is taken from the number of elements to give the divisor: 1 for a sample, 0 for a population.
+  double correction = 1;
+  bool keepdim = false;
+};
+
+/// The variance of a floating tensor.
+template <class B>
+Tensor<B> var(Tensor<B> x, const Axes& dims = {}, const VarianceOptions& options = {}) {
+  return detail::typed<B>(detail::variance(detail::erase(std::move(x)), dims, options.correction,
+                                           options.keepdim, /*root=*/false));
+}
+
+/// The square root of `var`. Write `kiln::std`, since the bare name is also the namespace.
+template <class B>
+Tensor<B> std(Tensor<B> x, const Axes& dims = {}, const VarianceOptions& options = {}) {
+  return detail::typed<B>(detail::variance(detail::erase(std::move(x)), dims, options.correction,
+                                           options.keepdim, /*root=*/true));
+}
+
+/// `log(sum(exp(x)))`, without its overflow.
+template <class B>
+Tensor<B> logsumexp(Tensor<B> x, const Axes& dims = {}, bool keepdim = false) {
+  return detail::typed<B>(detail::logsumexp(detail::erase(std::move(x)), dims, keepdim));
+}
+
 /// The largest element, or NaN if there is one. Ties share the gradient evenly.
 template <class B>
 Tensor<B> amax(Tensor<B> x, const Axes& dims = {}, bool keepdim = false) {
@@ -40,6 +87,27 @@ Tensor<B> amax(Tensor<B> x, const Axes& dims = {}, bool keepdim = false) {
 template <class B>
 Tensor<B> amin(Tensor<B> x, const Axes& dims = {}, bool keepdim = false) {
   return detail::reduce(ops::Reduce::Kind::min, x, dims, keepdim);
+}
+
+/// `amax` and `amin` of the whole tensor.
+template <class B>
+Tensor<B> max(Tensor<B> x) {
+  return amax(std::move(x));
+}
+template <class B>
+Tensor<B> min(Tensor<B> x) {
+  return amin(std::move(x));
+}
+
+/// The elements at `argmax` and at `argmin`, with those positions. Each gets the whole gradient, in a tie
+/// too.
+template <class B>
+ValuesAndIndices<B> max(Tensor<B> x, std::int64_t dim, bool keepdim = false) {
+  return detail::typed_pair<B>(detail::extreme(detail::erase(std::move(x)), dim, keepdim, /*largest=*/true));
+}
+template <class B>
+ValuesAndIndices<B> min(Tensor<B> x, std::int64_t dim, bool keepdim = false) {
+  return detail::typed_pair<B>(detail::extreme(detail::erase(std::move(x)), dim, keepdim, /*largest=*/false));
 }
 
 /// The i64 position of the first largest element or NaN along `dim`; without `dim`, in the flattened tensor.
@@ -64,6 +132,18 @@ Tensor<B> all(Tensor<B> x, const Axes& dims = {}, bool keepdim = false) {
 template <class B>
 Tensor<B> any(Tensor<B> x, const Axes& dims = {}, bool keepdim = false) {
   return detail::typed<B>(detail::any(detail::erase(std::move(x)), dims, keepdim));
+}
+
+/// The running sum along `dim`. Integers and bools give i64; half types accumulate in f32 or better.
+template <class B>
+Tensor<B> cumsum(Tensor<B> x, std::int64_t dim) {
+  return detail::typed<B>(detail::scan(ops::Scan::Kind::sum, detail::erase(std::move(x)), dim));
+}
+
+/// The running product along `dim`, in the dtypes of `cumsum`.
+template <class B>
+Tensor<B> cumprod(Tensor<B> x, std::int64_t dim) {
+  return detail::typed<B>(detail::scan(ops::Scan::Kind::product, detail::erase(std::move(x)), dim));
 }
 
 }  // namespace kiln

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <variant>
+
+#include "kiln/core/shape.hpp"
+
+namespace kiln {
+
+/// Python's `start:end:step`, with a positive step: `Slice{1, -1}`, `Slice{.step = 2}`.
+struct Slice {
+  std::optional<std::int64_t> start = {};
+  std::optional<std::int64_t> end = {};
+  std::int64_t step = 1;
+};
+
+namespace detail {
+struct Ellipsis {};
+struct NewAxis {};
+}  // namespace detail
+
+/// As a subscript, all the axes that the other subscripts leave: Python's `...`.
+inline constexpr detail::Ellipsis ellipsis;
+/// As a subscript, a new axis of size 1: Python's `None`.
+inline constexpr detail::NewAxis new_axis;
+
+/// An item of `x[{...}]`: a position, which removes its axis, a `Slice`, `ellipsis`, `new_axis`, or `{}` for
+/// a whole axis.
+struct Subscript {
+  Subscript() = default;
+  template <detail::Count Position>
+  Subscript(Position position) : item(static_cast<std::int64_t>(position)) {}
+  Subscript(const Slice& slice) : item(slice) {}
+  Subscript(detail::Ellipsis rest) : item(rest) {}
+  Subscript(detail::NewAxis axis) : item(axis) {}
+
+  std::variant<Slice, std::int64_t, detail::Ellipsis, detail::NewAxis> item = Slice{};
+};
+
+}  // namespace kiln

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <utility>
 
+#include "ops/along_axis.hpp"
 #include "ops/operators.hpp"
 
 namespace kiln::detail {
@@ -45,11 +46,9 @@ AnyTensors define(const CrossEntropy& op, AnyTensors& inputs) {
 }
 
 AnyTensors define(const CrossEntropyGrad& op, AnyTensors& inputs) {
-  const auto [shape, dtype] = inputs[1].spec();
+  const DType dtype = inputs[1].dtype();
   const AnyTensor& target = inputs[2];
-  Shape per_class{shape[1]};
-  while (per_class.rank() < shape.rank() - 1) per_class.push_back(1);
-  const AnyTensor classes = reshape(arange(target.executor(), 0, shape[1], 1, DType::i64), per_class);
+  const AnyTensor classes = positions_along(inputs[1], 1);
 
   AnyTensor probabilities = exp(widen(std::move(inputs[1])) - inputs[3] - inputs[4]);
   AnyTensor gradient =

@@ -40,18 +40,22 @@ AnyTensor matmul(AnyTensor a, AnyTensor b) {
 }
 
 AnyTensor linear(AnyTensor x, AnyTensor weight, AnyTensor bias) {
-  if (x.rank() == 0 || weight.rank() != 2 || x.shape()[-1] != weight.shape()[1]) {
+  if (x.rank() == 0 || weight.rank() == 0 || weight.rank() > 2 || x.shape()[-1] != weight.shape()[-1]) {
     fail("linear: expected an input [..., in] and a weight [out, in], got {} and {}", x.shape(),
          weight.shape());
   }
   if (x.dtype() != weight.dtype())
     fail("linear: the input is {} but the weight is {}", x.dtype(), weight.dtype());
-  if (bias.defined() &&
-      (!broadcasts_to(bias.shape(), {weight.shape()[0]}) || bias.dtype() != weight.dtype())) {
-    fail("linear: expected a {} bias of shape [{}], got a {} one of shape {}", weight.dtype(),
-         weight.shape()[0], bias.dtype(), bias.shape());
+  const Shape outputs = sub_shape(weight.shape(), 0, weight.rank() - 1);
+  const Shape shape = concat_shapes(sub_shape(x.shape(), 0, x.rank() - 1), outputs);
+  if (bias.defined() && (!broadcasts_to(bias.shape(), shape) || bias.dtype() != weight.dtype())) {
+    fail("linear: expected a {} bias of shape {}, got a {} one of shape {}", weight.dtype(), outputs,
+         bias.dtype(), bias.shape());
   }
-  return multiply_rows(std::move(x), transpose(std::move(weight), 0, 1), std::move(bias));
+  if (weight.rank() == 2 && (!bias.defined() || bias.rank() <= 1))
+    return multiply_rows(std::move(x), transpose(std::move(weight), 0, 1), std::move(bias));
+  AnyTensor product = matmul(std::move(x), transpose(std::move(weight), 0, -1));
+  return bias.defined() ? std::move(product) + std::move(bias) : product;
 }
 
 }  // namespace kiln::detail

@@ -6,6 +6,7 @@
 #include "core/arithmetic.hpp"
 #include "core/fail.hpp"
 #include "core/shape_math.hpp"
+#include "ops/along_axis.hpp"
 #include "ops/operators.hpp"
 
 namespace kiln::detail {
@@ -107,9 +108,8 @@ AnyTensor positions_of_taps(const ops::Window& window, const AnyTensor& taps) {
   for (int i = window.rank - 1; i >= 0; --i) {
     const ops::WindowAxis& axis = window.axes[i];
     const AnyTensor outer = map(Fn::index_div, rest, axis.size);
-    const AnyTensor starts = arange(executor, 0, axis.output, 1, DType::i64) * axis.stride - axis.padding;
-    const AnyTensor coordinate =
-        along_axis(starts, i + 2, taps.rank()) + (rest - outer * axis.size) * axis.dilation;
+    const AnyTensor coordinate = positions_along(taps, i + 2) * axis.stride - axis.padding +
+                                 (rest - outer * axis.size) * axis.dilation;
     is_inside = where(map(Fn::ge, coordinate, 0),
                       where(map(Fn::lt, coordinate, axis.input), is_inside, false), false);
     position = position + coordinate * stride;

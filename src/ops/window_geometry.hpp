@@ -1,7 +1,9 @@
 #pragma once
 
 #include <string_view>
+#include <utility>
 
+#include "core/shape_math.hpp"
 #include "kiln/ops/functions.hpp"
 
 // From the options of convolution and pooling to an `ops::Window`. `op` names the caller in errors, and
@@ -13,8 +15,7 @@ inline std::int64_t extent(const ops::WindowAxis& axis) { return (axis.size - 1)
 
 /// A vector, shaped to broadcast along `axis` of a tensor with `rank` axes.
 inline AnyTensor along_axis(AnyTensor vector, int axis, int rank) {
-  Shape shape = vector.shape();
-  while (shape.rank() < rank - axis) shape.push_back(1);
+  const Shape shape = line_shape(rank - axis, 0, vector.shape()[0]);
   return reshape(std::move(vector), shape);
 }
 

@@ -48,6 +48,7 @@ TEST(DeepGraphs, AMillionOpsAreDifferentiatedAndDropped) {
 
 TEST(DeepGraphs, AMillionOpsHaveASecondDerivativeUnderBalanced) {
   run_on_small_stack([] {
+    const DeviceGuard unfused(Device("cpu-nofusion"));
     const CheckpointingGuard guard(checkpointing::Balanced{});
     const T x = leaf({1});
     const T slope = chain(x).backward({.create_graph = true, .inputs = {x}})[x];

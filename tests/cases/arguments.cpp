@@ -125,6 +125,16 @@ bool Arguments::read(std::string_view name, std::vector<std::int64_t>& value) co
   return read_integers(values_.find(name)->second, value);
 }
 
+bool Arguments::read(std::string_view name, std::vector<double>& value) const {
+  for (const Value& item : items_of(values_.find(name)->second)) {
+    const auto* const integer = std::get_if<std::int64_t>(&item.held);
+    const auto* const real = std::get_if<double>(&item.held);
+    if (integer == nullptr && real == nullptr) return false;
+    value.push_back(real != nullptr ? *real : static_cast<double>(*integer));
+  }
+  return true;
+}
+
 bool Arguments::read(std::string_view name, std::vector<Shape>& value) const {
   for (const Value& item : items_of(values_.find(name)->second)) {
     std::vector<std::int64_t> integers;

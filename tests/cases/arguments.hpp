@@ -27,7 +27,7 @@ Tensor<> to_tensor(const Elements& elements, Storage storage);
 /// The arguments of one call, by name. Asking for one that is absent or of another type is an `Error`.
 ///
 /// `T` is `bool`, `std::int64_t`, `double`, `Scalar`, `std::string`, `Tensor<>`, `Tensors`, `Shape` or
-/// `std::vector<std::int64_t>` (each from a list or from one number), or `std::vector<Shape>`.
+/// a vector of either number (each from a list or from one number), or `std::vector<Shape>`.
 class Arguments {
  public:
   /// The tensors for which the case has a gradient are leaves.
@@ -105,6 +105,7 @@ class Arguments {
   bool read(std::string_view name, Tensors& value) const;
   bool read(std::string_view name, Shape& value) const;
   bool read(std::string_view name, std::vector<std::int64_t>& value) const;
+  bool read(std::string_view name, std::vector<double>& value) const;
   bool read(std::string_view name, std::vector<Shape>& value) const;
 
   const Values& values_;

@@ -69,6 +69,8 @@ std::vector<Elements> parse_tensors(const Json& json) {
 }
 
 Value parse_value(const Json& json, int depth = 0) {
+  // A `None` in a list of sizes keeps the size, which Kiln writes as -1.
+  if (json.is_null() && depth > 0) return {std::int64_t{-1}};
   if (json.is_boolean()) return {json.get<bool>()};
   if (json.is_number_integer()) return {json.get<std::int64_t>()};
   if (json.is_number()) return {json.get<double>()};

@@ -71,7 +71,6 @@ Sizes per_axis(std::string_view op, std::string_view option, const Sizes& sizes,
 
 // Normalisation and losses.
 AnyTensor softmax(AnyTensor x, std::int64_t dim, bool log);
-AnyTensor mse_loss(AnyTensor input, AnyTensor target, Reduction reduction);
 AnyTensor cross_entropy(AnyTensor logits, AnyTensor target, AnyTensor weight, std::int64_t ignore_index,
                         Reduction reduction, double label_smoothing);
 

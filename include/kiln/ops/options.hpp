@@ -63,7 +63,8 @@ struct MaxPoolOptions {
   bool ceil_mode = false;
 };
 
-/// What a loss function makes of the losses of the samples.
-enum class Reduction : std::uint8_t { none, mean, sum };
+/// What a loss function makes of the losses of the samples. `batchmean`, which only `kl_div` takes, is
+/// the sum divided by the size of axis 0.
+enum class Reduction : std::uint8_t { none, mean, sum, batchmean };
 
 }  // namespace kiln

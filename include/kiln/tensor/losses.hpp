@@ -1,34 +1,140 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <utility>
 
+#include "kiln/ops/nn_functions.hpp"
 #include "kiln/tensor/tensor.hpp"
 
 namespace kiln {
 
-/// `exp(x)`, scaled to sum to 1 along `dim`.
+/// `exp(x)`, scaled to sum to 1 along `dim`. x is first converted to `dtype` if that is given.
 template <class B>
-Tensor<B> softmax(Tensor<B> x, std::int64_t dim) {
+Tensor<B> softmax(Tensor<B> x, std::int64_t dim, std::optional<DType> dtype = {}) {
+  if (dtype) x = x.to(*dtype);
   return detail::typed<B>(detail::softmax(detail::erase(std::move(x)), dim, /*log=*/false));
 }
 
 /// The logarithm of `softmax`, without its underflow.
 template <class B>
-Tensor<B> log_softmax(Tensor<B> x, std::int64_t dim) {
+Tensor<B> log_softmax(Tensor<B> x, std::int64_t dim, std::optional<DType> dtype = {}) {
+  if (dtype) x = x.to(*dtype);
   return detail::typed<B>(detail::softmax(detail::erase(std::move(x)), dim, /*log=*/true));
 }
 
 /// The options of `mse_loss`.
+template <class B = Default>
 struct MseLossOptions {
   Reduction reduction = Reduction::mean;
+  /// A factor for each element. The mean is then over the sum of these.
+  Tensor<B> weight = {};
 };
 
 /// The squared difference of two tensors of the same shape.
 template <class B>
-Tensor<B> mse_loss(Tensor<B> input, Tensor<B> target, const MseLossOptions& options = {}) {
-  return detail::typed<B>(
-      detail::mse_loss(detail::erase(std::move(input)), detail::erase(std::move(target)), options.reduction));
+Tensor<B> mse_loss(Tensor<B> input, Tensor<B> target, const MseLossOptions<B>& options = {}) {
+  return detail::typed<B>(detail::mse_loss(detail::erase(std::move(input)), detail::erase(std::move(target)),
+                                           options.reduction, detail::erase(options.weight)));
+}
+
+/// The options of `l1_loss`.
+template <class B = Default>
+struct L1LossOptions {
+  Reduction reduction = Reduction::mean;
+  /// A factor for each element. The mean is then over the sum of these.
+  Tensor<B> weight = {};
+};
+
+/// The absolute difference of two tensors of the same shape.
+template <class B>
+Tensor<B> l1_loss(Tensor<B> input, Tensor<B> target, const L1LossOptions<B>& options = {}) {
+  return detail::typed<B>(detail::l1_loss(detail::erase(std::move(input)), detail::erase(std::move(target)),
+                                          options.reduction, detail::erase(options.weight)));
+}
+
+/// The options of `smooth_l1_loss`.
+struct SmoothL1LossOptions {
+  Reduction reduction = Reduction::mean;
+  double beta = 1;
+};
+
+/// For the difference `d` of two tensors of the same shape, `d^2 / (2 beta)` within `beta` of 0, and
+/// `|d| - beta / 2` beyond.
+template <class B>
+Tensor<B> smooth_l1_loss(Tensor<B> input, Tensor<B> target, const SmoothL1LossOptions& options = {}) {
+  return detail::typed<B>(detail::smooth_l1_loss(
+      detail::erase(std::move(input)), detail::erase(std::move(target)), options.reduction, options.beta));
+}
+
+/// The options of `huber_loss`.
+template <class B = Default>
+struct HuberLossOptions {
+  Reduction reduction = Reduction::mean;
+  double delta = 1;
+  /// A factor for each element.
+  Tensor<B> weight = {};
+};
+
+/// `delta` times the `smooth_l1_loss` with that `beta`.
+template <class B>
+Tensor<B> huber_loss(Tensor<B> input, Tensor<B> target, const HuberLossOptions<B>& options = {}) {
+  return detail::typed<B>(detail::huber_loss(detail::erase(std::move(input)),
+                                             detail::erase(std::move(target)), options.reduction,
+                                             options.delta, detail::erase(options.weight)));
+}
+
+/// The options of `binary_cross_entropy_with_logits`.
+template <class B = Default>
+struct BceWithLogitsOptions {
+  /// A factor for each element. It broadcasts to the logits, as `pos_weight` does.
+  Tensor<B> weight = {};
+  Reduction reduction = Reduction::mean;
+  /// A factor for the loss of the positive class.
+  Tensor<B> pos_weight = {};
+};
+
+/// The cross-entropy of `sigmoid(logits)` against probabilities of the same shape, without overflow.
+template <class B>
+Tensor<B> binary_cross_entropy_with_logits(Tensor<B> logits, Tensor<B> target,
+                                           const BceWithLogitsOptions<B>& options = {}) {
+  return detail::typed<B>(detail::binary_cross_entropy_with_logits(
+      detail::erase(std::move(logits)), detail::erase(std::move(target)), detail::erase(options.weight),
+      options.reduction, detail::erase(options.pos_weight)));
+}
+
+/// The options of `kl_div`.
+struct KlDivOptions {
+  /// `Reduction::batchmean` gives the divergence of the textbooks.
+  Reduction reduction = Reduction::mean;
+  /// Whether the target holds logarithms too.
+  bool log_target = false;
+};
+
+/// `target * (log(target) - input)`, for log-probabilities `input` and probabilities of the same shape.
+template <class B>
+Tensor<B> kl_div(Tensor<B> input, Tensor<B> target, const KlDivOptions& options = {}) {
+  return detail::typed<B>(detail::kl_div(detail::erase(std::move(input)), detail::erase(std::move(target)),
+                                         options.reduction, options.log_target));
+}
+
+/// The options of `nll_loss`.
+template <class B = Default>
+struct NllLossOptions {
+  /// A factor for each class.
+  Tensor<B> weight = {};
+  /// A class number whose samples do not count, in the mean either.
+  std::int64_t ignore_index = -100;
+  Reduction reduction = Reduction::mean;
+};
+
+/// The negative of the log-probability that `input` [N, C, ...] or [C] gives to each of the integer class
+/// numbers [N, ...].
+template <class B>
+Tensor<B> nll_loss(Tensor<B> input, Tensor<B> target, const NllLossOptions<B>& options = {}) {
+  return detail::typed<B>(detail::nll_loss(detail::erase(std::move(input)), detail::erase(std::move(target)),
+                                           detail::erase(options.weight), options.ignore_index,
+                                           options.reduction));
 }
 
 /// The options of `cross_entropy`.

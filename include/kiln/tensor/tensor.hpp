@@ -27,6 +27,11 @@ struct TensorAccess {
   static const AnyTensor& any(const Tensor<B>& tensor) {
     return tensor.any_;
   }
+  /// Like `typed`, for the result of a function that may return its input.
+  template <class B>
+  static Tensor<B> wrap(AnyTensor result) {
+    return Tensor<B>::wrap(std::move(result));
+  }
 };
 
 template <class B>

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <utility>
+
+#include "kiln/ops/nn_functions.hpp"
+#include "kiln/tensor/tensor.hpp"
+
+namespace kiln {
+
+/// The rows of `weight` [rows, D] that `indices` name, as [indices' sizes..., D]. An index out of range is
+/// reported by the device.
+template <class B>
+Tensor<B> embedding(Tensor<B> indices, Tensor<B> weight, const EmbeddingOptions& options = {}) {
+  return detail::typed<B>(
+      detail::embedding(detail::erase(std::move(indices)), detail::erase(std::move(weight)), options));
+}
+
+/// x [..., T, D] with pairs of its features turned by angles that grow with the position. `positions`
+/// broadcasts to [..., T]; if it is undefined they count from 0.
+template <class B>
+Tensor<B> rotary_embedding(Tensor<B> x, Tensor<B> positions = {}, const RotaryOptions& options = {}) {
+  return detail::typed<B>(
+      detail::rotary_embedding(detail::erase(std::move(x)), detail::erase(std::move(positions)), options));
+}
+
+}  // namespace kiln

@@ -26,16 +26,23 @@ find_package(ZLIB REQUIRED)
 
 add_subdirectory(src)
 add_subdirectory(backends/cpu)
-add_subdirectory(backends/cuda)  # Defines no target where the toolkit is missing.
+# These define no target where their headers are missing.
+add_subdirectory(backends/cuda)
+add_subdirectory(backends/vulkan)
 
 file(GLOB dispatch_sources CONFIGURE_DEPENDS src/dispatch/*.cpp)
 kiln_add_library(kiln ${dispatch_sources})
 set_target_properties(kiln_kiln PROPERTIES OUTPUT_NAME kiln)
 target_link_libraries(kiln_kiln PUBLIC kiln::core kiln::cpu)
-if(TARGET kiln::cuda)
-  target_link_libraries(kiln_kiln PUBLIC kiln::cuda)
-  target_compile_definitions(kiln_kiln PRIVATE KILN_WITH_CUDA)
-endif()
+set(gpu_backends "")
+foreach(backend cuda vulkan)
+  if(TARGET kiln::${backend})
+    list(APPEND gpu_backends ${backend})
+    string(TOUPPER KILN_WITH_${backend} macro)
+    target_link_libraries(kiln_kiln PUBLIC kiln::${backend})
+    target_compile_definitions(kiln_kiln PRIVATE ${macro})
+  endif()
+endforeach()
 
 if(KILN_INSTALL)
   include(cmake/install.cmake)

@@ -222,6 +222,7 @@ def cases(folder):
         "softmax": softmax,
         "layer_norm": layer_norm,
         "matmul_f32": partial(square_matmul, torch.float32),
+        "matmul_f16": partial(square_matmul, torch.float16),
         "matmul_bf16": partial(square_matmul, torch.bfloat16),
         "cnn_step": cnn_step,
         "cnn_step_captured": cnn_step,
@@ -238,7 +239,8 @@ def main():
     parser.add_argument("size", type=int)
     arguments = parser.parse_args()
 
-    device = torch.device(arguments.device.replace("-nofusion", ""))
+    # PyTorch has no Vulkan, so its side runs on CUDA.
+    device = torch.device(arguments.device.split("-")[0].replace("vulkan", "cuda"))
     if device.type == "cuda":
         if not torch.cuda.is_available():
             print(f"{arguments.case}: no PyTorch time, as this PyTorch cannot use CUDA", file=sys.stderr)

@@ -5,10 +5,10 @@ include(GNUInstallDirs)
 
 set(libraries kiln_kiln kiln_core kiln_cpu)
 set(header_folders include/ backends/cpu/include/)
-if(TARGET kiln::cuda)
-  list(APPEND libraries kiln_cuda)
-  list(APPEND header_folders backends/cuda/include/)
-endif()
+foreach(backend IN LISTS gpu_backends)
+  list(APPEND libraries kiln_${backend})
+  list(APPEND header_folders backends/${backend}/include/)
+endforeach()
 
 install(TARGETS ${libraries} EXPORT kiln-targets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY ${header_folders} TYPE INCLUDE FILES_MATCHING PATTERN *.hpp)
@@ -18,5 +18,6 @@ set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/kiln)
 # Before 1.0, a minor version may break the API.
 write_basic_package_version_file(kiln-config-version.cmake COMPATIBILITY SameMinorVersion)
 install(EXPORT kiln-targets NAMESPACE kiln:: DESTINATION ${package_folder})
-install(FILES cmake/kiln-config.cmake ${PROJECT_BINARY_DIR}/kiln-config-version.cmake
+configure_file(cmake/kiln-config.cmake.in kiln-config.cmake @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/kiln-config.cmake ${PROJECT_BINARY_DIR}/kiln-config-version.cmake
   DESTINATION ${package_folder})

@@ -26,3 +26,15 @@ function(kiln_add_unbuilt_sources target)
   add_library(${target} OBJECT EXCLUDE_FROM_ALL ${ARGN})
   kiln_configure_target(${target})
 endfunction()
+
+# Gives the library of a backend the text of its device code, which it compiles at run time. The file
+# kernels/NAME.EXTENSION becomes the variable NAME_source of its kernels/sources.hpp.
+function(kiln_embed_kernels backend)
+  foreach(file IN LISTS ARGN)
+    get_filename_component(name ${file} NAME_WE)
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+    file(READ ${file} text)
+    configure_file(${PROJECT_SOURCE_DIR}/cmake/embedded_source.cpp.in ${name}_source.cpp @ONLY)
+    target_sources(kiln_${backend} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/${name}_source.cpp)
+  endforeach()
+endfunction()

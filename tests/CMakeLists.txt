@@ -3,9 +3,11 @@ find_package(GTest CONFIG REQUIRED)
 # One binary holds every test that runs, so that it can be copied to a machine with a GPU.
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*.cpp)
 list(FILTER sources EXCLUDE REGEX "^(cases|compile|package)/")
-if(NOT TARGET kiln::cuda)
-  list(FILTER sources EXCLUDE REGEX "^cuda/")
-endif()
+foreach(backend cuda vulkan)
+  if(NOT TARGET kiln::${backend})
+    list(FILTER sources EXCLUDE REGEX "^${backend}/")
+  endif()
+endforeach()
 
 # The example of an outside backend takes the whole suite. It sees only public headers, and is optimized.
 add_library(kiln_toy OBJECT ${PROJECT_SOURCE_DIR}/examples/custom_backend/toy.cpp)
@@ -24,6 +26,11 @@ if(TARGET kiln::cuda)
   target_compile_definitions(kiln_tests PRIVATE KILN_WITH_CUDA)
   target_include_directories(kiln_tests SYSTEM PRIVATE ${KILN_CUDA_INCLUDE_DIR})
 endif()
+if(TARGET kiln::vulkan)
+  target_compile_definitions(kiln_tests PRIVATE KILN_WITH_VULKAN)
+  target_include_directories(kiln_tests SYSTEM PRIVATE ${KILN_VULKAN_INCLUDE_DIR})
+  set_property(SOURCE vulkan/interop_test.cpp PROPERTY COMPILE_OPTIONS -Wno-missing-field-initializers)
+endif()
 
 # A ctest test is a group of tests, since each process pays for a CUDA context and for its kernels. A group
 # in which nothing ran shows as skipped.
@@ -35,12 +42,29 @@ endfunction()
 set(on_cpu "*/cpu:*/cpu_*")
 set(on_general "*/general:*/general_*")
 set(on_gpu "*/cuda:*/cuda_*:*OnGpu*")
-kiln_add_test_group(units "-${on_cpu}:${on_general}:*/toy:${on_gpu}")
+kiln_add_test_group(units "-${on_cpu}:${on_general}:*/toy:${on_gpu}:*/vulkan*:*OnVulkan*")
 kiln_add_test_group(cpu "${on_cpu}")
 kiln_add_test_group(general "${on_general}")
 kiln_add_test_group(toy "*/toy")
 kiln_add_test_group(cuda "${on_gpu}")
 kiln_add_test_group(generated_cuda "Fused.*/general:Capture.Trains*/general" --compile-cuda)
+kiln_add_test_group(vulkan "*/vulkan")
+kiln_add_test_group(vulkan_nofusion "*/vulkan_nofusion")
+kiln_add_test_group(vulkan_limited "*/vulkan_limited")
+kiln_add_test_group(vulkan_units "*OnVulkan*")
+
+# The validation layer prints its findings. One deliberate mistake shows that it is on and would be heard.
+find_file(KILN_VALIDATION_LAYER VkLayer_khronos_validation.json
+  HINTS ENV VULKAN_SDK PATH_SUFFIXES share/vulkan/explicit_layer.d DOC "The Vulkan validation layer")
+if(TARGET kiln::vulkan AND KILN_VALIDATION_LAYER)
+  set(layer VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation)
+  set(finding "Validation (Error|Warning|Performance Warning)")
+  set_tests_properties(vulkan vulkan_nofusion vulkan_limited vulkan_units
+    PROPERTIES ENVIRONMENT ${layer} FAIL_REGULAR_EXPRESSION ${finding})
+  kiln_add_test_group(vulkan_validation_is_on "*AMistakeForTheValidationLayer")
+  set_tests_properties(vulkan_validation_is_on
+    PROPERTIES ENVIRONMENT "${layer};KILN_PROVOKE_VALIDATION=1" PASS_REGULAR_EXPRESSION ${finding})
+endif()
 
 foreach(folder cases compile package)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)

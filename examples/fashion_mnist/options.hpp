@@ -8,7 +8,7 @@
 #include <vector>
 
 inline constexpr const char* usage = R"(usage: fashion_mnist [--device NAME] [--epochs N] [--data DIR]
-  --device NAME  auto, cpu, cuda or cuda:N (default: KILN_DEVICE, else the best one present)
+  --device NAME  auto, cpu, cuda[:N] or vulkan[:N] (default: KILN_DEVICE, else the best one present)
   --epochs N     passes over the training set (default: 2)
   --data DIR     the four IDX files, plain or .gz (default: /usr/share/datasets/fashion-mnist)
 )";

@@ -5,6 +5,8 @@
 #include <cctype>
 #include <vector>
 
+#include "ir/typing.hpp"
+
 namespace kiln::detail::runtime {
 namespace {
 
@@ -19,7 +21,8 @@ std::vector<std::string> names_of(std::span<const int> values) {
 }
 
 /// A formula of the function table, with its operands and its type filled in.
-std::string instantiate(std::string_view formula, std::span<const int> operands, std::string_view type) {
+std::string instantiate(std::string_view formula, std::span<const std::string> operands,
+                        std::string_view type) {
   const auto in_word = [](char c) { return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_'; };
   std::string text;
   for (std::size_t i = 0; i < formula.size(); ++i) {
@@ -29,7 +32,7 @@ std::string instantiate(std::string_view formula, std::span<const int> operands,
     if (alone && c == 'T') {
       text += type;
     } else if (alone && c >= 'a' && c <= 'c') {
-      text += name_of(operands[c - 'a']);
+      text += operands[c - 'a'];
     } else {
       text += c;
     }
@@ -60,12 +63,17 @@ class Printer {
 
   void print_apply(const ir::Statement& statement) {
     const DType type = program_.values[statement.operands.back()];
-    const ir::FnInfo& function = ir::info(statement.fn);
-    const std::string formula =
-        instantiate(is_floating(type) ? function.real_formula : function.integer_formula, statement.operands,
-                    dialect_.type(type));
-    // Arithmetic on bools gives an int.
-    define(statement, type == DType::boolean ? fmt::format("{}({})", dialect_.type(type), formula) : formula);
+    const std::string_view formula =
+        is_floating(type) ? dialect_.real_formula(statement.fn) : ir::info(statement.fn).integer_formula;
+    std::vector<std::string> operands = names_of(statement.operands);
+    if (type != DType::boolean) return define(statement, instantiate(formula, operands, dialect_.type(type)));
+
+    // Not every language has arithmetic on bools.
+    const std::string_view integer = dialect_.type(DType::i32);
+    for (int i = 0; i < std::ssize(operands); ++i) {
+      if (!ir::is_condition(statement.fn, i)) operands[i] = fmt::format("{}({})", integer, operands[i]);
+    }
+    define(statement, fmt::format("{}({})", dialect_.type(type), instantiate(formula, operands, integer)));
   }
 
   void print_loop(const ir::Statement& loop) {
@@ -93,7 +101,8 @@ class Printer {
     const std::vector<std::string> operands = names_of(statement.operands);
     switch (statement.kind) {
       case Kind::constant: return define(statement, dialect_.constant(statement.immediate, statement.dtype));
-      case Kind::argument: return define(statement, program_.arguments[statement.immediate].name);
+      case Kind::argument:
+        return define(statement, dialect_.argument(program_.arguments[statement.immediate]));
       case Kind::workgroup: return define(statement, dialect_.workgroup_id());
       case Kind::local: return define(statement, dialect_.local_id());
       case Kind::apply: return print_apply(statement);

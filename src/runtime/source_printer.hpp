@@ -20,8 +20,14 @@ class Dialect {
   virtual std::string constant(ir::Word word, DType dtype) const = 0;
 
   /// All that precedes the first statement: helper functions, the entry point with its opening brace, and
-  /// workgroup memory. It declares the buffers and arguments under the names that the program gives them.
+  /// workgroup memory. It declares the buffers and the arguments.
   virtual std::string opening(const ir::Program& program) const = 0;
+
+  /// An expression for an argument.
+  virtual std::string argument(const ir::Program::Argument& argument) const { return argument.name; }
+
+  /// A function's formula for reals, written as in the table of functions.
+  virtual std::string_view real_formula(ir::Fn fn) const { return ir::info(fn).real_formula; }
 
   /// Expressions of type i32.
   virtual std::string_view workgroup_id() const = 0;

@@ -19,7 +19,7 @@ target_sources(kiln_tests PRIVATE runner_test.cpp)
 target_link_libraries(kiln_tests PRIVATE kiln_case_runner)
 
 # ctest reads this script each time that it runs, so the environment need not be set when configuring.
-set(devices cpu cuda)
+set(devices cpu cuda vulkan)
 set(KILN_CASES_DIR "" CACHE PATH "A folder of reference cases for ctest; the environment variable overrides it")
 configure_file(add_tests.cmake.in add_tests.cmake @ONLY)
 set_property(DIRECTORY PROPERTY TEST_INCLUDE_FILES ${CMAKE_CURRENT_BINARY_DIR}/add_tests.cmake)

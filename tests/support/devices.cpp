@@ -8,13 +8,18 @@
 #include "dispatch/family.hpp"
 #include "support/general.hpp"
 
+#if defined(KILN_WITH_VULKAN)
+#include "../vulkan/fixtures.hpp"
+#endif
+
 namespace kiln::test {
 
 std::vector<std::string> device_names() {
-  return {"cpu", "cpu-nofusion", "general", "general-nofusion", "toy", "cuda", "cuda-nofusion"};
+  return {"cpu",  "cpu-nofusion",  "general", "general-nofusion", "toy",
+          "cuda", "cuda-nofusion", "vulkan",  "vulkan-nofusion",  "vulkan-limited"};
 }
 
-std::vector<std::string> fused_device_names() { return {"cpu", "general", "toy", "cuda"}; }
+std::vector<std::string> fused_device_names() { return {"cpu", "general", "toy", "cuda", "vulkan"}; }
 
 std::vector<std::string> device_names_for_schedules() {
   std::vector<std::string> names = device_names();
@@ -29,6 +34,12 @@ Device device_named(const std::string& name) {
       {"general-noshuffle", {}, &detail::executor<Fusion<General>>(GeneralDevice{.shuffles = false})}});
   for (const detail::DeviceEntry& entry : *entries) {
     if (entry.name == name) return entry.device();
+  }
+  if (name == "vulkan-limited") {
+    [[maybe_unused]] const Device is_present("vulkan");
+#if defined(KILN_WITH_VULKAN)
+    return limited_vulkan_device();
+#endif
   }
   static std::once_flag registered;
   std::call_once(registered, [] { register_backend<toy::Toy>("toy"); });
@@ -45,7 +56,11 @@ void OnDevice::SetUp() {
   try {
     guard_.emplace(device_named(GetParam()));
   } catch (const Error& error) {
-    if (!GetParam().starts_with("cuda") || std::getenv("KILN_REQUIRE_GPU") != nullptr) FAIL() << error.what();
+    const auto may_lack = [&](std::string_view family, const char* demand) {
+      return GetParam().starts_with(family) && std::getenv(demand) == nullptr;
+    };
+    if (!may_lack("cuda", "KILN_REQUIRE_GPU") && !may_lack("vulkan", "KILN_REQUIRE_VULKAN"))
+      FAIL() << error.what();
     GTEST_SKIP() << error.what();
   }
 }

@@ -31,7 +31,7 @@ std::string compile_general_programs_for_cuda();
 bool compiles_kernels();
 
 /// Makes the device that its parameter names the default one. A device that is absent skips the test, or
-/// fails it if `KILN_REQUIRE_GPU` is set.
+/// fails it if `KILN_REQUIRE_GPU` is set for CUDA, or `KILN_REQUIRE_VULKAN` for Vulkan.
 class OnDevice : public testing::TestWithParam<std::string> {
  public:
   static std::string test_suffix(const testing::TestParamInfo<std::string>& info);

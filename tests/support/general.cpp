@@ -120,7 +120,10 @@ runtime::Engine& General::engine(const Device& device) {
   return device.shuffles ? *with : *without;
 }
 
-bool compiles_kernels() { return also_compile != nullptr || default_device().name().starts_with("cuda"); }
+bool compiles_kernels() {
+  return also_compile != nullptr || default_device().name().starts_with("cuda") ||
+         default_device().name().starts_with("vulkan");
+}
 
 std::string compile_general_programs_for_cuda() {
 #if defined(KILN_WITH_CUDA)

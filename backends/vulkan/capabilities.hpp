@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace kiln::detail::vulkan {
+
+/// The optional parts of Vulkan that Kiln uses.
+struct Features {
+  // Kiln cannot do without these two.
+  bool device_addresses = false;
+  bool timeline_semaphores = false;
+
+  // A kernel that needs one of these is refused where it is missing.
+  bool int64 = false;
+  bool float64 = false;
+
+  // These are emulated or done without.
+  bool storage8 = false;
+  bool storage16 = false;
+  bool full_subgroups = false;
+  /// Each includes the f16 arithmetic and the memory model that it needs.
+  bool cooperative_khr = false;
+  bool cooperative_nv = false;
+};
+
+/// The shape in which a device multiplies cooperative matrices of f16 into f32.
+struct MatrixUnit {
+  int m = 0;
+  int n = 0;
+  int k = 0;
+  bool is_khr = false;
+};
+
+/// A promise about arithmetic on floats of one width, which a shader must ask for.
+struct FloatControl {
+  enum class Kind : std::uint8_t { keep_specials, keep_subnormals, round_to_even };
+  Kind kind;
+  int bits;
+};
+
+/// All that shaders and their launches need to know about a device.
+struct Capabilities {
+  /// As in messages: "vulkan:0".
+  std::string name;
+  Features features;
+  std::optional<MatrixUnit> matrix_unit;
+  std::vector<FloatControl> float_controls;
+
+  /// The size of a subgroup if shaders can shuffle within full ones, else 1.
+  int subgroup_size = 1;
+  /// Multiprocessors or their like. A guess where the driver does not tell.
+  int compute_units = 1;
+  /// Whether the device is the host's processor.
+  bool is_software = false;
+  /// Whether the driver silently ends a thread's loops after 65,535 iterations in all, as llvmpipe does.
+  bool cuts_long_loops = false;
+
+  std::int64_t most_workgroups = 0;
+  int most_threads = 0;
+  std::size_t most_shared_bytes = 0;
+  std::size_t most_push_bytes = 0;
+  std::size_t most_allocation_bytes = 0;
+  std::int64_t most_allocations = 0;
+};
+
+}  // namespace kiln::detail::vulkan

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <span>
+
+#include "vulkan/memory.hpp"
+#include "vulkan/pipeline.hpp"
+
+namespace kiln::detail::vulkan {
+
+/// One run of a pipeline.
+struct Launch {
+  const Pipeline* pipeline = nullptr;
+  std::int64_t workgroups = 0;
+  /// Laid out as the shader declares them.
+  std::span<const std::byte> parameters;
+};
+
+/// A command buffer, with the host-written memory that its commands read. One thread uses it at a time.
+class Commands {
+ public:
+  /// The most that one command buffer uploads: little enough to stay in the host's cache.
+  static constexpr std::size_t upload_bytes = std::size_t{2} << 20;
+
+  explicit Commands(Context& context);
+
+  /// Forgets the earlier commands, which must have ended.
+  void begin(VkCommandBufferUsageFlags usage);
+  void end();
+  VkCommandBuffer handle() const { return handle_; }
+
+  void dispatch(const Launch& launch);
+
+  bool can_upload(std::size_t bytes) const { return uploaded_bytes_ + bytes <= upload_bytes; }
+  void upload(std::span<const std::byte> source, Place target);
+  /// Copies to mapped memory, for the host to read once the commands have ended.
+  void download(Place source, Place target, std::size_t bytes);
+
+  /// Makes Kiln's later commands wait for its earlier ones, or for everyone's on the queue.
+  void barrier();
+  void barrier_after_all();
+
+ private:
+  void barrier(VkPipelineStageFlags earlier, VkAccessFlags written, VkPipelineStageFlags later,
+               VkAccessFlags accessed);
+  void copy(Place source, Place target, std::size_t bytes);
+  VkDeviceAddress keep_parameters(std::span<const std::byte> parameters);
+
+  Context& context_;
+  Owned<VkCommandPool> pool_;
+  VkCommandBuffer handle_ = nullptr;
+  const Pipeline* bound_ = nullptr;
+
+  std::deque<Allocation> parameter_pages_;
+  /// Counted through the pages as if they were one.
+  std::size_t parameter_bytes_ = 0;
+  std::optional<Allocation> uploads_;
+  std::size_t uploaded_bytes_ = 0;
+};
+
+}  // namespace kiln::detail::vulkan

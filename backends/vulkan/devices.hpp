@@ -1,0 +1,53 @@
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "kiln/vulkan.hpp"
+#include "runtime/engine.hpp"
+#include "vulkan/device.hpp"
+#include "vulkan/gpu.hpp"
+
+namespace kiln::detail::vulkan {
+
+/// The usable GPUs, looked for once, with the options of each and the engine that its first use starts. Any
+/// thread may call; `Vulkan` documents the functions.
+class Devices {
+ public:
+  static Devices& all();
+  Devices();
+
+  std::vector<VulkanDevice> list() const;
+  DeviceInfo info(const VulkanDevice& device);
+  void configure(const VulkanDevice& device, const Vulkan::Options& options);
+  VulkanDevice adopt(const Vulkan::ExternalDevice& external);
+  void give_back(const VulkanDevice& device);
+  runtime::Engine& engine(const VulkanDevice& device);
+  VulkanDevice running_on(VkDevice handle);
+
+ private:
+  struct Slot {
+    const Gpu* gpu;
+    Vulkan::Options options = {};
+    std::atomic<runtime::Engine*> engine = nullptr;
+    /// Belongs to the engine.
+    VulkanDriver* driver = nullptr;
+    std::optional<Vulkan::ExternalDevice> adopted = {};
+    std::optional<InstanceApi> adopted_instance = {};
+  };
+
+  Slot& slot_of(const VulkanDevice& device);
+  static void start(const VulkanDevice& device, Slot& slot, Gpu gpu, const Vulkan::ExternalDevice* external);
+  static void stop_all();
+
+  std::vector<Gpu> gpus_;
+  std::string why_none_;
+  std::mutex mutex_;
+  std::deque<Slot> slots_;
+};
+
+}  // namespace kiln::detail::vulkan

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "vulkan/capabilities.hpp"
+#include "vulkan/loader.hpp"
+
+namespace kiln::detail::vulkan {
+
+/// `Features` as Vulkan's chain of structs, to be filled in by a driver or given to a new device.
+class FeatureChain {
+ public:
+  explicit FeatureChain(const Features& features);
+  FeatureChain(const FeatureChain&) = delete;
+  FeatureChain& operator=(const FeatureChain&) = delete;
+
+  VkPhysicalDeviceFeatures2& head() { return head_; }
+  /// The extensions that the features belong to.
+  const std::vector<const char*>& extensions() const { return extensions_; }
+
+ private:
+  VkPhysicalDeviceFeatures2 head_{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2};
+  VkPhysicalDeviceVulkan11Features version11_{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_FEATURES};
+  VkPhysicalDeviceVulkan12Features version12_{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES};
+  VkPhysicalDeviceSubgroupSizeControlFeatures subgroups_{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES};
+  VkPhysicalDeviceCooperativeMatrixFeaturesNV cooperative_nv_{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_NV};
+#if defined(VK_KHR_cooperative_matrix)
+  VkPhysicalDeviceCooperativeMatrixFeaturesKHR cooperative_khr_{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR};
+#endif
+  std::vector<const char*> extensions_;
+};
+
+/// What a physical device of Vulkan 1.2 or later with these extensions offers.
+Features offered_features(const InstanceApi& api, VkPhysicalDevice device,
+                          const std::vector<std::string>& extensions);
+
+/// What a device that was created from `info` has, whichever of Vulkan's structs turned it on.
+Features enabled_features(const VkDeviceCreateInfo& info);
+
+}  // namespace kiln::detail::vulkan

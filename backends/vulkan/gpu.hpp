@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "kiln/vulkan.hpp"
+#include "vulkan/capabilities.hpp"
+#include "vulkan/loader.hpp"
+
+namespace kiln::detail::vulkan {
+
+/// What a driver tells about a physical device, without a logical one.
+struct Gpu {
+  const InstanceApi* instance = nullptr;
+  VkPhysicalDevice handle = nullptr;
+
+  std::string hardware;
+  std::string driver;
+  VkPhysicalDeviceType type = VK_PHYSICAL_DEVICE_TYPE_OTHER;
+  /// What the driver is layered on.
+  Vulkan::Api api = Vulkan::Api::vulkan;
+  /// The same for one device of one driver in every instance.
+  std::string identity;
+  /// The same wherever compiled pipelines can be shared.
+  std::string pipeline_key;
+
+  std::size_t memory_bytes = 0;
+  VkPhysicalDeviceMemoryProperties memory = {};
+  /// The queue families that can run compute work.
+  std::vector<std::uint32_t> compute_families;
+  bool is_portability_subset = false;
+  Capabilities capabilities;
+
+  /// Why Kiln cannot use the device. Empty if it can.
+  std::string obstacle;
+
+  /// With `enabled`, it is described as having only those features.
+  static Gpu query(const InstanceApi& instance, VkPhysicalDevice handle,
+                   const std::optional<Features>& enabled = {});
+};
+
+/// The usable devices of Kiln's instance: discrete ones first, software last. If there is none, it throws an
+/// `Error` that says why.
+std::vector<Gpu> find_gpus();
+
+/// The `index`-th of the `gpus` that go through `api`, or an `Error` that lists them all.
+const Gpu& choose_gpu(std::span<const Gpu> gpus, Vulkan::Api api, int index);
+
+/// The API that a driver translates Vulkan to.
+Vulkan::Api api_under(VkDriverId driver);
+
+}  // namespace kiln::detail::vulkan

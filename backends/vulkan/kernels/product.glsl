@@ -1,0 +1,182 @@
+// The problem that the product shaders solve: C(m, n) = sum over k of A(m, k) B(k, n), for each of a batch.
+// Convolutions are such products whose operands are never stored as matrices. product.hpp has the same
+// structs, and product_shader.cpp defines the macros.
+
+#define MATMUL 0
+#define CONV 1
+#define DATA_GRAD 2
+#define WEIGHT_GRAD 3
+
+#define A 0
+#define B 1
+
+#if ELEMENT_BYTES == 8
+#define T double
+#define T4 dvec4
+#else
+#define T float
+#define T4 vec4
+#endif
+
+struct Divisor {
+  int value;
+  uint multiplier;
+};
+
+struct Matrix {
+  Address data;
+  // Along m for A and C and along n for B; then along the other axis.
+  int stride, depth_stride;
+  int batch_stride, unused;
+};
+
+struct Axis {
+  Divisor pixels, taps;
+  int size, stride, dilation, origin;
+  int image_stride, weight_stride, result_stride;
+};
+
+PARAMETERS {
+  Matrix operands[2];
+  Matrix result, addend;
+  int counts[2];
+  int depth, part_depth, batch;
+#if PASS != MATMUL
+  Divisor channels;
+  Axis axes[RANK];
+#endif
+};
+PUSH_CONSTANTS;
+
+// Takes the lowest digit off a number below 2^31 (Granlund and Montgomery, 1994).
+int take_digit(inout int number, Divisor base) {
+  uint high, low;
+  umulExtended(uint(number), base.multiplier, high, low);
+  const int quotient = int((high + uint(number)) >> (findMSB(base.value - 1) + 1));
+  const int digit = number - quotient * base.value;
+  number = quotient;
+  return digit;
+}
+
+// A site is a place in an operand: its coordinates in the image, if the operand is one, and in `w` its
+// position in memory. An element's site is the sum of one for each of its two indices.
+
+#define IMAGE (PASS == MATMUL ? -1 : PASS == WEIGHT_GRAD ? B : A)
+
+#if PASS != MATMUL
+// Where the window of a pixel starts.
+ivec4 pixel_site(int pixel) {
+  ivec4 site = ivec4(0);
+  [[unroll]] for (int i = RANK - 1; i >= 0; --i) {
+    site[i] = take_digit(pixel, p.axes[i].pixels) * p.axes[i].stride + p.axes[i].origin;
+    site.w += site[i] * p.axes[i].image_stride;
+  }
+  site.w += pixel * p.operands[IMAGE].stride;
+  return site;
+}
+
+// Where a channel of a tap lies within the window, or in the data gradient's weights.
+ivec4 feature_site(int feature, bool in_weights) {
+  ivec4 site = ivec4(0);
+  site.w = take_digit(feature, p.channels) * (in_weights ? p.operands[B].depth_stride : 1);
+  [[unroll]] for (int i = RANK - 1; i >= 0; --i) {
+    const int tap = i == 0 ? feature : take_digit(feature, p.axes[i].taps);
+    site[i] = tap * p.axes[i].dilation;
+    site.w += in_weights ? tap * p.axes[i].weight_stride : site[i] * p.axes[i].image_stride;
+  }
+  return site;
+}
+#endif
+
+// Whether an operand's neighbours in memory differ in k, and whether they can be loaded together.
+#define RUNS_ALONG_K(operand) (operand == A ? A_RUNS_ALONG_K : B_RUNS_ALONG_K)
+#define IS_PACKED(operand) (operand == A ? A_IS_PACKED : B_IS_PACKED)
+
+// Whether the element of an operand at k and at `index`, its m or n, is in memory. If not, it is zero.
+bool locate(int operand, int index, int k, out int position) {
+#if PASS != MATMUL
+  if (operand == IMAGE) {
+    const ivec4 site = pixel_site(operand == A ? index : k) + feature_site(operand == A ? k : index, false);
+    position = site.w;
+    bool inside = true;
+    [[unroll]] for (int i = 0; i < RANK; ++i) inside = inside && uint(site[i]) < uint(p.axes[i].size);
+    return inside;
+  }
+  if (PASS == DATA_GRAD) {
+    position = index + feature_site(k, true).w;
+    return true;
+  }
+#endif
+  const int stride = IS_PACKED(operand) && !RUNS_ALONG_K(operand) ? 1 : p.operands[operand].stride;
+  const int depth_stride = IS_PACKED(operand) && RUNS_ALONG_K(operand) ? 1 : p.operands[operand].depth_stride;
+  position = index * stride + k * depth_stride;
+  return true;
+}
+
+#if ELEMENT_BYTES == 8
+#define load_element load8
+#define store_element store8
+#elif ELEMENT_BYTES == 4
+#define load_element load4
+#define store_element store4
+#else
+#define load_element load2
+#define store_element store2
+#endif
+
+T4 load_four(Address address) {
+#if ELEMENT_BYTES == 8
+  const uvec4 low = load16(address), high = load16(at(address, 1, 16));
+  return T4(widen(low.xy), widen(low.zw), widen(high.xy), widen(high.zw));
+#elif ELEMENT_BYTES == 4
+  return uintBitsToFloat(load16(address));
+#else
+  const uvec2 words = load8(address);
+  return T4(widen(words.x), widen(words.x >> 16), widen(words.y), widen(words.y >> 16));
+#endif
+}
+
+void store_four(Address address, T4 values) {
+#if ELEMENT_BYTES == 8
+  store16(address, uvec4(narrow(values.x), narrow(values.y)));
+  store16(at(address, 1, 16), uvec4(narrow(values.z), narrow(values.w)));
+#elif ELEMENT_BYTES == 4
+  store16(address, floatBitsToUint(values));
+#else
+  store8(address, uvec2(narrow(values.x) | narrow(values.y) << 16, narrow(values.z) | narrow(values.w) << 16));
+#endif
+}
+
+// Finishes and stores the four results from (m, n) on, as far as they exist.
+void store_results(int matrix, int m, int n, T4 values) {
+  if (m >= p.counts[A] || n >= p.counts[B]) return;
+#if HAS_ADDEND
+  [[unroll]] for (int i = 0; i < 4; ++i) {
+    const int column = min(n + i, p.counts[B] - 1);
+    const int position = matrix * p.addend.batch_stride + m * p.addend.stride + column * p.addend.depth_stride;
+    values[i] += widen(load_element(at(p.addend.data, position, ELEMENT_BYTES)));
+  }
+#endif
+#if HAS_RELU
+  values = mix(values, T4(0), lessThan(values, T4(0)));
+#endif
+
+  int position = matrix * p.result.batch_stride + n;
+#if PASS == DATA_GRAD
+  [[unroll]] for (int i = RANK - 1; i >= 0; --i) position += take_digit(m, p.axes[i].pixels) * p.axes[i].result_stride;
+#endif
+  position += m * p.result.stride;
+  if (RESULT_IS_PACKED) {
+    store_four(at(p.result.data, position, ELEMENT_BYTES), values);
+    return;
+  }
+  [[unroll]] for (int i = 0; i < 4; ++i) {
+    if (n + i < p.counts[B]) store_element(at(p.result.data, position + i, ELEMENT_BYTES), narrow(values[i]));
+  }
+}
+
+// A long sum may be cut into parts, which `product_parts.comp` adds up. They are stored as T in rows that
+// are padded to a multiple of four, and this is the place of four of them.
+Address part_address(Address parts, int matrix, int m, int n) {
+  return at(parts, (matrix * p.counts[A] + m) * ((p.counts[B] + 3) / 4) + n / 4, ELEMENT_BYTES == 8 ? 32 : 16);
+}

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string_view>
+
+// The text of the GLSL files in this folder, which the build embeds.
+
+namespace kiln::detail::vulkan {
+
+extern const std::string_view prelude_source;
+extern const std::string_view elements_source;
+extern const std::string_view integers_source;
+extern const std::string_view reals_source;
+extern const std::string_view exponentials_source;
+extern const std::string_view trigonometry_source;
+extern const std::string_view product_source;
+extern const std::string_view product_tiles_source;
+extern const std::string_view product_registers_source;
+extern const std::string_view product_cooperative_source;
+extern const std::string_view product_parts_source;
+
+}  // namespace kiln::detail::vulkan

@@ -1,0 +1,144 @@
+#include "vulkan/memory.hpp"
+
+#include <array>
+
+#include "core/arithmetic.hpp"
+#include "core/fail.hpp"
+
+namespace kiln::detail::vulkan {
+namespace {
+
+/// What the engine expects of an address.
+constexpr std::size_t alignment = 256;
+
+/// The properties that memory should have, and those that will do.
+std::array<VkMemoryPropertyFlags, 2> preferences(Allocation::Use use) {
+  constexpr VkMemoryPropertyFlags local = VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT;
+  constexpr VkMemoryPropertyFlags mapped =
+      VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
+  switch (use) {
+    case Allocation::Use::tensors: return {local, local};
+    case Allocation::Use::parameters: return {mapped | local, mapped};
+    case Allocation::Use::uploads: return {mapped, mapped};
+    case Allocation::Use::downloads: break;
+  }
+  return {mapped | VK_MEMORY_PROPERTY_HOST_CACHED_BIT, mapped};
+}
+
+VkDeviceAddress address_of(const DeviceApi& api, VkBuffer buffer) {
+  const VkBufferDeviceAddressInfo info{.sType = VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO,
+                                       .buffer = buffer};
+  return api.vkGetBufferDeviceAddress(api.device, &info);
+}
+
+}  // namespace
+
+Allocation::Allocation(Context& context, std::size_t bytes, Use use) : context_(context) {
+  const DeviceApi& api = context.api();
+  if (context.allocations >= context.capabilities().most_allocations) {
+    throw OutOfMemory(fmt::format("{}: out of memory: the driver allows {} allocations",
+                                  context.capabilities().name, context.capabilities().most_allocations));
+  }
+  const VkBufferCreateInfo info{.sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
+                                .size = bytes,
+                                .usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT |
+                                         VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT |
+                                         VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT};
+  buffer_ = context.create(info, api.vkCreateBuffer, api.vkDestroyBuffer, "create a buffer");
+  VkMemoryRequirements requirements{};
+  api.vkGetBufferMemoryRequirements(api.device, buffer(), &requirements);
+  allocate(requirements, use);
+  check(api.vkBindBufferMemory(api.device, buffer(), memory_.get(), 0), "bind memory");
+  address_ = address_of(api, buffer());
+  if (use != Use::tensors) {
+    check(api.vkMapMemory(api.device, memory_.get(), 0, VK_WHOLE_SIZE, 0, &mapped_), "map memory");
+  }
+  ++context.allocations;
+}
+
+// Drivers list their types so that the first with some properties is the best with them.
+void Allocation::allocate(const VkMemoryRequirements& requirements, Use use) {
+  const DeviceApi& api = context_.api();
+  const VkPhysicalDeviceMemoryProperties& offered = context_.gpu().memory;
+  const VkMemoryAllocateFlagsInfo flags{.sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_FLAGS_INFO,
+                                        .flags = VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT};
+  VkResult result = VK_ERROR_OUT_OF_DEVICE_MEMORY;
+  for (const VkMemoryPropertyFlags wanted : preferences(use)) {
+    for (std::uint32_t index = 0; index < offered.memoryTypeCount; ++index) {
+      const VkMemoryType& type = offered.memoryTypes[index];
+      if ((requirements.memoryTypeBits >> index & 1U) == 0 || (type.propertyFlags & wanted) != wanted ||
+          offered.memoryHeaps[type.heapIndex].size < requirements.size) {
+        continue;
+      }
+      const VkMemoryAllocateInfo info{VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, &flags, requirements.size,
+                                      index};
+      VkDeviceMemory memory = nullptr;
+      result = api.vkAllocateMemory(api.device, &info, nullptr, &memory);
+      if (result != VK_SUCCESS) break;
+      memory_ = context_.own(memory, api.vkFreeMemory);
+      return;
+    }
+  }
+  fail_call(result, "allocate memory");
+}
+
+std::byte* TensorMemory::allocate(std::size_t bytes) {
+  const Capabilities& device = context_.capabilities();
+  // Shaders may read the whole word around a narrow element.
+  bytes = round_up<std::size_t>(bytes, 4);
+  if (bytes > device.most_allocation_bytes - alignment) {
+    throw OutOfMemory(fmt::format("{}: out of memory: the driver allocates at most {} bytes at once, not {}",
+                                  device.name, device.most_allocation_bytes - alignment, bytes));
+  }
+
+  std::unique_ptr<Allocation> allocation;
+  try {
+    allocation = std::make_unique<Allocation>(context_, bytes, Allocation::Use::tensors);
+    // Only a software driver's memory needs the room to align, which would cost a GPU a whole page.
+    if (allocation->address() % alignment != 0) {
+      allocation.reset();
+      allocation = std::make_unique<Allocation>(context_, bytes + alignment, Allocation::Use::tensors);
+    }
+  } catch (const OutOfMemory&) {
+    return nullptr;
+  }
+  const auto address = round_up<VkDeviceAddress>(allocation->address(), alignment);
+  const std::scoped_lock lock(mutex_);
+  pages_.emplace(address, Page{std::move(allocation), bytes});
+  return engine_address(address);
+}
+
+void TensorMemory::release(std::byte* address) {
+  const std::scoped_lock lock(mutex_);
+  pages_.erase(device_address(address));
+}
+
+TensorMemory::Loan TensorMemory::borrow(Place place, std::size_t bytes) {
+  const VkDeviceAddress address = address_of(context_.api(), place.buffer) + place.offset;
+  const std::scoped_lock lock(mutex_);
+  return borrowed_.insert(borrowed_.begin(), {place, address, bytes});
+}
+
+void TensorMemory::end_loan(Loan loan) {
+  const std::scoped_lock lock(mutex_);
+  borrowed_.erase(loan);
+}
+
+Place TensorMemory::find(const std::byte* address, std::size_t bytes) const {
+  const VkDeviceAddress wanted = device_address(address);
+  const std::scoped_lock lock(mutex_);
+  if (const auto next = pages_.upper_bound(wanted); next != pages_.begin()) {
+    const auto& [start, page] = *std::prev(next);
+    if (wanted + bytes <= start + page.bytes) {
+      return {page.allocation->buffer(), wanted - page.allocation->address()};
+    }
+  }
+  for (const Borrowed& loan : borrowed_) {
+    if (wanted >= loan.address && wanted + bytes <= loan.address + loan.bytes) {
+      return {loan.place.buffer, loan.place.offset + (wanted - loan.address)};
+    }
+  }
+  fail("{}: no buffer holds {} bytes at {:#x}", context_.capabilities().name, bytes, wanted);
+}
+
+}  // namespace kiln::detail::vulkan

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "kiln/core/dtype.hpp"
+
+// The problem of kernels/product.glsl, which explains it. The structs up to `ProductParameters` mirror the
+// shader's.
+
+namespace kiln::detail::vulkan {
+
+/// The shaders count in 32 bits, and a tile may hang over the end.
+inline constexpr std::int64_t most_product_elements = (std::int64_t{1} << 31) - (1 << 17);
+
+/// A positive number, prepared for division by a multiplication.
+struct Divisor {
+  Divisor() = default;
+  explicit Divisor(std::int64_t divisor);
+
+  std::int32_t value = 1;
+  std::uint32_t multiplier = 1;
+};
+
+/// Strides count elements. An image's `stride` is that from one sample to the next.
+struct Matrix {
+  std::uint64_t data = 0;
+  std::int32_t stride = 0;
+  std::int32_t depth_stride = 0;
+  std::int32_t batch_stride = 0;
+  std::int32_t unused = 0;
+};
+
+/// Tap `t` of pixel `i` reads the image at `origin + i * stride + t * dilation`, or zero outside `size`.
+struct WindowAxis {
+  Divisor pixels;
+  Divisor taps;
+  std::int32_t size = 0;
+  std::int32_t stride = 0;
+  std::int32_t dilation = 0;
+  std::int32_t origin = 0;
+  std::int32_t image_stride = 0;
+  // For the data gradient only: from one tap to the next, and from one pixel to the next.
+  std::int32_t weight_stride = 0;
+  std::int32_t result_stride = 0;
+};
+
+struct ProductParameters {
+  Matrix a;
+  Matrix b;
+  Matrix result;
+  Matrix addend;
+  std::int32_t m = 0;
+  std::int32_t n = 0;
+  std::int32_t depth = 0;
+  /// How much of the depth one workgroup sums.
+  std::int32_t part_depth = 0;
+  std::int32_t batch = 0;
+  /// The image's, in one group.
+  Divisor channels;
+  std::array<WindowAxis, 3> axes;
+};
+
+/// What a product's shader is compiled for, apart from its tiling.
+struct ProductForm {
+  enum class Pass : std::uint8_t { matmul, conv, data_grad, weight_grad };
+
+  Pass pass = Pass::matmul;
+  /// The number of spatial axes.
+  int rank = 0;
+  DType dtype = DType::f32;
+  bool a_runs_along_k = true;
+  bool b_runs_along_k = true;
+  bool has_addend = false;
+  bool has_relu = false;
+
+  /// How much of `ProductParameters` the shader declares.
+  std::size_t parameter_bytes() const {
+    return rank == 0 ? offsetof(ProductParameters, channels)
+                     : offsetof(ProductParameters, axes) + rank * sizeof(WindowAxis);
+  }
+
+  friend bool operator==(const ProductForm&, const ProductForm&) = default;
+};
+
+}  // namespace kiln::detail::vulkan

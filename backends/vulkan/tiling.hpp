@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "kiln/core/dtype.hpp"
+#include "vulkan/capabilities.hpp"
+
+namespace kiln::detail::vulkan {
+
+/// How a product is spread over workgroups, and theirs over threads. All sizes are powers of two.
+struct Tiling {
+  /// Whether subgroups multiply on the matrix units, as opposed to threads in registers.
+  bool is_cooperative = false;
+  /// A workgroup's results, and how far along the sum it goes in a step.
+  int m = 0;
+  int n = 0;
+  int k = 0;
+  /// A thread's or a subgroup's results.
+  int piece_m = 0;
+  int piece_n = 0;
+  /// How many steps workgroup memory holds: 1 or 2.
+  int stages = 1;
+
+  int threads(const Capabilities& device) const;
+  /// The elements that a thread loads at once where they are aligned.
+  int packet() const { return is_cooperative ? 8 : 4; }
+  /// An upper bound, for any layout of the operands.
+  std::size_t shared_bytes(DType dtype) const;
+
+  friend bool operator==(const Tiling&, const Tiling&) = default;
+};
+
+struct ProductSize {
+  std::int64_t batch;
+  std::int64_t m;
+  std::int64_t n;
+  std::int64_t depth;
+};
+
+/// The tilings that the device can run for `dtype`.
+std::vector<Tiling> tilings_for(const Capabilities& device, DType dtype);
+
+/// The one that should be fastest. It depends on nothing else, so results repeat from run to run.
+Tiling choose_tiling(const Capabilities& device, DType dtype, const ProductSize& size);
+
+/// How much of the depth one workgroup should sum: less than all of it if the tiles are too few to fill the
+/// device.
+std::int64_t choose_part_depth(const Capabilities& device, const Tiling& tiling, const ProductSize& size);
+
+std::int64_t count_tiles(const Tiling& tiling, const ProductSize& size);
+
+}  // namespace kiln::detail::vulkan

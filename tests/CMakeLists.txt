@@ -22,6 +22,8 @@ target_include_directories(kiln_tests PRIVATE
   ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/backends ${CMAKE_CURRENT_SOURCE_DIR})
 find_package(ZLIB REQUIRED)
 target_link_libraries(kiln_tests PRIVATE kiln_toy kiln::kiln GTest::gtest fmt::fmt Threads::Threads ZLIB::ZLIB)
+set_property(SOURCE autodiff/public_ops_test.cpp
+  PROPERTY COMPILE_DEFINITIONS KILN_HEADERS="${PROJECT_SOURCE_DIR}/include/kiln")
 if(TARGET kiln::cuda)
   target_compile_definitions(kiln_tests PRIVATE KILN_WITH_CUDA)
   target_include_directories(kiln_tests SYSTEM PRIVATE ${KILN_CUDA_INCLUDE_DIR})

@@ -36,15 +36,7 @@ target_include_directories(kiln_cuda
 target_include_directories(kiln_cuda SYSTEM PRIVATE ${KILN_CUDA_INCLUDE_DIR})
 target_link_libraries(kiln_cuda PUBLIC kiln::core PRIVATE ${CMAKE_DL_LIBS})
 
-# Defines a variable of kernels/sources.hpp as the text of a file, which NVRTC compiles at run time.
-function(kiln_embed_device_source variable file)
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
-  file(READ ${file} text)
-  configure_file(kernels/source.cpp.in ${variable}.cpp @ONLY)
-  target_sources(kiln_cuda PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/${variable}.cpp)
-endfunction()
-kiln_embed_device_source(prelude_source kernels/prelude.cuh)
-kiln_embed_device_source(thin_conv_source kernels/thin_conv.cu)
+kiln_embed_kernels(cuda kernels/prelude.cuh kernels/thin_conv.cu)
 
 find_path(KILN_CUDNN_INCLUDE_DIR cudnn_graph.h
   HINTS ${CUDNN_ROOT} ENV CUDNN_ROOT ${KILN_CUDA_INCLUDE_DIR}

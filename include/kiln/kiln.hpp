@@ -1,7 +1,7 @@
 #pragma once
 
 // Tensors, gradients, modules and optimizers on the run-time default backend. A backend that is named at
-// compile time has a header of its own: kiln/cpu.hpp, kiln/cuda.hpp.
+// compile time has a header of its own: kiln/cpu.hpp, kiln/cuda.hpp, kiln/vulkan.hpp.
 
 #include "kiln/autodiff/autodiff.hpp"
 #include "kiln/autodiff/custom_gradient.hpp"
@@ -26,6 +26,7 @@
 #include "kiln/tensor/creation.hpp"
 #include "kiln/tensor/device.hpp"
 #include "kiln/tensor/dropout.hpp"
+#include "kiln/tensor/einsum.hpp"
 #include "kiln/tensor/elementwise.hpp"
 #include "kiln/tensor/embeddings.hpp"
 #include "kiln/tensor/images.hpp"
@@ -35,6 +36,8 @@
 #include "kiln/tensor/norms.hpp"
 #include "kiln/tensor/random.hpp"
 #include "kiln/tensor/reductions.hpp"
+#include "kiln/tensor/shapes.hpp"
+#include "kiln/tensor/sorting.hpp"
 #include "kiln/tensor/tensor.hpp"
 #include "kiln/tensor/windows.hpp"
 #include "kiln/train/progress_bar.hpp"

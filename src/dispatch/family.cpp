@@ -47,7 +47,7 @@ class Lookup {
     if (digits_) refuse("auto takes no number");
     for (Family* family : families_) {
       for (const Family::Member& member : family->members()) {
-        if (!member.plain().info.is_software) return member.entries[variant_in(*family)];
+        if (!member.plain().info().is_software) return member.entries[variant_in(*family)];
       }
     }
     refuse("there is no device");
@@ -120,7 +120,7 @@ std::vector<Device> devices_in(const std::vector<Family*>& families) {
   for (const bool software : {false, true}) {
     for (Family* family : families) {
       for (const Family::Member& member : family->members()) {
-        if (member.plain().info.is_software == software) present.push_back(member.plain().device());
+        if (member.plain().info().is_software == software) present.push_back(member.plain().device());
       }
     }
   }

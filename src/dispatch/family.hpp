@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <mutex>
 #include <string>
 #include <string_view>
@@ -13,7 +14,7 @@ namespace kiln::detail {
 /// What a `Device` stands for.
 struct DeviceEntry {
   std::string name;
-  DeviceInfo info;
+  std::function<DeviceInfo()> info;
   Executor* executor;
 
   Device device() const { return Device(*this); }

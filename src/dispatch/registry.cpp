@@ -58,7 +58,7 @@ Device::Device(std::string_view name) : entry_(&detail::find_entry(detail::famil
 
 const std::string& Device::name() const { return entry_->name; }
 
-const DeviceInfo& Device::info() const { return entry_->info; }
+DeviceInfo Device::info() const { return entry_->info(); }
 
 std::ostream& operator<<(std::ostream& stream, const Device& device) { return stream << device.name(); }
 

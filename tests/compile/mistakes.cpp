@@ -2,6 +2,7 @@
 #include "kiln/autodiff/autodiff.hpp"
 #include "kiln/cpu.hpp"
 #include "kiln/tensor/elementwise.hpp"
+#include "kiln/tensor/indexing.hpp"
 
 namespace kiln::test {
 
@@ -20,5 +21,13 @@ using Other = Cpu;
 #endif
 
 Tensor<Cpu> add(const Tensor<Cpu>& x, const Tensor<Other>& y) { return x + y; }
+
+void replace_row(Tensor<Cpu>& x, const Tensor<Cpu>& row) {
+#if defined(ASSIGNMENT_TO_A_VIEW)
+  x[0] = row;
+#else
+  x = slice_scatter(std::move(x), row, {0});
+#endif
+}
 
 }  // namespace kiln::test

@@ -14,10 +14,8 @@ using detail::Family;
 using detail::FoundDevice;
 
 FoundDevice found(const std::string& name, bool is_software = false) {
-  return {name,
-          {"Made-up " + name, 1024, is_software},
-          &detail::executor<Fusion<Cpu>>({}),
-          &detail::executor<Cpu>({})};
+  return {name, [=] { return DeviceInfo{"Made-up " + name, 1024, is_software}; },
+          &detail::executor<Fusion<Cpu>>({}), &detail::executor<Cpu>({})};
 }
 
 class MadeUpFamilies : public testing::Test {

@@ -28,10 +28,11 @@ std::vector<std::string> device_names_for_schedules() {
 }
 
 Device device_named(const std::string& name) {
+  const auto describe = [] { return Device("cpu").info(); };
   static detail::Immortal<std::vector<detail::DeviceEntry>> entries(std::vector<detail::DeviceEntry>{
-      {"general", {}, &detail::executor<Fusion<General>>({})},
-      {"general-nofusion", {}, &detail::executor<General>({})},
-      {"general-noshuffle", {}, &detail::executor<Fusion<General>>(GeneralDevice{.shuffles = false})}});
+      {"general", describe, &detail::executor<Fusion<General>>({})},
+      {"general-nofusion", describe, &detail::executor<General>({})},
+      {"general-noshuffle", describe, &detail::executor<Fusion<General>>(GeneralDevice{.shuffles = false})}});
   for (const detail::DeviceEntry& entry : *entries) {
     if (entry.name == name) return entry.device();
   }

@@ -50,7 +50,7 @@ Device make_device(const std::string& name, const std::function<void(detail::vul
   });
   detail::Executor& executor =
       fuses ? detail::executor<Fusion<Altered>>(device) : detail::executor<Altered>(device);
-  made().entries.push_back({name, {}, &executor});
+  made().entries.push_back({name, [] { return Vulkan::info({}); }, &executor});
   return made().entries.back().device();
 }
 

@@ -27,7 +27,7 @@ class Device {
   /// The full name, such as "cuda:0".
   const std::string& name() const;
   /// The hardware and its memory. Asking does not start the device.
-  const DeviceInfo& info() const;
+  DeviceInfo info() const;
 
   friend bool operator==(const Device&, const Device&) = default;
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -13,7 +14,8 @@ namespace detail {
 /// A device of some backend, not yet started.
 struct FoundDevice {
   std::string name;
-  DeviceInfo info;
+  /// Asked each time, since options may change what a device stands for until its first use.
+  std::function<DeviceInfo()> info;
   Executor* fused;
   Executor* unfused;
 };
@@ -24,8 +26,10 @@ using FindDevices = std::vector<FoundDevice> (*)();
 template <class B>
 std::vector<FoundDevice> find_devices() {
   std::vector<FoundDevice> found;
-  for (const typename B::Device& device : B::devices())
-    found.push_back({B::name(device), B::info(device), &executor<Fusion<B>>(device), &executor<B>(device)});
+  for (const typename B::Device& device : B::devices()) {
+    found.push_back({B::name(device), [device] { return B::info(device); }, &executor<Fusion<B>>(device),
+                     &executor<B>(device)});
+  }
   return found;
 }
 
@@ -37,8 +41,8 @@ void register_family(std::string_view name, FindDevices find);
 /// `name-nofusion`. `auto` never picks one. The name is letters, digits and underscores, in any case; one
 /// that is taken is an `Error`.
 ///
-/// `B::devices()` lists the devices or throws an `Error` that says why there is none, and `B::info(device)`
-/// describes one. They are called once, on first need.
+/// `B::devices()` lists the devices or throws an `Error` that says why there is none. It is called once, on
+/// first need. `B::info(device)` describes one.
 template <class B>
 void register_backend(std::string_view name) {
   static_assert(detail::check_backend<B>());

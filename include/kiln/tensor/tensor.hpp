@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <iosfwd>
 #include <optional>
 #include <span>
@@ -11,6 +12,7 @@
 
 #include "kiln/core/fwd.hpp"
 #include "kiln/ops/functions.hpp"
+#include "kiln/ops/indexing.hpp"
 #include "kiln/tensor/backward_options.hpp"
 
 namespace kiln {
@@ -73,6 +75,12 @@ class [[nodiscard]] Tensor {
 
   /// An undefined tensor, which can only be assigned to.
   Tensor() = default;
+  Tensor(const Tensor&) = default;
+  Tensor(Tensor&&) noexcept = default;
+  /// Only a variable can be assigned to. `x[0] = y` would change a temporary and leave `x` as it is.
+  Tensor& operator=(const Tensor&) & = default;
+  Tensor& operator=(Tensor&&) & noexcept = default;
+  ~Tensor() = default;
 
   /// Whether the tensor has a value.
   bool defined() const { return any_.defined(); }
@@ -148,6 +156,20 @@ class [[nodiscard]] Tensor {
   }
   /// Position `index` of axis `dim`, without that axis.
   Tensor select(std::int64_t dim, std::int64_t index) const { return wrap(detail::select(any_, dim, index)); }
+  /// The windows of `size` positions of axis `dim`, `step` apart, each along a new last axis. Windows that
+  /// overlap or leave gaps are copies.
+  Tensor unfold(std::int64_t dim, std::int64_t size, std::int64_t step) const {
+    return wrap(detail::unfold(any_, dim, size, step));
+  }
+
+  /// A view as Python writes it: `x[2]`, `x[{Slice{1, -1}, ellipsis, 0}]`. `slice_scatter` replaces one.
+  Tensor operator[](std::initializer_list<Subscript> subscripts) const {
+    return wrap(detail::subscript(any_, subscripts));
+  }
+  Tensor operator[](const Subscript& subscript) const { return (*this)[{subscript}]; }
+  /// A copy of the positions of the first axis that `index` names, which may count from the end. A bool
+  /// `index` is a mask over the first axes, and waits for the device to learn its count.
+  Tensor operator[](const Tensor& index) const { return wrap(detail::subscript(any_, index.any_)); }
 
   // Gradients.
 

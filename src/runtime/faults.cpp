@@ -58,7 +58,12 @@ CheckRange FaultLog::merge_unsettled(CheckRange a, CheckRange b) {
   if (b.first <= settled) {
     if (has_failures_) {
       const std::scoped_lock lock(mutex_);
-      if (const auto* failure = first_failure(b)) return {failure->first, failure->first};
+      if (const auto* failure = first_failure(b)) {
+        // The earlier failure may be the cause of the later one.
+        const auto* const other = first_failure(a);
+        const std::int64_t first = other != nullptr ? std::min(other->first, failure->first) : failure->first;
+        return {first, first};
+      }
     }
     if (b.last <= settled) return a;
     b.first = settled + 1;

@@ -68,7 +68,7 @@ TEST(Scalars, RememberTheirKind) {
   EXPECT_EQ(Scalar(1e30).integer(), std::numeric_limits<std::int64_t>::max());
 }
 
-TEST(Shapes, TakeAnyIntegersAndCheckTheirAxes) {
+TEST(ShapeClass, TakesAnyIntegersAndChecksItsAxes) {
   const Shape shape{2, std::size_t{3}, std::int64_t{4}};
   EXPECT_EQ(shape, Shape(std::vector{2, 3, 4}));
   EXPECT_NE(shape, Shape(2, 3));

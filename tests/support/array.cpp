@@ -67,7 +67,7 @@ double rounded(double value, DType dtype) {
     case DType::i8: return static_cast<std::int8_t>(static_cast<std::int64_t>(value));
     case DType::i16: return static_cast<std::int16_t>(static_cast<std::int64_t>(value));
     case DType::i32: return static_cast<std::int32_t>(static_cast<std::int64_t>(value));
-    case DType::i64: return std::trunc(value);
+    case DType::i64: return std::trunc(value) + 0.0;  // An integer has no negative zero.
     case DType::f16: return rounded_real(value, 11, -14, 65504);
     case DType::bf16: return rounded_real(value, 8, -126, 0x1.FEp127);
     case DType::f32: return rounded_real(value, 24, -126, 0x1.FFFFFEp127);

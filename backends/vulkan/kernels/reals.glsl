@@ -47,10 +47,18 @@ T raised(T x) { return x * 9007199254740992.0LF; }
 #define SERIES(z, a, b, c, d, rest) TERMS(z, 1.0LF / (a), 1.0LF / (b), 1.0LF / (c), 1.0LF / (d), rest)
 
 #define fabs abs
-#define rint roundEven
+#define trunc c_trunc
 
 bool signbit(T x) { return int(high_word(x)) < 0; }
 T copysign(T x, T y) { return with_high_word(x, (high_word(x) & 0x7FFFFFFF) | (high_word(y) & 0x80000000)); }
+
+// GLSL's `trunc` and `roundEven` may lose the sign of zero, and llvmpipe gets them wrong in f64.
+T trunc(T x) { return copysign(floor(abs(x)), x); }
+T rint(T x) {
+  const T below = floor(abs(x)), rest = abs(x) - below;
+  const bool is_odd = floor(below * T(0.5)) != below * T(0.5);
+  return copysign(below + T(rest > T(0.5) || (rest == T(0.5) && is_odd)), x);
+}
 
 // For an exponent that a normal number can have.
 #define power_of_two(n) with_high_word(T(0), uint((n) + GREATEST_EXPONENT) << EXPONENT_SHIFT)

@@ -36,7 +36,7 @@ AnyTensors restore(SmallVector<Saved, 2>& saved, Step& step, const Origin& origi
     AnyTensor& tensor = tensors.emplace_back(step.recomputed.value_of(std::move(saved[i])));
     if (!step.is_recorded || !tensor.defined()) continue;
     auto variable = Ref<Variable>::make(std::move(tensor), origin(i));
-    variable->recipe = std::move(recipe);
+    variable->recipe = std::exchange(recipe, {});
     tensor = {std::move(variable), step.gradients[0].executor()};
   }
   return tensors;
@@ -124,9 +124,10 @@ Handles run(Executor& below, const ops::Call& call, std::span<ops::Handle> input
     node->save_results(results, below, recipe);
     if (segment != nullptr && node->saves_anything()) segment->on_node(node);
   }
+  // Only the first result has a gradient.
   for (ops::Handle& result : results) {
-    auto variable = Ref<Variable>::make(AnyTensor(std::move(result), below), Edge{std::move(node)});
-    if (recipe) variable->recipe = std::move(recipe);
+    auto variable = Ref<Variable>::make(AnyTensor(std::move(result), below), Edge{std::exchange(node, {})});
+    if (recipe) variable->recipe = std::exchange(recipe, {});
     result = std::move(variable);
   }
   return results;

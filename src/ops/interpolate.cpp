@@ -27,7 +27,7 @@ Resampling nearest(const Stretch& axis, bool is_exact) {
   for (std::int64_t output = 0; output < axis.outputs; ++output) {
     const float position =
         (static_cast<float>(output) + (is_exact ? 0.5F : 0)) * static_cast<float>(axis.step);
-    map.set(output, 0, static_cast<std::int64_t>(position), 1);
+    map.set(output, 0, static_cast<std::int64_t>(position), 1.0);
   }
   return map;
 }
@@ -61,8 +61,8 @@ Resampling antialiased(const Stretch& axis, bool is_cubic) {
   Resampling map(op, axis.inputs, axis.outputs, 2 * static_cast<std::int64_t>(std::ceil(reach)) + 1);
   for (std::int64_t output = 0; output < axis.outputs; ++output) {
     const double centre = (static_cast<double>(output) + 0.5) * axis.step;
-    const std::int64_t first = std::max<std::int64_t>(static_cast<std::int64_t>(centre - reach + 0.5), 0);
-    const std::int64_t end = std::min(static_cast<std::int64_t>(centre + reach + 0.5), axis.inputs);
+    const std::int64_t first = std::max<std::int64_t>(std::llround(centre - reach), 0);
+    const std::int64_t end = std::min<std::int64_t>(std::llround(centre + reach), axis.inputs);
     const auto weight = [&](std::int64_t input) {
       return filter(std::abs(static_cast<double>(input) + 0.5 - centre) / width, is_cubic, pillow_sharpness);
     };

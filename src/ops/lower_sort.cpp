@@ -52,7 +52,7 @@ class SortEmitter {
   Value is_below(const Value& a, const Value& b) const {
     if (a.type() == DType::boolean) return b & !a;
     if (!is_floating(a.type())) return a < b;
-    return (a < b) | (ir::apply(Fn::isnan, {b}) & (a == a));
+    return (a < b) | (ir::apply(Fn::isnan, {b}) & !ir::apply(Fn::isnan, {a}));
   }
 
   /// `a_is_earlier` settles a tie.

@@ -73,7 +73,7 @@ AnyTensor replace(AnyTensor x, const Selection& selection, int axis, AnyTensor s
 /// The row-major positions of the elements that are not zero.
 AnyTensor positions_of_true(AnyTensor x) {
   const AnyTensor mask = flatten(cast(std::move(x), DType::boolean), 0, -1);
-  const AnyTensor all = positions_along(mask, 0);
+  AnyTensor all = positions_along(mask, 0);
   if (mask.shape()[0] == 0) return all;
   const AnyTensor seen = scan(ops::Scan::Kind::sum, mask, 0);
   const std::int64_t count = read_size(select(seen, 0, -1));

@@ -51,7 +51,7 @@ class Arguments {
   }
   template <class T>
   T get(std::string_view name, T otherwise) {
-    return has(name) ? get<T>(name) : otherwise;
+    return has(name) ? get<T>(name) : std::move(otherwise);
   }
   template <class T>
   std::optional<T> optional(std::string_view name) {

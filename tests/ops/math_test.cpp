@@ -212,7 +212,7 @@ TEST_P(Math, GradientsAtKinksAreThoseOfPyTorch) {
   EXPECT_EQ(slopes([](T x) { return pow(std::move(x), 0); }, {0, 2, nan}), (Values{0, 0, 0}));
   EXPECT_EQ(slopes([](T x) { return pow(std::move(x), 1); }, {0, -2}), (Values{1, 1}));
   EXPECT_EQ(slopes([](T x) { return pow(0.0, std::move(x)); }, {0, 2, -1}), (Values{0, 0, -inf}));
-  EXPECT_EQ(slopes([](T x) { return atan2(x, x); }, {0}), (Values{0}));
+  EXPECT_EQ(slopes([](T x) { return atan2(std::move(x), zeros({1})); }, {0}), (Values{0}));
 
   const T low = tensor({1.0, 2.0, 2.0}).require_grad();
   const T high = tensor({2.0, 3.0, 0.0}).require_grad();

@@ -18,14 +18,16 @@ Array order_of(const Array& x, int axis, bool descending, std::int64_t count) {
   Array result = Array::filled(with(x.shape, axis, count));
   std::vector<std::int64_t> order(x.shape[axis]);
   for (const Index& line : Indices(with(x.shape, axis, 1))) {
-    std::vector<double> keys;
-    for (std::int64_t i = 0; i < x.shape[axis]; ++i) keys.push_back(x[with(line, axis, i)]);
+    std::vector<double> keys(x.shape[axis]);
+    for (std::int64_t i = 0; i < x.shape[axis]; ++i) keys[i] = x[with(line, axis, i)];
     std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, [&](std::int64_t i, std::int64_t j) {
+    const auto precedes = [&](std::int64_t i, std::int64_t j) {
       const double low = keys[descending ? j : i];
       const double high = keys[descending ? i : j];
       return low < high || (std::isnan(high) && !std::isnan(low));
-    });
+    };
+    std::ranges::sort(
+        order, [&](std::int64_t i, std::int64_t j) { return precedes(i, j) || (!precedes(j, i) && i < j); });
     for (std::int64_t i = 0; i < count; ++i) result[with(line, axis, i)] = static_cast<double>(order[i]);
   }
   return result;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 #include <initializer_list>
 #include <optional>
@@ -45,12 +46,17 @@ Tensor<B> stack(std::initializer_list<Tensor<B>> tensors, std::int64_t dim = 0) 
 }
 
 /// `x` with `source` in place of `x.slice(dim, start, end, step)`. Writes in place if `x` is moved in.
-template <class B>
-Tensor<B> slice_scatter(Tensor<B> x, Tensor<B> source, std::int64_t dim = 0,
-                        std::optional<std::int64_t> start = {}, std::optional<std::int64_t> end = {},
-                        std::int64_t step = 1) {
+/// `Dim` is deduced so that no compiler takes the subscripts `{0}` for it.
+template <class B, std::integral Dim>
+Tensor<B> slice_scatter(Tensor<B> x, Tensor<B> source, Dim dim, std::optional<std::int64_t> start = {},
+                        std::optional<std::int64_t> end = {}, std::int64_t step = 1) {
   return detail::typed<B>(detail::slice_scatter(detail::erase(std::move(x)), detail::erase(std::move(source)),
                                                 dim, start, end, step));
+}
+
+template <class B>
+Tensor<B> slice_scatter(Tensor<B> x, Tensor<B> source) {
+  return slice_scatter(std::move(x), std::move(source), 0);
 }
 
 /// `x` with `source`, a number or a tensor that broadcasts, in place of `x[subscripts]`.

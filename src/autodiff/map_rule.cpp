@@ -75,6 +75,16 @@ class Evaluator {
   std::vector<std::pair<const ir::Term*, AnyTensor>> kept_;
 };
 
+/// The slope of a ReLU and its kin is only chosen by a comparison, which would cut the gradient off from the
+/// layers before. This joins it to them with a derivative of zero, so that a second pass reaches their
+/// leaves.
+AnyTensor joined_to_operand(const ops::Map& op, const RuleContext& c, AnyTensor gradient) {
+  if (op.fn != Fn::relu && op.fn != Fn::leaky_relu && op.fn != Fn::hardtanh) return gradient;
+  const AnyTensor& operand = op.fn == Fn::relu ? c.results[0] : c.inputs[0];
+  AnyTensor never = full(c.gradient.executor(), {{}, DType::boolean}, false);
+  return map(Fn::where, std::move(never), operand, std::move(gradient));
+}
+
 }  // namespace
 
 Saves saves(const ops::Map& op, std::size_t input) {
@@ -92,6 +102,7 @@ AnyTensor gradient(const ops::Map& op, const RuleContext& c, std::size_t input) 
   Operand value = Evaluator(op, c, derivative).value_of(derivative.term);
   const TensorSpec& spec = c.input_specs[input];
   if (value.scalar) return full(c.gradient.executor(), spec, *value.scalar);
+  if (c.is_recorded && input == 0) value.tensor = joined_to_operand(op, c, std::move(value.tensor));
   // A rank-0 f32 operand of a half op has a gradient that the half type may not hold.
   const DType summed = promote_types(value.tensor.dtype(), spec.dtype);
   return cast(sum_to(cast(std::move(value.tensor), summed), spec.shape), spec.dtype);

@@ -31,6 +31,7 @@ enum class Over : std::uint8_t { count, weights };
 template <class Penalty>
 AnyTensor loss_of_difference(std::string_view op, AnyTensor input, AnyTensor target, Reduction reduction,
                              AnyTensor weight, Over over, const Penalty& penalty) {
+  if (broadcasts_to(target.shape(), input.shape())) target = expand(std::move(target), input.shape());
   const DType dtype = dtype_of_loss(op, input, target);
   AnyTensor losses = penalty(widen(std::move(input)) - widen(std::move(target)));
   weight = weight_for(op, "weight", std::move(weight), losses);

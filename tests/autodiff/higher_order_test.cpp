@@ -140,6 +140,17 @@ TEST_P(HigherOrder, GradcheckAcceptsRightGradients) {
                             {.fast_mode = true}));
 }
 
+TEST_P(HigherOrder, PiecewiseLinearActivationsHaveSecondDerivativesOfZero) {
+  const T x = leaf({0.5, -2}, DType::f32);
+  const std::vector<std::pair<T, std::vector<double>>> slopes = {
+      {relu(x), {1, 0}}, {leaky_relu(x, 0.25), {1, 0.25}}, {hardtanh(x), {1, 0}}, {relu6(x), {1, 0}}};
+  for (const auto& [y, want] : slopes) {
+    const T slope = sum(y).backward({.create_graph = true})[x];
+    EXPECT_TRUE(holds(slope, want));
+    EXPECT_TRUE(holds(sum(slope).backward()[x], {0, 0}));
+  }
+}
+
 TEST_P(HigherOrder, GradcheckFindsWrongGradients) {
   const T x = leaf({1, 2}, DType::f64);
   const auto wrong = [](const T& a) {

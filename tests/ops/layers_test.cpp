@@ -26,6 +26,7 @@ TEST_P(Layers, LossesOfADifference) {
   EXPECT_TRUE(holds(l1_loss(x, y, {.weight = weight}), {4.5 / 4}));
   EXPECT_TRUE(holds(mse_loss(x, y, {.weight = weight}), {9.75 / 4}));
   EXPECT_TRUE(holds(huber_loss(x, y, {.weight = weight}), {2.875 / 2}));
+  EXPECT_TRUE(holds(l1_loss(tensor({{1.0, 2.0}, {3.0, 6.0}}), tensor({1.0, 0.0})), {2.5}));
   EXPECT_ERROR("l1_loss: shapes differ: [2] and [2, 1]", l1_loss(x, y.unsqueeze(1)));
   EXPECT_ERROR("huber_loss: expected a positive delta, got 0", huber_loss(x, y, {.delta = 0}));
   EXPECT_ERROR("mse_loss: expected the reduction none, mean or sum", mse_loss(x, y, {Reduction::batchmean}));

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "cases.hpp"
+#include "dgrad.hpp"
 #include "kiln/dispatch/device.hpp"
 #include "kiln/runtime/settings.hpp"
 #include "peer.hpp"
@@ -21,7 +22,7 @@ namespace {
 constexpr const char* usage = R"(usage: kiln_bench [--device NAME] [--peer COMMAND] [FILTER]
   --device NAME   the device to time (default: KILN_DEVICE, else the best one present)
   --peer COMMAND  what times the same cases in PyTorch; ./dev bench passes torch_peer.py
-  FILTER          run only the cases whose names contain this
+  FILTER          run only the cases whose names contain this; dgrad runs the strided data gradients instead
 )";
 
 struct Options {
@@ -55,8 +56,13 @@ class Runner {
 
   /// Returns whether every case could be measured.
   bool run(const std::string& filter) {
+    fmt::print("device {}, {} CPU threads\n", device_, kiln::get_num_threads());
+    if (filter == "dgrad") {
+      run_dgrad(peer_);
+      return true;
+    }
     const std::vector<Case> chosen = choose(filter);
-    fmt::print("device {}, {} CPU threads\n\n", device_, kiln::get_num_threads());
+    fmt::print("\n");
     print_head(peer_.has_value());
     bool passed = true;
     for (const Case& which : chosen) {

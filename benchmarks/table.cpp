@@ -27,13 +27,6 @@ std::string number(double value) {
   return fmt::format("{:.{}f}", value, value < 10 ? 2 : value < 100 ? 1 : 0);
 }
 
-std::string duration(double seconds) {
-  if (seconds >= 1) return number(seconds) + " s";
-  if (seconds >= 1e-3) return number(seconds * 1e3) + " ms";
-  if (seconds >= 1e-6) return number(seconds * 1e6) + " us";
-  return number(seconds * 1e9) + " ns";
-}
-
 std::string size(std::int64_t count, std::string_view unit) {
   const auto bits = static_cast<std::uint64_t>(count);
   if (count >= 1 << 20 && std::has_single_bit(bits))
@@ -56,6 +49,13 @@ std::string rate(Work work, double per_second, std::optional<double> copy_rate) 
 }
 
 }  // namespace
+
+std::string duration(double seconds) {
+  if (seconds >= 1) return number(seconds) + " s";
+  if (seconds >= 1e-3) return number(seconds * 1e3) + " ms";
+  if (seconds >= 1e-6) return number(seconds * 1e6) + " us";
+  return number(seconds * 1e9) + " ns";
+}
 
 void print_head(bool with_peer) {
   print({"case", "size", "Kiln", "Kiln's rate", "PyTorch variant", "PyTorch", "speed-up"}, with_peer);

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "cases.hpp"
@@ -14,6 +15,9 @@ struct Result {
   double seconds = 0;
   std::vector<PeerTime> peer;
 };
+
+/// With a unit and at least three significant digits.
+std::string duration(double seconds);
 
 /// Prints the head of a Markdown table.
 void print_head(bool with_peer);

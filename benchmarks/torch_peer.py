@@ -173,6 +173,32 @@ def cnn_step(device, batch_size):
         yield f"{variant}, {faster}", times[faster]
 
 
+def dgrad(dtype, layers, device, graphed_calls):
+    """A time for each layer, in the faster layout on the CPU. On the GPU cuDNN tries all its algorithms."""
+    torch.backends.cudnn.benchmark = True
+    torch.backends.cudnn.benchmark_limit = 0
+
+    def time_layer(layout, batch, in_channels, size, out_channels, kernel, stride, padding):
+        def random(count, channels, side):
+            return torch.randn(count, channels, side, side, device=device, dtype=dtype).to(memory_format=layout)
+
+        x, weight = random(batch, in_channels, size), random(out_channels, in_channels, kernel)
+        dy = random(batch, out_channels, (size + 2 * padding - kernel) // stride + 1)
+        window = [stride] * 2, [padding] * 2, [1, 1], False, [0, 0], 1
+
+        def backward(calls):
+            for _ in range(calls):
+                torch.ops.aten.convolution_backward(dy, x, weight, None, *window, [True, False, False])
+
+        if device.type == "cpu":
+            return median_seconds(partial(backward, 1), do_nothing)
+        return median_seconds(as_graph(partial(backward, graphed_calls)), torch.cuda.synchronize) / graphed_calls
+
+    layouts = [torch.channels_last, *([torch.contiguous_format] if device.type == "cpu" else [])]
+    for layer in layers:
+        yield "eager", min(time_layer(layout, *map(int, layer.split(","))) for layout in layouts)
+
+
 def compile_command(source):
     """The compiler and the flags are those of compile_time.cpp."""
     return [
@@ -213,7 +239,7 @@ def libtorch_add(folder, name, _device, size):
         yield variant, float(seconds)
 
 
-def cases(folder):
+def cases(folder, layers):
     """Each case takes a device and a size, and yields its variants with their seconds."""
     adds = "add", "add_tracked", "add_chain", "add_chain_tracked"
     return {
@@ -226,6 +252,9 @@ def cases(folder):
         "matmul_bf16": partial(square_matmul, torch.bfloat16),
         "cnn_step": cnn_step,
         "cnn_step_captured": cnn_step,
+        "dgrad_bf16": partial(dgrad, torch.bfloat16, layers),
+        "dgrad_tf32": partial(dgrad, torch.float32, layers),  # Convolutions on the GPU use TF32 by default.
+        "dgrad_f32": partial(dgrad, torch.float32, layers),
         **{name: partial(libtorch_add, folder, name) for name in adds},
         "compile": compile_time,
     }
@@ -235,8 +264,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="where the LibTorch program is kept")
     parser.add_argument("device", help="Kiln's name for the device")
-    parser.add_argument("case", choices=cases(None))
+    parser.add_argument("case", choices=cases(None, None))
     parser.add_argument("size", type=int)
+    parser.add_argument("--layer", action="append", help="for dgrad: the numbers of a Layer in dgrad.cpp")
     arguments = parser.parse_args()
 
     # PyTorch has no Vulkan, so its side runs on CUDA.
@@ -247,7 +277,8 @@ def main():
             return
         torch.cuda.set_device(device.index or 0)
     torch.manual_seed(0)
-    for variant, seconds in cases(arguments.folder.resolve())[arguments.case](device, arguments.size):
+    case = cases(arguments.folder.resolve(), arguments.layer)[arguments.case]
+    for variant, seconds in case(device, arguments.size):
         print(seconds, variant)
 
 

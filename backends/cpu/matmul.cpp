@@ -1,11 +1,14 @@
 #include "cpu/matmul.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
+#include <variant>
 
 #include "core/arithmetic.hpp"
 #include "cpu/panel_product.hpp"
 #include "cpu/thread_pool.hpp"
+#include "cpu/ways.hpp"
 
 namespace kiln::detail::cpu {
 namespace {
@@ -77,12 +80,12 @@ struct Cut {
 };
 
 struct Blocking {
-  Blocking(const Shape& result, std::int64_t inner_size)
+  Blocking(const Shape& result, std::int64_t inner_size, bool uses_panels)
       : batch(result.numel() / (result[-2] * result[-1])),
         rows(result[-2]),
         columns(result[-1]),
         depth(inner_size),
-        by_panels(suits_panels(rows.size, columns.size, depth.size)) {
+        by_panels(uses_panels) {
     if (by_panels) return;
     // Each block packs its factors anew, so smaller blocks pay only while there are too few to share out.
     halve_blocks(512, 1024);
@@ -121,12 +124,12 @@ struct Blocking {
 
 class Product {
  public:
-  Product(const TunedCall& call, const ops::Matmul& matmul, const runtime::Array& result)
+  Product(const TunedCall& call, const runtime::Array& result, bool by_panels)
       : call_(call),
         a_(call, 0),
         b_(call, 1),
-        blocking_(result.shape(), call.inputs[0]->shape()[-1]),
-        relu_(matmul.activation == ops::Matmul::Activation::relu),
+        blocking_(result.shape(), call.inputs[0]->shape()[-1], by_panels),
+        relu_(std::get<ops::Matmul>(call.call.op).activation == ops::Matmul::Activation::relu),
         result_(result.data()),
         result_size_(result.shape().numel()) {
     if (call.inputs.size() > 2)
@@ -238,12 +241,22 @@ class Product {
   Ref<runtime::Buffer> partials_;
 };
 
+template <bool ByPanels>
+void multiply(const TunedCall& call, const runtime::Array& result) {
+  Product(call, result, ByPanels).run();
+}
+
 }  // namespace
 
-runtime::Arrays run_op(const TunedCall& call, const ops::Matmul& matmul) {
+runtime::Arrays run_op(const TunedCall& call, const ops::Matmul& /*matmul*/) {
   const AxisOrder order = row_major(call.results[0].shape.rank());
   ArrayRef result = call.allocate(order);
-  Product(call, matmul, *result).run();
+  const Shape& shape = result->shape();
+  const std::int64_t depth = call.inputs[0]->shape()[-1];
+  const bool fills_panels = std::min({shape[-2], shape[-1], depth}) >= call.loops.panel_width;
+  std::array ways = {Way{"eigen", multiply<false>}, Way{"panels", multiply<true>, fills_panels}};
+  if (suits_panels(shape[-2], shape[-1], depth)) std::swap(ways[0], ways[1]);
+  if (!run_best(call, *result, ways)) return {};
   return call.finish(std::move(result), order);
 }
 

@@ -10,10 +10,11 @@ namespace kiln::detail::cpu {
 
 /// What a tuned op works with. It computes in f32 or f64; half types are widened first and rounded once.
 struct TunedCall {
-  TunedCall(const Kernels& table, runtime::Engine& owner, const ops::Call& call,
+  TunedCall(const Kernels& table, runtime::Engine& owner, const ops::Call& op_call,
             std::span<const runtime::ArrayRef> arrays)
       : kernels(table),
         engine(owner),
+        call(op_call),
         inputs(arrays),
         results(call.results),
         dtype(compute_type(results[0].dtype)),
@@ -51,6 +52,7 @@ struct TunedCall {
 
   const Kernels& kernels;
   runtime::Engine& engine;
+  const ops::Call& call;
   std::span<const runtime::ArrayRef> inputs;
   std::span<const TensorSpec> results;
   DType dtype;

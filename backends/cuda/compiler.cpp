@@ -67,8 +67,9 @@ std::pair<int, int> nvrtc_version() {
 std::vector<std::string> options_for(int sm) {
   // Without contraction a product rounds alike wherever it is computed. With it, `x * s - max(x * s)` would
   // not be 0 at the maximum.
-  std::vector<std::string> options = {fmt::format("--gpu-architecture=sm_{}", sm), "--std=c++17",
-                                      "--fmad=false"};
+  std::vector<std::string> options = {"--std=c++17", "--fmad=false"};
+  // The suffix unlocks Hopper's own instructions. No other GPU runs the code of sm_90 anyway.
+  options.push_back(fmt::format("--gpu-architecture=sm_{}{}", sm, sm == 90 ? "a" : ""));
   // Leaves out the declarations of textures and of the device runtime, which take long to parse.
   if (nvrtc_version() >= std::pair(12, 4)) options.emplace_back("--minimal");
   return options;

@@ -15,9 +15,9 @@ CUcontext retain_primary_context(const Gpu& gpu) {
   return context;
 }
 
-Owned<CUevent> create_event(CUevent_flags flags) {
+Owned<CUevent> create_event() {
   CUevent event = nullptr;
-  check(api().cuEventCreate(&event, flags), "create an event");
+  check(api().cuEventCreate(&event, CU_EVENT_DISABLE_TIMING), "create an event");
   return {event, api().cuEventDestroy};
 }
 
@@ -161,7 +161,7 @@ void Context::free_when_idle(const std::function<void()>& free) const noexcept {
   api().cuCtxPopCurrent(&popped);
 }
 
-Event::Event(CUevent_flags flags) : handle_(create_event(flags)) {}
+Event::Event() : handle_(create_event()) {}
 
 void Event::record(CUstream stream) { check(api().cuEventRecord(handle_.get(), stream), "record an event"); }
 
@@ -173,11 +173,5 @@ bool Event::is_reached() const {
 }
 
 void Event::wait() const { check(api().cuEventSynchronize(handle_.get()), "finish the queued work"); }
-
-double Event::seconds_since(const Event& start) const {
-  float milliseconds = 0;
-  check(api().cuEventElapsedTime(&milliseconds, start.handle_.get(), handle_.get()), "time an event");
-  return milliseconds * 1e-3;
-}
 
 }  // namespace kiln::detail::cuda

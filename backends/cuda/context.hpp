@@ -96,7 +96,7 @@ class Context {
 /// A point in a stream. Its functions need a `Context::Scope`.
 class Event {
  public:
-  explicit Event(CUevent_flags flags);
+  Event();
 
   CUevent handle() const { return handle_.get(); }
 
@@ -104,8 +104,6 @@ class Event {
   bool is_reached() const;
   /// Returns at once if the event was never recorded.
   void wait() const;
-  /// Both events must have been reached, and neither may have `CU_EVENT_DISABLE_TIMING`.
-  double seconds_since(const Event& start) const;
 
  private:
   Owned<CUevent> handle_;

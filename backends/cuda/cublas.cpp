@@ -18,6 +18,7 @@ struct CublasApi {
   runtime::SharedLibrary library;
 
   KILN_DETAIL_IMPORT(library, cublasLtGetStatusString);
+  KILN_DETAIL_IMPORT(library, cublasLtGetVersion);
   KILN_DETAIL_IMPORT(library, cublasLtCreate);
   KILN_DETAIL_IMPORT(library, cublasLtDestroy);
   KILN_DETAIL_IMPORT(library, cublasLtMatrixLayoutCreate);
@@ -214,7 +215,7 @@ cublasLtHandle_t Cublas::handle() {
   return handle_.get();
 }
 
-Algorithms Cublas::algorithms(const Gemm& gemm, const Addresses& addresses) {
+runtime::Candidates Cublas::candidates(const Gemm& gemm, const Addresses& addresses) {
   const auto described = std::make_shared<Description>(gemm, addresses);
   std::array<cublasLtMatmulHeuristicResult_t, max_candidates> choices{};
   int count = 0;
@@ -229,7 +230,7 @@ Algorithms Cublas::algorithms(const Gemm& gemm, const Addresses& addresses) {
     if (choices[i].state != CUBLAS_STATUS_SUCCESS) continue;
     algorithms.push_back(std::make_unique<CublasAlgorithm>(context_, handle(), gemm, described, choices[i]));
   }
-  return algorithms;
+  return as_candidates("cublas", cublas()->cublasLtGetVersion(), std::move(algorithms));
 }
 
 }  // namespace kiln::detail::cuda

@@ -5,7 +5,8 @@
 #include <memory>
 #include <mutex>
 
-#include "cuda/tuner.hpp"
+#include "cuda/algorithm.hpp"
+#include "cuda/context.hpp"
 #include "kiln/core/dtype.hpp"
 
 struct cublasLtContext;  // NOLINT(readability-identifier-naming): cuBLASLt's own name.
@@ -19,12 +20,9 @@ struct MatrixLayout {
   /// The stride of the axis that is not adjacent.
   std::int64_t leading = 0;
   std::int64_t batch_stride = 0;
-
-  friend bool operator==(const MatrixLayout&, const MatrixLayout&) = default;
 };
 
-/// `a [batch, m, k] @ b [batch, k, n] + addend`, into a dense row-major result. Its `Addresses` are those of
-/// a, b, the addend and the result.
+/// `a [batch, m, k] @ b [batch, k, n] + addend`, into a dense row-major result.
 struct Gemm {
   /// A bias is one dense row for all rows of the result. A matrix is not transposed.
   enum class Addend : std::uint8_t { none, bias, matrix };
@@ -40,12 +38,9 @@ struct Gemm {
   MatrixLayout addend_matrix = {};
   /// Applied last. Some algorithms then turn NaN into 0.
   bool relu = false;
-  /// Of each address, in bytes.
+  /// Of each of its `Addresses`, in bytes.
   std::array<int, 4> alignments = {};
   bool tf32 = false;
-  bool deterministic = false;
-
-  friend bool operator==(const Gemm&, const Gemm&) = default;
 };
 
 /// cuBLASLt on one device. Any thread may call, with the context current.
@@ -57,7 +52,7 @@ class Cublas {
   explicit Cublas(const Context& context) : context_(context) {}
 
   /// What the library proposes, best first.
-  Algorithms algorithms(const Gemm& gemm, const Addresses& addresses);
+  runtime::Candidates candidates(const Gemm& gemm, const Addresses& addresses);
 
  private:
   cublasLtContext* handle();

@@ -35,7 +35,7 @@ class StreamCompletion final : public runtime::Completion {
 
  private:
   const Context& context_;
-  Event event_{CU_EVENT_DISABLE_TIMING};
+  Event event_;
 };
 
 class CudaDriver final : public runtime::Driver {
@@ -103,22 +103,30 @@ class CudaDriver final : public runtime::Driver {
   runtime::Arrays run_tuned(runtime::Engine& engine, const ops::Call& call,
                             std::span<const runtime::ArrayRef> inputs) override {
     using Pass = ConvProblem::Pass;
-    const TensorSpec& result = call.results[0];
-    if (const auto* op = std::get_if<ops::Matmul>(&call.op)) return matmuls_.run(engine, *op, result, inputs);
+    if (const auto* op = std::get_if<ops::Matmul>(&call.op)) return matmuls_.run(engine, call, *op, inputs);
     if (const auto* op = std::get_if<ops::Conv>(&call.op)) {
-      return convolutions_.run(engine, Pass::forward, *op, result, inputs);
+      return convolutions_.run(engine, call, Pass::forward, *op, inputs);
     }
     if (const auto* op = std::get_if<ops::ConvDataGrad>(&call.op)) {
-      return convolutions_.run(engine, Pass::data_grad, op->conv, result, inputs);
+      return convolutions_.run(engine, call, Pass::data_grad, op->conv, inputs);
     }
     if (const auto* op = std::get_if<ops::ConvWeightGrad>(&call.op)) {
-      return convolutions_.run(engine, Pass::weight_grad, op->conv, result, inputs);
+      return convolutions_.run(engine, call, Pass::weight_grad, op->conv, inputs);
     }
     return {};
   }
 
   std::unique_ptr<runtime::CommandGraph> record(const std::function<void()>& work) override {
     return context_.record(work);
+  }
+
+  bool is_recording() const override { return context_.is_recording(); }
+
+  /// Even the smallest problems differ by a microsecond, which counts in a captured step.
+  double least_timed_work() const override { return 0; }
+
+  std::function<void()> batch(const std::function<void()>& work) override {
+    return [graph = std::shared_ptr(context_.record(work))] { graph->launch(); };
   }
 
  private:

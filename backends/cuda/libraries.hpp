@@ -9,9 +9,6 @@
 
 #include "runtime/shared_library.hpp"
 
-// CUDA 13 renames this to a version that drivers before 12.8 lack. Both versions take the same arguments.
-#undef cuEventElapsedTime
-
 namespace kiln::detail::cuda {
 
 /// The functions of libcuda that Kiln calls.
@@ -54,14 +51,13 @@ struct DriverApi {
   KILN_DETAIL_IMPORT(library, cuModuleUnload);
   KILN_DETAIL_IMPORT(library, cuModuleGetFunction);
   KILN_DETAIL_IMPORT(library, cuOccupancyMaxActiveBlocksPerMultiprocessor);
-  KILN_DETAIL_IMPORT(library, cuLaunchKernel);
+  KILN_DETAIL_IMPORT(library, cuFuncSetAttribute);
+  KILN_DETAIL_IMPORT(library, cuLaunchKernelEx);
+  KILN_DETAIL_IMPORT(library, cuTensorMapEncodeIm2col);
   KILN_DETAIL_IMPORT(library, cuGraphDestroy);
   KILN_DETAIL_IMPORT(library, cuGraphInstantiateWithFlags);
   KILN_DETAIL_IMPORT(library, cuGraphExecDestroy);
   KILN_DETAIL_IMPORT(library, cuGraphLaunch);
-
-  using ElapsedTime = CUresult(float* milliseconds, CUevent start, CUevent end);
-  ElapsedTime* cuEventElapsedTime = library.function<ElapsedTime>("cuEventElapsedTime");
 };
 
 /// The initialised driver. Throws an `Error` that says why there is none.

@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cmath>
 #include <limits>
+#include <memory>
 #include <optional>
 #include <utility>
 
-#include "core/hash.hpp"
+#include "core/fail.hpp"
 #include "kiln/core/host_data.hpp"
 #include "kiln/runtime/settings.hpp"
 
@@ -18,10 +20,6 @@ using runtime::ArrayRef;
 
 /// cuBLASLt's kernels count in 32 bits.
 constexpr std::int64_t max_size = std::numeric_limits<std::int32_t>::max();
-
-/// Timing a product takes milliseconds and gains a few percent. A model of fixed sizes has fewer products
-/// than this; a program whose sizes keep changing goes on with the library's first proposal.
-constexpr std::int64_t max_timed_products = 128;
 
 /// `layout` as a batch of matrices, if cuBLASLt can read it where it is.
 std::optional<MatrixLayout> as_matrices(const Layout& layout, std::int64_t batch, std::int64_t rows,
@@ -73,14 +71,6 @@ bool describe_addend(const Layout& addend, Gemm& gemm) {
   return true;
 }
 
-std::size_t hash_of(const Gemm& gemm) {
-  auto hash = static_cast<std::uint64_t>(gemm.dtype);
-  for (const std::int64_t size : {gemm.batch, gemm.m, gemm.n, gemm.k, gemm.a.leading, gemm.b.leading}) {
-    hash = hash_combine(hash, size);
-  }
-  return hash;
-}
-
 bool holds_nan(runtime::Engine& engine, const std::byte* address, DType dtype) {
   std::array<std::byte, sizeof(double)> storage{};
   const std::span element = std::span(storage).first(size_of(dtype));
@@ -91,37 +81,55 @@ bool holds_nan(runtime::Engine& engine, const std::byte* address, DType dtype) {
 }
 
 /// cuBLASLt does not say which of its kernels pass NaN through their relu, so this tries one on a `b` of NaN.
-bool keeps_nan(const Context& context, runtime::Engine& engine, const Algorithm& algorithm, const Gemm& gemm,
-               Addresses addresses) {
-  const std::size_t element_bytes = size_of(gemm.dtype);
-  const std::int64_t lines = gemm.b.transposed ? gemm.n : gemm.k;
-  const std::size_t bytes = ((gemm.batch - 1) * gemm.b.batch_stride + lines * gemm.b.leading) * element_bytes;
-  const Ref<runtime::Buffer> b = engine.allocate(bytes);
-  addresses[1] = b->address();
+bool keeps_nan(const Context& context, const runtime::Candidate& candidate, const runtime::Operands& operands,
+               const Ref<runtime::Buffer>& workspace) {
+  runtime::Engine& engine = operands.engine;
+  const runtime::Array& b = *operands.inputs[1];
+  Layout layout = b.layout();
+  layout.offset = 0;
+  runtime::Arrays inputs;
+  for (const ArrayRef& input : operands.inputs) inputs.push_back(input);
+  inputs[1] = ArrayRef::make(engine.allocate(b.bytes_reached()), layout, b.dtype());
   // With all bits set, every floating type is NaN.
-  check(api().cuMemsetD8Async(device_pointer(b->address()), 0xFF, bytes, context.stream()), "fill memory");
-  algorithm.run(engine, addresses);
+  check(api().cuMemsetD8Async(device_pointer(inputs[1]->data()), 0xFF, b.bytes_reached(), context.stream()),
+        "fill memory");
+  const runtime::Array& result = operands.result;
+  candidate.run({engine, operands.call, inputs, result}, workspace);
 
   // A tile at the edge may take another path than a whole one.
-  const std::byte* const first = addresses[3];
-  const std::byte* const last = first + (gemm.batch * gemm.m * gemm.n - 1) * element_bytes;
-  return holds_nan(engine, first, gemm.dtype) && holds_nan(engine, last, gemm.dtype);
+  const std::byte* const last = result.data() + (result.bytes_reached() - size_of(result.dtype()));
+  return holds_nan(engine, result.data(), result.dtype()) && holds_nan(engine, last, result.dtype());
+}
+
+/// A candidate that fails unless it keeps NaN. Its first run finds out, which is never in a recording.
+runtime::Candidate refusing_to_lose_nan(const Context& context, const runtime::Candidate& candidate) {
+  runtime::Candidate checked = candidate;
+  checked.run = [&context, candidate, has_passed = std::make_shared<std::atomic<bool>>()](
+                    const runtime::Operands& operands, const Ref<runtime::Buffer>& workspace) {
+    if (!*has_passed && !keeps_nan(context, candidate, operands, workspace))
+      fail("matmul: the relu of {} turns NaN into zero", candidate.name);
+    *has_passed = true;
+    candidate.run(operands, workspace);
+  };
+  return checked;
 }
 
 }  // namespace
 
-std::unique_ptr<Algorithm> Matmuls::choose(runtime::Engine& engine, const Gemm& gemm,
-                                           const Addresses& addresses) {
-  if (gemm.relu && context_.is_recording()) return nullptr;
-  const bool timed = !gemm.deterministic && !context_.is_recording() && products_met_++ < max_timed_products;
-  std::unique_ptr<Algorithm> algorithm =
-      choose_algorithm(context_, engine, cublas_.algorithms(gemm, addresses), addresses, timed);
-  if (algorithm && gemm.relu && !keeps_nan(context_, engine, *algorithm, gemm, addresses)) return nullptr;
-  return algorithm;
+runtime::Candidates Matmuls::candidates(Gemm gemm, const runtime::Operands& operands) {
+  if (gemm.relu && context_.is_recording()) return {};
+  const Addresses addresses = addresses_of(operands);
+  std::ranges::transform(addresses, gemm.alignments.begin(), runtime::alignment_of);
+  runtime::Candidates candidates = cublas_.candidates(gemm, addresses);
+  for (runtime::Candidate& candidate : candidates) {
+    if (gemm.relu) candidate = refusing_to_lose_nan(context_, candidate);
+  }
+  return candidates;
 }
 
-runtime::Arrays Matmuls::run(runtime::Engine& engine, const ops::Matmul& op, const TensorSpec& result,
+runtime::Arrays Matmuls::run(runtime::Engine& engine, const ops::Call& call, const ops::Matmul& op,
                              std::span<const ArrayRef> inputs) {
+  const TensorSpec& result = call.results[0];
   if (!is_floating(result.dtype) || !Cublas::is_installed()) return {};
 
   ArrayRef a = inputs[0];
@@ -130,7 +138,6 @@ runtime::Arrays Matmuls::run(runtime::Engine& engine, const ops::Matmul& op, con
   gemm.batch = result.shape.numel() / (gemm.m * gemm.n);
   gemm.relu = op.activation == ops::Matmul::Activation::relu;
   gemm.tf32 = gemm.dtype == DType::f32 && get_tf32();
-  gemm.deterministic = get_deterministic();
   // One tall product wastes less at the edges of its tiles than many short ones.
   if (gemm.batch > 1 && repeats_one_matrix(b->layout()) &&
       as_matrices(a->layout(), 1, gemm.batch * gemm.m, gemm.k)) {
@@ -145,15 +152,12 @@ runtime::Arrays Matmuls::run(runtime::Engine& engine, const ops::Matmul& op, con
   gemm.b = make_readable(engine, b, gemm.batch, gemm.k, gemm.n);
 
   ArrayRef product = engine.allocate(result, row_major(result.shape.rank()));
-  const Addresses addresses = {a->data(), b->data(), has_addend ? inputs[2]->data() : nullptr,
-                               product->data()};
-  std::ranges::transform(addresses, gemm.alignments.begin(), alignment_of);
+  runtime::Arrays readable{std::move(a), std::move(b)};
+  if (has_addend) readable.push_back(inputs[2]);
 
+  const runtime::Operands operands{engine, call, readable, *product};
   const Context::Scope scope(context_);
-  const Algorithm* const algorithm = algorithms_.find_or_choose(
-      context_, gemm, hash_of(gemm), [&] { return choose(engine, gemm, addresses); });
-  if (algorithm == nullptr) return {};
-  algorithm->run(engine, addresses);
+  if (!engine.tuner().run(operands, [&] { return candidates(gemm, operands); })) return {};
   return runtime::Arrays::of(std::move(product));
 }
 

@@ -49,15 +49,27 @@ class ProgramKernel final : public runtime::Kernel {
 
 void Function::launch(std::int64_t blocks, const void* const* parameters) const {
   const Context::Scope scope(context_);
-  check(api().cuLaunchKernel(handle_, static_cast<unsigned>(blocks), 1, 1, threads_, 1, 1, 0,
-                             context_.stream(), const_cast<void**>(parameters), nullptr),
-        "launch a kernel");
+  CUlaunchAttribute early{};
+  early.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+  early.value.programmaticStreamSerializationAllowed = 1;
+  const CUlaunchConfig config{.gridDimX = static_cast<unsigned>(blocks),
+                              .gridDimY = 1,
+                              .gridDimZ = 1,
+                              .blockDimX = static_cast<unsigned>(threads_),
+                              .blockDimY = 1,
+                              .blockDimZ = 1,
+                              .sharedMemBytes = static_cast<unsigned>(options_.shared_bytes),
+                              .hStream = context_.stream(),
+                              .attrs = &early,
+                              .numAttrs = options_.starts_early ? 1U : 0U};
+  check(api().cuLaunchKernelEx(&config, handle_, const_cast<void**>(parameters), nullptr), "launch a kernel");
 }
 
 int Function::resident_blocks() const {
   const Context::Scope scope(context_);
   int blocks = 0;
-  check(api().cuOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, handle_, threads_, 0), "query a kernel");
+  check(api().cuOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, handle_, threads_, options_.shared_bytes),
+        "query a kernel");
   return blocks * context_.gpu().multiprocessors;
 }
 
@@ -70,11 +82,16 @@ Module::~Module() {
   context_.free_when_idle([&] { api().cuModuleUnload(handle_); });
 }
 
-Function Module::function(const std::string& name, int threads) const {
+Function Module::function(const std::string& name, int threads, const LaunchOptions& options) const {
   const Context::Scope scope(context_);
   CUfunction function = nullptr;
   check(api().cuModuleGetFunction(&function, handle_, name.c_str()), "find a kernel");
-  return {context_, function, threads};
+  if (options.shared_bytes > 0) {
+    check(api().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                   options.shared_bytes),
+          "give a kernel its shared memory");
+  }
+  return {context_, function, threads, options};
 }
 
 std::unique_ptr<runtime::Kernel> load_program(const Context& context, Compiler& compiler,

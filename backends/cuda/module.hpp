@@ -11,11 +11,18 @@
 
 namespace kiln::detail::cuda {
 
+struct LaunchOptions {
+  /// The size of the kernel's `extern __shared__` array.
+  int shared_bytes = 0;
+  /// Whether it may start before the kernel ahead of it has ended, and waits for that itself. From sm_90 on.
+  bool starts_early = false;
+};
+
 /// A kernel of a `Module`, with the size of its blocks.
 class Function {
  public:
-  Function(const Context& context, CUfunction handle, int threads)
-      : context_(context), handle_(handle), threads_(threads) {}
+  Function(const Context& context, CUfunction handle, int threads, const LaunchOptions& options)
+      : context_(context), handle_(handle), threads_(threads), options_(options) {}
 
   /// `parameters` holds the address of each of the kernel's parameters.
   void launch(std::int64_t blocks, const void* const* parameters) const;
@@ -33,6 +40,7 @@ class Function {
   const Context& context_;
   CUfunction handle_;
   int threads_;
+  LaunchOptions options_;
 };
 
 /// Machine code that is loaded on a GPU.
@@ -43,7 +51,7 @@ class Module {
   Module& operator=(const Module&) = delete;
   ~Module();
 
-  Function function(const std::string& name, int threads) const;
+  Function function(const std::string& name, int threads, const LaunchOptions& options = {}) const;
 
  private:
   const Context& context_;

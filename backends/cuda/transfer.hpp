@@ -30,7 +30,7 @@ class Transfers {
 
     Owned<void*> memory;
     /// Follows the last copy that uses the memory.
-    Event done{CU_EVENT_DISABLE_TIMING};
+    Event done;
   };
 
   /// Pinning is slow, so a stage is made when it is first needed.

@@ -49,6 +49,8 @@ struct Capabilities {
   Features features;
   std::optional<MatrixUnit> matrix_unit;
   std::vector<FloatControl> float_controls;
+  /// Whether a shader can ask that conversions to f16 follow IEEE 754, whatever it asks for other widths.
+  bool rounds_f16 = false;
 
   /// The size of a subgroup if shaders can shuffle within full ones, else 1.
   int subgroup_size = 1;

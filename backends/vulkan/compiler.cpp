@@ -38,8 +38,6 @@ Spirv translate(const std::string& name, const std::string& source) {
 
 }  // namespace
 
-bool compiles_khr_cooperative_matrices() { return glslang::GetVersion().major >= 13; }
-
 Spirv Compiler::compile(const Shader& shader, const Capabilities& device) {
   const std::string source = complete_source(shader, device);
   const glslang::Version version = glslang::GetVersion();
@@ -56,9 +54,14 @@ Spirv Compiler::compile(const Shader& shader, const Capabilities& device) {
     cache_.store(key, {reinterpret_cast<const char*>(module.data()), std::span(module).size_bytes()});
   }
 
+  if (shader.uses_matrix_unit && device.matrix_unit->is_khr) make_matrices_khr(module);
   std::vector<FloatControl> controls = device.float_controls;
   std::erase_if(controls,
                 [&](const FloatControl& control) { return control.bits == 64 && !shader.uses_float64; });
+  if (shader.uses_matrix_unit && device.rounds_f16) {
+    using enum FloatControl::Kind;
+    controls.insert(controls.end(), {{keep_specials, 16}, {keep_subnormals, 16}, {round_to_even, 16}});
+  }
   request_float_controls(module, controls);
   if (!shader.may_contract) forbid_contraction(module);
   return module;

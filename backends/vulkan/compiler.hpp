@@ -11,9 +11,6 @@
 
 namespace kiln::detail::vulkan {
 
-/// Whether the glslang that Kiln was built with knows `GL_KHR_cooperative_matrix`.
-bool compiles_khr_cooperative_matrices();
-
 /// Turns shaders into SPIR-V with glslang, and keeps the results on disk. Any thread may call.
 class Compiler {
  public:

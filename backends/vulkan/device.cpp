@@ -1,5 +1,6 @@
 #include "vulkan/device.hpp"
 
+#include <limits>
 #include <utility>
 
 #include "vulkan/conv/conv.hpp"
@@ -64,16 +65,22 @@ runtime::Arrays VulkanDriver::run_tuned(runtime::Engine& engine, const ops::Call
                                         std::span<const runtime::ArrayRef> inputs) {
   using Pass = ProductForm::Pass;
   const auto convolve = [&](Pass pass, const ops::Conv& conv) {
-    return run_conv(products_, engine, pass, conv, call.results[0], inputs);
+    return run_conv(products_, folder_, engine, call, pass, conv, inputs);
   };
   if (const auto* op = std::get_if<ops::Matmul>(&call.op)) {
-    return run_matmul(products_, engine, *op, call.results[0], inputs);
+    return run_matmul(products_, engine, call, *op, inputs);
   }
   if (const auto* op = std::get_if<ops::Conv>(&call.op)) return convolve(Pass::conv, *op);
   if (const auto* op = std::get_if<ops::ConvDataGrad>(&call.op)) return convolve(Pass::data_grad, op->conv);
   if (const auto* op = std::get_if<ops::ConvWeightGrad>(&call.op))
     return convolve(Pass::weight_grad, op->conv);
   return {};
+}
+
+double VulkanDriver::least_timed_work() const {
+  // A software device would spend minutes on compiling the candidates.
+  return context_.capabilities().is_software ? std::numeric_limits<double>::infinity()
+                                             : Driver::least_timed_work();
 }
 
 std::unique_ptr<runtime::CommandGraph> VulkanDriver::record(const std::function<void()>& work) {

@@ -7,6 +7,7 @@
 #include "runtime/driver.hpp"
 #include "vulkan/compiler.hpp"
 #include "vulkan/context.hpp"
+#include "vulkan/conv/fold_weights.hpp"
 #include "vulkan/loop_guard.hpp"
 #include "vulkan/products.hpp"
 #include "vulkan/stream.hpp"
@@ -50,6 +51,8 @@ class VulkanDriver final : public runtime::Driver {
   runtime::Arrays run_tuned(runtime::Engine& engine, const ops::Call& call,
                             std::span<const runtime::ArrayRef> inputs) override;
   std::unique_ptr<runtime::CommandGraph> record(const std::function<void()>& work) override;
+  bool is_recording() const override { return stream_.is_recording(); }
+  double least_timed_work() const override;
 
   Context& context() { return context_; }
   Stream& stream() { return stream_; }
@@ -63,6 +66,7 @@ class VulkanDriver final : public runtime::Driver {
   Stream stream_{context_, options_.tasks_max};
   Transfers transfers_{context_, stream_, memory_};
   Products products_{context_, compiler_, stream_};
+  WeightFolder folder_{context_, compiler_, stream_};
   std::optional<LoopGuard> loop_guard_;
 };
 

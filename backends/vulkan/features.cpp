@@ -53,10 +53,8 @@ Features read_features(const VkPhysicalDeviceFeatures* core, const void* chain) 
       KILN_IS_ON_SINCE(2, VULKAN_MEMORY_MODEL, VulkanMemoryModel, vulkanMemoryModel)) {
     on.cooperative_nv =
         KILN_IS_ON(COOPERATIVE_MATRIX_FEATURES_NV, CooperativeMatrixFeaturesNV, cooperativeMatrix);
-#if defined(VK_KHR_cooperative_matrix)
     on.cooperative_khr =
         KILN_IS_ON(COOPERATIVE_MATRIX_FEATURES_KHR, CooperativeMatrixFeaturesKHR, cooperativeMatrix);
-#endif
   }
   return on;
 
@@ -88,17 +86,15 @@ FeatureChain::FeatureChain(const Features& features) {
          VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME);
   extend(features.cooperative_nv, cooperative_nv_, cooperative_nv_.cooperativeMatrix,
          VK_NV_COOPERATIVE_MATRIX_EXTENSION_NAME);
-#if defined(VK_KHR_cooperative_matrix)
   extend(features.cooperative_khr, cooperative_khr_, cooperative_khr_.cooperativeMatrix,
          VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME);
-#endif
 }
 
 Features offered_features(const InstanceApi& api, VkPhysicalDevice device,
                           const std::vector<std::string>& extensions) {
   const auto has = [&](std::string_view name) { return std::ranges::count(extensions, name) > 0; };
   FeatureChain query({.full_subgroups = has(VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME),
-                      .cooperative_khr = has("VK_KHR_cooperative_matrix"),
+                      .cooperative_khr = has(VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME),
                       .cooperative_nv = has(VK_NV_COOPERATIVE_MATRIX_EXTENSION_NAME)});
   api.vkGetPhysicalDeviceFeatures2(device, &query.head());
   return read_features(nullptr, &query.head());

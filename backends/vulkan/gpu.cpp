@@ -8,7 +8,6 @@
 
 #include "core/fail.hpp"
 #include "runtime/schedule.hpp"
-#include "vulkan/compiler.hpp"
 #include "vulkan/features.hpp"
 
 namespace kiln::detail::vulkan {
@@ -57,6 +56,13 @@ std::vector<FloatControl> float_controls(const VkPhysicalDeviceVulkan12Propertie
   return controls;
 }
 
+bool rounds_f16(const VkPhysicalDeviceVulkan12Properties& offered) {
+  return offered.shaderRoundingModeRTEFloat16 == VK_TRUE && offered.shaderDenormPreserveFloat16 == VK_TRUE &&
+         offered.shaderSignedZeroInfNanPreserveFloat16 == VK_TRUE &&
+         offered.roundingModeIndependence == VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL &&
+         offered.denormBehaviorIndependence == VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL;
+}
+
 /// The largest shape that the product shader's tiles are made of: KHR's if there is one, else NV's.
 std::optional<MatrixUnit> best_matrix_unit(const Gpu& gpu, const Features& features) {
   std::vector<MatrixUnit> units;
@@ -80,15 +86,13 @@ std::optional<MatrixUnit> best_matrix_unit(const Gpu& gpu, const Features& featu
       consider(shape, shape.DType, false);
     }
   }
-#if defined(VK_KHR_cooperative_matrix)
-  if (features.cooperative_khr && compiles_khr_cooperative_matrices()) {
+  if (features.cooperative_khr) {
     for (const auto& shape :
          list(VkCooperativeMatrixPropertiesKHR{VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR},
               gpu.instance->vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR, gpu.handle)) {
       consider(shape, shape.ResultType, true);
     }
   }
-#endif
   if (units.empty()) return std::nullopt;
   return std::ranges::max(
       units, {}, [](const MatrixUnit& unit) { return std::pair(unit.is_khr, unit.m * unit.n * unit.k); });
@@ -105,6 +109,7 @@ Capabilities capabilities_of(const Gpu& gpu, const Properties& properties, const
   Capabilities found{
       .features = features,
       .float_controls = float_controls(properties.version12),
+      .rounds_f16 = rounds_f16(properties.version12),
       .compute_units = count_compute_units(properties),
       .is_software = gpu.type == VK_PHYSICAL_DEVICE_TYPE_CPU,
       .cuts_long_loops = properties.version12.driverID == VK_DRIVER_ID_MESA_LLVMPIPE,
@@ -190,23 +195,23 @@ Gpu Gpu::query(const InstanceApi& instance, VkPhysicalDevice handle, const std::
 
 std::vector<Gpu> find_gpus() {
   const InstanceApi& instance = own_instance();
+  const auto rank = [](const Gpu& gpu) {
+    return std::tuple(gpu.capabilities.is_software, gpu.type != VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU,
+                      gpu.api != Vulkan::Api::vulkan);
+  };
   std::vector<Gpu> usable;
   std::string refused;
   for (VkPhysicalDevice handle :
        list<VkPhysicalDevice>(nullptr, instance.vkEnumeratePhysicalDevices, instance.instance)) {
     Gpu gpu = Gpu::query(instance, handle);
     if (gpu.obstacle.empty()) {
-      usable.push_back(std::move(gpu));
+      const auto place = std::ranges::upper_bound(usable, rank(gpu), {}, rank);
+      usable.insert(place, std::move(gpu));
     } else {
       refused += fmt::format("; {}: {}", gpu.hardware, gpu.obstacle);
     }
   }
   if (usable.empty()) fail("vulkan: the installed drivers have no usable device{}", refused);
-
-  std::ranges::stable_sort(usable, {}, [](const Gpu& gpu) {
-    return std::tuple(gpu.capabilities.is_software, gpu.type != VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU,
-                      gpu.api != Vulkan::Api::vulkan);
-  });
   return usable;
 }
 

@@ -9,6 +9,8 @@
 // Declares a data member for a Vulkan function, and fills it from the enclosing struct's `find`.
 #define KILN_VULKAN_IMPORT(name) PFN_##name name = reinterpret_cast<PFN_##name>(find(#name))
 
+#include "vulkan/cooperative_khr.hpp"
+
 namespace kiln::detail::vulkan {
 
 /// An instance, and the functions of it that Kiln calls. Those of an extension that it lacks are null.
@@ -25,9 +27,7 @@ struct InstanceApi {
   KILN_VULKAN_IMPORT(vkGetPhysicalDeviceMemoryProperties);
   KILN_VULKAN_IMPORT(vkGetPhysicalDeviceQueueFamilyProperties);
   KILN_VULKAN_IMPORT(vkGetPhysicalDeviceCooperativeMatrixPropertiesNV);
-#if defined(VK_KHR_cooperative_matrix)
   KILN_VULKAN_IMPORT(vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR);
-#endif
   KILN_VULKAN_IMPORT(vkCreateDevice);
   KILN_VULKAN_IMPORT(vkGetDeviceProcAddr);
 };

@@ -24,8 +24,9 @@ Strides make_readable(runtime::Engine& engine, ArrayRef& operand, const Shape& s
 
 }  // namespace
 
-runtime::Arrays run_matmul(Products& products, runtime::Engine& engine, const ops::Matmul& op,
-                           const TensorSpec& result, std::span<const ArrayRef> inputs) {
+runtime::Arrays run_matmul(Products& products, runtime::Engine& engine, const ops::Call& call,
+                           const ops::Matmul& op, std::span<const ArrayRef> inputs) {
+  const TensorSpec& result = call.results[0];
   if (!suits_products(result, inputs)) return {};
   std::int64_t m = result.shape[-2];
   const std::int64_t n = result.shape[-1];
@@ -47,20 +48,21 @@ runtime::Arrays run_matmul(Products& products, runtime::Engine& engine, const op
   if (b[0] == 0 && m > 1 && a[0] == m * a[1] && addend[0] == m * addend[1]) m *= std::exchange(batch, 1);
 
   ArrayRef output = engine.allocate(result, row_major(result.shape.rank()));
-  ProductParameters product{.a = matrix_at(*operands[0], a[1], a[2], batch > 1 ? a[0] : 0),
-                            .b = matrix_at(*operands[1], b[2], b[1], b[0]),
-                            .result = matrix_at(*output, n, 1, m * n),
+  ProductParameters product{.a = matrix_of(a[1], a[2], batch > 1 ? a[0] : 0),
+                            .b = matrix_of(b[2], b[1], b[0]),
+                            .result = matrix_of(n, 1, m * n),
                             .m = static_cast<std::int32_t>(m),
                             .n = static_cast<std::int32_t>(n),
                             .depth = static_cast<std::int32_t>(depth),
                             .batch = static_cast<std::int32_t>(batch)};
-  if (inputs.size() > 2) product.addend = matrix_at(*inputs[2], addend[1], addend[2], addend[0]);
+  if (inputs.size() > 2) product.addend = matrix_of(addend[1], addend[2], addend[0]);
   const ProductForm form{.dtype = result.dtype,
                          .a_runs_along_k = a[2] == 1 || a[1] != 1,
                          .b_runs_along_k = b[1] == 1 || b[2] != 1,
                          .has_addend = inputs.size() > 2,
                          .has_relu = op.activation == ops::Matmul::Activation::relu};
-  products.run(engine, form, {&product, 1}, operands, *output);
+  const auto list = [&] { return runtime::rank_candidates(products.estimates("tiles", form, {product})); };
+  if (!engine.tuner().run({engine, call, operands, *output}, list)) return {};
   return runtime::Arrays::of(std::move(output));
 }
 

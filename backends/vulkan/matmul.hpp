@@ -8,7 +8,7 @@
 namespace kiln::detail::vulkan {
 
 /// As `runtime::Driver::run_tuned`.
-runtime::Arrays run_matmul(Products& products, runtime::Engine& engine, const ops::Matmul& op,
-                           const TensorSpec& result, std::span<const runtime::ArrayRef> inputs);
+runtime::Arrays run_matmul(Products& products, runtime::Engine& engine, const ops::Call& call,
+                           const ops::Matmul& op, std::span<const runtime::ArrayRef> inputs);
 
 }  // namespace kiln::detail::vulkan

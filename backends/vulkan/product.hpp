@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "core/divisor.hpp"
 #include "kiln/core/dtype.hpp"
 
 // The problem of kernels/product.glsl, which explains it. The structs up to `ProductParameters` mirror the
@@ -14,17 +15,9 @@ namespace kiln::detail::vulkan {
 /// The shaders count in 32 bits, and a tile may hang over the end.
 inline constexpr std::int64_t most_product_elements = (std::int64_t{1} << 31) - (1 << 17);
 
-/// A positive number, prepared for division by a multiplication.
-struct Divisor {
-  Divisor() = default;
-  explicit Divisor(std::int64_t divisor);
-
-  std::int32_t value = 1;
-  std::uint32_t multiplier = 1;
-};
-
 /// Strides count elements. An image's `stride` is that from one sample to the next.
 struct Matrix {
+  /// Bytes from the array's first element, until a launch makes it an address.
   std::uint64_t data = 0;
   std::int32_t stride = 0;
   std::int32_t depth_stride = 0;
@@ -41,9 +34,17 @@ struct WindowAxis {
   std::int32_t dilation = 0;
   std::int32_t origin = 0;
   std::int32_t image_stride = 0;
-  // For the data gradient only: from one tap to the next, and from one pixel to the next.
-  std::int32_t weight_stride = 0;
+  /// For the data gradient only: in the weights from one tap to the next, or with folded phases in the result
+  /// from one pixel's block to the next. One field for both keeps two axes within 256 bytes of push
+  /// constants.
+  std::int32_t step = 0;
+  /// For the data gradient only.
   std::int32_t result_stride = 0;
+  // For folded phases only: digit `j` of a column of pixel `i` lies at `first + i * step + j` in the result,
+  // if that is below `extent`. The last axis counts channels too.
+  Divisor width = {};
+  std::int32_t first = 0;
+  std::int32_t extent = 0;
 };
 
 struct ProductParameters {
@@ -64,7 +65,7 @@ struct ProductParameters {
 
 /// What a product's shader is compiled for, apart from its tiling.
 struct ProductForm {
-  enum class Pass : std::uint8_t { matmul, conv, data_grad, weight_grad };
+  enum class Pass : std::uint8_t { matmul, conv, data_grad, weight_grad, folded_data_grad };
 
   Pass pass = Pass::matmul;
   /// The number of spatial axes.

@@ -38,7 +38,8 @@ Shader product_shader(const ProductKey& key, const Capabilities& device) {
   define("RESULT_IS_PACKED", key.result_is_packed);
   define("HAS_ADDEND", int{form.has_addend});
   define("HAS_RELU", int{form.has_relu});
-  shader.text += product_source;
+  define("NARROWS_PAIRS", int{tiling.is_cooperative && device.rounds_f16});
+  shader.text.append(divisor_source).append(product_source);
 
   if (key.summing_lanes > 0) {
     define("LANES", key.summing_lanes);
@@ -57,7 +58,7 @@ Shader product_shader(const ProductKey& key, const Capabilities& device) {
   define("STAGES", tiling.stages);
   define("STORES_PARTS", int{key.stores_parts});
   if (tiling.is_cooperative) {
-    define("COOPERATIVE_KHR", int{device.matrix_unit->is_khr});
+    define("COOPERATIVE_KHR", device.matrix_unit->is_khr);
     define("UNIT_M", device.matrix_unit->m);
     define("UNIT_N", device.matrix_unit->n);
     define("UNIT_K", device.matrix_unit->k);

@@ -1,8 +1,10 @@
 #include "vulkan/products.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <array>
-#include <bit>
+#include <string>
 
 #include "core/arithmetic.hpp"
 
@@ -13,6 +15,16 @@ using Pass = ProductForm::Pass;
 
 ProductSize size_of_product(const ProductParameters& product) {
   return {product.batch, product.m, product.n, product.depth};
+}
+
+/// Products that run side by side fill the device together.
+ProductSize size_together(std::span<const ProductParameters> products) {
+  ProductSize size = size_of_product(products[0]);
+  size.batch *= std::ssize(products);
+  size.depth = 0;
+  for (const ProductParameters& product : products) size.depth += product.depth;
+  size.depth /= std::ssize(products);
+  return size;
 }
 
 Access access_to(const runtime::Array& array, bool writes) {
@@ -38,20 +50,20 @@ ProductKey key_of(const ProductForm& form, const ProductParameters& product, con
     return matrix.stride == 1 &&
            is_aligned(matrix, form.dtype, tiling.packet(), {count, matrix.depth_stride});
   };
-  const bool a_is_image = form.pass == Pass::conv || form.pass == Pass::data_grad;
+  const bool a_is_image = form.pass != Pass::matmul && form.pass != Pass::weight_grad;
+  const WindowAxis& last = product.axes[std::max(form.rank - 1, 0)];
+  const bool result_is_packed =
+      form.pass == Pass::folded_data_grad
+          ? is_aligned(product.result, form.dtype, 4, {last.width.value, last.step, last.first, last.extent})
+          : is_aligned(product.result, form.dtype, 4, {product.n, product.result.stride});
   return {.form = form,
           .a_is_packed = is_packed(product.a, form.a_runs_along_k, product.m, a_is_image),
           .b_is_packed = is_packed(product.b, form.b_runs_along_k, product.n, form.pass == Pass::weight_grad),
-          .result_is_packed = is_aligned(product.result, form.dtype, 4, {product.n, product.result.stride}),
+          .result_is_packed = result_is_packed,
           .tiling = tiling};
 }
 
 }  // namespace
-
-Divisor::Divisor(std::int64_t divisor) : value(static_cast<std::int32_t>(divisor)) {
-  const auto wide = static_cast<std::uint64_t>(divisor);
-  multiplier = static_cast<std::uint32_t>(((std::bit_ceil(wide) - wide) << 32) / wide + 1);
-}
 
 bool suits_products(const TensorSpec& result, std::span<const runtime::ArrayRef> inputs) {
   const auto is_small = [](const runtime::ArrayRef& input) {
@@ -61,31 +73,49 @@ bool suits_products(const TensorSpec& result, std::span<const runtime::ArrayRef>
          std::ranges::all_of(inputs, is_small);
 }
 
-Matrix matrix_at(const runtime::Array& array, std::int64_t stride, std::int64_t depth_stride,
-                 std::int64_t batch_stride) {
-  return {device_address(array.data()), static_cast<std::int32_t>(stride),
-          static_cast<std::int32_t>(depth_stride), static_cast<std::int32_t>(batch_stride)};
+Matrix matrix_of(std::int64_t stride, std::int64_t depth_stride, std::int64_t batch_stride) {
+  return {0, static_cast<std::int32_t>(stride), static_cast<std::int32_t>(depth_stride),
+          static_cast<std::int32_t>(batch_stride)};
 }
 
-void Products::run(runtime::Engine& engine, const ProductForm& form, std::span<ProductParameters> products,
-                   std::span<const runtime::ArrayRef> inputs, const runtime::Array& result) {
+std::vector<runtime::Estimate> Products::estimates(std::string_view family, const ProductForm& form,
+                                                   const std::vector<ProductParameters>& products) {
+  const Capabilities& device = context_.capabilities();
+  std::vector<runtime::Estimate> estimates;
+  for (const Tiling& tiling : tilings_for(device, form.dtype)) {
+    const auto run_tiled = [=, this](const runtime::Operands& operands,
+                                     const Ref<runtime::Buffer>& /*workspace*/) {
+      run(operands, form, tiling, products);
+    };
+    estimates.push_back({{.name = fmt::format("{}/{}x{}", family, tiling.m, tiling.n),
+                          .run = run_tiled,
+                          .version = context_.gpu().pipeline_key},
+                         estimate_time(device, tiling, size_together(products))});
+  }
+  return estimates;
+}
+
+void Products::run(const runtime::Operands& operands, const ProductForm& form, const Tiling& tiling,
+                   std::span<const ProductParameters> products) {
   const Capabilities& device = context_.capabilities();
   SmallVector<Access, 4> accesses;
-  for (const runtime::ArrayRef& input : inputs) accesses.push_back(access_to(*input, false));
-  accesses.push_back(access_to(result, true));
+  for (const runtime::ArrayRef& input : operands.inputs) accesses.push_back(access_to(*input, false));
+  accesses.push_back(access_to(operands.result, true));
 
-  // Products that run side by side fill the device together.
-  ProductSize together = size_of_product(products[0]);
-  together.batch *= std::ssize(products);
-  const Tiling tiling = forced_tiling ? *forced_tiling : choose_tiling(device, form.dtype, together);
-
+  ProductSize together = size_together(products);
+  SmallVector<ProductParameters, 4> placed;
+  for (const ProductParameters& product : products) placed.push_back(product);
   SmallVector<Launch, 4> launches;
-  for (ProductParameters& product : products) {
+  for (ProductParameters& product : placed) {
+    product.a.data += accesses[0].address;
+    product.b.data += accesses[1].address;
+    if (form.has_addend) product.addend.data += accesses[2].address;
+    product.result.data += accesses.back().address;
     together.depth = product.depth;
     product.part_depth = static_cast<std::int32_t>(choose_part_depth(device, tiling, together));
     const ProductKey key = key_of(form, product, tiling);
     if (product.part_depth < product.depth) {
-      run_in_parts(engine, key, product, accesses);
+      run_in_parts(operands.engine, key, product, accesses);
     } else {
       launches.push_back(launch_of(key, product, count_tiles(tiling, size_of_product(product))));
     }

@@ -1,7 +1,8 @@
 #pragma once
 
-#include <optional>
 #include <span>
+#include <string_view>
+#include <vector>
 
 #include "kiln/core/append_only_map.hpp"
 #include "runtime/engine.hpp"
@@ -10,15 +11,11 @@
 
 namespace kiln::detail::vulkan {
 
-/// While this is set, the thread's products take it instead of `choose_tiling`'s. For tests and tuning.
-inline constinit thread_local std::optional<Tiling> forced_tiling;
-
 /// Whether the product shaders take such tensors.
 bool suits_products(const TensorSpec& result, std::span<const runtime::ArrayRef> inputs);
 
-/// An array as an operand, with strides in elements.
-Matrix matrix_at(const runtime::Array& array, std::int64_t stride, std::int64_t depth_stride,
-                 std::int64_t batch_stride);
+/// Strides count elements.
+Matrix matrix_of(std::int64_t stride, std::int64_t depth_stride, std::int64_t batch_stride);
 
 /// Runs matrix products and convolutions, and keeps their pipelines. Any thread may call.
 class Products {
@@ -26,12 +23,14 @@ class Products {
   Products(Context& context, Compiler& compiler, Stream& stream)
       : context_(context), compiler_(compiler), stream_(stream) {}
 
-  /// Queues products that read `inputs` and write parts of `result` that do not overlap. It sets their
-  /// `part_depth`.
-  void run(runtime::Engine& engine, const ProductForm& form, std::span<ProductParameters> products,
-           std::span<const runtime::ArrayRef> inputs, const runtime::Array& result);
+  /// A candidate "family/tile" for each tiling. It runs `products`, whose a, b and addend are in its inputs,
+  /// and which write parts of its result that do not overlap.
+  std::vector<runtime::Estimate> estimates(std::string_view family, const ProductForm& form,
+                                           const std::vector<ProductParameters>& products);
 
  private:
+  void run(const runtime::Operands& operands, const ProductForm& form, const Tiling& tiling,
+           std::span<const ProductParameters> products);
   Launch launch_of(const ProductKey& key, const ProductParameters& product, std::int64_t workgroups);
   void run_in_parts(runtime::Engine& engine, ProductKey key, ProductParameters product,
                     std::span<Access> accesses);

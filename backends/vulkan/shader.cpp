@@ -39,12 +39,11 @@ std::string complete_source(const Shader& shader, const Capabilities& device) {
   require_support(shader, device);
   std::string source = "#version 460\n";
   if (shader.uses_matrix_unit) {
-    source += fmt::format(
+    source +=
         "#pragma use_vulkan_memory_model\n"
         "#extension GL_KHR_memory_scope_semantics : require\n"
         "#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require\n"
-        "#extension GL_{}_cooperative_matrix : require\n",
-        device.matrix_unit->is_khr ? "KHR" : "NV");
+        "#extension GL_NV_cooperative_matrix : require\n";
   }
   const auto define = [&](std::string_view macro, int value) {
     source += fmt::format("#define {} {}\n", macro, value);

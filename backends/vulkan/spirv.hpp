@@ -18,4 +18,9 @@ void request_float_controls(Spirv& module, std::span<const FloatControl> control
 /// Keeps the driver from fusing or reordering any arithmetic on floats.
 void forbid_contraction(Spirv& module);
 
+/// Rewrites NV's cooperative matrices as KHR's, which glslang knows only from version 13 on. NV's types do
+/// not say what they are used for, so their scopes stand in: 1 for a left factor, 2 for a right one, 3 for a
+/// sum.
+void make_matrices_khr(Spirv& module);
+
 }  // namespace kiln::detail::vulkan

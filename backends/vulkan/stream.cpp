@@ -131,8 +131,10 @@ std::unique_ptr<runtime::CommandGraph> Stream::record(const std::function<void()
   return graph;
 }
 
+bool Stream::is_recording() const { return recording != nullptr && &recording->stream == this; }
+
 void Stream::refuse_while_recording(std::string_view action) const {
-  if (recording != nullptr && &recording->stream == this) {
+  if (is_recording()) {
     fail("{}: cannot {} while launches are being recorded", context_.capabilities().name, action);
   }
 }

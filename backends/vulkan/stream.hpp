@@ -47,7 +47,9 @@ class Stream {
 
   /// As `runtime::Driver::record`.
   std::unique_ptr<runtime::CommandGraph> record(const std::function<void()>& work);
-  /// Throws an `Error` if this thread is inside `record`. `action` continues "cannot".
+  /// Whether this thread is inside `record`.
+  bool is_recording() const;
+  /// Throws an `Error` if it is. `action` continues "cannot".
   void refuse_while_recording(std::string_view action) const;
 
   const Timeline& timeline() const { return timeline_; }

@@ -1,26 +1,28 @@
 #include "vulkan/tiling.hpp"
 
 #include <algorithm>
-#include <limits>
 
 #include "core/arithmetic.hpp"
 
 namespace kiln::detail::vulkan {
 namespace {
 
-struct Candidate {
+struct RatedTiling {
   Tiling tiling;
-  /// Its TFLOP/s on a large product on an H100. Only the ratios matter.
+  /// Its TFLOP/s on a large product on an H100.
   double rate;
 };
 
 // The smallest of each kind comes last.
-constexpr Candidate candidates[] = {
-    {{true, 128, 128, 32, 64, 64, 2}, 250}, {{true, 64, 64, 32, 32, 32, 2}, 150},
-    {{true, 32, 32, 32, 16, 16, 1}, 60},    {{false, 128, 128, 8, 8, 8, 2}, 40},
-    {{false, 128, 64, 16, 8, 4, 2}, 33},    {{false, 64, 64, 16, 4, 4, 2}, 27},
-    {{false, 128, 32, 16, 4, 4, 2}, 24},    {{false, 32, 32, 16, 4, 4, 1}, 18},
+constexpr RatedTiling rated_tilings[] = {
+    {{true, 128, 128, 32, 64, 64, 1}, 285}, {{true, 128, 64, 32, 64, 32, 1}, 220},
+    {{true, 64, 64, 64, 32, 32, 1}, 180},   {{true, 128, 32, 64, 32, 32, 1}, 160},
+    {{true, 32, 32, 32, 16, 16, 1}, 75},    {{false, 128, 128, 8, 8, 8, 2}, 38},
+    {{false, 128, 64, 16, 8, 4, 2}, 33},    {{false, 64, 64, 16, 4, 4, 2}, 31},
+    {{false, 128, 32, 16, 4, 4, 2}, 26},    {{false, 32, 32, 16, 4, 4, 1}, 27},
 };
+
+constexpr double rated_compute_units = 132;
 
 /// A compute unit needs about this many threads to hide the latency of memory.
 constexpr std::int64_t threads_per_unit = 512;
@@ -33,18 +35,10 @@ bool can_run(const Capabilities& device, DType dtype, const Tiling& tiling) {
   if (tiling.is_cooperative != (dtype == DType::f16 && device.matrix_unit)) return false;
   // More results of f64 would not fit a thread's registers.
   if (dtype == DType::f64 && tiling.piece_m * tiling.piece_n > 16) return false;
+  // llvmpipe takes minutes to compile larger ones.
+  if (device.is_software && tiling.is_cooperative && tiling.m > 32) return false;
   return tiling.threads(device) <= device.most_threads &&
          tiling.shared_bytes(dtype) <= device.most_shared_bytes;
-}
-
-double estimate_time(const Capabilities& device, const Candidate& candidate, const ProductSize& size) {
-  const Tiling& tiling = candidate.tiling;
-  const std::int64_t depth = choose_part_depth(device, tiling, size);
-  const std::int64_t parts = ceil_div(std::max<std::int64_t>(size.depth, 1), depth);
-  const std::int64_t rounds = ceil_div<std::int64_t>(count_tiles(tiling, size) * parts, device.compute_units);
-  // Starting a tile and storing it cost about as much as 32 along the sum, and a part is read again.
-  const auto work = static_cast<double>(rounds * (depth + (parts > 1 ? 96 : 32)));
-  return work * tiling.m * tiling.n / candidate.rate;
 }
 
 }  // namespace
@@ -57,7 +51,11 @@ std::size_t Tiling::shared_bytes(DType dtype) const {
   const auto elements = [&](int tile) {
     return is_cooperative ? tile * k + packet() * std::max(tile, k) : (tile + packet()) * k;
   };
-  return stages * (elements(m) + elements(n)) * size_of(is_cooperative ? dtype : compute_type(dtype));
+  const std::size_t steps =
+      stages * (elements(m) + elements(n)) * size_of(is_cooperative ? dtype : compute_type(dtype));
+  // The results pass through in strips of at most 16 rows.
+  const std::size_t strips = sizeof(float) * (m / piece_m) * (n / piece_n) * 16 * (piece_n + 8);
+  return is_cooperative ? std::max(steps, strips) : steps;
 }
 
 std::int64_t count_tiles(const Tiling& tiling, const ProductSize& size) {
@@ -66,25 +64,22 @@ std::int64_t count_tiles(const Tiling& tiling, const ProductSize& size) {
 
 std::vector<Tiling> tilings_for(const Capabilities& device, DType dtype) {
   std::vector<Tiling> tilings;
-  for (const Candidate& candidate : candidates) {
-    if (can_run(device, dtype, candidate.tiling)) tilings.push_back(candidate.tiling);
+  for (const RatedTiling& rated : rated_tilings) {
+    if (can_run(device, dtype, rated.tiling)) tilings.push_back(rated.tiling);
   }
+  if (tilings.empty()) tilings.push_back(std::rbegin(rated_tilings)->tiling);
   return tilings;
 }
 
-Tiling choose_tiling(const Capabilities& device, DType dtype, const ProductSize& size) {
-  // If the device can run none, compiling this one says why.
-  Tiling best = std::rbegin(candidates)->tiling;
-  double least_time = std::numeric_limits<double>::infinity();
-  for (const Candidate& candidate : candidates) {
-    if (!can_run(device, dtype, candidate.tiling)) continue;
-    // A software device spends its time compiling, which the smallest keeps short.
-    const double time = device.is_software ? 0 : estimate_time(device, candidate, size);
-    if (time > least_time) continue;
-    least_time = time;
-    best = candidate.tiling;
-  }
-  return best;
+double estimate_time(const Capabilities& device, const Tiling& tiling, const ProductSize& size) {
+  if (device.is_software) return 1e-9 * tiling.m * tiling.n;
+  const std::int64_t depth = choose_part_depth(device, tiling, size);
+  const std::int64_t parts = ceil_div(std::max<std::int64_t>(size.depth, 1), depth);
+  const std::int64_t rounds = ceil_div<std::int64_t>(count_tiles(tiling, size) * parts, device.compute_units);
+  // Starting a tile and storing it cost about as much as 32 along the sum, and a part is read again.
+  const auto work = static_cast<double>(rounds * (depth + (parts > 1 ? 96 : 32)));
+  const double rate = 1e12 * std::ranges::find(rated_tilings, tiling, &RatedTiling::tiling)->rate;
+  return 2 * work * tiling.m * tiling.n * rated_compute_units / rate;
 }
 
 std::int64_t choose_part_depth(const Capabilities& device, const Tiling& tiling, const ProductSize& size) {

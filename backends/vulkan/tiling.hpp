@@ -39,11 +39,12 @@ struct ProductSize {
   std::int64_t depth;
 };
 
-/// The tilings that the device can run for `dtype`.
+/// The tilings that the device can run for `dtype`. If it can run none, one whose compilation says why.
 std::vector<Tiling> tilings_for(const Capabilities& device, DType dtype);
 
-/// The one that should be fastest. It depends on nothing else, so results repeat from run to run.
-Tiling choose_tiling(const Capabilities& device, DType dtype, const ProductSize& size);
+/// In seconds on an H100. On a software device the smallest tiling is fastest, as the time goes into
+/// compiling.
+double estimate_time(const Capabilities& device, const Tiling& tiling, const ProductSize& size);
 
 /// How much of the depth one workgroup should sum: less than all of it if the tiles are too few to fill the
 /// device.

@@ -20,6 +20,7 @@
 #include "kiln/optim/adamw.hpp"
 #include "kiln/optim/sgd.hpp"
 #include "kiln/runtime/settings.hpp"
+#include "kiln/runtime/tuning.hpp"
 #include "kiln/tensor/attention.hpp"
 #include "kiln/tensor/blob.hpp"
 #include "kiln/tensor/cell.hpp"

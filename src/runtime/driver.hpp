@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <span>
 
 #include "ir/program.hpp"
@@ -38,6 +39,18 @@ class Driver : public kiln::Driver {
                            std::span<const ArrayRef> /*inputs*/) {
     return {};
   }
+
+  // What the `Tuner` needs to know.
+
+  /// Whether this thread is inside `record`.
+  virtual bool is_recording() const { return false; }
+
+  /// The multiply-adds below which no problem is timed.
+  virtual double least_timed_work() const { return 1 << 22; }
+
+  /// What queues `work` again and again at the least cost to the host, so that timing it times the device.
+  /// Throws an `Error` if the work could not be part of a recording.
+  virtual std::function<void()> batch(const std::function<void()>& work) { return work; }
 };
 
 }  // namespace kiln::detail::runtime

@@ -13,6 +13,7 @@
 #include "runtime/faults.hpp"
 #include "runtime/launcher.hpp"
 #include "runtime/releases.hpp"
+#include "runtime/tuner.hpp"
 
 namespace kiln::detail::runtime {
 
@@ -56,6 +57,7 @@ class Engine final : public Executor {
   Launcher& launcher() { return launcher_; }
   FaultLog& faults() { return faults_; }
   Releases& releases() { return releases_; }
+  Tuner& tuner() { return tuner_; }
 
  private:
   Arrays run_on_arrays(const ops::Call& call, std::span<ops::Handle> inputs);
@@ -67,6 +69,7 @@ class Engine final : public Executor {
   FaultLog faults_;
   Launcher launcher_;
   Releases releases_{*driver_};
+  Tuner tuner_{DiskCache::for_user("tuning")};
   std::atomic<std::int64_t> graphs_launched_{0};
 };
 

@@ -1,13 +1,29 @@
 #pragma once
 
+#include <array>
 #include <optional>
+#include <string>
+#include <string_view>
+
+#include "kiln/runtime/tuning.hpp"
 
 namespace kiln::detail::runtime {
+
+/// The arguments of `force_candidate`, by `TunedOp`.
+using ForcedCandidates = std::array<std::string, 4>;
 
 /// The settings that change an op's result.
 struct Precision {
   bool allows_tf32 = false;
   bool is_deterministic = false;
+  /// Null if none is forced. Equal ones have one address, and live for good.
+  const ForcedCandidates* forced_candidates = nullptr;
+
+  /// Empty if none is.
+  std::string_view forced(TunedOp op) const {
+    return forced_candidates != nullptr ? (*forced_candidates)[static_cast<std::size_t>(op)]
+                                        : std::string_view();
+  }
 
   /// Those that this thread's ops run under.
   static Precision current();

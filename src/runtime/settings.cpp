@@ -2,9 +2,12 @@
 
 #include <algorithm>
 #include <atomic>
+#include <mutex>
+#include <set>
 #include <thread>
 
 #include "core/fail.hpp"
+#include "kiln/core/immortal.hpp"
 #include "runtime/precision.hpp"
 
 #if defined(__linux__)
@@ -14,12 +17,14 @@
 namespace kiln {
 namespace {
 
+using detail::runtime::ForcedCandidates;
 using detail::runtime::Precision;
 
 constexpr int most_threads = 1024;
 
 std::atomic<bool> tf32{false};
 std::atomic<bool> deterministic{false};
+std::atomic<const ForcedCandidates*> forced_now{nullptr};
 
 /// The affinity mask counts, since `taskset`, containers and job schedulers narrow it.
 int available_cores() {
@@ -53,9 +58,19 @@ void set_deterministic(bool required) { deterministic.store(required, std::memor
 
 bool get_deterministic() { return Precision::current().is_deterministic; }
 
+void force_candidate(TunedOp op, std::string_view name) {
+  static std::mutex mutex;
+  static detail::Immortal<std::set<ForcedCandidates>> all;
+  const std::scoped_lock lock(mutex);
+  ForcedCandidates names = forced_now != nullptr ? *forced_now : ForcedCandidates();
+  names.at(static_cast<std::size_t>(op)) = name;
+  forced_now = names == ForcedCandidates() ? nullptr : &*(*all).insert(names).first;
+}
+
 Precision Precision::current() {
   if (detail::runtime::queued_precision) return *detail::runtime::queued_precision;
-  return {tf32.load(std::memory_order_relaxed), deterministic.load(std::memory_order_relaxed)};
+  return {tf32.load(std::memory_order_relaxed), deterministic.load(std::memory_order_relaxed),
+          forced_now.load(std::memory_order_acquire)};
 }
 
 }  // namespace kiln

@@ -5,6 +5,7 @@
 #include <limits>
 #include <string>
 
+#include "cuda/conv/dgrad_phases.hpp"
 #include "cuda/conv/thin.hpp"
 #include "fixtures.hpp"
 #include "ir/program_builder.hpp"
@@ -104,6 +105,22 @@ TEST_F(CudaDialect, CompilesTheThinConvolutions) {
     problem.dtype = dtype;
     ASSERT_TRUE(is_thin(problem));
     EXPECT_TRUE(is_cubin(compiler.cubin("thin_conv", thin_conv_kernels(problem))));
+  }
+}
+
+TEST_F(CudaDialect, CompilesTheDataGradients) {
+  ConvProblem problem{.batch = 2, .in_channels = 12, .out_channels = 8, .alignments = {16, 16, 16}};
+  for (const auto& [dtype, tf32] :
+       {std::pair(DType::f16, false), {DType::bf16, false}, {DType::f32, true}, {DType::f32, false}}) {
+    problem.dtype = dtype;
+    problem.tf32 = tf32;
+    problem.window.rank = problem.window.rank % 3 + 1;
+    const runtime::PhaseForm form = runtime::phase_forms(problem.window, problem.in_channels).front();
+    for (const int sm : {80, 90}) {
+      const DgradVariant variant = dgrad_variants(problem, form, sm).front();
+      EXPECT_EQ(variant.tiling.is_for_hopper(), sm == 90 && (tf32 || is_half(dtype)));
+      EXPECT_TRUE(is_cubin(Compiler(sm, runtime::DiskCache("")).cubin("dgrad", dgrad_kernels(variant))));
+    }
   }
 }
 

@@ -15,6 +15,7 @@
 #include "kiln/ops/functions.hpp"
 #include "kiln/runtime/settings.hpp"
 #include "runtime/engine.hpp"
+#include "support/tuning.hpp"
 
 namespace kiln::detail::cuda {
 namespace {
@@ -69,8 +70,31 @@ class CudaTunedOpsOnGpu : public NeedsGpu, public testing::WithParamInterface<Mo
     return from_values(executor<Cuda>(device), {shape, GetParam().dtype}, values);
   }
 
+  /// The tuner's choice, and then each of the library's candidates, since another timing may pick any.
+  void expect_all_match_cpu(const std::string& name, const std::vector<Shape>& shapes, TunedOp kind,
+                            const ops::Op& op) {
+    const Computation compute = [&](const Tensors& t) { return run(op, t[0], t[1]); };
+    // Some of cuDNN's depthwise weight gradients round partial sums to the half type.
+    const auto* const grad = std::get_if<ops::ConvWeightGrad>(&op);
+    const double slack = grad != nullptr && grad->conv.groups > 1 && is_half(GetParam().dtype) ? 2 : 1;
+    expect_matches_cpu(name, shapes, compute, slack);
+    std::vector<TuningChoice> choices = tuning_choices();
+    std::erase_if(choices, [](const TuningChoice& choice) { return !choice.device.starts_with("cuda"); });
+    for (const TuningChoice::Candidate& candidate : choices.back().candidates) {
+      if (!candidate.name.starts_with("cudnn") || candidate.seconds == 0) continue;
+      expect_matches_cpu(
+          name + " by " + candidate.name, shapes,
+          [&](const Tensors& t) {
+            const test::Forced forced(kind,
+                                      &t[0].executor() == &executor<Cuda>(device) ? candidate.name : "");
+            return compute(t);
+          },
+          slack);
+    }
+  }
+
   void expect_matches_cpu(const std::string& name, const std::vector<Shape>& shapes,
-                          const Computation& compute) {
+                          const Computation& compute, double slack = 1) {
     Tensors inputs;
     Tensors references;
     for (const Shape& shape : shapes) {
@@ -83,8 +107,8 @@ class CudaTunedOpsOnGpu : public NeedsGpu, public testing::WithParamInterface<Mo
     const std::vector<double> first = values_of(compute(inputs));
     values_of(full(executor<Cuda>(device), {expected.shape(), GetParam().dtype}, not_a_number));
     const std::vector<double> second = values_of(compute(inputs));
-    EXPECT_LT(relative_error(first, values_of(expected)), GetParam().tolerance) << name;
-    EXPECT_LT(relative_error(second, values_of(expected)), GetParam().tolerance) << name;
+    EXPECT_LT(relative_error(first, values_of(expected)), slack * GetParam().tolerance) << name;
+    EXPECT_LT(relative_error(second, values_of(expected)), slack * GetParam().tolerance) << name;
     EXPECT_TRUE(!GetParam().deterministic || first == second) << name;
   }
 
@@ -198,6 +222,9 @@ std::vector<ConvCase> conv_cases() {
       {"unread tail", 16, 16, 1, {{9, 2, 2, 4, 0, 1}, {8, 3, 3, 2, 0, 1}}},
       {"more padding after", 16, 8, 1, {{8, 8, 4, 1, 1, 1}, {8, 4, 3, 2, 0, 1}}},
       {"more padding before", 16, 8, 1, {{8, 8, 3, 1, 2, 1}, {9, 4, 3, 2, 1, 1}}},
+      {"groups with more padding after", 24, 3, 3, {{8, 2, 5, 3, 0, 1}, {4, 2, 2, 3, 0, 1}}},
+      {"strided with all padding before", 8, 16, 1, {{4, 3, 3, 2, 3, 1}}},
+      {"dilated with uneven padding", 3, 3, 3, {{9, 4, 2, 3, 1, 2}, {11, 10, 3, 1, 3, 3}}},
       {"padding wider than the window", 8, 8, 1, {{4, 9, 2, 1, 3, 1}, {4, 10, 1, 1, 3, 1}}},
       {"pointwise", 24, 40, 1, {{5, 5, 1, 1, 0, 1}, {5, 3, 1, 2, 0, 1}}},
       {"one pixel", 8, 8, 1, {{1, 1, 1, 1, 0, 1}, {1, 1, 1, 1, 0, 1}}},
@@ -221,12 +248,11 @@ TEST_P(CudaTunedOpsOnGpu, ConvolutionsAndTheirGradients) {
       weight.push_back(axis.size);
       y.push_back(axis.output);
     }
-    const auto running = [](const ops::Op& op) {
-      return [op](const Tensors& t) { return run(op, t[0], t[1]); };
-    };
-    expect_matches_cpu(each.name, {x, weight}, running(conv));
-    expect_matches_cpu(each.name + ", data gradient", {y, weight}, running(ops::ConvDataGrad{conv}));
-    expect_matches_cpu(each.name + ", weight gradient", {y, x}, running(ops::ConvWeightGrad{conv}));
+    expect_all_match_cpu(each.name, {x, weight}, TunedOp::conv, conv);
+    expect_all_match_cpu(each.name + ", data gradient", {y, weight}, TunedOp::conv_data_grad,
+                         ops::ConvDataGrad{conv});
+    expect_all_match_cpu(each.name + ", weight gradient", {y, x}, TunedOp::conv_weight_grad,
+                         ops::ConvWeightGrad{conv});
   }
 }
 

@@ -126,6 +126,8 @@ TEST_P(MemoryControls, AnUpdateThatRunsOutOfMemoryLosesNothing) {
   const Tensor<> snapshot = parameter.value();
   {
     const Limit limit(0);
+    // Whatever room earlier tests have left in the pool must not serve.
+    set_memory_limit(device(), settled_stats().bytes_in_use + mebibyte);
     EXPECT_THROW(plain(), OutOfMemory);
     EXPECT_THROW(captured(), OutOfMemory);
   }

@@ -4,6 +4,7 @@
 #include "fixtures.hpp"
 #include "support/checks.hpp"
 #include "support/devices.hpp"
+#include "support/tuning.hpp"
 
 namespace kiln::test {
 namespace {
@@ -71,6 +72,9 @@ TEST_F(LimitsOnVulkan, WideTypesAreRefusedByNameAndTheRestRuns) {
 TEST_F(LimitsOnVulkan, TooLittleWorkgroupMemoryIsRefusedByName) {
   const DeviceGuard guard(new_vulkan_device([](Capabilities& device) { device.most_shared_bytes = 64; }));
   EXPECT_ERROR("needs 1024 bytes of workgroup memory, and the device has 64", sum(ones({4096})));
+  EXPECT_TRUE(holds(matmul(ones({2, 4}), ones({4, 1})), {4, 4}));
+  EXPECT_EQ(latest_choice(TunedOp::matmul).winner, "general");
+  const Forced tiles(TunedOp::matmul, "tiles");
   EXPECT_ERROR("bytes of workgroup memory, and the device has 64", matmul(ones({4, 4}), ones({4, 4})));
 }
 

@@ -16,11 +16,7 @@ Slides backward_slides(const ops::Window& window);
 /// 2, ..., rank - 1, 1, 0: a weight as a matrix with a column for each output channel.
 AxisOrder taps_first(int rank);
 
-/// Which of a weight's first two axes the result's channels run along. The other one is summed over.
-enum class ResultChannels : std::uint8_t { first_axis, second_axis };
-
-/// Slides the call's second input, a weight, over its first.
-runtime::Arrays correlate(const TunedCall& call, const ops::Conv& conv, const Slides& slides,
-                          ResultChannels result_channels);
+/// Slides the call's second input, a weight, over its first: forward, or backward for a data gradient.
+runtime::Arrays correlate(const TunedCall& call, const ops::Conv& conv);
 
 }  // namespace kiln::detail::cpu

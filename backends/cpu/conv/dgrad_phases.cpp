@@ -21,7 +21,7 @@ Slides backward_slides(const ops::Window& window) {
 }
 
 runtime::Arrays run_op(const TunedCall& call, const ops::ConvDataGrad& grad) {
-  return correlate(call, grad.conv, backward_slides(grad.conv.window), ResultChannels::second_axis);
+  return correlate(call, grad.conv);
 }
 
 }  // namespace kiln::detail::cpu

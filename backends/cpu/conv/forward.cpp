@@ -4,6 +4,7 @@
 #include "core/arithmetic.hpp"
 #include "cpu/conv/conv.hpp"
 #include "cpu/thread_pool.hpp"
+#include "cpu/ways.hpp"
 
 namespace kiln::detail::cpu {
 namespace {
@@ -16,7 +17,7 @@ using runtime::ArrayRef;
 class Correlation {
  public:
   Correlation(const TunedCall& call, const ops::Conv& conv, const WindowWalk& walk, const Array& source,
-              const Array& result, ResultChannels result_channels)
+              const Array& result, bool transposed)
       : call_(call),
         walk_(walk),
         source_(source.data()),
@@ -25,18 +26,15 @@ class Correlation {
         taps_(conv.window.taps()),
         depth_(source.shape()[1] / groups_),
         columns_(result.shape()[1] / groups_),
-        transposed_(result_channels == ResultChannels::second_axis) {}
+        transposed_(transposed) {}
 
-  void run() const {
-    // With these few columns, the lanes of a panel would mostly hold padding.
-    const std::int64_t lanes = call_.loops.vector_lanes;
-    const bool narrow = 2 * columns_ <= lanes && depth_ >= 2 * lanes;
-    if (depth_ == 1 && columns_ == 1) {
-      run_depthwise();
-    } else if (narrow) {
-      run_narrow();
-    } else {
-      run_panels();
+  enum class Loops : std::uint8_t { panels, narrow, depthwise };
+
+  void run(Loops loops) const {
+    switch (loops) {
+      case Loops::panels: return run_panels();
+      case Loops::narrow: return run_narrow();
+      case Loops::depthwise: return run_depthwise();
     }
   }
 
@@ -177,8 +175,30 @@ class Correlation {
   /// The channels of one group in the source and in the result.
   std::int64_t depth_;
   std::int64_t columns_;
+  /// Whether the result's channels run along the weight's second axis, and the sum along its first.
   bool transposed_;
 };
+
+template <Correlation::Loops Loops>
+void run_correlation(const TunedCall& call, const Array& result) {
+  const ops::Conv& conv = *runtime::conv_of(call.call);
+  const bool transposed = runtime::tuned_op(call.call) == TunedOp::conv_data_grad;
+  const Array& source = *call.inputs[0];
+  const WindowWalk walk(conv.window, transposed ? backward_slides(conv.window) : forward_slides(conv.window),
+                        source.layout(), result.layout());
+  Correlation(call, conv, walk, source, result, transposed).run(Loops);
+}
+
+/// `depth` and `columns` are the channels of one group in the source and in the result.
+SmallVector<Way, 2> ways_for(std::int64_t depth, std::int64_t columns, std::int64_t lanes) {
+  using enum Correlation::Loops;
+  if (depth == 1 && columns == 1) return {Way{"depthwise", run_correlation<depthwise>}};
+  SmallVector<Way, 2> ways{Way{"panels", run_correlation<panels>},
+                           Way{"narrow", run_correlation<narrow>, columns <= lanes && depth >= lanes}};
+  // With these few columns, the lanes of a panel would mostly hold padding.
+  if (2 * columns <= lanes && depth >= 2 * lanes) std::swap(ways[0], ways[1]);
+  return ways;
+}
 
 }  // namespace
 
@@ -190,18 +210,16 @@ AxisOrder taps_first(int rank) {
   return order;
 }
 
-runtime::Arrays correlate(const TunedCall& call, const ops::Conv& conv, const Slides& slides,
-                          ResultChannels result_channels) {
+runtime::Arrays correlate(const TunedCall& call, const ops::Conv& conv) {
   const AxisOrder order = channels_last(conv.window.rank + 2);
-  const ArrayRef source = call.image(0);
+  const runtime::Arrays inputs{call.image(0), call.inputs[1]};
   ArrayRef result = call.allocate(order);
-  const WindowWalk walk(conv.window, slides, source->layout(), result->layout());
-  Correlation(call, conv, walk, *source, *result, result_channels).run();
+  const auto ways = ways_for(inputs[0]->shape()[1] / conv.groups, result->shape()[1] / conv.groups,
+                             call.loops.vector_lanes);
+  if (!run_best(TunedCall(call.kernels, call.engine, call.call, inputs), *result, ways)) return {};
   return call.finish(std::move(result), order);
 }
 
-runtime::Arrays run_op(const TunedCall& call, const ops::Conv& conv) {
-  return correlate(call, conv, forward_slides(conv.window), ResultChannels::first_axis);
-}
+runtime::Arrays run_op(const TunedCall& call, const ops::Conv& conv) { return correlate(call, conv); }
 
 }  // namespace kiln::detail::cpu

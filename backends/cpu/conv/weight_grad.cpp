@@ -6,6 +6,7 @@
 #include "cpu/conv/conv.hpp"
 #include "cpu/scratch.hpp"
 #include "cpu/thread_pool.hpp"
+#include "cpu/ways.hpp"
 
 namespace kiln::detail::cpu {
 namespace {
@@ -137,14 +138,18 @@ class WeightGradient {
   Ref<runtime::Buffer> partials_;
 };
 
+void sum_pieces(const TunedCall& call, const Array& result) {
+  WeightGradient(call, *runtime::conv_of(call.call), *call.inputs[0], *call.inputs[1], result).run();
+}
+
 }  // namespace
 
 runtime::Arrays run_op(const TunedCall& call, const ops::ConvWeightGrad& grad) {
   const int rank = grad.conv.window.rank + 2;
-  const ArrayRef gradient = call.image(0);
-  const ArrayRef x = call.image(1);
+  const runtime::Arrays inputs{call.image(0), call.image(1)};
   ArrayRef result = call.allocate(taps_first(rank));
-  WeightGradient(call, grad.conv, *gradient, *x, *result).run();
+  const Way way{"panels", sum_pieces};
+  if (!run_best(TunedCall(call.kernels, call.engine, call.call, inputs), *result, {&way, 1})) return {};
   return call.finish(std::move(result), row_major(rank));
 }
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "cuda/conv/cudnn_api.hpp"
+#include "cuda/conv/even_padding.hpp"
 #include "kiln/core/error.hpp"
 #include "kiln/core/layout.hpp"
 
@@ -51,20 +52,10 @@ struct Geometry {
   std::array<Shape, 3> shapes;
   Shape strides = {};
   Shape dilations = {};
-  Shape paddings_before = {};
-  Shape paddings_after = {};
+  Shape paddings = {};
 };
 
-/// A padding after the input with which the window takes exactly `axis.output` steps. There are `stride` of
-/// them, and cuDNN is fastest with the one that equals the padding before.
-std::int64_t padding_after(const ops::WindowAxis& axis) {
-  const std::int64_t last_read =
-      (axis.output - 1) * axis.stride - axis.padding + (axis.size - 1) * axis.dilation;
-  const std::int64_t least = last_read + 1 - axis.input;
-  return std::clamp(axis.padding, least, least + axis.stride - 1);
-}
-
-/// Nothing if a padding is negative.
+/// For an evenly padded problem. Nothing if a padding is negative.
 std::optional<Geometry> geometry_of(const ConvProblem& problem) {
   Geometry geometry{{Shape(problem.batch, problem.in_channels),
                      Shape(problem.out_channels, problem.in_channels / problem.groups),
@@ -72,14 +63,13 @@ std::optional<Geometry> geometry_of(const ConvProblem& problem) {
   // cuDNN has no convolution along one axis, so that gets a height of 1.
   for (int i = problem.window.rank == 1 ? -1 : 0; i < problem.window.rank; ++i) {
     const ops::WindowAxis axis = i < 0 ? ops::WindowAxis{} : problem.window.axes[i];
-    if (axis.padding < 0 || padding_after(axis) < 0) return std::nullopt;
+    if (axis.padding < 0) return std::nullopt;
     geometry.shapes[0].push_back(axis.input);
     geometry.shapes[1].push_back(axis.size);
     geometry.shapes[2].push_back(axis.output);
     geometry.strides.push_back(axis.stride);
     geometry.dilations.push_back(axis.dilation);
-    geometry.paddings_before.push_back(axis.padding);
-    geometry.paddings_after.push_back(padding_after(axis));
+    geometry.paddings.push_back(axis.padding);
   }
   return geometry;
 }
@@ -119,8 +109,8 @@ CudnnDescriptor describe_window(const ConvProblem& problem, const Geometry& geom
   window.set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, &accumulator);
   window.set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE, &mode);
   window.set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, geometry.strides.rank());
-  window.set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, geometry.paddings_before);
-  window.set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, geometry.paddings_after);
+  window.set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, geometry.paddings);
+  window.set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, geometry.paddings);
   window.set(CUDNN_ATTR_CONVOLUTION_DILATIONS, geometry.dilations);
   window.set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, geometry.strides);
   return window;
@@ -292,10 +282,16 @@ std::shared_ptr<CudnnHandles> Cudnn::handles() {
   return handles_;
 }
 
-Algorithms Cudnn::algorithms(const ConvProblem& problem) {
-  const std::optional<Geometry> geometry = geometry_of(problem);
+runtime::Candidates Cudnn::candidates(const ConvProblem& problem) {
+  const ConvProblem even = evenly_padded(problem);
+  const std::optional<Geometry> geometry = geometry_of(even);
   const std::shared_ptr<CudnnHandles> started = geometry ? handles() : nullptr;
-  return started ? plan_algorithms(started, problem, *geometry) : Algorithms();
+  if (!started) return {};
+  runtime::Candidates candidates =
+      as_candidates("cudnn", cudnn()->cudnnGetVersion(), plan_algorithms(started, even, *geometry));
+  for (runtime::Candidate& candidate : candidates)
+    candidate = with_own_padding(context_, std::move(candidate), problem);
+  return candidates;
 }
 
 }  // namespace kiln::detail::cuda

@@ -3,9 +3,9 @@
 #include <memory>
 #include <mutex>
 
+#include "cuda/algorithm.hpp"
 #include "cuda/context.hpp"
 #include "cuda/conv/problem.hpp"
-#include "cuda/tuner.hpp"
 
 namespace kiln::detail::cuda {
 
@@ -17,7 +17,7 @@ class Cudnn {
   explicit Cudnn(const Context& context) : context_(context) {}
 
   /// What the library proposes at the precision asked for, best first. Nothing if it is not installed.
-  Algorithms algorithms(const ConvProblem& problem);
+  runtime::Candidates candidates(const ConvProblem& problem);
 
  private:
   /// Made on first use. Null if the library does not start.

@@ -16,6 +16,7 @@ namespace kiln::detail::cuda {
 struct CudnnApi {
   runtime::SharedLibrary library;
 
+  KILN_DETAIL_IMPORT(library, cudnnGetVersion);
   KILN_DETAIL_IMPORT(library, cudnnGetErrorString);
   KILN_DETAIL_IMPORT(library, cudnnCreate);
   KILN_DETAIL_IMPORT(library, cudnnDestroy);

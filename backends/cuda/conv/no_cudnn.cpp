@@ -3,6 +3,6 @@
 
 namespace kiln::detail::cuda {
 
-Algorithms Cudnn::algorithms(const ConvProblem& /*problem*/) { return {}; }
+runtime::Candidates Cudnn::candidates(const ConvProblem& /*problem*/) { return {}; }
 
 }  // namespace kiln::detail::cuda

@@ -7,8 +7,7 @@
 
 namespace kiln::detail::cuda {
 
-/// A convolution or one of its gradients, over dense channels-last tensors. Its `Addresses` are those of x,
-/// the weight and y, each standing for its gradient where the pass has that instead.
+/// A convolution or one of its gradients, over dense channels-last tensors.
 struct ConvProblem {
   enum class Pass : std::uint8_t { forward, data_grad, weight_grad };
 
@@ -19,12 +18,10 @@ struct ConvProblem {
   std::int64_t out_channels = 0;
   std::int64_t groups = 1;
   ops::Window window = {};
-  /// Of each address, in bytes.
+  /// Of each of its `Addresses`, in bytes.
   std::array<int, 4> alignments = {};
   bool tf32 = false;
   bool deterministic = false;
-
-  friend bool operator==(const ConvProblem&, const ConvProblem&) = default;
 };
 
 }  // namespace kiln::detail::cuda

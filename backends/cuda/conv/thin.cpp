@@ -8,10 +8,10 @@
 #include <cstdint>
 
 #include "core/arithmetic.hpp"
+#include "cuda/algorithm.hpp"
 #include "cuda/dialect.hpp"
 #include "cuda/kernels/sources.hpp"
 #include "cuda/module.hpp"
-#include "cuda/tuner.hpp"
 
 namespace kiln::detail::cuda {
 namespace {

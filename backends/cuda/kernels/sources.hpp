@@ -5,6 +5,9 @@
 // The text of the device code in this folder, which the build embeds.
 namespace kiln::detail::cuda {
 
+extern const std::string_view dgrad_hopper_source;
+extern const std::string_view dgrad_phases_source;
+extern const std::string_view dgrad_warps_source;
 extern const std::string_view prelude_source;
 extern const std::string_view thin_conv_source;
 

@@ -1,7 +1,6 @@
 #include "vulkan/conv/conv.hpp"
 
 #include <algorithm>
-#include <vector>
 
 #include "vulkan/conv/dgrad_phases.hpp"
 
@@ -39,7 +38,7 @@ class Windows {
       pixels_ *= axis.output;
     }
     features_ = channels_ * conv.window.taps();
-    image = matrix_at(x, x.strides()[0], 1, channels_);
+    image = matrix_of(x.strides()[0], 1, channels_);
   }
 
   std::int32_t pixels() const { return narrow(pixels_); }
@@ -55,13 +54,13 @@ class Windows {
 };
 
 /// y[pixel, filter] = sum over features of window[pixel, feature] weight[filter, feature]
-ProductParameters forward(const ops::Conv& conv, const Array& x, const Array& weight, const Array& y) {
+ProductParameters forward(const ops::Conv& conv, const Array& x, const Array& y) {
   const Windows windows(conv, x);
   const std::int64_t filters = y.shape()[1] / conv.groups;
   ProductParameters product = windows.product;
   product.a = windows.image;
-  product.b = matrix_at(weight, windows.features(), 1, filters * windows.features());
-  product.result = matrix_at(y, y.shape()[1], 1, filters);
+  product.b = matrix_of(windows.features(), 1, filters * windows.features());
+  product.result = matrix_of(y.shape()[1], 1, filters);
   product.m = windows.pixels();
   product.n = narrow(filters);
   product.depth = windows.features();
@@ -69,23 +68,35 @@ ProductParameters forward(const ops::Conv& conv, const Array& x, const Array& we
 }
 
 /// dw[filter, feature] = sum over pixels of dy[pixel, filter] window[pixel, feature]
-ProductParameters weight_grad(const ops::Conv& conv, const Array& dy, const Array& x, const Array& dw) {
+ProductParameters weight_grad(const ops::Conv& conv, const Array& dy, const Array& x) {
   const Windows windows(conv, x);
   const std::int64_t filters = dy.shape()[1] / conv.groups;
   ProductParameters product = windows.product;
-  product.a = matrix_at(dy, 1, dy.shape()[1], filters);
+  product.a = matrix_of(1, dy.shape()[1], filters);
   product.b = windows.image;
-  product.result = matrix_at(dw, windows.features(), 1, filters * windows.features());
+  product.result = matrix_of(windows.features(), 1, filters * windows.features());
   product.m = narrow(filters);
   product.n = windows.features();
   product.depth = windows.pixels();
   return product;
 }
 
+runtime::Candidates candidates(Products& products, WeightFolder& folder, Pass pass, const ops::Conv& conv,
+                               const runtime::Operands& operands) {
+  if (pass == Pass::data_grad) return data_grad_candidates(products, folder, conv, operands);
+  const bool is_forward = pass == Pass::conv;
+  const ProductParameters product = is_forward ? forward(conv, *operands.inputs[0], operands.result)
+                                               : weight_grad(conv, *operands.inputs[0], *operands.inputs[1]);
+  const ProductForm form{pass, conv.window.rank, operands.result.dtype(), is_forward, is_forward};
+  return runtime::rank_candidates(products.estimates("tiles", form, {product}));
+}
+
 }  // namespace
 
-runtime::Arrays run_conv(Products& products, runtime::Engine& engine, Pass pass, const ops::Conv& conv,
-                         const TensorSpec& result, std::span<const ArrayRef> inputs) {
+runtime::Arrays run_conv(Products& products, WeightFolder& folder, runtime::Engine& engine,
+                         const ops::Call& call, Pass pass, const ops::Conv& conv,
+                         std::span<const ArrayRef> inputs) {
+  const TensorSpec& result = call.results[0];
   const bool is_thin =
       pass != Pass::weight_grad && conv.groups > 1 && result.shape[1] / conv.groups < least_grouped_channels;
   if (is_thin || !suits_products(result, inputs) ||
@@ -94,21 +105,12 @@ runtime::Arrays run_conv(Products& products, runtime::Engine& engine, Pass pass,
   }
 
   const AxisOrder order = channels_last(result.shape.rank());
-  const runtime::Arrays operands{engine.densify(inputs[0], order, result.dtype),
-                                 engine.densify(inputs[1], order, result.dtype)};
+  const runtime::Arrays dense{engine.densify(inputs[0], order, result.dtype),
+                              engine.densify(inputs[1], order, result.dtype)};
   ArrayRef output = engine.allocate(result, order);
-  std::vector<ProductParameters> problems;
-  if (pass == Pass::data_grad) {
-    problems = data_grad_phases(conv, *operands[0], *operands[1], *output);
-  } else {
-    problems = {(pass == Pass::conv ? forward : weight_grad)(conv, *operands[0], *operands[1], *output)};
-  }
-  const ProductForm form{.pass = pass,
-                         .rank = conv.window.rank,
-                         .dtype = result.dtype,
-                         .a_runs_along_k = pass != Pass::weight_grad,
-                         .b_runs_along_k = pass == Pass::conv};
-  products.run(engine, form, problems, operands, *output);
+  const runtime::Operands operands{engine, call, dense, *output};
+  if (!engine.tuner().run(operands, [&] { return candidates(products, folder, pass, conv, operands); }))
+    return {};
   return runtime::Arrays::of(std::move(output));
 }
 

@@ -2,23 +2,34 @@
 
 #include <algorithm>
 #include <utility>
+#include <vector>
 
 #include "runtime/conv_phases.hpp"
-#include "vulkan/products.hpp"
+#include "runtime/phase_forms.hpp"
 
 namespace kiln::detail::vulkan {
+namespace {
 
-std::vector<ProductParameters> data_grad_phases(const ops::Conv& conv, const runtime::Array& dy,
-                                                const runtime::Array& weight, const runtime::Array& dx) {
-  const auto narrow = [](std::int64_t value) { return static_cast<std::int32_t>(value); };
+using Pass = ProductForm::Pass;
+using runtime::Array;
+
+/// The seconds of the launch that folds the weights.
+constexpr double folding_time = 4e-6;
+/// Each is a launch of its own.
+constexpr std::int64_t most_products = 1024;
+
+std::int32_t narrow(std::int64_t value) { return static_cast<std::int32_t>(value); }
+
+std::vector<ProductParameters> separate_products(const ops::Conv& conv, const Array& dy, const Array& weight,
+                                                 const Array& dx) {
   const std::int64_t filters = dy.shape()[1] / conv.groups;
   const std::int64_t channels = weight.shape()[1];
   const std::int64_t filter_stride = channels * conv.window.taps();
   const std::size_t element_bytes = size_of(dx.dtype());
 
-  std::vector<ProductParameters> products{{.a = matrix_at(dy, dy.strides()[0], 1, filters),
-                                           .b = matrix_at(weight, 1, filter_stride, filters * filter_stride),
-                                           .result = matrix_at(dx, dx.strides()[0], 1, channels),
+  std::vector<ProductParameters> products{{.a = matrix_of(dy.strides()[0], 1, filters),
+                                           .b = matrix_of(1, filter_stride, filters * filter_stride),
+                                           .result = matrix_of(dx.strides()[0], 1, channels),
                                            .m = narrow(dx.shape()[0]),
                                            .n = narrow(channels),
                                            .depth = narrow(filters),
@@ -42,12 +53,89 @@ std::vector<ProductParameters> data_grad_phases(const ops::Conv& conv, const run
                            .dilation = narrow(-phase.shift_step),
                            .origin = narrow(phase.shift),
                            .image_stride = narrow(dy.strides()[i + 2]),
-                           .weight_stride = narrow(phase.tap_step * tap_stride),
+                           .step = narrow(phase.tap_step * tap_stride),
                            .result_stride = narrow(axis.stride * pixel_stride)};
       }
     }
   }
   return products;
+}
+
+/// Their b is from `WeightFolder`.
+std::vector<ProductParameters> folded_products(const ops::Window& window, const runtime::PhaseForm& form,
+                                               const Array& dy, const Array& dx) {
+  const std::int64_t columns = dx.shape()[1] * form.width();
+  std::vector<ProductParameters> products;
+  Matrix weights = matrix_of(1, columns, 0);
+  for (const runtime::PhaseProduct& groups : runtime::list_products(form)) {
+    ProductParameters product{.a = matrix_of(dy.strides()[0], 1, 0),
+                              .b = weights,
+                              .result = matrix_of(dx.strides()[0], 1, 0),
+                              .m = narrow(dx.shape()[0] * form.positions()),
+                              .n = narrow(columns),
+                              .depth = narrow(dy.shape()[1]),
+                              .batch = 1,
+                              .channels = Divisor(dy.shape()[1])};
+    for (int i = 0; i < window.rank; ++i) {
+      const runtime::PhaseAxis& axis = form.axes[i];
+      const bool is_last = i == window.rank - 1;
+      const std::int64_t channels = is_last ? dx.shape()[1] : 1;
+      product.depth *= narrow(groups[i].taps);
+      product.axes[i] = {.pixels = Divisor(axis.positions),
+                         .taps = Divisor(std::max<std::int64_t>(groups[i].taps, 1)),
+                         .size = narrow(window.axes[i].output),
+                         .stride = narrow(axis.span),
+                         .dilation = narrow(-axis.shift_step),
+                         .origin = narrow(groups[i].shift),
+                         .image_stride = narrow(dy.strides()[i + 2]),
+                         .step = narrow(axis.span * window.axes[i].stride * channels),
+                         .result_stride = narrow(is_last ? 1 : dx.strides()[i + 2]),
+                         .width = Divisor(axis.width * channels),
+                         .first = narrow((axis.origin + groups[i].residue) * channels),
+                         .extent = narrow(window.axes[i].input * channels)};
+    }
+    weights.data += product.depth * columns * size_of(dx.dtype());
+    products.push_back(product);
+  }
+  return products;
+}
+
+bool suits_folded_products(const ops::Conv& conv, const runtime::PhaseForm& form, const Array& dy,
+                           const Array& dx) {
+  const std::int64_t longest = std::max(dx.shape()[0] * form.positions(), dy.shape()[1] * form.all_taps());
+  return conv.groups == 1 && longest < most_product_elements / (dx.shape()[1] * form.width());
+}
+
+}  // namespace
+
+runtime::Candidates data_grad_candidates(Products& products, WeightFolder& folder, const ops::Conv& conv,
+                                         const runtime::Operands& operands) {
+  const ops::Window& window = conv.window;
+  const Array& dy = *operands.inputs[0];
+  const Array& dx = operands.result;
+  std::vector<runtime::Estimate> estimates;
+  for (const runtime::PhaseForm& form : runtime::phase_forms(window, dx.shape()[1])) {
+    if (form.products() > most_products) continue;
+    ProductForm kind{Pass::data_grad, window.rank, dx.dtype(), true, false};
+    if (form.width() == 1) {
+      estimates = products.estimates(form.name, kind, separate_products(conv, dy, *operands.inputs[1], dx));
+      continue;
+    }
+    kind.pass = Pass::folded_data_grad;
+    if (!suits_folded_products(conv, form, dy, dx)) continue;
+    for (runtime::Estimate& estimate :
+         products.estimates(form.name, kind, folded_products(window, form, dy, dx))) {
+      estimate.candidate.run = [&folder, window, form, multiply = estimate.candidate.run](
+                                   const runtime::Operands& given, const Ref<runtime::Buffer>& workspace) {
+        const runtime::Arrays inputs{given.inputs[0],
+                                     folder.fold(given.engine, *given.inputs[1], window, form)};
+        multiply({given.engine, given.call, inputs, given.result}, workspace);
+      };
+      estimate.time += folding_time;
+      estimates.push_back(std::move(estimate));
+    }
+  }
+  return runtime::rank_candidates(std::move(estimates), 8);
 }
 
 }  // namespace kiln::detail::vulkan

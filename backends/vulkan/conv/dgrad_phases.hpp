@@ -1,15 +1,14 @@
 #pragma once
 
-#include <vector>
-
-#include "runtime/array.hpp"
-#include "vulkan/product.hpp"
+#include "runtime/candidate.hpp"
+#include "vulkan/conv/fold_weights.hpp"
+#include "vulkan/products.hpp"
 
 namespace kiln::detail::vulkan {
 
-/// A convolution's data gradient as one product for each choice of a `runtime::ConvPhase` on every axis. The
-/// arrays are dense and channels-last.
-std::vector<ProductParameters> data_grad_phases(const ops::Conv& conv, const runtime::Array& dy,
-                                                const runtime::Array& weight, const runtime::Array& dx);
+/// The ways to run a convolution's data gradient on dense channels-last arrays: a product for each choice of
+/// a `runtime::ConvPhase` on every axis, or fewer products of folded phases.
+runtime::Candidates data_grad_candidates(Products& products, WeightFolder& folder, const ops::Conv& conv,
+                                         const runtime::Operands& operands);
 
 }  // namespace kiln::detail::vulkan

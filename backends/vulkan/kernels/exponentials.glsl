@@ -62,7 +62,9 @@ T expm1(T x) {
 }
 
 // 1/3 + z/5 + z^2/7 + ..., for |z| up to 0.03.
-T atanh_tail(T z) { return SERIES(z, 3, 5, 7, 9, WIDE(SERIES(z, 11, 13, 15, 17, SERIES(z, 19, 21, 23, 25, T(0))))); }
+T atanh_tail(T z) {
+  return SERIES(z, 3, 5, 7, 9, WIDE(SERIES(z, 11, 13, 15, 17, SERIES(z, 19, 21, 23, 25, T(0)))));
+}
 
 // The f and the n with x = (1 + f) 2^n and 1 + f within a factor of sqrt(2) of 1.
 T split_log(T x, out T n) {
@@ -182,7 +184,8 @@ T atanh(T x) { return copysign(T(0.5) * log1p(divide(T(2) * abs(x), T(1) - abs(x
 // For |x| below 1/2.
 T small_erf(T x) {
   const T z = x * x;
-  const T tail = SERIES(z, 216, -1320, 9360, -75600, WIDE(SERIES(z, 685440, -6894720, 76204800, -918086400, T(0))));
+  const T tail =
+      SERIES(z, 216, -1320, 9360, -75600, WIDE(SERIES(z, 685440, -6894720, 76204800, -918086400, T(0))));
   return x * (T(1.1283791670955126LF) * SERIES(z, 1, -3, 10, -42, tail));
 }
 
@@ -205,7 +208,8 @@ T large_erfc(T x) {
               3.0398451830690995e-05LF, sum);
   sum = TERMS(t, 0.11952776128730892LF, -0.026827234624724486LF, -0.0012124166277572678LF,
               0.0030340620057898154LF, sum);
-  sum = TERMS(t, 1.0740069070883398LF, -0.8833944531698836LF, 0.5902283571041016LF, -0.31046726190056156LF, sum);
+  sum = TERMS(t, 1.0740069070883398LF, -0.8833944531698836LF, 0.5902283571041016LF,
+      -0.31046726190056156LF, sum);
 #endif
   return scaled_exp(-two_product(x, x), 0) * (sum / (x + T(3)));
 }

@@ -26,7 +26,8 @@ layout(local_size_x = THREADS) in;
 #else
 #define PARAMETERS struct Parameters
 #endif
-#define PUSH_CONSTANTS layout(push_constant) uniform Launch { int first_workgroup; layout(offset = 8) Parameters p; }
+#define PUSH_CONSTANTS \
+  layout(push_constant) uniform Launch { int first_workgroup; layout(offset = 8) Parameters p; }
 
 // A launch of more workgroups than the device takes is several dispatches.
 #define WORKGROUP (first_workgroup + int(gl_WorkGroupID.x))
@@ -80,7 +81,8 @@ void store_part(uvec2 address, int bits, uint value) {
   uint seen = word.value, expected;
   do {
     expected = seen;
-    seen = atomicCompSwap(word.value, expected, bitfieldInsert(expected, value, int(address.x & 3) * 8, bits));
+    seen =
+        atomicCompSwap(word.value, expected, bitfieldInsert(expected, value, int(address.x & 3) * 8, bits));
   } while (seen != expected);
 }
 #endif

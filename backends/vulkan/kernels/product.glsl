@@ -6,6 +6,7 @@
 #define CONV 1
 #define DATA_GRAD 2
 #define WEIGHT_GRAD 3
+#define FOLDED_DATA_GRAD 4
 
 #define A 0
 #define B 1
@@ -18,11 +19,6 @@
 #define T4 vec4
 #endif
 
-struct Divisor {
-  int value;
-  uint multiplier;
-};
-
 struct Matrix {
   Address data;
   // Along m for A and C and along n for B; then along the other axis.
@@ -33,7 +29,9 @@ struct Matrix {
 struct Axis {
   Divisor pixels, taps;
   int size, stride, dilation, origin;
-  int image_stride, weight_stride, result_stride;
+  int image_stride, step, result_stride;
+  Divisor width;
+  int first, extent;
 };
 
 PARAMETERS {
@@ -47,16 +45,6 @@ PARAMETERS {
 #endif
 };
 PUSH_CONSTANTS;
-
-// Takes the lowest digit off a number below 2^31 (Granlund and Montgomery, 1994).
-int take_digit(inout int number, Divisor base) {
-  uint high, low;
-  umulExtended(uint(number), base.multiplier, high, low);
-  const int quotient = int((high + uint(number)) >> (findMSB(base.value - 1) + 1));
-  const int digit = number - quotient * base.value;
-  number = quotient;
-  return digit;
-}
 
 // A site is a place in an operand: its coordinates in the image, if the operand is one, and in `w` its
 // position in memory. An element's site is the sum of one for each of its two indices.
@@ -82,7 +70,7 @@ ivec4 feature_site(int feature, bool in_weights) {
   [[unroll]] for (int i = RANK - 1; i >= 0; --i) {
     const int tap = i == 0 ? feature : take_digit(feature, p.axes[i].taps);
     site[i] = tap * p.axes[i].dilation;
-    site.w += in_weights ? tap * p.axes[i].weight_stride : site[i] * p.axes[i].image_stride;
+    site.w += in_weights ? tap * p.axes[i].step : site[i] * p.axes[i].image_stride;
   }
   return site;
 }
@@ -142,19 +130,52 @@ void store_four(Address address, T4 values) {
   store16(at(address, 1, 16), uvec4(narrow(values.z), narrow(values.w)));
 #elif ELEMENT_BYTES == 4
   store16(address, floatBitsToUint(values));
+#elif NARROWS_PAIRS
+  store8(address, uvec2(packFloat2x16(f16vec2(values.xy)), packFloat2x16(f16vec2(values.zw))));
 #else
-  store8(address, uvec2(narrow(values.x) | narrow(values.y) << 16, narrow(values.z) | narrow(values.w) << 16));
+  const uvec4 bits = uvec4(narrow(values.x), narrow(values.y), narrow(values.z), narrow(values.w));
+  store8(address, bits.xz | bits.yw << 16);
 #endif
 }
 
+#if PASS == FOLDED_DATA_GRAD
+// Whether a result lies in the image. The blocks of pixels that rows stand for may hang over its edges.
+bool unfold(int m, int n, out int position) {
+  bool inside = m < p.counts[A] && n < p.counts[B];
+  position = 0;
+  [[unroll]] for (int i = RANK - 1; i >= 0; --i) {
+    const int pixel = take_digit(m, p.axes[i].pixels);
+    const int place = p.axes[i].first + pixel * p.axes[i].step + take_digit(n, p.axes[i].width);
+    inside = all(bvec2(inside, uint(place) < uint(p.axes[i].extent)));
+    position += place * p.axes[i].result_stride;
+  }
+  position += m * p.result.stride;
+  return inside;
+}
+
+void store_results(int matrix, int m, int n, T4 values) {
+  int position;
+  if (RESULT_IS_PACKED) {
+    if (unfold(m, n, position)) store_four(at(p.result.data, position, ELEMENT_BYTES), values);
+    return;
+  }
+  [[unroll]] for (int i = 0; i < 4; ++i) {
+    if (unfold(m, n + i, position)) {
+      store_element(at(p.result.data, position, ELEMENT_BYTES), narrow(values[i]));
+    }
+  }
+}
+#else
 // Finishes and stores the four results from (m, n) on, as far as they exist.
 void store_results(int matrix, int m, int n, T4 values) {
-  if (m >= p.counts[A] || n >= p.counts[B]) return;
+  // An early return would keep the compiler from sharing the arithmetic between a thread's calls.
+  const bool inside = m < p.counts[A] && n < p.counts[B];
 #if HAS_ADDEND
   [[unroll]] for (int i = 0; i < 4; ++i) {
-    const int column = min(n + i, p.counts[B] - 1);
-    const int position = matrix * p.addend.batch_stride + m * p.addend.stride + column * p.addend.depth_stride;
-    values[i] += widen(load_element(at(p.addend.data, position, ELEMENT_BYTES)));
+    const ivec2 place = min(ivec2(m, n + i), ivec2(p.counts[A], p.counts[B]) - 1);
+    const int offset = place.x * p.addend.stride + place.y * p.addend.depth_stride;
+    values[i] +=
+        widen(load_element(at(p.addend.data, matrix * p.addend.batch_stride + offset, ELEMENT_BYTES)));
   }
 #endif
 #if HAS_RELU
@@ -163,20 +184,25 @@ void store_results(int matrix, int m, int n, T4 values) {
 
   int position = matrix * p.result.batch_stride + n;
 #if PASS == DATA_GRAD
-  [[unroll]] for (int i = RANK - 1; i >= 0; --i) position += take_digit(m, p.axes[i].pixels) * p.axes[i].result_stride;
+  [[unroll]] for (int i = RANK - 1; i >= 0; --i) {
+    position += take_digit(m, p.axes[i].pixels) * p.axes[i].result_stride;
+  }
 #endif
   position += m * p.result.stride;
   if (RESULT_IS_PACKED) {
-    store_four(at(p.result.data, position, ELEMENT_BYTES), values);
+    if (inside) store_four(at(p.result.data, position, ELEMENT_BYTES), values);
     return;
   }
   [[unroll]] for (int i = 0; i < 4; ++i) {
-    if (n + i < p.counts[B]) store_element(at(p.result.data, position + i, ELEMENT_BYTES), narrow(values[i]));
+    const Address address = at(p.result.data, position + i, ELEMENT_BYTES);
+    if (inside && n + i < p.counts[B]) store_element(address, narrow(values[i]));
   }
 }
+#endif
 
 // A long sum may be cut into parts, which `product_parts.comp` adds up. They are stored as T in rows that
 // are padded to a multiple of four, and this is the place of four of them.
 Address part_address(Address parts, int matrix, int m, int n) {
-  return at(parts, (matrix * p.counts[A] + m) * ((p.counts[B] + 3) / 4) + n / 4, ELEMENT_BYTES == 8 ? 32 : 16);
+  return at(parts, (matrix * p.counts[A] + m) * ((p.counts[B] + 3) / 4) + n / 4,
+      ELEMENT_BYTES == 8 ? 32 : 16);
 }

@@ -1,4 +1,5 @@
-// Adds up the parts of a product, which lie at A's address, in a fixed order. LANES threads share four results.
+// Adds up the parts of a product, which lie at A's address, in a fixed order. LANES threads share four
+// results.
 
 #define COLUMNS (THREADS / LANES)
 shared T4 exchange[THREADS];

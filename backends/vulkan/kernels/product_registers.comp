@@ -14,7 +14,8 @@ T4 sums[PIECE_M][PIECE_N / 4];
 ivec2 own_place() {
   const uint across = min(THREADS_N, 8), down = min(32 / across, THREADS_M);
   const uint block = THREAD / (across * down), blocks_across = THREADS_N / across;
-  return ivec2(block / blocks_across * down + THREAD / across % down, block % blocks_across * across + THREAD % across);
+  return ivec2(block / blocks_across * down + THREAD / across % down,
+      block % blocks_across * across + THREAD % across);
 }
 
 void keep(int operand, int stage, int line, int packet, T4 values) {
@@ -31,10 +32,16 @@ void multiply(int stage) {
   const ivec2 place = own_place();
   [[unroll]] for (int k = 0; k < TILE_K; ++k) {
     T4 a[PIECE_M / 4], b[PIECE_N / 4];
-    [[unroll]] for (int i = 0; i < PIECE_M / 4; ++i) a[i] = tiles[START(A, stage) + k * LINE(A) + i * THREADS_M + place.x];
-    [[unroll]] for (int j = 0; j < PIECE_N / 4; ++j) b[j] = tiles[START(B, stage) + k * LINE(B) + j * THREADS_N + place.y];
+    [[unroll]] for (int i = 0; i < PIECE_M / 4; ++i) {
+      a[i] = tiles[START(A, stage) + k * LINE(A) + i * THREADS_M + place.x];
+    }
+    [[unroll]] for (int j = 0; j < PIECE_N / 4; ++j) {
+      b[j] = tiles[START(B, stage) + k * LINE(B) + j * THREADS_N + place.y];
+    }
     [[unroll]] for (int i = 0; i < PIECE_M; ++i) {
-      [[unroll]] for (int j = 0; j < PIECE_N / 4; ++j) sums[i][j] = fma(T4(a[i / 4][i % 4]), b[j], sums[i][j]);
+      [[unroll]] for (int j = 0; j < PIECE_N / 4; ++j) {
+        sums[i][j] = fma(T4(a[i / 4][i % 4]), b[j], sums[i][j]);
+      }
     }
   }
 }
@@ -47,5 +54,7 @@ void main() {
   FOR_EACH_SUM(i, j) sums[i][j] = T4(0);
   walk_along_k();
   const ivec2 place = own_place();
-  FOR_EACH_SUM(i, j) deliver(4 * (i / 4 * THREADS_M + place.x) + i % 4, 4 * (j * THREADS_N + place.y), sums[i][j]);
+  FOR_EACH_SUM(i, j) {
+    deliver(4 * (i / 4 * THREADS_M + place.x) + i % 4, 4 * (j * THREADS_N + place.y), sums[i][j]);
+  }
 }

@@ -56,9 +56,12 @@ Packet fetch_packet(int operand, int index, int k) {
   }
   [[unroll]] for (int i = 0; i < PACKET; ++i) {
     const int own_k = k + (along_k ? i : 0);
-    const bool inside = locate(operand, min(index + (along_k ? 0 : i), p.counts[operand] - 1), own_k, position);
+    const bool inside =
+        locate(operand, min(index + (along_k ? 0 : i), p.counts[operand] - 1), own_k, position);
 #if COOPERATIVE
-    if (inside && own_k < last_k) values[i / 2] |= load_element(at(data, position, ELEMENT_BYTES)) << 16 * (i % 2);
+    if (inside && own_k < last_k) {
+      values[i / 2] |= load_element(at(data, position, ELEMENT_BYTES)) << 16 * (i % 2);
+    }
 #else
     if (inside && own_k < last_k) values[i] = widen(load_element(at(data, position, ELEMENT_BYTES)));
 #endif

@@ -1,7 +1,8 @@
 // C's math functions, part one. GLSL's own have no f64 form, are undefined for many arguments, and may be
 // wrong in the fourth digit. The parts are included once for each value of BITS that is used.
 //
-// Nothing here relies on `fma` rounding once, except where EXACT_DIVISION is off: software devices round twice.
+// Nothing here relies on `fma` rounding once, except where EXACT_DIVISION is off: software devices round
+// twice.
 
 #undef T
 #undef Pair
@@ -21,7 +22,9 @@ T with_high_word(T x, uint word) { return uintBitsToFloat(word); }
 T upper_half(T x) { return uintBitsToFloat(floatBitsToUint(x) & 0xFFFFF000); }
 // Many GPUs read a subnormal f32 as zero. These go by its bits: a normal number on the same side of zero, and
 // a positive subnormal x times 2^DIGITS.
-T unflushed(T x) { return (high_word(x) & 0x7FFFFFFF) - 1 < 0x7FFFFF ? uintBitsToFloat(high_word(x) | 0x800000) : x; }
+T unflushed(T x) {
+  return (high_word(x) & 0x7FFFFFFF) - 1 < 0x7FFFFF ? uintBitsToFloat(high_word(x) | 0x800000) : x;
+}
 T raised(T x) { return T(high_word(x)) * uintBitsToFloat(2 << 23); }
 #else
 #define T double

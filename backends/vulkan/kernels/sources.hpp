@@ -12,6 +12,8 @@ extern const std::string_view integers_source;
 extern const std::string_view reals_source;
 extern const std::string_view exponentials_source;
 extern const std::string_view trigonometry_source;
+extern const std::string_view divisor_source;
+extern const std::string_view fold_weights_source;
 extern const std::string_view product_source;
 extern const std::string_view product_tiles_source;
 extern const std::string_view product_registers_source;

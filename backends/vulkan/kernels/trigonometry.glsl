@@ -14,10 +14,10 @@
 // The fraction's bits, after three words of zeros.
 const uint two_over_pi[] = {
     0, 0, 0, 0xA2F9836E, 0x4E441529, 0xFC2757D1, 0xF534DDC0, 0xDB629599, 0x3C439041, 0xFE5163AB, 0xDEBBC561,
-    0xB7246E3A, 0x424DD2E0, 0x06492EEA, 0x09D1921C, 0xFE1DEB1C, 0xB129A73E, 0xE88235F5, 0x2EBB4484, 0xE99C7026,
-    0xB45F7E41, 0x3991D639, 0x835339F4, 0x9C845F8B, 0xBDF9283B, 0x1FF897FF, 0xDE05980F, 0xEF2F118B, 0x5A0A6D1F,
-    0x6D367ECF, 0x27CB09B7, 0x4F463F66, 0x9E5FEA2D, 0x7527BAC7, 0xEBE5F17B, 0x3D0739F7, 0x8A5292EA, 0x6BFB5FB1,
-    0x1F8D5D08, 0x56033046};
+    0xB7246E3A, 0x424DD2E0, 0x06492EEA, 0x09D1921C, 0xFE1DEB1C, 0xB129A73E, 0xE88235F5, 0x2EBB4484,
+    0xE99C7026, 0xB45F7E41, 0x3991D639, 0x835339F4, 0x9C845F8B, 0xBDF9283B, 0x1FF897FF, 0xDE05980F,
+    0xEF2F118B, 0x5A0A6D1F, 0x6D367ECF, 0x27CB09B7, 0x4F463F66, 0x9E5FEA2D, 0x7527BAC7, 0xEBE5F17B,
+    0x3D0739F7, 0x8A5292EA, 0x6BFB5FB1, 0x1F8D5D08, 0x56033046};
 
 // Payne and Hanek's reduction: m 2^n (2 / pi) modulo 4, as 2 + 126 bits with the highest word first. The bits
 // of 2 / pi that are skipped add multiples of 4.
@@ -66,9 +66,11 @@ T reduce_angle(T x, out int quadrant) {
 Pair small_sin_cos(T r) {
   const T z = r * r;
   const T odd = SERIES(z, -6, 120, -5040, 362880,
-                       WIDE(SERIES(z, -39916800, 6227020800.0LF, -1307674368000.0LF, 355687428096000.0LF, T(0))));
+                       WIDE(SERIES(z, -39916800, 6227020800.0LF, -1307674368000.0LF,
+                           355687428096000.0LF, T(0))));
   const T even = SERIES(z, 24, -720, 40320, -3628800,
-                        WIDE(SERIES(z, 479001600, -87178291200.0LF, 20922789888000.0LF, -6402373705728000.0LF, T(0))));
+                        WIDE(SERIES(z, 479001600, -87178291200.0LF, 20922789888000.0LF,
+                            -6402373705728000.0LF, T(0))));
   return Pair(fma(r * z, odd, r), fma(z, fma(z, even, T(-0.5)), T(1)));
 }
 
@@ -96,7 +98,8 @@ T small_atan(T t) {
   const bool is_far = t > T(0.41421356237309503LF);
   const T u = is_far ? divide(t - T(1), t + T(1)) : t, z = -u * u;
   const T tail = WIDE(SERIES(z, 19, 21, 23, 25, SERIES(z, 27, 29, 31, 33, SERIES(z, 35, 37, 39, 41, T(0)))));
-  return fma(u * z, SERIES(z, 3, 5, 7, 9, SERIES(z, 11, 13, 15, 17, tail)), u) + (is_far ? HALF_PI / 2 : T(0));
+  return fma(u * z, SERIES(z, 3, 5, 7, 9, SERIES(z, 11, 13, 15, 17, tail)), u) +
+      (is_far ? HALF_PI / 2 : T(0));
 }
 
 T atan2(T y, T x) {

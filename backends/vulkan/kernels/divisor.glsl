@@ -1,0 +1,15 @@
+// Mirrors core/divisor.hpp.
+struct Divisor {
+  int value;
+  uint multiplier;
+};
+
+// Takes the lowest digit off a number below 2^31.
+int take_digit(inout int number, Divisor base) {
+  uint high, low;
+  umulExtended(uint(number), base.multiplier, high, low);
+  const int quotient = int((high + uint(number)) >> (findMSB(base.value - 1) + 1));
+  const int digit = number - quotient * base.value;
+  number = quotient;
+  return digit;
+}

@@ -1,0 +1,115 @@
+#include "runtime/trials.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <exception>
+#include <limits>
+
+#include "kiln/core/error.hpp"
+#include "runtime/engine.hpp"
+
+namespace kiln::detail::runtime {
+namespace {
+
+/// A later candidate must win by more than the noise of a timing.
+constexpr double winning_ratio = 0.99;
+/// Long enough that the cost of starting the device and of waiting for it does not decide.
+constexpr double batch_seconds = 2e-3;
+constexpr double most_repeats = 32;
+constexpr int most_batches = 3;
+/// A candidate that has taken this long is not timed again.
+constexpr double enough_seconds = 50e-3;
+
+/// A candidate with a workspace, which must outlive whatever was recorded of it.
+class Trial {
+ public:
+  Trial(const Candidate& candidate, const Operands& operands) : candidate_(candidate), operands_(operands) {
+    if (candidate.workspace_bytes > 0) workspace_ = operands.engine.allocate(candidate.workspace_bytes);
+  }
+
+  void run() const { candidate_.run(operands_, workspace_); }
+
+  std::function<void()> batch(int repeats) const {
+    return operands_.engine.driver().batch([this, repeats] {
+      for (int i = 0; i < repeats; ++i) run();
+    });
+  }
+
+  double seconds() const {
+    run();  // The first run loads the code.
+    double least = seconds_of([this] { run(); });
+    const int repeats = static_cast<int>(std::clamp(batch_seconds / least, 1.0, most_repeats));
+    const std::function<void()> launch = batch(repeats);
+    for (int done = 1; done <= most_batches && done * least < enough_seconds; ++done)
+      least = std::min(least, seconds_of(launch) / repeats);
+    return least;
+  }
+
+ private:
+  double seconds_of(const std::function<void()>& launch) const {
+    Driver& driver = operands_.engine.driver();
+    driver.sync();
+    const auto start = std::chrono::steady_clock::now();
+    launch();
+    driver.sync();
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  }
+
+  const Candidate& candidate_;
+  const Operands& operands_;
+  Ref<Buffer> workspace_;
+};
+
+/// Whether `attempt` ends without an `Error` of its own. A library may refuse at launch what it proposed.
+bool succeeds(const Operands& operands, const std::function<void()>& attempt) {
+  try {
+    attempt();
+    return true;
+  } catch (const OutOfMemory&) {
+    throw;
+  } catch (const Error&) {
+    operands.engine.driver().sync();  // This throws if it was the device that failed.
+    return false;
+  }
+}
+
+}  // namespace
+
+void run_candidate(const Candidate& candidate, const Operands& operands) { Trial(candidate, operands).run(); }
+
+// Running out of memory ends this, as a repeatable choice must not depend on how much is free.
+const Candidate* first_that_runs(std::span<const Candidate> candidates, const Operands& operands) {
+  for (const Candidate& candidate : candidates) {
+    const auto attempt = [&] {
+      const Trial trial(candidate, operands);
+      trial.run();
+      trial.batch(1);
+    };
+    if (succeeds(operands, attempt)) return &candidate;
+  }
+  return nullptr;
+}
+
+const Candidate* fastest(std::span<const Candidate> candidates, const Operands& operands,
+                         std::span<TuningChoice::Candidate> times) {
+  const Candidate* best = nullptr;
+  double seconds_to_beat = std::numeric_limits<double>::infinity();
+  std::exception_ptr out_of_memory;
+  for (const Candidate& candidate : candidates) {
+    double& seconds = std::ranges::find(times, candidate.name, &TuningChoice::Candidate::name)->seconds;
+    try {
+      if (!succeeds(operands, [&] { seconds = Trial(candidate, operands).seconds(); })) continue;
+    } catch (const OutOfMemory&) {
+      out_of_memory = std::current_exception();
+      continue;
+    }
+    if (seconds >= seconds_to_beat) continue;
+    seconds_to_beat = seconds * winning_ratio;
+    best = &candidate;
+  }
+  // A null result is remembered for good, so a passing shortage must not give one.
+  if (best == nullptr && out_of_memory) std::rethrow_exception(out_of_memory);
+  return best;
+}
+
+}  // namespace kiln::detail::runtime

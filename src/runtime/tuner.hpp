@@ -1,0 +1,47 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <memory>
+
+#include "kiln/core/append_only_map.hpp"
+#include "runtime/candidate.hpp"
+#include "runtime/disk_cache.hpp"
+#include "runtime/tuning_key.hpp"
+#include "runtime/tuning_record.hpp"
+
+namespace kiln::detail::runtime {
+
+/// Picks one of a backend's candidates for each problem that a device meets. Any thread may call.
+class Tuner {
+ public:
+  explicit Tuner(DiskCache winners) : winners_(std::move(winners)) {}
+
+  /// Runs the call, or returns false to have it run the general way. `list` is called the first time that the
+  /// problem is met.
+  bool run(const Operands& operands, const std::function<Candidates()>& list);
+
+  /// Whether the problem is too small to be timed, and nothing is forced. A backend that finds its first
+  /// candidate quickly may then run it unasked.
+  static bool is_trivial(const Operands& operands);
+
+ private:
+  struct Choice {
+    /// Without a function to run for the general way.
+    Candidate winner;
+    std::shared_ptr<TuningRecord> record;
+  };
+
+  /// Sets `has_run` if it leaves the winner's result behind.
+  Choice choose(const TuningKey& key, const Operands& operands, Candidates candidates, bool& has_run);
+
+  DiskCache winners_;
+  AppendOnlyMap<TuningKey, Choice> choices_;
+  std::atomic<std::int64_t> trivial_problems_ = 0;
+  /// By `TunedOp`.
+  std::array<std::atomic<std::int64_t>, 4> timed_problems_{};
+};
+
+}  // namespace kiln::detail::runtime

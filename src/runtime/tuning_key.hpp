@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+#include "kiln/core/small_vector.hpp"
+#include "kiln/runtime/tuning.hpp"
+#include "runtime/candidate.hpp"
+#include "runtime/precision.hpp"
+
+namespace kiln::detail::runtime {
+
+/// All that the choice of a candidate may depend on: the op with its options, the dtype, sizes, strides and
+/// alignment of each array, and the settings.
+struct TuningKey {
+  explicit TuningKey(const Operands& operands);
+
+  std::size_t hash() const;
+  bool operator==(const TuningKey& other) const;
+
+  TunedOp op;
+  Precision precision = Precision::current();
+  SmallVector<std::int64_t, 64> facts;
+  /// Nothing can be tried during a recording, so a choice made then serves recordings only.
+  bool is_for_recordings = false;
+};
+
+/// Null for a matrix product.
+const ops::Conv* conv_of(const ops::Call& call);
+TunedOp tuned_op(const ops::Call& call);
+std::string_view name_of(TunedOp op);
+
+/// The facts of the key as text.
+std::string describe(const Operands& operands);
+
+double multiply_adds(const Operands& operands);
+
+/// The greatest power of two that divides `address`, up to the 16 bytes that the widest access needs.
+int alignment_of(const std::byte* address);
+
+}  // namespace kiln::detail::runtime

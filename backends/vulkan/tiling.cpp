@@ -13,7 +13,8 @@ struct RatedTiling {
   double rate;
 };
 
-// The smallest of each kind comes last.
+// The smallest of each kind comes last. A second stage slows the cooperative tiles by a third, since fewer
+// workgroups then fit on a compute unit.
 constexpr RatedTiling rated_tilings[] = {
     {{true, 128, 128, 32, 64, 64, 1}, 285}, {{true, 128, 64, 32, 64, 32, 1}, 220},
     {{true, 64, 64, 64, 32, 32, 1}, 180},   {{true, 128, 32, 64, 32, 32, 1}, 160},

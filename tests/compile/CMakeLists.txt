@@ -22,7 +22,7 @@ foreach(function default_device name upload download sync run make_driver device
 endforeach()
 
 kiln_must_not_compile(gradient_without_autodiff "require_grad")
-kiln_must_not_compile(assignment_to_a_view "operator=|overloaded .=.")
+kiln_must_not_compile(assignment_to_a_view "discards qualifiers|overloaded .=.")
 kiln_must_not_compile(mixed_backends "operator\\+|invalid operands")
 
 # Without a mistake the files must compile, or the tests above would prove nothing.

@@ -74,10 +74,9 @@ class CudaTunedOpsOnGpu : public NeedsGpu, public testing::WithParamInterface<Mo
   void expect_all_match_cpu(const std::string& name, const std::vector<Shape>& shapes, TunedOp kind,
                             const ops::Op& op) {
     const Computation compute = [&](const Tensors& t) { return run(op, t[0], t[1]); };
-    // Some of cuDNN's depthwise weight gradients round partial sums to the half type.
-    const auto* const grad = std::get_if<ops::ConvWeightGrad>(&op);
-    const double slack = grad != nullptr && grad->conv.groups > 1 && is_half(GetParam().dtype) ? 2 : 1;
-    expect_matches_cpu(name, shapes, compute, slack);
+    expect_matches_cpu(name, shapes, compute);
+    // Three of cuDNN's engines for this one case have a larger error: see docs/tuning.md.
+    const double slack = name == "depthwise, weight gradient" && GetParam().dtype == DType::f16 ? 2 : 1;
     std::vector<TuningChoice> choices = tuning_choices();
     std::erase_if(choices, [](const TuningChoice& choice) { return !choice.device.starts_with("cuda"); });
     for (const TuningChoice::Candidate& candidate : choices.back().candidates) {

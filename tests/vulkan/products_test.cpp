@@ -42,8 +42,10 @@ class ProductsOnVulkan : public NeedsVulkan {
   /// Runs `test` with each tiling that the device has, since small problems would only meet the smallest.
   static void with_every_tiling(DType dtype, const std::function<void()>& test) {
     const DeviceGuard guard(Device("vulkan-nofusion"));
-    const auto tilings = tilings_for(detail::vulkan::find_gpus().front().capabilities, dtype);
-    ASSERT_FALSE(tilings.empty());
+    const detail::vulkan::Capabilities device = detail::vulkan::find_gpus().front().capabilities;
+    const auto tilings = tilings_for(device, dtype);
+    // A software device is offered one cooperative tiling, since larger ones take it minutes to compile.
+    ASSERT_GE(tilings.size(), device.is_software && tilings.front().is_cooperative ? 1 : 2);
     for (const Tiling& tiling : tilings) {
       SCOPED_TRACE(testing::Message() << dtype << " in tiles of " << Shape(tiling.m, tiling.n, tiling.k));
       const std::string tile = std::to_string(tiling.m) + "x" + std::to_string(tiling.n);

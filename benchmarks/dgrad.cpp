@@ -55,7 +55,7 @@ struct Contest {
 
 Contest contest_for(std::string_view device) {
   if (device.starts_with("cuda")) return {{{"bf16", DType::bf16}, {"tf32", DType::f32}}, "cudnn"};
-  if (device.starts_with("vulkan")) return {{{"f16", DType::f16}, {"f32", DType::f32}}, "phases"};
+  if (device.starts_with("vulkan")) return {{{"f16", DType::f16}, {"f32", DType::f32}}, "phases/tiles"};
   return {{{"f32", DType::f32}}, {}};
 }
 
@@ -106,7 +106,7 @@ std::vector<PeerTime> time_peer(std::string command, const Precision& precision)
 
 void print_row(std::string_view layer, std::string_view own, std::string_view candidate,
                std::string_view rival, std::string_view peer, std::string_view speed_up) {
-  fmt::print("| {:<17} | {:<9} | {:<28} | {:<9} | {:<9} | {:<8} |\n", layer, own, candidate, rival, peer,
+  fmt::print("| {:<17} | {:<9} | {:<28} | {:<12} | {:<9} | {:<8} |\n", layer, own, candidate, rival, peer,
              speed_up);
   std::fflush(stdout);
 }

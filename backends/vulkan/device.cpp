@@ -65,7 +65,7 @@ runtime::Arrays VulkanDriver::run_tuned(runtime::Engine& engine, const ops::Call
                                         std::span<const runtime::ArrayRef> inputs) {
   using Pass = ProductForm::Pass;
   const auto convolve = [&](Pass pass, const ops::Conv& conv) {
-    return run_conv(products_, folder_, engine, call, pass, conv, inputs);
+    return run_conv(products_, data_gradients_, engine, call, pass, conv, inputs);
   };
   if (const auto* op = std::get_if<ops::Matmul>(&call.op)) {
     return run_matmul(products_, engine, call, *op, inputs);

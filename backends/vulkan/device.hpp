@@ -7,7 +7,7 @@
 #include "runtime/driver.hpp"
 #include "vulkan/compiler.hpp"
 #include "vulkan/context.hpp"
-#include "vulkan/conv/fold_weights.hpp"
+#include "vulkan/conv/dgrad_phases.hpp"
 #include "vulkan/loop_guard.hpp"
 #include "vulkan/products.hpp"
 #include "vulkan/stream.hpp"
@@ -66,7 +66,7 @@ class VulkanDriver final : public runtime::Driver {
   Stream stream_{context_, options_.tasks_max};
   Transfers transfers_{context_, stream_, memory_};
   Products products_{context_, compiler_, stream_};
-  WeightFolder folder_{context_, compiler_, stream_};
+  DataGradients data_gradients_{context_, compiler_, stream_, products_};
   std::optional<LoopGuard> loop_guard_;
 };
 

@@ -57,12 +57,6 @@ Shader product_shader(const ProductKey& key, const Capabilities& device) {
   define("PIECE_N", tiling.piece_n);
   define("STAGES", tiling.stages);
   define("STORES_PARTS", int{key.stores_parts});
-  if (tiling.is_cooperative) {
-    define("COOPERATIVE_KHR", device.matrix_unit->is_khr);
-    define("UNIT_M", device.matrix_unit->m);
-    define("UNIT_N", device.matrix_unit->n);
-    define("UNIT_K", device.matrix_unit->k);
-  }
   shader.text += product_tiles_source;
   shader.text += tiling.is_cooperative ? product_cooperative_source : product_registers_source;
   shader.threads = tiling.threads(device);

@@ -27,10 +27,6 @@ ProductSize size_together(std::span<const ProductParameters> products) {
   return size;
 }
 
-Access access_to(const runtime::Array& array, bool writes) {
-  return {device_address(array.data()), (array.layout().reach() + 1) * size_of(array.dtype()), writes};
-}
-
 /// Whether every packet of a matrix starts at an aligned address, if these steps lead from one to another.
 bool is_aligned(const Matrix& matrix, DType dtype, int packet, std::initializer_list<std::int32_t> steps) {
   const auto is_multiple = [&](std::int32_t step) { return step % packet == 0; };
@@ -71,6 +67,10 @@ bool suits_products(const TensorSpec& result, std::span<const runtime::ArrayRef>
   };
   return is_floating(result.dtype) && result.shape.numel() < most_product_elements &&
          std::ranges::all_of(inputs, is_small);
+}
+
+Access access_to(const runtime::Array& array, bool writes) {
+  return {device_address(array.data()), array.bytes_reached(), writes};
 }
 
 Matrix matrix_of(std::int64_t stride, std::int64_t depth_stride, std::int64_t batch_stride) {

@@ -14,6 +14,8 @@ namespace kiln::detail::vulkan {
 /// Whether the product shaders take such tensors.
 bool suits_products(const TensorSpec& result, std::span<const runtime::ArrayRef> inputs);
 
+Access access_to(const runtime::Array& array, bool writes);
+
 /// Strides count elements.
 Matrix matrix_of(std::int64_t stride, std::int64_t depth_stride, std::int64_t batch_stride);
 

@@ -57,6 +57,13 @@ std::string complete_source(const Shader& shader, const Capabilities& device) {
   define("HAS_8_BIT_STORAGE", device.features.storage8);
   define("HAS_16_BIT_STORAGE", device.features.storage16);
   define("EXACT_DIVISION", device.is_software);
+  if (shader.uses_matrix_unit) {
+    define("COOPERATIVE_KHR", device.matrix_unit->is_khr);
+    define("UNIT_M", device.matrix_unit->m);
+    define("UNIT_N", device.matrix_unit->n);
+    define("UNIT_K", device.matrix_unit->k);
+    source += matrices_source;
+  }
   return source.append(prelude_source).append(elements_source).append(shader.text);
 }
 

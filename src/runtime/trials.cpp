@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <exception>
-#include <limits>
+#include <vector>
 
 #include "kiln/core/error.hpp"
 #include "runtime/engine.hpp"
@@ -16,7 +16,7 @@ constexpr double winning_ratio = 0.99;
 /// Long enough that the cost of starting the device and of waiting for it does not decide.
 constexpr double batch_seconds = 2e-3;
 constexpr double most_repeats = 32;
-constexpr int most_batches = 3;
+constexpr int rounds = 4;
 /// A candidate that has taken this long is not timed again.
 constexpr double enough_seconds = 50e-3;
 
@@ -35,15 +35,8 @@ class Trial {
     });
   }
 
-  double seconds() const {
-    run();  // The first run loads the code.
-    double least = seconds_of([this] { run(); });
-    const int repeats = static_cast<int>(std::clamp(batch_seconds / least, 1.0, most_repeats));
-    const std::function<void()> launch = batch(repeats);
-    for (int done = 1; done <= most_batches && done * least < enough_seconds; ++done)
-      least = std::min(least, seconds_of(launch) / repeats);
-    return least;
-  }
+  /// For one run, out of `repeats` that are queued together.
+  double seconds(int repeats) const { return seconds_of(batch(repeats)) / repeats; }
 
  private:
   double seconds_of(const std::function<void()>& launch) const {
@@ -90,22 +83,41 @@ const Candidate* first_that_runs(std::span<const Candidate> candidates, const Op
   return nullptr;
 }
 
+// A GPU lowers its clock while the host compiles, to as little as a fifth, and raises it under load. So all
+// candidates are loaded first, and then take turns.
 const Candidate* fastest(std::span<const Candidate> candidates, const Operands& operands,
                          std::span<TuningChoice::Candidate> times) {
-  const Candidate* best = nullptr;
-  double seconds_to_beat = std::numeric_limits<double>::infinity();
+  const auto seconds_of = [&](const Candidate* candidate) -> double& {
+    return std::ranges::find(times, candidate->name, &TuningChoice::Candidate::name)->seconds;
+  };
+  std::vector<const Candidate*> running;
+  for (const Candidate& candidate : candidates) running.push_back(&candidate);
   std::exception_ptr out_of_memory;
-  for (const Candidate& candidate : candidates) {
-    double& seconds = std::ranges::find(times, candidate.name, &TuningChoice::Candidate::name)->seconds;
-    try {
-      if (!succeeds(operands, [&] { seconds = Trial(candidate, operands).seconds(); })) continue;
-    } catch (const OutOfMemory&) {
-      out_of_memory = std::current_exception();
-      continue;
-    }
-    if (seconds >= seconds_to_beat) continue;
-    seconds_to_beat = seconds * winning_ratio;
-    best = &candidate;
+  const auto try_each = [&](const std::function<void(const Trial&, double&)>& attempt) {
+    std::erase_if(running, [&](const Candidate* candidate) {
+      try {
+        if (succeeds(operands, [&] { attempt(Trial(*candidate, operands), seconds_of(candidate)); }))
+          return false;
+      } catch (const OutOfMemory&) {
+        out_of_memory = std::current_exception();
+      }
+      seconds_of(candidate) = 0;
+      return true;
+    });
+  };
+
+  try_each([](const Trial& trial, double& /*seconds*/) { trial.run(); });
+  try_each([](const Trial& trial, double& seconds) { seconds = trial.seconds(1); });
+  for (int round = 1; round < rounds; ++round) {
+    try_each([&](const Trial& trial, double& seconds) {
+      const auto repeats = static_cast<int>(std::clamp(batch_seconds / seconds, 1.0, most_repeats));
+      if (round * seconds < enough_seconds) seconds = std::min(seconds, trial.seconds(repeats));
+    });
+  }
+
+  const Candidate* best = nullptr;
+  for (const Candidate* candidate : running) {
+    if (best == nullptr || seconds_of(candidate) < winning_ratio * seconds_of(best)) best = candidate;
   }
   // A null result is remembered for good, so a passing shortage must not give one.
   if (best == nullptr && out_of_memory) std::rethrow_exception(out_of_memory);

@@ -13,10 +13,12 @@
 namespace kiln::cases {
 namespace {
 
-constexpr std::string_view usage = R"(usage: kiln_cases DIR [--device NAME] [--only TEXT] [--skip-if-absent]
+constexpr std::string_view usage =
+    R"(usage: kiln_cases DIR [--device NAME] [--only TEXT] [--each-candidate] [--skip-if-absent]
   Runs the cases of every *.jsonl and *.jsonl.gz file in DIR.
   --device NAME      run on this device instead of the default one
   --only TEXT        skip the cases whose id does not contain TEXT
+  --each-candidate   also force each of the tuner's candidates for a convolution's data gradient
   --skip-if-absent   skip all cases if the device cannot be opened, unless KILN_REQUIRE_GPU is set
 )";
 
@@ -26,6 +28,7 @@ struct Options {
   std::optional<std::string> folder;
   std::optional<std::string> device;
   std::string only;
+  bool each_candidate = false;
   bool skip_if_absent = false;
   bool help = false;
 };
@@ -44,6 +47,8 @@ Options parse_options(std::span<char*> words) {
       options.device = value();
     } else if (name == "--only") {
       options.only = value();
+    } else if (word == "--each-candidate") {
+      options.each_candidate = true;
     } else if (word == "--skip-if-absent") {
       options.skip_if_absent = std::getenv("KILN_REQUIRE_GPU") == nullptr;
     } else if (word == "--help" || word == "-h") {
@@ -74,7 +79,7 @@ ExitStatus run(const Options& options) {
     std::cout << error.what() << '\n';
     cases.clear();
   }
-  const std::size_t failed = count_failures(cases, std::cout);
+  const std::size_t failed = count_failures(cases, std::cout, options.each_candidate);
   std::cout << cases.size() - failed << " passed, " << failed << " failed, " << total - cases.size()
             << " skipped\n";
   if (cases.empty()) return nothing_ran;

@@ -6,6 +6,7 @@
 
 #include "cases/table.hpp"
 #include "core/fail.hpp"
+#include "support/tuning.hpp"
 
 namespace kiln::cases {
 namespace {
@@ -82,12 +83,13 @@ void run(const Case& call, Storage storage) {
   sync(default_device());
 }
 
-bool passes(const Case& call, std::ostream& log) {
+bool passes(const Case& call, std::ostream& log, std::string_view remark = {}) {
   for (const Storage storage : {Storage::contiguous, Storage::strided}) {
     try {
       run(call, storage);
     } catch (const Error& error) {
-      log << "FAILED " << call.id << (storage == Storage::strided ? " (strided): " : ": ") << error.what();
+      log << "FAILED " << call.id << remark << (storage == Storage::strided ? " (strided): " : ": ")
+          << error.what();
       try {
         // Work that is still queued must not fail the next case.
         sync(default_device());
@@ -101,10 +103,36 @@ bool passes(const Case& call, std::ostream& log) {
   return true;
 }
 
+std::vector<TuningChoice> data_grad_choices() {
+  std::vector<TuningChoice> choices = tuning_choices();
+  std::erase_if(choices, [](const TuningChoice& choice) { return choice.op != TunedOp::conv_data_grad; });
+  return choices;
+}
+
+std::int64_t data_grad_calls() {
+  std::int64_t calls = 0;
+  for (const TuningChoice& choice : data_grad_choices()) calls += choice.calls;
+  return calls;
+}
+
+bool passes_with_each_candidate(const Case& call, std::ostream& log) {
+  const auto passes_with = [&](const std::string& candidate) {
+    const test::Forced forced(TunedOp::conv_data_grad, candidate);
+    return passes(call, log, " by " + candidate);
+  };
+  const std::int64_t calls_before = data_grad_calls();
+  if (!passes_with("general")) return false;
+  return data_grad_calls() == calls_before ||
+         std::ranges::all_of(data_grad_choices().back().candidates, passes_with,
+                             &TuningChoice::Candidate::name);
+}
+
 }  // namespace
 
-std::size_t count_failures(std::span<const Case> cases, std::ostream& log) {
-  return std::ranges::count_if(cases, [&](const Case& call) { return !passes(call, log); });
+std::size_t count_failures(std::span<const Case> cases, std::ostream& log, bool each_candidate) {
+  return std::ranges::count_if(cases, [&](const Case& call) {
+    return !passes(call, log) || (each_candidate && !passes_with_each_candidate(call, log));
+  });
 }
 
 }  // namespace kiln::cases

@@ -41,6 +41,18 @@ TEST(CaseRunner, PassesWhatIsWithinTheTolerance) {
   EXPECT_EQ(failure_of(altered("[13,16]", "[13,16.0017]")), std::nullopt);
 }
 
+TEST(CaseRunner, CanForceEachCandidateOfADataGradient) {
+  const std::vector<cases::Case> cases = read(
+      R"({"id":"spread","op":"conv_transpose1d","args":{"input":{"dtype":"f32","shape":[1,1,2],"data":[1,2]},)"
+      R"("weight":{"dtype":"f32","shape":[1,1,1],"data":[3]},"stride":2},)"
+      R"("outputs":[{"dtype":"f32","shape":[1,1,3],"data":[3,0,6]}]})");
+  const DeviceGuard on_cpu(Device("cpu"));
+  std::ostringstream log;
+  EXPECT_EQ(cases::count_failures(cases, log, /*each_candidate=*/true), 0) << log.str();
+  const TuningChoice last = tuning_choices().back();
+  EXPECT_EQ(last.winner, last.candidates.back().name);
+}
+
 TEST(CaseRunner, NamesEachFailure) {
   EXPECT_TRUE(mentions(failure_of(altered("[13,16]", "[13,16.0018]")),
                        "FAILED product: output 0: element 1 of [1, 2] is 16, not 16.0018"));

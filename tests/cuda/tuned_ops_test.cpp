@@ -75,25 +75,19 @@ class CudaTunedOpsOnGpu : public NeedsGpu, public testing::WithParamInterface<Mo
                             const ops::Op& op) {
     const Computation compute = [&](const Tensors& t) { return run(op, t[0], t[1]); };
     expect_matches_cpu(name, shapes, compute);
-    // Three of cuDNN's engines for this one case have a larger error: see docs/tuning.md.
-    const double slack = name == "depthwise, weight gradient" && GetParam().dtype == DType::f16 ? 2 : 1;
     std::vector<TuningChoice> choices = tuning_choices();
     std::erase_if(choices, [](const TuningChoice& choice) { return !choice.device.starts_with("cuda"); });
     for (const TuningChoice::Candidate& candidate : choices.back().candidates) {
       if (!candidate.name.starts_with("cudnn") || candidate.seconds == 0) continue;
-      expect_matches_cpu(
-          name + " by " + candidate.name, shapes,
-          [&](const Tensors& t) {
-            const test::Forced forced(kind,
-                                      &t[0].executor() == &executor<Cuda>(device) ? candidate.name : "");
-            return compute(t);
-          },
-          slack);
+      expect_matches_cpu(name + " by " + candidate.name, shapes, [&](const Tensors& t) {
+        const test::Forced forced(kind, &t[0].executor() == &executor<Cuda>(device) ? candidate.name : "");
+        return compute(t);
+      });
     }
   }
 
   void expect_matches_cpu(const std::string& name, const std::vector<Shape>& shapes,
-                          const Computation& compute, double slack = 1) {
+                          const Computation& compute) {
     Tensors inputs;
     Tensors references;
     for (const Shape& shape : shapes) {
@@ -106,8 +100,8 @@ class CudaTunedOpsOnGpu : public NeedsGpu, public testing::WithParamInterface<Mo
     const std::vector<double> first = values_of(compute(inputs));
     values_of(full(executor<Cuda>(device), {expected.shape(), GetParam().dtype}, not_a_number));
     const std::vector<double> second = values_of(compute(inputs));
-    EXPECT_LT(relative_error(first, values_of(expected)), slack * GetParam().tolerance) << name;
-    EXPECT_LT(relative_error(second, values_of(expected)), slack * GetParam().tolerance) << name;
+    EXPECT_LT(relative_error(first, values_of(expected)), GetParam().tolerance) << name;
+    EXPECT_LT(relative_error(second, values_of(expected)), GetParam().tolerance) << name;
     EXPECT_TRUE(!GetParam().deterministic || first == second) << name;
   }
 

@@ -197,6 +197,7 @@ TEST_P(DataGrad, TakesOneAndThreeAxes) {
 TEST_P(DataGrad, TakesAnyChannelCountAndAlignment) {
   const std::vector<Axis> axes = {{12, 7, 2, 3, 3}, {16, 7, 2, 3, 3}};
   check_each_candidate({.axes = axes, .in_channels = 3, .out_channels = 72}, DType::bf16);
+  check_each_candidate({.axes = axes, .in_channels = 3, .out_channels = 72}, DType::f16);
   check_each_candidate({.axes = axes, .in_channels = 5, .out_channels = 67}, DType::bf16);
   check_each_candidate(
       {.axes = {{1, 1, 2}}, .out_channels = 16, .batch = 300, .gradient = Placement::misaligned},
@@ -211,8 +212,9 @@ TEST_P(DataGrad, TakesDilationAndGroups) {
 // More tiles than a GPU has multiprocessors, with more steps than shared memory holds.
 TEST_P(DataGrad, TakesManyTiles) {
   if (GetParam().starts_with("cpu") || default_device().info().is_software) GTEST_SKIP() << "needs a GPU";
-  check_each_candidate({.axes = {{9001, 3, 2, 1, 1}}, .in_channels = 136, .out_channels = 200, .batch = 3},
-                       DType::bf16);
+  for (const DType dtype : {DType::bf16, DType::f16})
+    check_each_candidate({.axes = {{9001, 3, 2, 1, 1}}, .in_channels = 136, .out_channels = 200, .batch = 3},
+                         dtype);
 }
 
 Geometry random_geometry(Rng& rng) {

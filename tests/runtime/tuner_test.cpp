@@ -10,6 +10,7 @@
 #include "kiln/cpu.hpp"
 #include "runtime/engine.hpp"
 #include "runtime/scratch_folder.hpp"
+#include "runtime/stack.hpp"
 #include "support/checks.hpp"
 #include "support/devices.hpp"
 #include "support/tuning.hpp"
@@ -230,6 +231,25 @@ TEST_P(TunedOps, EveryCandidateGivesTheGeneralResult) {
       EXPECT_EQ(latest_choice(op).winner, candidate);
     }
   }
+}
+
+KILN_SUITE_ON(TunedGraphs, (std::vector<std::string>{"cuda-nofusion", "vulkan-nofusion"}));
+
+TEST_P(TunedGraphs, AProblemThatIsNewInARecordingIsNotTimed) {
+  if (device().info().is_software) GTEST_SKIP() << "a software device times nothing";
+  const Forced all_of_them(TunedOp::matmul, GetParam().starts_with("cuda") ? "cublas" : "tiles");
+  const Tensor<> x = ones({264, 200});
+  const Tensor<> y = ones({200, 312});
+  const Tensor<> control = matmul(x, x.transpose(0, 1));
+  ASSERT_NE(latest_choice(TunedOp::matmul).basis, Basis::untimed);
+
+  Tensor<> product;
+  const auto graph = runtime::engine_below("test", detail::erase(x).executor()).driver().record([&] {
+    product = matmul(x, y);
+  });
+  graph->launch();
+  EXPECT_EQ(latest_choice(TunedOp::matmul).basis, Basis::untimed);
+  EXPECT_TRUE(holds(product, std::vector<double>(product.numel(), 200)));
 }
 
 }  // namespace

@@ -51,7 +51,7 @@ class ProductsOnVulkan : public NeedsVulkan {
       const std::string tile = std::to_string(tiling.m) + "x" + std::to_string(tiling.n);
       const Forced product(TunedOp::matmul, "tiles/" + tile);
       const Forced forward(TunedOp::conv, "tiles/" + tile);
-      const Forced data_grad(TunedOp::conv_data_grad, "phases/" + tile);
+      const Forced data_grad(TunedOp::conv_data_grad, "phases/tiles/" + tile);
       const Forced weight_grad(TunedOp::conv_weight_grad, "tiles/" + tile);
       test();
     }

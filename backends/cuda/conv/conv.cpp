@@ -53,15 +53,19 @@ runtime::Arrays Convolutions::run(runtime::Engine& engine, const ops::Call& call
   const TensorSpec& result = call.results[0];
   if (!is_floating(result.dtype)) return {};
   const AxisOrder order = channels_last(result.shape.rank());
-  const runtime::Arrays dense{engine.densify(inputs[0], order, result.dtype),
-                              engine.densify(inputs[1], order, result.dtype)};
-  runtime::ArrayRef output = engine.allocate(result, order);
+  // Some of cuDNN's engines for this case round on the way, and no note of theirs says so.
+  const bool widens =
+      pass == Pass::weight_grad && result.dtype == DType::f16 && conv.groups > 1 && result.shape[1] == 1;
+  const DType dtype = widens ? DType::f32 : result.dtype;
+  const runtime::Arrays dense{engine.densify(inputs[0], order, dtype),
+                              engine.densify(inputs[1], order, dtype)};
+  runtime::ArrayRef output = engine.allocate({result.shape, dtype}, order);
 
   const runtime::Operands operands{engine, call, dense, *output};
   const Context::Scope scope(context_);
   const auto list = [&] { return candidates(problem_of(pass, conv, operands), multiply_adds(operands)); };
   if (!engine.tuner().run(operands, list)) return {};
-  return runtime::Arrays::of(std::move(output));
+  return runtime::Arrays::of(engine.densify(std::move(output), order, result.dtype));
 }
 
 }  // namespace kiln::detail::cuda

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "vulkan/conv/dgrad_phases.hpp"
-
 namespace kiln::detail::vulkan {
 namespace {
 
@@ -81,9 +79,9 @@ ProductParameters weight_grad(const ops::Conv& conv, const Array& dy, const Arra
   return product;
 }
 
-runtime::Candidates candidates(Products& products, WeightFolder& folder, Pass pass, const ops::Conv& conv,
-                               const runtime::Operands& operands) {
-  if (pass == Pass::data_grad) return data_grad_candidates(products, folder, conv, operands);
+runtime::Candidates candidates(Products& products, DataGradients& data_gradients, Pass pass,
+                               const ops::Conv& conv, const runtime::Operands& operands) {
+  if (pass == Pass::data_grad) return data_gradients.candidates(conv, operands);
   const bool is_forward = pass == Pass::conv;
   const ProductParameters product = is_forward ? forward(conv, *operands.inputs[0], operands.result)
                                                : weight_grad(conv, *operands.inputs[0], *operands.inputs[1]);
@@ -93,7 +91,7 @@ runtime::Candidates candidates(Products& products, WeightFolder& folder, Pass pa
 
 }  // namespace
 
-runtime::Arrays run_conv(Products& products, WeightFolder& folder, runtime::Engine& engine,
+runtime::Arrays run_conv(Products& products, DataGradients& data_gradients, runtime::Engine& engine,
                          const ops::Call& call, Pass pass, const ops::Conv& conv,
                          std::span<const ArrayRef> inputs) {
   const TensorSpec& result = call.results[0];
@@ -109,7 +107,8 @@ runtime::Arrays run_conv(Products& products, WeightFolder& folder, runtime::Engi
                               engine.densify(inputs[1], order, result.dtype)};
   ArrayRef output = engine.allocate(result, order);
   const runtime::Operands operands{engine, call, dense, *output};
-  if (!engine.tuner().run(operands, [&] { return candidates(products, folder, pass, conv, operands); }))
+  if (!engine.tuner().run(operands,
+                          [&] { return candidates(products, data_gradients, pass, conv, operands); }))
     return {};
   return runtime::Arrays::of(std::move(output));
 }

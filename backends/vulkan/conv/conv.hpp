@@ -3,14 +3,14 @@
 #include <span>
 
 #include "runtime/engine.hpp"
-#include "vulkan/conv/fold_weights.hpp"
+#include "vulkan/conv/dgrad_phases.hpp"
 #include "vulkan/products.hpp"
 
 namespace kiln::detail::vulkan {
 
 /// As `runtime::Driver::run_tuned`, for any pass but `matmul`. Each group is one product of a batch, over
 /// dense channels-last tensors.
-runtime::Arrays run_conv(Products& products, WeightFolder& folder, runtime::Engine& engine,
+runtime::Arrays run_conv(Products& products, DataGradients& data_gradients, runtime::Engine& engine,
                          const ops::Call& call, ProductForm::Pass pass, const ops::Conv& conv,
                          std::span<const runtime::ArrayRef> inputs);
 

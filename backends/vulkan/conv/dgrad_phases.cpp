@@ -1,6 +1,8 @@
 #include "vulkan/conv/dgrad_phases.hpp"
 
 #include <algorithm>
+#include <iterator>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -108,32 +110,38 @@ bool suits_folded_products(const ops::Conv& conv, const runtime::PhaseForm& form
 
 }  // namespace
 
-runtime::Candidates data_grad_candidates(Products& products, WeightFolder& folder, const ops::Conv& conv,
-                                         const runtime::Operands& operands) {
+std::vector<runtime::Estimate> DataGradients::tiled(const ops::Conv& conv, const runtime::PhaseForm& form,
+                                                    const runtime::Operands& operands) {
   const ops::Window& window = conv.window;
   const Array& dy = *operands.inputs[0];
   const Array& dx = operands.result;
+  const std::string family = std::string(form.name) + "/tiles";
+  ProductForm kind{Pass::data_grad, window.rank, dx.dtype(), true, false};
+  if (form.products() > most_products) return {};
+  if (form.width() == 1)
+    return products_.estimates(family, kind, separate_products(conv, dy, *operands.inputs[1], dx));
+  if (!suits_folded_products(conv, form, dy, dx)) return {};
+
+  kind.pass = Pass::folded_data_grad;
+  std::vector<runtime::Estimate> estimates =
+      products_.estimates(family, kind, folded_products(window, form, dy, dx));
+  for (runtime::Estimate& estimate : estimates) {
+    estimate.candidate.run = [this, window, form, multiply = estimate.candidate.run](
+                                 const runtime::Operands& given, const Ref<runtime::Buffer>& workspace) {
+      const runtime::Arrays inputs{given.inputs[0],
+                                   folder_.fold(given.engine, *given.inputs[1], window, form)};
+      multiply({given.engine, given.call, inputs, given.result}, workspace);
+    };
+    estimate.time += folding_time;
+  }
+  return estimates;
+}
+
+runtime::Candidates DataGradients::candidates(const ops::Conv& conv, const runtime::Operands& operands) {
   std::vector<runtime::Estimate> estimates;
-  for (const runtime::PhaseForm& form : runtime::phase_forms(window, dx.shape()[1])) {
-    if (form.products() > most_products) continue;
-    ProductForm kind{Pass::data_grad, window.rank, dx.dtype(), true, false};
-    if (form.width() == 1) {
-      estimates = products.estimates(form.name, kind, separate_products(conv, dy, *operands.inputs[1], dx));
-      continue;
-    }
-    kind.pass = Pass::folded_data_grad;
-    if (!suits_folded_products(conv, form, dy, dx)) continue;
-    for (runtime::Estimate& estimate :
-         products.estimates(form.name, kind, folded_products(window, form, dy, dx))) {
-      estimate.candidate.run = [&folder, window, form, multiply = estimate.candidate.run](
-                                   const runtime::Operands& given, const Ref<runtime::Buffer>& workspace) {
-        const runtime::Arrays inputs{given.inputs[0],
-                                     folder.fold(given.engine, *given.inputs[1], window, form)};
-        multiply({given.engine, given.call, inputs, given.result}, workspace);
-      };
-      estimate.time += folding_time;
-      estimates.push_back(std::move(estimate));
-    }
+  for (const runtime::PhaseForm& form : runtime::phase_forms(conv.window, operands.result.shape()[1])) {
+    std::ranges::move(tiled(conv, form, operands), std::back_inserter(estimates));
+    std::ranges::move(direct_.estimates(conv, form, operands), std::back_inserter(estimates));
   }
   return runtime::rank_candidates(std::move(estimates), 8);
 }

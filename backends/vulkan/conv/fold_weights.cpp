@@ -9,6 +9,7 @@
 #include "core/arithmetic.hpp"
 #include "core/divisor.hpp"
 #include "vulkan/kernels/sources.hpp"
+#include "vulkan/products.hpp"
 
 namespace kiln::detail::vulkan {
 namespace {
@@ -65,8 +66,7 @@ runtime::ArrayRef WeightFolder::fold(runtime::Engine& engine, const runtime::Arr
   const std::int64_t tap_elements = weight.shape()[0] * form.width() * weight.shape()[1];
   runtime::ArrayRef folded = engine.allocate(
       {{std::max<std::int64_t>(form.all_taps(), 1) * tap_elements}, weight.dtype()}, row_major(1));
-  const std::array accesses = {Access{device_address(weight.data()), weight.bytes_reached(), false},
-                               Access{device_address(folded->data()), folded->bytes_reached(), true}};
+  const std::array accesses = {access_to(weight, false), access_to(*folded, true)};
 
   std::vector<Parameters> matrices;
   std::int64_t done = 0;

@@ -1,11 +1,6 @@
 // A product of f16 on the matrix units. Each subgroup keeps PIECE_M by PIECE_N results in f32, as cooperative
 // matrices of the device's shape UNIT_M by UNIT_N by UNIT_K.
 
-// For KHR's matrices the scope says what a type is used for: see `make_matrices_khr` in spirv.hpp.
-#define Left fcoopmatNV<16, (COOPERATIVE_KHR ? 1 : gl_ScopeSubgroup), UNIT_M, UNIT_K>
-#define Right fcoopmatNV<16, (COOPERATIVE_KHR ? 2 : gl_ScopeSubgroup), UNIT_K, UNIT_N>
-#define Sum fcoopmatNV<32, gl_ScopeSubgroup, UNIT_M, UNIT_N>
-
 #define UNITS_M (PIECE_M / UNIT_M)
 #define UNITS_N (PIECE_N / UNIT_N)
 

@@ -1,0 +1,246 @@
+#include "vulkan/conv/dgrad_direct.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <functional>
+#include <numeric>
+
+#include "core/arithmetic.hpp"
+#include "core/divisor.hpp"
+#include "core/hash.hpp"
+#include "vulkan/kernels/sources.hpp"
+#include "vulkan/products.hpp"
+
+namespace kiln::detail::vulkan {
+namespace {
+
+using runtime::Array;
+using runtime::PhaseAxis;
+using runtime::PhaseForm;
+using Group = PhaseAxis::Group;
+
+constexpr int subgroup_size = 32;
+constexpr int subgroups = 4;
+constexpr int packing_threads = 256;
+constexpr std::int64_t unit = 16;
+constexpr std::int64_t step_channels = 32;
+constexpr std::int64_t packet_bytes = 16;
+/// The bits that an axis has in the shader's masks.
+constexpr std::int64_t most_per_axis = 10;
+/// The shader picks a product's numbers by a chain of comparisons.
+constexpr std::int64_t most_products = 64;
+/// Each window has pipelines of its own, whose compilation so few multiply-adds never win back.
+constexpr double small_work = 1 << 26;
+
+struct Axis {
+  Divisor positions = {};
+  std::int32_t outputs = 0;
+  std::int32_t inputs = 0;
+  std::int32_t gradient_stride = 0;
+  std::int32_t result_stride = 0;
+};
+
+struct Parameters {
+  std::uint64_t gradient = 0;
+  std::uint64_t packed = 0;
+  std::uint64_t result = 0;
+  std::int32_t rows = 0;
+  std::int32_t gradient_stride = 0;
+  std::int32_t result_stride = 0;
+  std::int32_t unused = 0;
+  std::array<Axis, 3> axes = {};
+};
+
+Parameters parameters_of(const PhaseForm& form, const Array& dy, const Array& dx) {
+  const auto narrow = [](std::int64_t value) { return static_cast<std::int32_t>(value); };
+  Parameters parameters{.rows = narrow(dx.shape()[0] * form.positions()),
+                        .gradient_stride = narrow(dy.strides()[0]),
+                        .result_stride = narrow(dx.strides()[0])};
+  for (int i = 0; i < std::ssize(form.axes); ++i) {
+    parameters.axes[i] = {Divisor(form.axes[i].positions), narrow(dy.shape()[i + 2]),
+                          narrow(dx.shape()[i + 2]), narrow(dy.strides()[i + 2]),
+                          narrow(dx.strides()[i + 2])};
+  }
+  return parameters;
+}
+
+bool suits(const Capabilities& device) {
+  const std::optional<MatrixUnit>& shape = device.matrix_unit;
+  return shape && shape->m == unit && shape->n == unit && shape->k == unit &&
+         device.subgroup_size == subgroup_size && device.rounds_f16 && device.features.int64 &&
+         device.features.storage16;
+}
+
+bool suits(const ops::Conv& conv, const PhaseForm& form, const Array& dy) {
+  const auto fits_masks = [](const PhaseAxis& axis) {
+    return axis.shift_step == 1 && std::max(axis.width, axis.groups[0].taps) <= most_per_axis;
+  };
+  return dy.dtype() == DType::f16 && conv.groups == 1 && form.products() <= most_products &&
+         std::ranges::all_of(form.axes, fits_masks) && dy.shape()[1] % 8 == 0 &&
+         device_address(dy.data()) % packet_bytes == 0 &&
+         dy.shape()[0] * form.positions() < most_product_elements;
+}
+
+/// An ivec3 of `number(axis)`, with `absent` for the axes that are not there.
+std::string for_axes(int rank, int absent, const std::function<std::int64_t(int)>& number) {
+  const auto at = [&](int axis) { return axis < rank ? number(axis) : absent; };
+  return fmt::format("ivec3({}, {}, {})", at(0), at(1), at(2));
+}
+
+/// The macros that do not depend on the tile.
+std::string describe(const ops::Window& window, const PhaseForm& form, const Array& weight) {
+  std::string text;
+  const auto define = [&](std::string_view macro, const auto& value) {
+    text += fmt::format("#define {} {}\n", macro, value);
+  };
+  const auto define_axes = [&](std::string_view macro, const auto& axes, auto member) {
+    define(macro, for_axes(window.rank, 1, [&](int i) { return axes[i].*member; }));
+  };
+  // A constant array that is indexed at run time would be copied to each thread's memory.
+  const auto define_products = [&](std::string_view macro, int absent, const auto& number) {
+    std::string choice;
+    for (int n = 0; const runtime::PhaseProduct& groups : runtime::list_products(form)) {
+      const std::string value = for_axes(window.rank, absent, [&](int i) { return number(i, groups[i]); });
+      choice += ++n < form.products() ? fmt::format("n == {} ? {} : ", n - 1, value) : value;
+    }
+    define(fmt::format("{}(n)", macro), fmt::format("({})", choice));
+  };
+  define("RANK", window.rank);
+  define("OUT_CHANNELS", weight.shape()[0]);
+  define("IN_CHANNELS", weight.shape()[1]);
+  define("COLUMNS", weight.shape()[1] * form.width());
+  define("PRODUCTS", form.products());
+  define("MOST_TAPS", std::max<std::int64_t>(form.most_taps(), 1));
+  define_axes("SIZES", window.axes, &ops::WindowAxis::size);
+  define_axes("STRIDES", window.axes, &ops::WindowAxis::stride);
+  define_axes("PADDINGS", window.axes, &ops::WindowAxis::padding);
+  define_axes("DILATIONS", window.axes, &ops::WindowAxis::dilation);
+  define_axes("SPANS", form.axes, &PhaseAxis::span);
+  define_axes("WIDTHS", form.axes, &PhaseAxis::width);
+  define_products("TAPS", 1, [](int /*i*/, const Group& group) { return group.taps; });
+  define_products("SHIFTS", 0, [](int /*i*/, const Group& group) { return group.shift; });
+  define_products("FIRSTS", 0,
+                  [&](int i, const Group& group) { return form.axes[i].origin + group.residue; });
+  return text;
+}
+
+/// In seconds on an H100: a step is bound by the matrix units or by its loads.
+double estimate_time(std::int64_t row_units, std::int64_t column_units, std::int64_t subgroup_steps,
+                     std::int64_t subgroups_in_all) {
+  constexpr double packing = 3e-6;
+  const auto cost =
+      static_cast<double>(std::max(2 * row_units * column_units, 5 * row_units + 3 * column_units));
+  return packing + 2e-11 * cost * static_cast<double>(subgroup_steps + 2 * subgroups_in_all);
+}
+
+}  // namespace
+
+struct DirectDataGrad::Plan {
+  std::string macros;
+  std::uint64_t hash;
+  Parameters parameters;
+  std::int64_t packets;
+  std::int64_t workgroups;
+};
+
+DirectDataGrad::Pipelines::Pipelines(Context& context, Compiler& compiler, const std::string& macros)
+    : packing(context, compiler,
+              {.name = "pack_weights",
+               .text = fmt::format("{}{}{}", macros, dgrad_packing_source, dgrad_weights_source),
+               .threads = packing_threads,
+               .parameter_bytes = 2 * sizeof(std::uint64_t)}),
+      product(
+          context, compiler,
+          {.name = "data_gradient",
+           .text = fmt::format("{}{}{}{}", macros, divisor_source, dgrad_packing_source, dgrad_direct_source),
+           .threads = subgroups * subgroup_size,
+           .parameter_bytes = sizeof(Parameters),
+           .uses_subgroups = true,
+           .uses_matrix_unit = true}) {}
+
+std::vector<runtime::Estimate> DirectDataGrad::estimates(const ops::Conv& conv, const PhaseForm& form,
+                                                         const runtime::Operands& operands) {
+  const Array& dy = *operands.inputs[0];
+  const Array& dx = operands.result;
+  if (!suits(context_.capabilities()) || !suits(conv, form, dy)) return {};
+  const std::int64_t units = ceil_div(dx.shape()[1] * form.width(), unit);
+  const std::int64_t pieces = ceil_div<std::int64_t>(units, 4);
+  const std::int64_t column_units = ceil_div(units, pieces);
+  const std::int64_t tap_steps = ceil_div(dy.shape()[1], step_channels);
+  const std::int64_t packets = form.products() * pieces * std::max<std::int64_t>(form.most_taps(), 1) *
+                               tap_steps * column_units * 2 * subgroup_size;
+  if (packets >= most_product_elements || !has_expected_layout(operands.engine)) return {};
+
+  const std::int64_t run_length =
+      std::gcd(std::gcd(form.packet(conv.window, dx.shape()[1]), 2 * column_units), 8);
+  const Parameters parameters = parameters_of(form, dy, dx);
+  std::vector<runtime::Estimate> estimates;
+  for (const std::int64_t row_units : {4, 2}) {
+    const std::int64_t row_pieces = ceil_div<std::int64_t>(parameters.rows, row_units * unit);
+    const std::string macros = describe(conv.window, form, *operands.inputs[1]) +
+                               fmt::format("#define ROW_UNITS {}\n#define COLUMN_UNITS {}\n#define RUN {}\n",
+                                           row_units, column_units, run_length);
+    const Plan plan{macros, stable_hash(macros), parameters, packets,
+                    ceil_div<std::int64_t>(row_pieces, subgroups) * form.products() * pieces};
+    const double time =
+        estimate_time(row_units, column_units, row_pieces * pieces * form.all_taps() * tap_steps,
+                      row_pieces * pieces * form.products());
+    estimates.push_back(
+        {{.name = fmt::format("{}/direct/{}x{}", form.name, row_units * unit, column_units * unit),
+          .run = [this, plan](const runtime::Operands& given,
+                              const Ref<runtime::Buffer>& packed) { run(plan, given, *packed); },
+          .workspace_bytes = static_cast<std::size_t>(packets * packet_bytes),
+          .version = context_.gpu().pipeline_key},
+         multiply_adds(operands) < small_work ? 1 + time : time});
+  }
+  return estimates;
+}
+
+// Vulkan leaves the layout to the driver, so it is tried out. That waits for the device, which a recording
+// must not.
+bool DirectDataGrad::has_expected_layout(runtime::Engine& engine) {
+  if (layout_ == Layout::unknown && !stream_.is_recording()) {
+    std::array<std::uint32_t, subgroup_size> misplaced{};
+    const Ref<runtime::Buffer> memory = engine.allocate(sizeof(misplaced));
+    const Access written{device_address(memory->address()), sizeof(misplaced), true};
+    const Pipeline probe(context_, compiler_,
+                         {.name = "matrix_layout",
+                          .text = std::string(matrix_layout_source),
+                          .threads = subgroup_size,
+                          .parameter_bytes = sizeof(written.address),
+                          .uses_subgroups = true,
+                          .uses_matrix_unit = true});
+    const Launch launch{&probe, 1, std::as_bytes(std::span(&written.address, 1))};
+    stream_.dispatch({&launch, 1}, {&written, 1});
+    stream_.drain();
+    engine.driver().download(memory->address(), std::as_writable_bytes(std::span(misplaced)));
+    layout_ = std::ranges::max(misplaced) == 0 ? Layout::expected : Layout::other;
+  }
+  return layout_ == Layout::expected;
+}
+
+void DirectDataGrad::run(const Plan& plan, const runtime::Operands& operands, const runtime::Buffer& packed) {
+  const Access weight = access_to(*operands.inputs[1], false);
+  const Access packing{device_address(packed.address()),
+                       static_cast<std::size_t>(plan.packets * packet_bytes), true};
+  const std::array addresses = {weight.address, packing.address};
+  const Pipelines& pipelines = *pipelines_.find_or_make(
+      plan.macros, plan.hash, [&] { return std::make_unique<Pipelines>(context_, compiler_, plan.macros); });
+  const Launch pack{&pipelines.packing, ceil_div<std::int64_t>(plan.packets, packing_threads),
+                    std::as_bytes(std::span(addresses))};
+  stream_.dispatch({&pack, 1}, std::array{weight, packing});
+
+  const std::array accesses = {access_to(*operands.inputs[0], false),
+                               Access{packing.address, packing.bytes, false},
+                               access_to(operands.result, true)};
+  Parameters parameters = plan.parameters;
+  parameters.gradient = accesses[0].address;
+  parameters.packed = accesses[1].address;
+  parameters.result = accesses[2].address;
+  const Launch multiply{&pipelines.product, plan.workgroups, std::as_bytes(std::span(&parameters, 1))};
+  stream_.dispatch({&multiply, 1}, accesses);
+}
+
+}  // namespace kiln::detail::vulkan

@@ -1,0 +1,183 @@
+// All products of a data gradient in f16, without workgroup memory or barriers. Threads load their own
+// elements of the cooperative matrices from device memory, and store their own sums. That takes knowing which
+// thread holds which element, which `matrix_layout.comp` checks.
+//
+// The weights are the left factor, so that the 16 bytes that a thread loads from one pixel are its share of two
+// right factors as they are. Index arithmetic costs as much as the products, so each row's is done by one
+// thread, and whether something exists is a bit in a mask: ten bits for each axis.
+
+struct Axis {
+  Divisor positions;
+  int outputs, inputs, gradient_stride, result_stride;
+};
+
+PARAMETERS {
+  Address gradient, packed, result;
+  int rows, gradient_stride, result_stride, unused;
+  Axis axes[3];
+};
+PUSH_CONSTANTS;
+
+// A subgroup's rows are GROUPS groups of eight.
+#define GROUPS (2 * ROW_UNITS)
+// A bit that no mask has.
+#define NEVER (1u << 31)
+
+int product, piece, first_row, g, t;
+Sum sums[ROW_UNITS][COLUMN_UNITS];
+
+// A position in memory, and a mask.
+#define Site ivec2
+
+// The bits from `low` up to `high` of an axis's ten.
+int bits_between(int axis, int low, int high) {
+  return (((1 << clamp(high, 0, 10)) - 1) & -(1 << clamp(low, 0, 10))) << 10 * axis;
+}
+
+// Where a row's first tap lies in the gradient, and which taps do; or the same of its block in the result.
+Site site_of(int row, bool in_result) {
+  Site site = Site(0);
+  const bool exists = row < p.rows;
+  [[unroll]] for (int i = RANK - 1; i >= 0; --i) {
+    const int block = take_digit(row, p.axes[i].positions) * SPANS[i];
+    const int x = block * STRIDES[i] + FIRSTS(product)[i], y = block + SHIFTS(product)[i];
+    site += in_result ? Site(x * p.axes[i].result_stride, bits_between(i, -x, p.axes[i].inputs - x))
+                      : Site(y * p.axes[i].gradient_stride, bits_between(i, y + 1 - p.axes[i].outputs, y + 1));
+  }
+  return Site(site.x + row * (in_result ? p.result_stride : p.gradient_stride), exists ? site.y : 0);
+}
+
+// The step that is being loaded.
+ivec3 taps = ivec3(0);
+int channel = 0;
+Address packets;
+Site step_site;
+
+Site sources[GROUPS];
+uvec4 pixels[GROUPS], weights[COLUMN_UNITS][2];
+
+void aim(bool exists) {
+  step_site = Site(channel, 0);
+  FOR(i, RANK) step_site += Site(-taps[i] * p.axes[i].gradient_stride, 1 << (10 * i + taps[i]));
+  if (!exists || (OUT_CHANNELS % 32 != 0 && channel + 8 * t >= OUT_CHANNELS)) step_site.y = int(NEVER);
+}
+
+// Taps change faster than channels, so that neighbouring taps find their pixels in the nearest cache.
+void advance(bool exists) {
+  bool carries = true;
+  [[unroll]] for (int i = RANK - 1; i >= 0; --i) {
+    taps[i] += int(carries);
+    carries = taps[i] == TAPS(product)[i];
+    if (carries) taps[i] = 0;
+  }
+  if (carries) channel += 32;
+  if (exists) packets += 16 * STEP_PACKETS;
+  aim(exists);
+}
+
+void load_pixels(int group) {
+  pixels[group] = uvec4(0);
+  if ((sources[group].y & step_site.y) == step_site.y) {
+    pixels[group] = load16(at(p.gradient, sources[group].x + step_site.x, 2));
+  }
+}
+
+void load_weights(int side) { FOR(j, COLUMN_UNITS) weights[j][side] = load16(packets + (2 * j + side) * 512); }
+
+// A matrix that is indexed by anything but a literal ends up in memory.
+#define SET_PAIR(matrix, i, word) (matrix[2 * i] = unpackFloat2x16(word).x, matrix[2 * i + 1] = unpackFloat2x16(word).y)
+#define SET(matrix, a, b, c, d) \
+  (SET_PAIR(matrix, 0, a), SET_PAIR(matrix, 1, b), SET_PAIR(matrix, 2, c), SET_PAIR(matrix, 3, d))
+
+void multiply(int i, int side) {
+  const uvec4 first = pixels[2 * i], second = pixels[2 * i + 1];
+  Right right;
+  SET(right, first[2 * side], first[2 * side + 1], second[2 * side], second[2 * side + 1]);
+  FOR(j, COLUMN_UNITS) {
+    const uvec4 words = weights[j][side];
+    Left left;
+    SET(left, words.x, words.z, words.y, words.w);
+    sums[i][j] = coopMatMulAddNV(left, right, sums[i][j]);
+  }
+}
+
+// Each register is loaded for the next step as soon as this one has used it.
+void sum_over_taps() {
+  FOR(own, GROUPS / 4) {
+    const Site site = site_of(first_row + 32 * own + 4 * g + t, false);
+    FOR(i, 4) sources[4 * own + i] = subgroupShuffle(site, 8 * i + g) + Site(8 * t, 0);
+  }
+  packets = at(p.packed, (product * PIECES + piece) * (MOST_STEPS * STEP_PACKETS) + 4 * g + t, 16);
+  const int steps = TAPS(product).x * TAPS(product).y * TAPS(product).z * STEPS_PER_TAP;
+  aim(true);
+  FOR(group, GROUPS) load_pixels(group);
+  FOR(side, 2) load_weights(side);
+
+  [[dont_unroll]] for (int next = 1; next <= steps; ++next) {
+    advance(next < steps);
+    FOR(i, ROW_UNITS) multiply(i, 0);
+    load_weights(0);
+    FOR(i, ROW_UNITS) {
+      multiply(i, 1);
+      FOR(group, 2) load_pixels(2 * i + group);
+    }
+    load_weights(1);
+  }
+}
+
+// By group of rows, by the thread's two rows in a group, and by `column_of`'s `i`.
+float results[GROUPS][2][2 * COLUMN_UNITS];
+
+#define TAKE(i, j, sum, e) results[2 * i + e / 2 % 2][e % 2][2 * j + e / 4] = sum[e]
+
+void store_run(Address address, int group, int row, int first) {
+  uvec4 words;
+  FOR(i, (RUN + 1) / 2) {
+    const int column = first + 2 * i;
+    words[i] = packFloat2x16(f16vec2(results[group][row][column], results[group][row][column + min(RUN - 1, 1)]));
+  }
+  if (RUN == 1) store2(address, words.x);
+  if (RUN == 2) store4(address, words.x);
+  if (RUN == 4) store8(address, words.xy);
+  if (RUN == 8) store16(address, words);
+}
+
+void store_sums() {
+  FOR(i, ROW_UNITS) FOR(j, COLUMN_UNITS) {
+    const Sum sum = sums[i][j];
+    TAKE(i, j, sum, 0), TAKE(i, j, sum, 1), TAKE(i, j, sum, 2), TAKE(i, j, sum, 3);
+    TAKE(i, j, sum, 4), TAKE(i, j, sum, 5), TAKE(i, j, sum, 6), TAKE(i, j, sum, 7);
+  }
+  Site runs[2 * COLUMN_UNITS / RUN];
+  FOR(run, runs.length()) {
+    const int column = column_of(piece, g, run * RUN);
+    const ivec4 place = unfold(column);
+    runs[run] = Site(place.w, column < COLUMNS ? 0 : NEVER);
+    FOR(i, RANK) runs[run] += Site(place[i] * p.axes[i].result_stride, 1 << (10 * i + place[i]));
+  }
+  FOR(own, GROUPS / 4) {
+    const Site own_site = site_of(first_row + 32 * own + 4 * g + t, true);
+    FOR(i, 4) FOR(row, 2) {
+      const Site site = subgroupShuffle(own_site, 8 * i + 2 * t + row);
+      FOR(run, runs.length()) {
+        if ((site.y & runs[run].y) != runs[run].y) continue;
+        store_run(at(p.result, site.x + runs[run].x, 2), 4 * own + i, row, run * RUN);
+      }
+    }
+  }
+}
+
+// All products of some rows run side by side, so that they find the gradient in the cache.
+void main() {
+  const uint workgroup = WORKGROUP;
+  piece = int(workgroup % PIECES);
+  product = int(workgroup / PIECES % PRODUCTS);
+  first_row = int(workgroup / (PIECES * PRODUCTS) * (THREADS / 32) + gl_SubgroupID) * 8 * GROUPS;
+  g = int(gl_SubgroupInvocationID >> 2);
+  t = int(gl_SubgroupInvocationID & 3);
+  if (first_row >= p.rows) return;
+
+  FOR(i, ROW_UNITS) FOR(j, COLUMN_UNITS) sums[i][j] = Sum(0);
+  sum_over_taps();
+  store_sums();
+}

@@ -1,0 +1,29 @@
+// What `dgrad_weights.comp` and `dgrad_direct.comp` agree on. conv/dgrad_direct.cpp defines the macros: the
+// window and the `runtime::PhaseForm` as an ivec3 for each of their numbers, and functions of a product's
+// number for those of its groups.
+//
+// A subgroup computes PIECE_COLUMNS columns of one product, in steps of 32 output channels of one tap. Thread
+// `4 * g + t` multiplies the channels from `8 * t` on, and ends up with runs of RUN neighbouring columns. The
+// weights lie as [product, piece, step, unit of 16 columns, half of the step, thread] packets of 16 bytes.
+
+#define FOR(i, count) [[unroll]] for (int i = 0; i < (count); ++i)
+
+#define PIECE_COLUMNS (16 * COLUMN_UNITS)
+#define PIECES ((COLUMNS + PIECE_COLUMNS - 1) / PIECE_COLUMNS)
+#define STEPS_PER_TAP ((OUT_CHANNELS + 31) / 32)
+#define MOST_STEPS (MOST_TAPS * STEPS_PER_TAP)
+#define STEP_PACKETS (64 * COLUMN_UNITS)
+
+// The column behind a thread's i-th row of sums, of which it has two in each unit.
+int column_of(int piece, int g, int i) { return piece * PIECE_COLUMNS + (i / RUN * 8 + g) * RUN + i % RUN; }
+
+// The column's pixel within its block, and in `w` its input channel.
+ivec4 unfold(uint column) {
+  ivec4 place = ivec4(0, 0, 0, column % IN_CHANNELS);
+  column /= IN_CHANNELS;
+  [[unroll]] for (int i = RANK - 1; i >= 0; --i) {
+    place[i] = int(column % uint(WIDTHS[i]));
+    column /= uint(WIDTHS[i]);
+  }
+  return place;
+}

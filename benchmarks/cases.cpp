@@ -5,7 +5,8 @@
 
 #include "compile_time.hpp"
 #include "fashion_mnist/small_cnn.hpp"
-#include "timing.hpp"
+#include "kernels.hpp"
+#include "results.hpp"
 
 namespace bench {
 namespace {
@@ -14,22 +15,6 @@ using namespace kiln;
 
 constexpr std::int64_t row_length = 1024;
 constexpr int chain_length = 1000;
-
-/// Waits for the device after each call, while its result is held: Kiln never computes a result that is
-/// dropped first.
-template <class Compute>
-double time_each_result(Compute compute) {
-  const Device device = default_device();
-  const auto call = [&] {
-    const Tensor<> result = compute();
-    sync(device);
-  };
-  const double seconds = median_seconds(call, [] {});
-  const std::int64_t launches = stats(device).kernels_launched;
-  call();
-  if (stats(device).kernels_launched == launches) throw Error("the work to be timed was optimised away");
-  return seconds;
-}
 
 template <DType Type>
 double square_matmul(std::int64_t size) {
@@ -131,6 +116,9 @@ constexpr Case all_cases[] = {
     {"matmul_bf16", square_matmul<DType::bf16>, 0, 8192, "square", Work::flops},
     {"cnn_step", cnn_step, 128, 128, "images", Work::images},
     {"cnn_step_captured", captured_cnn_step, 128, 128, "images", Work::images},
+    {"kernel_derived", derived_backward, 1 << 24, 1 << 26, "floats"},
+    {"kernel_written", written_backward, 1 << 24, 1 << 26, "floats"},
+    {"kernel_splats", splat_step, 0, 2000, "splats"},
     {"add", add<false>, 16, 0, "floats"},
     {"add_tracked", add<true>, 16, 0, "floats"},
     {"add_chain", add_chain<false>, 16, 0, "floats"},

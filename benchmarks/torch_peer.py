@@ -5,6 +5,7 @@
 
 import argparse
 import hashlib
+import math
 import os
 import resource
 import shlex
@@ -173,6 +174,33 @@ def cnn_step(device, batch_size):
         yield f"{variant}, {faster}", times[faster]
 
 
+def silu_backward(device, size):
+    x, gradient = torch.randn(size, device=device), torch.randn(size, device=device)
+    yield "built-in op", time_each_result(partial(torch.ops.aten.silu_backward, gradient, x), device)
+
+
+def splat_step(device, count):
+    """The model of examples/splats. What depends on only a row or a column is computed once for it."""
+    side = 256
+    pixel_size = math.sqrt(count) / side
+    rest = torch.tensor([1.5, 0, 1.5, 0.1, 0.1, 0.1]).expand(count, 6)
+    splats = torch.cat([torch.rand(count, 2) * side * pixel_size, rest], 1).to(device).requires_grad_()
+    optimizer = torch.optim.AdamW([splats], lr=0.02, weight_decay=0, fused=True)
+    picture = torch.rand(side, side, 3, device=device)
+    places = (torch.arange(side, device=device) + 0.5) * pixel_size
+
+    def step():
+        x, y, a, b, c = splats[:, :5].unbind(1)
+        dx, dy = places[None, :, None] - x, places[:, None, None] - y
+        exponent = torch.addcmul(-0.5 * (c * dy) ** 2, u := a * dx + b * dy, u, value=-0.5)
+        weights = (exponent.exp_() - math.exp(-4.5)).relu_()
+        optimizer.zero_grad()
+        functional.mse_loss(weights @ splats[:, 5:], picture).backward()
+        optimizer.step()
+
+    yield "eager", median_seconds(step, torch.cuda.synchronize)
+
+
 def dgrad(dtype, layers, device, graphed_calls):
     """A time for each layer, in the faster layout on the CPU. On the GPU cuDNN tries all its algorithms."""
     torch.backends.cudnn.benchmark = True
@@ -252,6 +280,9 @@ def cases(folder, layers):
         "matmul_bf16": partial(square_matmul, torch.bfloat16),
         "cnn_step": cnn_step,
         "cnn_step_captured": cnn_step,
+        "kernel_derived": silu_backward,
+        "kernel_written": silu_backward,
+        "kernel_splats": splat_step,
         "dgrad_bf16": partial(dgrad, torch.bfloat16, layers),
         "dgrad_tf32": partial(dgrad, torch.float32, layers),  # Convolutions on the GPU use TF32 by default.
         "dgrad_f32": partial(dgrad, torch.float32, layers),

@@ -39,7 +39,8 @@ class CpuDriver final : public runtime::Driver {
             .synchronous = true,
             .subgroup_size = 1,
             .resident_threads = resident_lanes,
-            .hardware = processor_name()};
+            .hardware = processor_name(),
+            .runs_in_order = true};
   }
 
   std::byte* allocate(std::size_t bytes) override { return map_pages(bytes); }
@@ -55,7 +56,7 @@ class CpuDriver final : public runtime::Driver {
 
   bool can_read(const std::byte* /*address*/, std::size_t /*bytes*/) const override { return true; }
 
-  std::unique_ptr<runtime::Kernel> compile(const ir::Program& program) override {
+  std::unique_ptr<runtime::Kernel> compile(const ir::DeviceProgram& program) override {
     return interpret(kernels_, program);
   }
 

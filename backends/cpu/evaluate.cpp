@@ -44,7 +44,7 @@ using Computed =
   detail::fail("evaluate: expected {} operands, got {}", expected, got);
 }
 
-detail::cpu::MapLoop loop_for(const Program& program, const Statement& statement) {
+detail::cpu::MapLoop loop_for(const DeviceProgram& program, const Statement& statement) {
   const detail::cpu::Kernels& kernels = detail::cpu::best_kernels();
   const bool converts = statement.kind == Statement::Kind::convert;
   const int count = converts ? 1 : detail::ir::info(statement.fn).operands;
@@ -59,13 +59,23 @@ detail::cpu::MapLoop loop_for(const Program& program, const Statement& statement
 
 }  // namespace
 
-void evaluate(const Program& program, const Statement& statement, std::span<const Word* const> operands,
+void evaluate(const DeviceProgram& program, const Statement& statement, std::span<const Word* const> operands,
               std::span<Word> results) {
   using Kind = Statement::Kind;
   if (statement.kind == Kind::constant) return std::fill(results.begin(), results.end(), statement.immediate);
+  if (statement.kind == Kind::atomic) {
+    if (operands.size() != 2) fail_operands(2, operands.size());
+    const int value = statement.operands[1];
+    if (statement.fn == Fn::copy)
+      return static_cast<void>(std::copy_n(operands[1], results.size(), results.begin()));
+    return evaluate(program,
+                    {.kind = Kind::apply, .fn = statement.fn, .operands = {value, value}, .results = {value}},
+                    operands, results);
+  }
   if (statement.kind != Kind::apply && statement.kind != Kind::convert) {
-    detail::fail("evaluate: expected a constant, an apply or a convert, got a statement of kind {} in {}",
-                 static_cast<int>(statement.kind), program.name);
+    detail::fail(
+        "evaluate: expected a constant, an apply, a convert or an atomic, got a statement of kind {} in {}",
+        static_cast<int>(statement.kind), program.name);
   }
   const detail::cpu::MapLoop loop = loop_for(program, statement);
   if (operands.size() != statement.operands.size()) fail_operands(statement.operands.size(), operands.size());

@@ -7,6 +7,7 @@
 
 #include "core/arithmetic.hpp"
 #include "core/fail.hpp"
+#include "cpu/atomics.hpp"
 #include "cpu/scratch.hpp"
 #include "cpu/thread_pool.hpp"
 
@@ -14,21 +15,27 @@ namespace kiln::detail::cpu {
 namespace {
 
 using ir::Statement;
+using Buffer = ir::DeviceProgram::Buffer;
 using Statements = std::vector<Statement>;
 
 /// A program with a place in the scratch memory for each of its values and workgroup buffers.
 struct PlacedProgram {
-  PlacedProgram(const ir::Program& source, Bounds checking)
+  PlacedProgram(const ir::DeviceProgram& source, Bounds checking)
       : program(source), bounds(checking), spare_offsets(source.values.size()) {
     for (const DType type : program.values) value_offsets.push_back(reserve_tile(type));
-    for (const ir::Program::Buffer& buffer : program.buffers) {
-      const bool shared = buffer.kind == ir::Program::Buffer::Kind::workgroup;
-      buffer_offsets.push_back(reserve(shared ? buffer.size * size_of(buffer.dtype) : 0));
+    for (const Buffer& buffer : program.buffers) {
+      buffer_offsets.push_back(reserve(bytes_of(buffer)));
     }
     masks_offset = reserve((survey(program.body) + 1) * static_cast<std::size_t>(program.workgroup_size));
   }
 
-  ir::Program program;
+  /// A thread's memory is a tile for each of its elements.
+  std::size_t bytes_of(const Buffer& buffer) const {
+    return buffer.size * size_of(buffer.dtype) *
+           (buffer.kind == Buffer::Kind::thread ? program.workgroup_size : 1);
+  }
+
+  ir::DeviceProgram program;
   Bounds bounds;
   std::vector<std::size_t> value_offsets;
   /// A carried value has a second tile, because the next values may be each other's old ones.
@@ -76,10 +83,10 @@ class Workgroup {
     std::memset(scratch + placed.masks_offset, 1, program_.workgroup_size);
     std::size_t given = 0;
     for (std::size_t i = 0; i < program_.buffers.size(); ++i) {
-      const bool shared = program_.buffers[i].kind == ir::Program::Buffer::Kind::workgroup;
-      const std::size_t bytes = program_.buffers[i].size * size_of(program_.buffers[i].dtype);
-      buffers_.push_back(shared ? runtime::Binding{scratch + placed.buffer_offsets[i], bytes}
-                                : buffers[given++]);
+      const Buffer& buffer = program_.buffers[i];
+      buffers_.push_back(buffer.is_bound()
+                             ? buffers[given++]
+                             : runtime::Binding{scratch + placed.buffer_offsets[i], placed.bytes_of(buffer)});
     }
     set_fixed_values(program_.body);
   }
@@ -136,6 +143,7 @@ class Workgroup {
         case Statement::Kind::convert: compute(statement, mask); break;
         case Statement::Kind::load: load(statement, mask); break;
         case Statement::Kind::store: store(statement, mask); break;
+        case Statement::Kind::atomic: atomic(statement, mask); break;
         case Statement::Kind::branch: branch(statement, mask); break;
         case Statement::Kind::loop: loop(statement, mask); break;
         case Statement::Kind::shuffle_xor: shuffle(statement); break;
@@ -156,8 +164,9 @@ class Workgroup {
   /// Each active lane is about to access `width` elements.
   void check_bounds(const Statement& statement, std::size_t width, const Mask mask) const {
     if (placed_.bounds == Bounds::trusted) return;
-    const ir::Program::Buffer& buffer = program_.buffers[statement.immediate];
-    const auto size = static_cast<std::int64_t>(buffers_[statement.immediate].bytes / size_of(buffer.dtype));
+    const Buffer& buffer = program_.buffers[statement.immediate];
+    const auto size = static_cast<std::int64_t>(
+        buffer.is_bound() ? buffers_[statement.immediate].bytes / size_of(buffer.dtype) : buffer.size);
     const auto check = [&](const auto* positions) {
       for (std::int64_t lane = 0; lane < mask.lanes; ++lane) {
         const std::int64_t at = positions[lane];
@@ -170,10 +179,60 @@ class Workgroup {
     check(reinterpret_cast<const std::int64_t*>(tile(position)));
   }
 
+  std::int64_t position_in(int value, std::int64_t lane) const {
+    if (type(value) == DType::i32) return reinterpret_cast<const std::int32_t*>(tile(value))[lane];
+    return reinterpret_cast<const std::int64_t*>(tile(value))[lane];
+  }
+
+  /// Whether all lanes hold the same, and so that of the last, which is active.
+  bool is_uniform(int value, const Mask mask) const {
+    const std::size_t bytes = size_of(type(value));
+    return std::memcmp(tile(value), tile(value) + bytes, (mask.lanes - 1) * bytes) == 0;
+  }
+
+  /// A load from a thread's own memory or a store to it, of `value`.
+  void access_own(const Statement& statement, int value, const Mask mask) const {
+    const bool loads = statement.kind == Statement::Kind::load;
+    const int position = statement.operands[0];
+    const std::size_t bytes = size_of(type(value));
+    const auto tile_at = [&](std::int64_t lane) {
+      return buffers_[statement.immediate].address +
+             position_in(position, lane) * program_.workgroup_size * bytes;
+    };
+    if (program_.buffers[statement.immediate].size == 1 || is_uniform(position, mask)) {
+      std::byte* const held = tile_at(mask.lanes - 1);
+      if (loads) return copy(value, held, mask.lanes);
+      return loop_of(ir::Fn::where, type(value))(mask.lanes, held, mask.active, tile(value), held);
+    }
+    for (std::int64_t lane = 0; lane < mask.lanes; ++lane) {
+      if (mask.active[lane] == 0) continue;
+      std::byte* const held = tile_at(lane) + lane * bytes;
+      std::byte* const own = tile(value) + lane * bytes;
+      std::memcpy(loads ? own : held, loads ? held : own, bytes);
+    }
+  }
+
+  void atomic(const Statement& statement, const Mask mask) const {
+    check_bounds(statement, 1, mask);
+    const int position = statement.operands[0];
+    update_atomically(
+        statement.fn, statement.dtype, mask.lanes, mask.active, buffers_[statement.immediate].address,
+        [&](std::int64_t lane) { return position_in(position, lane); }, tile(statement.operands[1]),
+        statement.results.empty() ? nullptr : tile(statement.results[0]));
+  }
+
   void load(const Statement& statement, const Mask mask) const {
     check_bounds(statement, statement.results.size(), mask);
+    if (program_.buffers[statement.immediate].kind == Buffer::Kind::thread)
+      return access_own(statement, statement.results[0], mask);
     const DType dtype = program_.buffers[statement.immediate].dtype;
     const int position = statement.operands[0];
+    if (statement.results.size() == 1 && is_uniform(position, mask)) {
+      return kernels_.elements[dtype].load(
+          tile(statement.results[0]),
+          buffers_[statement.immediate].address + position_in(position, 0) * size_of(dtype),
+          {.inner = mask.lanes});
+    }
     const MaskedLoop gather = kernels_.elements[dtype].gather[type(position)];
     for (std::size_t i = 0; i < statement.results.size(); ++i) {
       gather(mask.lanes, tile(statement.results[i]),
@@ -183,6 +242,8 @@ class Workgroup {
 
   void store(const Statement& statement, const Mask mask) const {
     check_bounds(statement, statement.operands.size() - 1, mask);
+    if (program_.buffers[statement.immediate].kind == Buffer::Kind::thread)
+      return access_own(statement, statement.operands[1], mask);
     const DType dtype = program_.buffers[statement.immediate].dtype;
     const int position = statement.operands[0];
     const MaskedLoop scatter = kernels_.elements[dtype].scatter[type(position)];
@@ -246,7 +307,7 @@ class Workgroup {
 
   const Kernels& kernels_;
   const PlacedProgram& placed_;
-  const ir::Program& program_;
+  const ir::DeviceProgram& program_;
   std::span<const ir::Word> arguments_;
   std::byte* scratch_;
   SmallVector<runtime::Binding, 8> buffers_;
@@ -255,12 +316,14 @@ class Workgroup {
 
 class InterpretedKernel final : public runtime::Kernel {
  public:
-  InterpretedKernel(const Kernels& kernels, const ir::Program& program, Bounds bounds)
+  InterpretedKernel(const Kernels& kernels, const ir::DeviceProgram& program, Bounds bounds)
       : kernels_(kernels), placed_(program, bounds) {}
 
   void launch(std::int64_t workgroups, std::span<const runtime::Binding> buffers,
               std::span<const ir::Word> arguments) const override {
-    const std::int64_t grain = grain_for(placed_.statements * placed_.program.workgroup_size);
+    const std::int64_t grain = placed_.program.in_order
+                                   ? workgroups
+                                   : grain_for(placed_.statements * placed_.program.workgroup_size);
     parallel_for(workgroups, grain, [&](std::int64_t begin, std::int64_t end) {
       Scratch scratch(placed_.scratch_bytes);
       Workgroup workgroup(kernels_, placed_, buffers, arguments, scratch.data());
@@ -275,7 +338,7 @@ class InterpretedKernel final : public runtime::Kernel {
 
 }  // namespace
 
-std::unique_ptr<runtime::Kernel> interpret(const Kernels& kernels, const ir::Program& program,
+std::unique_ptr<runtime::Kernel> interpret(const Kernels& kernels, const ir::DeviceProgram& program,
                                            Bounds bounds) {
   return std::make_unique<InterpretedKernel>(kernels, program, bounds);
 }

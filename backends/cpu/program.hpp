@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "cpu/kernels.hpp"
-#include "ir/program.hpp"
+#include "ir/device_program.hpp"
 #include "runtime/driver.hpp"
 
 namespace kiln::detail::cpu {
@@ -14,7 +14,7 @@ enum class Bounds : bool { trusted, checked };
 /// A kernel that runs a copy of `program` with a lane for each thread of a workgroup. The lanes go through
 /// the statements together, so barriers cost nothing, and a mask says which of them branches and loops have
 /// left.
-std::unique_ptr<runtime::Kernel> interpret(const Kernels& kernels, const ir::Program& program,
+std::unique_ptr<runtime::Kernel> interpret(const Kernels& kernels, const ir::DeviceProgram& program,
                                            Bounds bounds = Bounds::trusted);
 
 }  // namespace kiln::detail::cpu

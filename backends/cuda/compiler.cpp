@@ -128,7 +128,7 @@ std::optional<int> target_architecture(int sm) {
   return target;
 }
 
-std::string compile_to_cubin(const ir::Program& program, int sm) {
+std::string compile_to_cubin(const ir::DeviceProgram& program, int sm) {
   return compile(program.name, after_prelude(kernel_source(program)), options_for(sm));
 }
 

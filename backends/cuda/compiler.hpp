@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "ir/program.hpp"
+#include "ir/device_program.hpp"
 #include "runtime/disk_cache.hpp"
 
 // From CUDA C++ to machine code through NVRTC, which needs neither a GPU nor its driver. Everything here may
@@ -18,7 +18,7 @@ namespace kiln::detail::cuda {
 std::optional<int> target_architecture(int sm);
 
 /// Compiles a program with no cache. The `Error` for one that does not compile holds NVRTC's messages.
-std::string compile_to_cubin(const ir::Program& program, int sm);
+std::string compile_to_cubin(const ir::DeviceProgram& program, int sm);
 
 /// Compiles for one architecture, through a cache on disk.
 class Compiler {

@@ -92,11 +92,11 @@ class CudaDriver final : public runtime::Driver {
     return context_.can_read(address, bytes);
   }
 
-  std::unique_ptr<runtime::Kernel> compile(const ir::Program& program) override {
+  std::unique_ptr<runtime::Kernel> compile(const ir::DeviceProgram& program) override {
     return load_program(context_, compiler_, program);
   }
 
-  std::string source_of(const ir::Program& program) const override { return kernel_source(program); }
+  std::string source_of(const ir::DeviceProgram& program) const override { return kernel_source(program); }
 
   std::int64_t compilations() const override { return compiler_.compilations(); }
 

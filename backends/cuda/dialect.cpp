@@ -13,7 +13,7 @@
 namespace kiln::detail::cuda {
 namespace {
 
-using Buffer = ir::Program::Buffer;
+using Buffer = ir::DeviceProgram::Buffer;
 
 /// The shortest digits that give `value` back, or its bits where C has no literal for it.
 template <class Real, class Bits>
@@ -27,6 +27,22 @@ std::string real_constant(Bits bits, std::string_view suffix, std::string_view f
 
 class CudaDialect final : public runtime::Dialect {
  public:
+  explicit CudaDialect(bool wraps) : wraps_(wraps) {}
+
+  // The compiler takes signed overflow to be impossible, and may drop a test of an index that has wrapped.
+  std::string_view integer_formula(ir::Fn fn) const override {
+    if (!wraps_) return Dialect::integer_formula(fn);
+    switch (fn) {
+      case ir::Fn::neg: return "T(-wrapping(a))";
+      case ir::Fn::abs: return "a < T(0) ? T(-wrapping(a)) : a";
+      case ir::Fn::add: return "T(wrapping(a) + wrapping(b))";
+      case ir::Fn::sub: return "T(wrapping(a) - wrapping(b))";
+      case ir::Fn::mul: return "T(wrapping(a) * wrapping(b))";
+      case ir::Fn::fma: return "T(wrapping(a) * wrapping(b) + wrapping(c))";
+      default: return Dialect::integer_formula(fn);
+    }
+  }
+
   std::string_view type(DType dtype) const override { return storage_type(dtype); }
 
   std::string constant(ir::Word word, DType dtype) const override {
@@ -41,19 +57,19 @@ class CudaDialect final : public runtime::Dialect {
   }
 
   // No pointer is `__restrict__`, because an output may share its memory with an input.
-  std::string opening(const ir::Program& program) const override {
+  std::string opening(const ir::DeviceProgram& program) const override {
     std::vector<std::string> parameters;
     std::string shared;
     for (const Buffer& buffer : program.buffers) {
       const std::string_view element = storage_type(buffer.dtype);
       if (buffer.kind == Buffer::Kind::workgroup) {
         shared += fmt::format("  __shared__ __align__(16) {} {}[{}];\n", element, buffer.name, buffer.size);
-      } else {
+      } else if (buffer.is_bound()) {
         const std::string_view qualifier = buffer.kind == Buffer::Kind::input ? "const " : "";
         parameters.push_back(fmt::format("{}{}* {}", qualifier, element, buffer.name));
       }
     }
-    for (const ir::Program::Argument& argument : program.arguments) {
+    for (const ir::DeviceProgram::Argument& argument : program.arguments) {
       parameters.push_back(fmt::format("{} {}", type(argument.dtype), argument.name));
     }
     return fmt::format("extern \"C\" __global__ void __launch_bounds__({}) {}(\n    {}) {{\n{}",
@@ -78,20 +94,35 @@ class CudaDialect final : public runtime::Dialect {
     return fmt::format("kiln::store(&{}[{}], {});", buffer.name, position, fmt::join(values, ", "));
   }
 
+  std::string atomic(const Atomic& atomic) const override {
+    const std::string address = fmt::format("&{}[{}]", atomic.buffer.name, atomic.position);
+    if (atomic.fn == ir::Fn::add && !atomic.returns)
+      return fmt::format("kiln::accumulate({}, {});", address, atomic.value);
+    if (atomic.fn == ir::Fn::add || atomic.fn == ir::Fn::copy) {
+      return fmt::format("{} = kiln::{}({}, {});", atomic.old,
+                         atomic.fn == ir::Fn::add ? "fetch_add" : "exchange", address, atomic.value);
+    }
+    return fmt::format("{0} = kiln::update({1}, [&]({2} {0}) {{ return {3}; }});", atomic.old, address,
+                       type(atomic.buffer.dtype), atomic.updated);
+  }
+
   std::string_view barrier() const override { return "__syncthreads();"; }
 
   std::string shuffle_xor(std::string_view value, DType /*dtype*/, int mask) const override {
     return fmt::format("__shfl_xor_sync(~0U, {}, {})", value, mask);
   }
+
+ private:
+  bool wraps_;
 };
 
 }  // namespace
 
-std::string kernel_source(const ir::Program& program) {
-  return runtime::print_source(program, CudaDialect());
+std::string kernel_source(const ir::DeviceProgram& program) {
+  return runtime::print_source(program, CudaDialect(program.may_overflow));
 }
 
-std::string entry_point(const ir::Program& program) { return "kiln_" + program.name; }
+std::string entry_point(const ir::DeviceProgram& program) { return "kiln_" + program.name; }
 
 std::string_view storage_type(DType dtype) {
   switch (dtype) {

@@ -3,15 +3,15 @@
 #include <string>
 #include <string_view>
 
-#include "ir/program.hpp"
+#include "ir/device_program.hpp"
 
 namespace kiln::detail::cuda {
 
 /// The program in CUDA C++, to be compiled after the prelude.
-std::string kernel_source(const ir::Program& program);
+std::string kernel_source(const ir::DeviceProgram& program);
 
 /// The name of the kernel in that source. It has a prefix, as a program may be named like a math function.
-std::string entry_point(const ir::Program& program);
+std::string entry_point(const ir::DeviceProgram& program);
 
 /// How device code spells the type of an element in memory.
 std::string_view storage_type(DType dtype);

@@ -12,16 +12,14 @@ namespace {
 /// Every driver takes 4096 bytes of parameters, and none of ours has more than 8.
 constexpr std::size_t max_parameters = 512;
 
-std::size_t parameter_count(const ir::Program& program) {
-  const auto is_parameter = [](const ir::Program::Buffer& buffer) {
-    return buffer.kind != ir::Program::Buffer::Kind::workgroup;
-  };
-  return std::ranges::count_if(program.buffers, is_parameter) + program.arguments.size();
+std::size_t parameter_count(const ir::DeviceProgram& program) {
+  return std::ranges::count_if(program.buffers, &ir::DeviceProgram::Buffer::is_bound) +
+         program.arguments.size();
 }
 
 class ProgramKernel final : public runtime::Kernel {
  public:
-  ProgramKernel(const Context& context, const std::string& cubin, const ir::Program& program)
+  ProgramKernel(const Context& context, const std::string& cubin, const ir::DeviceProgram& program)
       : module_(context, cubin),
         function_(module_.function(entry_point(program), program.workgroup_size)),
         parameter_count_(parameter_count(program)) {}
@@ -95,7 +93,7 @@ Function Module::function(const std::string& name, int threads, const LaunchOpti
 }
 
 std::unique_ptr<runtime::Kernel> load_program(const Context& context, Compiler& compiler,
-                                              const ir::Program& program) {
+                                              const ir::DeviceProgram& program) {
   if (parameter_count(program) > max_parameters) {
     fail("cuda: expected at most {} buffers and arguments in kernel {}, got {}", max_parameters, program.name,
          parameter_count(program));

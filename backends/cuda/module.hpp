@@ -60,6 +60,6 @@ class Module {
 
 /// Compiles a program and loads it.
 std::unique_ptr<runtime::Kernel> load_program(const Context& context, Compiler& compiler,
-                                              const ir::Program& program);
+                                              const ir::DeviceProgram& program);
 
 }  // namespace kiln::detail::cuda

@@ -17,11 +17,15 @@ struct Features {
   // A kernel that needs one of these is refused where it is missing.
   bool int64 = false;
   bool float64 = false;
+  /// In device and in workgroup memory.
+  bool int64_atomics = false;
 
   // These are emulated or done without.
   bool storage8 = false;
   bool storage16 = false;
   bool full_subgroups = false;
+  /// Adding to an f32 in device memory.
+  bool float_atomics = false;
   /// Each includes the f16 arithmetic and the memory model that it needs.
   bool cooperative_khr = false;
   bool cooperative_nv = false;
@@ -54,6 +58,8 @@ struct Capabilities {
 
   /// The size of a subgroup if shaders can shuffle within full ones, else 1.
   int subgroup_size = 1;
+  /// Whether shaders can vote and add within a subgroup.
+  bool sums_subgroups = false;
   /// Multiprocessors or their like. A guess where the driver does not tell.
   int compute_units = 1;
   /// Whether the device is the host's processor.

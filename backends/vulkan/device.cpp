@@ -50,11 +50,11 @@ std::unique_ptr<runtime::Completion> VulkanDriver::mark_completion() {
   return std::make_unique<TicketCompletion>(stream_, stream_.flush());
 }
 
-std::unique_ptr<runtime::Kernel> VulkanDriver::compile(const ir::Program& program) {
+std::unique_ptr<runtime::Kernel> VulkanDriver::compile(const ir::DeviceProgram& program) {
   return load_program(context_, compiler_, stream_, loop_guard_ ? &*loop_guard_ : nullptr, program);
 }
 
-std::string VulkanDriver::source_of(const ir::Program& program) const { return kernel_source(program); }
+std::string VulkanDriver::source_of(const ir::DeviceProgram& program) const { return kernel_source(program); }
 
 void VulkanDriver::add_counters(Stats& stats) const {
   stats.submissions = stream_.submissions();

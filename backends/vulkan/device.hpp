@@ -44,8 +44,8 @@ class VulkanDriver final : public runtime::Driver {
   void flush() override { stream_.flush(); }
   std::unique_ptr<runtime::Completion> mark_completion() override;
 
-  std::unique_ptr<runtime::Kernel> compile(const ir::Program& program) override;
-  std::string source_of(const ir::Program& program) const override;
+  std::unique_ptr<runtime::Kernel> compile(const ir::DeviceProgram& program) override;
+  std::string source_of(const ir::DeviceProgram& program) const override;
   std::int64_t compilations() const override { return compiler_.compilations(); }
   void add_counters(Stats& stats) const override;
   runtime::Arrays run_tuned(runtime::Engine& engine, const ops::Call& call,

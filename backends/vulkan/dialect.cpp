@@ -15,7 +15,7 @@
 namespace kiln::detail::vulkan {
 namespace {
 
-using Buffer = ir::Program::Buffer;
+using Buffer = ir::DeviceProgram::Buffer;
 using Kind = ir::Statement::Kind;
 
 constexpr std::size_t widest_access = 16;
@@ -71,10 +71,76 @@ class Packing {
   std::string start_;
 };
 
+std::string_view glsl_formula(ir::Fn fn) {
+  switch (fn) {
+    case ir::Fn::div: return "divide(a, b)";
+    case ir::Fn::trunc_divide: return "trunc(divide(a, b))";
+    // These jump at zero, so a subnormal operand must not count as that.
+    case ir::Fn::floor: return "floor(unflushed(a))";
+    case ir::Fn::ceil: return "ceil(unflushed(a))";
+    case ir::Fn::sign: return "T(unflushed(a) > T(0)) - T(unflushed(a) < T(0))";
+    case ir::Fn::logical_not: return "unflushed(a) == T(0)";
+    default: return ir::info(fn).real_formula;
+  }
+}
+
+std::string_view word_type(DType dtype) { return size_of(dtype) == 4 ? "uint" : "uint64_t"; }
+
+std::string to_atomic_word(std::string_view value, DType dtype) {
+  return fmt::format("{}({}_bits({}))", size_of(dtype) == 4 ? "" : "packUint2x32", dtype, value);
+}
+
+std::string from_atomic_word(std::string_view word, DType dtype) {
+  return fmt::format("{}_from({}({}))", dtype, size_of(dtype) == 4 ? "" : "unpackUint2x32", word);
+}
+
+/// What a program does with its memory, as far as that changes how it is declared.
+class MemoryUse {
+ public:
+  explicit MemoryUse(const ir::DeviceProgram& program) : program_(program) {
+    for (const ir::Statement& statement : program.body) {
+      if (add(statement)) stored_before_barrier_ = stored_;
+    }
+  }
+
+  /// The names of the buffers that meet an atomic. Workgroup memory is then declared as words.
+  std::set<std::string> atomic_buffers;
+  bool has_wide_atomics = false;
+
+  /// Whether a thread may read from device memory what another has stored before a barrier.
+  bool shares_device_memory() const {
+    return std::ranges::any_of(stored_before_barrier_,
+                               [&](ir::Word buffer) { return read_.contains(buffer); });
+  }
+
+ private:
+  /// Returns whether the statement is or holds a barrier.
+  bool add(const ir::Statement& statement) {
+    bool has_barrier = statement.kind == Kind::barrier;
+    for (const ir::Statement& inner : statement.body) has_barrier |= add(inner);
+    if (statement.kind != Kind::load && statement.kind != Kind::store && statement.kind != Kind::atomic)
+      return has_barrier;
+    const Buffer& buffer = program_.buffers[statement.immediate];
+    if (statement.kind != Kind::store) read_.insert(statement.immediate);
+    if (statement.kind != Kind::load && buffer.is_bound()) stored_.insert(statement.immediate);
+    if (statement.kind == Kind::atomic) {
+      atomic_buffers.insert(buffer.name);
+      has_wide_atomics |= size_of(buffer.dtype) == 8;
+    }
+    return false;
+  }
+
+  const ir::DeviceProgram& program_;
+  std::set<ir::Word> read_;
+  std::set<ir::Word> stored_;
+  std::set<ir::Word> stored_before_barrier_;
+};
+
 // The program's names gain an underscore, since GLSL reserves words such as `input` and `filter`.
 class GlslDialect final : public runtime::Dialect {
  public:
-  explicit GlslDialect(bool guards_loops) : guards_loops_(guards_loops) {}
+  GlslDialect(const MemoryUse& memory, bool guards_loops, bool adds_floats)
+      : memory_(memory), guards_loops_(guards_loops), adds_floats_(adds_floats) {}
 
   std::string_view type(DType dtype) const override {
     switch (dtype) {
@@ -100,19 +166,21 @@ class GlslDialect final : public runtime::Dialect {
     }
   }
 
-  std::string opening(const ir::Program& program) const override {
+  std::string opening(const ir::DeviceProgram& program) const override {
     std::string parameters;
     std::string shared;
     for (const Buffer& buffer : program.buffers) {
       if (buffer.kind == Buffer::Kind::workgroup) {
         shared +=
-            fmt::format("shared {} {}_[{}];\n", type(compute_type(buffer.dtype)), buffer.name, buffer.size);
-      } else {
+            fmt::format("shared {} {}_[{}];\n",
+                        holds_words(buffer) ? word_type(buffer.dtype) : type(compute_type(buffer.dtype)),
+                        buffer.name, buffer.size);
+      } else if (buffer.is_bound()) {
         parameters += fmt::format("  Address {}_;\n", buffer.name);
       }
     }
     if (guards_loops_) parameters += "  Address loop_guard;\n";
-    for (const ir::Program::Argument& argument : program.arguments) {
+    for (const ir::DeviceProgram::Argument& argument : program.arguments) {
       parameters += fmt::format("  {} {}_;\n", type(argument.dtype), argument.name);
     }
     // A struct may not be empty.
@@ -121,23 +189,12 @@ class GlslDialect final : public runtime::Dialect {
                        program.name);
   }
 
-  std::string argument(const ir::Program::Argument& argument) const override {
+  std::string argument(const ir::DeviceProgram::Argument& argument) const override {
     return fmt::format("p.{}_", argument.name);
   }
   std::string_view workgroup_id() const override { return "WORKGROUP"; }
   std::string_view local_id() const override { return "THREAD"; }
-  std::string_view real_formula(ir::Fn fn) const override {
-    switch (fn) {
-      case ir::Fn::div: return "divide(a, b)";
-      case ir::Fn::trunc_divide: return "trunc(divide(a, b))";
-      // These jump at zero, so a subnormal operand must not count as that.
-      case ir::Fn::floor: return "floor(unflushed(a))";
-      case ir::Fn::ceil: return "ceil(unflushed(a))";
-      case ir::Fn::sign: return "T(unflushed(a) > T(0)) - T(unflushed(a) < T(0))";
-      case ir::Fn::logical_not: return "unflushed(a) == T(0)";
-      default: return Dialect::real_formula(fn);
-    }
-  }
+  std::string_view real_formula(ir::Fn fn) const override { return glsl_formula(fn); }
 
   std::string convert(std::string_view value, DType /*from*/, DType to) const override {
     return fmt::format("to_{}({})", to, value);
@@ -149,7 +206,9 @@ class GlslDialect final : public runtime::Dialect {
     const Packing packing(buffer, position, targets.size());
     for (std::size_t i = 0; i < targets.size(); ++i) {
       if (buffer.kind == Buffer::Kind::workgroup) {
-        statements.push_back(fmt::format("{} = {}_[int({}) + {}];", targets[i], buffer.name, position, i));
+        const std::string element = fmt::format("{}_[int({}) + {}]", buffer.name, position, i);
+        statements.push_back(fmt::format(
+            "{} = {};", targets[i], holds_words(buffer) ? from_atomic_word(element, buffer.dtype) : element));
         continue;
       }
       const std::size_t element = i % packing.per_access();
@@ -172,9 +231,9 @@ class GlslDialect final : public runtime::Dialect {
     for (std::size_t i = 0; i < values.size(); ++i) {
       if (buffer.kind == Buffer::Kind::workgroup) {
         const DType held = compute_type(buffer.dtype);
-        statements.push_back(
-            fmt::format("{}_[int({}) + {}] = {};", buffer.name, position, i,
-                        held == buffer.dtype ? values[i] : convert(values[i], held, buffer.dtype)));
+        const std::string value = held == buffer.dtype ? values[i] : convert(values[i], held, buffer.dtype);
+        statements.push_back(fmt::format("{}_[int({}) + {}] = {};", buffer.name, position, i,
+                                         holds_words(buffer) ? to_atomic_word(value, held) : value));
         continue;
       }
       bits.push_back(fmt::format("{}_bits({})", buffer.dtype, values[i]));
@@ -186,7 +245,19 @@ class GlslDialect final : public runtime::Dialect {
     return fmt::to_string(fmt::join(statements, " "));
   }
 
-  std::string_view barrier() const override { return "barrier();"; }
+  std::string atomic(const Atomic& atomic) const override {
+    if (atomic.fn != ir::Fn::add || atomic.returns || atomic.buffer.dtype != DType::f32)
+      return plain_atomic(atomic);
+    const Atomic pooled{atomic.buffer,          atomic.fn, atomic.position, "term", atomic.old,
+                        atomic.old + " + term", false};
+    return fmt::format(
+        "float term = {}; bool is_due = true; POOL({}, term, is_due) if (is_due && term != 0) {{ {} }}",
+        atomic.value, atomic.position, plain_atomic(pooled));
+  }
+
+  std::string_view barrier() const override {
+    return memory_.shares_device_memory() ? "memoryBarrierBuffer(); barrier();" : "barrier();";
+  }
 
   // Shuffling an i64 is a feature of its own.
   std::string shuffle_xor(std::string_view value, DType dtype, int mask) const override {
@@ -194,7 +265,33 @@ class GlslDialect final : public runtime::Dialect {
   }
 
  private:
+  bool holds_words(const Buffer& buffer) const { return memory_.atomic_buffers.contains(buffer.name); }
+
+  std::string plain_atomic(const Atomic& atomic) const {
+    const DType dtype = atomic.buffer.dtype;
+    const bool is_shared = atomic.buffer.kind == Buffer::Kind::workgroup;
+    const std::string address = Packing(atomic.buffer, atomic.position, 1).address(0);
+    if (atomic.fn == ir::Fn::add && dtype == DType::f32 && adds_floats_ && !is_shared)
+      return fmt::format("{} = atomicAdd(AtomicFloat({}).value, {});", atomic.old, address, atomic.value);
+
+    const std::string word = is_shared ? fmt::format("{}_[int({})]", atomic.buffer.name, atomic.position)
+                                       : fmt::format("Atomic{}({}).value", size_of(dtype), address);
+    if (atomic.fn == ir::Fn::copy || (atomic.fn == ir::Fn::add && !is_floating(dtype))) {
+      const std::string call = fmt::format("atomic{}({}, {})", atomic.fn == ir::Fn::copy ? "Exchange" : "Add",
+                                           word, to_atomic_word(atomic.value, dtype));
+      return fmt::format("{} = {};", atomic.old, from_atomic_word(call, dtype));
+    }
+    return fmt::format(
+        "{0} seen = {1}, expected; do {{ expected = seen; {2} = {3}; seen = atomicCompSwap({1}, expected, "
+        "{4}); }} "
+        "while (seen != expected);",
+        word_type(dtype), word, atomic.old, from_atomic_word("expected", dtype),
+        to_atomic_word(atomic.updated, dtype));
+  }
+
+  const MemoryUse& memory_;
   bool guards_loops_;
+  bool adds_floats_;
 };
 
 /// What a program's statements ask of the shader around them.
@@ -204,7 +301,7 @@ struct Needs {
   /// The types of which a function is called, as opposed to an operator.
   std::set<DType> libraries;
 
-  void add(const ir::Program& program, const std::vector<ir::Statement>& body) {
+  void add(const ir::DeviceProgram& program, const std::vector<ir::Statement>& body) {
     for (const ir::Statement& statement : body) {
       loops |= statement.kind == Kind::loop;
       shuffles |= statement.kind == Kind::shuffle_xor;
@@ -214,8 +311,7 @@ struct Needs {
   }
 
   void add_call(ir::Fn fn, DType type) {
-    const std::string_view formula =
-        is_floating(type) ? GlslDialect(false).real_formula(fn) : ir::info(fn).integer_formula;
+    const std::string_view formula = is_floating(type) ? glsl_formula(fn) : ir::info(fn).integer_formula;
     const auto is_call = [](char before, char c) {
       return c == '(' && before != 'T' && std::isalnum(before) != 0;
     };
@@ -241,7 +337,7 @@ constexpr std::string_view loop_check = R"(
 
 }  // namespace
 
-ProgramShader to_shader(const ir::Program& program, const Capabilities& device) {
+ProgramShader to_shader(const ir::DeviceProgram& program, const Capabilities& device) {
   Needs needs;
   needs.add(program, program.body);
   ProgramShader made{
@@ -254,12 +350,12 @@ ProgramShader to_shader(const ir::Program& program, const Capabilities& device) 
     if (buffer.kind == Buffer::Kind::workgroup) {
       types.insert(buffer.dtype);
       shader.shared_bytes += buffer.size * std::max<std::size_t>(size_of(buffer.dtype), 4);
-    } else {
+    } else if (buffer.is_bound()) {
       shader.parameter_bytes += sizeof(std::uint64_t);
     }
   }
   if (made.guards_loops) shader.parameter_bytes += sizeof(std::uint64_t);
-  for (const ir::Program::Argument& argument : program.arguments) {
+  for (const ir::DeviceProgram::Argument& argument : program.arguments) {
     types.insert(argument.dtype);
     const std::size_t bytes = std::max<std::size_t>(size_of(argument.dtype), 4);
     made.arguments.push_back({round_up(shader.parameter_bytes, bytes), bytes});
@@ -269,15 +365,24 @@ ProgramShader to_shader(const ir::Program& program, const Capabilities& device) 
   shader.uses_int64 = types.contains(DType::i64);
   shader.uses_float64 = types.contains(DType::f64);
 
+  const MemoryUse memory(program);
+  shader.uses_int64_atomics = memory.has_wide_atomics;
+  shader.shares_device_memory = memory.shares_device_memory();
+  if (!memory.atomic_buffers.empty()) {
+    shader.text += fmt::format(
+        "#define HAS_INT64_ATOMICS {:d}\n#define HAS_FLOAT_ATOMICS {:d}\n#define SUMS_SUBGROUPS {:d}\n{}",
+        memory.has_wide_atomics, device.features.float_atomics, device.sums_subgroups, atomics_source);
+  }
   for (const DType type : needs.libraries) shader.text += library_for(type);
-  shader.text += runtime::print_source(program, GlslDialect(made.guards_loops));
+  shader.text +=
+      runtime::print_source(program, GlslDialect(memory, made.guards_loops, device.features.float_atomics));
   shader.text +=
       fmt::format("void main() {{\n  kiln_{}();{}}}\n", program.name, made.guards_loops ? loop_check : "\n");
   return made;
 }
 
-std::string kernel_source(const ir::Program& program) {
-  return runtime::print_source(program, GlslDialect(false));
+std::string kernel_source(const ir::DeviceProgram& program) {
+  return runtime::print_source(program, GlslDialect(MemoryUse(program), false, false));
 }
 
 }  // namespace kiln::detail::vulkan

@@ -4,13 +4,13 @@
 #include <string>
 #include <vector>
 
-#include "ir/program.hpp"
+#include "ir/device_program.hpp"
 #include "vulkan/capabilities.hpp"
 #include "vulkan/shader.hpp"
 
 namespace kiln::detail::vulkan {
 
-/// A program as a shader. Its parameters are the address of each buffer that is not workgroup memory, then
+/// A program as a shader. Its parameters are the address of each input and output, then
 /// that of a `LoopGuard` if `guards_loops`, then the arguments.
 struct ProgramShader {
   Shader shader;
@@ -23,9 +23,9 @@ struct ProgramShader {
   std::vector<Field> arguments;
 };
 
-ProgramShader to_shader(const ir::Program& program, const Capabilities& device);
+ProgramShader to_shader(const ir::DeviceProgram& program, const Capabilities& device);
 
 /// The program's own part of that shader, for the user to read.
-std::string kernel_source(const ir::Program& program);
+std::string kernel_source(const ir::DeviceProgram& program);
 
 }  // namespace kiln::detail::vulkan

@@ -46,6 +46,10 @@ Features read_features(const VkPhysicalDeviceFeatures* core, const void* chain) 
   on.timeline_semaphores = KILN_IS_ON_SINCE(2, TIMELINE_SEMAPHORE, TimelineSemaphore, timelineSemaphore);
   on.int64 = core != nullptr && core->shaderInt64 == VK_TRUE;
   on.float64 = core != nullptr && core->shaderFloat64 == VK_TRUE;
+  on.int64_atomics = KILN_IS_ON_SINCE(2, SHADER_ATOMIC_INT64, ShaderAtomicInt64, shaderBufferInt64Atomics) &&
+                     KILN_IS_ON_SINCE(2, SHADER_ATOMIC_INT64, ShaderAtomicInt64, shaderSharedInt64Atomics);
+  on.float_atomics = KILN_IS_ON(SHADER_ATOMIC_FLOAT_FEATURES_EXT, ShaderAtomicFloatFeaturesEXT,
+                                shaderBufferFloat32AtomicAdd);
   on.storage8 = KILN_IS_ON_SINCE(2, 8BIT_STORAGE, 8BitStorage, storageBuffer8BitAccess);
   on.storage16 = KILN_IS_ON_SINCE(1, 16BIT_STORAGE, 16BitStorage, storageBuffer16BitAccess);
   on.full_subgroups = KILN_IS_ON_SINCE(3, SUBGROUP_SIZE_CONTROL, SubgroupSizeControl, computeFullSubgroups);
@@ -69,6 +73,7 @@ FeatureChain::FeatureChain(const Features& features) {
   head_.features.shaderFloat64 = features.float64;
   version11_.storageBuffer16BitAccess = features.storage16;
   version12_.storageBuffer8BitAccess = features.storage8;
+  version12_.shaderBufferInt64Atomics = version12_.shaderSharedInt64Atomics = features.int64_atomics;
   version12_.bufferDeviceAddress = features.device_addresses;
   version12_.timelineSemaphore = features.timeline_semaphores;
   version12_.shaderFloat16 = version12_.vulkanMemoryModel =
@@ -84,6 +89,8 @@ FeatureChain::FeatureChain(const Features& features) {
   };
   extend(features.full_subgroups, subgroups_, subgroups_.computeFullSubgroups,
          VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME);
+  extend(features.float_atomics, float_atomics_, float_atomics_.shaderBufferFloat32AtomicAdd,
+         VK_EXT_SHADER_ATOMIC_FLOAT_EXTENSION_NAME);
   extend(features.cooperative_nv, cooperative_nv_, cooperative_nv_.cooperativeMatrix,
          VK_NV_COOPERATIVE_MATRIX_EXTENSION_NAME);
   extend(features.cooperative_khr, cooperative_khr_, cooperative_khr_.cooperativeMatrix,
@@ -94,6 +101,7 @@ Features offered_features(const InstanceApi& api, VkPhysicalDevice device,
                           const std::vector<std::string>& extensions) {
   const auto has = [&](std::string_view name) { return std::ranges::count(extensions, name) > 0; };
   FeatureChain query({.full_subgroups = has(VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME),
+                      .float_atomics = has(VK_EXT_SHADER_ATOMIC_FLOAT_EXTENSION_NAME),
                       .cooperative_khr = has(VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME),
                       .cooperative_nv = has(VK_NV_COOPERATIVE_MATRIX_EXTENSION_NAME)});
   api.vkGetPhysicalDeviceFeatures2(device, &query.head());

@@ -120,10 +120,13 @@ Capabilities capabilities_of(const Gpu& gpu, const Properties& properties, const
       .most_push_bytes = std::min<std::size_t>(limits.maxPushConstantsSize, most_useful_push_bytes),
       .most_allocation_bytes = properties.version11.maxMemoryAllocationSize,
       .most_allocations = limits.maxMemoryAllocationCount};
-  const bool shuffles =
-      (properties.version11.subgroupSupportedStages & VK_SHADER_STAGE_COMPUTE_BIT) != 0 &&
-      (properties.version11.subgroupSupportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT) != 0;
-  if (shuffles && features.full_subgroups) {
+  const auto has_subgroup_operations = [&](VkSubgroupFeatureFlags wanted) {
+    return (properties.version11.subgroupSupportedStages & VK_SHADER_STAGE_COMPUTE_BIT) != 0 &&
+           (properties.version11.subgroupSupportedOperations & wanted) == wanted;
+  };
+  found.sums_subgroups =
+      has_subgroup_operations(VK_SUBGROUP_FEATURE_VOTE_BIT | VK_SUBGROUP_FEATURE_ARITHMETIC_BIT);
+  if (has_subgroup_operations(VK_SUBGROUP_FEATURE_SHUFFLE_BIT) && features.full_subgroups) {
     found.subgroup_size = static_cast<int>(properties.version11.subgroupSize);
     found.matrix_unit = best_matrix_unit(gpu, features);
   }

@@ -14,14 +14,14 @@ namespace {
 class ProgramKernel final : public runtime::Kernel {
  public:
   ProgramKernel(Context& context, Compiler& compiler, Stream& stream, const LoopGuard* guard,
-                const ir::Program& program, ProgramShader made)
+                const ir::DeviceProgram& program, ProgramShader made)
       : stream_(stream),
         pipeline_(context, compiler, made.shader),
         guard_(made.guards_loops ? guard : nullptr),
         arguments_(std::move(made.arguments)),
         parameter_bytes_(made.shader.parameter_bytes) {
-    for (const ir::Program::Buffer& buffer : program.buffers) {
-      if (buffer.kind != ir::Program::Buffer::Kind::workgroup) kinds_.push_back(buffer.kind);
+    for (const ir::DeviceProgram::Buffer& buffer : program.buffers) {
+      if (buffer.is_bound()) kinds_.push_back(buffer.kind);
     }
   }
   ProgramKernel(const ProgramKernel&) = delete;
@@ -38,7 +38,7 @@ class ProgramKernel final : public runtime::Kernel {
     SmallVector<Access, 16> accesses;
     for (std::size_t i = 0; i < buffers.size(); ++i) {
       words[i] = device_address(buffers[i].address);
-      accesses.push_back({words[i], buffers[i].bytes, kinds_[i] != ir::Program::Buffer::Kind::input});
+      accesses.push_back({words[i], buffers[i].bytes, kinds_[i] != ir::DeviceProgram::Buffer::Kind::input});
     }
     if (guard_ != nullptr) words[buffers.size()] = guard_->address();
 
@@ -54,7 +54,7 @@ class ProgramKernel final : public runtime::Kernel {
   Stream& stream_;
   Pipeline pipeline_;
   const LoopGuard* guard_;
-  std::vector<ir::Program::Buffer::Kind> kinds_;
+  std::vector<ir::DeviceProgram::Buffer::Kind> kinds_;
   std::vector<ProgramShader::Field> arguments_;
   std::size_t parameter_bytes_;
 };
@@ -62,7 +62,7 @@ class ProgramKernel final : public runtime::Kernel {
 }  // namespace
 
 std::unique_ptr<runtime::Kernel> load_program(Context& context, Compiler& compiler, Stream& stream,
-                                              const LoopGuard* guard, const ir::Program& program) {
+                                              const LoopGuard* guard, const ir::DeviceProgram& program) {
   return std::make_unique<ProgramKernel>(context, compiler, stream, guard, program,
                                          to_shader(program, context.capabilities()));
 }

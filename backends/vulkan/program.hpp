@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "ir/program.hpp"
+#include "ir/device_program.hpp"
 #include "runtime/driver.hpp"
 #include "vulkan/compiler.hpp"
 #include "vulkan/loop_guard.hpp"
@@ -12,6 +12,6 @@ namespace kiln::detail::vulkan {
 
 /// Compiles a program into a kernel that launches on `stream`. `guard` is null unless the device cuts loops.
 std::unique_ptr<runtime::Kernel> load_program(Context& context, Compiler& compiler, Stream& stream,
-                                              const LoopGuard* guard, const ir::Program& program);
+                                              const LoopGuard* guard, const ir::DeviceProgram& program);
 
 }  // namespace kiln::detail::vulkan

@@ -15,6 +15,10 @@ void require_support(const Shader& shader, const Capabilities& device) {
   if (shader.uses_float64 && !device.features.float64) {
     refuse("f64, and the device lacks the feature shaderFloat64");
   }
+  if (shader.uses_int64_atomics && !(device.features.int64 && device.features.int64_atomics))
+    refuse(
+        "atomics on i64 or f64, and the device lacks the feature shaderBufferInt64Atomics or "
+        "shaderSharedInt64Atomics");
   if (shader.threads > device.most_threads) {
     refuse(
         fmt::format("{} threads in a workgroup, and the device has {}", shader.threads, device.most_threads));
@@ -56,6 +60,7 @@ std::string complete_source(const Shader& shader, const Capabilities& device) {
   define("HAS_FLOAT64", shader.uses_float64);
   define("HAS_8_BIT_STORAGE", device.features.storage8);
   define("HAS_16_BIT_STORAGE", device.features.storage16);
+  define("SHARES_DEVICE_MEMORY", shader.shares_device_memory);
   define("EXACT_DIVISION", device.is_software);
   if (shader.uses_matrix_unit) {
     define("COOPERATIVE_KHR", device.matrix_unit->is_khr);

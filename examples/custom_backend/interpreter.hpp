@@ -11,7 +11,7 @@
 
 namespace toy {
 
-using kiln::ir::Program;
+using kiln::ir::DeviceProgram;
 using kiln::ir::Statement;
 using kiln::ir::Word;
 using Binding = kiln::Driver::Binding;
@@ -20,14 +20,15 @@ using Binding = kiln::Driver::Binding;
 /// barrier has nothing left to do.
 class Interpreter {
  public:
-  Interpreter(const Program& program, std::span<const Binding> bindings, std::span<const Word> arguments)
+  Interpreter(const DeviceProgram& program, std::span<const Binding> bindings,
+              std::span<const Word> arguments)
       : program_(program),
         arguments_(arguments),
         values_(program.values.size(), Words(program.workgroup_size)) {
-    for (std::size_t next = 0; const Program::Buffer& buffer : program.buffers) {
-      auto& shared = workgroup_memory_.emplace_back(buffer.size * size_of(buffer.dtype));
-      const bool is_shared = buffer.kind == Program::Buffer::Kind::workgroup;
-      buffers_.push_back(is_shared ? Binding{shared.data(), shared.size()} : bindings[next++]);
+    for (std::size_t next = 0; const DeviceProgram::Buffer& buffer : program.buffers) {
+      const int copies = buffer.kind == DeviceProgram::Buffer::Kind::thread ? program.workgroup_size : 1;
+      auto& own = own_memory_.emplace_back(buffer.size * size_of(buffer.dtype) * copies);
+      buffers_.push_back(buffer.is_bound() ? bindings[next++] : Binding{own.data(), own.size()});
     }
   }
 
@@ -55,6 +56,7 @@ class Interpreter {
         case local: std::iota(result().begin(), result().end(), 0); break;
         case load: run_load(statement, threads); break;
         case store: run_store(statement, threads); break;
+        case atomic: run_atomic(statement, threads); break;
         case branch: run_branch(statement, threads); break;
         case loop: run_loop(statement, threads); break;
         case barrier: break;
@@ -71,10 +73,11 @@ class Interpreter {
     return program_.values[value] == kiln::DType::i32 ? static_cast<std::int32_t>(word) : word;
   }
 
-  /// The address of element `i` of a load or a store.
+  /// The address of element `i` of a load, a store or an atomic.
   std::byte* address(const Statement& access, int thread, std::size_t i) const {
-    const Program::Buffer& buffer = program_.buffers[access.immediate];
-    const std::size_t offset = (integer(access.operands[0], thread) + i) * size_of(buffer.dtype);
+    const DeviceProgram::Buffer& buffer = program_.buffers[access.immediate];
+    const std::int64_t start = buffer.kind == DeviceProgram::Buffer::Kind::thread ? thread * buffer.size : 0;
+    const std::size_t offset = (start + integer(access.operands[0], thread) + i) * size_of(buffer.dtype);
     if (offset >= buffers_[access.immediate].bytes)
       throw kiln::Error("toy: an access outside " + buffer.name);
     return buffers_[access.immediate].address + offset;
@@ -93,6 +96,18 @@ class Interpreter {
     for (std::size_t i = 0; i + 1 < store.operands.size(); ++i) {
       for (const int t : threads)
         kiln::ir::store_element(dtype, address(store, t, i), values_[store.operands[i + 1]][t]);
+    }
+  }
+
+  // One thread runs at a time, so nothing more is needed to make this indivisible.
+  void run_atomic(const Statement& atomic, const Threads& threads) {
+    for (const int t : threads) {
+      const Word old = kiln::ir::load_element(atomic.dtype, address(atomic, t, 0));
+      const Word* const operands[] = {&old, &values_[atomic.operands[1]][t]};
+      Word updated = 0;
+      kiln::ir::evaluate(program_, atomic, operands, {&updated, 1});
+      kiln::ir::store_element(atomic.dtype, address(atomic, t, 0), updated);
+      if (!atomic.results.empty()) values_[atomic.results[0]][t] = old;
     }
   }
 
@@ -121,11 +136,11 @@ class Interpreter {
     }
   }
 
-  const Program& program_;
+  const DeviceProgram& program_;
   std::span<const Word> arguments_;
   std::vector<Words> values_;
   std::vector<const Word*> operands_;
-  std::vector<std::vector<std::byte>> workgroup_memory_;
+  std::vector<std::vector<std::byte>> own_memory_;
   std::vector<Binding> buffers_;
   Word workgroup_ = 0;
 };

@@ -9,7 +9,7 @@ namespace {
 
 class ToyKernel final : public kiln::Driver::Kernel {
  public:
-  explicit ToyKernel(Program program) : program_(std::move(program)) {}
+  explicit ToyKernel(DeviceProgram program) : program_(std::move(program)) {}
 
   void launch(std::int64_t workgroups, std::span<const Binding> buffers,
               std::span<const Word> arguments) const override {
@@ -18,7 +18,7 @@ class ToyKernel final : public kiln::Driver::Kernel {
   }
 
  private:
-  Program program_;
+  DeviceProgram program_;
 };
 
 class ToyDriver final : public kiln::Driver {
@@ -27,7 +27,8 @@ class ToyDriver final : public kiln::Driver {
     return {.name = Toy::name({}),
             .memory_bytes = Toy::info({}).memory_bytes,
             .synchronous = true,
-            .resident_threads = 4096};
+            .resident_threads = 4096,
+            .runs_in_order = true};
   }
 
   std::byte* allocate(std::size_t bytes) override {
@@ -43,7 +44,7 @@ class ToyDriver final : public kiln::Driver {
     std::copy_n(source, target.size(), target.begin());
   }
   void sync() override {}
-  std::unique_ptr<Kernel> compile(const Program& program) override {
+  std::unique_ptr<Kernel> compile(const DeviceProgram& program) override {
     return std::make_unique<ToyKernel>(program);
   }
 

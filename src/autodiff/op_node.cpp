@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "autodiff/kernel_rule.hpp"
 #include "autodiff/modes.hpp"
 #include "autodiff/segment.hpp"
 #include "autodiff/step.hpp"
@@ -37,7 +38,7 @@ AnyTensors restore(SmallVector<Saved, 2>& saved, Step& step, const Origin& origi
     if (!step.is_recorded || !tensor.defined()) continue;
     auto variable = Ref<Variable>::make(std::move(tensor), origin(i));
     variable->recipe = std::exchange(recipe, {});
-    tensor = {std::move(variable), step.gradients[0].executor()};
+    tensor = {std::move(variable), step.gradients.back().executor()};
   }
   return tensors;
 }
@@ -47,7 +48,11 @@ AnyTensors restore(SmallVector<Saved, 2>& saved, Step& step, const Origin& origi
 OpNode::OpNode(const ops::Op& op, std::span<const ops::Handle> inputs) : Node(edges_of(inputs)), op_(op) {
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     input_specs_.push_back(inputs[i]->spec());
-    if (variable_in(inputs[i]).edge.node) saves_ |= saves_for(op, i);
+    if (is_kernel()) {
+      saved_.inputs.push_back(Saved::of(variable_in(inputs[i])));
+    } else if (variable_in(inputs[i]).edge.node) {
+      saves_ |= saves_for(op, i);
+    }
   }
   save(saved_.inputs, saves_.inputs, [&](std::size_t i) { return Saved::of(variable_in(inputs[i])); });
 }
@@ -90,6 +95,7 @@ AnyTensors OpNode::backward(Step& step) {
   SavedTensors saved = take_saved(step.retains_graph);
   if (saves_anything() && saved.empty()) refuse_freed(ops::name(op_));
   const AnyTensors operands = restore(saved.inputs, step, [&](std::size_t i) { return inputs()[i]; });
+  if (is_kernel()) return kernel_gradients(std::get<ops::Kernel>(op_), operands, step);
   const AnyTensors results =
       restore(saved.results, step, [&](std::size_t i) { return i == 0 ? Edge{step.node} : Edge{}; });
 
@@ -110,9 +116,12 @@ Handles run(Executor& below, const ops::Call& call, std::span<ops::Handle> input
   const auto is_tracked = [](const ops::Handle& input) {
     return static_cast<bool>(variable_in(input).edge.node);
   };
+  const std::span may_have_gradients =
+      std::span(call.results).first(std::holds_alternative<ops::Kernel>(call.op) ? call.results.size() : 1);
   Ref<OpNode> node;
   Ref<Recipe> recipe;
-  if (std::ranges::any_of(inputs, is_tracked) && is_floating(call.results[0].dtype) && grad_enabled) {
+  if (std::ranges::any_of(inputs, is_tracked) &&
+      std::ranges::any_of(may_have_gradients, is_floating, &TensorSpec::dtype) && grad_enabled) {
     node = Ref<OpNode>::make(call.op, inputs);
     if (chosen_strategy.value_or(strategy) == Strategy::balanced) recipe = Recipe::of(*node, call, inputs);
   }
@@ -124,11 +133,12 @@ Handles run(Executor& below, const ops::Call& call, std::span<ops::Handle> input
     node->save_results(results, below, recipe);
     if (segment != nullptr && node->saves_anything()) segment->on_node(node);
   }
-  // Only the first result has a gradient.
-  for (ops::Handle& result : results) {
-    auto variable = Ref<Variable>::make(AnyTensor(std::move(result), below), Edge{std::exchange(node, {})});
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    const bool has_gradient = i < may_have_gradients.size() && is_floating(call.results[i].dtype);
+    auto variable =
+        Ref<Variable>::make(AnyTensor(std::move(results[i]), below), has_gradient ? Edge{node, i} : Edge{});
     if (recipe) variable->recipe = std::exchange(recipe, {});
-    result = std::move(variable);
+    results[i] = std::move(variable);
   }
   return results;
 }

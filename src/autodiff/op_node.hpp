@@ -14,13 +14,13 @@ class Lender : public RefCounted {
   virtual SavedTensors lend(std::size_t position) = 0;
 };
 
-/// The node of an op. Only the op's first result is differentiable.
+/// The node of an op. Only its first result is differentiable, or each real one of a kernel.
 class OpNode final : public Node {
  public:
   OpNode(const ops::Op& op, std::span<const ops::Handle> inputs);
 
   void save_results(const Handles& results, Executor& below, const Ref<Recipe>& first);
-  bool saves_anything() const { return saves_.inputs != 0 || saves_.results != 0; }
+  bool saves_anything() const { return saves_.inputs != 0 || saves_.results != 0 || is_kernel(); }
 
   /// Gives up what the node saved. With a `lender`, backward asks that for its `position` instead.
   SavedTensors give_up_saved(Ref<Lender> lender = {}, std::size_t position = 0);
@@ -32,6 +32,7 @@ class OpNode final : public Node {
   bool is_transpose() const override;
 
  private:
+  bool is_kernel() const { return std::holds_alternative<ops::Kernel>(op_); }
   SavedTensors take_saved(bool retain);
 
   ops::Op op_;

@@ -25,7 +25,7 @@ class Encoder {
   Encoder(Structure& words, std::size_t tensors, const auto& ops) {
     constexpr std::size_t most_for_op = 3 + sizeof(ops::Window) / sizeof(std::int64_t);
     std::size_t most = 1 + tensors * (1 + max_rank);
-    for (const auto& op : ops) most += most_for_op + op.inputs.size();
+    for (const auto& op : ops) most += most_for_op + op.inputs.size() + op.call.results.size();
     if (words.size() < most) words.resize(most);
     first_ = next_ = words.data();
     add(tensors);
@@ -75,6 +75,10 @@ class Encoder {
   void operator()(const OneOf<ops::Gather, ops::Scatter> auto& op) { add(op.axis, op.distinct); }
   void operator()(const ops::Scan& op) { add(op.kind, op.axis, op.reverse); }
   void operator()(const ops::Argsort& op) { add(op.axis, op.count, op.descending); }
+  void operator()(const ops::Kernel& op) {
+    add(stable_hash(op.program.name()), op.outputs.size());
+    for (const TensorSpec& spec : op.outputs) add_spec(spec);
+  }
   void operator()(const ops::Matmul& op) { add(op.activation); }
   void operator()(const ops::Conv& op) {
     add_window(op.window);

@@ -80,6 +80,7 @@ std::vector<Term> gradients_of(Fn fn) {
     case Fn::add: return {g, g};
     case Fn::sub: return {g, -g};
     case Fn::mul: return {g * b, g * a};
+    case Fn::fma: return {g * b, g * a, g};
     case Fn::div: return {g / b, -g * (a / b / b)};
     case Fn::trunc_divide:
     case Fn::floor_divide: return {0.0, 0.0};

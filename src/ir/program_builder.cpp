@@ -11,7 +11,7 @@ ProgramBuilder::ProgramBuilder(std::string name, int workgroup_size) {
   program_.workgroup_size = workgroup_size;
 }
 
-ProgramBuilder::Buffer ProgramBuilder::buffer(Program::Buffer buffer) {
+ProgramBuilder::Buffer ProgramBuilder::buffer(DeviceProgram::Buffer buffer) {
   program_.buffers.push_back(std::move(buffer));
   return Buffer{program_.buffers.size() - 1};
 }
@@ -47,6 +47,19 @@ void ProgramBuilder::store(Buffer buffer, const Value& position, const Values& v
       .kind = Kind::store, .dtype = type, .immediate = index, .operands = {typed(position, DType::i32).id()}};
   for (const Value& value : values) statement.operands.push_back(typed(value, type).id());
   program_.body.push_back(std::move(statement));
+}
+
+Value ProgramBuilder::atomic(Fn fn, Buffer buffer, const Value& position, const Value& value, bool returns) {
+  const auto index = static_cast<std::size_t>(buffer);
+  const DType type = program_.buffers[index].dtype;
+  Statement statement{.kind = Kind::atomic,
+                      .fn = fn,
+                      .dtype = type,
+                      .immediate = index,
+                      .operands = {typed(position, DType::i32).id(), typed(value, type).id()}};
+  if (returns) return emit(std::move(statement), type);
+  program_.body.push_back(std::move(statement));
+  return {};
 }
 
 void ProgramBuilder::branch(const Value& condition, const std::function<void()>& body) {
@@ -85,7 +98,7 @@ Value ProgramBuilder::shuffle_xor(const Value& value, int mask) {
               value.type());
 }
 
-Program ProgramBuilder::finish() {
+DeviceProgram ProgramBuilder::finish() {
   validate(program_);
   return std::move(program_);
 }

@@ -5,14 +5,14 @@
 #include <string>
 #include <vector>
 
-#include "ir/program.hpp"
+#include "ir/device_program.hpp"
 #include "ir/value.hpp"
 
 namespace kiln::detail::ir {
 
 using Values = std::vector<Value>;
 
-/// Builds a `Program` statement by statement; `Statement::Kind` says what each one does.
+/// Builds a `DeviceProgram` statement by statement; `Statement::Kind` says what each one does.
 class ProgramBuilder final : public Builder {
  public:
   /// The position of a buffer in the program's list.
@@ -23,7 +23,7 @@ class ProgramBuilder final : public Builder {
 
   ProgramBuilder(std::string name, int workgroup_size);
 
-  Buffer buffer(Program::Buffer buffer);
+  Buffer buffer(DeviceProgram::Buffer buffer);
   Value argument(std::string name, DType type);
   Value constant(Word word, DType type) override;
   Value workgroup();
@@ -33,6 +33,9 @@ class ProgramBuilder final : public Builder {
   Values load(Buffer buffer, const Value& position, int count);
   void store(Buffer buffer, const Value& position, const Values& values);
 
+  /// Without `returns` there is no value, which lets a device add up several threads' first.
+  Value atomic(Fn fn, Buffer buffer, const Value& position, const Value& value, bool returns = true);
+
   void branch(const Value& condition, const std::function<void()>& body);
   /// The counter has the type of `end`, or is an i32 if that is a literal.
   Values loop(const Value& begin, const Value& end, const Value& step, const Values& initial,
@@ -41,7 +44,7 @@ class ProgramBuilder final : public Builder {
   Value shuffle_xor(const Value& value, int mask);
 
   /// The validated program.
-  Program finish();
+  DeviceProgram finish();
 
  private:
   Value emit_apply(Fn fn, std::span<const Value> operands, DType type) override;
@@ -53,7 +56,7 @@ class ProgramBuilder final : public Builder {
   /// The statements that `body` appends.
   std::vector<Statement> collect(const std::function<void()>& body);
 
-  Program program_;
+  DeviceProgram program_;
 };
 
 /// The coordinates of the `position`-th point of a row-major box. The first size is not needed.

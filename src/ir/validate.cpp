@@ -3,7 +3,7 @@
 #include <string_view>
 
 #include "core/fail.hpp"
-#include "ir/program.hpp"
+#include "ir/device_program.hpp"
 #include "ir/typing.hpp"
 
 namespace kiln::detail::ir {
@@ -16,7 +16,7 @@ bool is_position(DType type) { return type == DType::i32 || type == DType::i64; 
 
 class Validator {
  public:
-  explicit Validator(const Program& program) : program_(program), visible_(program.values.size()) {}
+  explicit Validator(const DeviceProgram& program) : program_(program), visible_(program.values.size()) {}
 
   /// Checks a block, and returns the types of `yielded` as seen from its end.
   Types check_block(const std::vector<Statement>& block, const std::vector<int>& yielded) {
@@ -45,8 +45,8 @@ class Validator {
 
   void check_access(const Statement& statement, DType position, std::span<const DType> elements) const {
     require(statement.immediate < program_.buffers.size(), "an access names no buffer");
-    const Program::Buffer& buffer = program_.buffers[statement.immediate];
-    if (statement.kind == Kind::store && buffer.kind == Program::Buffer::Kind::input) {
+    const DeviceProgram::Buffer& buffer = program_.buffers[statement.immediate];
+    if (statement.kind != Kind::load && buffer.kind == DeviceProgram::Buffer::Kind::input) {
       fail("kernel {}: the input {} is written", program_.name, buffer.name);
     }
     require(is_position(position), "a position must be i32 or i64");
@@ -97,6 +97,12 @@ class Validator {
       case Kind::store:
         require(!operands.empty(), "a store takes a position");
         return check_access(statement, operands[0], std::span(operands).subspan(1));
+      case Kind::atomic:
+        require(operands.size() == 2 && (results.empty() || results == Types{operands[1]}),
+                "an atomic takes a position and a value, and may return the old one");
+        check_access(statement, operands[0], std::span(operands).subspan(1));
+        return require(size_of(program_.buffers[statement.immediate].dtype) >= 4,
+                       "an atomic needs 32 or 64 bits");
       case Kind::branch:
         require(operands == Types{DType::boolean}, "a condition must be a bool");
         check_block(statement.body, {});
@@ -108,12 +114,12 @@ class Validator {
     }
   }
 
-  const Program& program_;
+  const DeviceProgram& program_;
   std::vector<bool> visible_;
 };
 
 }  // namespace
 
-void validate(const Program& program) { Validator(program).check_block(program.body, {}); }
+void validate(const DeviceProgram& program) { Validator(program).check_block(program.body, {}); }
 
 }  // namespace kiln::detail::ir

@@ -22,6 +22,12 @@ class Value {
   Value(T literal) : literal_(literal) {}
   Value(Builder& builder, int id, DType type) : builder_(&builder), id_(id), type_(type) {}
 
+  static Value of(Scalar literal) {
+    Value value;
+    value.literal_ = literal;
+    return value;
+  }
+
   bool is_literal() const { return builder_ == nullptr; }
   Scalar literal() const { return literal_; }
   Builder& builder() const { return *builder_; }

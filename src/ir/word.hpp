@@ -1,7 +1,7 @@
 #pragma once
 
 #include "kiln/core/scalar.hpp"
-#include "kiln/ir/program.hpp"
+#include "kiln/ir/device_program.hpp"
 
 namespace kiln::detail::ir {
 

@@ -36,6 +36,7 @@ std::string_view name(const Op& op) {
           [](const ConvWeightGrad&) -> Name { return "conv_weight_grad"; },
           [](const MaxPool&) -> Name { return "max_pool"; },
           [](const MaxPoolGrad&) -> Name { return "max_pool_grad"; },
+          [](const Kernel& kernel) -> Name { return kernel.program.name(); },
           [](const detail::Composite& composite) -> Name { return detail::name_of(composite); },
           [](const detail::Fused&) -> Name { return "fused"; },
       },

@@ -48,7 +48,7 @@ Grid::Grid(std::string name, const GridSignature& signature)
     const bool is_input = operands_.size() < signature.input_count;
     const std::string prefix = is_input ? fmt::format("in{}", operands_.size())
                                         : fmt::format("out{}", operands_.size() - signature.input_count);
-    using Kind = ir::Program::Buffer::Kind;
+    using Kind = ir::DeviceProgram::Buffer::Kind;
     Operand& operand = operands_.emplace_back();
     operand.builder_ = &builder_;
     operand.buffer_ = builder_.buffer({prefix, declared.dtype, is_input ? Kind::input : Kind::output});
@@ -73,7 +73,7 @@ Value Grid::thread() {
   return first + as_position(builder_.local());
 }
 
-ir::Program Grid::finish(const Operand& space, const std::function<void(const Values&)>& body) {
+ir::DeviceProgram Grid::finish(const Operand& space, const std::function<void(const Values&)>& body) {
   const Value thread = this->thread();
   builder_.branch(is_wanted(thread), [&] {
     Values sizes;

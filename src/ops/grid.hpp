@@ -84,9 +84,11 @@ class Grid {
   ir::Value sum(const ir::Value& count, DType dtype, const std::function<ir::Value(const ir::Value&)>& term);
 
   /// The program in which each thread runs `body` with its coordinates; those off the thread axes are 0.
-  ir::Program finish(const std::function<void(const ir::Values&)>& body) { return finish(output(0), body); }
+  ir::DeviceProgram finish(const std::function<void(const ir::Values&)>& body) {
+    return finish(output(0), body);
+  }
   /// The same with the threads spread over another operand.
-  ir::Program finish(const Operand& space, const std::function<void(const ir::Values&)>& body);
+  ir::DeviceProgram finish(const Operand& space, const std::function<void(const ir::Values&)>& body);
 
  private:
   GridSignature signature_;

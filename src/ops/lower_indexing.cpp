@@ -76,7 +76,7 @@ class ScatterEmitter {
 
 }  // namespace
 
-ir::Program GatherProgram::lower(const GridSignature& signature) const {
+ir::DeviceProgram GatherProgram::lower(const GridSignature& signature) const {
   Grid grid("gather", signature);
   return grid.finish([&](const Values& at) {
     const Value index = grid.input(1).load(at);
@@ -86,7 +86,7 @@ ir::Program GatherProgram::lower(const GridSignature& signature) const {
   });
 }
 
-ir::Program ScatterProgram::lower(const GridSignature& signature) const {
+ir::DeviceProgram ScatterProgram::lower(const GridSignature& signature) const {
   Grid grid(adds ? "scatter_add" : "scatter", signature);
   ScatterEmitter emitter(*this, grid);
   return grid.finish(grid.input(0), [&](const Values& at) {

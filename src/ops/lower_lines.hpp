@@ -21,7 +21,7 @@ struct GatherProgram {
   int axis = 0;
 
   Constants constants() const { return {axis}; }
-  ir::Program lower(const GridSignature& signature) const;
+  ir::DeviceProgram lower(const GridSignature& signature) const;
 };
 
 /// (index, source) -> adds to the output, or overwrites it.
@@ -41,7 +41,7 @@ struct ScatterProgram {
   bool adds = false;
 
   Constants constants() const { return {axis, static_cast<int>(method), adds}; }
-  ir::Program lower(const GridSignature& signature) const;
+  ir::DeviceProgram lower(const GridSignature& signature) const;
 };
 
 // The operands of scans and sorts are [outer, length, inner], and their lines lie along axis 1.
@@ -65,7 +65,7 @@ struct ScanProgram {
   int lanes = 1;
 
   Constants constants() const { return {static_cast<int>(kind), reverse, static_cast<int>(pass), lanes}; }
-  ir::Program lower(const GridSignature& signature) const;
+  ir::DeviceProgram lower(const GridSignature& signature) const;
 };
 
 /// One pass of a merge sort, in which a thread for each element counts those that go before it. Only the
@@ -80,7 +80,7 @@ struct SortProgram {
   bool is_first = true;
 
   Constants constants() const { return {descending, is_first}; }
-  ir::Program lower(const GridSignature& signature) const;
+  ir::DeviceProgram lower(const GridSignature& signature) const;
 };
 
 /// The first position from `low` up to `high` at which `holds` fails, or `high`. It holds nowhere after that.

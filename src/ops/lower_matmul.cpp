@@ -5,7 +5,7 @@ namespace kiln::detail {
 using ir::Value;
 using ir::Values;
 
-ir::Program lower(const ops::Matmul& /*op*/, const GridSignature& signature) {
+ir::DeviceProgram lower(const ops::Matmul& /*op*/, const GridSignature& signature) {
   Grid grid("matmul", signature);
   const int last = grid.output(0).rank() - 1;
   return grid.finish([&](const Values& at) {

@@ -16,13 +16,13 @@ concept WindowOp =
     OneOf<T, ops::Conv, ops::ConvDataGrad, ops::ConvWeightGrad, ops::MaxPool, ops::MaxPoolGrad>;
 
 /// The product alone, without addend or activation.
-ir::Program lower(const ops::Matmul& op, const GridSignature& signature);
+ir::DeviceProgram lower(const ops::Matmul& op, const GridSignature& signature);
 
-ir::Program lower(const ops::Conv& op, const GridSignature& signature);
-ir::Program lower(const ops::ConvDataGrad& op, const GridSignature& signature);
-ir::Program lower(const ops::ConvWeightGrad& op, const GridSignature& signature);
-ir::Program lower(const ops::MaxPool& op, const GridSignature& signature);
-ir::Program lower(const ops::MaxPoolGrad& op, const GridSignature& signature);
+ir::DeviceProgram lower(const ops::Conv& op, const GridSignature& signature);
+ir::DeviceProgram lower(const ops::ConvDataGrad& op, const GridSignature& signature);
+ir::DeviceProgram lower(const ops::ConvWeightGrad& op, const GridSignature& signature);
+ir::DeviceProgram lower(const ops::MaxPool& op, const GridSignature& signature);
+ir::DeviceProgram lower(const ops::MaxPoolGrad& op, const GridSignature& signature);
 
 inline const ops::Window& window_of(const WindowOp auto& op) {
   if constexpr (requires { op.conv; }) {

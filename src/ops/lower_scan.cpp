@@ -20,8 +20,8 @@ class ScanEmitter {
     if (program.kind != Kind::sum) no_step_.push_back(builder_.typed(1, type));
     if (program.kind != Kind::product) no_step_.push_back(builder_.typed(0, type));
     for (std::size_t i = 0; program.lanes > 1 && i < no_step_.size(); ++i) {
-      shared_.push_back(builder_.buffer(
-          {fmt::format("steps{}", i), type, ir::Program::Buffer::Kind::workgroup, Grid::workgroup_size}));
+      shared_.push_back(builder_.buffer({fmt::format("steps{}", i), type,
+                                         ir::DeviceProgram::Buffer::Kind::workgroup, Grid::workgroup_size}));
     }
 
     const Value items = grid.number("items");
@@ -119,7 +119,7 @@ class ScanEmitter {
 
 }  // namespace
 
-ir::Program ScanProgram::lower(const GridSignature& signature) const {
+ir::DeviceProgram ScanProgram::lower(const GridSignature& signature) const {
   Grid grid(pass == Pass::totals ? "scan_totals" : "scan", signature);
   ScanEmitter emitter(*this, grid);
   if (pass == Pass::totals) {

@@ -97,7 +97,7 @@ Value bisect(Grid& grid, const Value& low, const Value& high, const Value& steps
   return grid.builder().loop(0, steps, 1, {low, high}, halve)[0];
 }
 
-ir::Program SortProgram::lower(const GridSignature& signature) const {
+ir::DeviceProgram SortProgram::lower(const GridSignature& signature) const {
   Grid grid(is_first ? "sort_runs" : "merge_runs", signature);
   return grid.finish(grid.input(0), [&](const Values& at) {
     SortEmitter emitter(*this, grid, at);

@@ -82,7 +82,7 @@ Value least_value(ir::Builder& builder, DType dtype) {
 
 }  // namespace
 
-ir::Program lower(const ops::Conv& op, const GridSignature& signature) {
+ir::DeviceProgram lower(const ops::Conv& op, const GridSignature& signature) {
   Grid grid("conv", signature);
   const Grid::Operand& x = grid.input(0);
   const Grid::Operand& weight = grid.input(1);
@@ -99,7 +99,7 @@ ir::Program lower(const ops::Conv& op, const GridSignature& signature) {
   });
 }
 
-ir::Program lower(const ops::ConvDataGrad& op, const GridSignature& signature) {
+ir::DeviceProgram lower(const ops::ConvDataGrad& op, const GridSignature& signature) {
   Grid grid("conv_data_grad", signature);
   const Grid::Operand& gradient = grid.input(0);
   const Grid::Operand& weight = grid.input(1);
@@ -118,7 +118,7 @@ ir::Program lower(const ops::ConvDataGrad& op, const GridSignature& signature) {
   });
 }
 
-ir::Program lower(const ops::ConvWeightGrad& op, const GridSignature& signature) {
+ir::DeviceProgram lower(const ops::ConvWeightGrad& op, const GridSignature& signature) {
   Grid grid("conv_weight_grad", signature);
   const Grid::Operand& gradient = grid.input(0);
   const Grid::Operand& x = grid.input(1);
@@ -137,7 +137,7 @@ ir::Program lower(const ops::ConvWeightGrad& op, const GridSignature& signature)
   });
 }
 
-ir::Program lower(const ops::MaxPool& op, const GridSignature& signature) {
+ir::DeviceProgram lower(const ops::MaxPool& op, const GridSignature& signature) {
   Grid grid("max_pool", signature);
   ir::ProgramBuilder& builder = grid.builder();
   const Grid::Operand& x = grid.input(0);
@@ -156,7 +156,7 @@ ir::Program lower(const ops::MaxPool& op, const GridSignature& signature) {
 }
 
 // Each input position looks for the windows that chose it, so no two threads add to one element.
-ir::Program lower(const ops::MaxPoolGrad& op, const GridSignature& signature) {
+ir::DeviceProgram lower(const ops::MaxPoolGrad& op, const GridSignature& signature) {
   Grid grid("max_pool_grad", signature);
   const Grid::Operand& gradient = grid.input(0);
   const ops::Window& window = op.window;

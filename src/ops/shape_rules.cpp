@@ -6,6 +6,8 @@
 #include "core/fail.hpp"
 #include "core/shape_math.hpp"
 #include "ir/typing.hpp"
+#include "kernel/access.hpp"
+#include "kernel/plan.hpp"
 #include "ops/composites.hpp"
 
 namespace kiln::detail {
@@ -27,6 +29,11 @@ class Rules {
 
   void operator()(const ops::Full& full) { yield(full.spec); }
   void operator()(const ops::Arange& arange) { yield({arange.count, arange.dtype}); }
+
+  void operator()(const ops::Kernel& op) {
+    for (const TensorSpec& spec : op.outputs) yield(spec);
+    kernel::plan_launch(kernel::Access::checked(op.program), op.threads, inputs_, op.outputs, op.scalars);
+  }
 
   void operator()(const ops::Random& random) {
     if (random.distribution != ops::Random::Distribution::bits) require_floating(random.spec.dtype);
@@ -213,7 +220,7 @@ bool is_view(const ops::Op& op) {
 }
 
 bool checks_indices(const ops::Op& op) {
-  return std::visit([]<class T>(const T&) { return IndexOp<T>; }, op);
+  return std::visit([]<class T>(const T&) { return IndexOp<T> || std::same_as<T, ops::Kernel>; }, op);
 }
 
 std::optional<Layout> view_layout(const ops::Op& view, const Layout& input) {

@@ -4,7 +4,7 @@
 #include <functional>
 #include <span>
 
-#include "ir/program.hpp"
+#include "ir/device_program.hpp"
 #include "kiln/runtime/driver.hpp"
 #include "runtime/array.hpp"
 #include "runtime/nest_launch.hpp"

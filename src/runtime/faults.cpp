@@ -17,6 +17,13 @@ constexpr std::size_t slot_count = 4096;
 /// A program that never reads a value still waits for the device after this many checks.
 constexpr std::size_t most_pending = 1024;
 
+std::string message_of(const IndexCheck& check, std::int64_t index) {
+  if (check.describe) return check.describe(index);
+  if (!check.complaint.empty()) return fmt::format("{}: {}", check.op, check.complaint);
+  return fmt::format("{}: index {} is out of range for axis {} of size {}", check.op, index, check.axis,
+                     check.size);
+}
+
 }  // namespace
 
 std::size_t FaultLog::take_slot() {
@@ -101,10 +108,7 @@ void FaultLog::settle() {
     ++number;
     const std::int64_t* const report = &words[slot->offset() - start];
     if (report[0] == 0) continue;
-    const std::string& message = failures_[number] =
-        !check.complaint.empty() ? fmt::format("{}: {}", check.op, check.complaint)
-                                 : fmt::format("{}: index {} is out of range for axis {} of size {}",
-                                               check.op, report[1], check.axis, check.size);
+    const std::string& message = failures_[number] = message_of(check, report[1]);
     if (!unreported_) unreported_ = message;
     has_failures_ = true;
     constexpr std::array<std::int64_t, 2> zeros{};

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <mutex>
 #include <optional>
@@ -30,6 +31,8 @@ struct IndexCheck {
   std::int64_t size = 0;
   /// What a failure means, if not that an index is out of range.
   std::string_view complaint = {};
+  /// If set, makes the whole message from the reported index.
+  std::function<std::string(std::int64_t)> describe = {};
 };
 
 /// Errors that only the device can find. A kernel reports one in a slot of device memory; the host looks at

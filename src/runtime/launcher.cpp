@@ -6,6 +6,7 @@
 #include "core/arithmetic.hpp"
 #include "core/fail.hpp"
 #include "core/hash.hpp"
+#include "kernel/lower.hpp"
 #include "runtime/log.hpp"
 #include "runtime/row_split.hpp"
 
@@ -37,7 +38,7 @@ struct Batch {
     append_parameters(nest, schedule, parameters);
   }
 
-  ir::Program program() const {
+  ir::DeviceProgram program() const {
     ir::ProgramBuilder builder("batch", Schedule::workgroup_size);
     const ir::Value workgroup = builder.workgroup();
     ir::Value start = 0;
@@ -148,6 +149,13 @@ void Launcher::launch(const GridLaunch& grid) {
   std::vector<ir::Word> arguments = grid_arguments(threads, layouts);
   arguments.insert(arguments.end(), grid.numbers.begin(), grid.numbers.end());
   launch_kernel(kernel, ceil_div<std::int64_t>(threads, Grid::workgroup_size), buffers, arguments);
+}
+
+void Launcher::launch(const kernel::Variant& variant, std::int64_t workgroups,
+                      std::span<const Binding> buffers, std::span<const ir::Word> arguments) {
+  const std::size_t hash = hash_combine(0, reinterpret_cast<std::uintptr_t>(variant.program));
+  launch_kernel(kernel_for(user_kernels_, variant, hash, [&] { return kernel::lower(variant); }), workgroups,
+                buffers, arguments);
 }
 
 void Launcher::launch_kernel(const Kernel& kernel, std::int64_t workgroups, std::span<const Binding> buffers,

@@ -9,6 +9,7 @@
 #include <span>
 #include <vector>
 
+#include "kernel/plan.hpp"
 #include "kiln/core/append_only_map.hpp"
 #include "ops/grid.hpp"
 #include "runtime/driver.hpp"
@@ -21,7 +22,7 @@ struct GridLaunch {
   /// Which program: the op's position in `ops::Op`, and the numbers that are built into it.
   std::size_t op = 0;
   std::vector<std::int64_t> constants;
-  std::function<ir::Program(const GridSignature&)> lower;
+  std::function<ir::DeviceProgram(const GridSignature&)> lower;
 
   std::span<const ArrayRef> inputs;
   std::span<const ArrayRef> outputs;
@@ -41,6 +42,8 @@ class Launcher {
 
   void launch(const NestLaunch& nest);
   void launch(const GridLaunch& grid);
+  void launch(const kernel::Variant& variant, std::int64_t workgroups, std::span<const Binding> buffers,
+              std::span<const ir::Word> arguments);
 
   /// Runs independent nests in as few launches as the device allows. If there are several, none reduces.
   void launch_together(std::span<const NestLaunch> nests);
@@ -83,6 +86,7 @@ class Launcher {
   AppendOnlyMap<Schedule, Compiled> nest_kernels_;
   AppendOnlyMap<std::vector<Schedule>, Compiled, 64> batch_kernels_;
   AppendOnlyMap<GridKey, Compiled, 256> grid_kernels_;
+  AppendOnlyMap<kernel::Variant, Compiled, 256> user_kernels_;
 };
 
 }  // namespace kiln::detail::runtime

@@ -34,7 +34,9 @@ class OutsideDriver final : public Driver {
     inner_->download(source, target);
   }
   void sync() override { inner_->sync(); }
-  std::unique_ptr<Kernel> compile(const ir::Program& program) override { return inner_->compile(program); }
+  std::unique_ptr<Kernel> compile(const ir::DeviceProgram& program) override {
+    return inner_->compile(program);
+  }
   std::unique_ptr<CommandGraph> record(const std::function<void()>& work) override {
     return inner_->record(work);
   }
@@ -45,7 +47,9 @@ class OutsideDriver final : public Driver {
   }
   std::int64_t compilations() const override { return inner_->compilations(); }
   void add_counters(Stats& stats) const override { inner_->add_counters(stats); }
-  std::string source_of(const ir::Program& program) const override { return inner_->source_of(program); }
+  std::string source_of(const ir::DeviceProgram& program) const override {
+    return inner_->source_of(program);
+  }
 
   Arrays run_tuned(Engine& engine, const ops::Call& call, std::span<const ArrayRef> inputs) override {
     // An outside driver has no way to report a bad index.

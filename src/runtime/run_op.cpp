@@ -7,6 +7,7 @@
 #include "ops/definitions.hpp"
 
 #include "ops/lower_program.hpp"
+#include "runtime/run_kernel.hpp"
 #include "runtime/run_lines.hpp"
 #include "runtime/run_nest.hpp"
 
@@ -27,6 +28,8 @@ class Runner {
   }
 
   Arrays operator()(const Fused& op) { return run_fused(engine_, op, call_.results, inputs_); }
+
+  Arrays operator()(const ops::Kernel& op) { return run_kernel(engine_, op, inputs_); }
 
   Arrays operator()(const ViewOp auto& /*op*/) {
     const ArrayRef& input = inputs_[0];

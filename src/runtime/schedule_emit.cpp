@@ -14,7 +14,7 @@ using ir::Value;
 using ir::Values;
 using Kind = ir::Nest::Instruction::Kind;
 using Known = Schedule::Known;
-using BufferKind = ir::Program::Buffer::Kind;
+using BufferKind = ir::DeviceProgram::Buffer::Kind;
 
 /// Writes out a scheduled nest. Each of the nest's values becomes `width` values of the program, one for each
 /// of the thread's elements; elements that are known to be equal share one.

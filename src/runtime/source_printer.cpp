@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <array>
 #include <cctype>
 #include <vector>
 
@@ -40,13 +41,21 @@ std::string instantiate(std::string_view formula, std::span<const std::string> o
   return text;
 }
 
+bool is_own(const ir::DeviceProgram::Buffer& buffer) {
+  return buffer.kind == ir::DeviceProgram::Buffer::Kind::thread;
+}
+
 class Printer {
  public:
-  Printer(const ir::Program& program, const Dialect& dialect) : program_(program), dialect_(dialect) {}
+  Printer(const ir::DeviceProgram& program, const Dialect& dialect) : program_(program), dialect_(dialect) {}
 
   std::string print() {
     text_ = dialect_.opening(program_);
     if (!text_.ends_with('\n')) text_ += '\n';
+    for (const ir::DeviceProgram::Buffer& buffer : program_.buffers) {
+      if (is_own(buffer))
+        line(fmt::format("{} {}[{}];", dialect_.type(buffer.dtype), buffer.name, buffer.size));
+    }
     for (const ir::Statement& statement : program_.body) print(statement);
     return text_ + "}\n";
   }
@@ -61,10 +70,34 @@ class Printer {
                      expression));
   }
 
+  std::string_view formula_of(ir::Fn fn, DType type) const {
+    return is_floating(type) ? dialect_.real_formula(fn) : dialect_.integer_formula(fn);
+  }
+
+  void print_access(const ir::Statement& access, std::span<const std::string> operands) {
+    const ir::DeviceProgram::Buffer& buffer = program_.buffers[access.immediate];
+    if (is_own(buffer)) {
+      const std::string element = fmt::format("{}[{}]", buffer.name, operands[0]);
+      return access.kind == Kind::load ? define(access, element)
+                                       : line(fmt::format("{} = {};", element, operands[1]));
+    }
+    if (access.kind == Kind::store) return line(dialect_.store(buffer, operands[0], operands.subspan(1)));
+    for (const int result : access.results) line(fmt::format("{} {};", type_of(result), name_of(result)));
+    if (access.kind == Kind::load) return line(dialect_.load(buffer, operands[0], names_of(access.results)));
+
+    const bool returns = !access.results.empty();
+    const std::string old = returns ? name_of(access.results[0]) : "old";
+    const std::string_view type = dialect_.type(buffer.dtype);
+    const std::string updated = access.fn == ir::Fn::copy ? operands[1]
+                                                          : instantiate(formula_of(access.fn, buffer.dtype),
+                                                                        std::array{old, operands[1]}, type);
+    line(fmt::format("{{ {}{} }}", returns ? "" : fmt::format("{} old; ", type),
+                     dialect_.atomic({buffer, access.fn, operands[0], operands[1], old, updated, returns})));
+  }
+
   void print_apply(const ir::Statement& statement) {
     const DType type = program_.values[statement.operands.back()];
-    const std::string_view formula =
-        is_floating(type) ? dialect_.real_formula(statement.fn) : ir::info(statement.fn).integer_formula;
+    const std::string_view formula = formula_of(statement.fn, type);
     std::vector<std::string> operands = names_of(statement.operands);
     if (type != DType::boolean) return define(statement, instantiate(formula, operands, dialect_.type(type)));
 
@@ -110,13 +143,8 @@ class Printer {
         return define(statement,
                       dialect_.convert(operands[0], program_.values[statement.operands[0]], statement.dtype));
       case Kind::load:
-        for (const int result : statement.results)
-          line(fmt::format("{} {};", type_of(result), name_of(result)));
-        return line(
-            dialect_.load(program_.buffers[statement.immediate], operands[0], names_of(statement.results)));
       case Kind::store:
-        return line(dialect_.store(program_.buffers[statement.immediate], operands[0],
-                                   std::span(operands).subspan(1)));
+      case Kind::atomic: return print_access(statement, operands);
       case Kind::branch:
         line(fmt::format("if ({}) {{", operands[0]));
         ++depth_;
@@ -131,7 +159,7 @@ class Printer {
     }
   }
 
-  const ir::Program& program_;
+  const ir::DeviceProgram& program_;
   const Dialect& dialect_;
   std::string text_;
   int depth_ = 1;
@@ -139,7 +167,7 @@ class Printer {
 
 }  // namespace
 
-std::string print_source(const ir::Program& program, const Dialect& dialect) {
+std::string print_source(const ir::DeviceProgram& program, const Dialect& dialect) {
   return Printer(program, dialect).print();
 }
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "ir/program.hpp"
+#include "ir/device_program.hpp"
 
 namespace kiln::detail::runtime {
 
@@ -20,14 +20,16 @@ class Dialect {
   virtual std::string constant(ir::Word word, DType dtype) const = 0;
 
   /// All that precedes the first statement: helper functions, the entry point with its opening brace, and
-  /// workgroup memory. It declares the buffers and the arguments.
-  virtual std::string opening(const ir::Program& program) const = 0;
+  /// workgroup memory. It declares the arguments, and the buffers that are not a thread's own.
+  virtual std::string opening(const ir::DeviceProgram& program) const = 0;
 
   /// An expression for an argument.
-  virtual std::string argument(const ir::Program::Argument& argument) const { return argument.name; }
+  virtual std::string argument(const ir::DeviceProgram::Argument& argument) const { return argument.name; }
 
   /// A function's formula for reals, written as in the table of functions.
   virtual std::string_view real_formula(ir::Fn fn) const { return ir::info(fn).real_formula; }
+
+  virtual std::string_view integer_formula(ir::Fn fn) const { return ir::info(fn).integer_formula; }
 
   /// Expressions of type i32.
   virtual std::string_view workgroup_id() const = 0;
@@ -37,10 +39,24 @@ class Dialect {
   virtual std::string convert(std::string_view value, DType from, DType to) const = 0;
 
   /// Statements that assign consecutive elements to the declared variables `targets`, and the reverse.
-  virtual std::string load(const ir::Program::Buffer& buffer, std::string_view position,
+  virtual std::string load(const ir::DeviceProgram::Buffer& buffer, std::string_view position,
                            std::span<const std::string> targets) const = 0;
-  virtual std::string store(const ir::Program::Buffer& buffer, std::string_view position,
+  virtual std::string store(const ir::DeviceProgram::Buffer& buffer, std::string_view position,
                             std::span<const std::string> values) const = 0;
+
+  struct Atomic {
+    const ir::DeviceProgram::Buffer& buffer;
+    ir::Fn fn;
+    std::string position;
+    std::string value;
+    /// A declared variable for the old element, and an expression over that for the new one.
+    std::string old;
+    std::string updated;
+    /// Whether the program reads `old` afterwards.
+    bool returns;
+  };
+  /// Statements.
+  virtual std::string atomic(const Atomic& atomic) const = 0;
 
   /// A statement.
   virtual std::string_view barrier() const = 0;
@@ -50,6 +66,6 @@ class Dialect {
 };
 
 /// The program as a translation unit of the dialect's language. Values are named `v0`, `v1` and so on.
-std::string print_source(const ir::Program& program, const Dialect& dialect);
+std::string print_source(const ir::DeviceProgram& program, const Dialect& dialect);
 
 }  // namespace kiln::detail::runtime

@@ -37,6 +37,7 @@ TEST(PublicOps, AreAllListed) {
   for (const fs::directory_entry& header : fs::directory_iterator(folder)) add_declared_ops(header, declared);
 
   std::set<std::string> listed(ops_without_real_inputs().begin(), ops_without_real_inputs().end());
+  listed.insert("launch");  // It has a first derivative only, which tests/kernel checks.
   for (const OpCall& op : differentiable_ops()) listed.insert(op.name);
   for (const OpCall& op : ops_without_gradients()) listed.insert(op.name);
   for (const std::string& name : declared) EXPECT_TRUE(listed.contains(name)) << name << " is not listed";

@@ -23,6 +23,8 @@ endforeach()
 
 kiln_must_not_compile(gradient_without_autodiff "require_grad")
 kiln_must_not_compile(assignment_to_a_view "discards qualifiers|overloaded .=.")
+kiln_must_not_compile(store_to_an_input "deleted")
+kiln_must_not_compile(assignment_to_a_loaded_value "discards qualifiers|overloaded .=.|no match")
 kiln_must_not_compile(mixed_backends "operator\\+|invalid operands")
 
 # Without a mistake the files must compile, or the tests above would prove nothing.

@@ -2,7 +2,7 @@
 # each other and the standard library. ROOT is the project's folder.
 cmake_minimum_required(VERSION 3.25)
 
-set(layers core ir ops runtime tensor fusion autodiff capture dispatch nn optim data io distributed train)
+set(layers core ir kernel ops runtime tensor fusion autodiff capture dispatch nn optim data io distributed train)
 
 file(GLOB_RECURSE files RELATIVE ${ROOT} ${ROOT}/include/*.hpp ${ROOT}/src/*.[ch]pp ${ROOT}/backends/*.[ch]pp)
 if(NOT files)

@@ -1,6 +1,7 @@
 // Each macro turns on one mistake that the compiler must refuse.
 #include "kiln/autodiff/autodiff.hpp"
 #include "kiln/cpu.hpp"
+#include "kiln/kernel/builder.hpp"
 #include "kiln/tensor/elementwise.hpp"
 #include "kiln/tensor/indexing.hpp"
 
@@ -28,6 +29,16 @@ void replace_row(Tensor<Cpu>& x, const Tensor<Cpu>& row) {
 #else
   x = slice_scatter(std::move(x), row, {0});
 #endif
+}
+
+void double_first(const ir::Input& x, const ir::Output& y) {
+  auto first = y[0];
+#if defined(STORE_TO_AN_INPUT)
+  x[0] = 2 * first;
+#elif defined(ASSIGNMENT_TO_A_LOADED_VALUE)
+  first = 2 * first;
+#endif
+  y[0] = 2 * first + x[0];
 }
 
 }  // namespace kiln::test

@@ -14,7 +14,7 @@
 namespace kiln::detail::cuda {
 namespace {
 
-using Kind = ir::Program::Buffer::Kind;
+using Kind = ir::DeviceProgram::Buffer::Kind;
 using ir::ProgramBuilder;
 using ir::Value;
 using CudaDialect = NeedsNvrtc;
@@ -24,7 +24,7 @@ constexpr std::array compute_types = {DType::boolean, DType::i32, DType::i64, DT
 bool is_cubin(const std::string& bytes) { return bytes.starts_with("\177ELF"); }
 
 /// The oldest architecture, which lacks some conversions, and a recent one.
-void expect_compiles(const ir::Program& program) {
+void expect_compiles(const ir::DeviceProgram& program) {
   for (const int sm : {75, 90})
     EXPECT_TRUE(is_cubin(compile_to_cubin(program, sm))) << kernel_source(program);
 }

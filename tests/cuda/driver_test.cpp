@@ -19,7 +19,7 @@
 namespace kiln::detail::cuda {
 namespace {
 
-using Kind = ir::Program::Buffer::Kind;
+using Kind = ir::DeviceProgram::Buffer::Kind;
 using ir::ProgramBuilder;
 using ir::Value;
 

@@ -35,7 +35,7 @@ class CompilingDriver final : public runtime::Driver {
   }
   void sync() override {}
 
-  std::unique_ptr<runtime::Kernel> compile(const ir::Program& program) override {
+  std::unique_ptr<runtime::Kernel> compile(const ir::DeviceProgram& program) override {
     EXPECT_FALSE(compile_to_cubin(program, 90).empty());
     ++compilations_;
     return std::make_unique<IdleKernel>();

@@ -5,7 +5,7 @@
 namespace kiln::detail::ir {
 namespace {
 
-using Kind = Program::Buffer::Kind;
+using Kind = DeviceProgram::Buffer::Kind;
 
 /// Each test does one thing wrong in a program that is valid without it.
 class Programs : public testing::Test {
@@ -17,7 +17,7 @@ class Programs : public testing::Test {
   Value element = builder.load(in, thread);
 
   /// A valid program whose last statement is a loop.
-  Program looping() {
+  DeviceProgram looping() {
     builder.loop(0, thread, 1, {element},
                  [](const Value& /*i*/, const Values& x) { return Values{x[0] * 2}; });
     return builder.finish();
@@ -37,7 +37,7 @@ TEST_F(Programs, MayNotUseAValueAfterItsBlock) {
 }
 
 TEST_F(Programs, MayNotUseACounterAfterItsLoop) {
-  Program program = looping();
+  DeviceProgram program = looping();
   const int counter = program.body.back().results[0];
   program.body.push_back(
       {.kind = Statement::Kind::store, .immediate = 1, .operands = {counter, element.id()}});
@@ -70,13 +70,13 @@ TEST_F(Programs, MayNotMixTypesInAFunction) {
 }
 
 TEST_F(Programs, MayNotChangeTheTypeThatALoopCarries) {
-  Program program = looping();
+  DeviceProgram program = looping();
   program.body.back().next = {thread.id()};
   EXPECT_ERROR("a loop's next values must match its carried values", validate(program));
 }
 
 TEST_F(Programs, MayNotDefineAValueTwice) {
-  Program program = looping();
+  DeviceProgram program = looping();
   program.body.push_back(program.body.front());
   EXPECT_ERROR("a value must be defined once", validate(program));
 }

@@ -33,7 +33,9 @@ class LaggingDriver final : public Driver {
   void download(const std::byte* source, std::span<std::byte> target) override {
     host_->download(source, target);
   }
-  std::unique_ptr<Kernel> compile(const ir::Program& program) override { return host_->compile(program); }
+  std::unique_ptr<Kernel> compile(const ir::DeviceProgram& program) override {
+    return host_->compile(program);
+  }
 
   void sync() override {
     ++syncs;
@@ -159,7 +161,7 @@ TEST(DirectBackend, RunsCompositeOpsByTheirDefinitions) {
 
 TEST(Evaluate, ComputesAnyNumberOfThreadsAndRefusesTheRest) {
   using Kind = ir::Statement::Kind;
-  ir::Program program;
+  ir::DeviceProgram program;
   program.values = {DType::i32, DType::i32};
   ir::Statement statement{.kind = Kind::apply, .fn = ir::Fn::neg, .operands = {0}, .results = {1}};
   const std::vector<ir::Word> twos(1000, 2);

@@ -32,7 +32,7 @@ class IdleDriver final : public runtime::Driver {
   void upload(std::span<const std::byte> /*source*/, std::byte* /*target*/) override {}
   void download(const std::byte* /*source*/, std::span<std::byte> /*target*/) override {}
   void sync() override {}
-  std::unique_ptr<Kernel> compile(const detail::ir::Program& /*program*/) override { return nullptr; }
+  std::unique_ptr<Kernel> compile(const detail::ir::DeviceProgram& /*program*/) override { return nullptr; }
   bool is_recording() const override { return records; }
   double least_timed_work() const override { return least_work; }
 

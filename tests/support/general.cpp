@@ -22,7 +22,7 @@ namespace {
 
 namespace runtime = detail::runtime;
 
-void (*also_compile)(const detail::ir::Program&) = nullptr;
+void (*also_compile)(const detail::ir::DeviceProgram&) = nullptr;
 
 using Launches = std::vector<std::function<void()>>;
 
@@ -86,7 +86,7 @@ class GeneralDriver final : public runtime::Driver {
     return host_->can_read(address, bytes);
   }
 
-  std::unique_ptr<runtime::Kernel> compile(const detail::ir::Program& program) override {
+  std::unique_ptr<runtime::Kernel> compile(const detail::ir::DeviceProgram& program) override {
     if (General::most_arguments && program.arguments.size() > *General::most_arguments)
       throw Error("general: too many arguments");
     if (also_compile != nullptr) also_compile(program);
@@ -133,7 +133,9 @@ std::string compile_general_programs_for_cuda() {
   } catch (const Error& error) {
     return error.what();
   }
-  also_compile = [](const detail::ir::Program& program) { detail::cuda::compile_to_cubin(program, sm); };
+  also_compile = [](const detail::ir::DeviceProgram& program) {
+    detail::cuda::compile_to_cubin(program, sm);
+  };
   return "";
 #else
   return "Kiln was built without CUDA";

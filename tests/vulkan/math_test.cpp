@@ -98,7 +98,7 @@ TEST_F(MathOnVulkan, EveryFunctionGivesTheResultsOfC) {
     const std::string_view formula = detail::ir::info(fn).real_formula;
     const bool is_one_call = formula.find('(') == formula.rfind('(') && formula.ends_with(')') &&
                              formula.find_first_of("T<>=") == std::string_view::npos;
-    if ((!is_one_call && fn != Fn::div) || fn == Fn::trunc_divide) continue;
+    if ((!is_one_call && fn != Fn::div) || fn == Fn::trunc_divide || fn == Fn::fma) continue;
     expect_results_of_c(fn, DType::f32);
     expect_results_of_c(fn, DType::f64);
   }

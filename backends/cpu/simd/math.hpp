@@ -21,6 +21,9 @@ namespace kiln::detail::cpu::simd {
 #endif
 }
 
+[[gnu::always_inline]] inline float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+[[gnu::always_inline]] inline double fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
+
 /// `lowest + x * (next + x * ...)`.
 template <class... Higher>
 [[gnu::always_inline]] inline float polynomial(float x, float lowest, Higher... higher) {

@@ -39,6 +39,9 @@ __device__ inline int64 shift_right(int64 a, int64 b) { return Int64s::right(a, 
 __device__ inline int integer_pow(int a, int b) { return Int32s::power(a, b); }
 __device__ inline int64 integer_pow(int64 a, int64 b) { return Int64s::power(a, b); }
 
+__device__ inline unsigned wrapping(int a) { return a; }
+__device__ inline unsigned long long wrapping(int64 a) { return a; }
+
 // A word of Philox4x32-10 (Salmon et al., 2011).
 __device__ inline int64 philox(int64 key, int64 counter, int64 word) {
   unsigned k0 = key, k1 = key >> 32;
@@ -193,6 +196,61 @@ __device__ void store(T* address, Values... values) {
   for (int i = 0; i < Packed::word_count; ++i) {
     reinterpret_cast<typename Packed::Word*>(address)[i] = pack.words[i];
   }
+}
+
+// Atomics, on int, int64, float and double.
+
+template <class T>
+union Punned {
+  T value;
+  unsigned narrow;
+  unsigned long long wide;
+};
+
+template <class T>
+__device__ T fetch_add(T* address, T value) {
+  return atomicAdd(address, value);
+}
+__device__ inline int64 fetch_add(int64* address, int64 value) {
+  return atomicAdd(reinterpret_cast<unsigned long long*>(address), wrapping(value));
+}
+
+template <class T>
+__device__ T exchange(T* address, T value) {
+  Punned<T> word{value};
+  if constexpr (sizeof(T) == 4) word.narrow = atomicExch(reinterpret_cast<unsigned*>(address), word.narrow);
+  if constexpr (sizeof(T) == 8)
+    word.wide = atomicExch(reinterpret_cast<unsigned long long*>(address), word.wide);
+  return word.value;
+}
+
+template <class T, class Function>
+__device__ T update(T* address, Function function) {
+  for (Punned<T> seen{*address};;) {
+    const Punned<T> expected = seen, next{function(seen.value)};
+    if constexpr (sizeof(T) == 4) {
+      seen.narrow = atomicCAS(reinterpret_cast<unsigned*>(address), expected.narrow, next.narrow);
+      if (seen.narrow == expected.narrow) return seen.value;
+    } else {
+      seen.wide = atomicCAS(reinterpret_cast<unsigned long long*>(address), expected.wide, next.wide);
+      if (seen.wide == expected.wide) return seen.value;
+    }
+  }
+}
+
+// Atomics on one element take turns, so a warp whose threads all add to the same one adds up first.
+template <class T>
+__device__ void accumulate(T* address, T value) {
+  const unsigned active = __activemask();
+  if (!__any_sync(active, value != 0)) return;
+  int is_one_address = 0;
+  if (active == ~0U) __match_all_sync(active, reinterpret_cast<unsigned long long>(address), &is_one_address);
+  if (is_one_address) {
+#pragma unroll
+    for (int distance = 16; distance > 0; distance /= 2) value += __shfl_xor_sync(~0U, value, distance);
+    if (threadIdx.x % 32 != 0) return;
+  }
+  if (value != 0) fetch_add(address, value);
 }
 
 }  // namespace kiln

@@ -54,9 +54,15 @@ Address at(Address base, int position, int bytes) {
 }
 #endif
 
-#define DEFINE_ACCESS(bytes, Block, Stored, Held)                                          \
-  layout(buffer_reference, buffer_reference_align = bytes) buffer Block { Stored value; }; \
-  Held load##bytes(Address address) { return Held(Block(address).value); }                 \
+#if SHARES_DEVICE_MEMORY
+#define COHERENCE coherent
+#else
+#define COHERENCE
+#endif
+
+#define DEFINE_ACCESS(bytes, Block, Stored, Held)                                                    \
+  layout(buffer_reference, buffer_reference_align = bytes) COHERENCE buffer Block { Stored value; }; \
+  Held load##bytes(Address address) { return Held(Block(address).value); }                           \
   void store##bytes(Address address, Held value) { Block(address).value = Stored(value); }
 
 DEFINE_ACCESS(4, Bytes4, uint, uint)

@@ -12,6 +12,7 @@ extern const std::string_view integers_source;
 extern const std::string_view reals_source;
 extern const std::string_view exponentials_source;
 extern const std::string_view trigonometry_source;
+extern const std::string_view atomics_source;
 extern const std::string_view divisor_source;
 extern const std::string_view matrices_source;
 extern const std::string_view matrix_layout_source;

@@ -105,7 +105,8 @@
   X(softplus,     3, same,  a * b > c ? a : log1p(exp(a * b)) / b, undefined)                               \
   X(index_div,    2, same,  undefined,                        unsigned_div(a, b))                           \
   X(where,        3, same,  a ? b : c,                        a ? b : c)                                    \
-  X(philox,       3, same,  undefined,                        philox(a, b, c))
+  X(philox,       3, same,  undefined,                        philox(a, b, c))                              \
+  X(fma,          3, same,  fma(a, b, c),                     a * b + c)
 // clang-format on
 
 namespace kiln::detail::ir {

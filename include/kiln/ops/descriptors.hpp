@@ -6,11 +6,13 @@
 #include <optional>
 #include <string_view>
 #include <variant>
+#include <vector>
 
 #include "kiln/core/scalar.hpp"
 #include "kiln/core/shape.hpp"
 #include "kiln/core/small_vector.hpp"
 #include "kiln/ir/functions.hpp"
+#include "kiln/kernel/program.hpp"
 #include "kiln/ops/composites.hpp"
 
 /// Ops as data. Each struct's comment gives its inputs and results; axes are never negative here.
@@ -204,6 +206,14 @@ struct MaxPoolGrad {
   Window window;
 };
 
+/// (the program's inputs...) -> its outputs. Only a backend that is built on a `Driver` can run it.
+struct Kernel {
+  ir::Program program;
+  std::int64_t threads = 0;
+  std::vector<TensorSpec> outputs;
+  std::vector<Scalar> scalars;
+};
+
 }  // namespace kiln::ops
 
 namespace kiln::detail {
@@ -223,7 +233,7 @@ namespace kiln::ops {
 /// Any op. Later releases append alternatives, so a visitor needs a case for the rest.
 using Op = std::variant<Map, Full, Arange, Random, Reduce, Reshape, Permute, Expand, Slice, SliceScatter,
                         Concat, Gather, ScatterAdd, Matmul, Conv, ConvDataGrad, ConvWeightGrad, MaxPool,
-                        MaxPoolGrad, Scan, Argsort, Scatter, detail::Composite, detail::Fused>;
+                        MaxPoolGrad, Scan, Argsort, Scatter, Kernel, detail::Composite, detail::Fused>;
 
 /// An op that has been checked against its inputs, with the shape and dtype of each result.
 struct Call {

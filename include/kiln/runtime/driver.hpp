@@ -7,7 +7,7 @@
 #include <span>
 #include <string>
 
-#include "kiln/ir/program.hpp"
+#include "kiln/ir/device_program.hpp"
 #include "kiln/ops/descriptors.hpp"
 #include "kiln/runtime/stats.hpp"
 
@@ -31,6 +31,8 @@ struct DeviceTraits {
   std::string hardware = {};
   /// Whether each buffer gets a `Driver::allocate` of its own, instead of a part of a large one.
   bool exclusive_buffers = false;
+  /// Whether the driver obeys `DeviceProgram::in_order`. If not, `set_deterministic` refuses what needs it.
+  bool runs_in_order = false;
 };
 
 /// All that a device must supply: memory, copies and "launch this program". An `EngineBackend` builds every
@@ -48,7 +50,7 @@ class Driver {
     std::size_t bytes;
   };
 
-  /// A compiled `ir::Program`.
+  /// A compiled `ir::DeviceProgram`.
   class Kernel {
    public:
     virtual ~Kernel() = default;
@@ -101,7 +103,7 @@ class Driver {
   virtual void sync() = 0;
 
   /// Kiln keeps the result, so this is called about once for each program.
-  virtual std::unique_ptr<Kernel> compile(const ir::Program& program) = 0;
+  virtual std::unique_ptr<Kernel> compile(const ir::DeviceProgram& program) = 0;
 
   /// Whether the driver has code of its own for this call. It is asked about matrix products, convolutions,
   /// poolings, scans, sorts and composite ops, unless an input or a result is empty. A product that it
@@ -132,7 +134,7 @@ class Driver {
   /// Fills in the counters that only the driver can keep.
   virtual void add_counters(Stats& /*stats*/) const {}
   /// The text that `compile` would compile, for the user to read. Empty if there is none.
-  virtual std::string source_of(const ir::Program& /*program*/) const { return {}; }
+  virtual std::string source_of(const ir::DeviceProgram& /*program*/) const { return {}; }
 };
 
 }  // namespace kiln

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <span>
 
-#include "kiln/ir/program.hpp"
+#include "kiln/ir/device_program.hpp"
 
 // A program's arithmetic on the host, for a driver that interprets programs or tests its code against them.
 // It is the CPU backend's own, and so part of the target kiln::cpu.
@@ -11,8 +11,9 @@ namespace kiln::ir {
 
 /// Computes a statement of `program` whose one result depends on its operands alone (a `constant`, an `apply`
 /// or a `convert`) for `results.size()` threads at once. `operands[i]` points to as many words, those of the
-/// statement's operand `i`. Another kind of statement is an `Error`.
-void evaluate(const Program& program, const Statement& statement, std::span<const Word* const> operands,
+/// statement's operand `i`. For an `atomic` they are the old element and the value, and the result is the new
+/// element. Another kind of statement is an `Error`.
+void evaluate(const DeviceProgram& program, const Statement& statement, std::span<const Word* const> operands,
               std::span<Word> results);
 
 /// The element of `dtype` at `address`, widened to its compute type.

@@ -37,11 +37,15 @@ struct Statement {
     /// end, `body` runs and the carried values become `next`. They stay visible after the loop; the counter
     /// does not. The bounds may differ between threads, and the step is positive.
     loop,
-    /// Waits for the whole workgroup, and orders its accesses to workgroup memory.
+    /// Waits for the whole workgroup, and orders its accesses to all memory.
     barrier,
     /// (value) -> that value in the thread whose local number differs by xor with `immediate`, which is less
     /// than the subgroup size. Like `barrier`, it must be reached by all threads of the workgroup.
     shuffle_xor,
+    /// (position, value) -> the element of buffer `immediate`, if there is a result. In the same indivisible
+    /// step the element becomes `fn` of it and the value, for `add`, `minimum` and `maximum`, or the value
+    /// for `copy`. The buffer is an output or workgroup memory, of i32, i64, f32 or f64.
+    atomic,
   };
 
   Kind kind = Kind::constant;
@@ -55,18 +59,23 @@ struct Statement {
   std::vector<int> next = {};
 };
 
-/// A kernel as the threads of a one-dimensional grid of workgroups see it.
-struct Program {
+/// A kernel as a driver gets it, for the threads of a one-dimensional grid of workgroups. Ops and users'
+/// `Program`s are lowered to this.
+struct DeviceProgram {
   /// An array that `load` and `store` name by its position in `buffers`.
   struct Buffer {
-    enum class Kind : std::uint8_t { input, output, workgroup };
+    enum class Kind : std::uint8_t { input, output, workgroup, thread };
 
     std::string name;
     DType dtype = DType::f32;
     /// An output may also be read, and may share its memory with an input.
     Kind kind = Kind::input;
-    /// The number of elements of workgroup memory, which starts out undefined.
+    /// The number of elements of memory that each workgroup or each thread has. It starts out undefined. A
+    /// thread's has a compute type, and is accessed one element at a time.
     int size = 0;
+
+    /// Whether a launch gives it.
+    bool is_bound() const { return kind == Kind::input || kind == Kind::output; }
   };
 
   /// A number that each launch gives anew.
@@ -78,12 +87,16 @@ struct Program {
   /// An identifier, which is also the name of the compiled kernel's entry point.
   std::string name;
   int workgroup_size = 256;
-  /// A launch gives a binding for each buffer that is not workgroup memory, in this order.
+  /// A launch gives a binding for each input and output, in this order.
   std::vector<Buffer> buffers;
   std::vector<Argument> arguments;
   /// The compute type of each value.
   std::vector<DType> values;
   std::vector<Statement> body;
+  /// Whether integer arithmetic may overflow, and must then wrap.
+  bool may_overflow = false;
+  /// Whether each launch must run its threads' atomics in the same order. See `DeviceTraits::runs_in_order`.
+  bool in_order = false;
 };
 
 }  // namespace kiln::ir

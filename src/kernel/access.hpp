@@ -1,0 +1,24 @@
+#pragma once
+
+#include "kernel/writer.hpp"
+#include "kiln/kernel/builder.hpp"
+
+namespace kiln::detail::kernel {
+
+using kiln::ir::Program;
+using kiln::ir::Value;
+
+/// The only way between the public classes and what they stand for.
+struct Access {
+  static Value value(Id id) { return {Writer::current().serial(), id}; }
+  static kiln::ir::Builder builder(const Writer& writer) { return kiln::ir::Builder(writer.serial()); }
+  static Program program(const Checked& checked) { return Program(checked); }
+  static const Checked& checked(const Program& program) { return *program.checked_; }
+
+  static bool is_number(const Value& value) { return value.writer_ == 0; }
+  /// The node of `value`, converted to `dtype`.
+  static Id node(const Value& value, DType dtype);
+  static Id node(const Value& value) { return node(value, value.dtype()); }
+};
+
+}  // namespace kiln::detail::kernel

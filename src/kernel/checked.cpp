@@ -1,0 +1,102 @@
+#include "kernel/checked.hpp"
+
+#include <list>
+#include <map>
+#include <mutex>
+#include <ostream>
+#include <utility>
+
+#include "core/hash.hpp"
+#include "kernel/access.hpp"
+#include "kernel/print.hpp"
+#include "kiln/core/immortal.hpp"
+
+namespace kiln {
+namespace detail::kernel {
+namespace {
+
+std::uint64_t hash_of(const Definition& definition) {
+  std::uint64_t hash = stable_hash(definition.name);
+  for (const Node& node : definition.nodes)
+    hash = hash_combine(hash_combine(hash, static_cast<std::uint64_t>(node.fn)), node.number);
+  return hash;
+}
+
+std::vector<std::string> names_of(const Definition& definition, Buffer::Kind kind) {
+  std::vector<std::string> names;
+  for (const Id buffer : definition.buffers_of(kind)) names.push_back(definition.buffers[buffer].name);
+  return names;
+}
+
+}  // namespace
+
+Checked::Checked(Definition valid)
+    : definition(std::move(valid)),
+      is_live(prune(definition)),
+      is_used(is_live.size()),
+      polynomials(expand(definition)),
+      uses(definition.buffers.size()) {
+  for (Id id = 0; id < std::ssize(is_live); ++id) {
+    const Node& node = definition.nodes[id];
+    if (!is_live[id]) continue;
+    for (const Id operand : node.operands) is_used[operand] = true;
+    if (node.is_argument()) arguments.push_back(id);
+    if (node.kind == Node::Kind::thread) thread = id;
+    has_barrier = has_barrier || node.kind == Node::Kind::barrier;
+    if (!node.reads() && !node.writes()) continue;
+    Use& use = uses[node.buffer];
+    use.accesses.push_back(id);
+    use.is_read = use.is_read || node.reads();
+    use.is_contended = use.is_contended || (node.reads() && node.writes());
+  }
+}
+
+const Checked& check(Definition definition) {
+  struct Known {
+    std::mutex mutex;
+    std::map<std::uint64_t, std::list<Checked>> by_hash;
+  };
+  static Immortal<Known> known;
+  validate(definition);
+  Checked made(std::move(definition));
+
+  const std::scoped_lock lock(known->mutex);
+  std::list<Checked>& alike = known->by_hash[hash_of(made.definition)];
+  for (const Checked& other : alike) {
+    if (other.definition == made.definition) return other;
+  }
+  return alike.emplace_back(std::move(made));
+}
+
+}  // namespace detail::kernel
+
+namespace ir {
+
+using detail::kernel::Buffer;
+
+const std::string& Program::name() const { return checked_->definition.name; }
+int Program::workgroup_size() const { return checked_->definition.workgroup_size; }
+
+std::vector<std::string> Program::inputs() const {
+  return detail::kernel::names_of(checked_->definition, Buffer::Kind::input);
+}
+std::vector<std::string> Program::outputs() const {
+  return detail::kernel::names_of(checked_->definition, Buffer::Kind::output);
+}
+
+std::vector<std::string> Program::scalars() const {
+  std::vector<std::string> names;
+  for (const auto& scalar : checked_->definition.scalars) names.push_back(scalar.name);
+  return names;
+}
+
+std::string to_string(const Program& program) {
+  return detail::kernel::Listing(detail::kernel::Access::checked(program).definition).text();
+}
+
+std::ostream& operator<<(std::ostream& stream, const Program& program) {
+  return stream << to_string(program);
+}
+
+}  // namespace ir
+}  // namespace kiln

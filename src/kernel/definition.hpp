@@ -1,0 +1,138 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "kiln/core/scalar.hpp"
+#include "kiln/ir/functions.hpp"
+
+// A user's kernel as data. It differs from an `ir::DeviceProgram` in what a driver should not have to know:
+// names, variables, checked accesses, sizes, and reals of any width. `lower.hpp` removes those.
+namespace kiln::detail::kernel {
+
+using ir::Fn;
+
+/// A position in `Definition::nodes` or in `Definition::buffers`.
+using Id = int;
+inline constexpr Id none = -1;
+
+using Block = std::vector<Id>;
+
+/// A statement, and its value if it has one. Operands have lower ids than their users, and a loop or a branch
+/// a lower one than what it holds.
+struct Node {
+  enum class Kind : std::uint8_t {
+    // Leaves. They are in no block, and visible everywhere.
+    constant,    ///< `number` is the bits of a double for a real type, else the integer.
+    scalar,      ///< The launch's scalar `number`.
+    size,        ///< The elements of `buffer`.
+    axis_size,   ///< The size of axis `number` of `buffer`.
+    threads,     ///< The launch's.
+    most_trips,  ///< No thread goes through loop `number` of the forward program more often.
+    thread,
+    workgroup,
+    local,
+
+    apply,    ///< `fn` of the operands.
+    convert,  ///< To the dtype `number`, then widened to `type`.
+    detach,
+    load,    ///< (index). Accesses to a variable have no index.
+    store,   ///< (index, value)
+    atomic,  ///< (index, value) -> the old element, which becomes `fn(old, value)`, or the value for `copy`.
+    take,    ///< (index) -> the old element, which becomes zero. Of several threads only one gets it.
+    branch,  ///< (condition)
+    loop,    ///< (begin, end) -> the counter. If `number` is 1 it counts down from `end - 1`.
+    barrier,
+  };
+
+  Kind kind = Kind::constant;
+  DType type = DType::i32;
+  Fn fn = Fn::copy;
+  Id buffer = none;
+  std::int64_t number = 0;
+  std::vector<Id> operands = {};
+  /// The loop or branch that holds it.
+  Id parent = none;
+  Block body = {};
+  Block otherwise = {};
+
+  bool is_leaf() const { return kind <= Kind::local; }
+  /// Whether the launch passes it, so that the host knows it.
+  bool is_argument() const { return kind >= Kind::scalar && kind <= Kind::most_trips; }
+  bool is_compound() const { return kind == Kind::branch || kind == Kind::loop; }
+  bool writes() const { return kind == Kind::store || kind == Kind::atomic || kind == Kind::take; }
+  bool reads() const { return kind == Kind::load || kind == Kind::atomic || kind == Kind::take; }
+  /// Of a constant.
+  Scalar value() const;
+
+  friend bool operator==(const Node&, const Node&) = default;
+};
+
+struct Buffer {
+  enum class Kind : std::uint8_t {
+    input,
+    output,
+    scratch,  ///< Device memory that the launch supplies.
+    shared,
+    array,  ///< A thread's own. Only the gradient transform has them, and their indices are not checked.
+    variable,
+  };
+  enum class Start : std::uint8_t { zeros, ones, copy, undefined };
+
+  std::string name;
+  Kind kind = Kind::input;
+  /// None for any real type, which is f32 as a node's type.
+  std::optional<DType> dtype = {};
+  /// The node of its number of elements. For scratch memory it may be a product of leaves.
+  Id size = none;
+  Start start = Start::zeros;
+  /// The input that it has the shape of, and that `Start::copy` copies.
+  Id like = none;
+  /// A variable's first store.
+  Id declaration = none;
+
+  DType type() const { return compute_type(dtype.value_or(DType::f32)); }
+  bool is_tensor() const { return kind == Kind::input || kind == Kind::output; }
+  bool is_global() const { return kind <= Kind::scratch; }
+
+  friend bool operator==(const Buffer&, const Buffer&) = default;
+};
+
+/// The dtype of a buffer for values of `type`.
+inline std::optional<DType> declared_as(DType type) {
+  return type == DType::f32 ? std::nullopt : std::optional(type);
+}
+
+struct Definition {
+  std::string name;
+  int workgroup_size = 256;
+  /// A gradient's buffers start with those of the program that it was derived from, under the same ids.
+  const struct Checked* forward = nullptr;
+  std::vector<Buffer> buffers = {};
+  struct Scalar {
+    std::string name;
+    DType type;
+    friend bool operator==(const Scalar&, const Scalar&) = default;
+  };
+  std::vector<Scalar> scalars = {};
+  std::vector<Node> nodes = {};
+  Block body = {};
+
+  /// Calls `visit` for each node of the block and of the blocks within, in the order of the text.
+  void walk(const Block& block, const std::function<void(Id, const Node&)>& visit) const;
+  /// The same for what a loop or a branch holds.
+  void walk_inside(Id compound, const std::function<void(Id, const Node&)>& visit) const;
+  /// The loops around a node, from the outermost.
+  std::vector<Id> loops_around(Id id) const;
+  std::vector<Id> buffers_of(Buffer::Kind kind) const;
+  bool is_variable(Id buffer) const {
+    return buffer != none && buffers[buffer].kind == Buffer::Kind::variable;
+  }
+
+  friend bool operator==(const Definition&, const Definition&) = default;
+};
+
+}  // namespace kiln::detail::kernel

@@ -1,0 +1,271 @@
+#include "kernel/lower.hpp"
+
+#include <algorithm>
+#include <cctype>
+#include <limits>
+#include <map>
+
+#include "core/fail.hpp"
+#include "ir/program_builder.hpp"
+
+namespace kiln::detail::kernel {
+namespace {
+
+using Kind = Node::Kind;
+using ir::Value;
+using Memory = ir::ProgramBuilder::Buffer;
+using MemoryKind = ir::DeviceProgram::Buffer::Kind;
+
+/// The user's names may be keywords of a kernel language, or not be allowed in it.
+std::string safe_name(std::string_view prefix, std::string name) {
+  std::erase_if(name, [](unsigned char c) { return c >= 0x80 || std::isalnum(c) == 0; });
+  return std::string(prefix) + name;
+}
+
+class Lowering {
+ public:
+  explicit Lowering(const Variant& variant)
+      : variant_(variant),
+        program_(*variant.program),
+        definition_(program_.definition),
+        builder_(safe_name("user", definition_.name), definition_.workgroup_size),
+        values_(definition_.nodes.size()) {}
+
+  ir::DeviceProgram finish() {
+    const Value threads = builder_.argument("threads", DType::i32);
+    thread_ = builder_.workgroup() * definition_.workgroup_size + builder_.local();
+    for (Id id = 0; id < std::ssize(values_); ++id) {
+      if (program_.is_live[id] && definition_.nodes[id].is_leaf()) values_[id] = leaf(id);
+    }
+    declare_memory();
+    const Memory report = builder_.buffer({"report", DType::i32, MemoryKind::output});
+    fault_ = builder_.buffer({"fault", DType::i32, MemoryKind::thread, 2});
+    builder_.store(fault_, 0, {none});
+    builder_.store(fault_, 1, {0});
+    clear_shared_memory();
+
+    const auto run_thread = [&] {
+      start_registers();
+      run(definition_.body);
+      store_registers();
+      report_fault(report);
+    };
+    program_.has_barrier ? run_thread() : builder_.branch(thread_ < threads, run_thread);
+    ir::DeviceProgram program = builder_.finish();
+    program.may_overflow = true;
+    program.in_order = variant_.in_order;
+    return program;
+  }
+
+ private:
+  DType type_of(Id id) const { return variant_.type_of(definition_.nodes[id].type); }
+  const Home& home_of(Id buffer) const { return variant_.homes[buffer]; }
+  Value size_of_buffer(Id buffer) const { return values_[definition_.buffers[buffer].size]; }
+
+  Value leaf(Id id) {
+    const Node& node = definition_.nodes[id];
+    if (node.is_argument()) return builder_.argument(fmt::format("argument{}", id), type_of(id));
+    if (node.kind == Kind::constant) return builder_.typed(Value::of(node.value()), type_of(id));
+    return node.kind == Kind::thread  ? thread_
+           : node.kind == Kind::local ? builder_.local()
+                                      : builder_.workgroup();
+  }
+
+  void declare_memory() {
+    for (Id id = 0; id < std::ssize(definition_.buffers); ++id) {
+      const Buffer& buffer = definition_.buffers[id];
+      const Home& home = home_of(id);
+      const std::string name = safe_name(fmt::format("b{}n", id), buffer.name);
+      if (home.kind == Home::Kind::registers)
+        registers_[id] = builder_.buffer(
+            {name + "cells", variant_.type_of(buffer.type()), MemoryKind::thread, home.cells});
+      if (variant_.is_bound(id)) {
+        memory_[id] = builder_.buffer(
+            {name, home.dtype, buffer.kind == Buffer::Kind::input ? MemoryKind::input : MemoryKind::output});
+      } else if (!buffer.is_global() && home.kind != Home::Kind::unused) {
+        const auto size = static_cast<int>(buffer.size == none ? 1 : definition_.nodes[buffer.size].number);
+        memory_[id] = builder_.buffer(
+            {name, home.dtype,
+             buffer.kind == Buffer::Kind::shared ? MemoryKind::workgroup : MemoryKind::thread, size});
+      }
+    }
+  }
+
+  void clear_shared_memory() {
+    bool has_any = false;
+    for (const Id id : definition_.buffers_of(Buffer::Kind::shared)) {
+      if (!memory_.contains(id)) continue;
+      has_any = true;
+      builder_.loop(builder_.local(), size_of_buffer(id), definition_.workgroup_size, {},
+                    [&](const Value& position, const ir::Values& /*carried*/) {
+                      builder_.store(memory_.at(id), position, {0});
+                      return ir::Values();
+                    });
+    }
+    if (has_any) builder_.barrier();
+  }
+
+  /// Calls `visit` with each cell of a buffer in registers and its position, in the threads where that
+  /// exists.
+  void for_each_cell(Id buffer, const std::function<void(int, const Value&)>& visit) {
+    const int cells = home_of(buffer).cells;
+    for (int cell = 0; cell < cells; ++cell) {
+      const Value position = thread_ * cells + cell;
+      builder_.branch(position < size_of_buffer(buffer), [&] { visit(cell, position); });
+    }
+  }
+
+  void start_registers() {
+    for (const auto& entry : registers_) {
+      const Buffer& buffer = definition_.buffers[entry.first];
+      for (int cell = 0; cell < home_of(entry.first).cells; ++cell)
+        builder_.store(entry.second, cell, {buffer.start == Buffer::Start::ones ? 1 : 0});
+      if (buffer.start != Buffer::Start::copy) continue;
+      for_each_cell(entry.first, [&](int cell, const Value& position) {
+        const Value given = builder_.load(memory_.at(buffer.like), position);
+        builder_.store(entry.second, cell, {builder_.convert(given, variant_.type_of(buffer.type()))});
+      });
+    }
+  }
+
+  void store_registers() {
+    for (const auto& entry : registers_) {
+      if (!memory_.contains(entry.first)) continue;
+      for_each_cell(entry.first, [&](int cell, const Value& position) {
+        store(entry.first, position, builder_.load(entry.second, cell));
+      });
+    }
+  }
+
+  // One thread wins the flag, so that the buffer and the index belong together.
+  void report_fault(Memory report) {
+    const Value buffer = builder_.load(fault_, 0);
+    builder_.branch(buffer >= 0, [&] {
+      builder_.branch(builder_.atomic(Fn::copy, report, 0, 1) == 0, [&] {
+        builder_.store(report, 2, {buffer});
+        builder_.store(report, 3, {builder_.load(fault_, 1)});
+      });
+    });
+  }
+
+  /// Whether `index` lies in the buffer. If not, the thread notes it.
+  Value check(Id buffer, const Value& index) {
+    const Value is_inside = (index >= 0) & (index < builder_.convert(size_of_buffer(buffer), index.type()));
+    builder_.branch((!is_inside) & (builder_.load(fault_, 0) < 0), [&] {
+      using Limits = std::numeric_limits<std::int32_t>;
+      builder_.store(fault_, 0, {buffer});
+      builder_.store(
+          fault_, 1,
+          {builder_.convert(ir::apply(Fn::clamp, {index, Limits::min(), Limits::max()}), DType::i32)});
+    });
+    return is_inside;
+  }
+
+  void store(Id buffer, const Value& position, const Value& value) {
+    builder_.store(memory_.at(buffer), position,
+                   {builder_.convert(value, compute_type(home_of(buffer).dtype))});
+  }
+
+  /// The element after an access that writes.
+  Value updated(const Node& node, const Value& old) {
+    if (node.kind == Kind::take) return builder_.typed(0, variant_.type_of(node.type));
+    const Value& value = values_[node.operands.back()];
+    return node.kind == Kind::store || node.fn == Fn::copy ? value : ir::apply(node.fn, {old, value});
+  }
+
+  Value access_cell(const Node& node) {
+    const auto cell = static_cast<int>(program_.polynomials[node.operands[0]].coefficient({}));
+    const Memory cells = registers_.at(node.buffer);
+    const Value old = builder_.load(cells, cell);
+    if (!node.writes()) return old;
+    const DType dtype = home_of(node.buffer).dtype;
+    const Value value = updated(node, old);
+    builder_.store(cells, cell, {is_floating(dtype) ? value : builder_.convert(value, dtype)});
+    return old;
+  }
+
+  Value access(Id id) {
+    const Node& node = definition_.nodes[id];
+    const Buffer::Kind kind = definition_.buffers[node.buffer].kind;
+    const Home::Kind home = home_of(node.buffer).kind;
+    const Value index = kind == Buffer::Kind::variable ? Value(0) : values_[node.operands[0]];
+    if (kind == Buffer::Kind::variable || kind == Buffer::Kind::array) {
+      if (node.reads()) return builder_.load(memory_.at(node.buffer), index);
+      store(node.buffer, index, values_[node.operands.back()]);
+      return {};
+    }
+
+    const Value is_inside = check(node.buffer, index);
+    if (home == Home::Kind::registers) return access_cell(node);
+    const Memory memory = memory_.at(node.buffer);
+    // The launch has failed if this differs from the index, so any element of the buffer will do.
+    const auto position = [&] { return builder_.convert(where(is_inside, index, 0), DType::i32); };
+    if (node.reads() && node.writes() && home != Home::Kind::partitioned) {
+      const bool takes = node.kind == Kind::take;
+      return builder_.atomic(takes ? Fn::copy : node.fn, memory, position(),
+                             takes ? Value(0) : values_[node.operands[1]], program_.is_used[id]);
+    }
+    const Value old =
+        node.reads() ? builder_.convert(builder_.load(memory, position()), type_of(id)) : Value();
+    if (node.writes()) builder_.branch(is_inside, [&] { store(node.buffer, index, updated(node, old)); });
+    return old;
+  }
+
+  void run_loop(Id id) {
+    const Node& node = definition_.nodes[id];
+    const Value& begin = values_[node.operands[0]];
+    const Value& end = values_[node.operands[1]];
+    builder_.loop(begin, end, 1, {}, [&](const Value& counter, const ir::Values& /*carried*/) {
+      values_[id] = node.number != 0 ? end - 1 - (counter - begin) : counter;
+      run(node.body);
+      return ir::Values();
+    });
+  }
+
+  void run(const Block& block) {
+    for (const Id id : block) {
+      const Node& node = definition_.nodes[id];
+      ir::Values operands;
+      for (const Id operand : node.operands) operands.push_back(values_[operand]);
+      switch (node.kind) {
+        case Kind::apply: values_[id] = builder_.apply(node.fn, operands); break;
+        case Kind::convert:
+          values_[id] = builder_.convert(
+              builder_.convert(operands[0], variant_.type_of(static_cast<DType>(node.number))), type_of(id));
+          break;
+        case Kind::detach: values_[id] = operands[0]; break;
+        case Kind::branch:
+          builder_.branch(operands[0], [&] { run(node.body); });
+          if (!node.otherwise.empty()) builder_.branch(!operands[0], [&] { run(node.otherwise); });
+          break;
+        case Kind::loop: run_loop(id); break;
+        case Kind::barrier: builder_.barrier(); break;
+        default: values_[id] = access(id);
+      }
+    }
+  }
+
+  const Variant& variant_;
+  const Checked& program_;
+  const Definition& definition_;
+  ir::ProgramBuilder builder_;
+  std::vector<Value> values_;
+  Value thread_;
+  std::map<Id, Memory> memory_;
+  std::map<Id, Memory> registers_;
+  /// The buffer and the index of the thread's first access out of range.
+  Memory fault_{};
+};
+
+}  // namespace
+
+ir::DeviceProgram lower(const Variant& variant) { return Lowering(variant).finish(); }
+
+std::string describe_fault(const Checked& program, std::span<const Shape> shapes, std::int64_t report) {
+  const auto buffer = static_cast<Id>(report);
+  return fmt::format("launch of {}: index {} is out of range for {}, which has {} elements",
+                     program.definition.name, report >> 32, program.definition.buffers[buffer].name,
+                     shapes[buffer].numel());
+}
+
+}  // namespace kiln::detail::kernel

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <functional>
+#include <limits>
+#include <map>
+
+#include "kernel/checked.hpp"
+
+namespace kiln::detail::kernel {
+
+/// Bounds on an integer, both included. They are infinite where nothing is known.
+struct Range {
+  double low = -std::numeric_limits<double>::infinity();
+  double high = std::numeric_limits<double>::infinity();
+
+  bool is_point() const { return low == high; }
+  bool fits(DType type) const;
+};
+
+/// Bounds a program's integers over all threads of a launch, from what the host knows of it.
+class Ranges {
+ public:
+  /// Gives the value of a leaf for which `Node::is_argument` holds.
+  using Arguments = std::function<double(const Node&)>;
+
+  Ranges(const Checked& program, Arguments arguments) : program_(program), arguments_(std::move(arguments)) {}
+
+  /// As if nothing wrapped.
+  Range of(const Polynomial& polynomial);
+  /// No thread goes through the loop more often. It may be infinite.
+  double most_trips(Id loop);
+
+ private:
+  Range of_node(Id id);
+  Range of_factor(Id id);
+  Range derive(const Node& node);
+  Range derive_application(const Node& node);
+
+  const Checked& program_;
+  Arguments arguments_;
+  std::map<Id, Range> factors_;
+};
+
+}  // namespace kiln::detail::kernel

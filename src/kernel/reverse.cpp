@@ -1,0 +1,189 @@
+#include "kernel/reverse.hpp"
+
+#include <algorithm>
+#include <ranges>
+#include <set>
+#include <utility>
+
+#include "ir/derivative.hpp"
+#include "kernel/checkpoints.hpp"
+
+namespace kiln::detail::kernel {
+namespace {
+
+using Kind = Node::Kind;
+
+/// A block is reversed by computing its values once more, and then going back through its statements. A loop
+/// or a branch in it is reversed from the variables that it started with.
+///
+/// Gradients of memory are updated atomically, since other threads may have read the same element. A launch
+/// makes that plain where it can tell that they have not. They meet the same barriers in the opposite order.
+class Reverser {
+ public:
+  Reverser(const Definition& forward, const Activity& activity, const Table& gradients, Replay& replay,
+           Writer& writer)
+      : forward_(forward), activity_(activity), gradients_(gradients), replay_(replay), writer_(writer) {}
+
+  void reverse(const Block& block) {
+    std::map<Id, Table> states;
+    for (const Id id : block) {
+      if (forward_.nodes[id].is_compound()) states[id] = replay_.state();
+      replay_.run(id);
+    }
+    for (const Id id : block | std::views::reverse) {
+      const Node& node = forward_.nodes[id];
+      if (node.is_compound()) {
+        reverse_compound(id, states.at(id));
+      } else if (node.kind == Kind::barrier) {
+        writer_.add(node);
+      } else if (node.writes()) {
+        reverse_write(id);
+      } else if (const Id gradient = consume(id); gradient != none) {
+        reverse_value(id, gradient);
+      }
+    }
+  }
+
+  Table consumed;
+
+ private:
+  /// `adjoints_` has the gradients of values under their ids, and those of variables under this.
+  static Id key_of(Id variable) { return -1 - variable; }
+
+  Id consume(Id key) {
+    const auto entry = adjoints_.extract(key);
+    return entry ? entry.mapped() : none;
+  }
+
+  void accumulate(Id key, Id gradient) {
+    const auto [entry, is_first] = adjoints_.try_emplace(key, gradient);
+    if (!is_first) entry->second = writer_.apply(Fn::add, {entry->second, gradient});
+  }
+
+  void reverse_value(Id id, Id gradient) {
+    const Node& node = forward_.nodes[id];
+    if (forward_.is_variable(node.buffer)) return accumulate(key_of(node.buffer), gradient);
+    if (node.kind == Kind::load) {
+      writer_.atomic(Fn::add, gradients_.at(node.buffer), replay_[node.operands[0]], gradient);
+      return;
+    }
+    for (int position = 0; position < std::ssize(node.operands); ++position) {
+      const Id operand = node.operands[position];
+      if (!activity_.nodes[operand]) continue;
+      accumulate(operand, node.kind == Kind::convert ? writer_.convert(gradient, forward_.nodes[operand].type)
+                                                     : share_of(id, position, gradient));
+    }
+  }
+
+  Id share_of(Id id, int position, Id gradient) {
+    const Node& node = forward_.nodes[id];
+    const ir::Derivative& derivative = ir::derivative(node.fn, position);
+    const Id share = evaluate(derivative.term, id, gradient);
+    const bool has_slope = derivative.reads_result || std::ranges::count(derivative.reads_operand, true) > 0;
+    if (!has_slope || derivative.roundings == 0) return share;
+    // A value that was dropped, by `select` or by being overwritten, has no gradient even if its slope is
+    // infinite.
+    const Id zero = writer_.constant(0, node.type);
+    return writer_.apply(Fn::where, {writer_.apply(Fn::eq, {gradient, zero}), zero, share});
+  }
+
+  Id evaluate(const ir::Term& term, Id id, Id gradient) {
+    const Node& node = forward_.nodes[id];
+    switch (term.kind) {
+      case ir::Term::Kind::operand: return replay_[node.operands[static_cast<std::size_t>(term.number)]];
+      case ir::Term::Kind::result: return replay_[id];
+      case ir::Term::Kind::gradient: return gradient;
+      case ir::Term::Kind::constant: return writer_.constant(term.number, node.type);
+      case ir::Term::Kind::apply: break;
+    }
+    std::vector<Id> operands;
+    operands.reserve(term.operands.size());
+    for (const ir::Term& operand : term.operands) operands.push_back(evaluate(operand, id, gradient));
+    return writer_.apply(term.fn, std::move(operands));
+  }
+
+  // A store ends the life of the old value, whether or not the new one has a gradient.
+  void reverse_write(Id id) {
+    const Node& node = forward_.nodes[id];
+    const Id value = node.operands.back();
+    if (!activity_.buffers[node.buffer]) return;
+    Id gradient = none;
+    if (forward_.is_variable(node.buffer)) {
+      gradient = consume(key_of(node.buffer));
+    } else {
+      const Id memory = gradients_.at(node.buffer);
+      const Id index = replay_[node.operands[0]];
+      gradient =
+          node.kind == Kind::atomic
+              ? writer_.load(memory, index)
+              : writer_.add({.kind = Kind::take, .type = node.type, .buffer = memory, .operands = {index}});
+    }
+    if (gradient == none || !activity_.nodes[value]) return;
+    consumed[id] = gradient;
+    accumulate(value, gradient);
+  }
+
+  /// The gradients that a loop or a branch may change.
+  Carried carry_adjoints(Id compound) {
+    std::set<Id> values;
+    std::set<Id> variables;
+    forward_.walk_inside(compound, [&](Id /*id*/, const Node& node) {
+      for (const Id operand : node.operands) {
+        if (operand < compound && activity_.nodes[operand]) values.insert(operand);
+      }
+      if (forward_.is_variable(node.buffer) && activity_.buffers[node.buffer] &&
+          forward_.buffers[node.buffer].declaration < compound)
+        variables.insert(node.buffer);
+    });
+    Carried carried(writer_, adjoints_);
+    for (const Id value : values) carried.add(value, "grad_value", forward_.nodes[value].type);
+    for (const Id variable : variables)
+      carried.add(key_of(variable), "grad_" + forward_.buffers[variable].name,
+                  forward_.buffers[variable].type());
+    return carried;
+  }
+
+  void reverse_compound(Id id, const Table& state) {
+    const Node& node = forward_.nodes[id];
+    Carried carried = carry_adjoints(id);
+    const auto reverse_block = [&](const Block& block) {
+      if (!block.empty()) carried.around([&] { reverse(block); });
+    };
+    replay_.state() = state;
+    if (node.kind == Kind::branch) {
+      writer_.branch(
+          replay_[node.operands[0]], [&] { reverse_block(node.body); },
+          [&] {
+            replay_.state() = state;
+            reverse_block(node.otherwise);
+          });
+    } else {
+      Checkpoints checkpoints(forward_, id, replay_, writer_);
+      const Id begin = replay_[node.operands[0]];
+      writer_.loop(begin, replay_[node.operands[1]], true, [&](Id counter) {
+        checkpoints.restore(counter);
+        replay_.set_counter(id, counter);
+        reverse_block(node.body);
+      });
+    }
+    carried.fetch();
+  }
+
+  const Definition& forward_;
+  const Activity& activity_;
+  const Table& gradients_;
+  Replay& replay_;
+  Writer& writer_;
+  Table adjoints_;
+};
+
+}  // namespace
+
+Table write_reverse_pass(const Definition& forward, const Activity& activity, const Table& gradients,
+                         Replay& replay, Writer& writer) {
+  Reverser reverser(forward, activity, gradients, replay, writer);
+  reverser.reverse(forward.body);
+  return std::move(reverser.consumed);
+}
+
+}  // namespace kiln::detail::kernel

@@ -26,6 +26,8 @@ struct PlacedProgram {
     for (const Buffer& buffer : program.buffers) {
       buffer_offsets.push_back(reserve(bytes_of(buffer)));
     }
+    lanes_offset = reserve_tile(DType::i32);
+    differences_offset = reserve_tile(DType::i32);
     masks_offset = reserve((survey(program.body) + 1) * static_cast<std::size_t>(program.workgroup_size));
   }
 
@@ -41,6 +43,9 @@ struct PlacedProgram {
   /// A carried value has a second tile, because the next values may be each other's old ones.
   std::vector<std::size_t> spare_offsets;
   std::vector<std::size_t> buffer_offsets;
+  /// Each lane's number, and room to subtract that from its position.
+  std::size_t lanes_offset = 0;
+  std::size_t differences_offset = 0;
   /// One mask for each depth of nesting.
   std::size_t masks_offset = 0;
   std::size_t scratch_bytes = 0;
@@ -81,6 +86,8 @@ class Workgroup {
     // Lanes that are masked off still compute, so they must hold valid values.
     std::memset(scratch, 0, placed.scratch_bytes);
     std::memset(scratch + placed.masks_offset, 1, program_.workgroup_size);
+    auto* const numbers = reinterpret_cast<std::int32_t*>(scratch + placed.lanes_offset);
+    std::iota(numbers, numbers + program_.workgroup_size, 0);
     std::size_t given = 0;
     for (std::size_t i = 0; i < program_.buffers.size(); ++i) {
       const Buffer& buffer = program_.buffers[i];
@@ -124,8 +131,7 @@ class Workgroup {
       } else if (statement.kind == Statement::Kind::argument) {
         fill(statement.results[0], &arguments_[statement.immediate]);
       } else if (statement.kind == Statement::Kind::local) {
-        auto* const numbers = reinterpret_cast<std::int32_t*>(tile(statement.results[0]));
-        std::iota(numbers, numbers + program_.workgroup_size, 0);
+        copy(statement.results[0], scratch_ + placed_.lanes_offset, program_.workgroup_size);
       }
       set_fixed_values(statement.body);
     }
@@ -185,9 +191,23 @@ class Workgroup {
   }
 
   /// Whether all lanes hold the same, and so that of the last, which is active.
-  bool is_uniform(int value, const Mask mask) const {
-    const std::size_t bytes = size_of(type(value));
-    return std::memcmp(tile(value), tile(value) + bytes, (mask.lanes - 1) * bytes) == 0;
+  static bool is_uniform(const std::byte* tile, DType dtype, const Mask mask) {
+    return std::memcmp(tile, tile + size_of(dtype), (mask.lanes - 1) * size_of(dtype)) == 0;
+  }
+  bool is_uniform(int value, const Mask mask) const { return is_uniform(tile(value), type(value), mask); }
+
+  /// Whether all lanes are active, and their positions follow each other.
+  bool is_consecutive(int position, const Mask mask) const {
+    const std::int64_t last = mask.lanes - 1;
+    if (type(position) != DType::i32 || position_in(position, last) - position_in(position, 0) != last) return false;
+    std::byte* const differences = scratch_ + placed_.differences_offset;
+    loop_of(ir::Fn::sub, DType::i32)(mask.lanes, differences, tile(position), scratch_ + placed_.lanes_offset, nullptr);
+    return is_uniform(differences, DType::i32, mask) && std::memchr(mask.active, 0, mask.lanes) == nullptr;
+  }
+
+  std::byte* first_element(const Statement& access) const {
+    return buffers_[access.immediate].address +
+           position_in(access.operands[0], 0) * size_of(program_.buffers[access.immediate].dtype);
   }
 
   /// A load from a thread's own memory or a store to it, of `value`.
@@ -227,11 +247,11 @@ class Workgroup {
       return access_own(statement, statement.results[0], mask);
     const DType dtype = program_.buffers[statement.immediate].dtype;
     const int position = statement.operands[0];
-    if (statement.results.size() == 1 && is_uniform(position, mask)) {
-      return kernels_.elements[dtype].load(
-          tile(statement.results[0]),
-          buffers_[statement.immediate].address + position_in(position, 0) * size_of(dtype),
-          {.inner = mask.lanes});
+    if (statement.results.size() == 1) {
+      const bool is_run = is_consecutive(position, mask);
+      const Block block{.inner = mask.lanes, .inner_stride = is_run ? 1 : 0};
+      if (is_run || is_uniform(position, mask))
+        return kernels_.elements[dtype].load(tile(statement.results[0]), first_element(statement), block);
     }
     const MaskedLoop gather = kernels_.elements[dtype].gather[type(position)];
     for (std::size_t i = 0; i < statement.results.size(); ++i) {
@@ -246,6 +266,10 @@ class Workgroup {
       return access_own(statement, statement.operands[1], mask);
     const DType dtype = program_.buffers[statement.immediate].dtype;
     const int position = statement.operands[0];
+    if (statement.operands.size() == 2 && is_consecutive(position, mask)) {
+      return kernels_.elements[dtype].store(first_element(statement), tile(statement.operands[1]),
+                                            {.inner = mask.lanes, .inner_stride = 1});
+    }
     const MaskedLoop scatter = kernels_.elements[dtype].scatter[type(position)];
     for (std::size_t i = 0; i + 1 < statement.operands.size(); ++i) {
       scatter(mask.lanes, buffers_[statement.immediate].address + i * size_of(dtype),

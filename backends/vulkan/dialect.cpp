@@ -87,7 +87,7 @@ std::string_view glsl_formula(ir::Fn fn) {
 std::string_view word_type(DType dtype) { return size_of(dtype) == 4 ? "uint" : "uint64_t"; }
 
 std::string to_atomic_word(std::string_view value, DType dtype) {
-  return fmt::format("{}({}_bits({}))", size_of(dtype) == 4 ? "" : "packUint2x32", dtype, value);
+  return fmt::format("{}({}_bits({}))", size_of(dtype) == 4 ? "" : "WIDE_WORD", dtype, value);
 }
 
 std::string from_atomic_word(std::string_view word, DType dtype) {

@@ -159,7 +159,7 @@ Output Builder::shared(std::string name, int size, std::optional<DType> dtype) {
       declare(writer_, {std::move(name), Buffer::Kind::shared, dtype, writer.constant(size, DType::i32)}));
 }
 
-Variable Builder::var(const Value& initial) { return var("var", initial); }
+Variable Builder::var(const Value& initial) { return var("_t", initial); }
 
 Variable Builder::var(std::string name, const Value& initial) {
   Writer& writer = Writer::current(writer_);

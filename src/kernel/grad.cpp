@@ -83,7 +83,7 @@ Derived derive(const Request& request, const Activity& activity, bool records) {
   const Table gradients = declare_gradients(request, activity, writer);
   Replay replay(forward, writer);
   if (records) replay.record();
-  Table consumed = write_reverse_pass(forward, activity, gradients, replay, writer);
+  Table consumed = write_reverse_pass(*request.forward, activity, gradients, replay, writer);
 
   // Pruning keeps barriers, so whether a recording is needed is found out without one.
   if (!records) {

@@ -4,6 +4,8 @@
 #include <cctype>
 #include <limits>
 #include <map>
+#include <optional>
+#include <ranges>
 
 #include "core/fail.hpp"
 #include "ir/program_builder.hpp"
@@ -38,17 +40,19 @@ class Lowering {
       if (program_.is_live[id] && definition_.nodes[id].is_leaf()) values_[id] = leaf(id);
     }
     declare_memory();
-    const Memory report = builder_.buffer({"report", DType::i32, MemoryKind::output});
-    fault_ = builder_.buffer({"fault", DType::i32, MemoryKind::thread, 2});
-    builder_.store(fault_, 0, {none});
-    builder_.store(fault_, 1, {0});
+    if (variant_.may_fault()) {
+      report_ = builder_.buffer({"report", DType::i32, MemoryKind::output});
+      fault_ = builder_.buffer({"fault", DType::i32, MemoryKind::thread, 2});
+      builder_.store(fault_, 0, {none});
+      builder_.store(fault_, 1, {0});
+    }
     clear_shared_memory();
 
     const auto run_thread = [&] {
       start_registers();
       run(definition_.body);
       store_registers();
-      report_fault(report);
+      if (variant_.may_fault()) report_fault();
     };
     program_.has_barrier ? run_thread() : builder_.branch(thread_ < threads, run_thread);
     ir::DeviceProgram program = builder_.finish();
@@ -58,6 +62,13 @@ class Lowering {
   }
 
  private:
+  /// A buffer in registers. If no loop or branch touches it, its cells are plain values.
+  struct Cells {
+    std::optional<Memory> memory;
+    ir::Values values;
+  };
+
+  DType type_in(Id buffer) const { return variant_.type_of(definition_.buffers[buffer].type()); }
   DType type_of(Id id) const { return variant_.type_of(definition_.nodes[id].type); }
   const Home& home_of(Id buffer) const { return variant_.homes[buffer]; }
   Value size_of_buffer(Id buffer) const { return values_[definition_.buffers[buffer].size]; }
@@ -71,14 +82,33 @@ class Lowering {
                                       : builder_.workgroup();
   }
 
+  void declare_cells(Id id, std::string name) {
+    Cells& cells = registers_[id];
+    const auto is_outermost = [&](Id access) { return definition_.nodes[access].parent == none; };
+    if (home_of(id).is_safe && std::ranges::all_of(program_.uses[id].accesses, is_outermost)) {
+      cells.values.resize(home_of(id).cells);
+    } else {
+      cells.memory = builder_.buffer({std::move(name), type_in(id), MemoryKind::thread, home_of(id).cells});
+    }
+  }
+
+  Value get(Id buffer, int cell) {
+    const Cells& cells = registers_.at(buffer);
+    return cells.memory ? builder_.load(*cells.memory, cell) : builder_.typed(cells.values[cell], type_in(buffer));
+  }
+
+  void set(Id buffer, int cell, const Value& value) {
+    Cells& cells = registers_.at(buffer);
+    if (cells.memory) return builder_.store(*cells.memory, cell, {value});
+    cells.values[cell] = value;
+  }
+
   void declare_memory() {
     for (Id id = 0; id < std::ssize(definition_.buffers); ++id) {
       const Buffer& buffer = definition_.buffers[id];
       const Home& home = home_of(id);
       const std::string name = safe_name(fmt::format("b{}n", id), buffer.name);
-      if (home.kind == Home::Kind::registers)
-        registers_[id] = builder_.buffer(
-            {name + "cells", variant_.type_of(buffer.type()), MemoryKind::thread, home.cells});
+      if (home.kind == Home::Kind::registers) declare_cells(id, name + "cells");
       if (variant_.is_bound(id)) {
         memory_[id] = builder_.buffer(
             {name, home.dtype, buffer.kind == Buffer::Kind::input ? MemoryKind::input : MemoryKind::output});
@@ -111,39 +141,38 @@ class Lowering {
     const int cells = home_of(buffer).cells;
     for (int cell = 0; cell < cells; ++cell) {
       const Value position = thread_ * cells + cell;
-      builder_.branch(position < size_of_buffer(buffer), [&] { visit(cell, position); });
+      if (home_of(buffer).is_safe) {
+        visit(cell, position);
+      } else {
+        builder_.branch(position < size_of_buffer(buffer), [&] { visit(cell, position); });
+      }
     }
   }
 
   void start_registers() {
-    for (const auto& entry : registers_) {
-      const Buffer& buffer = definition_.buffers[entry.first];
-      for (int cell = 0; cell < home_of(entry.first).cells; ++cell)
-        builder_.store(entry.second, cell, {buffer.start == Buffer::Start::ones ? 1 : 0});
+    for (const Id id : registers_ | std::views::keys) {
+      const Buffer& buffer = definition_.buffers[id];
+      for (int cell = 0; cell < home_of(id).cells; ++cell) set(id, cell, buffer.start == Buffer::Start::ones ? 1 : 0);
       if (buffer.start != Buffer::Start::copy) continue;
-      for_each_cell(entry.first, [&](int cell, const Value& position) {
-        const Value given = builder_.load(memory_.at(buffer.like), position);
-        builder_.store(entry.second, cell, {builder_.convert(given, variant_.type_of(buffer.type()))});
+      for_each_cell(id, [&](int cell, const Value& position) {
+        set(id, cell, builder_.convert(builder_.load(memory_.at(buffer.like), position), type_in(id)));
       });
     }
   }
 
   void store_registers() {
-    for (const auto& entry : registers_) {
-      if (!memory_.contains(entry.first)) continue;
-      for_each_cell(entry.first, [&](int cell, const Value& position) {
-        store(entry.first, position, builder_.load(entry.second, cell));
-      });
+    for (const Id id : registers_ | std::views::keys) {
+      if (memory_.contains(id)) for_each_cell(id, [&](int cell, const Value& position) { store(id, position, get(id, cell)); });
     }
   }
 
   // One thread wins the flag, so that the buffer and the index belong together.
-  void report_fault(Memory report) {
+  void report_fault() {
     const Value buffer = builder_.load(fault_, 0);
     builder_.branch(buffer >= 0, [&] {
-      builder_.branch(builder_.atomic(Fn::copy, report, 0, 1) == 0, [&] {
-        builder_.store(report, 2, {buffer});
-        builder_.store(report, 3, {builder_.load(fault_, 1)});
+      builder_.branch(builder_.atomic(Fn::copy, report_, 0, 1) == 0, [&] {
+        builder_.store(report_, 2, {buffer});
+        builder_.store(report_, 3, {builder_.load(fault_, 1)});
       });
     });
   }
@@ -175,39 +204,32 @@ class Lowering {
 
   Value access_cell(const Node& node) {
     const auto cell = static_cast<int>(program_.polynomials[node.operands[0]].coefficient({}));
-    const Memory cells = registers_.at(node.buffer);
-    const Value old = builder_.load(cells, cell);
+    const Value old = node.reads() ? get(node.buffer, cell) : Value();
     if (!node.writes()) return old;
     const DType dtype = home_of(node.buffer).dtype;
     const Value value = updated(node, old);
-    builder_.store(cells, cell, {is_floating(dtype) ? value : builder_.convert(value, dtype)});
+    set(node.buffer, cell, is_floating(dtype) ? value : builder_.convert(value, dtype));
     return old;
   }
 
   Value access(Id id) {
     const Node& node = definition_.nodes[id];
-    const Buffer::Kind kind = definition_.buffers[node.buffer].kind;
-    const Home::Kind home = home_of(node.buffer).kind;
-    const Value index = kind == Buffer::Kind::variable ? Value(0) : values_[node.operands[0]];
-    if (kind == Buffer::Kind::variable || kind == Buffer::Kind::array) {
-      if (node.reads()) return builder_.load(memory_.at(node.buffer), index);
-      store(node.buffer, index, values_[node.operands.back()]);
-      return {};
-    }
+    const Home& home = home_of(node.buffer);
+    const Value index = definition_.is_variable(node.buffer) ? Value(0) : values_[node.operands[0]];
+    const Value is_inside = home.is_safe ? Value(true) : check(node.buffer, index);
+    if (home.kind == Home::Kind::registers) return access_cell(node);
 
-    const Value is_inside = check(node.buffer, index);
-    if (home == Home::Kind::registers) return access_cell(node);
-    const Memory memory = memory_.at(node.buffer);
     // The launch has failed if this differs from the index, so any element of the buffer will do.
-    const auto position = [&] { return builder_.convert(where(is_inside, index, 0), DType::i32); };
-    if (node.reads() && node.writes() && home != Home::Kind::partitioned) {
+    const Value position = builder_.convert(home.is_safe ? index : where(is_inside, index, 0), DType::i32);
+    const Memory memory = memory_.at(node.buffer);
+    if (node.reads() && node.writes() && home.kind != Home::Kind::partitioned) {
       const bool takes = node.kind == Kind::take;
-      return builder_.atomic(takes ? Fn::copy : node.fn, memory, position(),
-                             takes ? Value(0) : values_[node.operands[1]], program_.is_used[id]);
+      return builder_.atomic(takes ? Fn::copy : node.fn, memory, position, takes ? Value(0) : values_[node.operands[1]],
+                             program_.is_used[id]);
     }
-    const Value old =
-        node.reads() ? builder_.convert(builder_.load(memory, position()), type_of(id)) : Value();
-    if (node.writes()) builder_.branch(is_inside, [&] { store(node.buffer, index, updated(node, old)); });
+    const Value old = node.reads() ? builder_.convert(builder_.load(memory, position), type_of(id)) : Value();
+    const auto write = [&] { store(node.buffer, position, updated(node, old)); };
+    if (node.writes()) home.is_safe ? write() : builder_.branch(is_inside, write);
     return old;
   }
 
@@ -252,7 +274,8 @@ class Lowering {
   std::vector<Value> values_;
   Value thread_;
   std::map<Id, Memory> memory_;
-  std::map<Id, Memory> registers_;
+  std::map<Id, Cells> registers_;
+  Memory report_{};
   /// The buffer and the index of the thread's first access out of range.
   Memory fault_{};
 };

@@ -112,14 +112,17 @@ class Planner {
     const Checked::Use& use = program_.uses[id];
     Home& home = plan_.variant.homes[id];
     home.kind = Home::Kind::memory;
-    if (buffer.kind == Buffer::Kind::input) return;
     if (!buffer.is_tensor()) {
       home.dtype = buffer.dtype.value_or(plan_.variant.real);
       plan_.shapes[id] = buffer.size == none ? 1 : elements_of(buffer);
     }
+    home.is_safe = buffer.kind > Buffer::Kind::shared || is_in_range(use, plan_.shapes[id].numel());
+    if (buffer.kind == Buffer::Kind::input) return;
     if (buffer.start == Buffer::Start::copy) plan_.variant.homes[buffer.like].kind = Home::Kind::memory;
 
-    if (buffer.is_global() && (home.cells = cells_of(use)) > 0) {
+    home.cells = buffer.is_global() ? cells_of(use) : 0;
+    if (home.cells > 0) {
+      home.is_safe = threads_ * home.cells <= plan_.shapes[id].numel();
       home.kind = Home::Kind::registers;
       return;
     }
@@ -138,6 +141,13 @@ class Planner {
           buffer.name, count);
     }
     return static_cast<std::int64_t>(count);
+  }
+
+  bool is_in_range(const Checked::Use& use, std::int64_t size) {
+    return std::ranges::all_of(use.accesses, [&](Id access) {
+      const Range index = ranges_.of_node(definition_.nodes[access].operands[0]);
+      return index.low >= 0 && index.high < static_cast<double>(size);
+    });
   }
 
   /// An access's index as `thread * stride + rest`.
@@ -189,6 +199,13 @@ class Planner {
 };
 
 }  // namespace
+
+bool Variant::may_fault() const {
+  for (std::size_t id = 0; id < homes.size(); ++id) {
+    if (!program->uses[id].accesses.empty() && !homes[id].is_safe) return true;
+  }
+  return false;
+}
 
 bool Variant::is_bound(Id buffer) const {
   const Buffer& declared = program->definition.buffers[buffer];

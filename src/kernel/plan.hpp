@@ -26,6 +26,8 @@ struct Home {
   /// Of its memory. A half output that is read back is held in f32, and rounded afterwards.
   DType dtype = DType::f32;
   int cells = 0;
+  /// Whether every index is known to be in range.
+  bool is_safe = false;
 
   friend bool operator==(const Home&, const Home&) = default;
 };
@@ -41,8 +43,8 @@ struct Variant {
   bool in_order = false;
 
   DType type_of(DType declared) const { return declared == DType::f32 ? real : declared; }
-  /// Whether the device program takes the buffer. It takes them in the order of their ids, and then a fault's
-  /// report.
+  bool may_fault() const;
+  /// Whether the device program takes the buffer. It takes them in the order of their ids.
   bool is_bound(Id buffer) const;
   /// Whether the result may depend on the order in which threads run.
   bool depends_on_order() const;

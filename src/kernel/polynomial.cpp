@@ -21,7 +21,18 @@ bool is_short(const Polynomial& polynomial) {
          });
 }
 
-std::optional<Polynomial> combine(const Node& node, const std::vector<Polynomial>& known) {
+bool has_thread(const Definition& definition, const Polynomial& polynomial) {
+  const auto is_thread = [&](Id factor) { return definition.nodes[factor].kind == Node::Kind::thread; };
+  return std::ranges::any_of(polynomial.terms(), [&](const auto& term) { return std::ranges::any_of(term.first, is_thread); });
+}
+
+std::optional<Polynomial> combine(const Definition& definition, Id id, const std::vector<Polynomial>& known) {
+  const Node& node = definition.nodes[id];
+  if (node.kind == Node::Kind::loop) {
+    const Polynomial& begin = known[node.operands[0]];
+    if (!has_thread(definition, begin) || has_thread(definition, known[node.operands[1]] - begin)) return std::nullopt;
+    return begin + Polynomial({id}, 1);
+  }
   if (node.kind == Node::Kind::constant) return Polynomial({}, node.value().real());
   if (node.kind != Node::Kind::apply) return std::nullopt;
   const Polynomial& a = known[node.operands.front()];
@@ -80,7 +91,7 @@ std::vector<Polynomial> expand(const Definition& definition) {
   for (Id id = 0; id < std::ssize(polynomials); ++id) {
     const Node& node = definition.nodes[id];
     if (node.type != DType::i32 && node.type != DType::i64) continue;
-    const std::optional<Polynomial> combined = combine(node, polynomials);
+    const std::optional<Polynomial> combined = combine(definition, id, polynomials);
     polynomials[id] = combined && is_short(*combined) ? *combined : Polynomial({id}, 1);
   }
   return polynomials;

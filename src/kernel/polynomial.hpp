@@ -36,6 +36,7 @@ class Polynomial {
 };
 
 /// Each integer node's. One that is no sum or product, or that would be a long one, is its own only factor.
+/// The counter of a loop over a thread's own span is its start plus the trip, for which the loop then stands.
 std::vector<Polynomial> expand(const Definition& definition);
 
 }  // namespace kiln::detail::kernel

@@ -119,7 +119,9 @@ class Speller {
       for (std::size_t i = 1; i < node.operands.size(); ++i) text += ", " + operand(i, 0);
       return text + ")";
     }
-    const auto& [fn, sign, precedence] = *known;
+    const int precedence = known->precedence;
+    const bool is_logic = node.type == DType::boolean && (node.fn == Fn::bitwise_and || node.fn == Fn::bitwise_or);
+    const std::string sign = is_logic ? std::string(2, known->sign[0]) : std::string(known->sign);
     const std::string text = precedence == prefix ? fmt::format("{}{}", sign, operand(0, atom))
                                                   : fmt::format("{} {} {}", operand(0, precedence), sign,
                                                                 operand(1, precedence + 1));

@@ -15,6 +15,13 @@ Range operator*(const Range& a, const Range& b) {
   return {low, high};
 }
 
+/// Gives up a bound that a double may have rounded.
+Range exact(const Range& a) {
+  constexpr double limit = 0x1p48;
+  const Range unknown;
+  return {std::abs(a.low) < limit ? a.low : unknown.low, std::abs(a.high) < limit ? a.high : unknown.high};
+}
+
 Range least(const Range& a, const Range& b) { return {std::min(a.low, b.low), std::min(a.high, b.high)}; }
 Range greatest(const Range& a, const Range& b) { return {std::max(a.low, b.low), std::max(a.high, b.high)}; }
 Range either(const Range& a, const Range& b) { return {std::min(a.low, b.low), std::max(a.high, b.high)}; }
@@ -28,9 +35,8 @@ Range quotient(const Range& a, const Range& b, bool floors) {
 
 }  // namespace
 
-// Beyond 2^53 a double no longer counts.
 bool Range::fits(DType type) const {
-  const double limit = type == DType::i32 ? 0x1p31 : 0x1p53;
+  const double limit = type == DType::i32 ? 0x1p31 : 0x1p63;
   return low >= -limit && high < limit;
 }
 
@@ -39,6 +45,7 @@ Range Ranges::of(const Polynomial& polynomial) {
   for (const auto& [factors, coefficient] : polynomial.terms()) {
     Range term{coefficient, coefficient};
     for (const Id factor : factors) term = term * of_factor(factor);
+    term = exact(term);
     sum = {sum.low + term.low, sum.high + term.high};
   }
   return sum;
@@ -53,18 +60,19 @@ double Ranges::most_trips(Id loop) {
 // A sum or a product that may wrap can be anything. A lone factor may be bounded on one side only.
 Range Ranges::of_node(Id id) {
   const Polynomial& polynomial = program_.polynomials[id];
-  if (polynomial.coefficient({id}) != 0) return of_factor(id);
+  if (polynomial == Polynomial({id}, 1)) return of_factor(id);
   const Range range = of(polynomial);
   return range.fits(program_.definition.nodes[id].type) ? range : Range();
 }
 
 Range Ranges::of_factor(Id id) {
   if (const auto known = factors_.find(id); known != factors_.end()) return known->second;
-  return factors_[id] = derive(program_.definition.nodes[id]);
+  return factors_[id] = exact(derive(id));
 }
 
-Range Ranges::derive(const Node& node) {
+Range Ranges::derive(Id id) {
   const Definition& definition = program_.definition;
+  const Node& node = definition.nodes[id];
   if (node.is_argument()) return {arguments_(node), arguments_(node)};
   const double last_thread = std::max(arguments_({.kind = Kind::threads}) - 1, 0.0);
   switch (node.kind) {
@@ -73,8 +81,10 @@ Range Ranges::derive(const Node& node) {
     case Kind::workgroup: return {0, std::floor(last_thread / definition.workgroup_size)};
     case Kind::local: return {0, std::min<double>(definition.workgroup_size - 1, last_thread)};
     case Kind::loop: {
-      const double first = of_node(node.operands[0]).low;
-      return {first, std::max(of_node(node.operands[1]).high - 1, first)};
+      const Range begin = of_node(node.operands[0]);
+      const Range end = of_node(node.operands[1]);
+      if (program_.polynomials[id] == Polynomial({id}, 1)) return {begin.low, std::max(end.high - 1, begin.low)};
+      return either(begin, end).fits(node.type) ? Range{0, std::max(most_trips(id) - 1, 0.0)} : Range();
     }
     case Kind::convert: {
       const DType from = definition.nodes[node.operands[0]].type;
@@ -90,14 +100,16 @@ Range Ranges::derive(const Node& node) {
 
 Range Ranges::derive_application(const Node& node) {
   const auto operand = [&](int i) { return of_node(node.operands[i]); };
+  const auto unless_wrapped = [&](const Range& range) { return range.fits(node.type) ? range : Range(); };
   switch (node.fn) {
     case Fn::minimum: return least(operand(0), operand(1));
     case Fn::maximum: return greatest(operand(0), operand(1));
     case Fn::clamp: return least(greatest(operand(0), operand(1)), operand(2));
     case Fn::where: return either(operand(1), operand(2));
-    case Fn::abs: return operand(0).fits(node.type) ? Range{0, magnitude(operand(0))} : Range();
+    // The least integer is its own negative.
+    case Fn::abs: return unless_wrapped({0, magnitude(operand(0))});
     case Fn::floor_divide:
-    case Fn::trunc_divide: return quotient(operand(0), operand(1), node.fn == Fn::floor_divide);
+    case Fn::trunc_divide: return unless_wrapped(quotient(operand(0), operand(1), node.fn == Fn::floor_divide));
     case Fn::fmod:
     case Fn::remainder: {
       const Range divisor = operand(1);

@@ -27,13 +27,13 @@ class Ranges {
 
   /// As if nothing wrapped.
   Range of(const Polynomial& polynomial);
+  Range of_node(Id id);
   /// No thread goes through the loop more often. It may be infinite.
   double most_trips(Id loop);
 
  private:
-  Range of_node(Id id);
   Range of_factor(Id id);
-  Range derive(const Node& node);
+  Range derive(Id id);
   Range derive_application(const Node& node);
 
   const Checked& program_;

@@ -13,6 +13,10 @@ namespace {
 
 using Kind = Node::Kind;
 
+bool may_drop(const ir::Term& term) {
+  return term == ir::Term(0.0) || term.fn == Fn::where || std::ranges::any_of(term.operands, may_drop);
+}
+
 /// A block is reversed by computing its values once more, and then going back through its statements. A loop
 /// or a branch in it is reversed from the variables that it started with.
 ///
@@ -20,9 +24,9 @@ using Kind = Node::Kind;
 /// makes that plain where it can tell that they have not. They meet the same barriers in the opposite order.
 class Reverser {
  public:
-  Reverser(const Definition& forward, const Activity& activity, const Table& gradients, Replay& replay,
+  Reverser(const Checked& forward, const Activity& activity, const Table& gradients, Replay& replay,
            Writer& writer)
-      : forward_(forward), activity_(activity), gradients_(gradients), replay_(replay), writer_(writer) {}
+      : forward_(forward.definition), uses_(forward.uses), activity_(activity), gradients_(gradients), replay_(replay), writer_(writer) {}
 
   void reverse(const Block& block) {
     std::map<Id, Table> states;
@@ -57,7 +61,10 @@ class Reverser {
 
   void accumulate(Id key, Id gradient) {
     const auto [entry, is_first] = adjoints_.try_emplace(key, gradient);
-    if (!is_first) entry->second = writer_.apply(Fn::add, {entry->second, gradient});
+    if (is_first) return;
+    const bool is_sure = sure_.contains(gradient) || sure_.contains(entry->second);
+    entry->second = writer_.apply(Fn::add, {entry->second, gradient});
+    if (is_sure) sure_.insert(entry->second);
   }
 
   void reverse_value(Id id, Id gradient) {
@@ -79,6 +86,10 @@ class Reverser {
     const Node& node = forward_.nodes[id];
     const ir::Derivative& derivative = ir::derivative(node.fn, position);
     const Id share = evaluate(derivative.term, id, gradient);
+    if (sure_.contains(gradient)) {
+      if (!may_drop(derivative.term)) sure_.insert(share);
+      return share;
+    }
     const bool has_slope = derivative.reads_result || std::ranges::count(derivative.reads_operand, true) > 0;
     if (!has_slope || derivative.roundings == 0) return share;
     // A value that was dropped, by `select` or by being overwritten, has no gradient even if its slope is
@@ -102,6 +113,12 @@ class Reverser {
     return writer_.apply(term.fn, std::move(operands));
   }
 
+  bool is_only_write(Id id) const {
+    const Id buffer = forward_.nodes[id].buffer;
+    return forward_.buffers[buffer].kind == Buffer::Kind::output && uses_[buffer].accesses.size() == 1 &&
+           forward_.loops_around(id).empty();
+  }
+
   // A store ends the life of the old value, whether or not the new one has a gradient.
   void reverse_write(Id id) {
     const Node& node = forward_.nodes[id];
@@ -117,6 +134,7 @@ class Reverser {
           node.kind == Kind::atomic
               ? writer_.load(memory, index)
               : writer_.add({.kind = Kind::take, .type = node.type, .buffer = memory, .operands = {index}});
+      if (is_only_write(id)) sure_.insert(gradient);
     }
     if (gradient == none || !activity_.nodes[value]) return;
     consumed[id] = gradient;
@@ -170,19 +188,22 @@ class Reverser {
   }
 
   const Definition& forward_;
+  const std::vector<Checked::Use>& uses_;
   const Activity& activity_;
   const Table& gradients_;
   Replay& replay_;
   Writer& writer_;
   Table adjoints_;
+  /// The gradients of values that cannot have been dropped on their way to an output.
+  std::set<Id> sure_;
 };
 
 }  // namespace
 
-Table write_reverse_pass(const Definition& forward, const Activity& activity, const Table& gradients,
+Table write_reverse_pass(const Checked& forward, const Activity& activity, const Table& gradients,
                          Replay& replay, Writer& writer) {
   Reverser reverser(forward, activity, gradients, replay, writer);
-  reverser.reverse(forward.body);
+  reverser.reverse(forward.definition.body);
   return std::move(reverser.consumed);
 }
 

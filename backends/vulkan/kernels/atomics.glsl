@@ -3,6 +3,8 @@
 #if HAS_INT64_ATOMICS
 #extension GL_EXT_shader_atomic_int64 : require
 layout(buffer_reference, buffer_reference_align = 8) coherent buffer Atomic8 { uint64_t value; };
+// This adds a zero that the compiler does not know. llvmpipe aborts on an atomic whose word is a double's bare bits.
+#define WIDE_WORD(bits) (packUint2x32(bits) + uint64_t(first_workgroup >> 31))
 #endif
 layout(buffer_reference, buffer_reference_align = 4) coherent buffer Atomic4 { uint value; };
 

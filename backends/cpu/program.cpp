@@ -199,9 +199,11 @@ class Workgroup {
   /// Whether all lanes are active, and their positions follow each other.
   bool is_consecutive(int position, const Mask mask) const {
     const std::int64_t last = mask.lanes - 1;
-    if (type(position) != DType::i32 || position_in(position, last) - position_in(position, 0) != last) return false;
+    if (type(position) != DType::i32 || position_in(position, last) - position_in(position, 0) != last)
+      return false;
     std::byte* const differences = scratch_ + placed_.differences_offset;
-    loop_of(ir::Fn::sub, DType::i32)(mask.lanes, differences, tile(position), scratch_ + placed_.lanes_offset, nullptr);
+    loop_of(ir::Fn::sub, DType::i32)(mask.lanes, differences, tile(position), scratch_ + placed_.lanes_offset,
+                                     nullptr);
     return is_uniform(differences, DType::i32, mask) && std::memchr(mask.active, 0, mask.lanes) == nullptr;
   }
 

@@ -49,7 +49,7 @@ class Splats {
 
   kiln::Tensor<> draw() const {
     return kiln::launch(kernel_, {splats_.value()},
-                  {.threads = shape_[0] * shape_[1], .outputs = {shape_}, .scalars = {pixel_size_}})[0];
+                        {.threads = shape_[0] * shape_[1], .outputs = {shape_}, .scalars = {pixel_size_}})[0];
   }
 
   /// Returns the mean squared error before the step.

@@ -94,7 +94,8 @@ class Lowering {
 
   Value get(Id buffer, int cell) {
     const Cells& cells = registers_.at(buffer);
-    return cells.memory ? builder_.load(*cells.memory, cell) : builder_.typed(cells.values[cell], type_in(buffer));
+    return cells.memory ? builder_.load(*cells.memory, cell)
+                        : builder_.typed(cells.values[cell], type_in(buffer));
   }
 
   void set(Id buffer, int cell, const Value& value) {
@@ -152,7 +153,8 @@ class Lowering {
   void start_registers() {
     for (const Id id : registers_ | std::views::keys) {
       const Buffer& buffer = definition_.buffers[id];
-      for (int cell = 0; cell < home_of(id).cells; ++cell) set(id, cell, buffer.start == Buffer::Start::ones ? 1 : 0);
+      for (int cell = 0; cell < home_of(id).cells; ++cell)
+        set(id, cell, buffer.start == Buffer::Start::ones ? 1 : 0);
       if (buffer.start != Buffer::Start::copy) continue;
       for_each_cell(id, [&](int cell, const Value& position) {
         set(id, cell, builder_.convert(builder_.load(memory_.at(buffer.like), position), type_in(id)));
@@ -162,7 +164,8 @@ class Lowering {
 
   void store_registers() {
     for (const Id id : registers_ | std::views::keys) {
-      if (memory_.contains(id)) for_each_cell(id, [&](int cell, const Value& position) { store(id, position, get(id, cell)); });
+      if (memory_.contains(id))
+        for_each_cell(id, [&](int cell, const Value& position) { store(id, position, get(id, cell)); });
     }
   }
 
@@ -224,8 +227,8 @@ class Lowering {
     const Memory memory = memory_.at(node.buffer);
     if (node.reads() && node.writes() && home.kind != Home::Kind::partitioned) {
       const bool takes = node.kind == Kind::take;
-      return builder_.atomic(takes ? Fn::copy : node.fn, memory, position, takes ? Value(0) : values_[node.operands[1]],
-                             program_.is_used[id]);
+      return builder_.atomic(takes ? Fn::copy : node.fn, memory, position,
+                             takes ? Value(0) : values_[node.operands[1]], program_.is_used[id]);
     }
     const Value old = node.reads() ? builder_.convert(builder_.load(memory, position), type_of(id)) : Value();
     const auto write = [&] { store(node.buffer, position, updated(node, old)); };

@@ -8,8 +8,9 @@
 
 namespace kiln::detail::kernel {
 
-/// The program for a driver. If the variant may fault, its last buffer is the report of an index out of range: two i64, of
-/// which the first is then not zero. Bound memory must have at least one element, which such an index stands for.
+/// The program for a driver. If the variant may fault, its last buffer is the report of an index out of
+/// range: two i64, of which the first is then not zero. Bound memory must have at least one element, which
+/// such an index stands for.
 ir::DeviceProgram lower(const Variant& variant);
 
 /// What the second i64 of a report means.

@@ -23,14 +23,16 @@ bool is_short(const Polynomial& polynomial) {
 
 bool has_thread(const Definition& definition, const Polynomial& polynomial) {
   const auto is_thread = [&](Id factor) { return definition.nodes[factor].kind == Node::Kind::thread; };
-  return std::ranges::any_of(polynomial.terms(), [&](const auto& term) { return std::ranges::any_of(term.first, is_thread); });
+  return std::ranges::any_of(polynomial.terms(),
+                             [&](const auto& term) { return std::ranges::any_of(term.first, is_thread); });
 }
 
 std::optional<Polynomial> combine(const Definition& definition, Id id, const std::vector<Polynomial>& known) {
   const Node& node = definition.nodes[id];
   if (node.kind == Node::Kind::loop) {
     const Polynomial& begin = known[node.operands[0]];
-    if (!has_thread(definition, begin) || has_thread(definition, known[node.operands[1]] - begin)) return std::nullopt;
+    if (!has_thread(definition, begin) || has_thread(definition, known[node.operands[1]] - begin))
+      return std::nullopt;
     return begin + Polynomial({id}, 1);
   }
   if (node.kind == Node::Kind::constant) return Polynomial({}, node.value().real());

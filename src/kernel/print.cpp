@@ -120,7 +120,8 @@ class Speller {
       return text + ")";
     }
     const int precedence = known->precedence;
-    const bool is_logic = node.type == DType::boolean && (node.fn == Fn::bitwise_and || node.fn == Fn::bitwise_or);
+    const bool is_logic =
+        node.type == DType::boolean && (node.fn == Fn::bitwise_and || node.fn == Fn::bitwise_or);
     const std::string sign = is_logic ? std::string(2, known->sign[0]) : std::string(known->sign);
     const std::string text = precedence == prefix ? fmt::format("{}{}", sign, operand(0, atom))
                                                   : fmt::format("{} {} {}", operand(0, precedence), sign,

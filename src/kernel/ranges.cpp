@@ -83,7 +83,8 @@ Range Ranges::derive(Id id) {
     case Kind::loop: {
       const Range begin = of_node(node.operands[0]);
       const Range end = of_node(node.operands[1]);
-      if (program_.polynomials[id] == Polynomial({id}, 1)) return {begin.low, std::max(end.high - 1, begin.low)};
+      if (program_.polynomials[id] == Polynomial({id}, 1))
+        return {begin.low, std::max(end.high - 1, begin.low)};
       return either(begin, end).fits(node.type) ? Range{0, std::max(most_trips(id) - 1, 0.0)} : Range();
     }
     case Kind::convert: {
@@ -109,7 +110,8 @@ Range Ranges::derive_application(const Node& node) {
     // The least integer is its own negative.
     case Fn::abs: return unless_wrapped({0, magnitude(operand(0))});
     case Fn::floor_divide:
-    case Fn::trunc_divide: return unless_wrapped(quotient(operand(0), operand(1), node.fn == Fn::floor_divide));
+    case Fn::trunc_divide:
+      return unless_wrapped(quotient(operand(0), operand(1), node.fn == Fn::floor_divide));
     case Fn::fmod:
     case Fn::remainder: {
       const Range divisor = operand(1);

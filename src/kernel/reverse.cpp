@@ -26,7 +26,12 @@ class Reverser {
  public:
   Reverser(const Checked& forward, const Activity& activity, const Table& gradients, Replay& replay,
            Writer& writer)
-      : forward_(forward.definition), uses_(forward.uses), activity_(activity), gradients_(gradients), replay_(replay), writer_(writer) {}
+      : forward_(forward.definition),
+        uses_(forward.uses),
+        activity_(activity),
+        gradients_(gradients),
+        replay_(replay),
+        writer_(writer) {}
 
   void reverse(const Block& block) {
     std::map<Id, Table> states;

@@ -20,7 +20,7 @@ if(KILN_STB_INCLUDE_DIR)
   kiln_add_example(splats splats/main.cpp splats/picture.cpp splats/stb.cpp)
   target_include_directories(splats SYSTEM PRIVATE ${KILN_STB_INCLUDE_DIR})
   if(KILN_BUILD_TESTS)
-    add_test(NAME splats_example COMMAND splats --device cpu --size 32 --splats 200 --steps 200)
+    add_test(NAME splats_example COMMAND splats --device cpu --size 32 --splats 200 --steps 400)
     add_test(NAME splats_example_reads
       COMMAND splats --device cpu --picture splats.png --out again.png --size 24 --splats 100 --steps 150)
     set_tests_properties(splats_example splats_example_reads PROPERTIES PASS_REGULAR_EXPRESSION "PSNR of (2[5-9]|[3-9][0-9])")

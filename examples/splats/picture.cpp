@@ -18,7 +18,7 @@ Tensor<> read_picture(const std::string& path, std::int64_t size) {
       stbi_load(path.c_str(), &width, &height, nullptr, 3), stbi_image_free);
   if (!bytes) throw std::runtime_error("cannot read the picture " + path + ": " + stbi_failure_reason());
   const Shape shape{height, width, 3};
-  const Tensor<> picture = tensor(std::vector(bytes.get(), bytes.get() + shape.numel()), shape) / 255;
+  Tensor<> picture = tensor(std::vector(bytes.get(), bytes.get() + shape.numel()), shape) / 255;
   const std::int64_t longer = std::max(height, width);
   if (longer <= size) return picture;
   const auto shrunk = [&](int side) { return std::max<std::int64_t>(side * size / longer, 1); };

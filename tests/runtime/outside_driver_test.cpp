@@ -174,7 +174,7 @@ TEST(Evaluate, ComputesAnyNumberOfThreadsAndRefusesTheRest) {
   statement.fn = ir::Fn::exp;
   EXPECT_ERROR("does not take operands of i32", ir::evaluate(program, statement, operands, results));
   statement.kind = Kind::shuffle_xor;
-  EXPECT_ERROR("expected a constant, an apply or a convert",
+  EXPECT_ERROR("expected a constant, an apply, a convert or an atomic",
                ir::evaluate(program, statement, operands, results));
 }
 

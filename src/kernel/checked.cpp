@@ -86,6 +86,7 @@ std::vector<std::string> Program::outputs() const {
 
 std::vector<std::string> Program::scalars() const {
   std::vector<std::string> names;
+  names.reserve(checked_->definition.scalars.size());
   for (const auto& scalar : checked_->definition.scalars) names.push_back(scalar.name);
   return names;
 }

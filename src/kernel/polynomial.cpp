@@ -68,7 +68,8 @@ Polynomial Polynomial::extract(Id factor) {
 }
 
 void Polynomial::add(const Factors& factors, double coefficient) {
-  if ((terms_[factors] += coefficient) == 0) terms_.erase(factors);
+  terms_[factors] += coefficient;
+  if (terms_[factors] == 0) terms_.erase(factors);
 }
 
 Polynomial operator+(Polynomial a, const Polynomial& b) {

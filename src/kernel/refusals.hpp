@@ -16,7 +16,7 @@ std::vector<Id> find_real_buffers(const Definition& forward, const std::vector<s
                                   Buffer::Kind kind);
 
 /// Checks the statements between the inputs and the outputs.
-void require_reversible(const Checked& forward, const Activity& activity, std::span<const Id> inputs,
+void require_reversible(const Checked& checked, const Activity& activity, std::span<const Id> inputs,
                         std::span<const Id> outputs);
 
 /// Checks what `gradient` has kept of a `Replay`'s tapes and atomics.

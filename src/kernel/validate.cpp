@@ -52,6 +52,7 @@ std::vector<bool> find_divergent(const Definition& definition) {
   std::vector<bool> diverges(definition.nodes.size());
   // Memory that threads share may change under a thread's eyes.
   std::vector<bool> holds_divergent;
+  holds_divergent.reserve(definition.buffers.size());
   for (const Buffer& buffer : definition.buffers)
     holds_divergent.push_back(buffer.kind > Buffer::Kind::input && buffer.kind <= Buffer::Kind::shared);
 

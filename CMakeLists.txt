@@ -23,6 +23,8 @@ include(cmake/targets.cmake)
 find_package(Threads REQUIRED)
 find_package(fmt CONFIG REQUIRED)
 find_package(ZLIB REQUIRED)
+find_package(nlohmann_json 3.10 CONFIG REQUIRED)
+find_path(KILN_STB_INCLUDE_DIR stb_image.h PATH_SUFFIXES stb DOC "The stb headers, for images")
 
 add_subdirectory(src)
 add_subdirectory(backends/cpu)

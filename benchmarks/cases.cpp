@@ -6,6 +6,7 @@
 #include "compile_time.hpp"
 #include "fashion_mnist/small_cnn.hpp"
 #include "kernels.hpp"
+#include "models.hpp"
 #include "results.hpp"
 
 namespace bench {
@@ -116,6 +117,9 @@ constexpr Case all_cases[] = {
     {"matmul_bf16", square_matmul<DType::bf16>, 0, 8192, "square", Work::flops},
     {"cnn_step", cnn_step, 128, 128, "images", Work::images},
     {"cnn_step_captured", captured_cnn_step, 128, 128, "images", Work::images},
+    {"attention", attention, 1024, 1024, "tokens"},
+    {"model_gpt2", gpt2_step, 0, 16, "sequences"},
+    {"model_resnet50", resnet50_step, 0, 128, "images", Work::images},
     {"kernel_derived", derived_backward, 1 << 24, 1 << 26, "floats"},
     {"kernel_written", written_backward, 1 << 24, 1 << 26, "floats"},
     {"kernel_splats", splat_step, 0, 2000, "splats"},

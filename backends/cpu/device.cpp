@@ -4,6 +4,7 @@
 #include <fstream>
 #include <variant>
 
+#include "cpu/attention.hpp"
 #include "cpu/conv/conv.hpp"
 #include "cpu/host_memory.hpp"
 #include "cpu/isa.hpp"
@@ -15,6 +16,7 @@
 #include "cpu/program.hpp"
 #include "kiln/core/immortal.hpp"
 #include "kiln/cpu.hpp"
+#include "runtime/attention_call.hpp"
 #include "runtime/engine.hpp"
 
 namespace kiln {
@@ -80,6 +82,10 @@ class CpuDriver final : public runtime::Driver {
       return {};
     };
     return std::visit(run, call.op);
+  }
+
+  bool runs_whole(const ops::Call& call, std::span<const TensorSpec> /*inputs*/) const override {
+    return runtime::attention_in(call.op) != nullptr;
   }
 
  private:

@@ -113,6 +113,44 @@ struct PoolWindows {
   std::int64_t channels;
 };
 
+/// One query head of `runtime::AttentionCall`, whose names these are.
+struct AttentionHead {
+  struct Rows {
+    void* data = nullptr;
+    std::int64_t stride = 0;
+  };
+
+  /// The scores are computed in blocks of at most so many queries and keys.
+  static constexpr std::int64_t block_rows = 96;
+  static constexpr std::int64_t block_columns = 256;
+
+  std::int64_t keys = 0;
+  std::int64_t key_features = 0;
+  std::int64_t value_features = 0;
+  std::int64_t diagonal = 0;
+  double scale = 1;
+  Rows query, key, value, result, gradient, query_grad, key_grad, value_grad;
+  void* peak = nullptr;
+  void* log_total = nullptr;
+
+  Rows mask;
+  std::int64_t mask_column_stride = 0;
+  bool mask_is_bool = false;
+
+  std::uint32_t drop_threshold = 0;
+  double factor_of_kept = 1;
+  std::uint64_t seed = 0;
+  std::uint64_t offset = 0;
+  /// The position of the head's first score among all.
+  std::int64_t first_score = 0;
+
+  void (*matrix_product)(const MatrixProduct& product) = nullptr;
+};
+
+/// Does the queries from `first` on, at most a block of them. The scratch memory holds three blocks.
+using AttentionLoop = void (*)(const AttentionHead& head, std::int64_t first, std::int64_t count,
+                               void* scratch);
+
 /// The tuned loops, for f32 or for f64.
 struct RealLoops {
   void (*matrix_product)(const MatrixProduct& product) = nullptr;
@@ -134,6 +172,10 @@ struct RealLoops {
   PerDType<void (*)(const PoolWindows& windows, const void* x, void* maxima, void* chosen)> max_pool;
   PerDType<void (*)(const PoolWindows& windows, const void* gradient, const void* chosen, void* result)>
       max_pool_grad;
+
+  /// Both add to what they write, apart from the statistics.
+  AttentionLoop attend = nullptr;
+  AttentionLoop attend_backward = nullptr;
 };
 
 struct Kernels {

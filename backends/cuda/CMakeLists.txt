@@ -28,9 +28,9 @@ if(toolkit_version LESS 12000)
 endif()
 
 kiln_add_library(cuda
-  algorithm.cpp compiler.cpp context.cpp cublas.cpp cuda.cpp device.cpp dialect.cpp libraries.cpp matmul.cpp
-  module.cpp transfer.cpp conv/conv.cpp conv/dgrad_gather.cpp conv/dgrad_kernels.cpp conv/dgrad_phases.cpp
-  conv/dgrad_plan.cpp conv/even_padding.cpp conv/thin.cpp)
+  algorithm.cpp attention.cpp attention_kernels.cpp compiler.cpp context.cpp cublas.cpp cuda.cpp device.cpp dialect.cpp
+  libraries.cpp matmul.cpp module.cpp transfer.cpp conv/conv.cpp conv/dgrad_gather.cpp conv/dgrad_kernels.cpp
+  conv/dgrad_phases.cpp conv/dgrad_plan.cpp conv/even_padding.cpp conv/thin.cpp)
 target_include_directories(kiln_cuda
   PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
   PRIVATE ${PROJECT_SOURCE_DIR}/backends)
@@ -38,7 +38,8 @@ target_include_directories(kiln_cuda SYSTEM PRIVATE ${KILN_CUDA_INCLUDE_DIR})
 target_link_libraries(kiln_cuda PUBLIC kiln::core PRIVATE ${CMAKE_DL_LIBS})
 
 kiln_embed_kernels(cuda
-  kernels/dgrad_hopper.cu kernels/dgrad_phases.cuh kernels/dgrad_warps.cu kernels/prelude.cuh kernels/thin_conv.cu)
+  kernels/attention.cu kernels/attention_tiles.cuh kernels/dgrad_hopper.cu kernels/dgrad_phases.cuh kernels/dgrad_warps.cu
+  kernels/prelude.cuh kernels/thin_conv.cu)
 
 find_path(KILN_CUDNN_INCLUDE_DIR cudnn_graph.h
   HINTS ${CUDNN_ROOT} ENV CUDNN_ROOT ${KILN_CUDA_INCLUDE_DIR}

@@ -2,6 +2,7 @@
 
 #include <variant>
 
+#include "cuda/attention.hpp"
 #include "cuda/compiler.hpp"
 #include "cuda/context.hpp"
 #include "cuda/conv/conv.hpp"
@@ -113,7 +114,11 @@ class CudaDriver final : public runtime::Driver {
     if (const auto* op = std::get_if<ops::ConvWeightGrad>(&call.op)) {
       return convolutions_.run(engine, call, Pass::weight_grad, op->conv, inputs);
     }
-    return {};
+    return attentions_.run(engine, call, inputs);
+  }
+
+  bool runs_whole(const ops::Call& call, std::span<const TensorSpec> inputs) const override {
+    return inputs.size() >= 3 && attentions_.takes(call, inputs[0], inputs[1], inputs[2]);
   }
 
   std::unique_ptr<runtime::CommandGraph> record(const std::function<void()>& work) override {
@@ -135,6 +140,7 @@ class CudaDriver final : public runtime::Driver {
   Transfers transfers_{context_};
   Matmuls matmuls_{context_};
   Convolutions convolutions_{context_, compiler_};
+  Attentions attentions_{context_, compiler_};
 };
 
 }  // namespace

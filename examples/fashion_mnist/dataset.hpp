@@ -6,7 +6,7 @@
 #include <string>
 
 /// Labelled images on the default device.
-struct Dataset {
+struct Examples {
   /// f32 [N, 1, 28, 28], scaled so that Fashion-MNIST's training set has mean 0 and variance 1.
   kiln::Tensor<> images;
   /// i64 [N], from 0 to 9.
@@ -55,7 +55,7 @@ inline kiln::Tensor<> load_labels(const std::filesystem::path& file, std::int64_
 }
 
 /// Loads the `part` "train" or "t10k" from a folder with the files of Fashion-MNIST or MNIST.
-inline Dataset load_dataset(const std::filesystem::path& folder, const std::string& part) {
+inline Examples load_dataset(const std::filesystem::path& folder, const std::string& part) {
   const kiln::Tensor<> images = load_images(find_file(folder, part + "-images-idx3-ubyte"));
   return {images, load_labels(find_file(folder, part + "-labels-idx1-ubyte"), images.size(0))};
 }

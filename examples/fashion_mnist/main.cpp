@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <kiln/io.hpp>
 #include <kiln/kiln.hpp>
+#include <kiln/train.hpp>
 #include <numeric>
 #include <random>
 
@@ -17,14 +19,15 @@ namespace {
 constexpr std::int64_t batch_size = 128;
 
 /// The numbers below `count`, in an order that depends only on `seed`.
-Tensor<> shuffled_indices(std::int64_t count, int seed) {
+Tensor<> shuffled_indices(std::int64_t count, std::int64_t seed) {
   std::vector<std::int64_t> indices(count);
   std::iota(indices.begin(), indices.end(), 0);
   std::shuffle(indices.begin(), indices.end(), std::mt19937(seed));
   return tensor(indices);
 }
 
-void train(SmallCnn& model, const Dataset& data, int epochs) {
+/// Returns false if Ctrl-C ended it.
+bool train(SmallCnn& model, const Examples& data, const Flags& options) {
   optim::AdamW optimizer(nn::parameters(model), {.lr = 1e-3});
   auto step = capture([&](const Tensor<>& images, const Tensor<>& labels) {
     Tensor<> loss = cross_entropy(model(images), labels);
@@ -32,21 +35,33 @@ void train(SmallCnn& model, const Dataset& data, int epochs) {
     return loss;
   });
 
-  for (int epoch = 1; epoch <= epochs; ++epoch) {
+  nn::Buffer<> images_seen(tensor(0));
+  if (options.has("--resume")) io::load_checkpoint(options.text("--resume"), model, optimizer, images_seen);
+  auto seen = images_seen.value().item<std::int64_t>();
+
+  const InterruptGuard interrupt;
+  for (std::int64_t epoch = seen / data.size() + 1; epoch <= options.count("--epochs"); ++epoch) {
     const Tensor<> order = shuffled_indices(data.size(), epoch);
     Tensor<> loss;
-    ProgressBar bar(data.size(),
+    ProgressBar bar(epoch * data.size() - seen,
                     {.label = "epoch " + std::to_string(epoch), .unit = "images", .stream = stdout});
     bar.watch("loss", [&] { return loss.item<double>(); });
-    for (std::int64_t start = 0; start < data.size(); start += batch_size) {
+    for (std::int64_t start = seen % data.size(); start < data.size(); start += batch_size) {
+      if (InterruptGuard::is_raised()) {
+        images_seen.set(tensor(seen));
+        io::save_checkpoint(options.text("--save"), model, optimizer, images_seen);
+        return false;
+      }
       const Tensor<> batch = order.slice(0, start, start + batch_size);
       loss = step(index_select(data.images, 0, batch), index_select(data.labels, 0, batch));
+      seen += batch.size(0);
       bar.advance(batch.size(0));
     }
   }
+  return true;
 }
 
-double accuracy(const SmallCnn& model, const Dataset& data) {
+double test_accuracy(const SmallCnn& model, const Examples& data) {
   const NoGrad no_grad;
   Tensor<> correct = tensor(0);
   for (std::int64_t start = 0; start < data.size(); start += batch_size) {
@@ -56,26 +71,24 @@ double accuracy(const SmallCnn& model, const Dataset& data) {
   return correct.item<double>() / static_cast<double>(data.size());
 }
 
-}  // namespace
-
-int main(int argc, char** argv) try {
-  const Options options = parse_options({argv + 1, argv + argc});
-  if (options.help) {
-    std::fputs(usage, stdout);
-    return 0;
-  }
-  if (options.device) set_default_device(Device(*options.device));
+void demo(const Flags::Words& words) {
+  const Flags options = parse_options(words);
+  options.choose_device();
   set_tf32(true);
   manual_seed(0);
 
-  const Dataset train_set = load_dataset(options.data, "train");
-  const Dataset test_set = load_dataset(options.data, "t10k");
+  const Examples train_set = load_dataset(options.text("--data"), "train");
+  const Examples test_set = load_dataset(options.text("--data"), "t10k");
   std::printf("training on %s\n", default_device().name().c_str());
 
   SmallCnn model;
-  train(model, train_set, options.epochs);
-  std::printf("test accuracy %.4f\n", accuracy(model, test_set));
-} catch (const std::exception& error) {
-  std::fprintf(stderr, "error: %s\n", error.what());
-  return 1;
+  if (train(model, train_set, options)) {
+    std::printf("test accuracy %.4f\n", test_accuracy(model, test_set));
+  } else {
+    std::printf("saved; go on with --resume %s\n", options.text("--save").c_str());
+  }
 }
+
+}  // namespace
+
+int main(int argc, char** argv) { return run_program(argc, argv, usage, demo); }

@@ -1,12 +1,10 @@
 // Fits a picture with 2D Gaussian splats. One kernel draws them, and its gradient is derived.
-#include <charconv>
 #include <cmath>
 #include <cstdio>
-#include <map>
-#include <stdexcept>
+#include <kiln/train.hpp>
 #include <string>
-#include <vector>
 
+#include "../common/flags.hpp"
 #include "picture.hpp"
 #include "splats.hpp"
 
@@ -22,39 +20,18 @@ constexpr const char* usage =
   --splats N      (default: 2000)
   --steps N       (default: 500)
   --device NAME   (default: KILN_DEVICE, else the best one present)
+Ctrl-C writes the picture so far.
 )";
-
-class Options {
- public:
-  explicit Options(const std::vector<std::string>& words) {
-    for (auto word = words.begin(); word != words.end(); ++word) {
-      const std::string flag = word->substr(0, word->find('='));
-      if (!values_.contains(flag)) throw std::invalid_argument("unknown option '" + *word + "'; see --help");
-      if (flag == *word && word + 1 == words.end()) throw std::invalid_argument(flag + " needs a value");
-      values_[flag] = flag == *word ? *++word : word->substr(flag.size() + 1);
-    }
-  }
-
-  const std::string& text(const std::string& flag) const { return values_.at(flag); }
-
-  std::int64_t count(const std::string& flag) const {
-    const std::string& digits = text(flag);
-    const char* const end = digits.data() + digits.size();
-    int number = 0;
-    if (std::from_chars(digits.data(), end, number).ptr != end || number < 1)
-      throw std::invalid_argument(flag + ": expected a whole number of 1 or more, got '" + digits + "'");
-    return number;
-  }
-
- private:
-  std::map<std::string, std::string> values_{{"--picture", ""},    {"--out", "splats.png"}, {"--size", "256"},
-                                             {"--splats", "2000"}, {"--steps", "500"},      {"--device", ""}};
-};
 
 double decibels(const Tensor<>& squared_error) { return -10 * std::log10(squared_error.item<double>()); }
 
-void fit(const Options& options) {
-  if (!options.text("--device").empty()) set_default_device(Device(options.text("--device")));
+void fit_picture(const Flags::Words& words) {
+  const Flags options(words, {{"--picture", ""},
+                              {"--out", "splats.png"},
+                              {"--size", "256"},
+                              {"--splats", "2000"},
+                              {"--steps", "500"}});
+  options.choose_device();
   manual_seed(0);
   const std::string& path = options.text("--picture");
   const Tensor<> picture =
@@ -68,7 +45,8 @@ void fit(const Options& options) {
   Tensor<> loss;
   ProgressBar bar(steps, {.label = default_device().name(), .unit = "steps", .stream = stdout});
   bar.watch("PSNR", [&] { return decibels(loss); });
-  for (std::int64_t done = 0; done < steps; ++done) {
+  const InterruptGuard interrupt;
+  for (std::int64_t done = 0; done < steps && !InterruptGuard::is_raised(); ++done) {
     loss = step();
     bar.advance();
   }
@@ -80,11 +58,4 @@ void fit(const Options& options) {
 
 }  // namespace
 
-int main(int argc, char** argv) try {
-  const std::vector<std::string> words(argv + 1, argv + argc);
-  if (words == std::vector<std::string>{"--help"}) return std::fputs(usage, stdout) < 0 ? 1 : 0;
-  fit(Options(words));
-} catch (const std::exception& error) {
-  std::fprintf(stderr, "error: %s\n", error.what());
-  return 1;
-}
+int main(int argc, char** argv) { return run_program(argc, argv, usage, fit_picture); }

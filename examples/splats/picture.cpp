@@ -1,28 +1,24 @@
 #include "picture.hpp"
 
 #include <algorithm>
+#include <kiln/data.hpp>
 #include <kiln/ir.hpp>
-#include <memory>
 #include <stdexcept>
 #include <vector>
 
-#include <stb_image.h>
 #include <stb_image_write.h>
 
 using namespace kiln;
 
 Tensor<> read_picture(const std::string& path, std::int64_t size) {
-  int width = 0;
-  int height = 0;
-  const std::unique_ptr<std::uint8_t, void (*)(void*)> bytes(
-      stbi_load(path.c_str(), &width, &height, nullptr, 3), stbi_image_free);
-  if (!bytes) throw std::runtime_error("cannot read the picture " + path + ": " + stbi_failure_reason());
-  const Shape shape{height, width, 3};
-  Tensor<> picture = tensor(std::vector(bytes.get(), bytes.get() + shape.numel()), shape) / 255;
+  const Tensor<> channels = load_image(path) / 255;
+  const std::int64_t height = channels.size(1);
+  const std::int64_t width = channels.size(2);
   const std::int64_t longer = std::max(height, width);
-  if (longer <= size) return picture;
-  const auto shrunk = [&](int side) { return std::max<std::int64_t>(side * size / longer, 1); };
-  return adaptive_avg_pool2d(picture.permute({2, 0, 1}), {shrunk(height), shrunk(width)}).permute({1, 2, 0});
+  const auto shrunk = [&](std::int64_t side) {
+    return std::clamp<std::int64_t>(side * size / longer, 1, side);
+  };
+  return adaptive_avg_pool2d(channels, {shrunk(height), shrunk(width)}).permute({1, 2, 0});
 }
 
 void write_png(const std::string& path, const Tensor<>& picture) {

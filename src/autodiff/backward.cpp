@@ -69,12 +69,7 @@ class Pass {
     if (!is_kept && !selection_) return;
     for (std::size_t i = 0; i < gradients.size(); ++i) {
       if (!gradients[i].defined() || !(is_kept || selection_->names(*node, i))) continue;
-      if (options_.create_graph) {
-        const Variable& gradient = variable_of(gradients[i]);
-        GradientsAccess::insert(result_, {node, i}, gradient.value, gradient.edge);
-      } else {
-        GradientsAccess::insert(result_, {node, i}, gradients[i], {});
-      }
+      GradientsAccess::insert(result_, {node, i}, gradients[i], options_.create_graph);
     }
   }
 
@@ -137,6 +132,7 @@ Gradients Graph::backward(const AnyTensor& root, const AnyTensor* gradient, cons
   }
   // For a recorded pass, and for custom rules that call backward themselves.
   const ScopedValue recording(grad_enabled, true);
+  const Autocast as_recorded(DType::bf16, /*enabled=*/false);
   const Edge& edge = variable_of(root).edge;
   return Pass(edge, options).run(edge, first_gradient(root, gradient, options.create_graph));
 }

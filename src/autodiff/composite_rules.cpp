@@ -9,9 +9,13 @@
 namespace kiln::detail::autodiff {
 namespace {
 
+AnyTensors results_of_backward(const Composite& op, const RuleContext& c, AnyTensors inputs) {
+  return c.is_recorded ? run_definition(op, std::move(inputs))
+                       : detail::run(c.gradient.executor(), op, inputs);
+}
+
 AnyTensor run_backward(const Composite& op, const RuleContext& c, AnyTensors inputs) {
-  return std::move((c.is_recorded ? run_definition(op, std::move(inputs))
-                                  : detail::run(c.gradient.executor(), op, inputs))[0]);
+  return std::move(results_of_backward(op, c, std::move(inputs))[0]);
 }
 
 /// The results of `op` after the first. The saved ones have no history, so a recorded pass computes them
@@ -48,6 +52,19 @@ AnyTensor rule(const Normalize& op, const RuleContext& c, std::size_t input) {
     inputs.push_back(std::move(statistic));
   if (op.has_weight) inputs.push_back(c.inputs[1]);
   return run_backward(NormalizeGrad{op, input == 1}, c, std::move(inputs));
+}
+
+Saves reads(const Attention& op, std::size_t /*input*/) { return {bit(op.input_count()) - 1, bit(3) - 1}; }
+AnyTensor rule(const Attention& op, const RuleContext& c, std::size_t input) {
+  const bool is_of_mask = input == 3;
+  if (is_of_mask || c.found.empty()) {
+    AnyTensors inputs;
+    for (const AnyTensor& saved : c.inputs) inputs.push_back(saved);
+    const AnyTensors rows = statistics(op, c, inputs);
+    for (const AnyTensor& more : {c.results[0], rows[0], rows[1], c.gradient}) inputs.push_back(more);
+    c.found = results_of_backward(AttentionGrad{op, is_of_mask}, c, std::move(inputs));
+  }
+  return std::move(c.found[is_of_mask ? 0 : input]);
 }
 
 Saves reads(const Detach& /*op*/, std::size_t /*input*/) { return {}; }

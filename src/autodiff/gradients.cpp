@@ -1,6 +1,11 @@
 #include "kiln/autodiff/gradients.hpp"
 
+#include <algorithm>
+#include <utility>
+#include <vector>
+
 #include "core/fail.hpp"
+#include "ops/operators.hpp"
 
 namespace kiln {
 
@@ -8,13 +13,41 @@ using detail::AnyTensor;
 using detail::autodiff::Edge;
 using detail::autodiff::variable_of;
 
-AnyTensor Gradients::find(const AnyTensor& key) const {
-  const Edge& edge = variable_of(key).edge;
-  for (auto [next, end] = entries_.equal_range(edge.node.get()); next != end; ++next) {
-    const Entry& entry = next->second;
-    if (entry.key.result == edge.result) return make_variable(key.executor(), entry.gradient, entry.history);
+namespace {
+
+/// By the age of the keys and not by their addresses, so that a loop's queue repeats and keeps its plan.
+auto in_order(auto& entries) {
+  std::vector<decltype(&entries.begin()->second)> sorted;
+  sorted.reserve(entries.size());
+  for (auto& [node, entry] : entries) sorted.push_back(&entry);
+  std::ranges::sort(sorted, {},
+                    [](auto* entry) { return std::pair(entry->key.node->sequence(), entry->key.result); });
+  return sorted;
+}
+
+}  // namespace
+
+AnyTensor Gradients::Entry::on(detail::Executor* executor) const {
+  return executor != nullptr ? make_variable(*executor, gradient, history) : gradient;
+}
+
+void Gradients::Entry::take(AnyTensor value, detail::Executor* executor) {
+  history = executor != nullptr ? variable_of(value).edge : Edge();
+  top = history.node ? executor : nullptr;
+  gradient = executor != nullptr ? AnyTensor(variable_of(value).value) : std::move(value);
+}
+
+Gradients::Entry* Gradients::entry_of(const Edge& key) {
+  for (auto [next, end] = entries_.equal_range(key.node.get()); next != end; ++next) {
+    if (next->second.key.result == key.result) return &next->second;
   }
-  return {};
+  return nullptr;
+}
+
+AnyTensor Gradients::find(const AnyTensor& key) const {
+  if (!detail::autodiff::Graph::is_tracked(key)) return {};
+  const Entry* const entry = const_cast<Gradients*>(this)->entry_of(variable_of(key).edge);
+  return entry != nullptr ? entry->on(&key.executor()) : AnyTensor();
 }
 
 AnyTensor Gradients::at(const AnyTensor& key) const {
@@ -29,6 +62,50 @@ AnyTensor Gradients::at(const AnyTensor& key) const {
     reason = "it is not a leaf; see retain_grad()";
   }
   detail::fail("Gradients: there is no gradient for the tensor of shape {}: {}", key.shape(), reason);
+}
+
+void Gradients::assign(const AnyTensor& key, const AnyTensor& gradient) {
+  const Edge& edge = variable_of(key).edge;
+  if (!edge.node)
+    detail::fail("Gradients: the tensor of shape {} is not tracked; see require_grad()", key.shape());
+  if (gradient.spec() != key.spec() || &gradient.executor() != &key.executor()) {
+    detail::fail("Gradients: expected a gradient of {} {} on {}, got {} {} on {}", key.dtype(), key.shape(),
+                 key.executor().name(), gradient.dtype(), gradient.shape(), gradient.executor().name());
+  }
+  if (Entry* const entry = entry_of(edge)) return entry->take(gradient, &key.executor());
+  detail::GradientsAccess::insert(*this, edge, gradient, /*is_recorded=*/true);
+}
+
+void Gradients::change_each(const std::function<AnyTensor(AnyTensor)>& change) {
+  for (Entry* const entry : in_order(entries_)) entry->take(change(entry->on(entry->top)), entry->top);
+}
+
+Gradients& Gradients::operator*=(double factor) {
+  change_each([&](AnyTensor gradient) { return std::move(gradient) * factor; });
+  return *this;
+}
+
+Gradients& Gradients::operator+=(const Gradients& other) {
+  const auto added = in_order(other.entries_);
+  for (const Entry* const entry : added) {
+    const Entry* const own = entry_of(entry->key);
+    if (own == nullptr || own->gradient.spec() == entry->gradient.spec()) continue;
+    detail::fail("Gradients: cannot add a gradient of {} {} to one of {} {}", entry->gradient.dtype(),
+                 entry->gradient.shape(), own->gradient.dtype(), own->gradient.shape());
+  }
+  for (const Entry* const entry : added) {
+    if (Entry* const own = entry_of(entry->key)) {
+      detail::Executor* const top = own->top != nullptr ? own->top : entry->top;
+      own->take(own->on(top) + entry->on(top), top);
+    } else {
+      entries_.emplace(entry->key.node.get(), *entry);
+    }
+  }
+  if (other.is_usable_.defined()) {
+    is_usable_ = is_usable_.defined() ? is_usable_ * transfer(other.is_usable_, is_usable_.executor())
+                                      : other.is_usable_;
+  }
+  return *this;
 }
 
 }  // namespace kiln

@@ -4,6 +4,7 @@
 
 #include "core/fail.hpp"
 #include "core/scoped_value.hpp"
+#include "ops/quantized.hpp"
 
 namespace kiln::detail::autodiff {
 namespace {
@@ -58,10 +59,13 @@ AnyTensor Graph::detach(const AnyTensor& tensor) {
 }
 
 AnyTensor Graph::succeed(const AnyTensor& previous, const AnyTensor& next) {
-  if (!is_tracked(previous)) return detach(next);
+  const bool is_leaf =
+      previous.is_quantized() ? Quantized::of(previous).stands_for_leaf : is_tracked(previous);
+  if (next.is_quantized()) return Quantized::of(next).marked(is_leaf);
+  if (!is_leaf) return detach(next);
   // Gradients from before a move to another device are of no use there, so the leaf is a new one.
-  const bool moves = &previous.executor() != &next.executor();
-  return as_leaf("set", next, moves ? Ref<Node>::make() : variable_of(previous).edge.node);
+  const bool is_new = previous.is_quantized() || &previous.executor() != &next.executor();
+  return as_leaf("set", next, is_new ? Ref<Node>::make() : variable_of(previous).edge.node);
 }
 
 }  // namespace kiln::detail::autodiff

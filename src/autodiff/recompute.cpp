@@ -10,6 +10,7 @@
 #include "autodiff/segment.hpp"
 #include "core/fail.hpp"
 #include "core/scoped_value.hpp"
+#include "ops/autocast_mode.hpp"
 #include "tensor/cell_state.hpp"
 
 // A checkpointed function is recorded like any other, so its graph needs no special treatment. Only what the
@@ -26,6 +27,8 @@ struct Log {
   };
 
   std::vector<Fetch> fetches;
+  std::vector<std::int64_t> settings;
+  std::optional<DType> autocast = autocast_mode;
   std::vector<std::uint64_t> fingerprints;
 };
 
@@ -57,6 +60,13 @@ class FirstRun final : public Run {
     const ScopedValue unobserved(cell_observer, outer_);
     cell.set(value);
   }
+  std::int64_t read(const Setting::Shared& setting) override {
+    return log_.settings.emplace_back(outer_ != nullptr ? outer_->read(setting) : setting->load());
+  }
+  void write(const Setting::Shared& setting, std::int64_t value) override {
+    if (outer_ != nullptr) return outer_->write(setting, value);
+    setting->store(value);
+  }
   void on_creation(const AnyCell& cell) override {
     if (outer_ != nullptr) outer_->on_creation(cell);
   }
@@ -80,6 +90,11 @@ class LaterRun final : public Run {
   AnyTensor transfer(const std::function<AnyTensor()>& /*copy*/) override { return next(nullptr); }
   AnyTensor read(const AnyCell& cell) override { return next(cell.identity()); }
   void write(const AnyCell& /*cell*/, const AnyTensor& /*value*/) override {}
+  std::int64_t read(const Setting::Shared& /*setting*/) override {
+    if (settings_read_ == log_.settings.size()) refuse_other_ops();
+    return log_.settings[settings_read_++];
+  }
+  void write(const Setting::Shared& /*setting*/, std::int64_t /*value*/) override {}
   void on_creation(const AnyCell& cell) override { own_cells_.insert(cell.identity()); }
 
   bool has_repeated_first() const {
@@ -97,7 +112,9 @@ class LaterRun final : public Run {
   }
 
   const Log& log_;
+  ScopedValue<std::optional<DType>> autocast_{autocast_mode, log_.autocast};
   std::size_t position_ = 0;
+  std::size_t settings_read_ = 0;
   /// Those that this run has made, in the place of ones that the first made.
   std::set<const void*> own_cells_;
 };

@@ -34,6 +34,8 @@ struct RuleContext {
   std::span<const Edge> input_edges;
   /// Whether the tensors are tracked ones.
   bool is_recorded;
+  /// For a rule that finds the gradients of several inputs at once.
+  mutable AnyTensors found = {};
 };
 
 /// What `gradient_of` will read for `input`. Throws if the op has no rule, so that a gradient is never lost

@@ -3,6 +3,7 @@
 #include "autodiff/segment.hpp"
 #include "autodiff/step.hpp"
 #include "core/fail.hpp"
+#include "ops/quantized.hpp"
 
 namespace kiln::detail::autodiff {
 namespace {
@@ -38,6 +39,10 @@ class TransferNode final : public Node {
 
 AnyTensor transfer(const AnyTensor& source, bool is_differentiable, const Terminal& target, Copy forward,
                    Copy backward) {
+  if (source.is_quantized()) {
+    return Quantized::of(source).with_each_part(
+        [&](const AnyTensor& part) { return transfer(part, is_differentiable, target, forward, backward); });
+  }
   const bool is_recorded = is_differentiable && Graph::is_tracked(source) && is_grad_enabled();
   if (is_recorded && !target.is_differentiable) {
     fail(

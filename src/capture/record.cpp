@@ -44,6 +44,10 @@ class Recorder final : public CellObserver {
     Seen& entry = seen(cell);
     if (entry.value.defined()) return entry.value;
     const AnyTensor held = LockedCell(cell).value();
+    if (held.is_quantized()) {
+      recording_.constants.emplace_back(cell, Signature::of(held));
+      return entry.value = held;
+    }
     std::size_t slot = 0;
     entry.value = as_input(held, slot);
     entry.use.signature = Signature::of(held);
@@ -58,6 +62,17 @@ class Recorder final : public CellObserver {
     Seen& entry = seen(cell);
     entry.value = locked.value();
     entry.is_written = true;
+  }
+
+  std::int64_t read(const Setting::Shared& setting) override {
+    auto& [before, after] = recording_.settings[setting];
+    if (!before && !after) before = setting->load();
+    return after ? *after : *before;
+  }
+
+  void write(const Setting::Shared& setting, std::int64_t value) override {
+    setting->store(value);
+    recording_.settings[setting].after = value;
   }
 
  private:

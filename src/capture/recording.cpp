@@ -22,7 +22,7 @@ using autodiff::Variable;
 constexpr std::size_t most_recordings = 8;
 
 const Node* node_of(const AnyTensor& tensor) {
-  const auto* const variable = dynamic_cast<const Variable*>(tensor.handle().get());
+  const auto* const variable = dynamic_cast<const Variable*>(tensor.stored().get());
   return variable != nullptr ? variable->edge.node.get() : nullptr;
 }
 
@@ -41,11 +41,12 @@ class Barrier final : public Node {
 }  // namespace
 
 Signature Signature::of(const AnyTensor& tensor) {
-  return {tensor.spec(), &tensor.executor(), node_of(tensor) != nullptr};
+  return {tensor.spec(), &tensor.executor(), node_of(tensor) != nullptr,
+          tensor.is_quantized() ? tensor.stored() : ops::Handle()};
 }
 
 Conditions Conditions::of(std::span<const AnyTensor> arguments) {
-  Conditions conditions{{}, kiln::is_grad_enabled(), runtime::Precision::current()};
+  Conditions conditions{{}, kiln::is_grad_enabled(), runtime::Precision::current(), autocast_dtype()};
   for (const AnyTensor& argument : arguments) {
     if (const Node* const node = node_of(argument);
         node != nullptr && !node->inputs().empty() && conditions.is_grad_enabled) {

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstddef>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "kiln/capture/capture.hpp"
@@ -18,6 +20,8 @@ struct Signature {
   TensorSpec spec;
   Executor* executor = nullptr;
   bool is_tracked = false;
+  /// A quantized tensor is a constant of the recording, so it must be this very one.
+  ops::Handle quantized;
 
   static Signature of(const AnyTensor& tensor);
   friend bool operator==(const Signature&, const Signature&) = default;
@@ -28,6 +32,7 @@ struct Conditions {
   std::vector<Signature> arguments;
   bool is_grad_enabled = true;
   runtime::Precision precision;
+  std::optional<DType> autocast;
 
   /// Refuses an argument whose gradient would be lost.
   static Conditions of(std::span<const AnyTensor> arguments);
@@ -46,7 +51,16 @@ struct Recording {
     Executor* result_executor = nullptr;
   };
 
+  /// A setting as the function found it, if it read that, and as it left it, if it set it.
+  struct SettingUse {
+    std::optional<std::int64_t> before;
+    std::optional<std::int64_t> after;
+  };
+
   Conditions conditions;
+  std::map<Setting::Shared, SettingUse> settings;
+  /// The cells whose quantized values the function read.
+  std::vector<std::pair<AnyCell, Signature>> constants;
   runtime::Trace trace;
   runtime::TracePorts ports;
   /// In the order in which they are locked.
@@ -65,7 +79,7 @@ struct Recording {
 /// Runs `body` and fills in `recording`, whose trace says whether it is whole.
 Returned record(Recording& recording, std::span<AnyTensor> arguments, const Body& body);
 
-/// Nothing, with nothing done, if a cell no longer fits the recording.
+/// Nothing, with nothing done, if a cell or a setting no longer fits the recording.
 std::optional<Returned> replay(Recording& recording, std::span<const AnyTensor> arguments);
 
 /// `array` as a result of a captured call. If it was tracked, a backward that reaches it is an error: leaving

@@ -149,8 +149,20 @@ class Replay {
 }  // namespace
 
 std::optional<Returned> replay(Recording& recording, std::span<const AnyTensor> arguments) {
+  for (const auto& [setting, use] : recording.settings) {
+    const std::int64_t value = setting->load();
+    if (value == Setting::retired || value != use.before.value_or(value)) return std::nullopt;
+  }
+  for (const auto& [cell, signature] : recording.constants) {
+    if (Signature::of(LockedCell(cell).value()) != signature) return std::nullopt;
+  }
   Replay replay(recording);
-  return replay.fits() ? std::optional(replay.run(arguments)) : std::nullopt;
+  if (!replay.fits()) return std::nullopt;
+  Returned returned = replay.run(arguments);
+  for (const auto& [setting, use] : recording.settings) {
+    if (use.after) setting->store(*use.after);
+  }
+  return returned;
 }
 
 }  // namespace kiln::detail::capture

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <utility>
 
+#include "data/guess_format.hpp"
 #include "data/input_file.hpp"
 
 // An IDX file is two zero bytes, a byte for the type, a byte for the rank, a 32-bit size for each axis, and
@@ -21,29 +22,13 @@ std::size_t read_word(InputFile& file, Word& word) {
   return file.read(std::as_writable_bytes(std::span(word)));
 }
 
-/// What a failed download or checkout tends to leave in place of a data set.
-std::string_view guess_format(std::string_view start) {
-  constexpr std::pair<std::string_view, std::string_view> signatures[] = {
-      {"version https://git-lfs", "a Git LFS pointer"},
-      {"<?xml", "an XML document"},
-      {"<", "an HTML page"},
-      {"PK\x03\x04", "a zip archive"},
-      {"\x1f\x8b", "gzip that was compressed twice"},
-      {"BZh", "bzip2 data"},
-      {"\3757zXZ", "xz data"},
-      {"\x93NUMPY", "a NumPy array"},
-  };
-  start.remove_prefix(std::min(start.find_first_not_of(" \t\r\n"), start.size()));
-  for (const auto& [signature, format] : signatures) {
-    if (start.starts_with(signature)) return format;
-  }
-  return {};
-}
-
 [[noreturn]] void refuse_magic(InputFile& file, std::span<const std::uint8_t> magic) {
   std::array<char, 64> rest{};
   std::string start(magic.begin(), magic.end());
   start.append(rest.data(), file.read(std::as_writable_bytes(std::span(rest))));
+  // `InputFile` has taken off one layer.
+  if (start.starts_with("\x1f\x8b"))
+    file.refuse("not an IDX file: it looks like gzip that was compressed twice");
   if (const std::string_view format = guess_format(start); !format.empty()) {
     file.refuse("not an IDX file: it looks like {}", format);
   }

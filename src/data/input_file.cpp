@@ -5,6 +5,8 @@
 #include <limits>
 #include <system_error>
 
+#include "core/error_context.hpp"
+
 namespace kiln::detail {
 namespace {
 
@@ -12,15 +14,12 @@ constexpr std::size_t buffer_bytes = 1 << 16;
 constexpr std::byte gzip_magic[] = {std::byte{0x1f}, std::byte{0x8b}};
 /// The largest window, plus 16 for zlib to expect gzip's header and trailer.
 constexpr int gzip_window_bits = MAX_WBITS + 16;
-/// Deflate's best case is a match of 258 bytes in two bits.
-constexpr std::uint64_t best_compression = 1032;
-
 std::string last_system_error() { return std::generic_category().message(errno); }
 
 }  // namespace
 
 InputFile::InputFile(std::string_view op, const std::filesystem::path& path)
-    : subject_(fmt::format("{}: '{}'", op, path.string())), buffer_(buffer_bytes) {
+    : subject_(about_file(op, path)), buffer_(buffer_bytes) {
   std::error_code error;
   if (is_directory(path, error)) refuse("expected a file, got a directory");
   if (const std::uintmax_t size = file_size(path, error); !error) stored_size_ = size;
@@ -45,6 +44,18 @@ std::size_t InputFile::read(std::span<std::byte> target) {
     filled += is_gzip_ ? inflate_some(rest) : copy_some(rest);
   }
   return filled;
+}
+
+std::string InputFile::read_rest() {
+  std::string content;
+  for (std::size_t filled = 0;;) {
+    content.resize(std::max<std::size_t>(2 * filled, stored_size_.value_or(0) + 1));
+    filled += read(std::as_writable_bytes(std::span(content)).subspan(filled));
+    if (filled == content.size()) continue;
+    content.resize(filled);
+    break;
+  }
+  return content;
 }
 
 bool InputFile::is_too_small_for(std::uint64_t bytes) const {

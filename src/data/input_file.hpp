@@ -17,6 +17,9 @@
 
 namespace kiln::detail {
 
+/// Deflate's best case is a match of 258 bytes in two bits.
+inline constexpr std::uint64_t best_compression = 1032;
+
 /// Reads a file from start to end, and decompresses it if it starts like gzip. Unlike zlib's `gzread`, it
 /// refuses whatever follows the last gzip member.
 class InputFile {
@@ -30,6 +33,9 @@ class InputFile {
   /// Fills `target`, unless the content ends first, and returns the number of bytes read. The last gzip
   /// checksum is verified by the read that reaches the end.
   std::size_t read(std::span<std::byte> target);
+
+  /// All that is left.
+  std::string read_rest();
 
   /// The size on disk; a pipe has none.
   std::optional<std::uint64_t> stored_size() const { return stored_size_; }

@@ -6,6 +6,7 @@
 #include "core/fail.hpp"
 #include "core/scoped_value.hpp"
 #include "fusion/run_plan.hpp"
+#include "ops/autocast_mode.hpp"
 #include "runtime/log.hpp"
 #include "runtime/trace.hpp"
 
@@ -139,6 +140,7 @@ void Queue::run() {
     const runtime::ScopedModes modes(modes_);
     const ScopedValue precision(runtime::queued_precision, precision_);
     const ScopedValue running(is_running, true);
+    const ScopedValue as_queued(autocast_mode, std::nullopt);
     const bool is_lone = work_.ops.size() == 1 && !cache_.plans_lone_ops();
     std::exception_ptr error =
         is_lone ? run_lone_op(work_, below_, cache_) : run_plan(plan(), work_, below_, cache_);

@@ -7,6 +7,7 @@
 #include "fusion/queue.hpp"
 #include "kiln/fusion/fusion.hpp"
 #include "ops/definitions.hpp"
+#include "runtime/stack.hpp"
 
 namespace kiln::detail::fusion {
 
@@ -122,7 +123,7 @@ void download(Stream& stream, const ops::Handle& handle, std::span<std::byte> ta
 
 Handles enqueue(Stream& stream, const ops::Call& call, std::span<ops::Handle> inputs) {
   Queue& queue = own_queue(stream);
-  if (has_definition(call.op)) {
+  if (has_definition(call.op) && !runtime::runs_whole(stream.below(), call, inputs)) {
     if (!is_opening) queue.flush_if_full();
     const ScopedValue opening(is_opening, true);
     return run_definition(stream.self(), call.op, inputs);

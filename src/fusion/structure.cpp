@@ -4,7 +4,7 @@
 
 #include "core/fail.hpp"
 #include "core/hash.hpp"
-#include "ops/definitions.hpp"
+#include "core/overloaded.hpp"
 
 namespace kiln::detail::fusion {
 namespace {
@@ -87,12 +87,9 @@ class Encoder {
   void operator()(const OneOf<ops::ConvDataGrad, ops::ConvWeightGrad> auto& op) { (*this)(op.conv); }
   void operator()(const OneOf<ops::MaxPool, ops::MaxPoolGrad> auto& op) { add_window(op.window); }
 
-  /// A queue holds the definitions of composite ops, not the ops.
-  template <class T>
-    requires CompositeOp<T> || std::same_as<T, Fused>
-  void operator()(const T& op) {
-    fail("fusion: {} cannot be queued", ops::name(op));
-  }
+  /// One that a device runs whole. The others are queued as their definitions.
+  void operator()(const Composite& op) { add(op.index()); }
+  void operator()(const Fused& op) { fail("fusion: {} cannot be queued", ops::name(op)); }
 
  private:
   void add_window(const ops::Window& window) {

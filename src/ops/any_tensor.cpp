@@ -1,15 +1,25 @@
 #include "kiln/ops/any_tensor.hpp"
 
+#include <algorithm>
 #include <vector>
 
 #include "core/fail.hpp"
 #include "core/shape_math.hpp"
+#include "ops/quantized.hpp"
 #include "ops/shape_rules.hpp"
 
 namespace kiln::detail {
 
 void AnyTensor::refuse_undefined() {
   fail("the tensor is undefined: it was default-constructed or moved from");
+}
+
+void AnyTensor::refuse_quantized() const {
+  fail(
+      "the tensor of shape {} is quantized, so it has no gradient and no memory of its own, and cannot enter "
+      "or "
+      "leave a capture; dequantize it",
+      shape());
 }
 
 Handles run(Executor& executor, ops::Call& call, std::span<AnyTensor> inputs) {
@@ -22,6 +32,7 @@ Handles run(Executor& executor, ops::Call& call, std::span<AnyTensor> inputs) {
     specs.push_back(&input.spec());
   }
   infer_results(call, specs);
+  if (std::ranges::any_of(inputs, &AnyTensor::is_quantized)) return run_quantized(executor, call, inputs);
 
   SmallVector<ops::Handle, 8> handles;
   for (AnyTensor& input : inputs) handles.push_back(std::move(input).handle());
@@ -49,13 +60,14 @@ AnyTensor upload(Executor& executor, const TensorSpec& spec, DType source_dtype,
 }
 
 void download(const AnyTensor& tensor, DType dtype, std::span<std::byte> target) {
+  if (tensor.is_quantized()) return download(dequantize(tensor), dtype, target);
   if (dtype == tensor.dtype()) return tensor.executor().download(tensor.handle(), target);
   convert_elements(tensor.dtype(), download(tensor).bytes, dtype, target);
 }
 
 HostData download(const AnyTensor& tensor) {
   HostData data{tensor.spec(), host_vector<std::byte>(tensor.spec().bytes())};
-  tensor.executor().download(tensor.handle(), data.bytes);
+  download(tensor, tensor.dtype(), data.bytes);
   return data;
 }
 

@@ -32,9 +32,20 @@ Results results(const NormalizeGrad& op, Specs inputs) {
   return {op.is_of_weight ? *inputs.back() : *inputs[1]};
 }
 
+Results results(const Attention& /*op*/, Specs inputs) {
+  const auto& [shape, dtype] = *inputs[0];
+  const TensorSpec statistic{with_size(shape, 3, 1), compute_type(dtype)};
+  return {{with_size(shape, 3, inputs[2]->shape[3]), dtype}, statistic, statistic};
+}
+
+Results results(const AttentionGrad& op, Specs inputs) {
+  return op.is_of_mask ? Results{*inputs[3]} : Results{*inputs[0], *inputs[1], *inputs[2]};
+}
+
 Results results(const Detach& /*op*/, Specs inputs) { return {*inputs[0]}; }
 
-Results results(const OneOf<SgdUpdate, AdamWUpdate> auto& op, Specs inputs) {
+Results results(const OneOf<SgdUpdate, AdamUpdate, RmsPropUpdate, AdagradUpdate, MuonUpdate> auto& op,
+                Specs inputs) {
   const TensorSpec& parameter = *inputs[0];
   if (parameter != *inputs[1]) {
     fail("{}: expected a {} gradient of shape {}, got a {} one of shape {}", name_of(op), parameter.dtype,
@@ -63,9 +74,14 @@ std::string_view name_of(const Composite& op) {
           [](const CrossEntropyGrad&) -> Name { return "cross_entropy_grad"; },
           [](const Normalize& norm) -> Name { return norm.centers ? "norm" : "rms_norm"; },
           [](const NormalizeGrad&) -> Name { return "norm_grad"; },
+          [](const Attention&) -> Name { return "attention"; },
+          [](const AttentionGrad&) -> Name { return "attention_grad"; },
           [](const Detach&) -> Name { return "detach"; },
           [](const SgdUpdate&) -> Name { return "sgd_update"; },
-          [](const AdamWUpdate&) -> Name { return "adamw_update"; },
+          [](const AdamUpdate& adam) -> Name { return adam.decouples ? "adamw_update" : "adam_update"; },
+          [](const RmsPropUpdate&) -> Name { return "rmsprop_update"; },
+          [](const AdagradUpdate&) -> Name { return "adagrad_update"; },
+          [](const MuonUpdate&) -> Name { return "muon_update"; },
       },
       op);
 }

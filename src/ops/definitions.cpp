@@ -1,6 +1,5 @@
 #include "ops/definitions.hpp"
 
-#include <cmath>
 #include <utility>
 
 #include "ops/along_axis.hpp"
@@ -96,49 +95,6 @@ AnyTensors define(const NormalizeGrad& op, AnyTensors& inputs) {
 AnyTensors define(const Detach& /*op*/, AnyTensors& inputs) {
   const ops::Map copy{Fn::copy, inputs[0].dtype()};
   return AnyTensors::of(run(copy, std::move(inputs[0])));
-}
-
-AnyTensors define(const SgdUpdate& op, AnyTensors& inputs) {
-  const DType dtype = inputs[0].dtype();
-  const AnyTensor parameter = widen(std::move(inputs[0]));
-  AnyTensor direction = widen(std::move(inputs[1]));
-  if (op.weight_decay != 0) direction = std::move(direction) + parameter * op.weight_decay;
-
-  AnyTensors results(1);
-  if (op.momentum != 0) {
-    // The first gradient becomes the velocity undamped.
-    const AnyTensor damped =
-        op.dampening == 0 ? direction : where(equal(inputs[4], 0), direction, direction * (1 - op.dampening));
-    const DType state_dtype = inputs[3].dtype();
-    const AnyTensor velocity = widen(std::move(inputs[3])) * op.momentum + damped;
-    direction = op.nesterov ? std::move(direction) + velocity * op.momentum : velocity;
-    results.push_back(cast(velocity, state_dtype));
-    results.push_back(std::move(inputs[4]) + 1);
-  }
-  results[0] = cast(parameter - std::move(direction) * inputs[2], dtype);
-  return results;
-}
-
-/// `1 - beta^step`, without the cancellation that would cost the early steps half their digits.
-AnyTensor bias_correction(double beta, const AnyTensor& step) {
-  return -map(Fn::expm1, step * std::log(beta));
-}
-
-AnyTensors define(const AdamWUpdate& op, AnyTensors& inputs) {
-  const DType dtype = inputs[0].dtype();
-  const DType state_dtype = inputs[3].dtype();
-  const AnyTensor g = widen(std::move(inputs[1]));
-  const AnyTensor& lr = inputs[2];
-  const AnyTensor step = std::move(inputs[5]) + 1;
-  const AnyTensor steps = cast(step, g.dtype());
-
-  const AnyTensor mean = widen(std::move(inputs[3])) * op.beta1 + g * (1 - op.beta1);
-  const AnyTensor square_mean = widen(std::move(inputs[4])) * op.beta2 + g * g * (1 - op.beta2);
-  AnyTensor spread = sqrt(square_mean) * map(Fn::rsqrt, bias_correction(op.beta2, steps)) + op.eps;
-  AnyTensor change = mean / std::move(spread) * (lr / bias_correction(op.beta1, steps));
-  AnyTensor parameter = widen(std::move(inputs[0])) * (1 - lr * op.weight_decay) - std::move(change);
-  return AnyTensors::of(cast(std::move(parameter), dtype), cast(mean, state_dtype),
-                        cast(square_mean, state_dtype), step);
 }
 
 }  // namespace

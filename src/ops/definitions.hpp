@@ -13,6 +13,15 @@ concept CompositeOp = std::same_as<T, Composite>;
 
 inline bool has_definition(const ops::Op& op) { return std::holds_alternative<Composite>(op); }
 
+// The definitions that have files of their own. They may move from the inputs.
+AnyTensors define(const Attention& op, AnyTensors& inputs);
+AnyTensors define(const AttentionGrad& op, AnyTensors& inputs);
+AnyTensors define(const SgdUpdate& op, AnyTensors& inputs);
+AnyTensors define(const AdamUpdate& op, AnyTensors& inputs);
+AnyTensors define(const RmsPropUpdate& op, AnyTensors& inputs);
+AnyTensors define(const AdagradUpdate& op, AnyTensors& inputs);
+AnyTensors define(const MuonUpdate& op, AnyTensors& inputs);
+
 /// The results of a composite op, by its definition.
 AnyTensors run_definition(const Composite& op, AnyTensors inputs);
 

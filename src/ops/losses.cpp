@@ -3,6 +3,7 @@
 
 #include "core/shape_math.hpp"
 #include "kiln/ops/nn_functions.hpp"
+#include "ops/autocast_mode.hpp"
 #include "ops/reduce_losses.hpp"
 #include "ops/window_geometry.hpp"
 
@@ -86,7 +87,8 @@ class ClassLoss {
     losses = reduce_losses(op_, std::move(losses), reduction, std::move(weights));
     if (reduction == Reduction::none)
       losses = squeeze(std::move(losses), spec_.shape.rank() == 1 ? Axes{0, 1} : Axes{1});
-    return cast(std::move(losses), spec_.dtype);
+    // Under autocast only the loss is widened: a copy of the logits in f32 would give the same numbers.
+    return cast(std::move(losses), autocast_mode ? compute_type(spec_.dtype) : spec_.dtype);
   }
 
   std::string_view op_;

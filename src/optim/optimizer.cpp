@@ -6,6 +6,7 @@
 
 #include "kiln/autodiff/no_grad.hpp"
 #include "optim/checks.hpp"
+#include "optim/rules.hpp"
 #include "runtime/stack.hpp"
 #include "tensor/cell_state.hpp"
 
@@ -13,67 +14,142 @@ namespace kiln::optim {
 
 using namespace detail;
 
-Optimizer::Optimizer(std::string_view name, const std::vector<AnyCell>& parameters, ops::Op update,
-                     int moments, double lr)
-    : name_(name), update_(std::move(update)), lr_(lr) {
-  require_non_negative(name, "lr", lr);
-  if (parameters.empty()) fail("{}: the list of parameters is empty", name);
-  std::unordered_set<const void*> seen;
-  for (const AnyCell& cell : parameters) {
-    if (!seen.insert(cell.identity()).second)
-      fail("{}: parameter {} is in the list twice", name, slots_.size());
-    const AnyTensor parameter = cell.value();
-    Slot slot{cell, rate_for(parameter), {}};
-    const TensorSpec moment{parameter.shape(), compute_type(parameter.dtype())};
-    for (int i = 0; i < moments; ++i) slot.state.emplace_back(full(parameter.executor(), moment, 0));
-    if (moments > 0) slot.state.emplace_back(full(parameter.executor(), {{}, DType::i64}, 0));
-    slots_.push_back(std::move(slot));
-  }
+namespace {
+
+/// `is_usable` is undefined, or says on the device whether the update counts.
+void update(const Rule& rule, const AnyCell& parameter, const std::vector<AnyCell>& state, AnyTensor gradient,
+            AnyTensor rate, const AnyTensor& is_usable) {
+  auto inputs = SmallVector<AnyTensor, 8>::of(parameter.value(), std::move(gradient), std::move(rate));
+  Executor& executor = inputs[0].executor();
+  for (std::size_t i = 0; i < state.size(); ++i)
+    inputs.push_back(cast(transfer(state[i].value(), executor), rule.state_spec(i, inputs[0].spec()).dtype));
+  const auto before = is_usable.defined() ? inputs : decltype(inputs)();
+
+  AnyTensors results = run(executor, rule.update, inputs);
+  for (std::size_t i = 0; i < results.size() && is_usable.defined(); ++i)
+    results[i] = where(is_usable, std::move(results[i]), before[i == 0 ? 0 : i + 2]);
+  parameter.set(results[0]);
+  for (std::size_t i = 0; i < state.size(); ++i) state[i].set(results[i + 1]);
 }
 
-AnyCell Optimizer::rate_for(const AnyTensor& parameter) {
+}  // namespace
+
+Optimizer::Optimizer(const std::vector<AnyCell>& parameters, const OptimizerOptions& options) {
+  add_group(parameters, options);
+}
+
+void Optimizer::add_group(const std::vector<AnyCell>& parameters, const OptimizerOptions& options) {
+  const Rule rule = rule_of(options);
+  if (parameters.empty()) fail("{}: the list of parameters is empty", rule.name);
+  std::unordered_set<const void*> seen;
+  for (const Group& group : groups_) {
+    for (const Slot& slot : group.slots) seen.insert(slot.parameter.identity());
+  }
+  Group group{options};
+  for (const AnyCell& cell : parameters) {
+    if (!seen.insert(cell.identity()).second) {
+      fail("{}: parameter {} is in the list twice{}", rule.name, group.slots.size(),
+           groups_.empty() ? "" : ", or in another group");
+    }
+    const AnyTensor parameter = cell.value();
+    if (std::holds_alternative<MuonOptions>(options) &&
+        (parameter.rank() != 2 || parameter.shape().numel() == 0))
+      fail("Muon: expected matrices, but parameter {} has shape {}", group.slots.size(), parameter.shape());
+    group.rate_for(parameter);
+    Slot& slot = group.slots.emplace_back(Slot{cell, {}});
+    for (std::size_t i = 0; i < rule.state.size(); ++i)
+      slot.state.emplace_back(rule.initial_state(i, parameter));
+  }
+  groups_.push_back(std::move(group));
+  revision_.set(revision_.get() + 1);
+}
+
+AnyCell Optimizer::Group::rate_for(const AnyTensor& parameter) {
   const DType dtype = compute_type(parameter.dtype());
-  for (const AnyCell& cell : rates_) {
-    const AnyTensor rate = cell.value();
+  for (const AnyCell& cell : rates) {
+    // Unobserved, or a capture would take in the rates of other devices.
+    const AnyTensor rate = LockedCell(cell).value();
     if (&rate.executor() == &parameter.executor() && rate.dtype() == dtype) return cell;
   }
-  return rates_.emplace_back(full(parameter.executor(), {{}, dtype}, lr_));
+  return rates.emplace_back(full(parameter.executor(), {{}, dtype}, lr_of(options)));
 }
 
-void Optimizer::set_lr(double lr) {
-  require_non_negative(name_, "lr", lr);
-  for (const AnyCell& cell : rates_) {
+void Optimizer::Group::set_lr(double lr) {
+  for (const AnyCell& cell : rates) {
     const AnyTensor rate = cell.value();
     cell.set(full(rate.executor(), rate.spec(), lr));
   }
-  lr_ = lr;
+  lr_of(options) = lr;
+}
+
+const OptimizerOptions& Optimizer::options_of(std::size_t group) const {
+  if (groups_.empty()) fail("the optimizer has been moved from");
+  if (group >= groups_.size())
+    fail("{}: expected a group below {}, got {}", rule_of(groups_[0].options).name, groups_.size(), group);
+  return groups_[group].options;
+}
+
+double Optimizer::lr(std::size_t group) const { return lr_of(options_of(group)); }
+
+void Optimizer::set_lr(double lr, std::size_t group) {
+  require_non_negative(rule_of(options_of(group)).name, "lr", lr);
+  groups_[group].set_lr(lr);
+}
+
+void Optimizer::set_lr(double lr) {
+  for (std::size_t group = 0; group < groups_.size(); ++group) set_lr(lr, group);
+}
+
+std::map<std::string, AnyCell> Optimizer::state_of(const AnyCell& parameter) const {
+  for (const Group& group : groups_) {
+    for (const Slot& slot : group.slots) {
+      if (slot.parameter.identity() != parameter.identity()) continue;
+      const Rule rule = rule_of(group.options);
+      std::map<std::string, AnyCell> cells;
+      for (std::size_t i = 0; i < slot.state.size(); ++i) cells.emplace(rule.state[i], slot.state[i]);
+      return cells;
+    }
+  }
+  fail("{}: the parameter of shape {} is not one of its own", rule_of(options_of(0)).name,
+       parameter.value().shape());
 }
 
 void Optimizer::step(const Gradients& gradients) {
+  revision_.get();
   // Backward runs first. If it failed, the parameters keep their values, and the next read reports why.
   std::vector<AnyTensor> found;
-  found.reserve(slots_.size());
-  for (const Slot& slot : slots_) {
-    const AnyTensor& gradient = found.emplace_back(GradientsAccess::find(gradients, slot.parameter.value()));
-    if (gradient.defined() && runtime::is_known_to_have_failed(gradient)) return;
+  bool has_owner = false;
+  for (const Group& group : groups_) {
+    for (const Slot& slot : group.slots) {
+      const AnyTensor& gradient =
+          found.emplace_back(GradientsAccess::find(gradients, slot.parameter.value()));
+      if (gradient.defined() && runtime::is_known_to_have_failed(gradient)) return;
+      has_owner = has_owner || gradient.defined() || !slot.parameter.is_last_reference();
+    }
   }
-
-  const auto is_orphan = [](const Slot& slot) { return slot.parameter.is_last_reference(); };
-  if (std::ranges::none_of(found, &AnyTensor::defined) && std::ranges::all_of(slots_, is_orphan)) {
+  if (!has_owner) {
     fail("{}: no module holds its parameters any more; one that is replaced by a move needs a new optimizer",
-         name_);
+         rule_of(options_of(0)).name);
   }
   secure_memory(found);
 
   const NoGrad no_grad;
-  std::vector<Executor*> devices;
-  for (std::size_t index = 0; index < slots_.size(); ++index) {
-    if (!found[index].defined()) continue;
-    Executor* const device = &found[index].executor();
-    if (std::ranges::count(devices, device) == 0) devices.push_back(device);
-    update(slots_[index], std::move(found[index]));
+  // Each device, with its copy of whether the gradients are usable.
+  std::map<Executor*, AnyTensor> devices;
+  const AnyTensor& is_usable = GradientsAccess::is_usable(gradients);
+  auto next = found.begin();
+  for (Group& group : groups_) {
+    const Rule rule = rule_of(group.options);
+    for (const Slot& slot : group.slots) {
+      AnyTensor gradient = std::move(*next++);
+      if (!gradient.defined()) continue;
+      const auto [device, is_new] = devices.try_emplace(&gradient.executor());
+      if (is_new && is_usable.defined()) device->second = transfer(is_usable, gradient.executor());
+      AnyTensor rate = group.rate_for(gradient).value();
+      update(rule, slot.parameter, slot.state, std::move(gradient), std::move(rate), device->second);
+    }
   }
-  for (Executor* device : devices) flush(*device);
+  for (const auto& [device, flag] : devices) flush(*device);
 }
 
 // A queued update that runs out of memory would take the parameter with it. Only a value of which there is a
@@ -85,21 +161,14 @@ void Optimizer::secure_memory(const std::vector<AnyTensor>& gradients) const {
     if (Ref<runtime::Buffer> buffer = runtime::memory_for_update(locked.value()))
       secured.push_back(std::move(buffer));
   };
-  for (std::size_t index = 0; index < slots_.size(); ++index) {
-    if (!gradients[index].defined()) continue;
-    secure(slots_[index].parameter);
-    std::ranges::for_each(slots_[index].state, secure);
+  auto gradient = gradients.begin();
+  for (const Group& group : groups_) {
+    for (const Slot& slot : group.slots) {
+      if (!gradient++->defined()) continue;
+      secure(slot.parameter);
+      std::ranges::for_each(slot.state, secure);
+    }
   }
-}
-
-void Optimizer::update(const Slot& slot, AnyTensor gradient) const {
-  AnyTensor parameter = slot.parameter.value();
-  Executor& executor = parameter.executor();
-  auto inputs = SmallVector<AnyTensor, 8>::of(std::move(parameter), std::move(gradient), slot.rate.value());
-  for (const AnyCell& cell : slot.state) inputs.push_back(cell.value());
-  const AnyTensors results = run(executor, update_, inputs);
-  slot.parameter.set(results[0]);
-  for (std::size_t i = 0; i < slot.state.size(); ++i) slot.state[i].set(results[i + 1]);
 }
 
 }  // namespace kiln::optim

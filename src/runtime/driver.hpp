@@ -40,6 +40,12 @@ class Driver : public kiln::Driver {
     return {};
   }
 
+  /// Whether `run_tuned` takes this composite op, which `Fusion` then queues whole. It must not depend on
+  /// strides.
+  virtual bool runs_whole(const ops::Call& /*call*/, std::span<const TensorSpec> /*inputs*/) const {
+    return false;
+  }
+
   // What the `Tuner` needs to know.
 
   /// Whether this thread is inside `record`.

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "core/fail.hpp"
+#include "runtime/attention_call.hpp"
 
 namespace kiln::detail::runtime {
 namespace {
@@ -24,6 +25,15 @@ Engine& engine_below(std::string_view op, Executor& top) {
   Engine* const engine = find_engine(top);
   if (engine == nullptr) fail("{}: the backend of {} does not support it", op, top.name());
   return *engine;
+}
+
+bool runs_whole(Executor& top, const ops::Call& call, std::span<const ops::Handle> inputs) {
+  // The other composite ops gain more by fusing with their neighbours.
+  if (attention_in(call.op) == nullptr) return false;
+  Engine* const engine = find_engine(top);
+  SmallVector<TensorSpec, 4> specs;
+  for (const ops::Handle& input : inputs) specs.push_back(input->spec());
+  return engine != nullptr && engine->driver().runs_whole(call, specs);
 }
 
 Unwrapped unwrap_array(const AnyTensor& tensor) {
@@ -61,6 +71,10 @@ bool is_known_to_have_failed(const AnyTensor& tensor) {
   }
   auto* const engine = dynamic_cast<Engine*>(level);
   return engine != nullptr && engine->faults().has_failed(static_cast<const Array&>(**handle).checks);
+}
+
+void throw_if_failed(const AnyTensor& tensor) {
+  if (is_known_to_have_failed(tensor)) tensor.executor().download(tensor.handle(), {});
 }
 
 }  // namespace kiln::detail::runtime

@@ -11,6 +11,9 @@ namespace kiln::detail::runtime {
 /// An `Error` that names `op` if the stack does not end in an engine.
 Engine& engine_below(std::string_view op, Executor& top);
 
+/// Whether the device under `top` has code of its own for a composite op.
+bool runs_whole(Executor& top, const ops::Call& call, std::span<const ops::Handle> inputs);
+
 /// A tensor's array. It is valid as long as the tensor is.
 struct Unwrapped {
   const ops::Handle& handle;
@@ -32,5 +35,8 @@ Ref<Buffer> memory_for_update(const AnyTensor& tensor);
 
 /// Computes the tensor if it is still queued. Does not wait for the device, and reports nothing.
 bool is_known_to_have_failed(const AnyTensor& tensor);
+
+/// The same, but throws the failure.
+void throw_if_failed(const AnyTensor& tensor);
 
 }  // namespace kiln::detail::runtime

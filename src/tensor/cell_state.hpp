@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "kiln/tensor/cell.hpp"
+#include "kiln/tensor/setting.hpp"
 
 namespace kiln::detail {
 
@@ -27,6 +28,8 @@ class LockedCell {
   void set(const AnyTensor& value) {
     state_->value = state_->adopt != nullptr ? state_->adopt(state_->value, value) : value.checked();
   }
+  /// Also takes over whether the value is tracked.
+  void replace(const AnyTensor& value) { state_->value = value; }
 
  private:
   AnyCell::State* state_;
@@ -43,6 +46,9 @@ class CellObserver {
   virtual AnyTensor read(const AnyCell& cell) = 0;
   /// Sets the cell, or leaves it as it is.
   virtual void write(const AnyCell& cell, const AnyTensor& value) = 0;
+
+  virtual std::int64_t read(const Setting::Shared& setting) = 0;
+  virtual void write(const Setting::Shared& setting, std::int64_t value) = 0;
 };
 
 inline constinit thread_local CellObserver* cell_observer = nullptr;

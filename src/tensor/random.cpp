@@ -1,35 +1,19 @@
 #include "kiln/tensor/random.hpp"
 
+#include <algorithm>
 #include <map>
 #include <mutex>
 
 #include "core/arithmetic.hpp"
+#include "ops/along_axis.hpp"
 #include "ops/operators.hpp"
+#include "ops/shape_rules.hpp"
 #include "tensor/cell_state.hpp"
+#include "tensor/random_stream.hpp"
 
 namespace kiln {
 namespace detail {
 namespace {
-
-/// Philox's key, and the number of blocks of four words that have been used. Both stay on the device, so
-/// drawing needs nothing from the host. They are tensors of whichever backend drew last, so that they fuse.
-struct Stream {
-  AnyCell seed;
-  AnyCell offset;
-  Executor* last_user;
-};
-
-struct Streams {
-  std::mutex mutex;
-  std::int64_t seed = 0;
-  /// By `bottom_of`.
-  std::map<Executor*, Stream> by_device;
-};
-
-Streams& streams() {
-  static Immortal<Streams> instance;
-  return *instance;
-}
 
 AnyTensor upload_number(Executor& executor, std::int64_t number) {
   return upload(executor, {{}, DType::i64}, DType::i64, std::as_bytes(std::span(&number, 1)));
@@ -46,34 +30,109 @@ AnyTensor value_on(Executor& executor, const AnyCell& cell) {
   return transfer(cell.value(), executor);
 }
 
+/// Where the streams stand until they are used.
+struct Start {
+  std::int64_t seed = 0;
+  /// By the device's name.
+  std::map<std::string, std::int64_t> offsets = {};
+
+  std::int64_t offset_of(const Executor& device) const {
+    if (const auto found = offsets.find(device.name()); found != offsets.end()) return found->second;
+    std::int64_t furthest = 0;
+    for (const auto& [name, offset] : offsets) furthest = std::max(furthest, offset);
+    return furthest;
+  }
+};
+
+class Streams final : public Resumable {
+ public:
+  RandomWords take(Executor& executor, std::int64_t blocks) {
+    const std::scoped_lock lock(mutex_);
+    Executor* const device = &bottom_of(executor);
+    if (!by_device_.contains(device)) {
+      by_device_.emplace(device,
+                         Stream{AnyCell(upload_number(executor, start_.seed)),
+                                AnyCell(upload_number(executor, start_.offset_of(*device))), &executor});
+    }
+    Stream& stream = by_device_.at(device);
+    stream.last_user = &executor;
+    const AnyTensor offset = value_on(executor, stream.offset);
+    stream.offset.set(offset + blocks);
+    return {value_on(executor, stream.seed), offset};
+  }
+
+  void restart(const Start& start) {
+    const std::scoped_lock lock(mutex_);
+    start_ = start;
+    for (const auto& [device, stream] : by_device_) {
+      stream.seed.set(upload_number(*stream.last_user, start.seed));
+      stream.offset.set(upload_number(*stream.last_user, start.offset_of(*device)));
+    }
+  }
+
+  std::string_view kind() const override { return "random"; }
+
+  SavedState save() const override {
+    const std::scoped_lock lock(mutex_);
+    SavedState state;
+    state.note("seed", start_.seed);
+    for (const auto& [name, offset] : start_.offsets) state.note(offset_key + name, offset);
+    for (const auto& [device, stream] : by_device_)
+      state.note(offset_key + device->name(), read_size(stream.offset.value()));
+    return state;
+  }
+
+  Commit prepare_load(const SavedState& state) override {
+    Start start{state.integer("seed")};
+    for (const auto& [key, text] : state.notes) {
+      if (key.starts_with(offset_key)) start.offsets[key.substr(key.find('.') + 1)] = state.count(key);
+    }
+    return [this, start] { restart(start); };
+  }
+
+ private:
+  /// Philox's key, and the number of blocks of four words that have been used. Both stay on the device, so
+  /// drawing needs nothing from the host. They are tensors of whichever backend drew last, so that they fuse.
+  struct Stream {
+    AnyCell seed;
+    AnyCell offset;
+    Executor* last_user;
+  };
+
+  static constexpr const char* offset_key = "offset.";
+
+  mutable std::mutex mutex_;
+  Start start_;
+  /// By `bottom_of`.
+  std::map<Executor*, Stream> by_device_;
+};
+
+Streams& streams() {
+  static Immortal<Streams> instance;
+  return *instance;
+}
+
 }  // namespace
 
-AnyTensor random(Executor& executor, const ops::Random& op) {
-  Streams& all = streams();
-  const std::scoped_lock lock(all.mutex);
-  Executor* const device = &bottom_of(executor);
-  if (!all.by_device.contains(device)) {
-    all.by_device.emplace(device, Stream{AnyCell(upload_number(executor, all.seed)),
-                                         AnyCell(upload_number(executor, 0)), &executor});
-  }
-  Stream& stream = all.by_device.at(device);
-  stream.last_user = &executor;
-  const AnyTensor offset = value_on(executor, stream.offset);
-  AnyTensor numbers = run(op, value_on(executor, stream.seed), offset);
-  stream.offset.set(offset + ceil_div<std::int64_t>(op.spec.shape.numel() * op.words_per_element(), 4));
-  return numbers;
+RandomWords take_random_words(Executor& executor, std::int64_t count) {
+  const auto blocks = ceil_div<std::int64_t>(count, 4);
+  if (!private_stream) return streams().take(executor, blocks);
+  const std::int64_t offset = std::exchange(private_stream->offset, private_stream->offset + blocks);
+  return {upload_number(executor, private_stream->seed), upload_number(executor, offset)};
 }
+
+AnyTensor random(Executor& executor, const ops::Random& op) {
+  // A call that is refused must leave the stream as it is.
+  ops::Call call{op, {}};
+  infer_results(call, {});
+  auto [seed, offset] = take_random_words(executor, op.spec.shape.numel() * op.words_per_element());
+  return run(op, std::move(seed), std::move(offset));
+}
+
+Resumable& random_streams() { return streams(); }
 
 }  // namespace detail
 
-void manual_seed(std::uint64_t seed) {
-  detail::Streams& all = detail::streams();
-  const std::scoped_lock lock(all.mutex);
-  all.seed = static_cast<std::int64_t>(seed);
-  for (const auto& [device, stream] : all.by_device) {
-    stream.seed.set(detail::upload_number(*stream.last_user, all.seed));
-    stream.offset.set(detail::upload_number(*stream.last_user, 0));
-  }
-}
+void manual_seed(std::uint64_t seed) { detail::streams().restart({static_cast<std::int64_t>(seed)}); }
 
 }  // namespace kiln

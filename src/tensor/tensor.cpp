@@ -20,7 +20,8 @@ std::string describe(const AnyTensor& tensor, bool requires_grad) {
   if (tensor.shape().numel() == 0 || tensor.shape().numel() > most_elements_in_full) {
     text += fmt::format(", shape={}", tensor.shape());
   }
-  return text + fmt::format(", dtype={}, device={}{})", tensor.dtype(), tensor.executor().name(),
+  return text + fmt::format(", dtype={}, device={}{}{})", tensor.dtype(), tensor.executor().name(),
+                            tensor.is_quantized() ? ", quantized" : "",
                             requires_grad ? ", requires_grad" : "");
 }
 

@@ -1,4 +1,5 @@
 #include "kiln/tensor/tensor.hpp"
+#include "ops/quantized.hpp"
 #include "runtime/stack.hpp"
 
 namespace kiln::detail {
@@ -11,6 +12,9 @@ Executor& bottom_of(Executor& top) {
 
 AnyTensor transfer(const AnyTensor& tensor, Executor& target) {
   if (&tensor.executor() == &target) return tensor;
+  if (tensor.is_quantized())
+    return Quantized::of(tensor).with_each_part(
+        [&](const AnyTensor& part) { return transfer(part, target); });
   Executor& device = bottom_of(target);
   if (&device == &bottom_of(tensor.executor()) && dynamic_cast<runtime::Engine*>(&device) != nullptr)
     return runtime::wrap_array(target, runtime::unwrap_array(tensor).share());

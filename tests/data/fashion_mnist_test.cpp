@@ -13,7 +13,7 @@ namespace {
 
 class DemoData : public testing::Test {
  protected:
-  Dataset load(const std::string& image_file, const std::string& label_file) const {
+  Examples load(const std::string& image_file, const std::string& label_file) const {
     write_file(folder.path() / "train-images-idx3-ubyte.gz", gzip(image_file));
     write_file(folder.path() / "train-labels-idx1-ubyte", label_file);
     return load_dataset(folder.path(), "train");
@@ -26,7 +26,7 @@ class DemoData : public testing::Test {
 };
 
 TEST_F(DemoData, ComesFromPlainAndGzipFiles) {
-  const Dataset data = load(images, labels);
+  const Examples data = load(images, labels);
   EXPECT_EQ(data.images.shape(), Shape(2, 1, 28, 28));
   EXPECT_NEAR(mean(data.images).item<double>(), 2.02, 0.01);
   EXPECT_EQ(data.labels.dtype(), DType::i64);
@@ -51,16 +51,16 @@ TEST_F(DemoData, MustHoldMatchingLabels) {
 }
 
 TEST(DemoOptions, TakeBothSpellings) {
-  const Options options = parse_options({"--device", "cpu", "--epochs=3", "--data=a=b"});
-  EXPECT_EQ(options.device, "cpu");
-  EXPECT_EQ(options.epochs, 3);
-  EXPECT_EQ(options.data, "a=b");
-  EXPECT_EQ(parse_options({}).epochs, 2);
+  const Flags options = parse_options({"--device", "cpu", "--epochs=3", "--data=a=b"});
+  EXPECT_EQ(options.text("--device"), "cpu");
+  EXPECT_EQ(options.count("--epochs"), 3);
+  EXPECT_EQ(options.text("--data"), "a=b");
+  EXPECT_EQ(parse_options({}).count("--epochs"), 2);
 }
 
 TEST(DemoOptions, RefuseWhatIsNotUnderstood) {
   for (const char* const epochs : {"0", "-1", "2x", "1.5", "", "99999999999"}) {
-    EXPECT_THROW(parse_options({"--epochs", epochs}), std::invalid_argument) << epochs;
+    EXPECT_THROW(parse_options({"--epochs", epochs}).count("--epochs"), std::invalid_argument) << epochs;
   }
   EXPECT_THROW(parse_options({"--epoch", "1"}), std::invalid_argument);
   EXPECT_THROW(parse_options({"--device"}), std::invalid_argument);

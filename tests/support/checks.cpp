@@ -48,6 +48,12 @@ testing::AssertionResult holds_about(const Tensor<>& got, const std::vector<doub
   return holds_within(got, want, tolerance(got.dtype()));
 }
 
+testing::AssertionResult agrees(const Tensor<>& got, const Tensor<>& want, double allowed) {
+  if (got.dtype() != want.dtype())
+    return testing::AssertionFailure() << "the dtype is " << got.dtype() << ", not " << want.dtype();
+  return is_near(Array::of(got), Array::of(want), allowed);
+}
+
 testing::AssertionResult mentions(const std::optional<std::string>& error, std::string_view text) {
   if (!error) return testing::AssertionFailure() << "no error; expected \"" << text << '"';
   if (error->find(text) != std::string::npos) return testing::AssertionSuccess();

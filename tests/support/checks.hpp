@@ -23,6 +23,9 @@ testing::AssertionResult holds(const Tensor<>& got, const std::vector<double>& w
 /// The same within the tolerance of its dtype.
 testing::AssertionResult holds_about(const Tensor<>& got, const std::vector<double>& want);
 
+/// One dtype and shape, and elements within `allowed` as for `is_near`.
+testing::AssertionResult agrees(const Tensor<>& got, const Tensor<>& want, double allowed = 0);
+
 testing::AssertionResult mentions(const std::optional<std::string>& error, std::string_view text);
 
 /// The message of the `Error` that `call` throws.

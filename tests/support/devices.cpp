@@ -21,6 +21,8 @@ std::vector<std::string> device_names() {
 
 std::vector<std::string> fused_device_names() { return {"cpu", "general", "toy", "cuda", "vulkan"}; }
 
+std::vector<std::string> main_device_names() { return {"cpu", "cpu-nofusion", "general", "cuda", "vulkan"}; }
+
 std::vector<std::string> device_names_for_schedules() {
   std::vector<std::string> names = device_names();
   names.emplace_back("general-noshuffle");

@@ -17,6 +17,10 @@ std::vector<std::string> device_names();
 /// Those of them that fuse.
 std::vector<std::string> fused_device_names();
 
+/// One of each backend, and the CPU unfused. For what is written once above the backends and runs many
+/// kernels.
+std::vector<std::string> main_device_names();
+
 /// All, and `general-noshuffle`. For tests that exercise the schedules of reductions.
 std::vector<std::string> device_names_for_schedules();
 

@@ -11,5 +11,6 @@ void install_moves(Kernels& kernels);
 void install_matmul(Kernels& kernels);
 void install_products(Kernels& kernels);
 void install_pools(Kernels& kernels);
+void install_attention(Kernels& kernels);
 
 }  // namespace kiln::detail::cpu::simd

@@ -56,10 +56,6 @@ __device__ inline int take_digit(int& number, unsigned base) {
   return digit;
 }
 
-__device__ inline unsigned shared_address(const void* pointer) {
-  return unsigned(__cvta_generic_to_shared(pointer));
-}
-
 __device__ inline int chunk_offset(int line, int chunk) {
   return line * line_bytes + (chunk ^ (line % line_chunks)) * chunk_bytes;
 }

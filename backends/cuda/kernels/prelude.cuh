@@ -42,8 +42,8 @@ __device__ inline int64 integer_pow(int64 a, int64 b) { return Int64s::power(a, 
 __device__ inline unsigned wrapping(int a) { return a; }
 __device__ inline unsigned long long wrapping(int64 a) { return a; }
 
-// A word of Philox4x32-10 (Salmon et al., 2011).
-__device__ inline int64 philox(int64 key, int64 counter, int64 word) {
+// A block of Philox4x32-10 (Salmon et al., 2011), and one of its words.
+__device__ inline uint4 philox_block(int64 key, int64 counter) {
   unsigned k0 = key, k1 = key >> 32;
   unsigned x0 = counter, x1 = counter >> 32, x2 = 0, x3 = 0;
 #pragma unroll
@@ -57,7 +57,15 @@ __device__ inline int64 philox(int64 key, int64 counter, int64 word) {
     k0 += 0x9E3779B9U;
     k1 += 0xBB67AE85U;
   }
-  return word < 2 ? (word == 0 ? x0 : x1) : (word == 2 ? x2 : x3);
+  return {x0, x1, x2, x3};
+}
+__device__ inline int64 philox(int64 key, int64 counter, int64 word) {
+  const uint4 block = philox_block(key, counter);
+  return word < 2 ? (word == 0 ? block.x : block.y) : (word == 2 ? block.z : block.w);
+}
+
+__device__ inline unsigned shared_address(const void* pointer) {
+  return unsigned(__cvta_generic_to_shared(pointer));
 }
 
 namespace kiln {

@@ -5,6 +5,8 @@
 // The text of the device code in this folder, which the build embeds.
 namespace kiln::detail::cuda {
 
+extern const std::string_view attention_source;
+extern const std::string_view attention_tiles_source;
 extern const std::string_view dgrad_hopper_source;
 extern const std::string_view dgrad_phases_source;
 extern const std::string_view dgrad_warps_source;

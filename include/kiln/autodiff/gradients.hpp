@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <unordered_map>
 
 #include "kiln/autodiff/graph.hpp"
@@ -28,6 +29,17 @@ class Gradients {
   /// The number of tensors that have a gradient.
   std::size_t size() const { return entries_.size(); }
 
+  /// Replaces or adds the gradient of `key`, which is tracked and has its shape, dtype and device.
+  template <Differentiable B>
+  void set(const detail::GradientKey& key, const Tensor<B>& gradient) {
+    assign(key.tensor, detail::erase(gradient));
+  }
+
+  /// Accumulates those of another backward pass, whose keys may differ.
+  Gradients& operator+=(const Gradients& other);
+  Gradients& operator*=(double factor);
+  Gradients& operator/=(double divisor) { return *this *= 1 / divisor; }
+
  private:
   friend struct detail::GradientsAccess;
 
@@ -38,26 +50,45 @@ class Gradients {
     detail::AnyTensor gradient;
     /// Where the gradient came from, under `create_graph`.
     detail::autodiff::Edge history;
+    /// The key's backend, if there is a history.
+    detail::Executor* top = nullptr;
+
+    /// The gradient as a tensor of `executor`, or of the backend below if that is null, and the reverse.
+    detail::AnyTensor on(detail::Executor* executor) const;
+    void take(detail::AnyTensor value, detail::Executor* executor);
   };
 
   /// An undefined tensor if there is no gradient.
   detail::AnyTensor find(const detail::AnyTensor& key) const;
   detail::AnyTensor at(const detail::AnyTensor& key) const;
+  void assign(const detail::AnyTensor& key, const detail::AnyTensor& gradient);
+  Entry* entry_of(const detail::autodiff::Edge& key);
+  void change_each(const std::function<detail::AnyTensor(detail::AnyTensor)>& change);
 
   std::unordered_multimap<const detail::autodiff::Node*, Entry> entries_;
   /// Whether `BackwardOptions::inputs` chose the entries.
   bool is_selection_ = false;
+  /// Set by a `GradScaler`: a rank-0 bool that is false if an optimizer must skip these.
+  detail::AnyTensor is_usable_;
 };
 
 namespace detail {
 
 struct GradientsAccess {
   static AnyTensor find(const Gradients& gradients, const AnyTensor& key) { return gradients.find(key); }
-  static void insert(Gradients& gradients, const autodiff::Edge& key, AnyTensor gradient,
-                     autodiff::Edge history) {
-    gradients.entries_.emplace(key.node.get(),
-                               Gradients::Entry{key, std::move(gradient), std::move(history)});
+  static void assign(Gradients& gradients, const AnyTensor& key, const AnyTensor& gradient) {
+    gradients.assign(key, gradient);
   }
+  /// The gradient is a `Variable` if it `is_recorded`.
+  static void insert(Gradients& gradients, const autodiff::Edge& key, const AnyTensor& gradient,
+                     bool is_recorded) {
+    gradients.entries_.emplace(key.node.get(), Gradients::Entry{key, {}, {}})
+        ->second.take(gradient, is_recorded ? &gradient.executor() : nullptr);
+  }
+  static void change_each(Gradients& gradients, const std::function<AnyTensor(AnyTensor)>& change) {
+    gradients.change_each(change);
+  }
+  static auto& is_usable(auto& gradients) { return gradients.is_usable_; }
   static void mark_as_selection(Gradients& gradients) { gradients.is_selection_ = true; }
 };
 

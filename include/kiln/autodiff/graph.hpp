@@ -77,14 +77,16 @@ Handles run(Executor& below, const ops::Call& call, std::span<ops::Handle> input
 
 /// What `Tensor` and `Cell` need of a differentiable backend. The tensors' handles are `Variable`s.
 struct Graph {
-  static bool is_tracked(const AnyTensor& tensor) { return static_cast<bool>(variable_of(tensor).edge.node); }
+  static bool is_tracked(const AnyTensor& tensor) {
+    return !tensor.is_quantized() && variable_of(tensor).edge.node;
+  }
   static bool is_recording() { return is_grad_enabled(); }
   static AnyTensor require_grad(const AnyTensor& tensor);
   static void retain_grad(const AnyTensor& tensor);
   static AnyTensor detach(const AnyTensor& tensor);
 
   /// `next` without its history, in the place of the leaf `previous` if that is tracked. A parameter thus
-  /// keeps its key in `Gradients` across updates.
+  /// keeps its key in `Gradients` across updates. A quantized `next` is never tracked.
   static AnyTensor succeed(const AnyTensor& previous, const AnyTensor& next);
 
   /// `source` on another differentiable executor, joined to its graph.

@@ -113,9 +113,9 @@ class Captured {
 ///
 /// Every call has the effect of one call of `function`. A replay sees its new arguments and the present
 /// contents of the cells that `function` used (parameters, buffers, optimizer state, learning rates, the
-/// random stream); every other host value stays as it was when recorded. New shapes, dtypes or devices record
-/// again. The function must keep to one device and must not read a tensor to the host, and gradients do not
-/// flow into or out of the call.
+/// random stream); every other host value stays as it was when recorded. New shapes, dtypes, devices or modes
+/// record again. The function must keep to one device and must not read a tensor to the host, and gradients
+/// do not flow into or out of the call.
 template <class Function>
 Captured<Function> capture(Function function) {
   return Captured<Function>(std::move(function));

@@ -27,8 +27,8 @@ using Kept =
 }  // namespace detail
 
 /// `function(arguments...)`, with nothing saved for backward but the arguments: backward calls the function
-/// again. That call sees the random numbers, the cells' values, the transfers' results and the default device
-/// of the first, and sets no cell, so a buffer is updated once.
+/// again. That call sees the random numbers, the cells' values, the transfers' results, the default device,
+/// the training modes and the `Autocast` of the first, and sets no cell, so a buffer is updated once.
 ///
 /// The function may use parameters and any other tensors, and return any value. It must run the same ops both
 /// times. It and the arguments are copied, except for named modules; those, and whatever else it refers to,

@@ -14,6 +14,21 @@ namespace detail {
 /// Checks a convolution layer's arguments and returns the shape of its weight.
 Shape conv_weight_shape(int rank, std::int64_t in_channels, std::int64_t out_channels,
                         const Sizes& kernel_size, const ConvOptions& options);
+Shape conv_weight_shape(int rank, std::int64_t in_channels, std::int64_t out_channels,
+                        const Sizes& kernel_size, const ConvTransposeOptions& options);
+
+template <class B>
+nn::Parameter<B> conv_weight(const Shape& shape, const auto& options) {
+  return make_parameter<B>(Maker::of<B>("Conv", options).uniform(shape, fan_in_of(shape)));
+}
+
+template <class B>
+std::optional<nn::Parameter<B>> conv_bias(const nn::Parameter<B>& weight, std::int64_t size,
+                                          const auto& options) {
+  return make_parameter_if<B>(options.bias, [&] {
+    return Maker::of<B>("Conv", options).uniform(size, fan_in_of(weight.value().shape()));
+  });
+}
 
 }  // namespace detail
 
@@ -47,10 +62,9 @@ class Conv {
   Conv(std::int64_t in_channels, std::int64_t out_channels, const Sizes& kernel_size,
        const ConvLayerOptions<B>& options = {})
       : options_{options.stride, options.padding, options.dilation, options.groups},
-        weight(detail::initial_weight<B>(
-            "Conv", detail::conv_weight_shape(Rank, in_channels, out_channels, kernel_size, options_),
-            options)),
-        bias(detail::initial_bias("Conv", weight, options.bias)) {}
+        weight(detail::conv_weight<B>(
+            detail::conv_weight_shape(Rank, in_channels, out_channels, kernel_size, options_), options)),
+        bias(detail::conv_bias(weight, out_channels, options)) {}
 
   Tensor<B> operator()(Tensor<B> x) const {
     Tensor<B> filters = weight.value();
@@ -65,6 +79,52 @@ template <class B = Default>
 using Conv2d = Conv<2, B>;
 template <class B = Default>
 using Conv3d = Conv<3, B>;
+
+/// The options of `ConvTranspose1d`, `ConvTranspose2d` and `ConvTranspose3d`.
+template <class B = Default>
+struct ConvTransposeLayerOptions {
+  Sizes stride = 1;
+  Sizes padding = 0;
+  Sizes output_padding = 0;
+  std::int64_t groups = 1;
+  bool bias = true;
+  Sizes dilation = 1;
+  std::optional<typename B::Device> device = {};
+  DType dtype = DType::f32;
+};
+
+/// A transposed convolution with a weight [in_channels, out_channels / groups, kernel...].
+template <int Rank, class B = Default>
+class ConvTranspose {
+  static_assert(Rank >= 1 && Rank <= 3, "a convolution has 1 to 3 spatial axes");
+
+  ConvTransposeOptions options_;
+
+ public:
+  Parameter<B> weight;
+  std::optional<Parameter<B>> bias;
+  KILN_MODULE(weight, bias);
+
+  ConvTranspose(std::int64_t in_channels, std::int64_t out_channels, const Sizes& kernel_size,
+                const ConvTransposeLayerOptions<B>& options = {})
+      : options_{options.stride, options.padding, options.output_padding, options.groups, options.dilation},
+        weight(detail::conv_weight<B>(
+            detail::conv_weight_shape(Rank, in_channels, out_channels, kernel_size, options_), options)),
+        bias(detail::conv_bias(weight, out_channels, options)) {}
+
+  Tensor<B> operator()(Tensor<B> x) const {
+    Tensor<B> filters = weight.value();
+    Tensor<B> offsets = detail::value_or_undefined(bias);
+    return detail::conv_transpose(Rank, x, filters, offsets, options_);
+  }
+};
+
+template <class B = Default>
+using ConvTranspose1d = ConvTranspose<1, B>;
+template <class B = Default>
+using ConvTranspose2d = ConvTranspose<2, B>;
+template <class B = Default>
+using ConvTranspose3d = ConvTranspose<3, B>;
 
 }  // namespace nn
 }  // namespace kiln

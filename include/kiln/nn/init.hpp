@@ -1,35 +1,130 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string_view>
+#include <utility>
 
 #include "kiln/nn/parameter.hpp"
 #include "kiln/tensor/creation.hpp"
 
-namespace kiln::detail {
+namespace kiln {
+namespace nn {
 
-/// PyTorch's initial values for a linear or convolution layer with a weight of shape [out, ...]: uniform
-/// within one over the root of the number of inputs to an output. They are for the weight, or for its bias.
-AnyTensor initial_values(std::string_view layer, Executor& executor, const TensorSpec& weight, bool for_bias);
+/// While one of these lives, this thread's layers start as zeros that take no memory, and `nn::init` does
+/// nothing. It is for a model whose weights are about to be loaded.
+class SkipInit {
+ public:
+  [[nodiscard]] SkipInit();
+  SkipInit(const SkipInit&) = delete;
+  SkipInit& operator=(const SkipInit&) = delete;
+  ~SkipInit();
 
-/// The weight and the optional bias of such a layer.
+ private:
+  bool was_skipping_;
+};
+
+namespace init {
+
+struct KaimingOptions {
+  /// The slope of the activation below zero: 0 for ReLU, and 1 for none.
+  double a = 0;
+  /// Whether to keep the variance of the gradients, and not that of the values.
+  bool fan_out = false;
+};
+
+}  // namespace init
+}  // namespace nn
+
+namespace detail {
+
+/// Where a layer's tensors are made. `layer` names it in errors.
+struct Maker {
+  template <class B>
+  static Maker of(std::string_view layer, const auto& options) {
+    return {layer, executor_at<B>(options.device), options.dtype};
+  }
+
+  /// Uniform within one over the root of `fan_in`, which is how PyTorch starts most layers.
+  AnyTensor uniform(const Shape& shape, std::int64_t fan_in) const;
+  AnyTensor constant(const Shape& shape, double value) const;
+
+  std::string_view layer;
+  Executor& executor;
+  DType dtype;
+};
+
 template <class B>
-nn::Parameter<B> initial_weight(std::string_view layer, const Shape& shape, const auto& options) {
-  return nn::Parameter<B>(
-      typed<B>(initial_values(layer, executor_at<B>(options.device), {shape, options.dtype}, false)));
+nn::Parameter<B> make_parameter(AnyTensor value) {
+  return nn::Parameter<B>(typed<B>(std::move(value)));
 }
 
+/// `make()` runs only if the parameter is wanted, since it may draw random numbers.
 template <class B>
-std::optional<nn::Parameter<B>> initial_bias(std::string_view layer, const nn::Parameter<B>& weight,
-                                             bool wanted) {
-  if (!wanted) return std::nullopt;
-  const AnyTensor like = erase(weight.value());
-  return nn::Parameter<B>(typed<B>(initial_values(layer, like.executor(), like.spec(), true)));
+std::optional<nn::Parameter<B>> make_parameter_if(bool is_wanted, const auto& make) {
+  return is_wanted ? std::optional(make_parameter<B>(make())) : std::nullopt;
 }
 
-template <class B>
-Tensor<B> value_or_undefined(const std::optional<nn::Parameter<B>>& parameter) {
-  return parameter ? parameter->value() : Tensor<B>();
+/// The product of all sizes but the first.
+std::int64_t fan_in_of(const Shape& weight);
+
+const AnyCell& cell_of(const auto& field) {
+  if constexpr (requires { field.cell(); }) {
+    return CellAccess::any(field.cell());
+  } else {
+    return CellAccess::any(field);
+  }
 }
 
-}  // namespace kiln::detail
+void init_constant(const AnyCell& cell, double value);
+void init_uniform(const AnyCell& cell, double low, double high);
+void init_normal(const AnyCell& cell, double mean, double deviation);
+void init_trunc_normal(const AnyCell& cell, double mean, double deviation, double low, double high);
+void init_embedding(const AnyCell& weight, std::optional<std::int64_t> padding_idx);
+void init_xavier(const AnyCell& cell, double gain, bool is_normal);
+void init_kaiming(const AnyCell& cell, const nn::init::KaimingOptions& options, bool is_normal);
+void init_orthogonal(const AnyCell& cell, double gain);
+
+}  // namespace detail
+
+/// Each gives a parameter, a buffer or a cell new values, by the distribution of PyTorch's function.
+namespace nn::init {
+
+void constant(const auto& field, double value) { detail::init_constant(detail::cell_of(field), value); }
+void zeros(const auto& field) { constant(field, 0); }
+void ones(const auto& field) { constant(field, 1); }
+
+void uniform(const auto& field, double a = 0, double b = 1) {
+  detail::init_uniform(detail::cell_of(field), a, b);
+}
+void normal(const auto& field, double mean = 0, double std = 1) {
+  detail::init_normal(detail::cell_of(field), mean, std);
+}
+/// Normal, but only from `a` to `b`.
+void trunc_normal(const auto& field, double mean = 0, double std = 1, double a = -2, double b = 2) {
+  detail::init_trunc_normal(detail::cell_of(field), mean, std, a, b);
+}
+
+// The rest take a weight [out, in, kernel...].
+
+/// With the variance `2 * gain^2 / (fan_in + fan_out)`.
+void xavier_uniform(const auto& field, double gain = 1) {
+  detail::init_xavier(detail::cell_of(field), gain, false);
+}
+void xavier_normal(const auto& field, double gain = 1) {
+  detail::init_xavier(detail::cell_of(field), gain, true);
+}
+
+/// With the variance `2 / (1 + a^2) / fan`.
+void kaiming_uniform(const auto& field, const KaimingOptions& options = {}) {
+  detail::init_kaiming(detail::cell_of(field), options, false);
+}
+void kaiming_normal(const auto& field, const KaimingOptions& options = {}) {
+  detail::init_kaiming(detail::cell_of(field), options, true);
+}
+
+/// With orthonormal rows or columns, whichever are fewer, times `gain`. It computes on the host.
+void orthogonal(const auto& field, double gain = 1) { detail::init_orthogonal(detail::cell_of(field), gain); }
+
+}  // namespace nn::init
+}  // namespace kiln

@@ -26,12 +26,16 @@ struct Linear {
   KILN_MODULE(weight, bias);
 
   Linear(std::int64_t in_features, std::int64_t out_features, const LinearOptions<B>& options = {})
-      : weight(detail::initial_weight<B>("Linear", {out_features, in_features}, options)),
-        bias(detail::initial_bias("Linear", weight, options.bias)) {}
+      : Linear(detail::Maker::of<B>("Linear", options), {out_features, in_features}, options.bias) {}
 
   Tensor<B> operator()(Tensor<B> x) const {
     return linear(std::move(x), weight.value(), detail::value_or_undefined(bias));
   }
+
+ private:
+  Linear(const detail::Maker& maker, const Shape& shape, bool has_bias)
+      : weight(detail::make_parameter<B>(maker.uniform(shape, shape[1]))),
+        bias(detail::make_parameter_if<B>(has_bias, [&] { return maker.uniform(shape[0], shape[1]); })) {}
 };
 
 }  // namespace kiln::nn

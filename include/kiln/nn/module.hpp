@@ -1,123 +1,157 @@
 #pragma once
 
-#include <cstddef>
+#include <cstdint>
 #include <map>
-#include <optional>
 #include <string>
-#include <string_view>
-#include <tuple>
-#include <type_traits>
-#include <unordered_set>
 #include <vector>
 
-#include "kiln/nn/parameter.hpp"
+#include "kiln/nn/inventory.hpp"
+#include "kiln/tensor/saved_state.hpp"
 
-/// Makes a struct a module by listing its parameters, buffers and modules, or vectors and optionals of those.
-/// It goes after the fields, in a public section.
-#define KILN_MODULE(...)                                         \
-  auto kiln_fields() { return std::tie(__VA_ARGS__); }           \
-  auto kiln_fields() const { return std::tie(__VA_ARGS__); }     \
-  static const char* kiln_field_names() { return #__VA_ARGS__; } \
-  static_assert(true, "a semicolon follows")
-
+// What acts on a module. Each also takes any of its parts: a child, a vector of them, a parameter.
 namespace kiln {
+
+/// Tensors under dotted names, such as "layers.0.weight".
+template <class B = Default>
+using StateDict = std::map<std::string, Tensor<B>>;
+
 namespace nn {
 
-/// A type that uses `KILN_MODULE`.
-template <class M>
-concept Module = requires(const M& module) { module.kiln_fields(); };
+struct LoadOptions {
+  /// Whether a missing or an unexpected key is an `Error`.
+  bool strict = true;
+};
+
+/// The module's names that a state dict lacks, and its names that the module lacks.
+struct LoadReport {
+  std::vector<std::string> missing_keys;
+  std::vector<std::string> unexpected_keys;
+};
 
 }  // namespace nn
 
 namespace detail {
 
-/// The names in `KILN_MODULE`'s list.
-std::vector<std::string_view> split_field_names(std::string_view list);
-
-/// `path.name`, or `name` at the root.
-std::string child_path(const std::string& path, std::string_view name);
-
-/// Calls `visit(path, field)` for each parameter and buffer below `item`, in the order of declaration.
-template <class Item, class Visit>
-void visit_fields(Item& item, const std::string& path, const Visit& visit) {
-  if constexpr (nn::Module<Item>) {
-    const std::vector<std::string_view> names = split_field_names(item.kiln_field_names());
-    [[maybe_unused]] std::size_t next = 0;
-    std::apply([&](auto&... fields) { (visit_fields(fields, child_path(path, names[next++]), visit), ...); },
-               item.kiln_fields());
-  } else if constexpr (requires { item.cell(); }) {
-    visit(path, item);
-  } else if constexpr (requires { item.has_value(); }) {
-    if (item) visit_fields(*item, path, visit);
-  } else {
-    static_assert(
-        requires { item[item.size()]; },
-        "KILN_MODULE takes parameters, buffers and modules, and vectors and optionals of them");
-    for (std::size_t i = 0; i < item.size(); ++i)
-      visit_fields(item[i], child_path(path, std::to_string(i)), visit);
-  }
+template <class B>
+NamedTensors erase_all(const StateDict<B>& tensors) {
+  NamedTensors erased;
+  for (const auto& [name, tensor] : tensors) erased.emplace_hint(erased.end(), name, erase(tensor));
+  return erased;
 }
 
-/// The backend of the first parameter or buffer in a list of field types, or `Default` if there is none.
-/// `Seen` holds the modules that have been opened, since a module may contain a vector of its own type.
-template <class Seen, class... Items>
-struct FirstBackend {
-  using Type = Default;
-};
-template <class Seen, class Item, class... Rest>
-struct FirstBackend<Seen, Item, Rest...> : FirstBackend<Seen, Rest...> {};
-template <class Seen, class B, class... Rest>
-struct FirstBackend<Seen, nn::Parameter<B>, Rest...> {
-  using Type = B;
-};
-template <class Seen, class B, class... Rest>
-struct FirstBackend<Seen, nn::Buffer<B>, Rest...> {
-  using Type = B;
-};
-template <class Seen, class... Fields, class... Rest>
-struct FirstBackend<Seen, std::tuple<Fields...>, Rest...>
-    : FirstBackend<Seen, std::remove_cvref_t<Fields>..., Rest...> {};
-template <class Seen, class Container, class... Rest>
-  requires(!nn::Module<Container>) && requires { typename Container::value_type; }
-struct FirstBackend<Seen, Container, Rest...> : FirstBackend<Seen, typename Container::value_type, Rest...> {
-};
-template <class... Seen, nn::Module M, class... Rest>
-  requires(!std::is_same_v<M, Seen> && ...)
-struct FirstBackend<std::tuple<Seen...>, M, Rest...>
-    : FirstBackend<std::tuple<Seen..., M>, decltype(std::declval<const M&>().kiln_fields()), Rest...> {};
+template <class B>
+StateDict<B> typed_all(const NamedTensors& erased) {
+  StateDict<B> tensors;
+  for (const auto& [name, tensor] : erased) tensors.emplace_hint(tensors.end(), name, typed<B>(tensor));
+  return tensors;
+}
 
-template <class M>
-using BackendOf = typename FirstBackend<std::tuple<>, M>::Type;
+/// Each cell once, under its first name.
+std::vector<Inventory::Field> distinct_fields(const Inventory& inventory);
+std::vector<AnyCell> parameters(const Inventory& inventory);
+NamedTensors state_dict(const Inventory& inventory);
+Commit prepare_load(const Inventory& inventory, const NamedTensors& values, bool strict,
+                    nn::LoadReport& report);
+void set_training(const Inventory& inventory, bool is_training);
+void set_trainable(const Inventory& inventory, bool is_trainable);
+void move_to(const Inventory& inventory, Executor& target);
+void cast_to(const Inventory& inventory, DType dtype);
+void quantize_weights(const Inventory& inventory);
+/// The copy must not be const.
+void copy_ties(const Inventory& original, const Inventory& copy);
+std::string summary(const Inventory& inventory);
 
 }  // namespace detail
 
 namespace nn {
 
-/// The cell of each of a module's parameters, once even if it is tied, in the order of declaration.
-template <Module M>
+/// The cell of each parameter, frozen or not, once even if it is tied, in the order of declaration.
+template <class M>
 std::vector<Cell<detail::BackendOf<M>>> parameters(const M& module) {
-  using B = detail::BackendOf<M>;
-  std::vector<Cell<B>> cells;
-  std::unordered_set<const void*> seen;
-  detail::visit_fields(module, "", [&]<class F>(const std::string& /*path*/, const F& field) {
-    static_assert(std::is_same_v<decltype(field.value()), Tensor<B>>,
-                  "a module's fields must share one backend type");
-    if (std::is_base_of_v<Parameter<B>, F> &&
-        seen.insert(detail::CellAccess::any(field.cell()).identity()).second) {
-      cells.push_back(field.cell());
-    }
-  });
+  std::vector<Cell<detail::BackendOf<M>>> cells;
+  for (const detail::AnyCell& cell : detail::parameters(detail::inventory_of(module)))
+    cells.push_back(detail::CellAccess::typed<detail::BackendOf<M>>(cell));
   return cells;
 }
 
-/// The value of each parameter and buffer, detached, under PyTorch's dotted name: "layers.0.weight".
-template <Module M>
-std::map<std::string, Tensor<detail::BackendOf<M>>> state_dict(const M& module) {
-  std::map<std::string, Tensor<detail::BackendOf<M>>> values;
-  detail::visit_fields(module, "", [&](const std::string& path, const auto& field) {
-    values.emplace(path, field.value().detach());
-  });
-  return values;
+/// The same cells under their first names, to choose among them.
+template <class M>
+std::map<std::string, Cell<detail::BackendOf<M>>> named_parameters(const M& module) {
+  std::map<std::string, Cell<detail::BackendOf<M>>> cells;
+  for (const auto& [path, cell, is_parameter] : detail::distinct_fields(detail::inventory_of(module))) {
+    if (is_parameter) cells.emplace(path, detail::CellAccess::typed<detail::BackendOf<M>>(*cell));
+  }
+  return cells;
+}
+
+/// The value of each parameter and buffer, detached, under PyTorch's name. A tied one has several.
+template <class M>
+StateDict<detail::BackendOf<M>> state_dict(const M& module) {
+  return detail::typed_all<detail::BackendOf<M>>(detail::state_dict(detail::inventory_of(module)));
+}
+
+/// Gives each parameter and buffer the value of its name, in its own dtype and on its own device. Shapes must
+/// match. A tied one needs only one of its names. After an `Error` the module is as it was.
+template <class M, class B>
+LoadReport load_state_dict(M& module, const StateDict<B>& values, const LoadOptions& options = {}) {
+  LoadReport report;
+  detail::prepare_load(detail::inventory_of(module), detail::erase_all(values), options.strict, report)();
+  return report;
+}
+
+/// A copy with cells of its own that are tied among each other as the original's are.
+template <class M>
+M clone(const M& module) {
+  M copy = module;
+  detail::copy_ties(detail::inventory_of(module), detail::inventory_of(copy));
+  return copy;
+}
+
+/// Sets every `Mode`.
+template <class M>
+void train(M& module, bool mode = true) {
+  detail::set_training(detail::inventory_of(module), mode);
+}
+template <class M>
+void eval(M& module) {
+  train(module, false);
+}
+
+/// A frozen parameter gets no gradient, so optimizers leave it alone. Buffers go on changing in training
+/// mode.
+template <class M>
+void freeze(M& module) {
+  if constexpr (Differentiable<detail::BackendOf<M>>)
+    detail::set_trainable(detail::inventory_of(module), false);
+}
+/// A quantized parameter has no gradient until it is given reals again.
+template <class M>
+void unfreeze(M& module) {
+  if constexpr (Differentiable<detail::BackendOf<M>>)
+    detail::set_trainable(detail::inventory_of(module), true);
+}
+
+/// Moves the parameters and buffers. Their cells stay, so ties and optimizers go on working.
+template <class M>
+void to(M& module, const typename detail::BackendOf<M>::Device& device) {
+  detail::move_to(detail::inventory_of(module), detail::executor<detail::BackendOf<M>>(device));
+}
+/// Casts the floating ones.
+template <class M>
+void to(M& module, DType dtype) {
+  detail::cast_to(detail::inventory_of(module), dtype);
+}
+
+/// Quantizes, and so freezes, each parameter of two or more axes, with a scale for each position of axis 0.
+template <class M>
+void quantize(M& module) {
+  detail::quantize_weights(detail::inventory_of(module));
+}
+
+/// A table of the modules with their tensors' shapes and their numbers of parameters, and the totals.
+template <class M>
+std::string summary(const M& module) {
+  return detail::summary(detail::inventory_of(module));
 }
 
 }  // namespace nn

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <optional>
+
 #include "kiln/tensor/cell.hpp"
+#include "kiln/tensor/setting.hpp"
 
 namespace kiln {
 namespace detail {
@@ -44,7 +47,9 @@ class Field {
 
  private:
   static Tensor<B> initial(const Tensor<B>& value) {
-    if constexpr (Trainable && Differentiable<B>) return value.require_grad();
+    if constexpr (Trainable && Differentiable<B>) {
+      if (!erase(value).is_quantized()) return value.require_grad();
+    }
     return value.detach();
   }
 
@@ -55,7 +60,8 @@ class Field {
 
 namespace nn {
 
-/// A tensor that a module learns. On a differentiable backend its value is a leaf.
+/// A tensor that a module learns. On a differentiable backend its value is a leaf, unless it is frozen or
+/// quantized.
 template <class B = Default>
 class Parameter : public detail::Field<B, true> {
  public:
@@ -69,5 +75,25 @@ class Buffer : public detail::Field<B, false> {
   explicit Buffer(const Tensor<B>& value) : detail::Field<B, false>(value) {}
 };
 
+/// The field of a module that behaves differently in training, which is how it starts. `nn::train` and
+/// `nn::eval` set it.
+class Mode {
+ public:
+  bool is_training() const { return setting_.get() != 0; }
+  const detail::Setting& setting() const { return setting_; }
+
+ private:
+  detail::Setting setting_{1};
+};
+
 }  // namespace nn
+
+namespace detail {
+
+template <class B>
+Tensor<B> value_or_undefined(const std::optional<nn::Parameter<B>>& parameter) {
+  return parameter ? parameter->value() : Tensor<B>();
+}
+
+}  // namespace detail
 }  // namespace kiln

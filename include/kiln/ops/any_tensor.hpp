@@ -26,20 +26,29 @@ class AnyTensor {
     return *this;
   }
 
-  const ops::Handle& handle() const& { return checked().handle_; }
+  /// Whether the tensor is a `Quantized`, which has no handle of the executor's.
+  bool is_quantized() const { return stored()->is_quantized_; }
+  /// Either kind.
+  const ops::Handle& stored() const { return checked().handle_; }
+
+  const ops::Handle& handle() const& {
+    if (is_quantized()) refuse_quantized();
+    return handle_;
+  }
   ops::Handle handle() && {
-    checked();
+    if (is_quantized()) refuse_quantized();
     return std::move(handle_);
   }
   Executor& executor() const { return *checked().executor_; }
 
-  const TensorSpec& spec() const { return handle()->spec(); }
+  const TensorSpec& spec() const { return stored()->spec(); }
   const Shape& shape() const { return spec().shape; }
   DType dtype() const { return spec().dtype; }
   int rank() const { return shape().rank(); }
 
  private:
   [[noreturn]] static void refuse_undefined();
+  [[noreturn]] void refuse_quantized() const;
 
   ops::Handle handle_;
   Executor* executor_ = nullptr;

@@ -11,6 +11,11 @@
 #include "kiln/ops/descriptors.hpp"
 
 namespace kiln {
+namespace detail {
+class AnyTensor;
+struct Quantized;
+}  // namespace detail
+
 namespace ops {
 
 /// The base of what a backend keeps for one tensor. Its elements never change while it is shared.
@@ -23,6 +28,11 @@ class Value : public RefCounted {
   DType dtype() const { return spec_.dtype; }
 
  private:
+  friend class detail::AnyTensor;
+  friend struct detail::Quantized;
+
+  /// Such a value never reaches a backend.
+  bool is_quantized_ = false;
   TensorSpec spec_;
 };
 

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <optional>
 #include <variant>
 
 #include "kiln/core/shape.hpp"
@@ -50,11 +52,37 @@ struct NormalizeGrad {
   bool is_of_weight = false;
 };
 
+/// (query [N, H, L, E], key [N, G, S, E], value [N, G, S, V], the mask if there is one, and with dropout the
+/// seed and offset of `Random`) -> (result [N, H, L, V], row maximum, log of the sum of shifted
+/// exponentials). G divides H, and S is not 0. The mask has four axes that broadcast to the scores [N, H, L,
+/// S], and is bool or of the compute type. The statistics are [N, H, L, 1], at least f32, and 0 for a query
+/// that sees no key.
+struct Attention {
+  double scale = 1;
+  /// If set, query `i` sees only the keys up to `i + diagonal`.
+  std::optional<std::int64_t> diagonal = {};
+  /// A weight is dropped where f32 draws of the scores' shape are below this.
+  double dropout = 0;
+  bool has_mask = false;
+
+  int input_count() const { return 3 + (has_mask ? 1 : 0) + (dropout > 0 ? 2 : 0); }
+  double factor_of_kept() const { return dropout == 1 ? 0 : 1 / (1 - dropout); }
+};
+
+/// (`attention`'s inputs, its three results, gradient) -> the gradients of its query, key and value, or that
+/// of its mask.
+struct AttentionGrad {
+  Attention attention;
+  bool is_of_mask = false;
+};
+
 /// (x) -> x, with no gradient. It is `detach` for code that does not know the backend.
 struct Detach {};
 
-/// (parameter, gradient, lr, velocity, step) -> (parameter, velocity, step). Without momentum the velocity
-/// and the step are left out on both sides. `lr` and `step` have rank 0.
+// The optimizers' updates: (parameter, gradient, lr, moments..., step) -> (parameter, moments..., step). The
+// moments have the parameter's shape and its compute type; `lr` and `step` have rank 0.
+
+/// Its moment is the velocity. Without momentum it has neither that nor a step.
 struct SgdUpdate {
   double momentum = 0;
   double dampening = 0;
@@ -62,16 +90,47 @@ struct SgdUpdate {
   bool nesterov = false;
 };
 
-/// (parameter, gradient, lr, mean, square mean, step) -> (parameter, mean, square mean, step).
-struct AdamWUpdate {
-  double beta1 = 0.9;
-  double beta2 = 0.999;
-  double eps = 1e-8;
+/// Its moments are the mean, the mean square, and with `amsgrad` the largest mean square so far.
+struct AdamUpdate {
+  double beta1 = 0;
+  double beta2 = 0;
+  double eps = 0;
   double weight_decay = 0;
+  bool amsgrad = false;
+  /// Whether the decay shrinks the parameter itself, as in AdamW, and is not added to the gradient.
+  bool decouples = false;
+};
+
+/// Its moments are the mean square, the velocity if there is momentum, and the mean if it is `centered`.
+struct RmsPropUpdate {
+  double alpha = 0;
+  double eps = 0;
+  double weight_decay = 0;
+  double momentum = 0;
+  bool centered = false;
+};
+
+/// Its moment is the sum of squares.
+struct AdagradUpdate {
+  double lr_decay = 0;
+  double weight_decay = 0;
+  double eps = 0;
+};
+
+/// Its moment is the mean. The parameter is a matrix.
+struct MuonUpdate {
+  double weight_decay = 0;
+  double momentum = 0;
+  std::array<double, 3> coefficients = {};
+  double eps = 0;
+  int iterations = 0;
+  bool nesterov = false;
+  bool matches_adamw = false;
 };
 
 /// An op that has a definition in the public ops, which `Fusion` and the engine run in its place.
-using Composite = std::variant<Softmax, SoftmaxGrad, CrossEntropy, CrossEntropyGrad, Normalize, NormalizeGrad,
-                               Detach, SgdUpdate, AdamWUpdate>;
+using Composite =
+    std::variant<Softmax, SoftmaxGrad, CrossEntropy, CrossEntropyGrad, Normalize, NormalizeGrad, Attention,
+                 AttentionGrad, Detach, SgdUpdate, AdamUpdate, RmsPropUpdate, AdagradUpdate, MuonUpdate>;
 
 }  // namespace kiln::detail

@@ -39,6 +39,8 @@ class Executor {
   virtual ops::Handle wrap(ops::Handle inner) { return inner; }
   /// Passes this thread's queued ops on to `below()`.
   virtual void flush() {}
+  /// Whether it has such a queue, in which a result that only one op reads takes no memory.
+  virtual bool fuses() const { return false; }
 };
 
 /// Starts this thread's queued ops on the device. An error among them is thrown by the next read or `sync`.
@@ -102,6 +104,9 @@ class ExecutorFor final : public Executor {
   }
   void flush() override {
     if constexpr (requires { B::flush(device_); }) B::flush(device_);
+  }
+  bool fuses() const override {
+    return requires { B::flush(device_); };
   }
 
  private:

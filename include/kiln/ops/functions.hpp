@@ -27,6 +27,7 @@ AnyTensor map(Fn fn, Operand a);
 AnyTensor map(Fn fn, Operand a, Operand b);
 AnyTensor where(AnyTensor condition, Operand a, Operand b);
 AnyTensor cast(AnyTensor x, DType dtype);
+AnyTensor dequantize(AnyTensor x);
 /// `x = fn(x, other)`, keeping x's shape and dtype. After an error in the arguments `x` is unchanged.
 void map_assign(Fn fn, AnyTensor& x, Operand other);
 

@@ -1,55 +1,76 @@
 #pragma once
 
-#include <string_view>
+#include <cstddef>
+#include <functional>
+#include <map>
+#include <string>
 #include <vector>
 
 #include "kiln/autodiff/gradients.hpp"
+#include "kiln/optim/options.hpp"
 #include "kiln/tensor/cell.hpp"
+#include "kiln/tensor/saved_state.hpp"
+#include "kiln/tensor/setting.hpp"
 
 namespace kiln {
 namespace optim {
 
 /// The base of all optimizers. A step is, for each parameter, one update op over its gradient, the learning
-/// rate and its state. The state and the rate are cells.
-class Optimizer {
+/// rate and its state. The state and the rates are cells; the state of half-precision parameters is f32, and
+/// it follows a parameter to another device or dtype.
+class Optimizer : public detail::Resumable {
  public:
   Optimizer(const Optimizer&) = delete;
   Optimizer& operator=(const Optimizer&) = delete;
   Optimizer(Optimizer&&) = default;
   Optimizer& operator=(Optimizer&&) = default;
+  virtual ~Optimizer() = default;
 
   /// Updates each parameter that has a gradient, and leaves the others and their state alone. If a gradient
   /// is known to have failed, as when memory ran out, it changes nothing, and the next read or `sync` throws.
   void step(const Gradients& gradients);
 
-  /// The learning rate.
-  double lr() const { return lr_; }
+  /// The parameters given to the constructor are group 0.
+  std::size_t group_count() const { return groups_.size(); }
+
+  /// A group's learning rate.
+  double lr(std::size_t group = 0) const;
+  /// Sets that of every group, or of one.
   void set_lr(double lr);
+  void set_lr(double lr, std::size_t group);
 
  protected:
-  /// `moments` is the number of state tensors of a parameter's shape. If there are any, a step count follows
-  /// them.
-  Optimizer(std::string_view name, const std::vector<detail::AnyCell>& parameters, ops::Op update,
-            int moments, double lr);
-  ~Optimizer() = default;
+  Optimizer(const std::vector<detail::AnyCell>& parameters, const detail::OptimizerOptions& options);
+
+  void add_group(const std::vector<detail::AnyCell>& parameters, const detail::OptimizerOptions& options);
+  const detail::OptimizerOptions& options_of(std::size_t group) const;
+  std::map<std::string, detail::AnyCell> state_of(const detail::AnyCell& parameter) const;
 
  private:
   struct Slot {
     detail::AnyCell parameter;
-    detail::AnyCell rate;
     std::vector<detail::AnyCell> state;
   };
 
-  /// The learning rate's cell for a parameter's device and precision.
-  detail::AnyCell rate_for(const detail::AnyTensor& parameter);
-  void secure_memory(const std::vector<detail::AnyTensor>& gradients) const;
-  void update(const Slot& slot, detail::AnyTensor gradient) const;
+  struct Group {
+    detail::OptimizerOptions options;
+    std::vector<Slot> slots = {};
+    /// The learning rate for each device and precision.
+    std::vector<detail::AnyCell> rates = {};
 
-  std::string_view name_;
-  ops::Op update_;
-  double lr_;
-  std::vector<detail::AnyCell> rates_;
-  std::vector<Slot> slots_;
+    detail::AnyCell rate_for(const detail::AnyTensor& parameter);
+    void set_lr(double lr);
+  };
+
+  std::string_view kind() const override { return "optimizer"; }
+  detail::SavedState save() const override;
+  detail::Commit prepare_load(const detail::SavedState& state) override;
+
+  void secure_memory(const std::vector<detail::AnyTensor>& gradients) const;
+
+  std::vector<Group> groups_;
+  /// Counts the changes of groups and options, which a captured step has built in.
+  detail::Setting revision_;
 };
 
 }  // namespace optim
@@ -63,6 +84,40 @@ std::vector<AnyCell> erase_cells(const std::vector<Cell<B>>& cells) {
   for (const Cell<B>& cell : cells) erased.push_back(CellAccess::any(cell));
   return erased;
 }
+
+/// What each optimizer has that depends on its types.
+template <class Options, class B>
+class TypedOptimizer : public optim::Optimizer {
+ public:
+  /// Adds parameters whose options are the constructor's, after `change` has edited them:
+  ///
+  ///     optimizer.add_param_group(biases, [](auto& options) { options.weight_decay = 0; });
+  void add_param_group(const std::vector<Cell<B>>& parameters,
+                       const std::function<void(Options&)>& change = {}) {
+    Options options = defaults_;
+    if (change) change(options);
+    add_group(erase_cells(parameters), options);
+  }
+
+  /// A group's present options.
+  Options options(std::size_t group = 0) const { return std::get<Options>(options_of(group)); }
+
+  /// A parameter's state under PyTorch's names, such as "exp_avg" and "step". Set the moments to match a
+  /// parameter whose shape has changed.
+  std::map<std::string, Cell<B>> state(const Cell<B>& parameter) const {
+    std::map<std::string, Cell<B>> cells;
+    for (const auto& [name, cell] : state_of(CellAccess::any(parameter)))
+      cells.emplace(name, CellAccess::typed<B>(cell));
+    return cells;
+  }
+
+ protected:
+  TypedOptimizer(const std::vector<Cell<B>>& parameters, const Options& options)
+      : Optimizer(erase_cells(parameters), options), defaults_(options) {}
+
+ private:
+  Options defaults_;
+};
 
 }  // namespace detail
 }  // namespace kiln

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <utility>
 
@@ -20,31 +21,36 @@ struct AttentionOptions {
   std::optional<double> scale = {};
   /// Whether keys and values may have fewer heads, on axis -3, each for a run of neighbouring query heads.
   bool enable_gqa = false;
+  /// With `is_causal`, how many keys come before that of the first query, as those of a cache do.
+  std::int64_t causal_offset = 0;
 };
 
 namespace detail {
 
-struct Attention {
+struct AttentionArguments {
   AnyTensor mask;
   double dropout;
   bool is_causal;
   std::optional<double> scale;
   bool groups_queries;
+  std::int64_t causal_offset;
 };
 
-AnyTensor attention(AnyTensor query, AnyTensor key, AnyTensor value, const Attention& options);
+/// It obeys `Autocast`.
+AnyTensor attention(AnyTensor query, AnyTensor key, AnyTensor value, const AttentionArguments& options);
 
 }  // namespace detail
 
 /// `softmax(query @ key^T * scale) @ value`, for a query [..., L, E], a key [..., S, E] and a value [..., S,
-/// V], whose leading axes broadcast. A query whose keys are all masked gives zeros.
+/// V], whose leading axes broadcast. A query whose keys are all masked gives zeros. The CPU and CUDA store no
+/// matrix of scores, forward or backward.
 template <class B>
 Tensor<B> scaled_dot_product_attention(Tensor<B> query, Tensor<B> key, Tensor<B> value,
                                        const AttentionOptions<B>& options = {}) {
-  return detail::typed<B>(detail::attention(detail::erase(std::move(query)), detail::erase(std::move(key)),
-                                            detail::erase(std::move(value)),
-                                            {detail::erase(options.attn_mask), options.dropout_p,
-                                             options.is_causal, options.scale, options.enable_gqa}));
+  return detail::typed<B>(detail::attention(
+      detail::erase(std::move(query)), detail::erase(std::move(key)), detail::erase(std::move(value)),
+      {detail::erase(options.attn_mask), options.dropout_p, options.is_causal, options.scale,
+       options.enable_gqa, options.causal_offset}));
 }
 
 }  // namespace kiln

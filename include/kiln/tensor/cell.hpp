@@ -45,6 +45,10 @@ struct CellAccess {
   static const AnyCell& any(const Cell<B>& cell) {
     return cell.any_;
   }
+  template <class B>
+  static Cell<B> typed(AnyCell any) {
+    return Cell<B>(std::move(any));
+  }
 };
 
 }  // namespace detail
@@ -70,6 +74,8 @@ class Cell {
 
  private:
   friend struct detail::CellAccess;
+
+  explicit Cell(detail::AnyCell any) : any_(std::move(any)) {}
 
   static Tensor<B> without_history(const Tensor<B>& value) {
     if constexpr (Differentiable<B>) {

@@ -22,7 +22,8 @@ Tensor<B> outer(Tensor<B> a, Tensor<B> b) {
 /// right.
 template <class B>
 Tensor<B> einsum(std::string_view equation, std::vector<Tensor<B>> operands) {
-  detail::AnyTensors erased = detail::erase_each(operands);
+  detail::AnyTensors erased;
+  for (Tensor<B>& operand : operands) erased.push_back(detail::take_lowered(operand));
   return detail::TensorAccess::wrap<B>(detail::einsum(equation, erased));
 }
 template <class B>

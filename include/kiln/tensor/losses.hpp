@@ -12,15 +12,15 @@ namespace kiln {
 /// `exp(x)`, scaled to sum to 1 along `dim`. x is first converted to `dtype` if that is given.
 template <class B>
 Tensor<B> softmax(Tensor<B> x, std::int64_t dim, std::optional<DType> dtype = {}) {
-  if (dtype) x = x.to(*dtype);
-  return detail::typed<B>(detail::softmax(detail::erase(std::move(x)), dim, /*log=*/false));
+  return detail::typed<B>(
+      detail::softmax(dtype ? detail::erase(x.to(*dtype)) : detail::take_raised(x), dim, /*log=*/false));
 }
 
 /// The logarithm of `softmax`, without its underflow.
 template <class B>
 Tensor<B> log_softmax(Tensor<B> x, std::int64_t dim, std::optional<DType> dtype = {}) {
-  if (dtype) x = x.to(*dtype);
-  return detail::typed<B>(detail::softmax(detail::erase(std::move(x)), dim, /*log=*/true));
+  return detail::typed<B>(
+      detail::softmax(dtype ? detail::erase(x.to(*dtype)) : detail::take_raised(x), dim, /*log=*/true));
 }
 
 /// The options of `mse_loss`.
@@ -34,7 +34,7 @@ struct MseLossOptions {
 /// The squared difference of two tensors of the same shape.
 template <class B>
 Tensor<B> mse_loss(Tensor<B> input, Tensor<B> target, const MseLossOptions<B>& options = {}) {
-  return detail::typed<B>(detail::mse_loss(detail::erase(std::move(input)), detail::erase(std::move(target)),
+  return detail::typed<B>(detail::mse_loss(detail::take_raised(input), detail::take_raised(target),
                                            options.reduction, detail::erase(options.weight)));
 }
 
@@ -49,7 +49,7 @@ struct L1LossOptions {
 /// The absolute difference of two tensors of the same shape.
 template <class B>
 Tensor<B> l1_loss(Tensor<B> input, Tensor<B> target, const L1LossOptions<B>& options = {}) {
-  return detail::typed<B>(detail::l1_loss(detail::erase(std::move(input)), detail::erase(std::move(target)),
+  return detail::typed<B>(detail::l1_loss(detail::take_raised(input), detail::take_raised(target),
                                           options.reduction, detail::erase(options.weight)));
 }
 
@@ -63,8 +63,8 @@ struct SmoothL1LossOptions {
 /// `|d| - beta / 2` beyond.
 template <class B>
 Tensor<B> smooth_l1_loss(Tensor<B> input, Tensor<B> target, const SmoothL1LossOptions& options = {}) {
-  return detail::typed<B>(detail::smooth_l1_loss(
-      detail::erase(std::move(input)), detail::erase(std::move(target)), options.reduction, options.beta));
+  return detail::typed<B>(detail::smooth_l1_loss(detail::take_raised(input), detail::take_raised(target),
+                                                 options.reduction, options.beta));
 }
 
 /// The options of `huber_loss`.
@@ -79,9 +79,9 @@ struct HuberLossOptions {
 /// `delta` times the `smooth_l1_loss` with that `beta`.
 template <class B>
 Tensor<B> huber_loss(Tensor<B> input, Tensor<B> target, const HuberLossOptions<B>& options = {}) {
-  return detail::typed<B>(detail::huber_loss(detail::erase(std::move(input)),
-                                             detail::erase(std::move(target)), options.reduction,
-                                             options.delta, detail::erase(options.weight)));
+  return detail::typed<B>(detail::huber_loss(detail::take_raised(input), detail::take_raised(target),
+                                             options.reduction, options.delta,
+                                             detail::erase(options.weight)));
 }
 
 /// The options of `binary_cross_entropy_with_logits`.
@@ -99,7 +99,7 @@ template <class B>
 Tensor<B> binary_cross_entropy_with_logits(Tensor<B> logits, Tensor<B> target,
                                            const BceWithLogitsOptions<B>& options = {}) {
   return detail::typed<B>(detail::binary_cross_entropy_with_logits(
-      detail::erase(std::move(logits)), detail::erase(std::move(target)), detail::erase(options.weight),
+      detail::take_raised(logits), detail::take_raised(target), detail::erase(options.weight),
       options.reduction, detail::erase(options.pos_weight)));
 }
 
@@ -114,7 +114,7 @@ struct KlDivOptions {
 /// `target * (log(target) - input)`, for log-probabilities `input` and probabilities of the same shape.
 template <class B>
 Tensor<B> kl_div(Tensor<B> input, Tensor<B> target, const KlDivOptions& options = {}) {
-  return detail::typed<B>(detail::kl_div(detail::erase(std::move(input)), detail::erase(std::move(target)),
+  return detail::typed<B>(detail::kl_div(detail::take_raised(input), detail::take_raised(target),
                                          options.reduction, options.log_target));
 }
 
@@ -132,7 +132,7 @@ struct NllLossOptions {
 /// numbers [N, ...].
 template <class B>
 Tensor<B> nll_loss(Tensor<B> input, Tensor<B> target, const NllLossOptions<B>& options = {}) {
-  return detail::typed<B>(detail::nll_loss(detail::erase(std::move(input)), detail::erase(std::move(target)),
+  return detail::typed<B>(detail::nll_loss(detail::take_raised(input), detail::erase(std::move(target)),
                                            detail::erase(options.weight), options.ignore_index,
                                            options.reduction));
 }

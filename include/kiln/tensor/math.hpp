@@ -10,6 +10,7 @@ namespace kiln {
 /// `x * x`.
 template <class B>
 Tensor<B> square(Tensor<B> x) {
+  x = detail::typed<B>(detail::take_raised(x));
   return x * x;
 }
 
@@ -58,7 +59,7 @@ Tensor<B> round(Tensor<B> x, int decimals) {
 /// `1 / x`.
 template <class B>
 Tensor<B> reciprocal(Tensor<B> x) {
-  return 1.0 / std::move(x);
+  return 1.0 / detail::typed<B>(detail::take_raised(x));
 }
 
 /// The square root.
@@ -70,20 +71,20 @@ Tensor<B> sqrt(Tensor<B> x) {
 /// `1 / sqrt(x)`.
 template <class B>
 Tensor<B> rsqrt(Tensor<B> x) {
-  return detail::unary(ops::Fn::rsqrt, x);
+  return detail::raised_unary(ops::Fn::rsqrt, x);
 }
 
 /// x to the power of y. An integer tensor takes no negative integer number for y.
 template <class X, class Y>
 detail::TensorOf<X, Y> pow(X x, Y y) {
   return detail::typed<detail::OperandsBackend<X, Y>>(
-      detail::pow(detail::take_operand(x), detail::take_operand(y)));
+      detail::pow(detail::take_raised_operand(x), detail::take_raised_operand(y)));
 }
 
 /// `e` to the power of x.
 template <class B>
 Tensor<B> exp(Tensor<B> x) {
-  return detail::unary(ops::Fn::exp, x);
+  return detail::raised_unary(ops::Fn::exp, x);
 }
 
 /// 2 to the power of x.
@@ -95,31 +96,31 @@ Tensor<B> exp2(Tensor<B> x) {
 /// `exp(x) - 1`, accurate near 0.
 template <class B>
 Tensor<B> expm1(Tensor<B> x) {
-  return detail::unary(ops::Fn::expm1, x);
+  return detail::raised_unary(ops::Fn::expm1, x);
 }
 
 /// The natural logarithm.
 template <class B>
 Tensor<B> log(Tensor<B> x) {
-  return detail::unary(ops::Fn::log, x);
+  return detail::raised_unary(ops::Fn::log, x);
 }
 
 /// The logarithm to base 2.
 template <class B>
 Tensor<B> log2(Tensor<B> x) {
-  return detail::unary(ops::Fn::log2, x);
+  return detail::raised_unary(ops::Fn::log2, x);
 }
 
 /// The logarithm to base 10.
 template <class B>
 Tensor<B> log10(Tensor<B> x) {
-  return detail::unary(ops::Fn::log10, x);
+  return detail::raised_unary(ops::Fn::log10, x);
 }
 
 /// `log(1 + x)`, accurate near 0.
 template <class B>
 Tensor<B> log1p(Tensor<B> x) {
-  return detail::unary(ops::Fn::log1p, x);
+  return detail::raised_unary(ops::Fn::log1p, x);
 }
 
 /// `log(exp(x) + exp(y))`, without its overflow.
@@ -143,19 +144,19 @@ Tensor<B> cos(Tensor<B> x) {
 /// The tangent.
 template <class B>
 Tensor<B> tan(Tensor<B> x) {
-  return detail::unary(ops::Fn::tan, x);
+  return detail::raised_unary(ops::Fn::tan, x);
 }
 
 /// The inverse sine.
 template <class B>
 Tensor<B> asin(Tensor<B> x) {
-  return detail::unary(ops::Fn::asin, x);
+  return detail::raised_unary(ops::Fn::asin, x);
 }
 
 /// The inverse cosine.
 template <class B>
 Tensor<B> acos(Tensor<B> x) {
-  return detail::unary(ops::Fn::acos, x);
+  return detail::raised_unary(ops::Fn::acos, x);
 }
 
 /// The inverse tangent.
@@ -173,13 +174,13 @@ detail::TensorOf<Y, X> atan2(Y y, X x) {
 /// The hyperbolic sine.
 template <class B>
 Tensor<B> sinh(Tensor<B> x) {
-  return detail::unary(ops::Fn::sinh, x);
+  return detail::raised_unary(ops::Fn::sinh, x);
 }
 
 /// The hyperbolic cosine.
 template <class B>
 Tensor<B> cosh(Tensor<B> x) {
-  return detail::unary(ops::Fn::cosh, x);
+  return detail::raised_unary(ops::Fn::cosh, x);
 }
 
 /// The hyperbolic tangent.

@@ -10,14 +10,14 @@ namespace kiln {
 /// as a column on the right. Both must have one dtype.
 template <class B>
 Tensor<B> matmul(Tensor<B> a, Tensor<B> b) {
-  return detail::typed<B>(detail::matmul(detail::erase(std::move(a)), detail::erase(std::move(b))));
+  return detail::typed<B>(detail::matmul(detail::take_lowered(a), detail::take_lowered(b)));
 }
 
 /// `x` [..., in] times the transposed `weight` [out, in], plus `bias` [out] unless that is undefined.
 template <class B>
 Tensor<B> linear(Tensor<B> x, Tensor<B> weight, Tensor<B> bias = {}) {
-  return detail::typed<B>(detail::linear(detail::erase(std::move(x)), detail::erase(std::move(weight)),
-                                         detail::erase(std::move(bias))));
+  return detail::typed<B>(
+      detail::linear(detail::take_lowered(x), detail::take_lowered(weight), detail::take_lowered(bias)));
 }
 
 }  // namespace kiln

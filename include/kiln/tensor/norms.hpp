@@ -34,8 +34,8 @@ struct RunningStatistic {
 template <class B>
 Tensor<B> layer_norm(Tensor<B> x, const Shape& normalized_shape, Tensor<B> weight = {}, Tensor<B> bias = {},
                      const NormOptions& options = {}) {
-  return detail::typed<B>(detail::layer_norm(detail::erase(std::move(x)), normalized_shape,
-                                             detail::erase(std::move(weight)), detail::erase(std::move(bias)),
+  return detail::typed<B>(detail::layer_norm(detail::take_raised(x), normalized_shape,
+                                             detail::take_raised(weight), detail::take_raised(bias),
                                              options.eps));
 }
 
@@ -43,8 +43,8 @@ Tensor<B> layer_norm(Tensor<B> x, const Shape& normalized_shape, Tensor<B> weigh
 template <class B>
 Tensor<B> rms_norm(Tensor<B> x, const Shape& normalized_shape, Tensor<B> weight = {},
                    const RmsNormOptions& options = {}) {
-  return detail::typed<B>(detail::rms_norm(detail::erase(std::move(x)), normalized_shape,
-                                           detail::erase(std::move(weight)), options.eps));
+  return detail::typed<B>(
+      detail::rms_norm(detail::take_raised(x), normalized_shape, detail::take_raised(weight), options.eps));
 }
 
 /// x [N, C, ...] normalized within each sample and each of `num_groups` groups of channels. The weight and
@@ -52,9 +52,8 @@ Tensor<B> rms_norm(Tensor<B> x, const Shape& normalized_shape, Tensor<B> weight 
 template <class B>
 Tensor<B> group_norm(Tensor<B> x, std::int64_t num_groups, Tensor<B> weight = {}, Tensor<B> bias = {},
                      const NormOptions& options = {}) {
-  return detail::typed<B>(detail::group_norm(detail::erase(std::move(x)), num_groups,
-                                             detail::erase(std::move(weight)), detail::erase(std::move(bias)),
-                                             options.eps));
+  return detail::typed<B>(detail::group_norm(detail::take_raised(x), num_groups, detail::take_raised(weight),
+                                             detail::take_raised(bias), options.eps));
 }
 
 /// x [N, C, ...] normalized for each channel; all other arguments are [C]. Training uses the batch's

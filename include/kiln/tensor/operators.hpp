@@ -61,6 +61,18 @@ Tensor<B> unary(Fn fn, Tensor<B>& x) {
   return typed<B>(map(fn, take_operand(x)));
 }
 
+template <class B>
+Tensor<B> raised_unary(Fn fn, Tensor<B>& x) {
+  return typed<B>(map(fn, take_raised(x)));
+}
+
+template <class X>
+Operand take_raised_operand(X& x) {
+  Operand operand = take_operand(x);
+  operand.tensor = raised(std::move(operand.tensor));
+  return operand;
+}
+
 template <class X, class Y>
 TensorOf<X, Y> binary(Fn fn, X& x, Y& y) {
   return typed<OperandsBackend<X, Y>>(map(fn, take_operand(x), take_operand(y)));

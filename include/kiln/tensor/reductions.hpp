@@ -35,7 +35,7 @@ ValuesAndIndices<B> typed_pair(Picked picked) {
 /// The sum. Integers and bools give i64; half types accumulate in f32.
 template <class B>
 Tensor<B> sum(Tensor<B> x, const Axes& dims = {}, bool keepdim = false) {
-  return detail::reduce(ops::Reduce::Kind::sum, x, dims, keepdim);
+  return detail::typed<B>(detail::reduce(ops::Reduce::Kind::sum, detail::take_raised(x), dims, keepdim));
 }
 
 /// The mean of a floating tensor.
@@ -47,7 +47,7 @@ Tensor<B> mean(Tensor<B> x, const Axes& dims = {}, bool keepdim = false) {
 /// The product. Integers and bools give i64.
 template <class B>
 Tensor<B> prod(Tensor<B> x, const Axes& dims = {}, bool keepdim = false) {
-  return detail::reduce(ops::Reduce::Kind::prod, x, dims, keepdim);
+  return detail::typed<B>(detail::reduce(ops::Reduce::Kind::prod, detail::take_raised(x), dims, keepdim));
 }
 
 /// The options of `var` and `std`.
@@ -74,7 +74,7 @@ Tensor<B> std(Tensor<B> x, const Axes& dims = {}, const VarianceOptions& options
 /// `log(sum(exp(x)))`, without its overflow.
 template <class B>
 Tensor<B> logsumexp(Tensor<B> x, const Axes& dims = {}, bool keepdim = false) {
-  return detail::typed<B>(detail::logsumexp(detail::erase(std::move(x)), dims, keepdim));
+  return detail::typed<B>(detail::logsumexp(detail::take_raised(x), dims, keepdim));
 }
 
 /// The largest element, or NaN if there is one. Ties share the gradient evenly.
@@ -137,13 +137,13 @@ Tensor<B> any(Tensor<B> x, const Axes& dims = {}, bool keepdim = false) {
 /// The running sum along `dim`. Integers and bools give i64; half types accumulate in f32 or better.
 template <class B>
 Tensor<B> cumsum(Tensor<B> x, std::int64_t dim) {
-  return detail::typed<B>(detail::scan(ops::Scan::Kind::sum, detail::erase(std::move(x)), dim));
+  return detail::typed<B>(detail::scan(ops::Scan::Kind::sum, detail::take_raised(x), dim));
 }
 
 /// The running product along `dim`, in the dtypes of `cumsum`.
 template <class B>
 Tensor<B> cumprod(Tensor<B> x, std::int64_t dim) {
-  return detail::typed<B>(detail::scan(ops::Scan::Kind::product, detail::erase(std::move(x)), dim));
+  return detail::typed<B>(detail::scan(ops::Scan::Kind::product, detail::take_raised(x), dim));
 }
 
 }  // namespace kiln

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "kiln/core/fwd.hpp"
+#include "kiln/ops/autocast.hpp"
 #include "kiln/ops/functions.hpp"
 #include "kiln/ops/indexing.hpp"
 #include "kiln/tensor/backward_options.hpp"
@@ -43,6 +44,16 @@ AnyTensor erase(Tensor<B>&& tensor) {
 template <class B>
 const AnyTensor& erase(const Tensor<B>& tensor) {
   return TensorAccess::any(tensor);
+}
+
+/// `erase` for an op that `Autocast` runs in its dtype, or in f32. They move from the tensor.
+template <class B>
+AnyTensor take_lowered(Tensor<B>& tensor) {
+  return lowered(erase(std::move(tensor)));
+}
+template <class B>
+AnyTensor take_raised(Tensor<B>& tensor) {
+  return raised(erase(std::move(tensor)));
 }
 
 template <class B>

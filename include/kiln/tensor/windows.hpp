@@ -12,14 +12,13 @@ namespace detail {
 
 template <class B>
 Tensor<B> conv(int rank, Tensor<B>& x, Tensor<B>& weight, Tensor<B>& bias, const ConvOptions& options) {
-  return typed<B>(conv(rank, erase(std::move(x)), erase(std::move(weight)), erase(std::move(bias)), options));
+  return typed<B>(conv(rank, take_lowered(x), take_lowered(weight), take_lowered(bias), options));
 }
 
 template <class B>
 Tensor<B> conv_transpose(int rank, Tensor<B>& x, Tensor<B>& weight, Tensor<B>& bias,
                          const ConvTransposeOptions& options) {
-  return typed<B>(
-      conv_transpose(rank, erase(std::move(x)), erase(std::move(weight)), erase(std::move(bias)), options));
+  return typed<B>(conv_transpose(rank, take_lowered(x), take_lowered(weight), take_lowered(bias), options));
 }
 
 }  // namespace detail

@@ -1,0 +1,84 @@
+#include "cpu/attention.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "core/arithmetic.hpp"
+#include "cpu/scratch.hpp"
+#include "cpu/thread_pool.hpp"
+#include "runtime/attention_call.hpp"
+
+namespace kiln::detail::cpu {
+namespace {
+
+using runtime::ArrayRef;
+using runtime::AttentionCall;
+
+constexpr std::int64_t block_rows = AttentionHead::block_rows;
+
+/// `index` counts the query heads of all samples.
+AttentionHead head_of(const TunedCall& call, const AttentionCall& a, std::int64_t index) {
+  const auto rows = [&](const ArrayRef& array) -> AttentionHead::Rows {
+    if (!array) return {};
+    const auto& [shape, strides, offset] = array->layout();
+    const std::int64_t head = index % a.heads / (a.heads / shape[1]);
+    return {array->address_of(offset + index / a.heads * strides[0] + head * strides[1]), strides[2]};
+  };
+  const auto number = [](const ArrayRef& array) {
+    std::uint64_t value = 0;
+    if (array) std::memcpy(&value, array->data(), sizeof(value));
+    return value;
+  };
+  return {.keys = a.keys,
+          .key_features = a.key->shape()[3],
+          .value_features = a.value->shape()[3],
+          .diagonal = a.diagonal,
+          .scale = a.op.scale,
+          .query = rows(a.query),
+          .key = rows(a.key),
+          .value = rows(a.value),
+          .result = rows(a.result),
+          .gradient = rows(a.gradient),
+          .query_grad = rows(a.query_grad),
+          .key_grad = rows(a.key_grad),
+          .value_grad = rows(a.value_grad),
+          .peak = rows(a.peak).data,
+          .log_total = rows(a.log_total).data,
+          .mask = rows(a.mask),
+          .mask_column_stride = a.mask ? a.mask->strides()[3] : 0,
+          .mask_is_bool = a.mask && a.mask->dtype() == DType::boolean,
+          .drop_threshold = a.drop_threshold,
+          .factor_of_kept = a.op.factor_of_kept(),
+          .seed = number(a.seed),
+          .offset = number(a.offset),
+          .first_score = index * a.queries * a.keys,
+          .matrix_product = call.loops.matrix_product};
+}
+
+}  // namespace
+
+runtime::Arrays run_op(const TunedCall& call, const Composite& /*op*/) {
+  if (runtime::attention_in(call.call.op) == nullptr) return {};
+  const AttentionCall a(call.engine, call.call, call.inputs, call.dtype);
+  for (const ArrayRef& sums :
+       a.is_backward() ? runtime::Arrays{a.query_grad, a.key_grad, a.value_grad} : runtime::Arrays{a.result})
+    std::memset(sums->data(), 0, sums->spec().bytes());
+
+  // Backward, all the blocks that add to one key head are one task, so that their order is fixed.
+  const std::int64_t head_blocks = ceil_div(a.queries, block_rows);
+  const std::int64_t task_blocks = a.is_backward() ? a.heads / a.key_heads * head_blocks : 1;
+  const std::int64_t cost = task_blocks * std::min(a.queries, block_rows) * a.keys * a.key->shape()[3];
+  const AttentionLoop loop = a.is_backward() ? call.loops.attend_backward : call.loops.attend;
+  const auto run_tasks = [&](std::int64_t begin, std::int64_t end) {
+    Scratch scratch(3 * block_rows * AttentionHead::block_columns * call.element_bytes);
+    for (std::int64_t block = begin * task_blocks; block < end * task_blocks; ++block) {
+      const std::int64_t first = block % head_blocks * block_rows;
+      loop(head_of(call, a, block / head_blocks), first, std::min(block_rows, a.queries - first),
+           scratch.data());
+    }
+  };
+  parallel_for(a.batch * a.heads * head_blocks / task_blocks, grain_for(cost), run_tasks);
+  return a.finish(call.engine, call.call);
+}
+
+}  // namespace kiln::detail::cpu

@@ -1,0 +1,171 @@
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <functional>
+#include <iterator>
+#include <memory>
+#include <optional>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+
+#include "kiln/capture/capture.hpp"
+#include "kiln/dispatch/dispatch.hpp"
+#include "kiln/tensor/creation.hpp"
+#include "kiln/tensor/saved_state.hpp"
+
+namespace kiln {
+namespace detail {
+
+/// The backend of a sample's first tensor.
+template <class Sample>
+struct SampleBackend {};
+template <class B>
+struct SampleBackend<Tensor<B>> {
+  using Type = B;
+};
+template <class Sample>
+  requires(std::tuple_size<Sample>::value > 0)
+struct SampleBackend<Sample> : SampleBackend<std::tuple_element_t<0, Sample>> {};
+
+template <class D>
+using SampleOf = std::remove_cvref_t<decltype(std::declval<const D&>().get(std::int64_t{}))>;
+
+}  // namespace detail
+
+/// Samples by their number. A sample is a tensor, or a pair, tuple or array of tensors. Several threads may
+/// call `get` at once.
+template <class D>
+concept Dataset = requires(const D& dataset) {
+  { dataset.size() } -> std::convertible_to<std::int64_t>;
+  typename detail::SampleBackend<detail::SampleOf<D>>::Type;
+};
+
+template <class B = Default>
+struct DataLoaderOptions {
+  std::int64_t batch_size = 1;
+  bool shuffle = false;
+  /// Threads that make batches ahead. With 0, the caller makes each when it asks for it.
+  int num_workers = 0;
+  /// Whether to leave out a last batch that is not full.
+  bool drop_last = false;
+  /// The batches that each worker keeps ready on the device.
+  int prefetch_factor = 2;
+  /// Decides each epoch's order, and the random numbers that `get` draws for each sample.
+  std::uint64_t seed = 0;
+  std::optional<typename B::Device> device = {};
+};
+
+namespace detail {
+
+/// `DataLoader` for any dataset.
+class AnyLoader : public Resumable {
+ public:
+  struct Plan {
+    std::int64_t samples;
+    std::int64_t batch_size;
+    bool shuffle;
+    bool drop_last;
+    std::uint64_t seed;
+    int workers;
+    int prefetch_factor;
+  };
+
+  AnyLoader(const Plan& plan, std::function<AnyTensors(std::int64_t)> get, Executor& target);
+  AnyLoader(AnyLoader&& other) noexcept;
+  AnyLoader& operator=(AnyLoader&& other) noexcept;
+  virtual ~AnyLoader();
+
+  /// The batches in an epoch.
+  std::int64_t size() const;
+  /// The batches that have been handed out, through all epochs.
+  std::int64_t position() const;
+  std::int64_t epoch() const { return position() / size(); }
+  void seek(std::int64_t position);
+
+  AnyTensors next_tensors();
+
+ private:
+  class State;
+
+  std::string_view kind() const override { return "loader"; }
+  SavedState save() const override;
+  Commit prepare_load(const SavedState& saved) override;
+  State& state() const;
+
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace detail
+
+/// Stacks a dataset's samples into batches on a device. The batches depend on the seed alone, whatever the
+/// workers. While `get` runs, `Tensor<>`'s default device is the CPU.
+///
+///     for (const auto& [images, labels] : loader) ...  // The rest of the present epoch.
+template <Dataset D>
+class DataLoader : public detail::AnyLoader {
+ public:
+  /// A sample, with a first axis more in each tensor.
+  using Batch = detail::SampleOf<D>;
+  using Backend = typename detail::SampleBackend<Batch>::Type;
+
+  explicit DataLoader(D dataset, const DataLoaderOptions<Backend>& options = {})
+      : DataLoader(std::make_shared<const D>(std::move(dataset)), options) {}
+
+  /// The next batch, going on into the next epoch. What `get` threw for it is thrown here, and the loader has
+  /// then moved past it.
+  Batch next() {
+    detail::AnyTensors tensors = next_tensors();
+    Batch batch;
+    detail::capture::fill(batch, tensors);
+    return batch;
+  }
+
+  class Iterator {
+   public:
+    const Batch& operator*() const { return *batch_; }
+    Iterator& operator++() {
+      batch_.reset();
+      if (loader_->epoch() == epoch_) batch_ = loader_->next();
+      return *this;
+    }
+    bool operator==(std::default_sentinel_t /*end*/) const { return !batch_; }
+
+   private:
+    friend class DataLoader;
+    explicit Iterator(DataLoader& loader) : loader_(&loader), epoch_(loader.epoch()), batch_(loader.next()) {}
+
+    DataLoader* loader_;
+    std::int64_t epoch_;
+    std::optional<Batch> batch_;
+  };
+
+  Iterator begin() { return Iterator(*this); }
+  std::default_sentinel_t end() const { return {}; }
+
+ private:
+  DataLoader(const std::shared_ptr<const D>& dataset, const DataLoaderOptions<Backend>& o)
+      : AnyLoader(
+            {static_cast<std::int64_t>(dataset->size()), o.batch_size, o.shuffle, o.drop_last, o.seed,
+             o.num_workers, o.prefetch_factor},
+            [dataset](std::int64_t index) { return tensors_of(*dataset, index); },
+            detail::executor_at<Backend>(o.device)) {}
+
+  static detail::AnyTensors tensors_of(const D& dataset, std::int64_t index) {
+    Batch sample;
+    if constexpr (std::is_same_v<typename Backend::Device, Device>) {
+      static const Device host("cpu");
+      const DeviceGuard guard(host);
+      sample = dataset.get(index);
+    } else {
+      sample = dataset.get(index);
+    }
+    detail::AnyTensors tensors;
+    detail::capture::for_each_tensor(
+        sample, [&](detail::AnyTensor& tensor) { tensors.push_back(std::move(tensor)); });
+    return tensors;
+  }
+};
+
+}  // namespace kiln

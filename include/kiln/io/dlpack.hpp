@@ -1,0 +1,66 @@
+#pragma once
+
+#include <string>
+#include <type_traits>
+
+#include "kiln/tensor/tensor.hpp"
+
+// DLPack's own dlpack.h defines these. Kiln needs no copy of it.
+struct DLManagedTensor;
+struct DLManagedTensorVersioned;
+
+// Tensors on the CPU and on CUDA, shared with another library without a copy. Neither side may write to them.
+namespace kiln {
+namespace detail {
+
+/// A tensor that another library has lent.
+class Dlpack {
+ public:
+  Dlpack(DLManagedTensor* managed);
+  Dlpack(DLManagedTensorVersioned* managed);
+
+  /// "cpu" or "cuda:N".
+  std::string device_name() const;
+  int device_index() const;
+  AnyTensor adopt(Executor& executor) const;
+
+ private:
+  void* managed_;
+  bool is_versioned_;
+};
+
+DLManagedTensor* to_dlpack(const AnyTensor& tensor);
+DLManagedTensorVersioned* to_dlpack_versioned(const AnyTensor& tensor);
+
+}  // namespace detail
+
+namespace io {
+
+/// Waits until the tensor is computed, so any stream may read it. The taker must call the `deleter`.
+template <class B>
+DLManagedTensor* to_dlpack(const Tensor<B>& tensor) {
+  return detail::to_dlpack(detail::erase(tensor));
+}
+
+/// The same in the form of DLPack 1, which marks it as read-only.
+template <class B>
+DLManagedTensorVersioned* to_dlpack_versioned(const Tensor<B>& tensor) {
+  return detail::to_dlpack_versioned(detail::erase(tensor));
+}
+
+/// Takes over a `DLManagedTensor*` or a `DLManagedTensorVersioned*` as `from_blob` does, on its own device.
+/// Its elements must be ready. After an `Error` it is still the caller's.
+template <class B = Default>
+Tensor<B> from_dlpack(const detail::Dlpack& managed) {
+  using Device = typename B::Device;
+  if constexpr (std::is_constructible_v<Device, std::string>) {
+    return detail::typed<B>(managed.adopt(detail::executor<B>(Device(managed.device_name()))));
+  } else {
+    Device device = B::default_device();
+    if constexpr (requires { device.index = 0; }) device.index = managed.device_index();
+    return detail::typed<B>(managed.adopt(detail::executor<B>(device)));
+  }
+}
+
+}  // namespace io
+}  // namespace kiln

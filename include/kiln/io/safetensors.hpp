@@ -1,0 +1,87 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "kiln/nn/module.hpp"
+#include "kiln/tensor/creation.hpp"
+
+namespace kiln {
+namespace io {
+
+using Metadata = std::map<std::string, std::string>;
+
+/// A tensor's new name, or nothing to leave it out.
+using Rename = std::function<std::optional<std::string>(const std::string& name)>;
+
+struct SaveOptions {
+  /// "format" is "pt" unless it is given, since some of PyTorch's loaders insist on that.
+  Metadata metadata = {};
+  /// For a path that ends in ".index.json". A larger tensor has a shard to itself.
+  std::uint64_t max_shard_bytes = 5'000'000'000;
+};
+
+template <class B = Default>
+struct LoadOptions {
+  Rename rename = {};
+  std::optional<typename B::Device> device = {};
+};
+
+}  // namespace io
+
+namespace detail {
+
+class Shards;
+
+void save_safetensors(const std::filesystem::path& path, const NamedTensors& tensors,
+                      const io::SaveOptions& options);
+NamedTensors load_safetensors(const std::filesystem::path& path, const io::Rename& rename,
+                              Executor& executor);
+AnyTensor load_tensor(const Shards& shards, const std::string& name, Executor& executor);
+
+}  // namespace detail
+
+namespace io {
+
+/// Writes one file, or if the path ends in ".index.json", shards beside that index.
+template <class B = Default>
+void save_safetensors(const std::filesystem::path& path, const StateDict<B>& tensors,
+                      const SaveOptions& options = {}) {
+  detail::save_safetensors(path, detail::erase_all(tensors), options);
+}
+
+/// Reads a file, an index of shards, or a folder with "model.safetensors" or "model.safetensors.index.json".
+template <class B = Default>
+StateDict<B> load_safetensors(const std::filesystem::path& path, const LoadOptions<B>& options = {}) {
+  return detail::typed_all<B>(
+      detail::load_safetensors(path, options.rename, detail::executor_at<B>(options.device)));
+}
+
+/// The same paths, mapped into memory and checked, to read one tensor at a time. A tensor is a copy, and
+/// outlives the file. No one may write into the file meanwhile; replacing it is fine.
+class SafetensorsFile {
+ public:
+  explicit SafetensorsFile(const std::filesystem::path& path);
+
+  /// In alphabetical order.
+  std::vector<std::string> names() const;
+  /// That of all shards.
+  Metadata metadata() const;
+
+  template <class B = Default>
+  Tensor<B> load(const std::string& name, const std::optional<typename B::Device>& device = {}) const {
+    return detail::typed<B>(detail::load_tensor(*shards_, name, detail::executor_at<B>(device)));
+  }
+
+ private:
+  std::shared_ptr<const detail::Shards> shards_;
+};
+
+}  // namespace io
+}  // namespace kiln

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <utility>
+
+#include "kiln/nn/init.hpp"
+#include "kiln/nn/module.hpp"
+#include "kiln/tensor/embeddings.hpp"
+
+namespace kiln::nn {
+
+/// The options of `Embedding`. The first four are those of `embedding`.
+template <class B = Default>
+struct EmbeddingLayerOptions {
+  std::optional<std::int64_t> padding_idx = {};
+  std::optional<double> max_norm = {};
+  double norm_type = 2;
+  bool scale_grad_by_freq = false;
+  std::optional<typename B::Device> device = {};
+  DType dtype = DType::f32;
+};
+
+/// A learned table [num_embeddings, embedding_dim]. It starts standard normal, with zeros in the padding row.
+template <class B = Default>
+class Embedding {
+  EmbeddingOptions options_;
+
+ public:
+  Parameter<B> weight;
+  KILN_MODULE(weight);
+
+  Embedding(std::int64_t num_embeddings, std::int64_t embedding_dim,
+            const EmbeddingLayerOptions<B>& options = {})
+      : options_{options.padding_idx, options.max_norm, options.norm_type, options.scale_grad_by_freq},
+        weight(detail::make_parameter<B>(
+            detail::Maker::of<B>("Embedding", options).constant({num_embeddings, embedding_dim}, 0))) {
+    detail::init_embedding(detail::cell_of(weight), options.padding_idx);
+  }
+
+  Tensor<B> operator()(Tensor<B> indices) const {
+    return embedding(std::move(indices), weight.value(), options_);
+  }
+};
+
+}  // namespace kiln::nn

@@ -1,0 +1,190 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "kiln/nn/init.hpp"
+#include "kiln/nn/module.hpp"
+#include "kiln/tensor/norms.hpp"
+
+// Weights start as ones, and biases as zeros.
+namespace kiln {
+namespace detail {
+
+template <class B>
+std::optional<nn::Parameter<B>> norm_parameter(bool is_wanted, const Shape& shape, double value,
+                                               const auto& options) {
+  return make_parameter_if<B>(is_wanted,
+                              [&] { return Maker::of<B>("a norm", options).constant(shape, value); });
+}
+
+void check_batch_norm_input(int rank, const Shape& input, std::int64_t channels);
+std::int64_t checked_groups(std::int64_t groups, std::int64_t channels);
+void count_batch(const AnyCell& counter);
+
+}  // namespace detail
+
+namespace nn {
+
+/// The options of `BatchNorm1d`, `BatchNorm2d` and `BatchNorm3d`.
+template <class B = Default>
+struct BatchNormLayerOptions {
+  double eps = 1e-5;
+  double momentum = 0.1;
+  bool affine = true;
+  /// If not, evaluation uses the batch's statistics too.
+  bool track_running_stats = true;
+  std::optional<typename B::Device> device = {};
+  DType dtype = DType::f32;
+};
+
+/// `batch_norm` of [N, C] and `Rank` spatial axes, or none for `BatchNorm1d`.
+template <int Rank, class B = Default>
+class BatchNorm {
+ public:
+  std::optional<Parameter<B>> weight, bias;
+  std::optional<Buffer<B>> running_mean, running_var, num_batches_tracked;
+  Mode mode;
+  KILN_MODULE(weight, bias, running_mean, running_var, num_batches_tracked, mode);
+
+  BatchNorm(std::int64_t num_features, const BatchNormLayerOptions<B>& options = {})
+      : weight(detail::norm_parameter<B>(options.affine, num_features, 1, options)),
+        bias(detail::norm_parameter<B>(options.affine, num_features, 0, options)),
+        channels_(num_features),
+        momentum_(options.momentum),
+        eps_(options.eps) {
+    if (!options.track_running_stats) return;
+    running_mean.emplace(zeros<B>({num_features}, {options.dtype, options.device}));
+    running_var.emplace(ones<B>({num_features}, {options.dtype, options.device}));
+    num_batches_tracked.emplace(zeros<B>({}, {DType::i64, options.device}));
+  }
+
+  Tensor<B> operator()(Tensor<B> x) const {
+    detail::check_batch_norm_input(Rank, x.shape(), channels_);
+    using Statistic = detail::RunningStatistic<B>;
+    const bool is_training = mode.is_training();
+    Tensor<B> y =
+        batch_norm(std::move(x), running_mean ? Statistic(*running_mean) : Statistic(),
+                   running_var ? Statistic(*running_var) : Statistic(), detail::value_or_undefined(weight),
+                   detail::value_or_undefined(bias), {is_training || !running_mean, momentum_, eps_});
+    if (is_training && num_batches_tracked) detail::count_batch(detail::cell_of(*num_batches_tracked));
+    return y;
+  }
+
+ private:
+  std::int64_t channels_;
+  double momentum_;
+  double eps_;
+};
+
+template <class B = Default>
+using BatchNorm1d = BatchNorm<1, B>;
+template <class B = Default>
+using BatchNorm2d = BatchNorm<2, B>;
+template <class B = Default>
+using BatchNorm3d = BatchNorm<3, B>;
+
+template <class B = Default>
+struct LayerNormOptions {
+  double eps = 1e-5;
+  bool elementwise_affine = true;
+  bool bias = true;
+  std::optional<typename B::Device> device = {};
+  DType dtype = DType::f32;
+};
+
+/// `layer_norm` over the last axes, whose sizes it is given.
+template <class B = Default>
+class LayerNorm {
+ public:
+  std::optional<Parameter<B>> weight, bias;
+  KILN_MODULE(weight, bias);
+
+  /// So that `LayerNorm({768})` is not ambiguous.
+  LayerNorm(const std::int64_t (&size)[1], const LayerNormOptions<B>& options = {})
+      : LayerNorm(Shape(size[0]), options) {}
+  LayerNorm(const Shape& normalized_shape, const LayerNormOptions<B>& options = {})
+      : weight(detail::norm_parameter<B>(options.elementwise_affine, normalized_shape, 1, options)),
+        bias(detail::norm_parameter<B>(options.elementwise_affine && options.bias, normalized_shape, 0,
+                                       options)),
+        shape_(normalized_shape),
+        eps_(options.eps) {}
+
+  Tensor<B> operator()(Tensor<B> x) const {
+    return layer_norm(std::move(x), shape_, detail::value_or_undefined(weight),
+                      detail::value_or_undefined(bias), {eps_});
+  }
+
+ private:
+  Shape shape_;
+  double eps_;
+};
+
+template <class B = Default>
+struct RmsNormLayerOptions {
+  /// As for `rms_norm`.
+  std::optional<double> eps = {};
+  bool elementwise_affine = true;
+  std::optional<typename B::Device> device = {};
+  DType dtype = DType::f32;
+};
+
+/// `rms_norm` over the last axes, whose sizes it is given.
+template <class B = Default>
+class RmsNorm {
+ public:
+  std::optional<Parameter<B>> weight;
+  KILN_MODULE(weight);
+
+  /// So that `RmsNorm({768})` is not ambiguous.
+  RmsNorm(const std::int64_t (&size)[1], const RmsNormLayerOptions<B>& options = {})
+      : RmsNorm(Shape(size[0]), options) {}
+  RmsNorm(const Shape& normalized_shape, const RmsNormLayerOptions<B>& options = {})
+      : weight(detail::norm_parameter<B>(options.elementwise_affine, normalized_shape, 1, options)),
+        shape_(normalized_shape),
+        eps_(options.eps) {}
+
+  Tensor<B> operator()(Tensor<B> x) const {
+    return rms_norm(std::move(x), shape_, detail::value_or_undefined(weight), {eps_});
+  }
+
+ private:
+  Shape shape_;
+  std::optional<double> eps_;
+};
+
+template <class B = Default>
+struct GroupNormOptions {
+  double eps = 1e-5;
+  bool affine = true;
+  std::optional<typename B::Device> device = {};
+  DType dtype = DType::f32;
+};
+
+/// `group_norm` of [N, num_channels, ...].
+template <class B = Default>
+class GroupNorm {
+ public:
+  std::optional<Parameter<B>> weight, bias;
+  KILN_MODULE(weight, bias);
+
+  GroupNorm(std::int64_t num_groups, std::int64_t num_channels, const GroupNormOptions<B>& options = {})
+      : weight(detail::norm_parameter<B>(options.affine, num_channels, 1, options)),
+        bias(detail::norm_parameter<B>(options.affine, num_channels, 0, options)),
+        groups_(detail::checked_groups(num_groups, num_channels)),
+        eps_(options.eps) {}
+
+  Tensor<B> operator()(Tensor<B> x) const {
+    return group_norm(std::move(x), groups_, detail::value_or_undefined(weight),
+                      detail::value_or_undefined(bias), {eps_});
+  }
+
+ private:
+  std::int64_t groups_;
+  double eps_;
+};
+
+}  // namespace nn
+}  // namespace kiln

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "kiln/autodiff/gradients.hpp"
+#include "kiln/tensor/cell.hpp"
+#include "kiln/tensor/saved_state.hpp"
+
+namespace kiln::optim {
+
+struct GradScalerOptions {
+  double init_scale = 65536;
+  double growth_factor = 2;
+  double backoff_factor = 0.5;
+  /// The scale grows after so many backward passes in a row without an overflow.
+  std::int64_t growth_interval = 2000;
+  /// If not, `backward` is the plain one.
+  bool enabled = true;
+};
+
+/// Keeps small gradients from vanishing in f16, by scaling the loss up for backward. It never waits for the
+/// device, so it can be captured.
+///
+///     optimizer.step(scaler.backward(loss));
+class GradScaler final : public detail::Resumable {
+ public:
+  explicit GradScaler(const GradScalerOptions& options = {});
+  GradScaler(const GradScaler&) = delete;
+  GradScaler& operator=(const GradScaler&) = delete;
+  ~GradScaler() = default;
+
+  /// The gradients of `loss` at their true size, ready to be added up or clipped. If any has overflowed, the
+  /// scale backs off, and optimizers skip these gradients and all that they are added to.
+  template <Differentiable B>
+  Gradients backward(const Tensor<B>& loss, const BackwardOptions& options = {}) {
+    return backward(detail::erase(loss), options);
+  }
+  Gradients backward(const detail::AnyTensor& loss, const BackwardOptions& options);
+
+  /// The present scale. Waits for the device.
+  double scale() const;
+
+ private:
+  /// They are made on the device of the first loss, from `options_` and `first_streak_`.
+  struct Cells {
+    detail::AnyCell scale;
+    detail::AnyCell streak;
+  };
+
+  std::string_view kind() const override { return "scaler"; }
+  detail::SavedState save() const override;
+  detail::Commit prepare_load(const detail::SavedState& state) override;
+
+  GradScalerOptions options_;
+  std::int64_t first_streak_ = 0;
+  std::optional<Cells> cells_;
+};
+
+}  // namespace kiln::optim

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <vector>
+
+#include "kiln/optim/optimizer.hpp"
+
+// Each follows PyTorch's formula.
+namespace kiln::optim {
+
+/// Stochastic gradient descent, with plain or Nesterov momentum.
+template <class B = Default>
+class Sgd : public detail::TypedOptimizer<SgdOptions, B> {
+ public:
+  explicit Sgd(const std::vector<Cell<B>>& parameters, const SgdOptions& options = {})
+      : detail::TypedOptimizer<SgdOptions, B>(parameters, options) {}
+};
+
+/// Adam, whose weight decay goes through the gradient.
+template <class B = Default>
+class Adam : public detail::TypedOptimizer<AdamOptions, B> {
+ public:
+  explicit Adam(const std::vector<Cell<B>>& parameters, const AdamOptions& options = {})
+      : detail::TypedOptimizer<AdamOptions, B>(parameters, options) {}
+};
+
+/// Adam with decoupled weight decay.
+template <class B = Default>
+class AdamW : public detail::TypedOptimizer<AdamWOptions, B> {
+ public:
+  explicit AdamW(const std::vector<Cell<B>>& parameters, const AdamWOptions& options = {})
+      : detail::TypedOptimizer<AdamWOptions, B>(parameters, options) {}
+};
+
+/// Divides each gradient by its running root mean square.
+template <class B = Default>
+class RmsProp : public detail::TypedOptimizer<RmsPropOptions, B> {
+ public:
+  explicit RmsProp(const std::vector<Cell<B>>& parameters, const RmsPropOptions& options = {})
+      : detail::TypedOptimizer<RmsPropOptions, B>(parameters, options) {}
+};
+
+/// Divides each gradient by the root of the sum of its squares so far.
+template <class B = Default>
+class Adagrad : public detail::TypedOptimizer<AdagradOptions, B> {
+ public:
+  explicit Adagrad(const std::vector<Cell<B>>& parameters, const AdagradOptions& options = {})
+      : detail::TypedOptimizer<AdagradOptions, B>(parameters, options) {}
+};
+
+/// Momentum that is orthogonalized. It takes only matrices: give the other parameters to an `AdamW`.
+template <class B = Default>
+class Muon : public detail::TypedOptimizer<MuonOptions, B> {
+ public:
+  explicit Muon(const std::vector<Cell<B>>& parameters, const MuonOptions& options = {})
+      : detail::TypedOptimizer<MuonOptions, B>(parameters, options) {}
+};
+
+}  // namespace kiln::optim

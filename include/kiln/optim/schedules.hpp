@@ -1,0 +1,73 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+#include "kiln/optim/optimizer.hpp"
+
+namespace kiln::optim {
+
+/// The factor of the learning rate after so many steps. Any such function will do.
+using Schedule = std::function<double(std::int64_t step)>;
+
+/// One with an end keeps its last factor after that.
+namespace schedule {
+
+Schedule constant(double factor = 1);
+
+/// In a straight line from one factor to the other.
+Schedule linear(double start_factor, double end_factor, std::int64_t steps);
+
+/// Half a cosine from 1 to `end_factor`.
+Schedule cosine(std::int64_t steps, double end_factor = 0);
+
+/// Multiplies by `gamma` every `step_size` steps.
+Schedule step(std::int64_t step_size, double gamma = 0.1);
+
+/// Rises through `1 / steps`, `2 / steps` and so on to the start of `then`, which begins after those steps.
+Schedule warmup(std::int64_t steps, Schedule then = constant());
+
+struct OneCycleOptions {
+  /// The share of the steps that rises.
+  double pct_start = 0.3;
+  /// It starts at 1 over this, and ends lower again by the next.
+  double div_factor = 25;
+  double final_div_factor = 1e4;
+};
+
+/// PyTorch's `OneCycleLR` with the optimizer's rate as the peak. It does not cycle the momentum.
+Schedule one_cycle(std::int64_t total_steps, const OneCycleOptions& options = {});
+
+}  // namespace schedule
+
+/// Sets each group's rate to the one that it had when it was first seen, times a schedule's factor.
+class Scheduler final : public detail::Resumable {
+ public:
+  /// Applies the factor of step 0. The optimizer must stay where it is.
+  Scheduler(Optimizer& optimizer, Schedule schedule);
+  Scheduler(const Scheduler&) = delete;
+  Scheduler& operator=(const Scheduler&) = delete;
+  ~Scheduler() = default;
+
+  /// Call it after the optimizer's step, and outside a captured function, which would otherwise record anew
+  /// for every step.
+  void step();
+
+  std::int64_t steps_taken() const { return steps_.get(); }
+
+ private:
+  std::string_view kind() const override { return "scheduler"; }
+  detail::SavedState save() const override;
+  detail::Commit prepare_load(const detail::SavedState& state) override;
+
+  std::vector<double> rates_at(std::int64_t step, const std::vector<double>& base_rates) const;
+  void go_to(std::int64_t step);
+
+  Optimizer& optimizer_;
+  Schedule schedule_;
+  std::vector<double> base_rates_;
+  detail::Setting steps_;
+};
+
+}  // namespace kiln::optim

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+
+namespace kiln::detail {
+
+/// State on the host that decides which ops run, such as a module's mode. `capture` records again when one
+/// that its function read has changed, and `checkpoint` repeats what the first run saw.
+///
+/// Like a parameter, a copy is independent, and a move keeps the identity.
+class Setting {
+ public:
+  using Shared = std::shared_ptr<std::atomic<std::int64_t>>;
+
+  /// What one that a move has replaced is left as, so that no recording of it is replayed.
+  static constexpr std::int64_t retired = INT64_MIN;
+
+  explicit Setting(std::int64_t value = 0);
+  Setting(const Setting& other) : Setting(other.get()) {}
+  Setting(Setting&& other) noexcept = default;
+  Setting& operator=(const Setting& other);
+  Setting& operator=(Setting&& other) noexcept;
+  ~Setting() = default;
+
+  std::int64_t get() const;
+  void set(std::int64_t value) const;
+
+ private:
+  /// Null after a move, which reads as 0.
+  mutable Shared value_;
+};
+
+}  // namespace kiln::detail

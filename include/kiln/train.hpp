@@ -1,0 +1,8 @@
+#pragma once
+
+// A ready-made training loop, and its parts for a loop of your own.
+
+#include "kiln/train/history.hpp"
+#include "kiln/train/interrupt.hpp"
+#include "kiln/train/progress_bar.hpp"
+#include "kiln/train/trainer.hpp"

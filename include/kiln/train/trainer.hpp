@@ -1,0 +1,132 @@
+#pragma once
+
+#include <cstdint>
+#include <cstdio>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <span>
+#include <string>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "kiln/data/loader.hpp"
+#include "kiln/nn/module.hpp"
+#include "kiln/optim/schedules.hpp"
+#include "kiln/tensor/elementwise.hpp"
+#include "kiln/tensor/reductions.hpp"
+#include "kiln/train/history.hpp"
+#include "kiln/train/interrupt.hpp"
+
+namespace kiln {
+
+/// One-element tensors under their names, each a mean over a batch. The first is the loss.
+template <class B = Default>
+using Metrics = std::vector<std::pair<std::string, Tensor<B>>>;
+
+/// The share of the samples whose largest of the `logits` [N, C, ...] is the target class.
+template <class B>
+Tensor<B> accuracy(const Tensor<B>& logits, const Tensor<B>& targets) {
+  return mean((argmax(logits, 1) == targets).to(DType::f32));
+}
+
+struct FitOptions {
+  std::int64_t epochs = 1;
+  /// The optimizer's steps in all, in place of `epochs`.
+  std::optional<std::int64_t> steps = {};
+  /// The steps of a round, after which it validates, records and saves. By default those of an epoch.
+  std::optional<std::int64_t> validate_every = {};
+  /// The batches whose gradients are averaged for a step.
+  std::int64_t accumulation = 1;
+  std::optional<double> max_grad_norm = {};
+  optim::Schedule schedule = {};
+  /// bf16 or f16 for the function. With f16 the loss is scaled.
+  std::optional<DType> autocast = {};
+  /// Whether the step goes through `capture`, whose rules the function must then keep.
+  bool capture = false;
+
+  /// The metric that decides which round is best: its validation value if there is one. By default the loss.
+  std::string monitor = {};
+  bool maximize = false;
+  /// It stops after so many rounds in a row that were not the best.
+  std::optional<std::int64_t> patience = {};
+
+  /// Where checkpoint.safetensors, the weights best.safetensors, log.csv and loss.svg go. If it has a
+  /// checkpoint already, the run goes on from there.
+  std::filesystem::path folder = {};
+  /// Asked after every step. If it says so, the run saves and returns.
+  std::function<bool()> should_stop = InterruptGuard::is_raised;
+  /// For the progress bar and each round's figures. Null for none.
+  std::FILE* stream = stderr;
+};
+
+struct FitResult {
+  enum class End : std::uint8_t { finished, stopped_early, interrupted };
+
+  End end = End::finished;
+  std::int64_t steps = 0;
+  /// For each round, each metric's mean in training, the same with "val_" before its name, and "lr".
+  History history = {};
+};
+
+namespace detail {
+
+struct FitParts {
+  Inventory model;
+  optim::Optimizer& optimizer;
+  AnyLoader& training;
+  AnyLoader* validation;
+  std::function<std::vector<std::pair<std::string, AnyTensor>>(std::span<AnyTensor>)> measure;
+};
+
+FitResult fit(const FitParts& parts, const FitOptions& options);
+
+template <class Batch, class Function>
+auto erase_measure(const Function& function) {
+  return [&function](std::span<AnyTensor> tensors) {
+    Batch batch;
+    capture::fill(batch, tensors);
+    const auto result = [&] {
+      if constexpr (capture::is_tensor<Batch>) {
+        return function(batch);
+      } else {
+        return std::apply(function, batch);
+      }
+    }();
+    std::vector<std::pair<std::string, AnyTensor>> metrics;
+    if constexpr (requires { erase(result); }) {
+      metrics.emplace_back("loss", erase(result));
+    } else {
+      for (const auto& [name, value] : result) metrics.emplace_back(name, erase(value));
+    }
+    return metrics;
+  };
+}
+
+}  // namespace detail
+
+/// Trains a model. `function` takes a batch's tensors and returns the loss, or `Metrics`. Validation runs it
+/// in evaluation mode and without gradients; training leaves the modes as they are. The model ends with the
+/// weights of the last step.
+template <class M, class D, class V, class Function>
+FitResult fit(M& model, optim::Optimizer& optimizer, DataLoader<D>& training, DataLoader<V>& validation,
+              const Function& function, const FitOptions& options = {}) {
+  using Batch = typename DataLoader<D>::Batch;
+  static_assert(std::is_same_v<Batch, typename DataLoader<V>::Batch>,
+                "the two datasets' samples must be of one type");
+  return detail::fit(
+      {detail::inventory_of(model), optimizer, training, &validation, detail::erase_measure<Batch>(function)},
+      options);
+}
+
+/// The same without validation.
+template <class M, class D, class Function>
+FitResult fit(M& model, optim::Optimizer& optimizer, DataLoader<D>& training, const Function& function,
+              const FitOptions& options = {}) {
+  return detail::fit({detail::inventory_of(model), optimizer, training, nullptr,
+                      detail::erase_measure<typename DataLoader<D>::Batch>(function)},
+                     options);
+}
+
+}  // namespace kiln

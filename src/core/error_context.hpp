@@ -1,0 +1,27 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include "core/fail.hpp"
+
+namespace kiln::detail {
+
+/// What an error about a file starts with.
+inline std::string about_file(std::string_view op, const std::filesystem::path& path) {
+  return fmt::format("{}: '{}'", op, path.string());
+}
+
+/// `work()`, with `subject` put before the message of an `Error`.
+decltype(auto) in_context(std::string_view subject, const auto& work) {
+  try {
+    return work();
+  } catch (const OutOfMemory& error) {
+    throw OutOfMemory(fmt::format("{}: {}", subject, error.what()));
+  } catch (const Error& error) {
+    fail("{}: {}", subject, error.what());
+  }
+}
+
+}  // namespace kiln::detail

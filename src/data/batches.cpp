@@ -1,0 +1,96 @@
+#include "data/batches.hpp"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "core/arithmetic.hpp"
+#include "core/fail.hpp"
+#include "core/scoped_value.hpp"
+#include "core/shape_math.hpp"
+#include "tensor/random_stream.hpp"
+
+namespace kiln::detail {
+namespace {
+
+/// SplitMix64 (Steele et al., 2014). A checkpoint's order must not depend on the standard library.
+std::uint64_t next_random(std::uint64_t& state) {
+  std::uint64_t x = state += 0x9E3779B97F4A7C15ULL;
+  x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9ULL;
+  x = (x ^ (x >> 27)) * 0x94D049BB133111EBULL;
+  return x ^ (x >> 31);
+}
+
+std::uint64_t seed_for(std::uint64_t seed, std::int64_t part) {
+  std::uint64_t state = next_random(seed) ^ static_cast<std::uint64_t>(part);
+  return next_random(state);
+}
+
+}  // namespace
+
+Batches::Batches(const AnyLoader::Plan& plan, std::function<AnyTensors(std::int64_t)> get, Executor& target)
+    : plan_(plan), get_(std::move(get)), target_(target) {
+  if (plan.batch_size < 1) fail("DataLoader: expected a positive batch_size, got {}", plan.batch_size);
+  if (per_epoch() < 1) fail("DataLoader: {} sample(s) make no batch of {}", plan.samples, plan.batch_size);
+}
+
+std::int64_t Batches::per_epoch() const {
+  return plan_.drop_last ? plan_.samples / plan_.batch_size : ceil_div(plan_.samples, plan_.batch_size);
+}
+
+void Batches::reseed(std::uint64_t seed) {
+  plan_.seed = seed;
+  orders_.clear();
+}
+
+std::vector<std::int64_t> Batches::samples_of(std::int64_t number) const {
+  const std::int64_t first = number % per_epoch() * plan_.batch_size;
+  std::vector<std::int64_t> samples(std::min(plan_.batch_size, plan_.samples - first));
+  std::iota(samples.begin(), samples.end(), first);
+  if (!plan_.shuffle) return samples;
+
+  const std::int64_t epoch = number / per_epoch();
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(orders_, [&](const auto& kept) { return std::abs(kept.first - epoch) > 1; });
+  Order& order = orders_[epoch];
+  if (order.empty()) {
+    order = host_vector<std::int64_t>(plan_.samples);
+    std::iota(order.begin(), order.end(), 0);
+    std::uint64_t state = seed_for(plan_.seed, epoch);
+    for (std::size_t left = order.size(); left > 1; --left)
+      std::swap(order[left - 1], order[next_random(state) % left]);
+  }
+  for (std::int64_t& sample : samples) sample = order[sample];
+  return samples;
+}
+
+AnyTensors Batches::make(std::int64_t number) const {
+  // The caller's scopes, which a worker would not be in.
+  const NoGrad no_grad;
+  const Autocast no_autocast(DType::bf16, /*enabled=*/false);
+
+  const std::vector<std::int64_t> samples = samples_of(number);
+  const std::uint64_t epoch_seed = seed_for(plan_.seed, number / per_epoch());
+  std::vector<HostData> stacks;
+  for (std::size_t row = 0; row < samples.size(); ++row) {
+    const ScopedValue own(private_stream,
+                          PrivateStream{static_cast<std::int64_t>(seed_for(epoch_seed, samples[row]))});
+    const AnyTensors tensors = get_(samples[row]);
+    for (std::size_t i = 0; i < tensors.size(); ++i) {
+      const TensorSpec& spec = tensors[i].spec();
+      if (row == 0) stacks.push_back({spec, host_vector<std::byte>(spec.bytes() * samples.size())});
+      if (spec != stacks[i].spec) {
+        fail("DataLoader: cannot stack samples {} and {}, whose tensor {} is {} {} and {} {}", samples[0],
+             samples[row], i, stacks[i].spec.dtype, stacks[i].spec.shape, spec.dtype, spec.shape);
+      }
+      download(tensors[i], spec.dtype, std::span(stacks[i].bytes).subspan(row * spec.bytes(), spec.bytes()));
+    }
+  }
+  AnyTensors batch;
+  for (const auto& [spec, bytes] : stacks)
+    batch.push_back(
+        upload(target_, {concat_shapes(samples.size(), spec.shape), spec.dtype}, spec.dtype, bytes));
+  return batch;
+}
+
+}  // namespace kiln::detail

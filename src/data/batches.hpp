@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <vector>
+
+#include "kiln/data/loader.hpp"
+
+namespace kiln::detail {
+
+/// Makes any batch of any epoch from its number alone. Several threads may call.
+class Batches {
+ public:
+  Batches(const AnyLoader::Plan& plan, std::function<AnyTensors(std::int64_t)> get, Executor& target);
+
+  const AnyLoader::Plan& plan() const { return plan_; }
+  std::int64_t per_epoch() const;
+  AnyTensors make(std::int64_t number) const;
+
+  /// No `make` may be running.
+  void reseed(std::uint64_t seed);
+
+ private:
+  using Order = std::vector<std::int64_t>;
+
+  std::vector<std::int64_t> samples_of(std::int64_t number) const;
+
+  AnyLoader::Plan plan_;
+  std::function<AnyTensors(std::int64_t)> get_;
+  Executor& target_;
+
+  mutable std::mutex mutex_;
+  /// By epoch. Workers are in two at once when one ends.
+  mutable std::map<std::int64_t, Order> orders_;
+};
+
+}  // namespace kiln::detail

@@ -1,0 +1,115 @@
+#include "io/shards.hpp"
+
+#include <system_error>
+
+#include "core/error_context.hpp"
+#include "core/shape_math.hpp"
+#include "ops/quantized.hpp"
+
+namespace kiln::detail {
+namespace {
+
+namespace fs = std::filesystem;
+
+fs::path model_in(const fs::path& folder) {
+  std::error_code ignored;
+  const fs::path whole = folder / "model.safetensors";
+  const fs::path index = folder / "model.safetensors.index.json";
+  const bool is_whole = exists(whole, ignored);
+  if (is_whole != exists(index, ignored)) return is_whole ? whole : index;
+  if (is_whole)
+    fail("the folder has both model.safetensors and model.safetensors.index.json; name the one to read");
+  fail("the folder has neither model.safetensors nor model.safetensors.index.json");
+}
+
+}  // namespace
+
+bool is_index(const fs::path& path) { return path.native().ends_with(".index.json"); }
+
+Shards::Shards(std::string_view op, const fs::path& path) {
+  std::error_code ignored;
+  const fs::path file =
+      is_directory(path, ignored) ? in_context(about_file(op, path), [&] { return model_in(path); }) : path;
+  subject_ = about_file(op, file);
+  in_context(subject_, [&] {
+    if (is_index(file)) {
+      open_shards(file);
+    } else {
+      contents_ = open(file);
+    }
+    find_quantized();
+  });
+}
+
+safetensors::Contents Shards::open(const fs::path& path) {
+  return safetensors::parse(files_.emplace_back(path).bytes());
+}
+
+void Shards::open_shards(const fs::path& index) {
+  std::map<std::string, std::vector<std::string>> names_by_file;
+  for (const auto& [name, file] : safetensors::parse_index(MappedFile(index).bytes()))
+    names_by_file[file].push_back(name);
+  for (const auto& listed : names_by_file) {
+    in_context(fmt::format("shard '{}'", listed.first), [&] {
+      safetensors::Contents shard = open(index.parent_path() / listed.first);
+      contents_.metadata.merge(shard.metadata);
+      for (const std::string& name : listed.second) {
+        if (!contents_.entries.insert(shard.entries.extract(name)).inserted)
+          fail("it lacks the tensor '{}'", name);
+      }
+    });
+  }
+}
+
+void Shards::find_quantized() {
+  for (const auto& [key, type_name] : contents_.metadata) {
+    if (!key.starts_with(quantized_prefix)) continue;
+    const std::string name = key.substr(std::string_view(quantized_prefix).size());
+    const TensorSpec values = array(name).spec();
+    const TensorSpec scales = array(name + scales_suffix).spec();
+    const StoredType* const type = StoredType::named(&StoredType::safetensors, type_name);
+    if (type == nullptr || !is_floating(type->dtype) || values.dtype != DType::i8 ||
+        scales.dtype != DType::f32 || scales.shape.rank() != values.shape.rank() ||
+        !broadcasts_to(scales.shape, values.shape)) {
+      fail("'{}' cannot be a quantized {} tensor: its values are {} {} and its scales {} {}", name, type_name,
+           values.dtype, values.shape, scales.dtype, scales.shape);
+    }
+    quantized_[name] = type->dtype;
+  }
+  for (const auto& [name, dtype] : quantized_) contents_.metadata.erase(quantized_prefix + name);
+}
+
+std::vector<std::string> Shards::names() const {
+  std::vector<std::string> names;
+  for (const auto& [name, entry] : contents_.entries) {
+    if (!name.ends_with(scales_suffix) || !quantized_.contains(name.substr(0, name.rfind(scales_suffix))))
+      names.push_back(name);
+  }
+  return names;
+}
+
+const StoredArray& Shards::array(const std::string& name) const {
+  const auto found = contents_.entries.find(name);
+  if (found == contents_.entries.end()) fail("there is no tensor '{}'", name);
+  if (found->second.array.type == nullptr)
+    fail("the tensor '{}' has the dtype {}, which Kiln lacks", name, found->second.type_name);
+  return found->second.array;
+}
+
+AnyTensor Shards::tensor(const std::string& name,
+                         const std::function<AnyTensor(const StoredArray&)>& make) const {
+  AnyTensor made = in_context(subject_, [&] {
+    const auto quantized = quantized_.find(name);
+    if (quantized == quantized_.end()) return make(array(name));
+    return Quantized::make(make(array(name)), make(array(name + scales_suffix)), quantized->second);
+  });
+  for (const MappedFile& file : files_) file.release_pages();
+  return made;
+}
+
+AnyTensor upload(Executor& executor, const StoredArray& array) {
+  std::string buffer;
+  return upload(executor, array.spec(), array.type->dtype, array.decode(buffer));
+}
+
+}  // namespace kiln::detail

@@ -1,0 +1,145 @@
+#include "kiln/nn/recurrent.hpp"
+
+#include <span>
+
+#include "core/fail.hpp"
+#include "core/shape_math.hpp"
+#include "kiln/tensor/dropout.hpp"
+#include "ops/operators.hpp"
+
+namespace kiln::detail {
+namespace {
+
+using States = std::array<AnyTensor, 2>;
+
+AnyTensor sigmoid(AnyTensor x) { return map(Fn::sigmoid, std::move(x)); }
+AnyTensor tanh(AnyTensor x) { return map(Fn::tanh, std::move(x)); }
+
+/// Appends the positions of axis 0. It halves, because the gradient of each slice is as large as its source.
+void unbind(const AnyTensor& x, AnyTensors& steps) {
+  const std::int64_t count = x.shape()[0];
+  if (count == 1) return steps.push_back(squeeze(x, 0));
+  unbind(slice(x, 0, 0, count / 2, 1), steps);
+  unbind(slice(x, 0, count / 2, count, 1), steps);
+}
+
+/// One direction of one layer.
+class Sweep {
+ public:
+  /// Takes its weights from the front of the list.
+  Sweep(const Recurrence& network, std::span<const AnyTensor>& weights) : network_(network) {
+    const auto take = [&](bool is_there) {
+      return is_there ? lowered(std::exchange(weights, weights.subspan(1))[0]) : AnyTensor();
+    };
+    weight_ih_ = take(true);
+    weight_hh_ = take(true);
+    bias_ih_ = take(network.has_bias);
+    bias_hh_ = take(network.has_bias);
+    weight_hr_ = take(network.projection > 0);
+  }
+
+  AnyTensor run(const AnyTensor& x, States& states, bool is_reversed) const {
+    AnyTensors steps;
+    unbind(linear(x, weight_ih_, bias_ih_), steps);
+    for (std::size_t done = 0; done < steps.size(); ++done) {
+      AnyTensor& step = steps[is_reversed ? steps.size() - 1 - done : done];
+      advance(step, states);
+      step = states[0];
+    }
+    return stack(steps, 0);
+  }
+
+ private:
+  AnyTensor gate(const AnyTensor& gates, std::int64_t index) const {
+    return slice(gates, 1, index * network_.hidden_size, (index + 1) * network_.hidden_size, 1);
+  }
+
+  void advance(const AnyTensor& from_input, States& states) const {
+    auto& [h, c] = states;
+    const AnyTensor from_state = linear(h, weight_hh_, bias_hh_);
+    if (!network_.is_lstm) {
+      const AnyTensor reset = sigmoid(gate(from_input, 0) + gate(from_state, 0));
+      const AnyTensor keep = sigmoid(gate(from_input, 1) + gate(from_state, 1));
+      const AnyTensor fresh = tanh(gate(from_input, 2) + reset * gate(from_state, 2));
+      h = fresh + keep * (h - fresh);
+      return;
+    }
+    const AnyTensor gates = from_input + from_state;
+    c = sigmoid(gate(gates, 1)) * c + sigmoid(gate(gates, 0)) * tanh(gate(gates, 2));
+    h = sigmoid(gate(gates, 3)) * tanh(c);
+    if (weight_hr_.defined()) h = linear(h, weight_hr_, {});
+  }
+
+  const Recurrence& network_;
+  AnyTensor weight_ih_, weight_hh_, bias_ih_, bias_hh_, weight_hr_;
+};
+
+}  // namespace
+
+std::vector<std::pair<std::string, AnyTensor>> Recurrence::make_weights(const Maker& maker) const {
+  if (input_size < 1 || hidden_size < 1 || layers < 1)
+    fail("{}: expected positive sizes and layers, got {}, {} and {}", name(), input_size, hidden_size,
+         layers);
+  if (projection < 0 || projection >= (is_lstm ? hidden_size : 1))
+    fail("{}: only an Lstm has a proj_size, below its hidden size; got {}", name(), projection);
+  if (!(dropout >= 0 && dropout <= 1)) fail("{}: expected a dropout from 0 to 1, got {}", name(), dropout);
+
+  std::vector<std::pair<std::string, AnyTensor>> weights;
+  const std::int64_t gates = (is_lstm ? 4 : 3) * hidden_size;
+  for (std::int64_t sweep = 0; sweep < layers * directions; ++sweep) {
+    const auto add = [&](std::string_view kind, const Shape& shape) {
+      weights.emplace_back(
+          fmt::format("{}_l{}{}", kind, sweep / directions, sweep % directions == 1 ? "_reverse" : ""),
+          maker.uniform(shape, hidden_size));
+    };
+    add("weight_ih", {gates, sweep < directions ? input_size : directions * output_size()});
+    add("weight_hh", {gates, output_size()});
+    if (has_bias) add("bias_ih", gates);
+    if (has_bias) add("bias_hh", gates);
+    if (projection > 0) add("weight_hr", {projection, hidden_size});
+  }
+  return weights;
+}
+
+std::array<AnyTensor, 3> Recurrence::run(AnyTensor x, States states, const std::vector<AnyTensor>& weights,
+                                         bool is_training) const {
+  const bool is_batched = x.rank() == 3;
+  if ((!is_batched && x.rank() != 2) || x.shape()[-1] != input_size ||
+      x.shape()[is_batched && batch_first ? 1 : 0] == 0) {
+    fail("{0}: expected a sequence [{1}, {2}] or [L, {2}] with at least one step, got {3}", name(),
+         batch_first ? "N, L" : "L, N", input_size, x.shape());
+  }
+  x = lowered(!is_batched ? unsqueeze(std::move(x), 1) : batch_first ? transpose(std::move(x), 0, 1) : x);
+  const std::size_t state_count = is_lstm ? 2 : 1;
+  for (std::size_t i = 0; i < state_count; ++i) {
+    const Shape shape{layers * directions, x.shape()[1], i == 0 ? output_size() : hidden_size};
+    if (const Shape given = is_batched ? shape : drop_axis(shape, 1);
+        states[i].defined() && states[i].shape() != given)
+      fail("{}: expected a state of shape {}, got {}", name(), given, states[i].shape());
+    states[i] =
+        states[i].defined() ? reshape(lowered(states[i]), shape) : full(x.executor(), {shape, x.dtype()}, 0);
+  }
+
+  std::span<const AnyTensor> unused = weights;
+  std::array<AnyTensors, 2> last_states;
+  for (std::int64_t layer = 0; layer < layers; ++layer) {
+    if (layer > 0) x = detail::dropout(std::move(x), dropout, is_training);
+    AnyTensors outputs;
+    for (std::int64_t direction = 0; direction < directions; ++direction) {
+      States own;
+      for (std::size_t i = 0; i < state_count; ++i)
+        own[i] = select(states[i], 0, layer * directions + direction);
+      outputs.push_back(Sweep(*this, unused).run(x, own, direction == 1));
+      for (std::size_t i = 0; i < state_count; ++i) last_states[i].push_back(own[i]);
+    }
+    x = directions == 1 ? outputs[0] : cat(outputs, 2);
+  }
+
+  std::array<AnyTensor, 3> results{is_batched && batch_first ? transpose(x, 0, 1) : x};
+  for (std::size_t i = 0; i < state_count; ++i) results[i + 1] = stack(last_states[i], 0);
+  for (std::size_t i = 0; i <= state_count && !is_batched; ++i)
+    results[i] = squeeze(std::move(results[i]), 1);
+  return results;
+}
+
+}  // namespace kiln::detail

@@ -1,0 +1,73 @@
+#include "runtime/attention_call.hpp"
+
+#include <cmath>
+
+#include "core/shape_math.hpp"
+#include "runtime/engine.hpp"
+
+namespace kiln::detail::runtime {
+namespace {
+
+/// Heads that were cut from the features stay side by side, so that joining them again is a view.
+AxisOrder heads_as_in(const Array& array) {
+  return array.strides()[1] < array.strides()[2] ? AxisOrder{0, 2, 1, 3} : row_major(4);
+}
+
+}  // namespace
+
+const Attention* attention_in(const ops::Op& op) {
+  const auto* const composite = std::get_if<Composite>(&op);
+  const auto* const backward = std::get_if<AttentionGrad>(composite);
+  return backward != nullptr && !backward->is_of_mask ? &backward->attention
+                                                      : std::get_if<Attention>(composite);
+}
+
+AttentionCall::AttentionCall(Engine& engine, const ops::Call& call, std::span<const ArrayRef> inputs,
+                             DType dtype)
+    : op(*attention_in(call.op)),
+      batch(inputs[0]->shape()[0]),
+      heads(inputs[0]->shape()[1]),
+      key_heads(inputs[1]->shape()[1]),
+      queries(inputs[0]->shape()[2]),
+      keys(inputs[1]->shape()[2]),
+      diagonal(op.diagonal.value_or(keys)),
+      drop_threshold(static_cast<std::uint32_t>(std::ceil(std::ldexp(static_cast<float>(op.dropout), 24)))) {
+  const auto readable = [&](const ArrayRef& array) {
+    const bool fits = array->dtype() == dtype && (array->strides()[3] == 1 || array->shape()[3] == 1);
+    return fits ? array : engine.densify(array, heads_as_in(*array), dtype);
+  };
+  const auto like = [&](const ArrayRef& array, const Shape& shape) {
+    return engine.allocate({shape, dtype}, heads_as_in(*array));
+  };
+  query = readable(inputs[0]);
+  key = readable(inputs[1]);
+  value = readable(inputs[2]);
+  if (op.has_mask) mask = view_of(*inputs[3], inputs[3]->layout().expanded({batch, heads, queries, keys}));
+  const auto count = static_cast<std::size_t>(op.input_count());
+  if (op.dropout > 0) {
+    seed = inputs[count - 2];
+    offset = inputs[count - 1];
+  }
+  if (inputs.size() == count) {
+    result = like(query, call.results[0].shape);
+    peak = engine.allocate(call.results[1], row_major(4));
+    log_total = engine.allocate(call.results[2], row_major(4));
+    return;
+  }
+  result = readable(inputs[count]);
+  peak = engine.densify(inputs[count + 1], row_major(4), compute_type(dtype));
+  log_total = engine.densify(inputs[count + 2], row_major(4), compute_type(dtype));
+  gradient = readable(inputs[count + 3]);
+  query_grad = like(query, query->shape());
+  key_grad = like(key, key->shape());
+  value_grad = like(value, value->shape());
+}
+
+Arrays AttentionCall::finish(Engine& engine, const ops::Call& call) const {
+  Arrays results = is_backward() ? Arrays{query_grad, key_grad, value_grad} : Arrays{result, peak, log_total};
+  for (std::size_t i = 0; i < results.size(); ++i)
+    results[i] = engine.densify(results[i], results[i]->layout().order(), call.results[i].dtype);
+  return results;
+}
+
+}  // namespace kiln::detail::runtime

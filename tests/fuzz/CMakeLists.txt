@@ -1,0 +1,14 @@
+# The parsers need little of the library, so the fuzzer is built from just those sources.
+set(parsers data/guess_format.cpp data/idx.cpp data/input_file.cpp io/npy_format.cpp io/safetensors_format.cpp
+  io/stored_array.cpp io/zip_format.cpp core/dtype.cpp core/fail.cpp core/host_data.cpp core/scalar.cpp core/shape.cpp
+  core/shape_math.cpp)
+list(TRANSFORM parsers PREPEND ${PROJECT_SOURCE_DIR}/src/)
+add_executable(kiln_fuzz EXCLUDE_FROM_ALL parsers.cpp)
+if(CMAKE_CXX_FLAGS MATCHES "-fsanitize=address")
+  target_sources(kiln_fuzz PRIVATE ${parsers})
+endif()
+kiln_configure_target(kiln_fuzz)
+target_include_directories(kiln_fuzz PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+target_compile_options(kiln_fuzz PRIVATE -fsanitize=fuzzer)
+target_link_options(kiln_fuzz PRIVATE -fsanitize=fuzzer)
+target_link_libraries(kiln_fuzz PRIVATE fmt::fmt nlohmann_json::nlohmann_json ZLIB::ZLIB)

@@ -1,0 +1,69 @@
+// Kiln's side of compare.py and examples.sh.
+#include <kiln/data.hpp>
+#include <kiln/io.hpp>
+
+#include "common/flags.hpp"
+#include "gpt2/generate.hpp"
+#include "gpt2/pretrained.hpp"
+#include "gpt2/tokenizer.hpp"
+#include "resnet/pretrained.hpp"
+
+namespace {
+
+using namespace kiln;
+
+constexpr const char* usage = R"(usage: kiln_oracle TASK A B OUT
+  gpt2 MODEL TOKENS.npy OUT       the logits, and 50 greedy tokens
+  resnet MODEL IMAGES.npy OUT     the logits
+  preprocess MODEL IMAGE OUT      what the ResNet is given
+  tokenize MODEL TEXT OUT
+  random ARCHITECTURE SIZE OUT    a ResNet's folder with its initial weights
+  copy FILE - OUT                 between safetensors, npy and npz, by the extensions
+)";
+
+void convert(const std::filesystem::path& from, const std::filesystem::path& to) {
+  const StateDict<> tensors = from.extension() == ".npy"   ? StateDict<>{{"array", io::load_npy(from)}}
+                              : from.extension() == ".npz" ? io::load_npz(from)
+                                                           : io::load_safetensors(from);
+  if (to.extension() == ".npy") return io::save_npy(to, tensors.begin()->second);
+  if (to.extension() == ".npz") return io::save_npz(to, tensors, {.compressed = to.stem() == "compressed"});
+  io::save_safetensors(to, tensors, {.max_shard_bytes = 256});
+}
+
+void run(const Flags::Words& words) {
+  const Flags flags(words, {}, {"TASK", "A", "B", "OUT"});
+  const std::string& task = flags.text("TASK");
+  const std::string& a = flags.text("A");
+  const std::string& b = flags.text("B");
+  const std::filesystem::path out = flags.text("OUT");
+  flags.choose_device();
+  const NoGrad no_grad;
+  if (task == "gpt2") {
+    const gpt2::Model model = gpt2::load(a);
+    const Tensor<> prompt = io::load_npy(b);
+    gpt2::Tokens tokens;
+    gpt2::generate(model, prompt.to_vector<std::int64_t>(), 50, {}, [&](std::int64_t token) {
+      tokens.push_back(token);
+      return true;
+    });
+    io::save_npz(out, {{"logits", model.logits(model.features(prompt))}, {"tokens", tensor(tokens)}});
+  } else if (task == "resnet") {
+    io::save_npy(out, resnet::load(a)(io::load_npy(b)));
+  } else if (task == "preprocess") {
+    io::save_npy(out, resnet::Config::load(a).preprocessing.for_evaluation(load_image(b)));
+  } else if (task == "tokenize") {
+    io::save_npy(out, tensor(gpt2::Tokenizer(a).encode(read_text(b))));
+  } else if (task == "random") {
+    resnet::Config{a, {"only"}, {.size = flags.count("B")}}.save(out);
+    io::save_safetensors(out / "model.safetensors",
+                         nn::state_dict(resnet::Model(resnet::Architecture::named(a), 1)));
+  } else if (task == "copy") {
+    convert(a, out);
+  } else {
+    throw std::invalid_argument("unknown task '" + task + "'");
+  }
+}
+
+}  // namespace
+
+int main(int argc, char** argv) { return run_program(argc, argv, usage, run); }

@@ -47,8 +47,9 @@ template <int Vectors, class T>
 [[gnu::always_inline]] inline void prefetch_block(const IndirectProduct& product, const T* c,
                                                   std::int64_t first) {
   for (std::int64_t row = first; row < std::min(first + block_rows, std::ssize(product.rows)); ++row) {
-    for (int line = 0; line < Vectors * vector_bytes; line += 64) {
-      __builtin_prefetch(c + product.rows[row].other + line / sizeof(T), 1);
+    constexpr int line_elements = 64 / sizeof(T);
+    for (int column = 0; column < Vectors * vector_lanes<T>; column += line_elements) {
+      __builtin_prefetch(c + product.rows[row].other + column, 1);
     }
   }
 }

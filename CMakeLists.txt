@@ -46,6 +46,9 @@ foreach(backend cuda vulkan)
   endif()
 endforeach()
 
+# This defines no target where MPI is missing.
+add_subdirectory(src/distributed/mpi)
+
 if(KILN_INSTALL)
   include(cmake/install.cmake)
 endif()

@@ -1,5 +1,5 @@
-add_executable(kiln_bench cases.cpp compile_time.cpp dgrad.cpp kernels.cpp main.cpp models.cpp peer.cpp shell.cpp
-  table.cpp)
+add_executable(kiln_bench cases.cpp compile_time.cpp dgrad.cpp kernels.cpp main.cpp models.cpp peer.cpp
+  recurrence.cpp shell.cpp table.cpp)
 kiln_configure_target(kiln_bench)
 target_include_directories(kiln_bench PRIVATE ${PROJECT_SOURCE_DIR}/examples)
 target_link_libraries(kiln_bench PRIVATE kiln::kiln fmt::fmt)

@@ -7,6 +7,7 @@
 #include "fashion_mnist/small_cnn.hpp"
 #include "kernels.hpp"
 #include "models.hpp"
+#include "recurrence.hpp"
 #include "results.hpp"
 
 namespace bench {
@@ -120,6 +121,13 @@ constexpr Case all_cases[] = {
     {"attention", attention, 1024, 1024, "tokens"},
     {"model_gpt2", gpt2_step, 0, 16, "sequences"},
     {"model_resnet50", resnet50_step, 0, 128, "images", Work::images},
+    {"bdh_short", bdh_step, 2, 32, "sequences"},
+    {"bdh_long", long_bdh_step, 2048, 4096, "tokens"},
+    {"bdh_twice_as_long", long_bdh_step, 4096, 8192, "tokens"},
+    {"recurrence_fused", fused_recurrence, 2, 32, "sequences"},
+    {"recurrence_looped", looped_recurrence, 2, 32, "sequences"},
+    {"rollout_fused", fused_rollout, 8, 8, "passes"},
+    {"rollout_unfused", unfused_rollout, 8, 8, "passes"},
     {"kernel_derived", derived_backward, 1 << 24, 1 << 26, "floats"},
     {"kernel_written", written_backward, 1 << 24, 1 << 26, "floats"},
     {"kernel_splats", splat_step, 0, 2000, "splats"},

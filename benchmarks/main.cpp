@@ -11,8 +11,9 @@
 
 #include "cases.hpp"
 #include "dgrad.hpp"
-#include "kiln/dispatch/device.hpp"
+#include "kiln/dispatch/dispatch.hpp"
 #include "kiln/runtime/settings.hpp"
+#include "kiln/tensor/device.hpp"
 #include "peer.hpp"
 #include "table.hpp"
 
@@ -72,6 +73,10 @@ class Runner {
         fmt::print(stderr, "error: {}: {}\n", which.name, error.what());
         passed = false;
       }
+    }
+    if (chosen.size() == 1) {
+      const kiln::Stats memory = stats(kiln::default_device());
+      fmt::print("\nKiln's tensors took at most {} MiB, tuning included\n", memory.peak_bytes_in_use >> 20);
     }
     return passed;
   }

@@ -19,6 +19,7 @@ from pathlib import Path
 import torch
 from torch import nn
 from torch.nn import functional
+from torch_bdh import Bdh
 
 HERE = Path(__file__).resolve().parent
 TORCH = Path(torch.__file__).parent
@@ -217,6 +218,36 @@ def resnet50_step(device, batch_size):
     return model_step(model, lambda: functional.cross_entropy(model(images), labels))
 
 
+def bdh_step(device, batch_size, length):
+    """On the GPU each variant also gives the most memory that its tensors took."""
+    on_gpu = device.type == "cuda"
+    torch.set_flush_denormal(True)  # The decay's far weights would otherwise slow the CPU down many times.
+    tokens = torch.randint(256, (batch_size, length), device=device)
+    targets = tokens.roll(-1, 1)
+
+    def time_step(graphed):
+        model = Bdh(length).to(device)
+        optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True, capturable=graphed)
+        loss_of = compiled(model.loss) if graphed else model.loss
+
+        def step():
+            optimizer.zero_grad()
+            with torch.autocast(device.type, torch.bfloat16, enabled=on_gpu):
+                loss = loss_of(tokens, targets)
+            loss.backward()
+            optimizer.step()
+
+        return median_seconds(as_graph(step) if graphed else step, torch.cuda.synchronize if on_gpu else do_nothing)
+
+    if not on_gpu:
+        yield "eager", time_step(graphed=False)
+        return
+    for variant, graphed in {"eager": False, "compiled, graphed": True}.items():
+        torch.cuda.reset_peak_memory_stats()
+        seconds = time_step(graphed)
+        yield f"{variant}, {torch.cuda.max_memory_allocated() / 2**30:.1f} GiB", seconds
+
+
 def silu_backward(device, size):
     x, gradient = torch.randn(size, device=device), torch.randn(size, device=device)
     yield "built-in op", time_each_result(partial(torch.ops.aten.silu_backward, gradient, x), device)
@@ -313,6 +344,7 @@ def libtorch_add(folder, name, _device, size):
 def cases(folder, layers):
     """Each case takes a device and a size, and yields its variants with their seconds."""
     adds = "add", "add_tracked", "add_chain", "add_chain_tracked"
+    kiln_only = "bdh_twice_as_long", "recurrence_fused", "recurrence_looped", "rollout_fused", "rollout_unfused"
     return {
         "copy": copy,
         "gelu": gelu,
@@ -326,6 +358,9 @@ def cases(folder, layers):
         "attention": attention,
         "model_gpt2": gpt2_step,
         "model_resnet50": resnet50_step,
+        "bdh_short": lambda device, size: bdh_step(device, size, 512),
+        "bdh_long": lambda device, size: bdh_step(device, 4 if device.type == "cuda" else 1, size),
+        **{name: lambda _device, _size: () for name in kiln_only},
         "kernel_derived": silu_backward,
         "kernel_written": silu_backward,
         "kernel_splats": splat_step,

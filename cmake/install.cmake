@@ -10,11 +10,17 @@ foreach(backend IN LISTS gpu_backends)
   list(APPEND header_folders backends/${backend}/include/)
 endforeach()
 
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/kiln)
+# A file of its own, so that only an application that asks for it needs MPI.
+if(TARGET kiln::distributed)
+  install(TARGETS kiln_distributed EXPORT kiln-distributed)
+  install(EXPORT kiln-distributed NAMESPACE kiln:: DESTINATION ${package_folder})
+endif()
+
 install(TARGETS ${libraries} EXPORT kiln-targets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY ${header_folders} TYPE INCLUDE FILES_MATCHING PATTERN *.hpp)
 install(FILES LICENSE TYPE DOC)
 
-set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/kiln)
 # Before 1.0, a minor version may break the API.
 write_basic_package_version_file(kiln-config-version.cmake COMPATIBILITY SameMinorVersion)
 install(EXPORT kiln-targets NAMESPACE kiln:: DESTINATION ${package_folder})

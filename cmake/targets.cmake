@@ -20,6 +20,26 @@ function(kiln_add_library name)
   target_link_libraries(kiln_${name} PRIVATE fmt::fmt Threads::Threads)
 endfunction()
 
+# Declares the option of a part that needs more than the core does. Leaves the calling file if it is off.
+macro(kiln_optional_part option part)
+  set(${option} AUTO CACHE STRING "Build ${part}: ON, OFF, or AUTO where what it needs is found")
+  set_property(CACHE ${option} PROPERTY STRINGS AUTO ON OFF)
+  if(NOT ${option})
+    message(STATUS "Kiln: without ${part}, as ${option} is off")
+    return()
+  endif()
+endmacro()
+
+# Leaves the calling file, and fails if the option insists on the part.
+macro(kiln_go_without option part problem)
+  string(TOUPPER "${${option}}" choice)
+  if(NOT choice STREQUAL "AUTO")
+    message(FATAL_ERROR "Kiln: ${option} is on, but ${problem}")
+  endif()
+  message(STATUS "Kiln: without ${part}, as ${problem}")
+  return()
+endmacro()
+
 # Adds a target that is never built, to give sources that are compiled elsewhere a compile command for
 # clang-tidy and editors.
 function(kiln_add_unbuilt_sources target)

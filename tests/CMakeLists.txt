@@ -2,7 +2,7 @@ find_package(GTest CONFIG REQUIRED)
 
 # One binary holds every test that runs, so that it can be copied to a machine with a GPU.
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*.cpp)
-list(FILTER sources EXCLUDE REGEX "^(cases|compile|fuzz|oracle|package)/")
+list(FILTER sources EXCLUDE REGEX "^(bdh|cases|compile|fuzz|mpi|oracle|package)/")
 foreach(backend cuda vulkan)
   if(NOT TARGET kiln::${backend})
     list(FILTER sources EXCLUDE REGEX "^${backend}/")
@@ -72,7 +72,7 @@ if(TARGET kiln::vulkan AND KILN_VALIDATION_LAYER)
     PROPERTIES ENVIRONMENT "${layer};KILN_PROVOKE_VALIDATION=1" PASS_REGULAR_EXPRESSION ${finding})
 endif()
 
-foreach(folder cases compile fuzz package)
+foreach(folder cases compile fuzz mpi package)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
   endif()

@@ -1,11 +1,6 @@
 # Only the toolkit's headers are used: the driver, NVRTC, cuBLASLt and cuDNN are opened at run time.
 
-set(KILN_CUDA AUTO CACHE STRING "Build the CUDA backend: ON, OFF, or AUTO where the toolkit is found")
-set_property(CACHE KILN_CUDA PROPERTY STRINGS AUTO ON OFF)
-if(NOT KILN_CUDA)
-  message(STATUS "Kiln: no CUDA backend, as KILN_CUDA is off")
-  return()
-endif()
+kiln_optional_part(KILN_CUDA "the CUDA backend")
 
 find_path(KILN_CUDA_INCLUDE_DIR nvrtc.h
   HINTS ${CUDAToolkit_ROOT} ENV CUDAToolkit_ROOT ENV CUDA_PATH ENV CUDA_HOME
@@ -18,13 +13,8 @@ if(EXISTS ${KILN_CUDA_INCLUDE_DIR}/cuda.h AND EXISTS ${KILN_CUDA_INCLUDE_DIR}/cu
   string(REGEX MATCH "[0-9]+" toolkit_version "${version_line}")
 endif()
 if(toolkit_version LESS 12000)
-  set(problem "cuda.h, nvrtc.h and cublasLt.h of CUDA 12 or later were not found (set CUDAToolkit_ROOT)")
-  string(TOUPPER "${KILN_CUDA}" choice)
-  if(NOT choice STREQUAL "AUTO")
-    message(FATAL_ERROR "Kiln: KILN_CUDA is on, but ${problem}")
-  endif()
-  message(STATUS "Kiln: no CUDA backend, as ${problem}")
-  return()
+  kiln_go_without(KILN_CUDA "the CUDA backend"
+    "cuda.h, nvrtc.h and cublasLt.h of CUDA 12 or later were not found (set CUDAToolkit_ROOT)")
 endif()
 
 kiln_add_library(cuda

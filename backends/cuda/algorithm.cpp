@@ -16,7 +16,7 @@ Addresses addresses_of(const runtime::Operands& operands) {
     case TunedOp::conv: return {first, second, result};
     case TunedOp::conv_data_grad: return {result, second, first};
     case TunedOp::conv_weight_grad: return {second, result, first};
-    case TunedOp::matmul: break;
+    default: break;
   }
   return {first, second, operands.inputs.size() > 2 ? operands.inputs[2]->data() : nullptr, result};
 }

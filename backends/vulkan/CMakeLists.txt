@@ -1,11 +1,6 @@
 # Only Vulkan's headers are used: the loader is opened at run time. glslang is linked.
 
-set(KILN_VULKAN AUTO CACHE STRING "Build the Vulkan backend: ON, OFF, or AUTO where its headers and glslang are found")
-set_property(CACHE KILN_VULKAN PROPERTY STRINGS AUTO ON OFF)
-if(NOT KILN_VULKAN)
-  message(STATUS "Kiln: no Vulkan backend, as KILN_VULKAN is off")
-  return()
-endif()
+kiln_optional_part(KILN_VULKAN "the Vulkan backend")
 
 find_path(KILN_VULKAN_INCLUDE_DIR vulkan/vulkan_core.h
   HINTS ENV VULKAN_SDK PATH_SUFFIXES include DOC "Vulkan's headers")
@@ -16,13 +11,8 @@ if(EXISTS ${KILN_VULKAN_INCLUDE_DIR}/vulkan/vulkan_core.h)
 endif()
 find_package(glslang CONFIG QUIET GLOBAL)
 if(header_version LESS 239 OR NOT TARGET glslang::glslang-default-resource-limits)
-  set(problem "the headers of Vulkan 1.3.239 or later and glslang 12 or later were not both found")
-  string(TOUPPER "${KILN_VULKAN}" choice)
-  if(NOT choice STREQUAL "AUTO")
-    message(FATAL_ERROR "Kiln: KILN_VULKAN is on, but ${problem}")
-  endif()
-  message(STATUS "Kiln: no Vulkan backend, as ${problem}")
-  return()
+  kiln_go_without(KILN_VULKAN "the Vulkan backend"
+    "the headers of Vulkan 1.3.239 or later and glslang 12 or later were not both found")
 endif()
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp conv/*.cpp)

@@ -78,6 +78,28 @@ class Flags {
   std::map<std::string, std::string> values_;
 };
 
+/// One of the things that a program's first word can name.
+struct Command {
+  std::string name;
+  void (*action)(const Flags&);
+  Flags::Words required;
+  std::map<std::string, std::string> defaults = {};
+};
+
+inline void run_command(const Flags::Words& words, const std::vector<Command>& commands) {
+  std::string names;
+  for (const auto& [name, action, required, defaults] : commands) {
+    if (!words.empty() && words[0] == name) {
+      const Flags flags({words.begin() + 1, words.end()}, defaults, required);
+      flags.choose_device();
+      return action(flags);
+    }
+    if (!names.empty()) names += &name == &commands.back().name ? " or " : ", ";
+    names += name;
+  }
+  throw std::invalid_argument("expected " + names + "; see --help");
+}
+
 /// The body of a `main` that answers `--help` and reports errors.
 inline int run_program(int argc, char** argv, const char* usage, void (*program)(const Flags::Words&)) try {
   const Flags::Words words(argv + 1, argv + argc);

@@ -1,10 +1,11 @@
 #pragma once
 
 #include <filesystem>
-#include <fstream>
 #include <kiln/data.hpp>
 #include <nlohmann/json.hpp>
 #include <string>
+
+#include "files.hpp"
 
 /// What `use` makes of a JSON file. An error in either names the file.
 auto read_json(const std::filesystem::path& path, const auto& use) {
@@ -15,15 +16,9 @@ auto read_json(const std::filesystem::path& path, const auto& use) {
   }
 }
 
-/// Makes the folder, and replaces its config.json in one step.
 inline void write_config(const std::filesystem::path& folder, const nlohmann::json& config) {
-  create_directories(folder);
-  const std::filesystem::path draft = folder / "config.json.part";
-  std::ofstream file(draft);
-  file << config.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) << '\n';
-  file.close();
-  if (!file) throw kiln::Error("cannot write " + draft.string());
-  std::filesystem::rename(draft, folder / "config.json");
+  replace_file(folder / "config.json",
+               config.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + '\n');
 }
 
 /// So that a result replaces no model, other than that of an earlier run that it `resumes`.

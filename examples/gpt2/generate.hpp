@@ -5,23 +5,12 @@
 #include <functional>
 #include <vector>
 
+#include "../common/sampling.hpp"
 #include "model.hpp"
 
 namespace gpt2 {
 
 using Tokens = std::vector<std::int64_t>;
-
-struct Sampling {
-  /// With 0 it takes the likeliest token.
-  double temperature = 0;
-  std::int64_t top_k = 40;
-};
-
-inline std::int64_t pick(const Tensor<>& logits, const Sampling& sampling) {
-  if (sampling.temperature == 0) return argmax(logits).item<std::int64_t>();
-  const auto [best, tokens] = topk(logits.to(kiln::DType::f32), std::min(sampling.top_k, logits.size(0)));
-  return tokens[multinomial(softmax(best / sampling.temperature, 0), 1)].item<std::int64_t>();
-}
 
 /// Continues a prompt of at least one token with up to `count` more, for as long as `take` returns true. When
 /// the context is full, it goes on from the latest half.

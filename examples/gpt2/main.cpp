@@ -46,7 +46,7 @@ Tokenizer tokenizer_of(const Model& model, const std::string& folder) {
 void generate(const Flags& flags) {
   const Model model = gpt2::load(flags.text("MODEL"));
   const Tokenizer tokenizer = tokenizer_of(model, flags.text("MODEL"));
-  const gpt2::Sampling sampling{flags.real("--temperature"), flags.count("--top-k")};
+  const Sampling sampling{flags.real("--temperature"), flags.count("--top-k")};
   const std::int64_t count = flags.count("--tokens");
   manual_seed(flags.count("--seed", 0));
   const InterruptGuard interrupt;
@@ -145,36 +145,28 @@ void perplexity(const Flags& flags) {
 }
 
 void run(const Flags::Words& words) {
-  const std::string command = words.empty() ? "" : words[0];
-  const auto start = [&](void (*action)(const Flags&), const Flags::Words& required,
-                         const std::map<std::string, std::string>& defaults) {
-    const Flags flags({words.begin() + 1, words.end()}, defaults, required);
-    flags.choose_device();
-    action(flags);
-  };
-  if (command == "generate") {
-    start(generate, {"MODEL"},
-          {{"--prompt", ""}, {"--tokens", "50"}, {"--temperature", "0"}, {"--top-k", "40"}, {"--seed", "0"}});
-  } else if (command == "train") {
-    start(train, {"TEXT", "OUT"},
-          {{"--from", ""},
-           {"--steps", "2000"},
-           {"--batch", "64"},
-           {"--context", "128"},
-           {"--lr", "1e-3"},
-           {"--dropout", "0.1"},
-           {"--precision", "f32"},
-           {"--width", "256"},
-           {"--layers", "4"},
-           {"--heads", "4"},
-           {"--seed", "0"}});
-  } else if (command == "quantize") {
-    start(quantize_model, {"MODEL", "OUT"}, {});
-  } else if (command == "perplexity") {
-    start(perplexity, {"MODEL", "TEXT"}, {{"--tokens", "2000000000"}});
-  } else {
-    throw std::invalid_argument("expected generate, train, quantize or perplexity; see --help");
-  }
+  run_command(
+      words,
+      {{"generate",
+        generate,
+        {"MODEL"},
+        {{"--prompt", ""}, {"--tokens", "50"}, {"--temperature", "0"}, {"--top-k", "40"}, {"--seed", "0"}}},
+       {"train",
+        train,
+        {"TEXT", "OUT"},
+        {{"--from", ""},
+         {"--steps", "2000"},
+         {"--batch", "64"},
+         {"--context", "128"},
+         {"--lr", "1e-3"},
+         {"--dropout", "0.1"},
+         {"--precision", "f32"},
+         {"--width", "256"},
+         {"--layers", "4"},
+         {"--heads", "4"},
+         {"--seed", "0"}}},
+       {"quantize", quantize_model, {"MODEL", "OUT"}},
+       {"perplexity", perplexity, {"MODEL", "TEXT"}, {{"--tokens", "2000000000"}}}});
 }
 
 }  // namespace

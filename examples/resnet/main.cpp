@@ -103,22 +103,17 @@ void finetune(const Flags& flags) {
 }
 
 void run(const Flags::Words& words) {
-  const bool classifies = !words.empty() && words[0] == "classify";
-  if (!classifies && (words.empty() || words[0] != "finetune"))
-    throw std::invalid_argument("expected classify or finetune; see --help");
-  const Flags::Words rest(words.begin() + 1, words.end());
-  const Flags flags = classifies ? Flags(rest, {{"--labels", ""}}, {"MODEL", "IMAGE"})
-                                 : Flags(rest,
-                                         {{"--validation", ""},
-                                          {"--epochs", "5"},
-                                          {"--batch", "32"},
-                                          {"--lr", "1e-3"},
-                                          {"--precision", "f32"},
-                                          {"--train", "all"},
-                                          {"--workers", "2"}},
-                                         {"MODEL", "IMAGES", "OUT"});
-  flags.choose_device();
-  (classifies ? classify : finetune)(flags);
+  run_command(words, {{"classify", classify, {"MODEL", "IMAGE"}, {{"--labels", ""}}},
+                      {"finetune",
+                       finetune,
+                       {"MODEL", "IMAGES", "OUT"},
+                       {{"--validation", ""},
+                        {"--epochs", "5"},
+                        {"--batch", "32"},
+                        {"--lr", "1e-3"},
+                        {"--precision", "f32"},
+                        {"--train", "all"},
+                        {"--workers", "2"}}}});
 }
 
 }  // namespace

@@ -47,6 +47,7 @@
 #include "kiln/tensor/norms.hpp"
 #include "kiln/tensor/quantize.hpp"
 #include "kiln/tensor/random.hpp"
+#include "kiln/tensor/recurrence.hpp"
 #include "kiln/tensor/reductions.hpp"
 #include "kiln/tensor/shapes.hpp"
 #include "kiln/tensor/sorting.hpp"

@@ -2,6 +2,7 @@
 #include <optional>
 #include <utility>
 
+#include "autodiff/marks.hpp"
 #include "autodiff/modes.hpp"
 #include "autodiff/selection.hpp"
 #include "autodiff/step.hpp"
@@ -37,33 +38,68 @@ class Frontier {
     total = total.defined() ? std::move(total) + std::move(gradient) : std::move(gradient);
   }
 
+  /// Whether no gradient will reach the node of that sequence number any more, nor any newer one.
+  bool has_passed(std::uint64_t sequence) const { return empty() || entries_.rbegin()->first < sequence; }
+
+  /// An undefined tensor if it has received none.
+  AnyTensor take_gradient_of(const Node& leaf) {
+    const auto entry = entries_.extract(leaf.sequence());
+    return entry ? std::move(entry.mapped().gradients[0]) : AnyTensor();
+  }
+
   Entry take_newest() { return std::move(entries_.extract(std::prev(entries_.end())).mapped()); }
 
  private:
   std::map<std::uint64_t, Entry> entries_;
 };
 
+/// Whether this thread is inside a pass. One that a custom rule starts leaves the reduction to that.
+constinit thread_local bool is_in_pass = false;
+
 /// One call of backward. It shares nothing with another, so passes may nest and run side by side.
 class Pass {
  public:
-  Pass(const Edge& root, const BackwardOptions& options) : options_(options) {
-    if (!options.inputs.keys) return;
-    selection_.emplace(root, *options.inputs.keys);
-    GradientsAccess::mark_as_selection(result_);
+  Pass(const AnyTensor& root, const BackwardOptions& options)
+      : root_(variable_of(root).edge), options_(options) {
+    if (options.inputs.keys) {
+      selection_.emplace(root_, *options.inputs.keys);
+      GradientsAccess::mark_as_selection(result_);
+    }
+    if (!is_in_pass) marked_ = MarkedLeaves::behind(root, selection_ ? &*selection_ : nullptr);
+    if (marked_.reducer && options.create_graph && !options.skip_reduction) {
+      fail(
+          "backward: the reduction of the distributed leaf '{}' cannot be recorded; name other inputs, or "
+          "skip "
+          "the reduction",
+          marked_.leaves[0]->id);
+    }
   }
 
-  Gradients run(const Edge& root, AnyTensor gradient) && {
-    frontier_.add(root, std::move(gradient));
-    while (!frontier_.empty()) {
+  Gradients run(AnyTensor gradient) && {
+    const ScopedValue nested(is_in_pass, true);
+    if (marked_.reducer) {
+      GradientsAccess::reduced(result_) = options_.skip_reduction ? Reduced::not_yet : Reduced::already;
+      if (!options_.skip_reduction) round_ = marked_.reducer->begin(marked_.leaves);
+    }
+    frontier_.add(root_, std::move(gradient));
+    for (hand_over_complete_leaves(); !frontier_.empty(); hand_over_complete_leaves()) {
       auto [node, gradients] = frontier_.take_newest();
       collect(node, gradients);
       pass_on(node, std::move(gradients));
       recomputed_.forget_from(node->sequence());
     }
+    if (round_) round_->finish(result_);
     return std::move(result_);
   }
 
  private:
+  /// Leaves are the oldest nodes, so their own turn would come only when there is nothing left to overlap.
+  void hand_over_complete_leaves() {
+    if (!round_) return;
+    while (handed_over_ < marked_.leaves.size() && frontier_.has_passed(marked_.last_consumers[handed_over_]))
+      round_->take(frontier_.take_gradient_of(*marked_.leaves[handed_over_++]));
+  }
+
   void collect(const Ref<Node>& node, const AnyTensors& gradients) {
     const bool is_kept = node->retains_gradients() || (!selection_ && node->inputs().empty());
     if (!is_kept && !selection_) return;
@@ -93,8 +129,12 @@ class Pass {
     }
   }
 
+  const Edge& root_;
   const BackwardOptions& options_;
   std::optional<Selection> selection_;
+  MarkedLeaves marked_;
+  std::unique_ptr<Reducer::Round> round_;
+  std::size_t handed_over_ = 0;
   Frontier frontier_;
   Recomputed recomputed_;
   Gradients result_;
@@ -133,8 +173,7 @@ Gradients Graph::backward(const AnyTensor& root, const AnyTensor* gradient, cons
   // For a recorded pass, and for custom rules that call backward themselves.
   const ScopedValue recording(grad_enabled, true);
   const Autocast as_recorded(DType::bf16, /*enabled=*/false);
-  const Edge& edge = variable_of(root).edge;
-  return Pass(edge, options).run(edge, first_gradient(root, gradient, options.create_graph));
+  return Pass(root, options).run(first_gradient(root, gradient, options.create_graph));
 }
 
 }  // namespace kiln::detail::autodiff

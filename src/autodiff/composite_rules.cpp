@@ -67,6 +67,23 @@ AnyTensor rule(const Attention& op, const RuleContext& c, std::size_t input) {
   return std::move(c.found[is_of_mask ? 0 : input]);
 }
 
+Saves reads(const Recurrence& op, std::size_t input) {
+  return {(bit(op.input_count()) - 1) & ~(input == 3 ? 0 : bit(input))};
+}
+AnyTensor rule(const Recurrence& op, const RuleContext& c, std::size_t input) {
+  const auto again = [&](bool is_reverse, int order, AnyTensors operands) {
+    if (op.has_decay) operands.push_back(c.inputs[3]);
+    return std::move(
+        detail::run(c.gradient.executor(), Recurrence{op.has_decay, is_reverse, order}, operands)[0]);
+  };
+  const AnyTensor& g = c.gradient;
+  const std::span<const AnyTensor> x = c.inputs;
+  if (input == 0) return again(op.is_reverse, op.order, {g, x[2], x[1]});
+  if (input == 1) return again(!op.is_reverse, op.order, {x[2], g, x[0]});
+  if (input == 2) return again(!op.is_reverse, op.order, {x[1], x[0], g});
+  return sum(widen(g) * widen(again(op.is_reverse, op.order + 1, {x[0], x[1], x[2]})), {0, 2, 3});
+}
+
 Saves reads(const Detach& /*op*/, std::size_t /*input*/) { return {}; }
 AnyTensor rule(const Detach& /*op*/, const RuleContext& /*c*/, std::size_t /*input*/) { return {}; }
 

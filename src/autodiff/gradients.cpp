@@ -86,6 +86,13 @@ Gradients& Gradients::operator*=(double factor) {
 }
 
 Gradients& Gradients::operator+=(const Gradients& other) {
+  using detail::Reduced;
+  if (reduced_ != Reduced::none_needed && other.reduced_ != Reduced::none_needed &&
+      reduced_ != other.reduced_) {
+    detail::fail(
+        "Gradients: cannot add those that were reduced over the ranks to those that were not; give every "
+        "backward {{.skip_reduction = true}}, and the sum to distributed::reduce_gradients");
+  }
   const auto added = in_order(other.entries_);
   for (const Entry* const entry : added) {
     const Entry* const own = entry_of(entry->key);
@@ -105,7 +112,24 @@ Gradients& Gradients::operator+=(const Gradients& other) {
     is_usable_ = is_usable_.defined() ? is_usable_ * transfer(other.is_usable_, is_usable_.executor())
                                       : other.is_usable_;
   }
+  if (reduced_ == Reduced::none_needed) reduced_ = other.reduced_;
   return *this;
 }
 
+namespace detail {
+
+AnyTensor GradientsAccess::of_leaf(Gradients& gradients, const Ref<autodiff::Node>& leaf) {
+  const Gradients::Entry* const entry = gradients.entry_of({leaf});
+  if (entry != nullptr && entry->history.node)
+    fail("reduce_gradients: the gradients have a history, which it would lose; use all_reduce on them");
+  return entry != nullptr ? entry->gradient : AnyTensor();
+}
+
+void GradientsAccess::set_leaf(Gradients& gradients, const Ref<autodiff::Node>& leaf,
+                               const AnyTensor& gradient) {
+  gradients.entries_.erase(leaf.get());
+  insert(gradients, {leaf}, gradient, /*is_recorded=*/false);
+}
+
+}  // namespace detail
 }  // namespace kiln

@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "autodiff/marks.hpp"
 #include "core/fail.hpp"
 #include "core/scoped_value.hpp"
 #include "ops/quantized.hpp"
@@ -16,14 +17,25 @@ using Orphans = SmallVector<Ref<Node>, 8>;
 /// The list of the outermost node that this thread is destroying.
 constinit thread_local Orphans* orphans = nullptr;
 
-AnyTensor with_edge(const AnyTensor& tensor, Edge edge) {
-  return make_variable(tensor.executor(), variable_of(tensor).value, std::move(edge));
+using MarkRef = Ref<RefCounted>;
+
+AnyTensor with_edge(const AnyTensor& tensor, Edge edge, MarkRef mark) {
+  auto variable = Ref<Variable>::make(variable_of(tensor).value, std::move(edge));
+  variable->mark = std::move(mark);
+  return {std::move(variable), tensor.executor()};
 }
 
-AnyTensor as_leaf(std::string_view op, const AnyTensor& tensor, Ref<Node> leaf) {
+/// Without a `leaf`, it makes one.
+AnyTensor as_leaf(std::string_view op, const AnyTensor& tensor, Ref<Node> leaf, MarkRef mark) {
   if (!is_floating(tensor.dtype()))
     fail("{}: only floating tensors have gradients, got {}", op, tensor.dtype());
-  return with_edge(tensor, {std::move(leaf)});
+  if (!leaf && mark) {
+    const Mark& known = static_cast<const Mark&>(*mark);
+    const auto marked = Ref<MarkedLeaf>::make(known, tensor);
+    known.reducer->enroll(marked);
+    leaf = marked;
+  }
+  return with_edge(tensor, {leaf ? std::move(leaf) : Ref<Node>::make()}, std::move(mark));
 }
 
 }  // namespace
@@ -46,7 +58,7 @@ Node::~Node() {
 }
 
 AnyTensor Graph::require_grad(const AnyTensor& tensor) {
-  return is_tracked(tensor) ? tensor : as_leaf("require_grad", tensor, Ref<Node>::make());
+  return is_tracked(tensor) ? tensor : as_leaf("require_grad", tensor, {}, variable_of(tensor).mark);
 }
 
 void Graph::retain_grad(const AnyTensor& tensor) {
@@ -55,17 +67,28 @@ void Graph::retain_grad(const AnyTensor& tensor) {
 }
 
 AnyTensor Graph::detach(const AnyTensor& tensor) {
-  return is_tracked(tensor) ? with_edge(tensor, {}) : tensor;
+  return is_tracked(tensor) ? with_edge(tensor, {}, variable_of(tensor).mark) : tensor;
+}
+
+AnyTensor Graph::unmarked(const AnyTensor& tensor) {
+  return mark_of(tensor) != nullptr ? with_edge(tensor, variable_of(tensor).edge, {}) : tensor;
 }
 
 AnyTensor Graph::succeed(const AnyTensor& previous, const AnyTensor& next) {
   const bool is_leaf =
       previous.is_quantized() ? Quantized::of(previous).stands_for_leaf : is_tracked(previous);
-  if (next.is_quantized()) return Quantized::of(next).marked(is_leaf);
-  if (!is_leaf) return detach(next);
-  // Gradients from before a move to another device are of no use there, so the leaf is a new one.
-  const bool is_new = previous.is_quantized() || &previous.executor() != &next.executor();
-  return as_leaf("set", next, is_new ? Ref<Node>::make() : variable_of(previous).edge.node);
+  const MarkRef mark = previous.is_quantized() ? MarkRef() : variable_of(previous).mark;
+  if (next.is_quantized()) {
+    if (mark)
+      fail("set: the distributed leaf '{}' cannot be quantized; quantize a copy", mark_of(previous)->id);
+    return Quantized::of(next).marked(is_leaf);
+  }
+  if (!is_leaf) return is_tracked(next) || variable_of(next).mark != mark ? with_edge(next, {}, mark) : next;
+  // Gradients from before a move to another device are of no use there, so the leaf is a new one. A marked
+  // one also stands for a shape and a dtype.
+  const bool is_new = previous.is_quantized() || &previous.executor() != &next.executor() ||
+                      (mark && previous.spec() != next.spec());
+  return as_leaf("set", next, is_new ? Ref<Node>() : variable_of(previous).edge.node, mark);
 }
 
 }  // namespace kiln::detail::autodiff

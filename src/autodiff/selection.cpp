@@ -8,9 +8,7 @@
 #include "core/fail.hpp"
 
 namespace kiln::detail::autodiff {
-namespace {
 
-/// The root and the nodes that it depends on, newest first, as far back as `oldest`.
 std::vector<const Node*> ancestry(const Node& root, std::uint64_t oldest) {
   std::vector<const Node*> nodes;
   std::map<std::uint64_t, const Node*, std::greater<>> waiting{{root.sequence(), &root}};
@@ -23,8 +21,6 @@ std::vector<const Node*> ancestry(const Node& root, std::uint64_t oldest) {
   }
   return nodes;
 }
-
-}  // namespace
 
 Selection::Selection(const Edge& root, std::span<const GradientKey> keys) {
   if (keys.empty()) fail("backward: the list of inputs is empty; leave it out to get every leaf's gradient");

@@ -4,10 +4,14 @@
 #include <span>
 #include <unordered_set>
 #include <utility>
+#include <vector>
 
 #include "kiln/autodiff/graph.hpp"
 
 namespace kiln::detail::autodiff {
+
+/// The root and the nodes that it depends on, newest first, as far back as `oldest`.
+std::vector<const Node*> ancestry(const Node& root, std::uint64_t oldest = 0);
 
 /// The part of a graph that lies between its root and the tensors in `BackwardOptions::inputs`.
 class Selection {

@@ -41,7 +41,8 @@ class Barrier final : public Node {
 }  // namespace
 
 Signature Signature::of(const AnyTensor& tensor) {
-  return {tensor.spec(), &tensor.executor(), node_of(tensor) != nullptr,
+  const Node* const node = node_of(tensor);
+  return {tensor.spec(), &tensor.executor(), node != nullptr, node != nullptr && node->as_marked() != nullptr,
           tensor.is_quantized() ? tensor.stored() : ops::Handle()};
 }
 

@@ -20,6 +20,7 @@ struct Signature {
   TensorSpec spec;
   Executor* executor = nullptr;
   bool is_tracked = false;
+  bool is_distributed = false;
   /// A quantized tensor is a constant of the recording, so it must be this very one.
   ops::Handle quantized;
 

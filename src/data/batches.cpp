@@ -32,6 +32,11 @@ Batches::Batches(const AnyLoader::Plan& plan, std::function<AnyTensors(std::int6
     : plan_(plan), get_(std::move(get)), target_(target) {
   if (plan.batch_size < 1) fail("DataLoader: expected a positive batch_size, got {}", plan.batch_size);
   if (per_epoch() < 1) fail("DataLoader: {} sample(s) make no batch of {}", plan.samples, plan.batch_size);
+  const auto [index, count] = plan.shard;
+  if (index < 0 || index >= count) fail("DataLoader: there is no shard {} among {}", index, count);
+  if (plan.batch_size < count)
+    fail("DataLoader: cannot cut batches of {} into {} shards; batch_size is that of all together",
+         plan.batch_size, count);
 }
 
 std::int64_t Batches::per_epoch() const {
@@ -43,10 +48,20 @@ void Batches::reseed(std::uint64_t seed) {
   orders_.clear();
 }
 
+AnyLoader::Portion Batches::portion_of(std::int64_t number) const {
+  const std::int64_t whole =
+      std::min(plan_.batch_size, plan_.samples - number % per_epoch() * plan_.batch_size);
+  const auto [index, count] = plan_.shard;
+  return {whole, whole / count + (index < whole % count ? 1 : 0)};
+}
+
 std::vector<std::int64_t> Batches::samples_of(std::int64_t number) const {
-  const std::int64_t first = number % per_epoch() * plan_.batch_size;
-  std::vector<std::int64_t> samples(std::min(plan_.batch_size, plan_.samples - first));
-  std::iota(samples.begin(), samples.end(), first);
+  const auto [whole, own] = portion_of(number);
+  const auto [index, count] = plan_.shard;
+  const std::int64_t before =
+      own == 0 ? 0 : whole / count * index + std::min<std::int64_t>(index, whole % count);
+  std::vector<std::int64_t> samples(std::max<std::int64_t>(own, 1));
+  std::iota(samples.begin(), samples.end(), number % per_epoch() * plan_.batch_size + before);
   if (!plan_.shuffle) return samples;
 
   const std::int64_t epoch = number / per_epoch();

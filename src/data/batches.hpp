@@ -17,6 +17,7 @@ class Batches {
 
   const AnyLoader::Plan& plan() const { return plan_; }
   std::int64_t per_epoch() const;
+  AnyLoader::Portion portion_of(std::int64_t number) const;
   AnyTensors make(std::int64_t number) const;
 
   /// No `make` may be running.

@@ -111,6 +111,18 @@ void AnyLoader::seek(std::int64_t position) {
   if (position != state().position) state().restart(position);
 }
 
+double AnyLoader::weight() const {
+  const auto [whole, own] = latest_portion();
+  return static_cast<double>(own * shard().count) / static_cast<double>(whole);
+}
+
+AnyLoader::Portion AnyLoader::latest_portion() const {
+  if (position() == 0) fail("DataLoader: it has given no batch yet");
+  return state().batches.portion_of(position() - 1);
+}
+
+Shard AnyLoader::shard() const { return state().batches.plan().shard; }
+
 AnyTensors AnyLoader::next_tensors() {
   if (runtime::thread_modes.trace != nullptr)
     fail(

@@ -33,7 +33,10 @@ std::vector<FoundDevice> find_vulkan() {
 }  // namespace
 
 std::vector<FamilyDefinition> builtin_families() {
-  return {{{"cuda"}, &find_cuda}, {{"vulkan", "wgpu"}, &find_vulkan}, {{"cpu"}, &find_devices<Cpu>}};
+  FamilyDefinition vulkan{{"vulkan", "wgpu"}, &find_vulkan};
+  // It runs as the plain name does. An application sees it in the name, and turns its fused ops on.
+  vulkan.variants.push_back({"-fused-core"});
+  return {{{"cuda"}, &find_cuda}, vulkan, {{"cpu"}, &find_devices<Cpu>}};
 }
 
 }  // namespace kiln::detail

@@ -27,7 +27,7 @@ void unbind(const AnyTensor& x, AnyTensors& steps) {
 class Sweep {
  public:
   /// Takes its weights from the front of the list.
-  Sweep(const Recurrence& network, std::span<const AnyTensor>& weights) : network_(network) {
+  Sweep(const RecurrentNetwork& network, std::span<const AnyTensor>& weights) : network_(network) {
     const auto take = [&](bool is_there) {
       return is_there ? lowered(std::exchange(weights, weights.subspan(1))[0]) : AnyTensor();
     };
@@ -70,13 +70,13 @@ class Sweep {
     if (weight_hr_.defined()) h = linear(h, weight_hr_, {});
   }
 
-  const Recurrence& network_;
+  const RecurrentNetwork& network_;
   AnyTensor weight_ih_, weight_hh_, bias_ih_, bias_hh_, weight_hr_;
 };
 
 }  // namespace
 
-std::vector<std::pair<std::string, AnyTensor>> Recurrence::make_weights(const Maker& maker) const {
+std::vector<std::pair<std::string, AnyTensor>> RecurrentNetwork::make_weights(const Maker& maker) const {
   if (input_size < 1 || hidden_size < 1 || layers < 1)
     fail("{}: expected positive sizes and layers, got {}, {} and {}", name(), input_size, hidden_size,
          layers);
@@ -101,8 +101,9 @@ std::vector<std::pair<std::string, AnyTensor>> Recurrence::make_weights(const Ma
   return weights;
 }
 
-std::array<AnyTensor, 3> Recurrence::run(AnyTensor x, States states, const std::vector<AnyTensor>& weights,
-                                         bool is_training) const {
+std::array<AnyTensor, 3> RecurrentNetwork::run(AnyTensor x, States states,
+                                               const std::vector<AnyTensor>& weights,
+                                               bool is_training) const {
   const bool is_batched = x.rank() == 3;
   if ((!is_batched && x.rank() != 2) || x.shape()[-1] != input_size ||
       x.shape()[is_batched && batch_first ? 1 : 0] == 0) {

@@ -42,6 +42,8 @@ Results results(const AttentionGrad& op, Specs inputs) {
   return op.is_of_mask ? Results{*inputs[3]} : Results{*inputs[0], *inputs[1], *inputs[2]};
 }
 
+Results results(const Recurrence& /*op*/, Specs inputs) { return {*inputs[2]}; }
+
 Results results(const Detach& /*op*/, Specs inputs) { return {*inputs[0]}; }
 
 Results results(const OneOf<SgdUpdate, AdamUpdate, RmsPropUpdate, AdagradUpdate, MuonUpdate> auto& op,
@@ -76,6 +78,7 @@ std::string_view name_of(const Composite& op) {
           [](const NormalizeGrad&) -> Name { return "norm_grad"; },
           [](const Attention&) -> Name { return "attention"; },
           [](const AttentionGrad&) -> Name { return "attention_grad"; },
+          [](const Recurrence&) -> Name { return "linear_recurrence"; },
           [](const Detach&) -> Name { return "detach"; },
           [](const SgdUpdate&) -> Name { return "sgd_update"; },
           [](const AdamUpdate& adam) -> Name { return adam.decouples ? "adamw_update" : "adam_update"; },

@@ -116,6 +116,10 @@ std::map<std::string, AnyCell> Optimizer::state_of(const AnyCell& parameter) con
 
 void Optimizer::step(const Gradients& gradients) {
   revision_.get();
+  if (GradientsAccess::reduced(gradients) == Reduced::not_yet) {
+    fail("{}: the gradients are this rank's alone; give them to distributed::reduce_gradients first",
+         rule_of(options_of(0)).name);
+  }
   // Backward runs first. If it failed, the parameters keep their values, and the next read reports why.
   std::vector<AnyTensor> found;
   bool has_owner = false;

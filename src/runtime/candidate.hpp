@@ -20,6 +20,9 @@ struct Operands {
   std::span<const ArrayRef> inputs;
   /// No one else may have seen it yet, since trials write over it.
   const Array& result;
+  /// Set for candidates that are made of other ops. They allocate as they go and leave their result here;
+  /// `result` is then any array of that shape and dtype.
+  ArrayRef* made = nullptr;
 };
 
 /// One way to run all calls that have the same `TuningKey`. A way that cannot is not listed, so whether it is

@@ -9,8 +9,10 @@
 
 namespace kiln::detail::runtime {
 
+inline constexpr std::size_t tuned_op_count = 5;
+
 /// The arguments of `force_candidate`, by `TunedOp`.
-using ForcedCandidates = std::array<std::string, 4>;
+using ForcedCandidates = std::array<std::string, tuned_op_count>;
 
 /// The settings that change an op's result.
 struct Precision {

@@ -5,11 +5,12 @@
 
 #include "core/shape_math.hpp"
 #include "ops/definitions.hpp"
-
 #include "ops/lower_program.hpp"
+#include "ops/recurrence.hpp"
 #include "runtime/run_kernel.hpp"
 #include "runtime/run_lines.hpp"
 #include "runtime/run_nest.hpp"
+#include "runtime/run_recurrence.hpp"
 
 namespace kiln::detail::runtime {
 namespace {
@@ -101,6 +102,7 @@ class Runner {
     const auto is_empty_array = [](const ArrayRef& array) { return is_empty(array->spec()); };
     if (std::ranges::any_of(inputs_, is_empty_array) || std::ranges::any_of(call_.results, is_empty))
       return {};
+    if (recurrence_in(call_.op) != nullptr) return run_recurrence(engine_, call_, inputs_);
     Arrays results = engine_.driver().run_tuned(engine_, call_, inputs_);
     if (!results.empty()) engine_.launcher().count_launches();
     return results;

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "core/fail.hpp"
+#include "ops/recurrence.hpp"
 #include "runtime/attention_call.hpp"
 
 namespace kiln::detail::runtime {
@@ -28,6 +29,10 @@ Engine& engine_below(std::string_view op, Executor& top) {
 }
 
 bool runs_whole(Executor& top, const ops::Call& call, std::span<const ops::Handle> inputs) {
+  // The engine tunes the length of the chunks, where there is a choice.
+  if (recurrence_in(call.op) != nullptr)
+    return find_engine(top) != nullptr &&
+           chunk_lengths(inputs[0]->spec().shape, inputs[2]->spec().shape).size() > 1;
   // The other composite ops gain more by fusing with their neighbours.
   if (attention_in(call.op) == nullptr) return false;
   Engine* const engine = find_engine(top);

@@ -11,7 +11,7 @@ namespace kiln::detail::runtime {
 /// An `Error` that names `op` if the stack does not end in an engine.
 Engine& engine_below(std::string_view op, Executor& top);
 
-/// Whether the device under `top` has code of its own for a composite op.
+/// Whether the device under `top` has a way of its own to run a composite op.
 bool runs_whole(Executor& top, const ops::Call& call, std::span<const ops::Handle> inputs);
 
 /// A tensor's array. It is valid as long as the tensor is.

@@ -58,6 +58,15 @@ void Trace::add_step(Engine& engine, const ops::Call& call, std::vector<std::siz
   }
 }
 
+void Trace::add_effect(Engine& engine, const Effect& effect, std::vector<std::size_t> inputs,
+                       Arrays& results) {
+  ops::Call call;
+  for (const ArrayRef& result : results) call.results.push_back(result->spec());
+  add_step(engine, call, std::move(inputs), results);
+  steps_.back().effect = effect;
+  has_effects_ = true;
+}
+
 void Trace::finish(std::span<const std::size_t> outputs, std::span<const Update> updates) {
   std::vector<bool> is_needed(slots_.size());
   for (const std::size_t output : outputs) is_needed[output] = true;
@@ -72,7 +81,9 @@ void Trace::finish(std::span<const std::size_t> outputs, std::span<const Update>
     for (std::size_t slot = step.first_result; slot < end; ++slot) {
       if (!is_needed[slot]) step.unused_results.push_back(slot);
     }
-    if (step.unused_results.size() == step.call.results.size() && !checks_indices(step.call.op)) continue;
+    if (step.unused_results.size() == step.call.results.size() && !step.effect &&
+        !checks_indices(step.call.op))
+      continue;
 
     step.is_last_use.resize(step.inputs.size());
     for (std::size_t i = step.inputs.size(); i-- > 0;) {
@@ -111,7 +122,7 @@ void Trace::run(const Step& step, std::vector<ArrayRef>& slots) const {
   }
   try {
     std::size_t slot = step.first_result;
-    for (ops::Handle& result : engine_->run(step.call, inputs))
+    for (ops::Handle& result : results_of(step, inputs))
       slots[slot++] = ArrayRef::downcast(std::move(result));
   } catch (...) {
     for (std::size_t i = 0; i < step.inputs.size(); ++i) {
@@ -120,6 +131,13 @@ void Trace::run(const Step& step, std::vector<ArrayRef>& slots) const {
     throw;
   }
   for (const std::size_t slot : step.unused_results) slots[slot] = {};
+}
+
+Handles Trace::results_of(const Step& step, std::span<ops::Handle> inputs) const {
+  if (!step.effect) return engine_->run(step.call, inputs);
+  Arrays arrays;
+  for (const ops::Handle& input : inputs) arrays.push_back(ArrayRef::downcast(input));
+  return erase_all(step.effect(*engine_, arrays));
 }
 
 }  // namespace kiln::detail::runtime

@@ -5,7 +5,9 @@
 #include <span>
 #include <vector>
 
+#include "kiln/ops/executor.hpp"
 #include "runtime/array.hpp"
+#include "runtime/effect.hpp"
 
 namespace kiln::detail::runtime {
 
@@ -33,6 +35,7 @@ class Trace {
   std::size_t slot_of(Engine& engine, const ArrayRef& array);
 
   void add_step(Engine& engine, const ops::Call& call, std::vector<std::size_t> inputs, Arrays& results);
+  void add_effect(Engine& engine, const Effect& effect, std::vector<std::size_t> inputs, Arrays& results);
 
   /// Notes that an op has failed, so that the steps are not all there.
   void abandon() { is_abandoned_ = true; }
@@ -45,6 +48,9 @@ class Trace {
 
   /// Null if there was no op and no array.
   Engine* engine() const { return engine_; }
+
+  /// If so, a command graph could not stand for it.
+  bool has_effects() const { return has_effects_; }
 
   /// The constants in their slots, for the caller to add the inputs to.
   std::vector<ArrayRef> initial_slots() const { return slots_; }
@@ -60,17 +66,21 @@ class Trace {
     /// For each input, whether this is the slot's last use.
     std::vector<bool> is_last_use = {};
     std::vector<std::size_t> unused_results = {};
+    /// If set, it runs in place of the op.
+    Effect effect = {};
   };
 
   void require_engine(Engine& engine);
   void stamp(Array& array);
   void run(const Step& step, std::vector<ArrayRef>& slots) const;
+  Handles results_of(const Step& step, std::span<ops::Handle> inputs) const;
 
   std::uint64_t id_;
   Engine* engine_ = nullptr;
   std::vector<ArrayRef> slots_;
   std::vector<Step> steps_;
   bool is_abandoned_ = false;
+  bool has_effects_ = false;
 };
 
 }  // namespace kiln::detail::runtime

@@ -30,9 +30,11 @@ class Trial {
   void run() const { candidate_.run(operands_, workspace_); }
 
   std::function<void()> batch(int repeats) const {
-    return operands_.engine.driver().batch([this, repeats] {
+    const std::function<void()> work = [this, repeats] {
       for (int i = 0; i < repeats; ++i) run();
-    });
+    };
+    // A recorded batch would go on using memory that it has given back.
+    return operands_.made != nullptr ? work : operands_.engine.driver().batch(work);
   }
 
   /// For one run, out of `repeats` that are queued together.

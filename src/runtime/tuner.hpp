@@ -41,7 +41,7 @@ class Tuner {
   AppendOnlyMap<TuningKey, Choice> choices_;
   std::atomic<std::int64_t> trivial_problems_ = 0;
   /// By `TunedOp`.
-  std::array<std::atomic<std::int64_t>, 4> timed_problems_{};
+  std::array<std::atomic<std::int64_t>, tuned_op_count> timed_problems_{};
 };
 
 }  // namespace kiln::detail::runtime

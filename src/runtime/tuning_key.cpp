@@ -7,6 +7,7 @@
 
 #include "core/fail.hpp"
 #include "core/hash.hpp"
+#include "ops/recurrence.hpp"
 
 namespace kiln::detail::runtime {
 namespace {
@@ -32,6 +33,8 @@ TuningKey::TuningKey(const Operands& operands) : op(tuned_op(operands.call)) {
   for (const ArrayRef& input : operands.inputs) add_array(*input);
   add_array(operands.result);
   add(has_relu(operands.call));
+  if (const Recurrence* const recurrence = recurrence_in(operands.call.op))
+    add(recurrence->is_reverse, recurrence->order);
   if (const ops::Conv* const conv = conv_of(operands.call)) {
     add(conv->groups);
     for (const ops::WindowAxis& axis : conv->window.axes) add(axis.stride, axis.padding, axis.dilation);
@@ -56,13 +59,14 @@ const ops::Conv* conv_of(const ops::Call& call) {
 }
 
 TunedOp tuned_op(const ops::Call& call) {
+  if (recurrence_in(call.op) != nullptr) return TunedOp::linear_recurrence;
   if (std::holds_alternative<ops::Conv>(call.op)) return TunedOp::conv;
   if (std::holds_alternative<ops::ConvDataGrad>(call.op)) return TunedOp::conv_data_grad;
   return std::holds_alternative<ops::ConvWeightGrad>(call.op) ? TunedOp::conv_weight_grad : TunedOp::matmul;
 }
 
 std::string_view name_of(TunedOp op) {
-  constexpr std::array names = {"matmul", "conv", "conv_data_grad", "conv_weight_grad"};
+  constexpr std::array names = {"matmul", "conv", "conv_data_grad", "conv_weight_grad", "linear_recurrence"};
   return names.at(static_cast<std::size_t>(op));
 }
 
@@ -71,6 +75,8 @@ std::string describe(const Operands& operands) {
   for (const ArrayRef& input : operands.inputs) text += (text.empty() ? "" : ", ") + describe(*input);
   text += " -> " + describe(operands.result);
   if (has_relu(operands.call)) text += "; relu";
+  if (const Recurrence* const recurrence = recurrence_in(operands.call.op))
+    text += fmt::format("; {} order {}", recurrence->is_reverse ? "reverse" : "forward", recurrence->order);
   if (const ops::Conv* const conv = conv_of(operands.call)) {
     text += fmt::format("; groups {}", conv->groups);
     for (const ops::WindowAxis& axis : std::span(conv->window.axes).first(conv->window.rank))
@@ -86,7 +92,8 @@ double multiply_adds(const Operands& operands) {
   const Shape& first = operands.inputs[0]->shape();
   const Shape& result = operands.result.shape();
   const TunedOp op = tuned_op(operands.call);
-  if (op == TunedOp::matmul) return static_cast<double>(result.numel()) * static_cast<double>(first[-1]);
+  if (op == TunedOp::matmul || op == TunedOp::linear_recurrence)
+    return static_cast<double>(result.numel()) * static_cast<double>(first[-1]);
   const Shape& y = op == TunedOp::conv ? result : first;
   const Shape& weight = op == TunedOp::conv_weight_grad ? result : operands.inputs[1]->shape();
   return static_cast<double>(y.numel()) * static_cast<double>(weight.numel()) /

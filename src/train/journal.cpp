@@ -1,6 +1,7 @@
 #include "train/journal.hpp"
 
 #include "core/fail.hpp"
+#include "distributed/group.hpp"
 #include "ops/operators.hpp"
 
 namespace kiln::detail {
@@ -35,6 +36,27 @@ std::map<std::string, double> Means::read() const {
   std::map<std::string, double> means;
   for (const auto& [name, sum] : sums_) means[name] = sum.total() / sum.weight;
   return means;
+}
+
+Means Means::over(const kiln::distributed::World& world) const {
+  distributed::Wire& wire = distributed::wire_of(world);
+  if (!wire.has_link()) return *this;
+  std::string text = "the means of a round\n";
+  std::vector<double> numbers;
+  for (const auto& [name, sum] : sums_) {
+    text += fmt::format("the metric '{}'\n", name);
+    numbers.insert(numbers.end(), {sum.total(), sum.weight});
+  }
+  wire.agree("fit", text);
+  numbers = wire.exchange_values<double>(
+      "fit", {distributed::Collective::Kind::all_reduce, DType::f64, std::ssize(numbers)}, numbers);
+  Means all;
+  const double* next = numbers.data();
+  for (const auto& [name, sum] : sums_) {
+    all.sums_[name] = {.earlier = next[0], .weight = next[1]};
+    next += 2;
+  }
+  return all;
 }
 
 SavedState Journal::save() const {

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "kiln/distributed/world.hpp"
 #include "kiln/tensor/saved_state.hpp"
 #include "kiln/train/history.hpp"
 
@@ -16,6 +17,9 @@ class Means {
 
   /// Waits for the device.
   std::map<std::string, double> read() const;
+
+  /// Those of all ranks together.
+  Means over(const kiln::distributed::World& world) const;
 
  private:
   friend class Journal;

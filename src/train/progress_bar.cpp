@@ -73,12 +73,12 @@ struct ProgressBar::State {
 
 ProgressBar::ProgressBar(std::int64_t total, ProgressBarOptions options) : state_(std::make_unique<State>()) {
   if (total < 0) detail::fail("ProgressBar: expected a total of 0 or more, got {}", total);
-  if (options.stream == nullptr) detail::fail("ProgressBar: expected a stream, got null");
   state_->progress.label = std::move(options.label);
   state_->progress.unit = std::move(options.unit);
   state_->progress.total = total;
   state_->stream = options.stream;
-  state_->redraws = can_redraw(options.stream);
+  state_->finished = options.stream == nullptr;
+  state_->redraws = options.stream != nullptr && can_redraw(options.stream);
   state_->interval = options.interval.value_or(state_->redraws ? 0.1 : 5);
   if (std::isnan(state_->interval) || state_->interval < 0) {
     detail::fail("ProgressBar: expected an interval of 0 seconds or more, got {}", state_->interval);

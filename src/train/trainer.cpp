@@ -8,7 +8,9 @@
 
 #include "core/arithmetic.hpp"
 #include "core/error_context.hpp"
-#include "kiln/io/checkpoint.hpp"
+#include "distributed/group.hpp"
+#include "kiln/distributed/checkpoint.hpp"
+#include "kiln/distributed/leaves.hpp"
 #include "kiln/io/safetensors.hpp"
 #include "kiln/optim/clipping.hpp"
 #include "kiln/optim/grad_scaler.hpp"
@@ -20,8 +22,8 @@ namespace kiln::detail {
 namespace {
 
 using End = FitResult::End;
-
-double samples_in(const AnyTensors& batch) { return static_cast<double>(batch[0].shape()[0]); }
+using kiln::distributed::on_any_rank;
+using kiln::distributed::on_first_rank;
 
 /// Puts a model into evaluation, and each of its modes back afterwards.
 class Evaluating {
@@ -62,6 +64,8 @@ class Trainer {
   Trainer(const FitParts& parts, const FitOptions& options)
       : parts_(parts),
         options_(options),
+        world_(distributed::world_of(parts.model)),
+        stream_(world_.rank() == 0 ? options.stream : nullptr),
         scheduler_(parts.optimizer, options.schedule ? options.schedule : optim::schedule::constant()),
         scaler_({.enabled = options.autocast == DType::f16}),
         epoch_steps_(ceil_div(parts.training.size(), options.accumulation)),
@@ -79,7 +83,7 @@ class Trainer {
       const std::int64_t last = std::min(round_up(journal_.steps + 1, round_steps_), total_steps_);
       if (!train_until(last)) end = End::interrupted;
       if (journal_.steps == last) finish_round();
-      if (!options_.folder.empty()) save_checkpoint(checkpoint_path(), saved_parts());
+      if (!options_.folder.empty()) save();
     }
     return {journal_.steps >= total_steps_ ? End::finished : end, journal_.steps, journal_.history};
   }
@@ -91,24 +95,38 @@ class Trainer {
     return {parts_.model, &parts_.optimizer, &scheduler_, &scaler_, &parts_.training, &journal_};
   }
 
+  /// Rank 0 stands for all in the sums of a round that a checkpoint interrupts.
+  void leave_means_to_first_rank() {
+    if (world_.rank() != 0) journal_.means = {};
+  }
+
+  void save() {
+    journal_.means = journal_.means.over(world_);
+    on_first_rank(world_, [&] { save_checkpoint(checkpoint_path(), saved_parts()); });
+    leave_means_to_first_rank();
+  }
+
   void resume() {
     if (options_.folder.empty()) return;
     std::error_code error;
-    create_directories(options_.folder, error);
-    if (error) fail("{}: cannot make the folder: {}", about_file("fit", options_.folder), error.message());
-    if (exists(checkpoint_path(), error)) {
-      load_checkpoint(checkpoint_path(), saved_parts());
+    on_first_rank(world_, [&] {
+      create_directories(options_.folder, error);
+      if (error) fail("{}: cannot make the folder: {}", about_file("fit", options_.folder), error.message());
+    });
+    if (on_any_rank(world_, exists(checkpoint_path(), error))) {
+      distributed::load_checkpoint(world_, checkpoint_path(), saved_parts());
+      leave_means_to_first_rank();
       say(fmt::format("going on from step {} of {}, with its learning rate and optimizer options",
                       journal_.steps, checkpoint_path().string()));
     }
     // Now, so that a folder that cannot be written costs no training.
-    save_csv(options_.folder / "log.csv", journal_.history);
+    on_first_rank(world_, [&] { save_csv(options_.folder / "log.csv", journal_.history); });
   }
 
   void say(const std::string& line) const {
-    if (options_.stream == nullptr) return;
-    std::fprintf(options_.stream, "%s\n", line.c_str());
-    std::fflush(options_.stream);
+    if (stream_ == nullptr) return;
+    std::fprintf(stream_, "%s\n", line.c_str());
+    std::fflush(stream_);
   }
 
   /// The metrics' values, each of rank 0 and at least f32. It notes their names.
@@ -128,53 +146,74 @@ class Trainer {
     return values;
   }
 
-  /// Takes the tensors of all the step's batches, and returns the metrics' means over their samples.
+  bool is_sharded() const { return parts_.training.shard().count > 1; }
+
+  /// Takes the tensors of all the step's batches, and returns the metrics' means over their samples. A
+  /// shard's shape does not tell its share of the samples, so those come as one more tensor.
   capture::Returned step(std::span<AnyTensor> tensors) {
+    const AnyTensor shares = is_sharded() ? tensors.back() : AnyTensor();
+    if (is_sharded()) tensors = tensors.first(tensors.size() - 1);
     const std::size_t each = tensors.size() / options_.accumulation;
     double samples = 0;
     for (std::size_t first = 0; first < tensors.size(); first += each)
       samples += static_cast<double>(tensors[first].shape()[0]);
+    const bool reduces_once = options_.accumulation > 1;
     Gradients gradients;
     std::vector<AnyTensor> means;
     for (std::size_t first = 0; first < tensors.size(); first += each) {
-      const double share = static_cast<double>(tensors[first].shape()[0]) / samples;
+      const double own_share = static_cast<double>(tensors[first].shape()[0]) / samples;
       AnyTensors values = measure(tensors.subspan(first, each));
-      gradients += scaler_.backward(values[0] * share, {});
+      const auto shared = [&](const AnyTensor& value) {
+        if (!is_sharded()) return value * own_share;
+        return value * transfer(select(shares, 0, static_cast<std::int64_t>(first / each)), value.executor());
+      };
+      gradients += scaler_.backward(shared(values[0]), {.skip_reduction = reduces_once});
       const NoGrad no_grad;
       means.resize(values.size());
       for (std::size_t i = 0; i < values.size(); ++i)
-        means[i] = first == 0 ? values[i] * share : means[i] + values[i] * share;
+        means[i] = first == 0 ? shared(values[i]) : means[i] + shared(values[i]);
     }
+    if (reduces_once) kiln::distributed::reduce_gradients(world_, gradients);
     if (options_.max_grad_norm)
       clip_grad_norm(gradients, parameters(parts_.model), *options_.max_grad_norm, 2);
     parts_.optimizer.step(gradients);
     return {std::move(means), nullptr};
   }
 
+  /// Returns the samples that they count for: the mean over the shards.
+  double take_batches(std::vector<AnyTensor>& tensors) {
+    double samples = 0;
+    std::vector<double> shares;
+    for (std::int64_t i = 0; i < options_.accumulation; ++i) {
+      const AnyTensors batch = parts_.training.next_tensors();
+      tensors.insert(tensors.end(), batch.begin(), batch.end());
+      const auto whole = static_cast<double>(parts_.training.latest_portion().whole);
+      samples += whole;
+      shares.push_back(whole * parts_.training.weight());
+    }
+    if (!is_sharded()) return samples;
+    for (double& share : shares) share /= samples;
+    tensors.push_back(upload(tensors[0].executor(), {{options_.accumulation}, DType::f32}, DType::f64,
+                             std::as_bytes(std::span(shares))));
+    return samples / parts_.training.shard().count;
+  }
+
   /// Returns false if it was told to stop.
   bool train_until(std::int64_t last) {
-    std::optional<ProgressBar> bar;
-    if (options_.stream != nullptr) {
-      bar.emplace(last - journal_.steps, ProgressBarOptions{fmt::format("to step {}/{}", last, total_steps_),
-                                                            "steps", options_.stream});
-      bar->watch("loss", [&] { return journal_.means.read().at(names_[0]); });
-    }
+    ProgressBar bar(last - journal_.steps,
+                    {fmt::format("to step {}/{}", last, total_steps_), "steps", stream_});
+    bar.watch("loss", [&] { return journal_.means.read().at(names_[0]); });
     const capture::Body body = [&](std::span<AnyTensor> tensors) { return step(tensors); };
     while (journal_.steps < last) {
       std::vector<AnyTensor> tensors;
-      double samples = 0;
-      for (std::int64_t i = 0; i < options_.accumulation; ++i) {
-        const AnyTensors batch = parts_.training.next_tensors();
-        samples += samples_in(batch);
-        tensors.insert(tensors.end(), batch.begin(), batch.end());
-      }
+      const double samples = take_batches(tensors);
       last_lr_ = parts_.optimizer.lr();
       const capture::Returned returned = options_.capture ? recordings_.call(tensors, body) : body(tensors);
       journal_.means.add(names_, returned.tensors, samples);
       scheduler_.step();
       ++journal_.steps;
-      if (bar) bar->advance();
-      if (options_.should_stop && options_.should_stop()) return false;
+      bar.advance();
+      if (on_any_rank(world_, options_.should_stop && options_.should_stop())) return false;
     }
     return true;
   }
@@ -185,16 +224,15 @@ class Trainer {
     loader.seek(0);
     while (loader.epoch() == 0) {
       AnyTensors batch = loader.next_tensors();
-      const double samples = samples_in(batch);
       const AnyTensors values = measure(batch);
-      means.add(names_, values, samples);
+      means.add(names_, values, static_cast<double>(loader.latest_portion().own));
       flush(values[0].executor());
     }
-    return means.read();
+    return means.over(world_).read();
   }
 
   void finish_round() {
-    Record record{journal_.steps, std::exchange(journal_.means, {}).read()};
+    Record record{journal_.steps, std::exchange(journal_.means, {}).over(world_).read()};
     record.values["lr"] = last_lr_;
     const std::string prefix = parts_.validation != nullptr ? "val_" : "";
     if (parts_.validation != nullptr) {
@@ -206,7 +244,10 @@ class Trainer {
     std::string line = fmt::format("step {}", record.step);
     for (const auto& [name, value] : record.values) line += fmt::format("  {} {:.5g}", name, value);
     say(line);
-    if (options_.folder.empty()) return;
+    if (!options_.folder.empty()) on_first_rank(world_, [&] { save_records(); });
+  }
+
+  void save_records() const {
     if (rounds_since_best() == 0)
       save_safetensors(options_.folder / "best.safetensors", state_dict(parts_.model), {});
     save_csv(options_.folder / "log.csv", journal_.history);
@@ -230,6 +271,9 @@ class Trainer {
 
   const FitParts& parts_;
   const FitOptions& options_;
+  const kiln::distributed::World world_;
+  /// Null on all ranks but the first.
+  std::FILE* const stream_;
   optim::Scheduler scheduler_;
   optim::GradScaler scaler_;
   const std::int64_t epoch_steps_;

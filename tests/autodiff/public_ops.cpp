@@ -19,6 +19,7 @@ using T = Tensor<>;
 
 T places() { return tensor({{2, 0, 2}, {1, 1, 0}}); }
 T mask() { return tensor({true, false, true}); }
+T joined(const RecurrenceResult<>& result) { return cat({result.output, result.state}, 2); }
 
 }  // namespace
 
@@ -140,6 +141,8 @@ const std::vector<OpCall>& differentiable_ops() {
       OP("dropout", (manual_seed(1), dropout(x[0])), {4, 5}),
       OP("scaled_dot_product_attention", scaled_dot_product_attention(x[0], x[1], x[2]),
          {2, 3}, {4, 3}, {4, 2}),
+      OP("linear_recurrence", joined(linear_recurrence(x[0], x[1], x[2], x[3], x[4])),
+         {1, 2, 3, 2}, {1, 2, 3, 2}, {1, 1, 3, 2}, {1, 2, 2, 2}, {2}),
   };
   // clang-format on
   return ops;

@@ -16,7 +16,8 @@ namespace fs = std::filesystem;
 
 /// Adds the public functions of a header that return tensors, and such members of `Tensor`.
 void add_declared_ops(const fs::path& header, std::set<std::string>& names) {
-  static const std::regex function(R"(^(?![ /#]).*?(?:Tensor|ValuesAndIndices).*? ([^ (]+)\(.*)");
+  static const std::regex function(
+      R"(^(?![ /#]).*?(?:Tensor|ValuesAndIndices|RecurrenceResult).*? ([^ (]+)\(.*)");
   static const std::regex member(R"(^  (?:const )?Tensor&? (?!operator=)([^ (]+)\(.*)");
   std::ifstream file(header);
   bool is_internal = false;

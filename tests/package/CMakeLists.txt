@@ -1,4 +1,4 @@
-kiln_add_unbuilt_sources(kiln_package_application application/main.cpp)
+kiln_add_unbuilt_sources(kiln_package_application application/main.cpp application/ranks.cpp)
 target_link_libraries(kiln_package_application PRIVATE kiln::kiln)
 target_compile_definitions(kiln_package_application PRIVATE INHERITED_FLAGS="")
 
@@ -10,6 +10,7 @@ if(KILN_INSTALL)
     -Dconfig=$<CONFIG>
     -Dgenerator=${CMAKE_GENERATOR}
     -Dcompiler=${CMAKE_CXX_COMPILER}
+    -Dhas_mpi=$<TARGET_EXISTS:kiln::distributed>
     -Dflags=${CMAKE_CXX_FLAGS}
     "-Ddependencies=${CMAKE_PREFIX_PATH}"
     -P ${CMAKE_CURRENT_SOURCE_DIR}/install_and_use.cmake)

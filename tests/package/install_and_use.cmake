@@ -22,7 +22,7 @@ endforeach()
 
 run(${CMAKE_CTEST_COMMAND} --build-and-test ${CMAKE_CURRENT_LIST_DIR}/application ${scratch}/application
   --build-generator ${generator}
-  --build-options -DCMAKE_CXX_COMPILER=${compiler} -DCMAKE_CXX_FLAGS=${flags}
+  --build-options -DCMAKE_CXX_COMPILER=${compiler} -DCMAKE_CXX_FLAGS=${flags} -DHAS_MPI=${has_mpi}
                   "-DCMAKE_PREFIX_PATH=${scratch}/moved;${dependencies}"
   --test-command application)
 file(REMOVE_RECURSE ${scratch})

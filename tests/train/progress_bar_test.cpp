@@ -135,9 +135,16 @@ TEST(ProgressBar, RedrawsOneLineWithinATerminalsWidth) {
   EXPECT_EQ(terminal_output("dumb", 3).find('\x1b'), std::string::npos);
 }
 
+TEST(ProgressBar, WithoutAStreamNeverDraws) {
+  int reads = 0;
+  ProgressBar bar(2, {.stream = nullptr, .interval = 0});
+  bar.watch("loss", [&] { return ++reads; });
+  bar.advance(2);
+  EXPECT_EQ(reads, 0);
+}
+
 TEST(ProgressBar, RefusesBadArguments) {
   EXPECT_ERROR("a total of 0 or more, got -1", ProgressBar(-1));
-  EXPECT_ERROR("expected a stream", ProgressBar(1, {.stream = nullptr}));
   EXPECT_ERROR("an interval of 0 seconds or more", ProgressBar(1, {.interval = NAN}));
   EXPECT_ERROR("a count of 0 or more, got -2", ProgressBar(1).advance(-2));
   EXPECT_ERROR("a function for 'loss'", ProgressBar(1).watch("loss", {}));

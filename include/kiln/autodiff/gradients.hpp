@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <unordered_map>
 
@@ -9,7 +10,10 @@
 namespace kiln {
 namespace detail {
 struct GradientsAccess;
-}
+
+/// Whether the gradients of distributed leaves have been combined over the ranks.
+enum class Reduced : std::uint8_t { none_needed, not_yet, already };
+}  // namespace detail
 
 /// What `backward` returns: a gradient for each leaf that it reached, and for each tensor that asked with
 /// `retain_grad`, of that tensor's shape, dtype and device. A key is such a tensor, or the parameter or cell
@@ -68,6 +72,7 @@ class Gradients {
   std::unordered_multimap<const detail::autodiff::Node*, Entry> entries_;
   /// Whether `BackwardOptions::inputs` chose the entries.
   bool is_selection_ = false;
+  detail::Reduced reduced_ = detail::Reduced::none_needed;
   /// Set by a `GradScaler`: a rank-0 bool that is false if an optimizer must skip these.
   detail::AnyTensor is_usable_;
 };
@@ -89,6 +94,10 @@ struct GradientsAccess {
     gradients.change_each(change);
   }
   static auto& is_usable(auto& gradients) { return gradients.is_usable_; }
+  static auto& reduced(auto& gradients) { return gradients.reduced_; }
+  /// A leaf's gradient as a tensor of the backend below, or an undefined one.
+  static AnyTensor of_leaf(Gradients& gradients, const Ref<autodiff::Node>& leaf);
+  static void set_leaf(Gradients& gradients, const Ref<autodiff::Node>& leaf, const AnyTensor& gradient);
   static void mark_as_selection(Gradients& gradients) { gradients.is_selection_ = true; }
 };
 

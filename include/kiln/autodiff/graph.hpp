@@ -13,6 +13,7 @@
 
 namespace kiln::detail::autodiff {
 
+class MarkedLeaf;
 class Node;
 struct Step;
 
@@ -46,6 +47,9 @@ class Node : public RefCounted {
   /// Whether the result is the input with its last two axes swapped.
   virtual bool is_transpose() const { return false; }
 
+  /// Null unless it is a distributed leaf.
+  virtual const MarkedLeaf* as_marked() const { return nullptr; }
+
  private:
   std::atomic<bool> retains_gradients_{false};
   Edges inputs_;
@@ -61,6 +65,8 @@ struct Variable final : ops::Value {
   Edge edge;
   /// A `Recipe` if nodes are to compute the value again rather than save it.
   Ref<RefCounted> recipe;
+  /// A `Mark` if the leaves that are made of this value are distributed.
+  Ref<RefCounted> mark;
 };
 
 inline const Variable& variable_of(const AnyTensor& tensor) {
@@ -84,6 +90,8 @@ struct Graph {
   static AnyTensor require_grad(const AnyTensor& tensor);
   static void retain_grad(const AnyTensor& tensor);
   static AnyTensor detach(const AnyTensor& tensor);
+  /// The same tensor, of which no distributed leaves are made.
+  static AnyTensor unmarked(const AnyTensor& tensor);
 
   /// `next` without its history, in the place of the leaf `previous` if that is tracked. A parameter thus
   /// keeps its key in `Gradients` across updates. A quantized `next` is never tracked.

@@ -42,6 +42,12 @@ concept Dataset = requires(const D& dataset) {
   typename detail::SampleBackend<detail::SampleOf<D>>::Type;
 };
 
+/// One of the `count` parts into which every batch is cut, such as a rank's.
+struct Shard {
+  int index = 0;
+  int count = 1;
+};
+
 template <class B = Default>
 struct DataLoaderOptions {
   std::int64_t batch_size = 1;
@@ -55,6 +61,10 @@ struct DataLoaderOptions {
   /// Decides each epoch's order, and the random numbers that `get` draws for each sample.
   std::uint64_t seed = 0;
   std::optional<typename B::Device> device = {};
+  /// The loader gives only this part of each batch of `batch_size`, so the batches, the epochs and a
+  /// checkpoint are the same for any count. Parts differ by one sample at most. An empty one repeats a
+  /// sample, with a `weight` of 0.
+  Shard shard = {};
 };
 
 namespace detail {
@@ -70,6 +80,13 @@ class AnyLoader : public Resumable {
     std::uint64_t seed;
     int workers;
     int prefetch_factor;
+    Shard shard;
+  };
+
+  /// The samples of a batch, and those of them that are this shard's.
+  struct Portion {
+    std::int64_t whole;
+    std::int64_t own;
   };
 
   AnyLoader(const Plan& plan, std::function<AnyTensors(std::int64_t)> get, Executor& target);
@@ -84,7 +101,13 @@ class AnyLoader : public Resumable {
   std::int64_t epoch() const { return position() / size(); }
   void seek(std::int64_t position);
 
+  /// For the latest batch, the factor of a shard's mean that makes the mean over the shards that of the whole
+  /// batch. It is 1 where the parts are equal.
+  double weight() const;
+
   AnyTensors next_tensors();
+  Portion latest_portion() const;
+  Shard shard() const;
 
  private:
   class State;
@@ -148,7 +171,7 @@ class DataLoader : public detail::AnyLoader {
   DataLoader(const std::shared_ptr<const D>& dataset, const DataLoaderOptions<Backend>& o)
       : AnyLoader(
             {static_cast<std::int64_t>(dataset->size()), o.batch_size, o.shuffle, o.drop_last, o.seed,
-             o.num_workers, o.prefetch_factor},
+             o.num_workers, o.prefetch_factor, o.shard},
             [dataset](std::int64_t index) { return tensors_of(*dataset, index); },
             detail::executor_at<Backend>(o.device)) {}
 

@@ -16,14 +16,14 @@ class Field {
   explicit Field(const Tensor<B>& value) : cell_(initial(value)) {}
 
   /// A copy has a cell of its own; a moved field takes its cell along, so optimizers follow it.
-  Field(const Field& other) : cell_(other.value()) {}
+  Field(const Field& other) : cell_(other.copy()) {}
   Field(Field&& other) noexcept = default;
 
   /// Assigning a copy keeps this field's cell, so `model = best` leaves its optimizer working.
   Field& operator=(const Field& other) {
     if (this == &other) return *this;
     if (CellAccess::any(cell_).identity() == nullptr) {
-      cell_ = Cell<B>(other.value());
+      cell_ = other.copy();
     } else {
       set(other.value());
     }
@@ -46,6 +46,12 @@ class Field {
   const Cell<B>& cell() const { return cell_; }
 
  private:
+  /// The id of a distributed leaf stays with the original.
+  Cell<B> copy() const {
+    if constexpr (Differentiable<B>) return Cell<B>(typed<B>(B::Graph::unmarked(erase(value()))));
+    return Cell<B>(value());
+  }
+
   static Tensor<B> initial(const Tensor<B>& value) {
     if constexpr (Trainable && Differentiable<B>) {
       if (!erase(value).is_quantized()) return value.require_grad();

@@ -35,7 +35,7 @@ struct RecurrentOptions {
 namespace detail {
 
 /// A recurrent network apart from its parameters.
-struct Recurrence {
+struct RecurrentNetwork {
   /// The name and first value of each parameter, in the order that `run` takes them.
   std::vector<std::pair<std::string, AnyTensor>> make_weights(const Maker& maker) const;
   /// The output, the hidden state and an LSTM's cell state. Undefined first states are zeros.
@@ -70,7 +70,7 @@ struct NamedParameters {
 
 template <class B>
 class Recurrent {
-  Recurrence recurrence_;
+  RecurrentNetwork network_;
   NamedParameters<B> weights_;
   nn::Mode mode_;
 
@@ -79,9 +79,9 @@ class Recurrent {
 
  protected:
   Recurrent(bool is_lstm, std::int64_t input_size, std::int64_t hidden_size, const nn::RecurrentOptions<B>& o)
-      : recurrence_{is_lstm,     input_size, hidden_size,   o.num_layers, o.bidirectional ? 2 : 1,
-                    o.proj_size, o.bias,     o.batch_first, o.dropout} {
-    for (auto& [name, value] : recurrence_.make_weights(Maker::of<B>(recurrence_.name(), o)))
+      : network_{is_lstm,     input_size, hidden_size,   o.num_layers, o.bidirectional ? 2 : 1,
+                 o.proj_size, o.bias,     o.batch_first, o.dropout} {
+    for (auto& [name, value] : network_.make_weights(Maker::of<B>(network_.name(), o)))
       weights_.all.emplace_back(name, make_parameter<B>(std::move(value)));
   }
 
@@ -89,7 +89,7 @@ class Recurrent {
     std::vector<AnyTensor> values;
     values.reserve(weights_.all.size());
     for (const auto& [name, parameter] : weights_.all) values.push_back(erase(parameter.value()));
-    return recurrence_.run(erase(x), {erase(h), erase(c)}, values, mode_.is_training());
+    return network_.run(erase(x), {erase(h), erase(c)}, values, mode_.is_training());
   }
 };
 

@@ -76,6 +76,21 @@ struct AttentionGrad {
   bool is_of_mask = false;
 };
 
+/// (query [B, H, T, N], key [B, H, T, N], value [B, H, T, D], optional decay g [H] of the compute type) ->
+/// [B, H, T, D], whose row t is the sum over the steps s before it of `g^|t - s| * dot(query[t], key[s]) *
+/// value[s]`. All its gradients are this op again.
+struct Recurrence {
+  bool has_decay = false;
+  /// Whether the sum is over the steps after t.
+  bool is_reverse = false;
+  /// How often the power is differentiated with respect to g.
+  int order = 0;
+  /// The most steps in a chunk of the definition, or 0 to leave that to the device.
+  std::int64_t chunk = 0;
+
+  int input_count() const { return has_decay ? 4 : 3; }
+};
+
 /// (x) -> x, with no gradient. It is `detach` for code that does not know the backend.
 struct Detach {};
 
@@ -129,8 +144,8 @@ struct MuonUpdate {
 };
 
 /// An op that has a definition in the public ops, which `Fusion` and the engine run in its place.
-using Composite =
-    std::variant<Softmax, SoftmaxGrad, CrossEntropy, CrossEntropyGrad, Normalize, NormalizeGrad, Attention,
-                 AttentionGrad, Detach, SgdUpdate, AdamUpdate, RmsPropUpdate, AdagradUpdate, MuonUpdate>;
+using Composite = std::variant<Softmax, SoftmaxGrad, CrossEntropy, CrossEntropyGrad, Normalize, NormalizeGrad,
+                               Attention, AttentionGrad, Recurrence, Detach, SgdUpdate, AdamUpdate,
+                               RmsPropUpdate, AdagradUpdate, MuonUpdate>;
 
 }  // namespace kiln::detail

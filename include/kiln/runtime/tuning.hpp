@@ -9,7 +9,7 @@ namespace kiln {
 
 /// The ops for which a backend has several candidates, of which the autotuner picks one for each problem.
 /// `conv_data_grad` is also the forward pass of a transposed convolution.
-enum class TunedOp : std::uint8_t { matmul, conv, conv_data_grad, conv_weight_grad };
+enum class TunedOp : std::uint8_t { matmul, conv, conv_data_grad, conv_weight_grad, linear_recurrence };
 
 /// What the autotuner picked for one problem on one device.
 struct TuningChoice {

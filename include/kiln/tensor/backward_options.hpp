@@ -54,6 +54,9 @@ struct BackwardOptions {
   /// The only tensors, parameters or cells whose gradients are wanted: `{x, model.weight}` or a vector. They
   /// need not be leaves. The parts of the graph that lead to none of them are neither run nor freed.
   detail::GradientKeys inputs = {};
+  /// Leaves the gradients of distributed leaves as this rank found them, to be accumulated and then given to
+  /// `distributed::reduce_gradients`.
+  bool skip_reduction = false;
 };
 
 }  // namespace kiln

@@ -15,6 +15,7 @@ struct ProgressBarOptions {
   std::string label = {};
   /// What is counted, in the plural.
   std::string unit = "items";
+  /// With null it shows nothing, as on all ranks but the first.
   std::FILE* stream = stderr;
   /// The least time between two lines, in seconds: by default 0.1 on a terminal, else 5.
   std::optional<double> interval = {};

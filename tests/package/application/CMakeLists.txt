@@ -14,6 +14,16 @@ find_package(kiln CONFIG REQUIRED COMPONENTS cpu OPTIONAL_COMPONENTS cuda)
 add_executable(application main.cpp)
 target_link_libraries(application PRIVATE kiln::kiln)
 
+if(TARGET MPI::MPI_CXX)
+  message(FATAL_ERROR "The package looks for MPI without being asked")
+endif()
+if(HAS_MPI)
+  find_package(kiln CONFIG REQUIRED COMPONENTS distributed)
+  add_executable(ranks ranks.cpp)
+  target_link_libraries(ranks PRIVATE kiln::distributed)
+  add_custom_command(TARGET ranks POST_BUILD COMMAND ranks)
+endif()
+
 # These expressions include all that Kiln's own dependencies pass on.
 set(options "$<JOIN:$<TARGET_PROPERTY:kiln::kiln,INTERFACE_COMPILE_OPTIONS>, >")
 set(macros "$<JOIN:$<TARGET_PROPERTY:kiln::kiln,INTERFACE_COMPILE_DEFINITIONS>, >")

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+
+#include "kiln/dispatch/device.hpp"
+#include "kiln/distributed/world.hpp"
+
+// What Open MPI's `MPI_Comm` points to, so that this header needs none of MPI's.
+struct ompi_communicator_t;  // NOLINT(readability-identifier-naming)
+
+namespace kiln::distributed {
+
+/// The options of `init`.
+struct WorldOptions {
+  /// The seconds that a rank waits for the others. After that it throws an `Error`, and the world is
+  /// unusable.
+  double timeout = 600;
+  /// Gradients are reduced in buckets of about this size. It must be the same on all ranks.
+  std::int64_t bucket_bytes = std::int64_t{25} << 20;
+};
+
+/// The world of all the processes that `mpirun` or `srun` started, or else of this one alone. If the
+/// application has not initialized MPI, this does, and finalizes it at exit.
+World init(const WorldOptions& options = {});
+
+/// The world of the ranks of the application's `MPI_Comm`, which it duplicates. It must end before
+/// `MPI_Finalize`.
+World init(ompi_communicator_t* communicator, const WorldOptions& options = {});
+
+/// This rank's device, when the ranks of a machine take turns at those of the default device's kind.
+Device local_device(const World& world);
+
+}  // namespace kiln::distributed

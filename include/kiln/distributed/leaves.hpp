@@ -1,0 +1,39 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "kiln/autodiff/gradients.hpp"
+#include "kiln/distributed/collectives.hpp"
+#include "kiln/nn/module.hpp"
+
+namespace kiln {
+namespace detail::distributed {
+
+AnyTensor mark(const World& world, const AnyTensor& leaf, std::string_view id, ReduceOp op);
+void distribute(const World& world, const Inventory& model, ReduceOp op);
+
+}  // namespace detail::distributed
+
+namespace distributed {
+
+/// The tensor as a distributed leaf: `backward` gives its gradient as the mean, or the sum, over the ranks'
+/// leaves of this `id`. It need not be tracked yet. The mark stays through `require_grad`, `detach`, and
+/// whatever is set in a cell that is made of it. Marking an id again passes it to the new tensor.
+template <Differentiable B>
+Tensor<B> mark(const World& world, const Tensor<B>& leaf, std::string_view id, ReduceOp op = ReduceOp::mean) {
+  return detail::typed<B>(detail::distributed::mark(world, detail::erase(leaf), id, op));
+}
+
+/// Gives all ranks the parameters and buffers of rank 0, and marks the parameters. A copy of the model is not
+/// marked.
+template <class M>
+void distribute(const World& world, M& model, ReduceOp op = ReduceOp::mean) {
+  detail::distributed::distribute(world, detail::inventory_of(model), op);
+}
+
+/// Does for the sum of several backward passes what `BackwardOptions::skip_reduction` left out of each.
+void reduce_gradients(const World& world, Gradients& gradients);
+
+}  // namespace distributed
+}  // namespace kiln

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "kiln/data/loader.hpp"
+
+namespace kiln {
+namespace detail::distributed {
+class Group;
+struct WorldAccess;
+}  // namespace detail::distributed
+
+namespace distributed {
+
+/// What a rank has exchanged so far.
+struct Traffic {
+  /// The collectives on tensors, of which each bucket of gradients is one, and the bytes that it gave them.
+  std::int64_t collectives = 0;
+  std::int64_t bytes = 0;
+  /// How long it has stood waiting for the other ranks.
+  double seconds_waited = 0;
+};
+
+/// The processes that train together. Copies refer to the same world, which lives as long as a copy, a marked
+/// tensor or a recording uses it. All ranks make the same calls on it in the same order, from one thread at a
+/// time.
+class World {
+ public:
+  /// A world of this process alone. See `init` for a larger one.
+  World();
+  /// There is no move, so that no `World` is ever empty.
+  World(const World& other) = default;
+  World& operator=(const World& other) = default;
+  ~World() = default;
+
+  int rank() const;
+  int size() const;
+  /// The same among the ranks on this machine.
+  int local_rank() const;
+  int local_size() const;
+
+  /// This rank's part of each batch, for `DataLoaderOptions`.
+  Shard shard() const { return {rank(), size()}; }
+
+  Traffic traffic() const;
+
+ private:
+  friend struct detail::distributed::WorldAccess;
+
+  explicit World(std::shared_ptr<detail::distributed::Group> group);
+
+  std::shared_ptr<detail::distributed::Group> group_;
+};
+
+}  // namespace distributed
+}  // namespace kiln

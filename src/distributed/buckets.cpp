@@ -1,0 +1,214 @@
+#include "distributed/buckets.hpp"
+
+#include <algorithm>
+#include <numeric>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "core/fail.hpp"
+#include "distributed/staging.hpp"
+#include "ops/operators.hpp"
+#include "runtime/effect.hpp"
+#include "runtime/stack.hpp"
+
+namespace kiln::detail::distributed {
+namespace {
+
+using runtime::ArrayRef;
+using runtime::Arrays;
+using runtime::Engine;
+
+/// A small first bucket starts the overlap early.
+constexpr std::int64_t first_bucket_bytes = 1 << 20;
+
+/// For each leaf, its place from 1 on in the order of a rank's gradients, or 0 if it has none.
+using Turns = std::vector<std::int32_t>;
+
+/// What the ranks must agree on for their buckets to be alike.
+std::string describe(std::int64_t bucket_bytes, std::span<const Ref<MarkedLeaf>> leaves) {
+  std::string text = fmt::format("a reduction of gradients in buckets of {} bytes\n", bucket_bytes);
+  std::vector<const Executor*> devices;
+  for (const Ref<MarkedLeaf>& leaf : leaves) {
+    const auto device = std::ranges::find(devices, &leaf->executor) - devices.begin();
+    if (device == std::ssize(devices)) devices.push_back(&leaf->executor);
+    text += fmt::format("the leaf '{}' of {} {}{}{}\n", leaf->id, leaf->spec.dtype, leaf->spec.shape,
+                        leaf->averages ? "" : ", summed",
+                        device == 0 ? "" : fmt::format(", on its device {}", device + 1));
+  }
+  return text;
+}
+
+class Buckets final : public autodiff::Reducer::Round {
+ public:
+  Buckets(std::string_view op, std::shared_ptr<Group> group, std::span<const Ref<MarkedLeaf>> own)
+      : op_(op), group_(std::move(group)), gradients_(own.size()) {
+    Group::Leaves by_id = group_->leaves();
+    std::map<std::string_view, std::int32_t> own_turns;
+    for (const Ref<MarkedLeaf>& leaf : own) {
+      by_id[leaf->id] = leaf;
+      own_turns.emplace(leaf->id, static_cast<std::int32_t>(own_turns.size() + 1));
+    }
+    for (const auto& [id, leaf] : by_id) {
+      leaves_.push_back(leaf);
+      turns_.push_back(own_turns[id]);
+    }
+    if (leaves_.empty()) fail("{}: no leaf has been marked in this world", op);
+    plan(agree_on_turns(*(own.empty() ? leaves_[0] : own[0])));
+  }
+  Buckets(const Buckets&) = delete;
+  Buckets& operator=(const Buckets&) = delete;
+  ~Buckets() override {
+    if (!is_finished_) group_->wire.abandon("an error interrupted a reduction of gradients");
+  }
+
+  void take(AnyTensor gradient) override {
+    gradients_[taken_++] = std::move(gradient);
+    start_full_buckets();
+  }
+
+  void finish(Gradients& gradients) override {
+    start_full_buckets();
+    for (const Bucket& bucket : buckets_) deliver(bucket, gradients);
+    is_finished_ = true;
+  }
+
+ private:
+  /// Shared by the two effects of a bucket, which a recording keeps.
+  struct Flight {
+    std::shared_ptr<Group> group;
+    std::optional<Wire::Transfer> transfer = {};
+  };
+
+  /// Gradients of one device and one compute type, side by side.
+  struct Bucket {
+    /// The backend below the leaves'.
+    Executor* executor;
+    DType dtype;
+    std::int64_t count = 0;
+    std::vector<std::size_t> members = {};
+    /// How many of this rank's gradients must have been taken.
+    std::size_t last_turn = 0;
+    std::shared_ptr<Flight> flight = {};
+  };
+
+  Engine& engine_of(Executor& executor) const { return runtime::engine_below(op_, executor); }
+
+  /// The latest turn that any rank has for each leaf. A replay finds out whether it is still so.
+  Turns agree_on_turns(const MarkedLeaf& any) const {
+    const auto agreed = std::make_shared<std::optional<Turns>>();
+    const runtime::Effect effect = [op = op_, group = group_, own = turns_, agreed,
+                                    text = describe(group_->bucket_bytes, leaves_)](
+                                       Engine& /*engine*/, std::span<const ArrayRef> /*inputs*/) -> Arrays {
+      group->wire.agree(op, text);
+      const Turns latest = group->wire.exchange_values<std::int32_t>(
+          op, {Collective::Kind::all_reduce, DType::i32, std::ssize(own), /*takes_max=*/true}, own);
+      if (agreed->value_or(latest) != latest) {
+        group->wire.abandon("a rank used other distributed leaves than the recordings of the others expect");
+        fail("capture: another rank now uses other distributed leaves than when this one recorded");
+      }
+      *agreed = latest;
+      return {};
+    };
+    runtime::run_effect(engine_of(any.executor), effect);
+    return **agreed;
+  }
+
+  void plan(const Turns& latest) {
+    std::vector<std::size_t> order(leaves_.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::erase_if(order, [&](std::size_t i) { return latest[i] == 0; });
+    std::ranges::stable_sort(order, {}, [&](std::size_t i) { return latest[i]; });
+    for (const std::size_t i : order) {
+      const auto& [shape, dtype] = leaves_[i]->spec;
+      if (shape.numel() > most_elements)
+        fail("{}: expected fewer than 2^31 elements in '{}', got shape {}", op_, leaves_[i]->id, shape);
+      Bucket fresh{leaves_[i]->executor.below(), compute_type(dtype)};
+      if (!last_bucket_takes(fresh, shape.numel())) buckets_.push_back(std::move(fresh));
+      Bucket& bucket = buckets_.back();
+      bucket.count += shape.numel();
+      bucket.members.push_back(i);
+      bucket.last_turn = std::max<std::size_t>(bucket.last_turn, turns_[i]);
+    }
+  }
+
+  bool last_bucket_takes(const Bucket& kind, std::int64_t count) const {
+    if (buckets_.empty()) return false;
+    const Bucket& last = buckets_.back();
+    const std::int64_t full =
+        buckets_.size() == 1 ? std::min(first_bucket_bytes, group_->bucket_bytes) : group_->bucket_bytes;
+    return last.executor == kind.executor && last.dtype == kind.dtype &&
+           last.count + count <= most_elements &&
+           last.count * static_cast<std::int64_t>(size_of(last.dtype)) < full;
+  }
+
+  void start_full_buckets() {
+    for (; started_ < buckets_.size() && buckets_[started_].last_turn <= taken_; ++started_)
+      start(buckets_[started_]);
+  }
+
+  AnyTensor packed(const Bucket& bucket) {
+    std::vector<AnyTensor> parts;
+    for (const std::size_t i : bucket.members) {
+      const MarkedLeaf& leaf = *leaves_[i];
+      AnyTensor gradient = turns_[i] == 0 ? AnyTensor() : std::move(gradients_[turns_[i] - 1]);
+      if (!gradient.defined()) gradient = full(*bucket.executor, leaf.spec, 0);
+      parts.push_back(reshape(widen(std::move(gradient)), {leaf.spec.shape.numel()}));
+    }
+    return parts.size() == 1 ? std::move(parts[0]) : cat(parts, 0);
+  }
+
+  void start(Bucket& bucket) {
+    bucket.flight = std::make_shared<Flight>(group_);
+    const runtime::Effect effect = [flight = bucket.flight,
+                                    collective =
+                                        Collective{Collective::Kind::all_reduce, bucket.dtype, bucket.count}](
+                                       Engine& engine, std::span<const ArrayRef> inputs) -> Arrays {
+      flight->group->count_collective(inputs[0]->spec().bytes());
+      flight->transfer.emplace(flight->group->wire, Link::Lane::buckets, collective,
+                               bytes_of(engine, inputs[0]));
+      return {};
+    };
+    const ArrayRef input = runtime::unwrap_array(packed(bucket)).share();
+    runtime::run_effect(engine_of(*bucket.executor), effect, {&input, 1});
+  }
+
+  void deliver(const Bucket& bucket, Gradients& gradients) const {
+    const runtime::Effect effect = [op = op_, flight = bucket.flight,
+                                    spec = TensorSpec{{bucket.count}, bucket.dtype}](
+                                       Engine& engine, std::span<const ArrayRef> /*inputs*/) {
+      return array_of(engine, spec, flight->transfer->finish(op));
+    };
+    const AnyTensor sums =
+        runtime::wrap_array(*bucket.executor, runtime::run_effect(engine_of(*bucket.executor), effect)[0]);
+    std::int64_t first = 0;
+    for (const std::size_t i : bucket.members) {
+      const auto& [shape, dtype] = leaves_[i]->spec;
+      AnyTensor gradient = reshape(slice(sums, 0, first, first + shape.numel(), 1), shape);
+      if (leaves_[i]->averages) gradient = std::move(gradient) / group_->wire.place().size;
+      GradientsAccess::set_leaf(gradients, leaves_[i], cast(std::move(gradient), dtype));
+      first += shape.numel();
+    }
+  }
+
+  std::string_view op_;
+  std::shared_ptr<Group> group_;
+  /// All of the world's, by id, and this rank's turn for each.
+  std::vector<Ref<MarkedLeaf>> leaves_;
+  Turns turns_;
+  /// By turn.
+  std::vector<AnyTensor> gradients_;
+  std::vector<Bucket> buckets_;
+  std::size_t taken_ = 0;
+  std::size_t started_ = 0;
+  bool is_finished_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<autodiff::Reducer::Round> begin_buckets(std::string_view op, std::shared_ptr<Group> group,
+                                                        std::span<const Ref<MarkedLeaf>> own) {
+  return std::make_unique<Buckets>(op, std::move(group), own);
+}
+
+}  // namespace kiln::detail::distributed

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <utility>
+
+#include "autodiff/marks.hpp"
+#include "distributed/wire.hpp"
+#include "kiln/distributed/init.hpp"
+#include "kiln/nn/inventory.hpp"
+
+namespace kiln::detail::distributed {
+
+using autodiff::MarkedLeaf;
+using kiln::distributed::World;
+
+/// What the copies of a `World` share.
+class Group final : public autodiff::Reducer, public std::enable_shared_from_this<Group> {
+ public:
+  using Leaves = std::map<std::string, Ref<MarkedLeaf>>;
+
+  Group() = default;
+  Group(std::unique_ptr<Link> link, const kiln::distributed::WorldOptions& options)
+      : wire(std::move(link), options.timeout), bucket_bytes(options.bucket_bytes) {}
+
+  void enroll(const Ref<MarkedLeaf>& leaf) override;
+  std::unique_ptr<Round> begin(std::span<const Ref<MarkedLeaf>> leaves) override;
+
+  /// The latest leaf of each id.
+  Leaves leaves() const;
+
+  void count_collective(std::size_t bytes) {
+    ++traffic.collectives;
+    traffic.bytes += static_cast<std::int64_t>(bytes);
+  }
+
+  Wire wire;
+  const std::int64_t bucket_bytes = 0;
+  kiln::distributed::Traffic traffic;
+  /// How many models have been distributed.
+  int models = 0;
+
+ private:
+  /// Any thread may make a leaf.
+  mutable std::mutex mutex_;
+  Leaves leaves_;
+};
+
+struct WorldAccess {
+  static const std::shared_ptr<Group>& group(const World& world) { return world.group_; }
+  static World world(std::shared_ptr<Group> group) { return World(std::move(group)); }
+};
+
+inline Wire& wire_of(const World& world) { return WorldAccess::group(world)->wire; }
+
+/// The world in which the model's parameters are marked, or else one of this process alone.
+World world_of(const Inventory& model);
+
+}  // namespace kiln::detail::distributed

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "kiln/core/dtype.hpp"
+
+namespace kiln::detail::distributed {
+
+/// One exchange among all ranks.
+struct Collective {
+  enum class Kind : std::uint8_t { all_reduce, broadcast, all_gather, reduce_scatter };
+
+  Kind kind = Kind::all_reduce;
+  /// One that is reduced is no half type.
+  DType dtype = DType::u8;
+  /// The elements that each rank gives.
+  std::int64_t count = 0;
+  /// Else a reduction is a sum.
+  bool takes_max = false;
+  int root = 0;
+};
+
+/// Moves host memory between the ranks.
+class Link {
+ public:
+  /// Collectives are matched by their order within a lane. Where a rank's buckets fall among its other
+  /// collectives depends on its graph, so they have their own.
+  enum class Lane : std::uint8_t { calls, buckets };
+
+  struct Place {
+    int rank = 0;
+    int size = 1;
+    int local_rank = 0;
+    int local_size = 1;
+  };
+
+  /// A collective that is under way.
+  class Request {
+   public:
+    virtual ~Request() = default;
+    virtual bool is_done() = 0;
+  };
+
+  virtual ~Link() = default;
+
+  virtual Place place() const = 0;
+
+  /// Works in place. `all_gather` finds this rank's elements where they belong among all, and
+  /// `reduce_scatter` leaves its part at the start.
+  virtual std::unique_ptr<Request> start(Lane lane, const Collective& collective, std::byte* elements) = 0;
+
+  /// The ranks are out of step, so from now on nothing may wait for them, not even at exit.
+  virtual void abandon() noexcept = 0;
+};
+
+}  // namespace kiln::detail::distributed

@@ -1,0 +1,173 @@
+// The linear recurrence in chunks: a masked product within each, and a state that is carried between them.
+#include "ops/recurrence.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <utility>
+
+#include "core/arithmetic.hpp"
+#include "ops/along_axis.hpp"
+#include "ops/definitions.hpp"
+#include "ops/operators.hpp"
+
+namespace kiln::detail {
+namespace {
+
+constexpr std::int64_t shortest_chunk = 32;
+constexpr std::int64_t longest_chunk = 1024;
+
+AnyTensor flipped(AnyTensor matrices) { return transpose(std::move(matrices), -2, -1); }
+
+AnyTensor scaled(AnyTensor x, const AnyTensor& weights) {
+  if (!weights.defined()) return x;
+  const DType dtype = x.dtype();
+  return std::move(x) * cast(weights, dtype);
+}
+
+double binomial(int n, int k) { return k == 0 ? 1 : binomial(n - 1, k - 1) * n / k; }
+
+/// The steps, cut into chunks of one length. Tensors have the chunks on axis 2, and their steps on axis 3.
+class Chunks {
+ public:
+  Chunks(const Recurrence& op, const AnyTensors& inputs)
+      : op_(op),
+        steps_(inputs[0].shape()[2]),
+        count_(std::max<std::int64_t>(ceil_div(steps_, most_steps(op, inputs)), 1)),
+        length_(ceil_div(steps_, count_)),
+        query_(cut(inputs[0])),
+        key_(cut(inputs[1])),
+        value_(cut(inputs[2])),
+        decay_(op.has_decay ? inputs[3] : AnyTensor()),
+        rows_(reshape(arange(query_.executor(), 0, length_, 1, compute_type(query_.dtype())),
+                      {1, length_, 1})) {}
+
+  AnyTensor result() const {
+    AnyTensor sums = within_chunks();
+    if (count_ > 1) sums = with_other_chunks(std::move(sums));
+    const Shape shape = sums.shape();
+    return slice(reshape(std::move(sums), {shape[0], shape[1], count_ * length_, shape[4]}), 2, 0, steps_, 1);
+  }
+
+ private:
+  static std::int64_t most_steps(const Recurrence& op, const AnyTensors& inputs) {
+    return op.chunk > 0 ? op.chunk : chunk_lengths(inputs[0].shape(), inputs[2].shape()).front();
+  }
+
+  static AnyTensor with_zeros(AnyTensor x, std::int64_t count, bool are_first) {
+    const AnyTensor zeros = full(x.executor(), {with_size(x.shape(), 2, count), x.dtype()}, 0);
+    std::array parts{std::move(x), zeros};
+    if (are_first) std::swap(parts[0], parts[1]);
+    return cat(parts, 2);
+  }
+
+  /// Steps of zeros fill the last chunk, and add nothing in either direction.
+  AnyTensor cut(AnyTensor x) const {
+    const Shape shape = x.shape();
+    if (count_ * length_ > steps_) x = with_zeros(std::move(x), count_ * length_ - steps_, false);
+    return reshape(std::move(x), {shape[0], shape[1], count_, length_, shape[3]});
+  }
+
+  AnyTensor weights(const AnyTensor& lags, int order, double factor = 1) const {
+    if (!decay_.defined()) return {};
+    AnyTensor plain = decay_weights(decay_, lags, order);
+    return factor == 1 ? plain : std::move(plain) * factor;
+  }
+
+  AnyTensor within_chunks() const {
+    const AnyTensor lags = op_.is_reverse ? flipped(rows_) - rows_ : rows_ - flipped(rows_);
+    AnyTensor mask = map(Fn::gt, lags, 0);
+    if (decay_.defined()) mask = where(std::move(mask), weights(map(Fn::relu, lags), op_.order), 0);
+    return matmul(scaled(matmul(query_, flipped(key_)), mask), value_);
+  }
+
+  /// The state that each chunk starts from, given what each adds to it.
+  AnyTensor carried(AnyTensor updates, const AnyTensor& whole_chunk) const {
+    AnyTensor after;
+    if (decay_.defined()) {
+      AnyTensor factors = expand(weights(whole_chunk, 0), updates.shape());
+      after =
+          run(ops::Scan{ops::Scan::Kind::linear, 2, op_.is_reverse}, std::move(factors), std::move(updates));
+    } else {
+      after = run(ops::Scan{ops::Scan::Kind::sum, 2, op_.is_reverse}, std::move(updates));
+    }
+    const std::int64_t first = op_.is_reverse ? 1 : 0;
+    return with_zeros(slice(std::move(after), 2, first, first + count_ - 1, 1), 1, !op_.is_reverse);
+  }
+
+  /// A lag across chunks is the key's to a border, whole chunks, and the query's from a border. The power is
+  /// the product of theirs, so its derivatives follow Leibniz's rule, with a state for each.
+  AnyTensor with_other_chunks(AnyTensor sums) const {
+    const AnyTensor to_end = length_ - rows_;
+    const AnyTensor& key_lags = op_.is_reverse ? rows_ : to_end;
+    const AnyTensor& query_lags = op_.is_reverse ? to_end : rows_;
+    const AnyTensor whole_chunk = slice(to_end, 1, 0, 1, 1);
+    std::vector<AnyTensor> states;
+    for (int order = 0; order <= op_.order; ++order) {
+      AnyTensor updates = widen(weighted_outer_sum(key_, value_, weights(key_lags, order)));
+      for (int i = 1; i <= order; ++i)
+        updates = std::move(updates) + weights(whole_chunk, i, binomial(order, i)) * states[order - i];
+      states.push_back(carried(std::move(updates), whole_chunk));
+      sums = std::move(sums) +
+             weighted_product(query_, cast(states.back(), query_.dtype()),
+                              weights(query_lags, op_.order - order, binomial(op_.order, order)));
+    }
+    return sums;
+  }
+
+  Recurrence op_;
+  std::int64_t steps_;
+  std::int64_t count_;
+  std::int64_t length_;
+  AnyTensor query_;
+  AnyTensor key_;
+  AnyTensor value_;
+  AnyTensor decay_;
+  /// Each step's place in its chunk, [1, length, 1].
+  AnyTensor rows_;
+};
+
+}  // namespace
+
+std::vector<std::int64_t> chunk_lengths(const Shape& query, const Shape& value) {
+  std::vector<std::int64_t> lengths{shortest_chunk};
+  while (lengths.back() < std::min(query[2], longest_chunk)) lengths.push_back(2 * lengths.back());
+
+  // For one step, in multiply-adds. A score or an element of a state also goes through memory several times.
+  constexpr double score_cost = 64;
+  constexpr double state_cost = 256;
+  const auto features = static_cast<double>(query[3] + value[3]);
+  const double state = static_cast<double>(query[3]) * static_cast<double>(value[3]);
+  std::ranges::stable_sort(lengths, {}, [&](std::int64_t most) {
+    const auto length = static_cast<double>(std::min(most, query[2]));
+    return length * (features + score_cost) + (most < query[2] ? state * (2 + state_cost / length) : 0);
+  });
+  return lengths;
+}
+
+AnyTensor decay_weights(const AnyTensor& decay, const AnyTensor& lags, int order) {
+  const AnyTensor bases = reshape(decay, line_shape(lags.rank() + 1, 0, decay.shape()[0]));
+  AnyTensor weights = map(Fn::pow, bases, order == 0 ? lags : map(Fn::relu, lags - order));
+  for (int i = 0; i < order; ++i) weights = std::move(weights) * (lags - i);
+  // Products that are subnormal take a CPU many times as long. The slope stays, which at a decay of 0 is 1.
+  const double negligible = std::ldexp(1, decay.dtype() == DType::f64 ? -900 : -100);
+  return weights -
+         run(Composite(Detach{}), where(map(Fn::lt, map(Fn::abs, weights), negligible), weights, 0));
+}
+
+AnyTensor weighted_outer_sum(AnyTensor a, AnyTensor b, const AnyTensor& weights) {
+  AnyTensor& smaller = a.shape()[-1] < b.shape()[-1] ? a : b;
+  smaller = scaled(std::move(smaller), weights);
+  return matmul(flipped(std::move(a)), std::move(b));
+}
+
+AnyTensor weighted_product(AnyTensor a, AnyTensor b, const AnyTensor& weights) {
+  if (a.shape()[-1] < b.shape()[-1]) return matmul(scaled(std::move(a), weights), std::move(b));
+  return scaled(matmul(std::move(a), std::move(b)), weights);
+}
+
+AnyTensors define(const Recurrence& op, AnyTensors& inputs) {
+  return AnyTensors::of(Chunks(op, inputs).result());
+}
+
+}  // namespace kiln::detail

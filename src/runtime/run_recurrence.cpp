@@ -1,0 +1,43 @@
+#include "runtime/run_recurrence.hpp"
+
+#include <utility>
+
+#include "core/fail.hpp"
+#include "ops/definitions.hpp"
+#include "ops/recurrence.hpp"
+
+namespace kiln::detail::runtime {
+namespace {
+
+constexpr std::size_t most_promising = 3;
+
+void run_in_chunks(const Operands& operands, std::int64_t length) {
+  Recurrence op = *recurrence_in(operands.call.op);
+  op.chunk = length;
+  AnyTensors inputs;
+  for (const ArrayRef& input : operands.inputs) inputs.emplace_back(input, operands.engine);
+  // That of an earlier trial would take memory meanwhile.
+  *operands.made = {};
+  *operands.made = ArrayRef::downcast(std::move(define(op, inputs)[0]).handle());
+}
+
+}  // namespace
+
+Arrays run_recurrence(Engine& engine, const ops::Call& call, std::span<const ArrayRef> inputs) {
+  const auto list = [&] {
+    Candidates candidates;
+    for (const std::int64_t length : chunk_lengths(inputs[0]->shape(), inputs[2]->shape())) {
+      candidates.push_back(
+          {.name = fmt::format("chunks/{}", length),
+           .run = [length](const Operands& operands,
+                           const Ref<Buffer>& /*workspace*/) { run_in_chunks(operands, length); },
+           .is_promising = candidates.size() < most_promising});
+    }
+    return candidates;
+  };
+  ArrayRef result;
+  if (!engine.tuner().run({engine, call, inputs, *inputs[2], &result}, list)) return {};
+  return Arrays::of(std::move(result));
+}
+
+}  // namespace kiln::detail::runtime

@@ -21,7 +21,8 @@ target_compile_options(kiln_tests PRIVATE -O0)
 target_include_directories(kiln_tests PRIVATE
   ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/backends ${CMAKE_CURRENT_SOURCE_DIR})
 find_package(ZLIB REQUIRED)
-target_link_libraries(kiln_tests PRIVATE kiln_toy kiln::kiln GTest::gtest fmt::fmt Threads::Threads ZLIB::ZLIB)
+target_link_libraries(kiln_tests PRIVATE kiln_toy kiln::kiln GTest::gtest fmt::fmt Threads::Threads ZLIB::ZLIB
+  nlohmann_json::nlohmann_json)
 set_property(SOURCE autodiff/public_ops_test.cpp
   PROPERTY COMPILE_DEFINITIONS KILN_HEADERS="${PROJECT_SOURCE_DIR}/include/kiln")
 set_property(SOURCE support/files.cpp PROPERTY COMPILE_DEFINITIONS KILN_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")

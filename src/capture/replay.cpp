@@ -57,9 +57,9 @@ class Replay {
   /// A passing snapshot costs one call without the graph. One that stays gets to keep its memory, and the
   /// graph is made again elsewhere.
   bool prepare_graph(std::span<const ArrayRef> arguments, std::span<const TraceGraph::StateValue> values) {
-    const runtime::Engine* const engine = recording_.trace.engine();
+    runtime::Engine* const engine = recording_.trace.engine();
     if (engine == nullptr || !engine->traits().records_graphs || recording_.trace.has_effects() ||
-        !recording_.has_memory_for_graph)
+        !recording_.has_memory_for_graph || engine->profiler().is_on())
       return false;
     std::unique_ptr<TraceGraph>& graph = recording_.graph;
     if (graph && !graph->can_launch(values)) {

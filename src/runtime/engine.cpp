@@ -10,6 +10,7 @@
 #include "ops/lower_nest.hpp"
 #include "runtime/modes.hpp"
 #include "runtime/nest_geometry.hpp"
+#include "runtime/op_cost.hpp"
 #include "runtime/run_op.hpp"
 #include "runtime/trace.hpp"
 
@@ -64,7 +65,8 @@ Arrays Engine::run_on_arrays(const ops::Call& call, std::span<ops::Handle> input
     checks = faults_.merge(checks, arrays.emplace_back(ArrayRef::downcast(std::move(input)))->checks);
   }
   try {
-    Arrays results = run_op(*this, call, arrays);
+    const auto launch = [&] { return run_op(*this, call, arrays); };
+    Arrays results = profiler_.is_on() ? profiler_.time(cost_of(call, arrays), launch) : launch();
     arrays.clear();
     if (std::holds_alternative<Fused>(call.op)) return results;
     for (ArrayRef& result : results) {

@@ -12,6 +12,7 @@
 #include "runtime/driver.hpp"
 #include "runtime/faults.hpp"
 #include "runtime/launcher.hpp"
+#include "runtime/profiler.hpp"
 #include "runtime/releases.hpp"
 #include "runtime/tuner.hpp"
 
@@ -58,6 +59,7 @@ class Engine final : public Executor {
   FaultLog& faults() { return faults_; }
   Releases& releases() { return releases_; }
   Tuner& tuner() { return tuner_; }
+  Profiler& profiler() { return profiler_; }
 
  private:
   Arrays run_on_arrays(const ops::Call& call, std::span<ops::Handle> inputs);
@@ -70,6 +72,7 @@ class Engine final : public Executor {
   Launcher launcher_;
   Releases releases_{*driver_};
   Tuner tuner_{DiskCache::for_user("tuning")};
+  Profiler profiler_{*driver_};
   std::atomic<std::int64_t> graphs_launched_{0};
 };
 

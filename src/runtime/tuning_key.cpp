@@ -88,16 +88,15 @@ std::string describe(const Operands& operands) {
   return text;
 }
 
-double multiply_adds(const Operands& operands) {
-  const Shape& first = operands.inputs[0]->shape();
-  const Shape& result = operands.result.shape();
-  const TunedOp op = tuned_op(operands.call);
+double multiply_adds(const ops::Call& call, std::span<const ArrayRef> inputs, const Shape& result) {
+  const Shape& first = inputs[0]->shape();
+  const TunedOp op = tuned_op(call);
   if (op == TunedOp::matmul || op == TunedOp::linear_recurrence)
     return static_cast<double>(result.numel()) * static_cast<double>(first[-1]);
   const Shape& y = op == TunedOp::conv ? result : first;
-  const Shape& weight = op == TunedOp::conv_weight_grad ? result : operands.inputs[1]->shape();
+  const Shape& weight = op == TunedOp::conv_weight_grad ? result : inputs[1]->shape();
   return static_cast<double>(y.numel()) * static_cast<double>(weight.numel()) /
-         static_cast<double>(weight[0]);
+         std::max(static_cast<double>(weight[0]), 1.0);
 }
 
 int alignment_of(const std::byte* address) {

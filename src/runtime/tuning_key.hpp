@@ -34,7 +34,11 @@ std::string_view name_of(TunedOp op);
 /// The facts of the key as text.
 std::string describe(const Operands& operands);
 
-double multiply_adds(const Operands& operands);
+/// Of a matrix product or a pass of a convolution. A recurrence has at least so many.
+double multiply_adds(const ops::Call& call, std::span<const ArrayRef> inputs, const Shape& result);
+inline double multiply_adds(const Operands& operands) {
+  return multiply_adds(operands.call, operands.inputs, operands.result.shape());
+}
 
 /// The greatest power of two that divides `address`, up to the 16 bytes that the widest access needs.
 int alignment_of(const std::byte* address);

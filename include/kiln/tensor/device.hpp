@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <optional>
 
 #include "kiln/runtime/memory.hpp"
+#include "kiln/runtime/profile.hpp"
 
 namespace kiln {
 
@@ -22,6 +24,13 @@ void sync(const D& device) {
 template <BackendDevice D>
 Stats stats(const D& device) {
   return detail::stats(detail::executor<typename D::Backend>(device));
+}
+
+/// Runs `work`, and times each kernel that any thread launches on the device meanwhile. Compiling and tuning
+/// count too, so run the work once before.
+template <BackendDevice D>
+Profile record_profile(const D& device, const std::function<void()>& work) {
+  return detail::record_profile(detail::executor<typename D::Backend>(device), work);
 }
 
 /// Returns to the device the pooled memory that no tensor uses.

@@ -5,6 +5,12 @@ target_include_directories(kiln_bench PRIVATE ${PROJECT_SOURCE_DIR}/examples)
 target_link_libraries(kiln_bench PRIVATE kiln::kiln fmt::fmt)
 set_property(SOURCE compile_time.cpp PROPERTY COMPILE_DEFINITIONS KILN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
+if(TARGET kiln_example_models)
+  add_executable(kiln_workload workload.cpp)
+  kiln_configure_target(kiln_workload)
+  target_link_libraries(kiln_workload PRIVATE kiln_example_models)
+endif()
+
 kiln_add_unbuilt_sources(kiln_compiled_program compile/training.cpp)
 target_link_libraries(kiln_compiled_program PRIVATE kiln::kiln)
 

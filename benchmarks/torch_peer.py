@@ -9,73 +9,20 @@ import math
 import os
 import resource
 import shlex
-import statistics
 import subprocess
 import sys
-import time
 from functools import partial
 from pathlib import Path
 
 import torch
-from torch import nn
 from torch.nn import functional
 from torch_bdh import Bdh
+from torch_models import SmallCnn
+from torch_timing import as_graph, compiled, device_for, do_nothing, median_seconds, time_each_result
 
 HERE = Path(__file__).resolve().parent
 TORCH = Path(torch.__file__).parent
 ROW_LENGTH = 1024
-
-
-def median_seconds(call, finish):
-    """The same method as in timing.hpp."""
-
-    def time_batch(calls):
-        start = time.perf_counter()
-        for _ in range(calls):
-            call()
-        finish()
-        return time.perf_counter() - start
-
-    time_batch(5)
-    calls = 1
-    while time_batch(calls) < 0.05:
-        calls *= 2
-    return statistics.median(time_batch(calls) / calls for _ in range(9))
-
-
-def do_nothing():
-    pass
-
-
-def time_each_result(compute, device):
-    """Waits for the device after each call, as Kiln's side must."""
-    wait = torch.cuda.synchronize if device.type == "cuda" else do_nothing
-
-    def call():
-        compute()
-        wait()
-
-    return median_seconds(call, do_nothing)
-
-
-def as_graph(call):
-    """Records `call` in a CUDA graph, after a warm-up on a side stream, and returns what replays it."""
-    side = torch.cuda.Stream()
-    torch.cuda.synchronize()
-    with torch.cuda.stream(side):
-        for _ in range(3):
-            call()
-    torch.cuda.synchronize()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        call()
-    return graph.replay
-
-
-def compiled(function):
-    # Otherwise a second use of one function would be compiled for dynamic shapes.
-    torch.compiler.reset()
-    return torch.compile(function, dynamic=False)
 
 
 def spelled_out(formula, built_in, *inputs):
@@ -123,22 +70,6 @@ def layer_norm(device, size):
 def square_matmul(dtype, device, size):
     a, b = (torch.randn(size, size, device=device, dtype=dtype) for _ in range(2))
     yield "eager", time_each_result(partial(torch.matmul, a, b), device)
-
-
-class SmallCnn(nn.Module):
-    """The model of examples/fashion_mnist."""
-
-    def __init__(self):
-        super().__init__()
-        self.conv1 = nn.Conv2d(1, 32, 3, padding=1)
-        self.conv2 = nn.Conv2d(32, 64, 3, stride=2, padding=1)
-        self.hidden = nn.Linear(64 * 7 * 7, 128)
-        self.out = nn.Linear(128, 10)
-
-    def forward(self, x):
-        x = self.conv1(x).relu_()
-        x = functional.max_pool2d(self.conv2(x).relu_(), 2)
-        return self.out(self.hidden(x.flatten(1)).relu_())
 
 
 def time_cnn_step(device, batch_size, layout, graphed):
@@ -381,8 +312,7 @@ def main():
     parser.add_argument("--layer", action="append", help="for dgrad: the numbers of a Layer in dgrad.cpp")
     arguments = parser.parse_args()
 
-    # PyTorch has no Vulkan, so its side runs on CUDA.
-    device = torch.device(arguments.device.split("-")[0].replace("vulkan", "cuda"))
+    device = device_for(arguments.device)
     if device.type == "cuda":
         if not torch.cuda.is_available():
             print(f"{arguments.case}: no PyTorch time, as this PyTorch cannot use CUDA", file=sys.stderr)

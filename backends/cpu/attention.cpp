@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "core/arithmetic.hpp"
 #include "cpu/scratch.hpp"
@@ -52,7 +53,16 @@ AttentionHead head_of(const TunedCall& call, const AttentionCall& a, std::int64_
           .seed = number(a.seed),
           .offset = number(a.offset),
           .first_score = index * a.queries * a.keys,
-          .matrix_product = call.loops.matrix_product};
+          .kernels = &call.kernels};
+}
+
+void clear_key_gradients(const TunedCall& call, const AttentionHead& head) {
+  for (std::int64_t key = 0; key < head.keys; ++key) {
+    for (const auto& [rows, features] :
+         {std::pair(head.key_grad, head.key_features), std::pair(head.value_grad, head.value_features)})
+      std::memset(call.at(static_cast<std::byte*>(rows.data), key * rows.stride), 0,
+                  features * call.element_bytes);
+  }
 }
 
 }  // namespace
@@ -60,9 +70,6 @@ AttentionHead head_of(const TunedCall& call, const AttentionCall& a, std::int64_
 runtime::Arrays run_op(const TunedCall& call, const Composite& /*op*/) {
   if (runtime::attention_in(call.call.op) == nullptr) return {};
   const AttentionCall a(call.engine, call.call, call.inputs, call.dtype);
-  for (const ArrayRef& sums :
-       a.is_backward() ? runtime::Arrays{a.query_grad, a.key_grad, a.value_grad} : runtime::Arrays{a.result})
-    std::memset(sums->data(), 0, sums->spec().bytes());
 
   // Backward, all the blocks that add to one key head are one task, so that their order is fixed.
   const std::int64_t head_blocks = ceil_div(a.queries, block_rows);
@@ -70,11 +77,12 @@ runtime::Arrays run_op(const TunedCall& call, const Composite& /*op*/) {
   const std::int64_t cost = task_blocks * std::min(a.queries, block_rows) * a.keys * a.key->shape()[3];
   const AttentionLoop loop = a.is_backward() ? call.loops.attend_backward : call.loops.attend;
   const auto run_tasks = [&](std::int64_t begin, std::int64_t end) {
-    Scratch scratch(3 * block_rows * AttentionHead::block_columns * call.element_bytes);
+    Scratch scratch(head_of(call, a, 0).scratch_elements() * call.element_bytes);
     for (std::int64_t block = begin * task_blocks; block < end * task_blocks; ++block) {
       const std::int64_t first = block % head_blocks * block_rows;
-      loop(head_of(call, a, block / head_blocks), first, std::min(block_rows, a.queries - first),
-           scratch.data());
+      const AttentionHead head = head_of(call, a, block / head_blocks);
+      if (a.is_backward() && block % task_blocks == 0) clear_key_gradients(call, head);
+      loop(head, first, std::min(block_rows, a.queries - first), scratch.data());
     }
   };
   parallel_for(a.batch * a.heads * head_blocks / task_blocks, grain_for(cost), run_tasks);

@@ -113,6 +113,8 @@ struct PoolWindows {
   std::int64_t channels;
 };
 
+struct Kernels;
+
 /// One query head of `runtime::AttentionCall`, whose names these are.
 struct AttentionHead {
   struct Rows {
@@ -120,9 +122,22 @@ struct AttentionHead {
     std::int64_t stride = 0;
   };
 
-  /// The scores are computed in blocks of at most so many queries and keys.
-  static constexpr std::int64_t block_rows = 96;
+  /// A block of so many queries shares one transposed copy of so many keys.
+  static constexpr std::int64_t block_rows = 192;
   static constexpr std::int64_t block_columns = 256;
+  /// The scores of so many queries are computed at once. They stay in the first-level cache, and few of them
+  /// lie above a causal diagonal.
+  static constexpr std::int64_t strip_rows = 24;
+  /// A whole number of vectors. Rows that are a power of two apart would compete for the same sets of the
+  /// cache.
+  static constexpr std::int64_t padding = 16;
+  static constexpr std::int64_t pitch = block_columns + padding;
+
+  /// Three strips of scores, and five copies of a block's rows.
+  std::int64_t scratch_elements() const { return (3 * strip_rows + 5 * padded_features()) * pitch; }
+  std::int64_t padded_features() const {
+    return ((key_features > value_features ? key_features : value_features) / padding + 1) * padding;
+  }
 
   std::int64_t keys = 0;
   std::int64_t key_features = 0;
@@ -144,10 +159,10 @@ struct AttentionHead {
   /// The position of the head's first score among all.
   std::int64_t first_score = 0;
 
-  void (*matrix_product)(const MatrixProduct& product) = nullptr;
+  const Kernels* kernels = nullptr;
 };
 
-/// Does the queries from `first` on, at most a block of them. The scratch memory holds three blocks.
+/// Does the queries from `first` on, at most a block of them.
 using AttentionLoop = void (*)(const AttentionHead& head, std::int64_t first, std::int64_t count,
                                void* scratch);
 
@@ -173,7 +188,7 @@ struct RealLoops {
   PerDType<void (*)(const PoolWindows& windows, const void* gradient, const void* chosen, void* result)>
       max_pool_grad;
 
-  /// Both add to what they write, apart from the statistics.
+  /// Backward adds to the gradients of the keys and values.
   AttentionLoop attend = nullptr;
   AttentionLoop attend_backward = nullptr;
 };

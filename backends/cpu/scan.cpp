@@ -9,6 +9,22 @@ namespace {
 using Kind = ops::Scan::Kind;
 using runtime::ArrayRef;
 
+/// One step of a whole bundle whose lines lie next to each other, in loops that compilers vectorize. `a` may
+/// instead be one factor for all.
+template <Kind Scan, class T, class Total>
+[[gnu::always_inline]] inline void advance_all(std::array<Total, Bundle::widest>& totals, const T* a,
+                                               bool is_one_factor, const T* b, T* result) {
+  if (Scan != Kind::sum && is_one_factor) {
+    for (Total& total : totals) total *= *a;
+  } else if (Scan != Kind::sum) {
+    for (std::size_t j = 0; j < totals.size(); ++j) totals[j] *= a[j];
+  }
+  if constexpr (Scan != Kind::product) {
+    for (std::size_t j = 0; j < totals.size(); ++j) totals[j] += b[j];
+  }
+  for (std::size_t j = 0; j < totals.size(); ++j) result[j] = static_cast<T>(totals[j]);
+}
+
 /// `Total` is the type of the running values. `b` is read only by the linear scan.
 template <Kind Scan, class T, class Total>
 void scan(const Lines<const T>& a, const Lines<const T>& b, const Lines<T>& result, bool reverse) {
@@ -29,8 +45,15 @@ void scan(const Lines<const T>& a, const Lines<const T>& b, const Lines<T>& resu
     }
     std::array<Total, Bundle::widest> totals;
     std::fill_n(totals.begin(), last - first, start);
+    const bool is_packed = last - first == Bundle::widest && a.inner_stride() <= 1 && b.inner_stride() == 1;
     for (std::int64_t step = 0; step < length; ++step) {
-      for (std::int64_t j = first; j < last; ++j) advance(totals[j - first], outer, step, j);
+      if (is_packed) {
+        const std::int64_t i = reverse ? length - 1 - step : step;
+        advance_all<Scan>(totals, &a(outer, i, first), a.inner_stride() == 0, &b(outer, i, first),
+                          &result(outer, i, first));
+      } else {
+        for (std::int64_t j = first; j < last; ++j) advance(totals[j - first], outer, step, j);
+      }
     }
   });
 }

@@ -1,75 +1,124 @@
-// Attention one block of scores at a time, with the running softmax of Milakov and Gimelshein (2018).
+// Attention one strip of scores at a time, with the running softmax of Milakov and Gimelshein (2018).
 #include <algorithm>
 #include <limits>
 
+#include "core/arithmetic.hpp"
 #include "cpu/simd/install.hpp"
 #include "cpu/simd/math.hpp"
 #include "cpu/simd/philox.hpp"
+#include "cpu/simd/strided_products.hpp"
+#include "cpu/simd/transpose.hpp"
+#include "cpu/simd/vector.hpp"
 
 namespace kiln::detail::cpu::simd {
 namespace {
 
 using Rows = AttentionHead::Rows;
 
-constexpr std::int64_t pitch = AttentionHead::block_columns;
-constexpr std::int64_t block_size = AttentionHead::block_rows * pitch;
+constexpr std::int64_t pitch = AttentionHead::pitch;
+constexpr std::int64_t strip_rows = AttentionHead::strip_rows;
+
+/// For fewer queries than this, as in generation, a copy of the keys would cost more than it saves.
+constexpr std::int64_t few_queries = 4;
 
 template <class T>
 constexpr T hidden = -std::numeric_limits<T>::infinity();
 
 template <class T>
-T* row_of(const Rows& rows, std::int64_t row) {
-  return static_cast<T*>(rows.data) + row * rows.stride;
+Strided<T> from_row(const Rows& rows, std::int64_t first) {
+  return Strided<T>{static_cast<T*>(rows.data), rows.stride}.from_row(first);
 }
 
-/// Some queries of a head against its keys, a block after the other.
+/// A block of one head's queries. It goes through the keys in blocks, and for each through its queries in
+/// strips.
 template <class T>
-class Block {
+class Walk {
  public:
-  Block(const AttentionHead& head, std::int64_t first_query, std::int64_t rows)
-      : head_(head), first_query_(first_query), rows_(rows) {}
+  Walk(const AttentionHead& head, std::int64_t first_query, std::int64_t count, void* scratch)
+      : head_(head),
+        first_query_(first_query),
+        end_query_(first_query + count),
+        products_(head.kernels->reals[dtype_of<T>]),
+        scratch_(static_cast<T*>(scratch)) {}
 
   /// Goes to the next keys that any of the queries sees.
-  bool advance() {
-    first_key_ += columns_;
-    columns_ = std::min(pitch, std::min(head_.keys, first_query_ + rows_ + head_.diagonal) - first_key_);
-    return columns_ > 0;
+  bool next_keys() {
+    first_key_ += keys_;
+    keys_ = std::min(AttentionHead::block_columns, seen_by(end_query_ - 1));
+    query_ = first_query_;
+    rows_ = 0;
+    return keys_ > 0;
   }
-  std::int64_t columns() const { return columns_; }
 
-  /// `block = of_queries @ of_keys^T`.
-  void multiply(T* block, const Rows& of_queries, const Rows& of_keys, std::int64_t features) const {
-    for (std::int64_t row = 0; row < rows_; ++row) std::fill_n(block + row * pitch, columns_, T{0});
-    head_.matrix_product({rows_, columns_, features, from(of_queries, first_query_, true),
-                          from(of_keys, first_key_, false), block, pitch});
+  /// Goes to the next queries that see any of the present keys.
+  bool next_strip() {
+    for (query_ += rows_; query_ < end_query_; query_ += rows_) {
+      rows_ = std::min(strip_rows, end_query_ - query_);
+      columns_ = std::min(keys_, seen_by(query_ + rows_ - 1));
+      if (columns_ > 0) return true;
+    }
+    return false;
   }
-  /// `of_queries += block @ of_keys`.
-  void add_to_queries(const Rows& of_queries, const T* block, const Rows& of_keys,
-                      std::int64_t features) const {
-    head_.matrix_product({rows_, features, columns_, Matrix{block, pitch, true},
-                          from(of_keys, first_key_, true), row_of<T>(of_queries, first_query_),
-                          of_queries.stride});
+
+  std::int64_t query() const { return query_; }
+  std::int64_t rows() const { return rows_; }
+  /// A line's scores, with those that fill its last vector. Loops over them have no scalar tail.
+  std::int64_t width() const { return round_up<std::int64_t>(columns_, vector_lanes<T>); }
+  bool is_at_first_keys() const { return first_key_ == 0; }
+
+  Strided<T> scores(int number) const { return {scratch_ + number * strip_rows * pitch, pitch}; }
+
+  // Each of these three may use the copy of that number.
+
+  /// The present keys' rows, as `compare` takes them.
+  Strided<T> to_compare(int number, const Rows& rows, std::int64_t features) const {
+    const Strided<T> source = from_row<T>(rows, first_key_);
+    if (has_few_queries()) return source;
+    const Strided<T> copy{copy_at(number), pitch};
+    transpose(copy.data, pitch, source.data, source.row_stride, keys_, features);
+    for (std::int64_t j = 0; j < features; ++j) std::fill_n(copy.row(j) + keys_, vector_lanes<T>, T{0});
+    return copy;
   }
-  /// `of_keys += block^T @ of_queries`.
-  void add_to_keys(const Rows& of_keys, const T* block, const Rows& of_queries, std::int64_t features) const {
-    head_.matrix_product({columns_, features, rows_, Matrix{block, pitch, false},
-                          from(of_queries, first_query_, true), row_of<T>(of_keys, first_key_),
-                          of_keys.stride});
+  Strided<T> keys_to_weigh(int number, const Rows& rows, std::int64_t features) const {
+    return to_weigh(number, from_row<T>(rows, first_key_), keys_, features);
+  }
+  Strided<T> queries_to_weigh(int number, const Rows& rows, std::int64_t features) const {
+    return to_weigh(number, from_row<T>(rows, first_query_), end_query_ - first_query_, features);
+  }
+
+  /// `strip = of_queries @ of_keys^T`.
+  void compare(Strided<T> strip, const Rows& of_queries, Strided<T> of_keys, std::int64_t features) {
+    const Strided<T> own = from_row<T>(of_queries, query_);
+    if (!has_few_queries()) return products_.multiply(strip, own, of_keys, rows_, width(), features, false);
+    for (std::int64_t row = 0; row < rows_; ++row) {
+      products_.multiply_vector(strip.row(row), of_keys, own.row(row), columns_, features);
+      std::fill(strip.row(row) + columns_, strip.row(row) + width(), T{0});
+    }
+  }
+  /// `of_queries += strip @ of_keys`.
+  void add_to_queries(const Rows& of_queries, Strided<T> strip, Strided<T> of_keys, std::int64_t features) {
+    products_.multiply(from_row<T>(of_queries, query_), strip, of_keys, rows_, features, columns_, true);
+  }
+  /// `of_keys += strip^T @ of_queries`.
+  void add_to_keys(const Rows& of_keys, Strided<T> strip, Strided<T> of_queries, std::int64_t features) {
+    products_.multiply(from_row<T>(of_keys, first_key_), strip.transposed(),
+                       of_queries.from_row(query_ - first_query_), columns_, features, rows_, true);
   }
 
   /// Scales and masks a query's products.
   void make_scores(T* line, std::int64_t query) const {
     const auto scale = static_cast<T>(head_.scale);
-    const std::int64_t seen = std::clamp<std::int64_t>(query + head_.diagonal + 1 - first_key_, 0, columns_);
-    for (std::int64_t j = 0; j < seen; ++j) line[j] *= scale;
-    std::fill(line + seen, line + columns_, hidden<T>);
+    const auto seen = static_cast<int>(std::clamp<std::int64_t>(seen_by(query), 0, columns_));
+    const auto count = static_cast<int>(width());
+#pragma omp simd
+    for (int j = 0; j < count; ++j) line[j] = j < seen ? line[j] * scale : hidden<T>;
     if (head_.mask.data == nullptr) return;
     const std::int64_t stride = head_.mask_column_stride;
     if (head_.mask_is_bool) {
-      const std::uint8_t* const mask = row_of<std::uint8_t>(head_.mask, query) + first_key_ * stride;
+      const std::uint8_t* const mask = from_row<std::uint8_t>(head_.mask, query).data + first_key_ * stride;
       for (std::int64_t j = 0; j < seen; ++j) line[j] = mask[j * stride] != 0 ? line[j] : hidden<T>;
     } else {
-      const T* const mask = row_of<T>(head_.mask, query) + first_key_ * stride;
+      const T* const mask = from_row<T>(head_.mask, query).data + first_key_ * stride;
       for (std::int64_t j = 0; j < seen; ++j) line[j] += mask[j * stride];
     }
   }
@@ -96,106 +145,181 @@ class Block {
   }
 
  private:
-  static Matrix from(const Rows& rows, std::int64_t first, bool row_major) {
-    return {row_of<T>(rows, first), rows.stride, row_major};
+  bool has_few_queries() const { return end_query_ - first_query_ < few_queries; }
+
+  /// How many keys a query sees from the present ones on.
+  std::int64_t seen_by(std::int64_t query) const {
+    return std::min(head_.keys, query + head_.diagonal + 1) - first_key_;
+  }
+
+  T* copy_at(int number) const { return scores(3).row(number * head_.padded_features()); }
+
+  /// A product reads whole vectors, and reads each row once for each few queries.
+  Strided<T> to_weigh(int number, Strided<T> source, std::int64_t rows, std::int64_t features) const {
+    if (has_few_queries() && features % vector_lanes<T> == 0) return source;
+    const Strided<T> copy{copy_at(number), round_up<std::int64_t>(features, vector_lanes<T>)};
+    for (std::int64_t row = 0; row < rows; ++row)
+      std::fill(std::copy_n(source.row(row), features, copy.row(row)), copy.row(row + 1), T{0});
+    return copy;
   }
 
   const AttentionHead& head_;
   std::int64_t first_query_;
-  std::int64_t rows_;
+  std::int64_t end_query_;
+  StridedProducts<T, AttentionHead::block_columns> products_;
+  T* scratch_;
+
   std::int64_t first_key_ = 0;
+  std::int64_t keys_ = 0;
+  /// The strip's first query, and its size.
+  std::int64_t query_ = 0;
+  std::int64_t rows_ = 0;
   std::int64_t columns_ = 0;
 };
 
 template <class T>
 T largest(const T* line, std::int64_t count, T peak) {
-#pragma omp simd reduction(max : peak)
-  for (std::int64_t j = 0; j < count; ++j) peak = line[j] > peak ? line[j] : peak;
+  Vector<T> peaks = Vector<T>{} + peak;
+  for (std::int64_t j = 0; j < count; j += vector_lanes<T>) {
+    const Vector<T> values = load_vector<vector_lanes<T>>(line + j);
+    peaks = values > peaks ? values : peaks;
+  }
+  for (int lane = 0; lane < vector_lanes<T>; ++lane) peak = peaks[lane] > peak ? peaks[lane] : peak;
   return peak;
 }
 
-/// Replaces each x by `exp(x - peak - rest)`, and returns their sum.
 template <class T>
-T exponentiate(T* line, std::int64_t count, T peak, T rest) {
-  T total = 0;
-#pragma omp simd reduction(+ : total)
+T total_of(const T* line, std::int64_t count) {
+  Vector<T> totals{};
+  for (std::int64_t j = 0; j < count; j += vector_lanes<T>) totals += load_vector<vector_lanes<T>>(line + j);
+  return sum_lanes<T, vector_lanes<T>>(totals);
+}
+
+/// Replaces each x by `exp(x - peak - rest)`.
+template <class T>
+void exponentiate(T* line, std::int64_t count, T peak, T rest) {
+#pragma omp simd
   for (std::int64_t j = 0; j < count; ++j) {
     // Subnormal weights would make the products many times slower.
+    constexpr T least = sizeof(T) == 4 ? -80 : -690;
     const T exponent = line[j] - peak - rest;
-    line[j] = exponent < (sizeof(T) == 4 ? -80 : -690) ? 0 : exp(exponent);
-    total += line[j];
+    const T power = exp(exponent < least ? least : exponent);
+    line[j] = exponent < least ? 0 : power;
   }
-  return total;
+}
+
+template <class T>
+void clear(const Rows& rows, std::int64_t first, std::int64_t count, std::int64_t features) {
+  for (std::int64_t row = 0; row < count; ++row)
+    std::fill_n(from_row<T>(rows, first + row).data, features, T{0});
+}
+
+/// A head's rows are short and far apart, so the processor does not see them coming.
+template <class T>
+void prefetch(const Rows& rows, std::int64_t first, std::int64_t count, std::int64_t features) {
+  constexpr std::int64_t line_elements = 64 / sizeof(T);
+  for (std::int64_t row = first; row < first + count; ++row) {
+    for (std::int64_t j = 0; j < features; j += line_elements)
+      __builtin_prefetch(from_row<T>(rows, row).data + j, 0, 2);
+  }
 }
 
 template <class T>
 void attend(const AttentionHead& head, std::int64_t first, std::int64_t count, void* scratch) {
-  T* const weights = static_cast<T*>(scratch);
-  T* const peaks = static_cast<T*>(head.peak) + first;
-  T* const totals = static_cast<T*>(head.log_total) + first;
-  std::fill_n(peaks, count, hidden<T>);
-  std::fill_n(totals, count, T{0});
+  prefetch<T>(head.query, first, count, head.key_features);
+  prefetch<T>(head.key, 0, std::min(head.keys, AttentionHead::block_columns), head.key_features);
+  prefetch<T>(head.value, 0, std::min(head.keys, AttentionHead::block_columns), head.value_features);
+  T* const peaks = static_cast<T*>(head.peak);
+  T* const totals = static_cast<T*>(head.log_total);
+  std::fill_n(peaks + first, count, hidden<T>);
+  std::fill_n(totals + first, count, T{0});
+  clear<T>(head.result, first, count, head.value_features);
   const auto finite = [](T peak) { return peak == hidden<T> ? 0 : peak; };
-  const auto scale_result = [&](std::int64_t row, T factor) {
-    T* const result = row_of<T>(head.result, first + row);
+  const auto scale_result = [&](std::int64_t query, T factor) {
+    T* const result = from_row<T>(head.result, query).data;
     for (std::int64_t j = 0; j < head.value_features; ++j) result[j] *= factor;
   };
 
-  for (Block<T> block(head, first, count); block.advance();) {
-    block.multiply(weights, head.query, head.key, head.key_features);
-    for (std::int64_t row = 0; row < count; ++row) {
-      T* const line = weights + row * pitch;
-      block.make_scores(line, first + row);
-      const T peak = largest(line, block.columns(), peaks[row]);
-      const T shrink = exp(peaks[row] - finite(peak));
-      peaks[row] = peak;
-      totals[row] = totals[row] * shrink + exponentiate(line, block.columns(), finite(peak), T{0});
-      scale_result(row, shrink);
-      block.drop(first + row, {line});
+  Walk<T> walk(head, first, count, scratch);
+  const Strided<T> weights = walk.scores(0);
+  while (walk.next_keys()) {
+    const Strided<T> keys = walk.to_compare(0, head.key, head.key_features);
+    const Strided<T> values = walk.keys_to_weigh(1, head.value, head.value_features);
+    while (walk.next_strip()) {
+      walk.compare(weights, head.query, keys, head.key_features);
+      for (std::int64_t row = 0; row < walk.rows(); ++row) {
+        const std::int64_t query = walk.query() + row;
+        T* const line = weights.row(row);
+        walk.make_scores(line, query);
+        const T peak = largest(line, walk.width(), peaks[query]);
+        if (!walk.is_at_first_keys() && peak != peaks[query]) {
+          const T shrink = exp(peaks[query] - finite(peak));
+          totals[query] *= shrink;
+          scale_result(query, shrink);
+        }
+        peaks[query] = peak;
+        exponentiate(line, walk.width(), finite(peak), T{0});
+        totals[query] += total_of(line, walk.width());
+        walk.drop(query, {line});
+      }
+      walk.add_to_queries(head.result, weights, values, head.value_features);
     }
-    block.add_to_queries(head.result, weights, head.value, head.value_features);
   }
-  for (std::int64_t row = 0; row < count; ++row) {
-    const T total = totals[row] == 0 ? 1 : totals[row];
-    scale_result(row, 1 / total);
-    peaks[row] = finite(peaks[row]);
-    totals[row] = log(total);
+  for (std::int64_t query = first; query < first + count; ++query) {
+    if (totals[query] == 0) totals[query] = 1;
+    scale_result(query, 1 / totals[query]);
+    peaks[query] = finite(peaks[query]);
   }
+  for (std::int64_t query = first; query < first + count; ++query) totals[query] = log(totals[query]);
 }
 
 template <class T>
 void attend_backward(const AttentionHead& head, std::int64_t first, std::int64_t count, void* scratch) {
-  T* const weights = static_cast<T*>(scratch);
-  T* const slopes = weights + block_size;
-  T* const kept_weights = head.drop_threshold == 0 ? weights : slopes + block_size;
+  Walk<T> walk(head, first, count, scratch);
+  const Strided<T> weights = walk.scores(0);
+  const Strided<T> slopes = walk.scores(1);
+  const Strided<T> kept_weights = head.drop_threshold == 0 ? weights : walk.scores(2);
+  const Strided<T> queries = walk.queries_to_weigh(3, head.query, head.key_features);
+  const Strided<T> gradients = walk.queries_to_weigh(4, head.gradient, head.value_features);
   const auto scale = static_cast<T>(head.scale);
+  clear<T>(head.query_grad, first, count, head.key_features);
 
   // The mean of the weights' gradients, under the weights.
-  T means[AttentionHead::block_rows] = {};
+  T means[AttentionHead::block_rows];
   for (std::int64_t row = 0; row < count; ++row) {
-    const T* const result = row_of<T>(head.result, first + row);
-    const T* const gradient = row_of<T>(head.gradient, first + row);
-    for (std::int64_t j = 0; j < head.value_features; ++j) means[row] += result[j] * gradient[j];
+    const T* const result = from_row<T>(head.result, first + row).data;
+    const T* const gradient = gradients.row(row);
+    T mean = 0;
+#pragma omp simd reduction(+ : mean)
+    for (std::int64_t j = 0; j < head.value_features; ++j) mean += result[j] * gradient[j];
+    means[row] = mean;
   }
 
-  for (Block<T> block(head, first, count); block.advance();) {
-    const std::int64_t columns = block.columns();
-    block.multiply(weights, head.query, head.key, head.key_features);
-    block.multiply(slopes, head.gradient, head.value, head.value_features);
-    for (std::int64_t row = 0; row < count; ++row) {
-      const std::int64_t query = first + row;
-      T* const weight = weights + row * pitch;
-      T* const slope = slopes + row * pitch;
-      block.make_scores(weight, query);
-      exponentiate(weight, columns, static_cast<T*>(head.peak)[query],
-                   static_cast<T*>(head.log_total)[query]);
-      if (kept_weights != weights) std::copy_n(weight, columns, kept_weights + row * pitch);
-      block.drop(query, {slope, kept_weights + row * pitch});
-      for (std::int64_t j = 0; j < columns; ++j) slope[j] = weight[j] * (slope[j] - means[row]) * scale;
+  while (walk.next_keys()) {
+    const Strided<T> compared_keys = walk.to_compare(0, head.key, head.key_features);
+    const Strided<T> values = walk.to_compare(1, head.value, head.value_features);
+    const Strided<T> keys = walk.keys_to_weigh(2, head.key, head.key_features);
+    while (walk.next_strip()) {
+      const std::int64_t width = walk.width();
+      walk.compare(weights, head.query, compared_keys, head.key_features);
+      walk.compare(slopes, head.gradient, values, head.value_features);
+      for (std::int64_t row = 0; row < walk.rows(); ++row) {
+        const std::int64_t query = walk.query() + row;
+        T* const weight = weights.row(row);
+        T* const slope = slopes.row(row);
+        walk.make_scores(weight, query);
+        exponentiate(weight, width, static_cast<T*>(head.peak)[query],
+                     static_cast<T*>(head.log_total)[query]);
+        if (head.drop_threshold != 0) std::copy_n(weight, width, kept_weights.row(row));
+        walk.drop(query, {slope, kept_weights.row(row)});
+        const T mean = means[query - first];
+#pragma omp simd
+        for (std::int64_t j = 0; j < width; ++j) slope[j] = weight[j] * (slope[j] - mean) * scale;
+      }
+      walk.add_to_queries(head.query_grad, slopes, keys, head.key_features);
+      walk.add_to_keys(head.key_grad, slopes, queries, head.key_features);
+      walk.add_to_keys(head.value_grad, kept_weights, gradients, head.value_features);
     }
-    block.add_to_queries(head.query_grad, slopes, head.key, head.key_features);
-    block.add_to_keys(head.key_grad, slopes, head.query, head.key_features);
-    block.add_to_keys(head.value_grad, kept_weights, head.gradient, head.value_features);
   }
 }
 

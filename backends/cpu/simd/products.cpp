@@ -109,17 +109,6 @@ void indirect_product(const IndirectProduct& product) {
   }
 }
 
-template <class T, int Lanes>
-[[gnu::always_inline]] inline T sum_lanes(Vector<T, Lanes> vector) {
-  if constexpr (Lanes == 2) {
-    return vector[0] + vector[1];
-  } else {
-    Vector<T, Lanes / 2> halves[2];
-    std::memcpy(halves, &vector, sizeof(vector));
-    return sum_lanes<T, Lanes / 2>(halves[0] + halves[1]);
-  }
-}
-
 /// The terms of one sum that are left over after the whole vectors of each run.
 template <class T>
 T sum_tails(std::span<const Offsets> terms, const T* a, const T* b, std::int64_t whole, std::int64_t run) {

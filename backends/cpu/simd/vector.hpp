@@ -38,4 +38,15 @@ template <class T, class V>
   std::memcpy(static_cast<void*>(target), &vector, sizeof(vector));
 }
 
+template <class T, int Lanes>
+[[gnu::always_inline]] inline T sum_lanes(Vector<T, Lanes> vector) {
+  if constexpr (Lanes == 2) {
+    return vector[0] + vector[1];
+  } else {
+    Vector<T, Lanes / 2> halves[2];
+    std::memcpy(halves, &vector, sizeof(vector));
+    return sum_lanes<T, Lanes / 2>(halves[0] + halves[1]);
+  }
+}
+
 }  // namespace kiln::detail::cpu::simd

@@ -2,6 +2,7 @@
 #include <optional>
 #include <utility>
 
+#include "autodiff/gradient_sum.hpp"
 #include "autodiff/marks.hpp"
 #include "autodiff/modes.hpp"
 #include "autodiff/selection.hpp"
@@ -20,22 +21,17 @@ class Frontier {
  public:
   struct Entry {
     Ref<Node> node;
-    /// For each of the node's results, the sum so far.
+    /// For each of the node's results.
     AnyTensors gradients;
   };
 
   bool empty() const { return entries_.empty(); }
 
-  void add(const Edge& edge, AnyTensor gradient) {
-    Entry& entry = entries_[edge.node->sequence()];
+  GradientSum& sum_for(const Edge& edge) {
+    Sums& entry = entries_[edge.node->sequence()];
     entry.node = edge.node;
-    if (entry.gradients.size() <= edge.result) entry.gradients.resize(edge.result + 1);
-    AnyTensor& total = entry.gradients[edge.result];
-    if (total.defined() && total.spec() != gradient.spec()) {
-      fail("backward: a parameter was used both as {} {} and as {} {}", total.dtype(), total.shape(),
-           gradient.dtype(), gradient.shape());
-    }
-    total = total.defined() ? std::move(total) + std::move(gradient) : std::move(gradient);
+    if (entry.sums.size() <= edge.result) entry.sums.resize(edge.result + 1);
+    return entry.sums[edge.result];
   }
 
   /// Whether no gradient will reach the node of that sequence number any more, nor any newer one.
@@ -44,13 +40,23 @@ class Frontier {
   /// An undefined tensor if it has received none.
   AnyTensor take_gradient_of(const Node& leaf) {
     const auto entry = entries_.extract(leaf.sequence());
-    return entry ? std::move(entry.mapped().gradients[0]) : AnyTensor();
+    return entry ? entry.mapped().sums[0].take() : AnyTensor();
   }
 
-  Entry take_newest() { return std::move(entries_.extract(std::prev(entries_.end())).mapped()); }
+  Entry take_newest() {
+    const auto newest = entries_.extract(std::prev(entries_.end()));
+    Entry entry{std::move(newest.mapped().node), {}};
+    for (GradientSum& sum : newest.mapped().sums) entry.gradients.push_back(sum.take());
+    return entry;
+  }
 
  private:
-  std::map<std::uint64_t, Entry> entries_;
+  struct Sums {
+    Ref<Node> node;
+    SmallVector<GradientSum, 1> sums;
+  };
+
+  std::map<std::uint64_t, Sums> entries_;
 };
 
 /// Whether this thread is inside a pass. One that a custom rule starts leaves the reduction to that.
@@ -69,8 +75,7 @@ class Pass {
     if (marked_.reducer && options.create_graph && !options.skip_reduction) {
       fail(
           "backward: the reduction of the distributed leaf '{}' cannot be recorded; name other inputs, or "
-          "skip "
-          "the reduction",
+          "skip the reduction",
           marked_.leaves[0]->id);
     }
   }
@@ -81,7 +86,7 @@ class Pass {
       GradientsAccess::reduced(result_) = options_.skip_reduction ? Reduced::not_yet : Reduced::already;
       if (!options_.skip_reduction) round_ = marked_.reducer->begin(marked_.leaves);
     }
-    frontier_.add(root_, std::move(gradient));
+    frontier_.sum_for(root_).add(std::move(gradient));
     for (hand_over_complete_leaves(); !frontier_.empty(); hand_over_complete_leaves()) {
       auto [node, gradients] = frontier_.take_newest();
       collect(node, gradients);
@@ -125,7 +130,13 @@ class Pass {
     // So that a sum can take the place of a gradient that went through unchanged.
     step.gradients.clear();
     for (std::size_t i = 0; i < passed.size(); ++i) {
-      if (step.wanted[i] && passed[i].defined()) frontier_.add(inputs[i], std::move(passed[i]));
+      if (!step.wanted[i] || !passed[i].defined()) continue;
+      GradientSum& sum = frontier_.sum_for(inputs[i]);
+      if (step.slice != nullptr) {
+        sum.add(*step.sliced, *step.slice, std::move(passed[i]));
+      } else {
+        sum.add(std::move(passed[i]));
+      }
     }
   }
 

@@ -99,6 +99,8 @@ AnyTensors OpNode::backward(Step& step) {
   const AnyTensors results =
       restore(saved.results, step, [&](std::size_t i) { return i == 0 ? Edge{step.node} : Edge{}; });
 
+  step.slice = std::get_if<ops::Slice>(&op_);
+  step.sliced = &input_specs_[0];
   const RuleContext context{step.gradients[0], operands, results, input_specs_, inputs(), step.is_recorded};
   AnyTensors passed(inputs().size());
   for (std::size_t i = 0; i < passed.size(); ++i) {

@@ -35,9 +35,8 @@ AnyTensor gradient(const ops::Expand& /*op*/, const Context& c, std::size_t /*in
   return sum_to(c.gradient, c.input_specs[0].shape);
 }
 
-AnyTensor gradient(const ops::Slice& op, const Context& c, std::size_t /*input*/) {
-  return run(ops::SliceScatter{op}, zeros(c, 0), c.gradient);
-}
+/// `GradientSum` puts it in its place.
+AnyTensor gradient(const ops::Slice& /*op*/, const Context& c, std::size_t /*input*/) { return c.gradient; }
 
 AnyTensor gradient(const ops::SliceScatter& op, const Context& c, std::size_t input) {
   return input == 0 ? run(op, c.gradient, zeros(c, 1)) : run(op.slice, c.gradient);

@@ -18,6 +18,10 @@ struct Step {
   bool retains_graph;
   bool is_recorded;
   Recomputed& recomputed;
+
+  /// Set by a node that returns the gradient of only this slice of its input.
+  const ops::Slice* slice = nullptr;
+  const TensorSpec* sliced = nullptr;
 };
 
 /// The error of a second backward through a node whose `op` has given up what it saved.

@@ -27,6 +27,7 @@ Partition::Partition(const Group& fused)
     : group(fused), rows(*rows_of(fused)), is_stored(fused.values.size()) {
   choose_stored_values();
   form_parts();
+  delay_parts();
 }
 
 Chain Partition::chain_of_inputs(std::size_t node, const Chain& outer) const {
@@ -94,9 +95,9 @@ void Partition::choose_stored_values() {
 }
 
 /// For each value, the depth of the nest that computes it at its own points. A stored value can be used by
-/// that same nest only point for point; through a view or a broadcast it must be in memory first.
-std::vector<int> Partition::depths() const {
-  std::vector<int> in_place(group.values.size());
+/// that same nest only point for point; through a view or a broadcast it must be in memory first. It takes
+/// the least depth that each is to have.
+std::vector<int> Partition::depths(std::vector<int> in_place) const {
   std::vector<int> elsewhere(group.values.size());
   int reducing = 0;
   for (const Group::Node& node : group.nodes) {
@@ -120,29 +121,51 @@ std::vector<int> Partition::depths() const {
 }
 
 void Partition::form_parts() {
-  const std::vector<int> depth = depths();
+  const std::vector<int> depth = depths(std::vector<int>(group.values.size()));
   const std::vector<std::size_t> components = components_of(group);
-  std::vector<std::size_t> component_of_part;
   for (std::size_t value = 0; value < group.values.size(); ++value) {
     if (!is_stored[value]) continue;
     const bool reduces = rows.roles[value] != Role::before;
     const Shape& space = reduces ? rows.space : group.values[value].spec.shape;
     const std::size_t component = components[*group.values[value].producer];
 
-    std::size_t index = 0;
-    while (index < parts.size() && !(parts[index].depth == depth[value] && parts[index].space == space &&
-                                     component_of_part[index] == component)) {
-      ++index;
-    }
-    if (index == parts.size()) {
-      parts.push_back({depth[value], space, false, {}});
-      component_of_part.push_back(component);
-    }
-    parts[index].reduces = parts[index].reduces || reduces;
-    parts[index].outputs.push_back(value);
+    auto part = std::ranges::find_if(parts, [&](const Part& each) {
+      return each.depth == depth[value] && each.space == space && each.component == component;
+    });
+    if (part == parts.end()) part = parts.insert(part, {depth[value], component, space, false, {}});
+    part->reduces = part->reduces || reduces;
+    part->outputs.push_back(value);
   }
   std::ranges::sort(parts, {},
                     [](const Part& part) { return std::tuple(part.depth, part.reduces, part.outputs[0]); });
+}
+
+/// A part joins a deeper one over the same points if that delays nothing else. So an optimizer's moments wait
+/// with the parameter for the count of steps, and are not stored and then read again.
+void Partition::delay_parts() {
+  std::vector<int> depth(group.values.size());
+  for (const Part& part : parts) {
+    for (const std::size_t output : part.outputs) depth[output] = part.depth;
+  }
+  for (auto part = parts.begin(); part != parts.end(); ++part) {
+    const auto deeper = std::find_if(part + 1, parts.end(), [&](const Part& other) {
+      return other.space == part->space && other.component == part->component;
+    });
+    if (part->reduces || deeper == parts.end()) continue;
+    std::vector<int> wanted = depth;
+    for (const std::size_t output : part->outputs) wanted[output] = deeper->depth;
+    const std::vector<int> found = depths(wanted);
+    bool delays_others = false;
+    for (std::size_t value = 0; value < found.size(); ++value)
+      delays_others = delays_others || (is_stored[value] && found[value] != wanted[value]);
+    if (delays_others) continue;
+
+    depth = std::move(wanted);
+    deeper->outputs.insert(deeper->outputs.end(), part->outputs.begin(), part->outputs.end());
+    std::ranges::sort(deeper->outputs);
+    part->outputs.clear();
+  }
+  std::erase_if(parts, [](const Part& part) { return part.outputs.empty(); });
 }
 
 }  // namespace kiln::detail::fusion

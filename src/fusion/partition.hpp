@@ -18,6 +18,8 @@ struct Partition {
   struct Part {
     /// A part reads only the results of shallower ones.
     int depth = 0;
+    /// See `components_of`.
+    std::size_t component = 0;
     Shape space;
     bool reduces = false;
     std::vector<std::size_t> outputs;
@@ -42,8 +44,9 @@ struct Partition {
  private:
   void choose_stored_values();
   bool can_recompute(std::size_t node, const Chain& chain) const;
-  std::vector<int> depths() const;
+  std::vector<int> depths(std::vector<int> in_place) const;
   void form_parts();
+  void delay_parts();
 };
 
 }  // namespace kiln::detail::fusion

@@ -27,7 +27,7 @@ struct Dependencies {
         producer(work.slots.size(), none),
         reads(work.slots.size()),
         is_pending(work.ops.size()),
-        must_store(work.ops.size()) {
+        must_exist(work.ops.size()) {
     std::vector<bool> is_stored(work.slots.size());
     for (std::size_t index = work.ops.size(); index-- > 0;) {
       const Work::Op& op = work.ops[index];
@@ -39,14 +39,16 @@ struct Dependencies {
         stores = stores || work.slots[slot].is_held || is_stored[slot];
       }
       if (!is_pending[index]) continue;
-      // A view has no memory of its own: it is its source that must be stored.
-      must_store[index] = stores && !is_view(op.call.op);
+      must_exist[index] = stores;
       for (const std::size_t input : op.inputs) {
         ++reads[input];
         if (is_view(op.call.op) ? stores : !fits_in_nest(op.call.op)) is_stored[input] = true;
       }
     }
   }
+
+  /// A view has no memory of its own: it is its source that must be stored.
+  bool must_store(std::size_t op) const { return must_exist[op] && !is_view(work.ops[op].call.op); }
 
   /// The pending op that computes `slot`, if any.
   std::size_t pending_producer(std::size_t slot) const {
@@ -73,7 +75,7 @@ struct Dependencies {
   std::vector<int> reads;
   std::vector<bool> is_pending;
   /// For each op, whether its result ends up in memory however it is planned.
-  std::vector<bool> must_store;
+  std::vector<bool> must_exist;
 };
 
 /// One fuser's group as it grows.
@@ -87,7 +89,7 @@ class Candidate {
         value_of_slot_(work_.slots.size(), none) {}
 
   /// Starts from `seed`, and offers the ops that are due or must be stored. Any other op is better left to
-  /// wait.
+  /// wait, unless it could be stored in place of the result of a seed that no nest can compute.
   int grow(std::size_t seed, std::size_t oldest, const std::vector<bool>& is_due) {
     if (!offer({seed})) return 0;
     std::vector<bool> is_blocked(work_.ops.size());
@@ -95,12 +97,20 @@ class Candidate {
       const std::size_t source = dependencies_.pending_producer(slot);
       return source != none && is_blocked[source];
     };
+    const bool is_always_stored = !fits_in_nest(work_.ops[seed].call.op);
+    const auto is_only_reader = [&](std::size_t slot) {
+      const std::size_t source = dependencies_.producer[slot];
+      return source != none && is_member_[source] && dependencies_.reads[slot] == 1 &&
+             !work_.slots[slot].is_held;
+    };
     int refusals = 0;
     for (std::size_t op = oldest; op < work_.ops.size() && refusals < most_refusals; ++op) {
       if (!dependencies_.is_pending[op] || is_member_[op]) continue;
       is_blocked[op] =
           std::ranges::any_of(work_.ops[op].inputs, blocks) || !fuser_->handles(work_.ops[op].call.op);
-      if (is_blocked[op] || !(is_due[op] || dependencies_.must_store[op])) continue;
+      if (is_blocked[op]) continue;
+      const bool takes_over = is_always_stored && std::ranges::any_of(work_.ops[op].inputs, is_only_reader);
+      if (!is_due[op] && !dependencies_.must_store(op) && !takes_over) continue;
       refusals = offer(dependencies_.with_ancestors(op, is_member_)) ? 0 : refusals + 1;
     }
     return fuser_->score(group_);
@@ -202,6 +212,8 @@ class Planner {
   }
 
   Plan::Step best_step(std::size_t seed, const std::vector<bool>& is_due) const {
+    // A view of what is in memory costs nothing. As a seed it would draw in readers that can still wait.
+    if (is_view(work_.ops[seed].call.op) && dependencies_.must_exist[seed]) return {{seed}, nullptr, {}};
     std::unique_ptr<Candidate> best;
     const std::shared_ptr<Provider>* winner = nullptr;
     int best_score = 0;

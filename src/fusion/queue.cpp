@@ -5,6 +5,7 @@
 
 #include "core/fail.hpp"
 #include "core/scoped_value.hpp"
+#include "fusion/analysis.hpp"
 #include "fusion/run_plan.hpp"
 #include "ops/autocast_mode.hpp"
 #include "runtime/log.hpp"
@@ -14,6 +15,9 @@ namespace kiln::detail::fusion {
 namespace {
 
 constexpr std::size_t most_queued_ops = 1024;
+/// From here on the queue runs before an op that needs its inputs in memory anyway. A cut anywhere else would
+/// store the temporaries of a formula.
+constexpr std::size_t enough_queued_ops = 768;
 constexpr std::size_t most_uploaded_bytes = std::size_t{64} << 20;
 
 std::atomic<std::uint64_t> last_queue_number{0};
@@ -44,19 +48,45 @@ Queue::Queue(Executor& below, PlanCache& cache)
 Handles Queue::push(const ops::Call& call, std::span<ops::Handle> inputs, bool may_flush) {
   const auto lock = lock_outside_run(mutex_);
   const runtime::Precision precision = runtime::Precision::current();
-  if (modes_ != runtime::thread_modes || precision_ != precision ||
-      (may_flush && work_.ops.size() >= most_queued_ops)) {
+  const bool is_full = work_.ops.size() >= most_queued_ops ||
+                       (work_.ops.size() >= enough_queued_ops && !fits_in_nest(call.op));
+  if (modes_ != runtime::thread_modes || precision_ != precision || (may_flush && is_full)) {
     run();
     modes_ = runtime::thread_modes;
     precision_ = precision;
   }
+  SmallVector<std::size_t, 3> slots;
+  for (ops::Handle& input : inputs) {
+    const std::size_t slot = slot_of(input);
+    slots.push_back(work_.slots[slot].widening ? widened_for(call.op, slot) : slot);
+  }
+  return append(call, std::move(slots));
+}
+
+Handles Queue::append(const ops::Call& call, SmallVector<std::size_t, 3> inputs) {
   Work::Op& op = work_.ops.emplace_back(call);
-  for (ops::Handle& input : inputs) op.inputs.push_back(slot_of(input));
+  op.inputs = std::move(inputs);
   op.first_result = work_.slots.size();
   Handles results;
   for (const TensorSpec& spec : call.results)
     add_slot(results.emplace_back(Ref<Lazy>::make(spec, *this)), false);
+
+  const auto* const map = std::get_if<ops::Map>(&call.op);
+  if (map != nullptr && map->fn == ops::Fn::copy && !op.inputs.empty() &&
+      size_of(map->dtype) > size_of(work_.slots[op.inputs[0]].tensor->dtype())) {
+    work_.slots.back().widening = {work_.ops.size() - 1, false};
+  }
   return results;
+}
+
+// Each reader that can fuse with it gets a cast of its own. One that two groups shared would be stored,
+// though its source takes less memory.
+std::size_t Queue::widened_for(const ops::Op& reader, std::size_t slot) {
+  Work::Slot::Widening& widening = *work_.slots[slot].widening;
+  if (!std::exchange(widening.is_read, true) || !fits_in_nest(reader) || is_view(reader)) return slot;
+  const Work::Op cast = work_.ops[widening.op];
+  append(cast.call, cast.inputs);
+  return work_.slots.size() - 1;
 }
 
 // A tensor must have one slot however often it is read: which op reads which tensor is part of the structure.

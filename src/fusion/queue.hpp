@@ -53,6 +53,8 @@ class Queue {
   void drop_leftovers();
 
  private:
+  Handles append(const ops::Call& call, SmallVector<std::size_t, 3> inputs);
+  std::size_t widened_for(const ops::Op& reader, std::size_t slot);
   std::size_t slot_of(ops::Handle& input);
   std::size_t add_slot(ops::Handle tensor, bool is_input);
   void run();

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <exception>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -34,6 +35,13 @@ struct Work {
     ops::Handle tensor;
     /// Whether the tensor was computed before this queue.
     bool is_input;
+
+    /// Set if it is the result of a cast to a larger dtype.
+    struct Widening {
+      std::size_t op;
+      bool is_read;
+    };
+    std::optional<Widening> widening = {};
 
     // Set when the queue runs.
     /// Whether anything but the queue refers to the tensor.

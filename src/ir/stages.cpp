@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <map>
 #include <utility>
 
 #include "core/hash.hpp"
@@ -52,18 +53,60 @@ class StageBuilder {
     return outputs;
   }
 
-  void copy_values(const std::vector<int>& outputs) {
+  std::vector<bool> needed_for(const std::vector<int>& outputs) const {
     std::vector<bool> needed(whole_.body.size());
     for (const int index : outputs) needed[whole_.outputs[index].value] = true;
     for (const int reduction : sweep_.reductions) needed[reduction] = true;
     for (int value = static_cast<int>(needed.size()) - 1; value >= 0; --value) {
       const Nest::Instruction& instruction = whole_.body[value];
       const bool is_loaded =
-          instruction.kind == Kind::reduce && (space_ != Stage::Space::parts || !is_this_sweeps(value));
+          reloaded_.contains(value) ||
+          (instruction.kind == Kind::reduce && (space_ != Stage::Space::parts || !is_this_sweeps(value)));
       for (const int operand : instruction.operands) {
         if (needed[value] && !is_loaded && operand >= 0) needed[operand] = true;
       }
     }
+    return needed;
+  }
+
+  std::size_t bytes_at_each_point(const std::vector<bool>& needed) const {
+    std::size_t bytes = 0;
+    for (int value = 0; value < std::ssize(needed); ++value) {
+      const Nest::Instruction& instruction = whole_.body[value];
+      if (!needed[value] || whole_.per_row[value]) continue;
+      if (reloaded_.contains(value)) {
+        bytes += size_of(instruction.dtype);
+      } else if (instruction.kind == Kind::input && !whole_.inputs[instruction.immediate].is_index) {
+        bytes += size_of(whole_.inputs[instruction.immediate].dtype);
+      }
+    }
+    return bytes;
+  }
+
+  /// The value that an output holds exactly, or else the end of the body.
+  int value_in(const Nest::Output& output) const {
+    if (whole_.body[output.value].dtype == output.dtype) return output.value;
+    const Nest::Instruction narrowing{
+        .kind = Kind::convert, .dtype = output.dtype, .operands = {output.value, -1, -1}};
+    return static_cast<int>(std::ranges::find(whole_.body, narrowing) - whole_.body.begin());
+  }
+
+  /// What an earlier sweep has stored is read back, if its own inputs would take more reading.
+  void choose_reloads(const std::vector<int>& outputs) {
+    for (int level = 0; level < level_; ++level) {
+      for (const int index : whole_.sweeps[level].outputs) {
+        const int value = value_in(whole_.outputs[index]);
+        if (value == std::ssize(whole_.body) || whole_.per_row[value]) continue;
+        const std::size_t without = bytes_at_each_point(needed_for(outputs));
+        const auto [entry, is_new] = reloaded_.emplace(value, index);
+        if (is_new && bytes_at_each_point(needed_for(outputs)) >= without) reloaded_.erase(entry);
+      }
+    }
+  }
+
+  void copy_values(const std::vector<int>& outputs) {
+    choose_reloads(outputs);
+    const std::vector<bool> needed = needed_for(outputs);
     // In the same order as the whole, since that is what lets an output overwrite an input.
     for (int value = 0; value < std::ssize(needed); ++value) {
       if (needed[value]) values_[value] = copy(value);
@@ -72,6 +115,8 @@ class StageBuilder {
 
   Value copy(int value) {
     const Nest::Instruction& instruction = whole_.body[value];
+    if (const auto stored = reloaded_.find(value); stored != reloaded_.end())
+      return load({Binding::Kind::output, stored->second}, {.dtype = instruction.dtype});
     std::vector<Value> operands;
     for (const int operand : instruction.operands) {
       if (operand >= 0) operands.push_back(values_[operand]);
@@ -112,6 +157,8 @@ class StageBuilder {
   std::vector<Value> arguments_;
   std::vector<Value> values_;
   std::vector<Binding> operands_;
+  /// For values that are read from an output, its number.
+  std::map<int, int> reloaded_;
 };
 
 std::vector<Stage> build_stages(const Nest& nest) {

@@ -13,6 +13,20 @@ AxisOrder heads_as_in(const Array& array) {
   return array.strides()[1] < array.strides()[2] ? AxisOrder{0, 2, 1, 3} : row_major(4);
 }
 
+/// Whether the three are all the heads of one array [N, L, H + 2 G, E], as one projection leaves them.
+bool are_packed(const Array& query, const Array& key, const Array& value) {
+  const Shape& shape = query.shape();
+  const Layout all = Layout::dense(with_size(shape, 1, shape[1] + 2 * key.shape()[1]), {0, 2, 1, 3});
+  std::int64_t first = 0;
+  for (const Array* part : {&query, &key, &value}) {
+    Layout expected = all.sliced(1, first, part->shape()[1], 1);
+    expected.offset += query.layout().offset;
+    if (part->buffer() != query.buffer() || !part->layout().same_as(expected)) return false;
+    first += part->shape()[1];
+  }
+  return true;
+}
+
 }  // namespace
 
 const Attention* attention_in(const ops::Op& op) {
@@ -58,6 +72,15 @@ AttentionCall::AttentionCall(Engine& engine, const ops::Call& call, std::span<co
   peak = engine.densify(inputs[count + 1], row_major(4), compute_type(dtype));
   log_total = engine.densify(inputs[count + 2], row_major(4), compute_type(dtype));
   gradient = readable(inputs[count + 3]);
+  if (are_packed(*query, *key, *value)) {
+    // Joining them for the projection's gradient then copies nothing.
+    const ArrayRef all =
+        engine.allocate({with_size(query->shape(), 1, heads + 2 * key_heads), dtype}, {0, 2, 1, 3});
+    query_grad = view_of(*all, all->layout().sliced(1, 0, heads, 1));
+    key_grad = view_of(*all, all->layout().sliced(1, heads, key_heads, 1));
+    value_grad = view_of(*all, all->layout().sliced(1, heads + key_heads, key_heads, 1));
+    return;
+  }
   query_grad = like(query, query->shape());
   key_grad = like(key, key->shape());
   value_grad = like(value, value->shape());
@@ -65,8 +88,10 @@ AttentionCall::AttentionCall(Engine& engine, const ops::Call& call, std::span<co
 
 Arrays AttentionCall::finish(Engine& engine, const ops::Call& call) const {
   Arrays results = is_backward() ? Arrays{query_grad, key_grad, value_grad} : Arrays{result, peak, log_total};
-  for (std::size_t i = 0; i < results.size(); ++i)
-    results[i] = engine.densify(results[i], results[i]->layout().order(), call.results[i].dtype);
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    if (results[i]->dtype() != call.results[i].dtype)
+      results[i] = engine.densify(results[i], results[i]->layout().order(), call.results[i].dtype);
+  }
   return results;
 }
 

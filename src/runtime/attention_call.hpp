@@ -36,7 +36,8 @@ struct AttentionCall {
   ArrayRef mask, seed, offset;
   /// Forward writes these, and backward reads them. The statistics are dense.
   ArrayRef result, peak, log_total;
-  /// Null in a forward call. The last three are dense in some order, and uninitialised.
+  /// Null in a forward call. The last three are uninitialised, and their rows start at multiples of
+  /// their features.
   ArrayRef gradient, query_grad, key_grad, value_grad;
 };
 

@@ -17,6 +17,22 @@ namespace {
 
 bool is_empty(const TensorSpec& spec) { return spec.shape.numel() == 0; }
 
+/// A view of all the parts, if they lie side by side from the start of one buffer, without gaps.
+ArrayRef rejoined(std::span<const ArrayRef> parts, const TensorSpec& whole, int axis) {
+  const Array& first = *parts[0];
+  const Layout layout{whole.shape, first.strides(), first.layout().offset};
+  if (parts.size() < 2 || layout.offset != 0 || is_empty(whole) || !layout.is_dense(layout.order()))
+    return {};
+  std::int64_t start = 0;
+  for (const ArrayRef& part : parts) {
+    const std::int64_t length = part->shape()[axis];
+    if (part->buffer() != first.buffer() || !part->layout().same_as(layout.sliced(axis, start, length, 1)))
+      return {};
+    start += length;
+  }
+  return view_of(first, layout);
+}
+
 class Runner {
  public:
   Runner(Engine& engine, const ops::Call& call, std::span<ArrayRef> inputs)
@@ -45,6 +61,7 @@ class Runner {
   }
 
   Arrays operator()(const ops::Concat& op) {
+    if (ArrayRef view = rejoined(inputs_, call_.results[0], op.axis)) return Arrays::of(std::move(view));
     ArrayRef result = engine_.allocate(call_.results[0], order_like(*inputs_[0]));
     std::int64_t start = 0;
     for (const ArrayRef& part : inputs_) {

@@ -20,6 +20,8 @@ struct Problem {
   std::optional<DType> mask = {};
   double dropout = 0;
   Placement placement = Placement::dense;
+  /// Whether the query, key and value are the heads of one array.
+  bool is_packed = false;
 };
 
 T plain_attention(const Problem& p, const std::vector<T>& x) {
@@ -43,6 +45,12 @@ void expect_right(const Problem& p, double allowed) {
         Shape{2, p.key_heads, p.keys, p.value_features}}) {
     Array values = rng.array(shape);
     given.push_back(place(values, p.dtype, p.placement).require_grad());
+  }
+  if (p.is_packed) {
+    const T all = cat({given[0].transpose(1, 2), given[1].transpose(1, 2), given[2].transpose(1, 2)}, 2);
+    const T dense = all.flatten().reshape(all.shape()).detach();
+    for (std::int64_t i = 0, first = 0; i < 3; first += given[i++].size(1))
+      given[i] = narrow(dense, 2, first, given[i].size(1)).transpose(1, 2).require_grad();
   }
   if (p.mask) {
     const T values = to_tensor(rng.array({2, 1, p.queries, p.keys}), p.dtype);
@@ -90,6 +98,9 @@ TEST_P(OwnAttention, AtSizesOnAndOffItsTiles) {
              {1, 1, 200, 70, 5, 3, dtype, 0, DType::boolean, 0, Placement::misaligned},
              {2, 1, 33, 290, 128, 128, dtype, 7, dtype, 0.1, Placement::reversed},
              {1, 1, 40, 128, 256, 200, dtype},
+             {4, 2, 195, 195, 24, 24, dtype, 0, {}, 0, Placement::dense, true},
+             {1, 1, 9, 9, 3, 3, dtype, {}, {}, 0, Placement::dense, true},
+             {2, 1, 30, 20, 300, 260, dtype},
              {1, 1, 3, 5, 300, 1, dtype}})
       expect_right(p, tolerance(dtype));
   }

@@ -81,7 +81,11 @@ AnyTensor rule(const Recurrence& op, const RuleContext& c, std::size_t input) {
   if (input == 0) return again(op.is_reverse, op.order, {g, x[2], x[1]});
   if (input == 1) return again(!op.is_reverse, op.order, {x[2], g, x[0]});
   if (input == 2) return again(!op.is_reverse, op.order, {x[1], x[0], g});
-  return sum(widen(g) * widen(again(op.is_reverse, op.order + 1, {x[0], x[1], x[2]})), {0, 2, 3});
+  // The slope is larger than the result by about the mean lag, which the range of f16 may not bear.
+  const auto in_range = [](const AnyTensor& y) { return y.dtype() == DType::f16 ? widen(y) : y; };
+  const AnyTensor slope =
+      again(op.is_reverse, op.order + 1, {in_range(x[0]), in_range(x[1]), in_range(x[2])});
+  return sum(widen(g) * widen(slope), {0, 2, 3});
 }
 
 Saves reads(const Detach& /*op*/, std::size_t /*input*/) { return {}; }

@@ -27,7 +27,7 @@ class Reducer {
 
   virtual ~Reducer() = default;
 
-  /// From now on this is the leaf that receives the gradient for its id.
+  /// From now on this leaf receives the gradient for its id, also in a pass that does not reach it.
   virtual void enroll(const Ref<MarkedLeaf>& leaf) = 0;
 
   /// The leaves are in the order in which their gradients will be taken. Null if there are no other ranks.

@@ -46,11 +46,12 @@ class Buckets final : public autodiff::Reducer::Round {
     Group::Leaves by_id = group_->leaves();
     std::map<std::string_view, std::int32_t> own_turns;
     for (const Ref<MarkedLeaf>& leaf : own) {
-      by_id[leaf->id] = leaf;
+      by_id[leaf->id] = {leaf};
       own_turns.emplace(leaf->id, static_cast<std::int32_t>(own_turns.size() + 1));
     }
-    for (const auto& [id, leaf] : by_id) {
-      leaves_.push_back(leaf);
+    for (auto& [id, namesakes] : by_id) {
+      leaves_.push_back(namesakes.back());
+      receivers_.push_back(std::move(namesakes));
       turns_.push_back(own_turns[id]);
     }
     if (leaves_.empty()) fail("{}: no leaf has been marked in this world", op);
@@ -186,7 +187,11 @@ class Buckets final : public autodiff::Reducer::Round {
       const auto& [shape, dtype] = leaves_[i]->spec;
       AnyTensor gradient = reshape(slice(sums, 0, first, first + shape.numel(), 1), shape);
       if (leaves_[i]->averages) gradient = std::move(gradient) / group_->wire.place().size;
-      GradientsAccess::set_leaf(gradients, leaves_[i], cast(std::move(gradient), dtype));
+      gradient = cast(std::move(gradient), dtype);
+      for (const Ref<MarkedLeaf>& leaf : receivers_[i]) {
+        if (leaf->spec == leaves_[i]->spec && &leaf->executor == &leaves_[i]->executor)
+          GradientsAccess::set_leaf(gradients, leaf, gradient);
+      }
       first += shape.numel();
     }
   }
@@ -196,6 +201,8 @@ class Buckets final : public autodiff::Reducer::Round {
   /// All of the world's, by id, and this rank's turn for each.
   std::vector<Ref<MarkedLeaf>> leaves_;
   Turns turns_;
+  /// For each, the leaf that this rank used, or else all of that id.
+  std::vector<std::vector<Ref<MarkedLeaf>>> receivers_;
   /// By turn.
   std::vector<AnyTensor> gradients_;
   std::vector<Bucket> buckets_;

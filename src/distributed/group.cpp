@@ -7,7 +7,9 @@ namespace kiln::detail::distributed {
 
 void Group::enroll(const Ref<MarkedLeaf>& leaf) {
   const std::scoped_lock lock(mutex_);
-  leaves_[leaf->id] = leaf;
+  std::vector<Ref<MarkedLeaf>>& namesakes = leaves_[leaf->id];
+  std::erase_if(namesakes, [](const Ref<MarkedLeaf>& other) { return other.unique(); });
+  namesakes.push_back(leaf);
 }
 
 Group::Leaves Group::leaves() const {

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "autodiff/marks.hpp"
 #include "distributed/wire.hpp"
@@ -19,7 +20,7 @@ using kiln::distributed::World;
 /// What the copies of a `World` share.
 class Group final : public autodiff::Reducer, public std::enable_shared_from_this<Group> {
  public:
-  using Leaves = std::map<std::string, Ref<MarkedLeaf>>;
+  using Leaves = std::map<std::string, std::vector<Ref<MarkedLeaf>>>;
 
   Group() = default;
   Group(std::unique_ptr<Link> link, const kiln::distributed::WorldOptions& options)
@@ -28,7 +29,8 @@ class Group final : public autodiff::Reducer, public std::enable_shared_from_thi
   void enroll(const Ref<MarkedLeaf>& leaf) override;
   std::unique_ptr<Round> begin(std::span<const Ref<MarkedLeaf>> leaves) override;
 
-  /// The latest leaf of each id.
+  /// For each id its leaves that may be in use, with the latest last. There are several after a parameter's
+  /// value has been detached and tracked again.
   Leaves leaves() const;
 
   void count_collective(std::size_t bytes) {

@@ -72,8 +72,12 @@ void distributed::reduce_gradients(const World& world, Gradients& gradients) {
   if (const std::shared_ptr<Group>& group = WorldAccess::group(world); group->wire.has_link()) {
     std::vector<Ref<MarkedLeaf>> own;
     std::vector<AnyTensor> found;
-    for (const auto& [id, leaf] : group->leaves()) {
-      if (AnyTensor gradient = GradientsAccess::of_leaf(gradients, leaf); gradient.defined()) {
+    for (const auto& [id, namesakes] : group->leaves()) {
+      for (const Ref<MarkedLeaf>& leaf : namesakes) {
+        AnyTensor gradient = GradientsAccess::of_leaf(gradients, leaf);
+        if (!gradient.defined()) continue;
+        if (!own.empty() && own.back()->id == id)
+          fail("reduce_gradients: two distributed leaves have the id '{}'", id);
         own.push_back(leaf);
         found.push_back(std::move(gradient));
       }

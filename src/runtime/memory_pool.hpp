@@ -94,6 +94,8 @@ class Buffer : public RefCounted {
   ~Buffer() override;
 
   std::byte* address() const { return address_; }
+  /// As asked of the pool. 0 for memory that someone else keeps alive.
+  std::size_t bytes() const { return bytes_; }
 
   /// False for the application's memory, however few references it has.
   bool is_writable() const { return access_ == Access::writable; }

@@ -17,11 +17,11 @@ namespace {
 
 bool is_empty(const TensorSpec& spec) { return spec.shape.numel() == 0; }
 
-/// A view of all the parts, if they lie side by side from the start of one buffer, without gaps.
+/// A view of all the parts, if they lie side by side and fill one of the pool's buffers.
 ArrayRef rejoined(std::span<const ArrayRef> parts, const TensorSpec& whole, int axis) {
   const Array& first = *parts[0];
   const Layout layout{whole.shape, first.strides(), first.layout().offset};
-  if (parts.size() < 2 || layout.offset != 0 || is_empty(whole) || !layout.is_dense(layout.order()))
+  if (is_empty(whole) || whole.bytes() != first.buffer()->bytes() || !layout.is_dense(layout.order()))
     return {};
   std::int64_t start = 0;
   for (const ArrayRef& part : parts) {

@@ -25,6 +25,12 @@ using End = FitResult::End;
 using kiln::distributed::on_any_rank;
 using kiln::distributed::on_first_rank;
 
+/// At least f32. Not every device has f64.
+DType widest_real(const Inventory& model) {
+  const auto is_double = [](const AnyCell& cell) { return cell.value().dtype() == DType::f64; };
+  return std::ranges::any_of(parameters(model), is_double) ? DType::f64 : DType::f32;
+}
+
 /// Puts a model into evaluation, and each of its modes back afterwards.
 class Evaluating {
  public:
@@ -193,7 +199,7 @@ class Trainer {
     }
     if (!is_sharded()) return samples;
     for (double& share : shares) share /= samples;
-    tensors.push_back(upload(tensors[0].executor(), {{options_.accumulation}, DType::f32}, DType::f64,
+    tensors.push_back(upload(tensors[0].executor(), {{options_.accumulation}, share_type_}, DType::f64,
                              std::as_bytes(std::span(shares))));
     return samples / parts_.training.shard().count;
   }
@@ -274,6 +280,7 @@ class Trainer {
   const kiln::distributed::World world_;
   /// Null on all ranks but the first.
   std::FILE* const stream_;
+  const DType share_type_ = widest_real(parts_.model);
   optim::Scheduler scheduler_;
   optim::GradScaler scaler_;
   const std::int64_t epoch_steps_;

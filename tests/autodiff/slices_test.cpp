@@ -69,6 +69,8 @@ TEST_P(Slices, SideBySideAreJoinedWithoutACopyAndStayValues) {
   EXPECT_EQ(cost_of([&] { joined = cat({left, right}, 1); }).launches, 0);
   joined += 1;
   EXPECT_TRUE(holds(joined, {2, 3, 4, 5, 6, 7}));
+  EXPECT_GT(cost_of([&] { joined = cat({x[{0, Slice{0, 1}}], x[{0, Slice{1, 2}}]}); }).launches, 0)
+      << "a part keeps no whole alive";
   EXPECT_TRUE(holds(cat({right, left}, 1), {2, 3, 1, 5, 6, 4}));
   EXPECT_TRUE(holds(cat({left, left, left}, 1), {1, 1, 1, 4, 4, 4}));
   EXPECT_TRUE(holds(cat({x, x}, 0), {1, 2, 3, 4, 5, 6, 1, 2, 3, 4, 5, 6}));

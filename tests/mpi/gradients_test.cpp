@@ -26,6 +26,19 @@ TEST_F(Reduction, AveragesOrSumsMarkedLeavesOnly) {
   EXPECT_TRUE(holds(summed.backward()[summed], {size})) << "the loss is the leaf";
 }
 
+TEST_F(Reduction, ALeafStaysDistributedBesideADetachedCopy) {
+  const World own = distributed::init();
+  const T weight = leaf(own, "w");
+  const T other = leaf(own, "other");
+  const T probe = weight.detach().require_grad();
+
+  Gradients accumulated = sum(weight * (rank + 1)).backward({.skip_reduction = true});
+  reduce_gradients(own, accumulated);
+  EXPECT_TRUE(agrees(accumulated[weight], full({2}, total / size), 1e-6));
+  const Gradients of_one_rank = sum(is_last ? other + weight * size : other).backward();
+  EXPECT_TRUE(holds_about(of_one_rank[weight], {1, 1}));
+}
+
 TEST_F(Reduction, RanksMayUseOtherLeavesInOtherOrders) {
   const World small = distributed::init({.bucket_bytes = 1});
   std::vector<T> leaves(5);

@@ -151,6 +151,14 @@ TEST_P(RecurrenceOnHost, HoldsAtEveryChunkLengthDtypeAndPlacement) {
   expect_right({1, 3, 2, {0.5}, true, true, DType::bf16});
 }
 
+TEST_P(RecurrenceOnHost, TheDecaysGradientMayExceedTheRangeOfF16) {
+  const T x = ones({1, 1, 512, 1}, {.dtype = DType::f16});
+  const T decay = ones({1}).require_grad();
+  const T last = linear_recurrence(x, x, x, {}, decay).output[{0, 0, -1, 0}];
+  EXPECT_TRUE(holds(last, {511}));
+  EXPECT_TRUE(holds(last.backward()[decay], {511.0 * 512 / 2}));
+}
+
 TEST_P(RecurrenceOnHost, TakesEmptySizes) {
   for (const auto& [query, value] : {std::pair{Shape{0, 2, 40, 3}, Shape{0, 1, 40, 2}},
                                      {{1, 0, 40, 3}, {1, 1, 40, 2}},

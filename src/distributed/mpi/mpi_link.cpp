@@ -3,6 +3,7 @@
 #include <array>
 #include <cmath>
 #include <optional>
+#include <utility>
 
 #include "core/fail.hpp"
 #include "distributed/mpi/process.hpp"
@@ -42,26 +43,27 @@ void real_max(void* from, void* into, int* count, MPI_Datatype* type) {
 
 class MpiRequest final : public Link::Request {
  public:
-  explicit MpiRequest(Progress* progress) : progress_(progress) {
-    if (progress_ != nullptr) progress_->add_under_way(1);
+  MpiRequest(MPI_Request handle, Progress* progress) : handle_(handle), progress_(progress) {
+    if (progress_ != nullptr) progress_->watch(handle_);
   }
   MpiRequest(const MpiRequest&) = delete;
   MpiRequest& operator=(const MpiRequest&) = delete;
-  ~MpiRequest() override {
-    if (progress_ != nullptr) progress_->add_under_way(-1);
-  }
-
-  MPI_Request* handle() { return &handle_; }
+  ~MpiRequest() override { take_over(); }
 
   bool is_done() override {
+    take_over();
     int done = 0;
     check(MPI_Test(&handle_, &done, MPI_STATUS_IGNORE), "finish a collective");
     return done != 0;
   }
 
  private:
+  void take_over() {
+    if (progress_ != nullptr) std::exchange(progress_, nullptr)->forget(handle_);
+  }
+
+  MPI_Request handle_;
   Progress* progress_;
-  MPI_Request handle_ = MPI_REQUEST_NULL;
 };
 
 class MpiLink final : public Link {
@@ -83,7 +85,7 @@ class MpiLink final : public Link {
 
     int level = 0;
     check(MPI_Query_thread(&level), "find the level of thread support");
-    if (level == MPI_THREAD_MULTIPLE && place_.size > 1) progress_.emplace(lane_of(Lane::buckets));
+    if (level == MPI_THREAD_MULTIPLE && place_.size > 1) progress_.emplace();
   }
   MpiLink(const MpiLink&) = delete;
   MpiLink& operator=(const MpiLink&) = delete;
@@ -98,9 +100,9 @@ class MpiLink final : public Link {
 
   std::unique_ptr<Request> start(Lane lane, const Collective& collective, std::byte* elements) override {
     if (is_finalized()) fail("MPI has been finalized, but a world is still in use");
-    auto request = std::make_unique<MpiRequest>(lane == Lane::buckets && progress_ ? &*progress_ : nullptr);
-    check(post(collective, elements, lane_of(lane), request->handle()), "start a collective");
-    return request;
+    MPI_Request handle = MPI_REQUEST_NULL;
+    check(post(collective, elements, lane_of(lane), &handle), "start a collective");
+    return std::make_unique<MpiRequest>(handle, lane == Lane::buckets && progress_ ? &*progress_ : nullptr);
   }
 
   void abandon() noexcept override {

@@ -3,24 +3,35 @@
 #include <chrono>
 
 namespace kiln::detail::distributed::mpi {
+namespace {
 
-Progress::Progress(MPI_Comm communicator)
-    : communicator_(communicator), thread_([this](const std::stop_token& stop) { poll(stop); }) {}
+/// It leaves the request, and any error, to its owner.
+bool has_ended(MPI_Request request) {
+  int done = 0;
+  return MPI_Request_get_status(request, &done, MPI_STATUS_IGNORE) != MPI_SUCCESS || done != 0;
+}
 
-void Progress::add_under_way(int change) {
+}  // namespace
+
+Progress::Progress() : thread_([this](const std::stop_token& stop) { poll(stop); }) {}
+
+void Progress::watch(MPI_Request request) {
   const std::scoped_lock lock(mutex_);
-  under_way_ += change;
+  under_way_.push_back(request);
   has_work_.notify_one();
 }
 
-// It calls MPI under the lock, so that no call is left once the last collective has ended.
+void Progress::forget(MPI_Request request) {
+  const std::scoped_lock lock(mutex_);
+  std::erase(under_way_, request);
+}
+
 void Progress::poll(const std::stop_token& stop) {
   // It shares a core with the computation.
   constexpr std::chrono::microseconds pause(200);
   std::unique_lock lock(mutex_);
-  while (has_work_.wait(lock, stop, [&] { return under_way_ > 0; }) && !stop.stop_requested()) {
-    int found = 0;
-    MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, communicator_, &found, MPI_STATUS_IGNORE);
+  while (has_work_.wait(lock, stop, [&] { return !under_way_.empty(); }) && !stop.stop_requested()) {
+    std::erase_if(under_way_, has_ended);
     has_work_.wait_for(lock, stop, pause, [] { return false; });
   }
 }

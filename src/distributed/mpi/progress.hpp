@@ -6,25 +6,26 @@
 #include <mutex>
 #include <stop_token>
 #include <thread>
+#include <vector>
 
 namespace kiln::detail::distributed::mpi {
 
-/// A collective advances only inside MPI's calls. This thread makes them while the caller computes.
+/// A collective advances only inside MPI's calls. This thread makes them while the caller computes, and
+/// sleeps once all have ended. MPI must allow calls from several threads.
 class Progress {
  public:
-  /// MPI must allow calls from several threads.
-  explicit Progress(MPI_Comm communicator);
+  Progress();
 
-  /// It sleeps while no collective is under way.
-  void add_under_way(int change);
+  void watch(MPI_Request request);
+  /// Must come before any other use of the request.
+  void forget(MPI_Request request);
 
  private:
   void poll(const std::stop_token& stop);
 
-  MPI_Comm communicator_;
   std::mutex mutex_;
   std::condition_variable_any has_work_;
-  int under_way_ = 0;
+  std::vector<MPI_Request> under_way_;
   /// Last, so that it ends first.
   std::jthread thread_;
 };

@@ -1,6 +1,7 @@
 #include "fusion/partition.hpp"
 
 #include <algorithm>
+#include <array>
 #include <tuple>
 #include <utility>
 
@@ -12,6 +13,32 @@ using Role = Rows::Role;
 /// A value that would be computed in more ways than this is stored. Without a bound, `x + transpose(x)`
 /// repeated would double a nest each time.
 constexpr std::size_t most_recomputations = 4;
+
+/// Whether the op calls a transcendental function.
+bool is_costly(const ops::Op& op) {
+  const auto* const map = std::get_if<ops::Map>(&op);
+  if (map == nullptr || !is_floating(map->dtype)) return false;
+  return std::ranges::any_of(
+      std::array{"exp", "log", "pow", "sin", "cos", "tan", "erf"},
+      [&](const char* name) { return ir::info(map->fn).real_formula.find(name) != std::string_view::npos; });
+}
+
+/// For each value, whether computing it from the group's inputs takes such an op.
+std::vector<bool> costly_values(const Group& group) {
+  std::vector<bool> costly(group.values.size());
+  for (const Group::Node& node : group.nodes) {
+    costly[node.results[0]] =
+        is_costly(node.call.op) ||
+        std::ranges::any_of(node.inputs, [&](std::size_t input) { return costly[input]; });
+  }
+  return costly;
+}
+
+/// Whether a nest would compute each element so often that a launch for them alone costs less. One number
+/// is computed once in any case.
+bool is_much_repeated(const Shape& value, const Shape& space) {
+  return value.numel() > 1 && space.numel() >= std::max<std::int64_t>(1 << 16, 8 * value.numel());
+}
 
 /// One way in which a value is needed: by a nest over `space`, through `chain`.
 struct Use {
@@ -67,6 +94,7 @@ void Partition::choose_stored_values() {
   must_exist.reserve(group.values.size());
   for (const Group::Value& value : group.values) must_exist.push_back(value.is_output());
   std::vector<std::vector<Use>> uses(group.values.size());
+  const std::vector<bool> costly = costly_values(group);
 
   for (std::size_t index = group.nodes.size(); index-- > 0;) {
     const Group::Node& node = group.nodes[index];
@@ -79,9 +107,12 @@ void Partition::choose_stored_values() {
       is_stored[result] = must_exist[result];
       own = {{rows.space, {}}};
     } else {
-      const auto is_possible = [&](const Use& use) { return can_recompute(index, use.chain); };
+      const auto suits = [&](const Use& use) {
+        return can_recompute(index, use.chain) &&
+               !(costly[result] && is_much_repeated(node.call.results[0].shape, use.space));
+      };
       is_stored[result] =
-          must_exist[result] || own.size() > most_recomputations || !std::ranges::all_of(own, is_possible);
+          must_exist[result] || own.size() > most_recomputations || !std::ranges::all_of(own, suits);
       if (is_stored[result]) own = {{node.call.results[0].shape, {}}};
     }
 

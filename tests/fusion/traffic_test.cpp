@@ -85,6 +85,17 @@ TEST_P(Traffic, AWideningCastIsNotStoredForSeveralReaders) {
   EXPECT_TRUE(agrees(columns, sum(x.to(f64), 0).to(f32), 1e-6));
 }
 
+TEST_P(Traffic, ACostlyFunctionIsNotRepeatedAlongABroadcast) {
+  const T x = randn({256, 256});
+  const T row = rand({256});
+  T y;
+  const Profile costly = profile_of([&] { y = x * (pow(row, row) + 1); });
+  ASSERT_EQ(costly.kernels.size(), 2);
+  EXPECT_EQ(costly.kernels[1].name, "fused mul");
+  EXPECT_TRUE(agrees(y, (x.to(f64) * (pow(row, row) + 1).to(f64)).to(f32), 1e-6));
+  EXPECT_EQ(profile_of([&] { y = x * (row * row + 1); }).kernels.size(), 1);
+}
+
 TEST_P(Traffic, TheGradientsOfPackedHeadsNeedNoCopy) {
   const T packed = randn({2, 30, 8, 16}).require_grad();
   const auto heads = [&](int first, int end) { return packed.slice(2, first, end).transpose(1, 2); };

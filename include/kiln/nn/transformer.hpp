@@ -16,7 +16,8 @@ template <class B = Default>
 struct TransformerEncoderLayerOptions {
   std::int64_t dim_feedforward = 2048;
   double dropout = 0.1;
-  std::function<Tensor<B>(Tensor<B>)> activation = Relu{};
+  /// Empty for `relu`.
+  std::function<Tensor<B>(Tensor<B>)> activation = {};
   double layer_norm_eps = 1e-5;
   bool batch_first = false;
   /// Whether each half normalizes its input, and not its sum with that.
@@ -47,7 +48,7 @@ class TransformerEncoderLayer {
         norm1(d_model, {o.layer_norm_eps, true, o.bias, o.device, o.dtype}),
         norm2(norm1),
         dropout{o.dropout},
-        activation_(o.activation),
+        activation_(o.activation ? o.activation : Relu{}),
         norm_first_(o.norm_first) {}
 
   Tensor<B> operator()(Tensor<B> x, const AttentionContext<B>& context = {}) const {

@@ -13,11 +13,16 @@ function(kiln_add_library name)
   add_library(kiln_${name} ${ARGN})
   add_library(kiln::${name} ALIAS kiln_${name})
   kiln_configure_target(kiln_${name})
-  set_target_properties(kiln_${name} PROPERTIES EXPORT_NAME ${name} POSITION_INDEPENDENT_CODE ON)
+  set_target_properties(kiln_${name} PROPERTIES EXPORT_NAME ${name} POSITION_INDEPENDENT_CODE ON
+    VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+  set_property(TARGET kiln_${name} APPEND PROPERTY INSTALL_RPATH $ORIGIN)
   # Without this, position-independent code may not inline one exported function into another.
   target_compile_options(kiln_${name} PRIVATE -fno-semantic-interposition)
   target_include_directories(kiln_${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(kiln_${name} PRIVATE fmt::fmt Threads::Threads)
+  # Reading these again for each source is a third of the build.
+  target_precompile_headers(kiln_${name} PRIVATE <algorithm> <atomic> <chrono> <cmath> <filesystem> <functional> <map>
+    <mutex> <fmt/core.h> <kiln/ops/any_tensor.hpp>)
 endfunction()
 
 # Declares the option of a part that needs more than the core does. Leaves the calling file if it is off.

@@ -18,8 +18,8 @@ if(toolkit_version LESS 12000)
 endif()
 
 kiln_add_library(cuda
-  algorithm.cpp attention.cpp attention_kernels.cpp compiler.cpp context.cpp cublas.cpp cuda.cpp device.cpp dialect.cpp
-  libraries.cpp matmul.cpp module.cpp transfer.cpp conv/conv.cpp conv/dgrad_gather.cpp conv/dgrad_kernels.cpp
+  about.cpp algorithm.cpp attention.cpp attention_kernels.cpp compiler.cpp context.cpp cublas.cpp cuda.cpp device.cpp
+  dialect.cpp libraries.cpp matmul.cpp module.cpp transfer.cpp conv/conv.cpp conv/dgrad_gather.cpp conv/dgrad_kernels.cpp
   conv/dgrad_phases.cpp conv/dgrad_plan.cpp conv/even_padding.cpp conv/thin.cpp)
 target_include_directories(kiln_cuda
   PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>

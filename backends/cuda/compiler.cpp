@@ -58,12 +58,6 @@ void check(nvrtcResult result, std::string_view action) {
     fail("cuda: NVRTC could not {}: {}", action, nvrtc().nvrtcGetErrorString(result));
 }
 
-std::pair<int, int> nvrtc_version() {
-  std::pair<int, int> version;
-  check(nvrtc().nvrtcVersion(&version.first, &version.second), "tell its version");
-  return version;
-}
-
 std::vector<std::string> options_for(int sm) {
   // Without contraction a product rounds alike wherever it is computed. With it, `x * s - max(x * s)` would
   // not be 0 at the maximum.
@@ -113,6 +107,12 @@ std::string compile(const std::string& name, const std::string& text,
 }
 
 }  // namespace
+
+std::pair<int, int> nvrtc_version() {
+  std::pair<int, int> version;
+  check(nvrtc().nvrtcVersion(&version.first, &version.second), "tell its version");
+  return version;
+}
 
 std::optional<int> target_architecture(int sm) {
   int count = 0;

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "ir/device_program.hpp"
 #include "runtime/disk_cache.hpp"
@@ -13,6 +14,9 @@
 // run on several threads at once, and throws an `Error` if NVRTC is not installed. An architecture `sm` is a
 // compute capability without its dot, such as 90.
 namespace kiln::detail::cuda {
+
+/// Major and minor.
+std::pair<int, int> nvrtc_version();
 
 /// The architecture to compile for so that the code runs on a GPU of `sm`, if Kiln and NVRTC have one.
 std::optional<int> target_architecture(int sm);

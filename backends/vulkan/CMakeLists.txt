@@ -23,6 +23,8 @@ target_include_directories(kiln_vulkan
 target_include_directories(kiln_vulkan SYSTEM PRIVATE ${KILN_VULKAN_INCLUDE_DIR})
 # Vulkan's structs are meant to be left partly zero.
 target_compile_options(kiln_vulkan PRIVATE -Wno-missing-field-initializers)
+# glslang is built without the type information that this check of UBSan needs.
+set_source_files_properties(compiler.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=vptr SKIP_PRECOMPILE_HEADERS ON)
 target_link_libraries(kiln_vulkan PUBLIC kiln::core
   PRIVATE glslang::glslang glslang::SPIRV glslang::glslang-default-resource-limits)
 

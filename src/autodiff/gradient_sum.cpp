@@ -46,6 +46,7 @@ void GradientSum::join_parts() {
   AnyTensor joined;
   if (covered == spec_.shape[axis]) {
     std::vector<AnyTensor> gradients;
+    gradients.reserve(parts_.size());
     for (auto& [start, part] : parts_) gradients.push_back(std::move(part.gradient));
     joined = gradients.size() == 1 ? std::move(gradients[0]) : cat(gradients, axis);
   } else {

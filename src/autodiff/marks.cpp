@@ -41,8 +41,7 @@ MarkedLeaves MarkedLeaves::behind(const AnyTensor& root, const Selection* select
     Ref<MarkedLeaf> leaf;
     std::uint64_t last_consumer;
   };
-  // By sequence number, so that the order repeats.
-  std::map<std::uint64_t, Use, std::greater<>> uses;
+  std::map<std::uint64_t, Use> uses;
   const auto note = [&](const Ref<Node>& node, std::uint64_t consumer) {
     if (node && node->as_marked() != nullptr)
       uses.insert_or_assign(node->sequence(), Use{Ref<MarkedLeaf>::downcast(node), consumer});
@@ -62,7 +61,8 @@ MarkedLeaves MarkedLeaves::behind(const AnyTensor& root, const Selection* select
     }
     if (selection == nullptr || selection->names(*use.leaf, 0)) wanted.push_back(use);
   }
-  std::ranges::stable_sort(wanted, std::greater(), &Use::last_consumer);
+  std::ranges::sort(wanted, std::greater(),
+                    [](const Use& use) { return std::pair(use.last_consumer, use.leaf->sequence()); });
 
   MarkedLeaves found;
   std::set<std::string_view> ids;

@@ -119,7 +119,7 @@ class Buckets final : public autodiff::Reducer::Round {
     std::vector<std::size_t> order(leaves_.size());
     std::iota(order.begin(), order.end(), 0);
     std::erase_if(order, [&](std::size_t i) { return latest[i] == 0; });
-    std::ranges::stable_sort(order, {}, [&](std::size_t i) { return latest[i]; });
+    std::ranges::sort(order, {}, [&](std::size_t i) { return std::pair(latest[i], i); });
     for (const std::size_t i : order) {
       const auto& [shape, dtype] = leaves_[i]->spec;
       if (shape.numel() > most_elements)

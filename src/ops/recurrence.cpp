@@ -138,9 +138,10 @@ std::vector<std::int64_t> chunk_lengths(const Shape& query, const Shape& value) 
   constexpr double state_cost = 256;
   const auto features = static_cast<double>(query[3] + value[3]);
   const double state = static_cast<double>(query[3]) * static_cast<double>(value[3]);
-  std::ranges::stable_sort(lengths, {}, [&](std::int64_t most) {
+  std::ranges::sort(lengths, {}, [&](std::int64_t most) {
     const auto length = static_cast<double>(std::min(most, query[2]));
-    return length * (features + score_cost) + (most < query[2] ? state * (2 + state_cost / length) : 0);
+    const double carrying = most < query[2] ? state * (2 + state_cost / length) : 0;
+    return std::pair(length * (features + score_cost) + carrying, most);
   });
   return lengths;
 }

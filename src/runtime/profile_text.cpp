@@ -54,7 +54,9 @@ std::string Profile::table(std::size_t rows) const {
     all.add(*this, kernel);
   }
   std::vector<std::pair<std::string, Total>> lines(by_title.begin(), by_title.end());
-  std::ranges::stable_sort(lines, std::greater(), [](const auto& line) { return line.second.seconds; });
+  std::ranges::sort(lines, {}, [](const auto& line) {
+    return std::pair(-line.second.seconds, std::string_view(line.first));
+  });
   lines.resize(std::min(lines.size(), rows));
 
   std::string text = fmt::format("{}: {:.1f} us with the host's part; ceilings of {:.1f} GB/s", device,

@@ -40,7 +40,7 @@ TEST_P(Bdh, MatchesPyTorch) {
       EXPECT_TRUE(agrees(loss, recorded(name + "loss"), allowed));
       const Gradients gradients = loss.backward();
       for (const auto& [key, cell] : nn::named_parameters(model)) {
-        const T want = recorded(name + "gradient/" + key);
+        const T want = recorded(std::string(name).append("gradient/").append(key));
         EXPECT_TRUE(agrees(gradients[cell] / amax(abs(want)), want / amax(abs(want)), allowed)) << key;
       }
     }

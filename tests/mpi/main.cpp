@@ -4,8 +4,9 @@
 #include <iostream>
 
 #include "kiln/distributed.hpp"
+#include "support/missing_device.hpp"
 
-/// Runs on the device that `KILN_DEVICE` names. Without that device it gives ctest's status for "skipped".
+/// Runs on the device that `KILN_DEVICE` names.
 int main(int argc, char** argv) {
   testing::InitGoogleTest(&argc, argv);
   // As in support/main.cpp.
@@ -15,9 +16,7 @@ int main(int argc, char** argv) {
   try {
     kiln::set_default_device(local_device(world));
   } catch (const kiln::Error& error) {
-    std::cout << error.what() << '\n';
-    const bool is_vulkan = std::string_view(error.what()).find("device \"vulkan") != std::string_view::npos;
-    return std::getenv(is_vulkan ? "KILN_REQUIRE_VULKAN" : "KILN_REQUIRE_GPU") != nullptr ? EXIT_FAILURE : 77;
+    return kiln::test::status_without_device(error);
   }
   if (world.size() < 2) {
     std::cout << "start it with mpirun -n 2 or more\n";

@@ -2,7 +2,7 @@ kiln_add_unbuilt_sources(kiln_package_application application/main.cpp applicati
 target_link_libraries(kiln_package_application PRIVATE kiln::kiln)
 target_compile_definitions(kiln_package_application PRIVATE INHERITED_FLAGS="")
 
-if(KILN_INSTALL)
+if(KILN_INSTALL AND PROJECT_IS_TOP_LEVEL AND NOT CMAKE_CROSSCOMPILING)
   add_test(NAME package COMMAND ${CMAKE_COMMAND}
     -Dkiln_source=${PROJECT_SOURCE_DIR}
     -Dkiln_build=${PROJECT_BINARY_DIR}
@@ -11,6 +11,7 @@ if(KILN_INSTALL)
     -Dgenerator=${CMAKE_GENERATOR}
     -Dcompiler=${CMAKE_CXX_COMPILER}
     -Dhas_mpi=$<TARGET_EXISTS:kiln::distributed>
+    -Dhas_tools=$<TARGET_EXISTS:kiln-info>
     -Dflags=${CMAKE_CXX_FLAGS}
     "-Ddependencies=${CMAKE_PREFIX_PATH}"
     -P ${CMAKE_CURRENT_SOURCE_DIR}/install_and_use.cmake)

@@ -1,4 +1,4 @@
-# Installs Kiln, moves the installation, then builds and runs an application against it.
+# Packs Kiln into an archive, unpacks that elsewhere, then builds and runs an application against it.
 
 function(run)
   cmake_parse_arguments(PARSE_ARGV 0 given "" "" "")
@@ -6,8 +6,19 @@ function(run)
 endfunction()
 
 file(REMOVE_RECURSE ${scratch})
-run(${CMAKE_COMMAND} --install ${kiln_build} --config ${config} --prefix ${scratch}/installed)
-file(RENAME ${scratch}/installed ${scratch}/moved)
+run(${CMAKE_CPACK_COMMAND} --config ${kiln_build}/CPackConfig.cmake -C ${config} -B ${scratch}/packed
+  -D CPACK_PACKAGE_FILE_NAME=moved)
+file(ARCHIVE_EXTRACT INPUT ${scratch}/packed/moved.tar.gz DESTINATION ${scratch})
+file(REMOVE_RECURSE ${scratch}/packed)
+
+if(has_tools)
+  execute_process(COMMAND ${CMAKE_COMMAND} -E env KILN_DEVICE=cpu KILN_CACHE_DIR=${scratch}/cache
+    VK_DRIVER_FILES=${scratch}/none.json VK_ICD_FILENAMES=${scratch}/none.json ${scratch}/moved/bin/kiln-info
+    OUTPUT_VARIABLE info COMMAND_ERROR_IS_FATAL ANY)
+  if(NOT info MATCHES "default device cpu\n  caches +[^\n]*/cache\n.*\nvulkan\n  unavailable +[a-zK].*[(]in use[)]")
+    message(FATAL_ERROR "kiln-info printed:\n${info}")
+  endif()
+endif()
 
 file(GLOB_RECURSE package_files ${scratch}/moved/*.cmake)
 foreach(file IN LISTS package_files)

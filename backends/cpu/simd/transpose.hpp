@@ -10,6 +10,7 @@ namespace kiln::detail::cpu::simd {
 template <class T>
 [[gnu::always_inline]] inline void transpose_square(T* target, std::int64_t target_stride, const T* source,
                                                     std::int64_t source_stride) {
+  static_assert(4 * sizeof(T) <= vector_bytes);
   const auto row0 = load_vector<4>(source);
   const auto row1 = load_vector<4>(source + source_stride);
   const auto row2 = load_vector<4>(source + 2 * source_stride);
@@ -30,13 +31,15 @@ void transpose(T* target, std::int64_t target_stride, const T* source, std::int6
                std::int64_t rows, std::int64_t columns) {
   // A band of rows fills whole cache lines of the target.
   constexpr std::int64_t band_rows = 16;
-  const std::int64_t whole_rows = rows - rows % 4;
+  constexpr bool has_squares = 4 * sizeof(T) <= vector_bytes;
+  const std::int64_t whole_rows = has_squares ? rows - rows % 4 : 0;
   const std::int64_t whole_columns = columns - columns % 4;
   for (std::int64_t band = 0; band < whole_rows; band += band_rows) {
     for (std::int64_t c = 0; c < whole_columns; c += 4) {
       for (std::int64_t r = band; r < std::min(band + band_rows, whole_rows); r += 4) {
-        transpose_square(target + c * target_stride + r, target_stride, source + r * source_stride + c,
-                         source_stride);
+        if constexpr (has_squares)
+          transpose_square(target + c * target_stride + r, target_stride, source + r * source_stride + c,
+                           source_stride);
       }
     }
   }

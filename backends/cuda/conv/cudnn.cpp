@@ -4,6 +4,7 @@
 #include <array>
 #include <utility>
 
+#include "core/fail.hpp"
 #include "cuda/conv/cudnn_api.hpp"
 #include "cuda/conv/even_padding.hpp"
 #include "kiln/core/error.hpp"
@@ -280,6 +281,11 @@ std::shared_ptr<CudnnHandles> Cudnn::handles() {
     return nullptr;
   }
   return handles_;
+}
+
+std::size_t Cudnn::version() {
+  if (!cudnn()) fail("libcudnn.so.9, or the cuBLASLt of its own toolkit, cannot be loaded");
+  return cudnn()->cudnnGetVersion();
 }
 
 runtime::Candidates Cudnn::candidates(const ConvProblem& problem) {

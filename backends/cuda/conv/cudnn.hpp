@@ -14,6 +14,9 @@ struct CudnnHandles;
 /// cuDNN on one device. Any thread may call, with the context current.
 class Cudnn {
  public:
+  /// An `Error` if there is none.
+  static std::size_t version();
+
   explicit Cudnn(const Context& context) : context_(context) {}
 
   /// What the library proposes at the precision asked for, best first. Nothing if it is not installed.

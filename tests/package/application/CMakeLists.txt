@@ -1,15 +1,15 @@
 cmake_minimum_required(VERSION 3.25)
 project(application LANGUAGES CXX)
 
-find_package(kiln 0.0 CONFIG QUIET)
+find_package(kiln 999 CONFIG QUIET)
 if(kiln_FOUND)
-  message(FATAL_ERROR "The package claims to be compatible with another minor version")
+  message(FATAL_ERROR "The package claims to be a later version")
 endif()
 find_package(kiln CONFIG QUIET COMPONENTS abacus)
 if(kiln_FOUND)
   message(FATAL_ERROR "The package claims a component that does not exist")
 endif()
-find_package(kiln CONFIG REQUIRED COMPONENTS cpu OPTIONAL_COMPONENTS cuda)
+find_package(kiln 0.0 CONFIG REQUIRED COMPONENTS cpu OPTIONAL_COMPONENTS cuda)
 
 add_executable(application main.cpp)
 target_link_libraries(application PRIVATE kiln::kiln)

@@ -1,0 +1,64 @@
+// kiln-info: what Kiln finds on this machine.
+
+#include <fmt/core.h>
+
+#include <cstdio>
+#include <exception>
+#include <string_view>
+
+#include "dispatch/family.hpp"
+#include "runtime/about.hpp"
+#include "runtime/disk_cache.hpp"
+
+namespace kiln::detail {
+namespace {
+
+runtime::Parts parts_of(std::string_view backend) {
+#if defined(KILN_WITH_CUDA)
+  if (backend == "cuda") return cuda::parts();
+#endif
+#if defined(KILN_WITH_VULKAN)
+  if (backend == "vulkan") return vulkan::parts();
+#endif
+  return backend == "cpu" ? cpu::parts() : runtime::Parts();
+}
+
+void print_line(std::string_view name, std::string_view text) { fmt::print("  {:<14} {}\n", name, text); }
+
+void print_backend(const FamilyDefinition& definition) {
+  Family family(definition);
+  fmt::print("\n{}\n", definition.names.front());
+  if (family.members().empty()) print_line("unavailable", family.absence());
+  for (const Family::Member& member : family.members()) {
+    const DeviceInfo info = member.plain().info();
+    print_line(member.plain().name, fmt::format("{}, {:.1f} GiB{}", info.hardware,
+                                                static_cast<double>(info.memory_bytes) / (1 << 30),
+                                                info.is_software ? ", in software" : ""));
+  }
+  for (const auto& [name, version] : parts_of(definition.names.front())) print_line(name, version);
+}
+
+void print_all() {
+  fmt::print("Kiln {}, built by {}\n", KILN_VERSION, KILN_COMPILER);
+  print_line("default device", runtime::version_or_reason([] { return default_device().name(); }));
+  const std::filesystem::path caches = runtime::DiskCache::for_user("tuning").folder().parent_path();
+  print_line("caches", caches.empty() ? "none; set KILN_CACHE_DIR" : caches.string());
+  for (const FamilyDefinition& definition : builtin_families()) print_backend(definition);
+}
+
+}  // namespace
+}  // namespace kiln::detail
+
+int main(int argc, char** argv) try {
+  if (argc == 1) {
+    kiln::detail::print_all();
+    return 0;
+  }
+  const bool wants_help = argv[1] == std::string_view("--help") || argv[1] == std::string_view("-h");
+  std::fputs("usage: kiln-info\nLists the devices, libraries and cache folder that Kiln finds.\n",
+             wants_help ? stdout : stderr);
+  return wants_help ? 0 : 1;
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "error: %s\n", error.what());
+  return 1;
+}

@@ -2,7 +2,7 @@ find_package(GTest CONFIG REQUIRED)
 
 # One binary holds every test that runs, so that it can be copied to a machine with a GPU.
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*.cpp)
-list(FILTER sources EXCLUDE REGEX "^(bdh|cases|compile|fuzz|mpi|oracle|package)/")
+list(FILTER sources EXCLUDE REGEX "^(bdh|cases|compile|docs|fuzz|mpi|oracle|package|stress)/")
 foreach(backend cuda vulkan)
   if(NOT TARGET kiln::${backend})
     list(FILTER sources EXCLUDE REGEX "^${backend}/")
@@ -18,6 +18,7 @@ add_executable(kiln_tests ${sources})
 kiln_configure_target(kiln_tests)
 # The time goes into compiling the tests, and into running the library.
 target_compile_options(kiln_tests PRIVATE -O0)
+target_precompile_headers(kiln_tests PRIVATE <gtest/gtest.h> <kiln/kiln.hpp>)
 target_include_directories(kiln_tests PRIVATE
   ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/backends ${CMAKE_CURRENT_SOURCE_DIR})
 find_package(ZLIB REQUIRED)
@@ -73,7 +74,7 @@ if(TARGET kiln::vulkan AND KILN_VALIDATION_LAYER)
     PROPERTIES ENVIRONMENT "${layer};KILN_PROVOKE_VALIDATION=1" PASS_REGULAR_EXPRESSION ${finding})
 endif()
 
-foreach(folder cases compile fuzz mpi package)
+foreach(folder cases compile docs fuzz mpi package stress)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
   endif()

@@ -64,6 +64,10 @@ struct Capabilities {
   int compute_units = 1;
   /// Whether the device is the host's processor.
   bool is_software = false;
+  /// Whether `/` and `sqrt` round correctly, and whether `fma` is known to round once. Vulkan promises
+  /// neither.
+  bool divides_exactly = false;
+  bool fuses_fma = false;
   /// Whether the driver silently ends a thread's loops after 65,535 iterations in all, as llvmpipe does.
   bool cuts_long_loops = false;
 

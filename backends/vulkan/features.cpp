@@ -54,7 +54,8 @@ Features read_features(const VkPhysicalDeviceFeatures* core, const void* chain) 
   on.storage16 = KILN_IS_ON_SINCE(1, 16BIT_STORAGE, 16BitStorage, storageBuffer16BitAccess);
   on.full_subgroups = KILN_IS_ON_SINCE(3, SUBGROUP_SIZE_CONTROL, SubgroupSizeControl, computeFullSubgroups);
   if (KILN_IS_ON_SINCE(2, SHADER_FLOAT16_INT8, ShaderFloat16Int8, shaderFloat16) &&
-      KILN_IS_ON_SINCE(2, VULKAN_MEMORY_MODEL, VulkanMemoryModel, vulkanMemoryModel)) {
+      KILN_IS_ON_SINCE(2, VULKAN_MEMORY_MODEL, VulkanMemoryModel, vulkanMemoryModel) &&
+      KILN_IS_ON_SINCE(2, VULKAN_MEMORY_MODEL, VulkanMemoryModel, vulkanMemoryModelDeviceScope)) {
     on.cooperative_nv =
         KILN_IS_ON(COOPERATIVE_MATRIX_FEATURES_NV, CooperativeMatrixFeaturesNV, cooperativeMatrix);
     on.cooperative_khr =
@@ -76,7 +77,8 @@ FeatureChain::FeatureChain(const Features& features) {
   version12_.shaderBufferInt64Atomics = version12_.shaderSharedInt64Atomics = features.int64_atomics;
   version12_.bufferDeviceAddress = features.device_addresses;
   version12_.timelineSemaphore = features.timeline_semaphores;
-  version12_.shaderFloat16 = version12_.vulkanMemoryModel =
+  // With the memory model on, the atomics of every other shader need its device scope.
+  version12_.shaderFloat16 = version12_.vulkanMemoryModel = version12_.vulkanMemoryModelDeviceScope =
       features.cooperative_khr || features.cooperative_nv;
   chain(head_, version11_);
   chain(head_, version12_);

@@ -20,6 +20,8 @@ struct Properties {
   VkPhysicalDeviceProperties2 head{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2};
   VkPhysicalDeviceVulkan11Properties version11{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES};
   VkPhysicalDeviceVulkan12Properties version12{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES};
+  VkPhysicalDeviceMaintenance4Properties buffers{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_4_PROPERTIES,
+                                                 nullptr, VK_WHOLE_SIZE};
   VkPhysicalDeviceShaderSMBuiltinsPropertiesNV nvidia{
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV};
   VkPhysicalDeviceShaderCoreProperties2AMD amd{
@@ -112,13 +114,16 @@ Capabilities capabilities_of(const Gpu& gpu, const Properties& properties, const
       .rounds_f16 = rounds_f16(properties.version12),
       .compute_units = count_compute_units(properties),
       .is_software = gpu.type == VK_PHYSICAL_DEVICE_TYPE_CPU,
+      .divides_exactly = gpu.type == VK_PHYSICAL_DEVICE_TYPE_CPU,
+      .fuses_fma = properties.version12.driverID == VK_DRIVER_ID_NVIDIA_PROPRIETARY,
       .cuts_long_loops = properties.version12.driverID == VK_DRIVER_ID_MESA_LLVMPIPE,
       .most_workgroups = limits.maxComputeWorkGroupCount[0],
       .most_threads = static_cast<int>(
           std::min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0])),
       .most_shared_bytes = limits.maxComputeSharedMemorySize,
       .most_push_bytes = std::min<std::size_t>(limits.maxPushConstantsSize, most_useful_push_bytes),
-      .most_allocation_bytes = properties.version11.maxMemoryAllocationSize,
+      .most_allocation_bytes =
+          std::min(properties.version11.maxMemoryAllocationSize, properties.buffers.maxBufferSize),
       .most_allocations = limits.maxMemoryAllocationCount};
   const auto has_subgroup_operations = [&](VkSubgroupFeatureFlags wanted) {
     return (properties.version11.subgroupSupportedStages & VK_SHADER_STAGE_COMPUTE_BIT) != 0 &&
@@ -179,6 +184,7 @@ Gpu Gpu::query(const InstanceApi& instance, VkPhysicalDevice handle, const std::
   const auto has = [&](std::string_view name) { return std::ranges::count(extensions, name) > 0; };
   chain(properties.head, properties.version11);
   chain(properties.head, properties.version12);
+  if (has(VK_KHR_MAINTENANCE_4_EXTENSION_NAME)) chain(properties.head, properties.buffers);
   if (has(VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME)) chain(properties.head, properties.nvidia);
   if (has(VK_AMD_SHADER_CORE_PROPERTIES_2_EXTENSION_NAME)) chain(properties.head, properties.amd);
   instance.vkGetPhysicalDeviceProperties2(handle, &properties.head);

@@ -61,7 +61,8 @@ std::string complete_source(const Shader& shader, const Capabilities& device) {
   define("HAS_8_BIT_STORAGE", device.features.storage8);
   define("HAS_16_BIT_STORAGE", device.features.storage16);
   define("SHARES_DEVICE_MEMORY", shader.shares_device_memory);
-  define("EXACT_DIVISION", device.is_software);
+  define("EXACT_DIVISION", device.divides_exactly);
+  define("FUSED_FMA", device.fuses_fma);
   if (shader.uses_matrix_unit) {
     define("COOPERATIVE_KHR", device.matrix_unit->is_khr);
     define("UNIT_M", device.matrix_unit->m);

@@ -109,10 +109,14 @@ void Stream::wait(Ticket ticket) {
 }
 
 void Stream::drain() noexcept {
-  try {
-    wait(flush());
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the next use of the device reports it.
-  }
+  const auto attempt = [](const auto& action) {
+    try {
+      action();
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the next use of the device reports it.
+    }
+  };
+  attempt([&] { flush(); });
+  attempt([&] { wait(submitted_); });
 }
 
 // What runs before and after a graph is not known when it is recorded, so it lies between two barriers.
@@ -149,6 +153,7 @@ Ticket Stream::launch_graph(const Commands& graph) {
 
 Commands& Stream::open() {
   if (open_) return *open_;
+  refuse_after_loss();
   if (in_flight_.size() >= most_in_flight) timeline_.wait(in_flight_.front().ticket);
   std::unique_ptr<Commands> commands;
   if (!in_flight_.empty() && timeline_.has_reached(in_flight_.front().ticket)) {
@@ -162,7 +167,24 @@ Commands& Stream::open() {
   return *open_;
 }
 
+void Stream::refuse_after_loss() const {
+  if (!loss_.empty())
+    fail("{} can no longer be used, since queued work was lost: {}", context_.capabilities().name, loss_);
+}
+
+// Never `OutOfMemory`, after which a caller would try another way.
 Ticket Stream::submit(const Commands* graph) {
+  try {
+    if (loss_.empty()) return submit_to_queue(graph);
+  } catch (const Error& error) {
+    if (context_.is_closed()) throw;
+    loss_ = error.what();
+  }
+  refuse_after_loss();
+  return submitted_;
+}
+
+Ticket Stream::submit_to_queue(const Commands* graph) {
   std::unique_ptr<Commands> commands = std::move(open_);
   tasks_ = 0;
   SmallVector<VkCommandBuffer, 2> buffers;

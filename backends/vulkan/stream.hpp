@@ -8,6 +8,7 @@
 #include <memory>
 #include <mutex>
 #include <span>
+#include <string>
 #include <string_view>
 
 #include "runtime/driver.hpp"
@@ -42,7 +43,7 @@ class Stream {
   /// Starts the work so far, and returns its ticket.
   Ticket flush();
   void wait(Ticket ticket);
-  /// Waits for all work. It does nothing if the device is lost or closed, when nothing runs any more.
+  /// Waits for all work that can still run. The next use of the device reports an error.
   void drain() noexcept;
 
   /// As `runtime::Driver::record`.
@@ -69,6 +70,8 @@ class Stream {
   // These need the mutex.
   Commands& open();
   Ticket submit(const Commands* graph = nullptr);
+  Ticket submit_to_queue(const Commands* graph);
+  void refuse_after_loss() const;
 
   Context& context_;
   int tasks_max_;
@@ -83,6 +86,9 @@ class Stream {
   std::uint64_t awaited_value_ = 0;
   /// The oldest first.
   std::deque<Submitted> in_flight_;
+  /// Why a submission failed. Tensors count as computed once their work is queued, so none can be trusted
+  /// then.
+  std::string loss_;
 
   std::atomic<Ticket> submitted_{0};
   std::atomic<std::int64_t> barriers_{0};

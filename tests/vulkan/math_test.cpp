@@ -104,12 +104,23 @@ TEST_F(MathOnVulkan, EveryFunctionGivesTheResultsOfC) {
   }
 }
 
-TEST_F(MathOnVulkan, WholeQuotientsAndRootsAreExact) {
+void expect_exact_quotients_and_roots() {
   const Tensor<> a = arange(1.0, 2000.0).unsqueeze(1);
   const Tensor<> b = arange(1.0, 500.0);
   const Tensor<> products = to_tensor(Array::of(a * b));
   EXPECT_TRUE(all(products / b == a).item<bool>());
   EXPECT_TRUE(all(sqrt(a * a) == a).item<bool>());
+}
+
+TEST_F(MathOnVulkan, WholeQuotientsAndRootsAreExact) { expect_exact_quotients_and_roots(); }
+
+TEST_F(MathOnVulkan, QuotientsAndRootsNeedNoFusedMultiplyAdd) {
+  const DeviceGuard guard(limited_vulkan_device());
+  expect_exact_quotients_and_roots();
+  for (const Fn fn : {Fn::div, Fn::sqrt}) {
+    expect_results_of_c(fn, DType::f32);
+    expect_results_of_c(fn, DType::f64);
+  }
 }
 
 TEST_F(MathOnVulkan, HalvesRoundAsOnTheHost) {

@@ -1,7 +1,7 @@
 // C's math functions, part one. GLSL's own have no f64 form, are undefined for many arguments, and may be
 // wrong in the fourth digit. The parts are included once for each value of BITS that is used.
 //
-// Nothing here relies on `fma` rounding once, except where EXACT_DIVISION is off: software devices round
+// Nothing here relies on `fma` rounding once, except under FUSED_FMA: software devices and some GPUs round
 // twice.
 
 #undef T
@@ -88,6 +88,17 @@ Pair two_product(T a, T b) {
   return Pair(a * b, fma(a2, b2, fma(a2, b1, fma(a1, b2, fma(a1, b1, -(a * b))))));
 }
 
+// c - a b, where the two are nearly equal. It is 0 where a part of the product could be flushed to zero.
+T shortfall(T a, T b, T c) {
+#if FUSED_FMA
+  return fma(-a, b, c);
+#else
+  const Pair product = two_product(a, b);
+  const bool is_tiny = min(min(abs(a), abs(b)), abs(c)) < power_of_two(2 * DIGITS - GREATEST_EXPONENT);
+  return is_tiny || isinf(product.x) ? T(0) : (c - product.x) - product.y;
+#endif
+}
+
 // A GPU multiplies by an approximate reciprocal, so that 6 / 3 need not be 2. One step of Newton's method
 // mends that, and the scaling keeps the reciprocal a normal number.
 T divide(T a, T b) {
@@ -97,7 +108,7 @@ T divide(T a, T b) {
   const T factor = abs(b) > power_of_two(GREATEST_EXPONENT - 2) ? T(0.125) : T(1);
   const T top = a * factor, bottom = b * factor, reciprocal = T(1) / bottom;
   const T rough = top * reciprocal;
-  const T better = fma(fma(-rough, bottom, top), reciprocal, rough);
+  const T better = fma(shortfall(rough, bottom, top), reciprocal, rough);
   return abs(better) > T(0) ? better : rough;
 #endif
 }
@@ -107,7 +118,7 @@ T c_sqrt(T x) {
   const T normal = is_subnormal ? raised(x) : x;
   T root = sqrt(normal);
 #if !EXACT_DIVISION
-  root = fma(fma(-root, root, normal), T(0.5) / root, root);
+  root = fma(shortfall(root, root, normal), T(0.5) / root, root);
 #endif
   if (is_subnormal) root *= power_of_two(-DIGITS / 2);
   x = unflushed(x);

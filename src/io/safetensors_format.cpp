@@ -22,10 +22,12 @@ std::string_view reason_of(const Json::exception& error) {
   return message.substr(message.find("] ") + 2, 200);
 }
 
-/// The formats nest three deep. A file of nothing but brackets would take a hundred times its size in memory.
-void refuse_deep_nesting(std::string_view what, std::string_view text) {
+/// Those outside strings. It refuses deep nesting: the formats nest three deep, and a file of nothing but
+/// brackets would take a hundred times its size in memory.
+std::size_t count_colons(std::string_view what, std::string_view text) {
   constexpr int deepest = 32;
   int depth = 0;
+  std::size_t colons = 0;
   bool is_in_string = false;
   for (std::size_t i = 0; i < text.size(); ++i) {
     if (text[i] == '\\') {
@@ -35,14 +37,31 @@ void refuse_deep_nesting(std::string_view what, std::string_view text) {
     } else if (!is_in_string) {
       depth += text[i] == '[' || text[i] == '{' ? 1 : text[i] == ']' || text[i] == '}' ? -1 : 0;
       if (depth > deepest) fail("the {} nests more than {} deep", what, deepest);
+      if (text[i] == ':') ++colons;
     }
   }
+  return colons;
+}
+
+/// Compares the keys that were parsed with the colons in the text. The parser's own callback is quadratic.
+void refuse_repeated_keys(std::string_view what, std::size_t colons, const Json& parsed) {
+  const auto count_keys = [](const auto& self, const Json& json) -> std::size_t {
+    std::size_t count = json.is_object() ? json.size() : 0;
+    if (json.is_structured()) {
+      for (const Json& item : json) count += self(self, item);
+    }
+    return count;
+  };
+  if (count_keys(count_keys, parsed) != colons) fail("a key occurs twice in an object of the {}", what);
 }
 
 Json parse_object(std::string_view what, std::string_view text) {
-  refuse_deep_nesting(what, text);
+  const std::size_t colons = count_colons(what, text);
+  // The parser would stop at a zero byte, and keep the last of two equal keys.
+  if (text.find('\0') != std::string_view::npos) fail("the {} is not valid JSON: it holds a zero byte", what);
   try {
     Json object = Json::parse(text);
+    refuse_repeated_keys(what, colons, object);
     if (!object.is_object()) fail("the {} is not a JSON object", what);
     return object;
   } catch (const Json::exception& error) {

@@ -47,10 +47,10 @@ Layout checked_layout(std::string_view op, const TensorSpec& spec, const std::op
   auto room = std::numeric_limits<std::int64_t>::max() / static_cast<std::int64_t>(size_of(spec.dtype)) - 1;
   for (int axis = 0; axis < spec.shape.rank(); ++axis) {
     const std::int64_t stride = (*strides)[axis];
-    if (stride < 0) fail("{}: expected strides that are not negative, got {}", op, *strides);
     // A stride that is never taken may be anything, and must not reach the arithmetic of views.
     const std::int64_t steps = spec.shape[axis] - 1;
     if (steps < 1) continue;
+    if (stride < 0) fail("{}: expected strides that are not negative, got {}", op, *strides);
     if (stride > room / steps)
       fail("{}: {} with the strides {} spans more than 2^63 bytes", op, spec.shape, *strides);
     room -= stride * steps;

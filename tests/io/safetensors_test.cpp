@@ -92,6 +92,9 @@ TEST_F(Safetensors, NameWhatIsWrongWithAFile) {
   EXPECT_ERROR("a Python pickle", load("PK\3\4 model/data.pkl"));
   EXPECT_ERROR("above the limit of 100000000", load("\1\xE1\xF5\5\0\0\0\0{}"s));
   EXPECT_ERROR("not valid JSON", io::load_safetensors(with_header("{\"a\":")));
+  EXPECT_ERROR("it holds a zero byte", io::load_safetensors(with_header("{}\0hidden"s)));
+  EXPECT_ERROR("a key occurs twice",
+               io::load_safetensors(with_header(R"({"__metadata__":{"a":":","a":"2"}})")));
   EXPECT_ERROR("nests more than 32 deep",
                io::load_safetensors(with_header("{\"a\":" + std::string(99, '['))));
   EXPECT_ERROR("object of strings", io::load_safetensors(with_header(R"({"__metadata__":{"a":1}})")));

@@ -193,6 +193,9 @@ TEST(FromBlob, RefusesBadArgumentsWithoutReleasing) {
   EXPECT_ERROR("expected a stride for each axis of [2, 2], got [1]", wrap(values.data(), {2, 2}, Shape(1)));
   EXPECT_ERROR("expected strides that are not negative, got [-1]", wrap(values.data(), {2}, Shape(-1)));
   EXPECT_ERROR("spans more than 2^63 bytes", wrap(values.data(), {2, 2}, Shape(1LL << 59, 1LL << 59)));
+  // As of a batch of one that was flipped.
+  EXPECT_TRUE(holds(from_blob(values.data(), {1, 2}, {.strides = Shape(-2, 1)}), {0, 0}));
+  sync(default_device());
 }
 
 }  // namespace

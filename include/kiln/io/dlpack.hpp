@@ -49,7 +49,7 @@ DLManagedTensorVersioned* to_dlpack_versioned(const Tensor<B>& tensor) {
 }
 
 /// Takes over a `DLManagedTensor*` or a `DLManagedTensorVersioned*` as `from_blob` does, on its own device.
-/// Its elements must be ready. After an `Error` it is still the caller's.
+/// Its elements must be ready. After an `Error` it is still the caller's, who must call its `deleter`.
 template <class B = Default>
 Tensor<B> from_dlpack(const detail::Dlpack& managed) {
   using Device = typename B::Device;

@@ -65,7 +65,8 @@ std::int64_t Launcher::launches_of_thread() { return thread_launches; }
 template <class Key, std::size_t Buckets, class Build>
 const Kernel& Launcher::kernel_for(AppendOnlyMap<Key, Compiled, Buckets>& cache, const Key& key,
                                    std::size_t hash, const Build& build) {
-  Compiled& compiled = cache.find_or_make(key, hash, [&] { return Compiled{driver_.compile(build())}; });
+  Compiled& compiled = cache.find_or_make(
+      key, hash, [&] { return Compiled{pool_.with_room([&] { return driver_.compile(build()); })}; });
   if (is_logging() && !compiled.is_logged.exchange(true)) write_log(driver_.source_of(build()));
   return *compiled.kernel;
 }

@@ -58,6 +58,13 @@ void MemoryPool::release_unused() {
   release_free_segments();
 }
 
+// Releasing waits for the device, which a recording cannot.
+bool MemoryPool::make_room() {
+  if (driver_.is_recording()) return false;
+  release_unused();
+  return true;
+}
+
 void MemoryPool::set_limit(std::optional<std::size_t> bytes) {
   const std::scoped_lock lock(mutex_);
   limit_ = bytes;

@@ -7,6 +7,7 @@
 #include <optional>
 #include <vector>
 
+#include "kiln/core/error.hpp"
 #include "kiln/core/ref.hpp"
 #include "kiln/runtime/driver.hpp"
 #include "kiln/runtime/stats.hpp"
@@ -51,6 +52,18 @@ class MemoryPool {
   /// Returns to the device what no buffer uses, except in a command graph's region.
   void release_unused();
 
+  /// `make()`, for what takes device memory outside the pool, such as a kernel or a library's plan. If that
+  /// runs out, it is tried once more without the pool's spare memory, unless launches are being recorded.
+  template <class Make>
+  auto with_room(const Make& make) {
+    try {
+      return make();
+    } catch (const OutOfMemory&) {
+      if (!make_room()) throw;
+      return make();
+    }
+  }
+
   /// The most that the pool may reserve from now on.
   void set_limit(std::optional<std::size_t> bytes);
 
@@ -59,6 +72,8 @@ class MemoryPool {
 
  private:
   friend class Buffer;
+
+  bool make_room();
 
   Arena::Block* take(Region& region, std::size_t bytes);
   void give_back(Region& region, Arena::Block* block, std::size_t bytes);

@@ -70,12 +70,13 @@ bool Tuner::run(const Operands& operands, const std::function<Candidates()>& lis
   const Choice* choice = choices_.find(key, hash);
   bool has_run = false;
   if (choice == nullptr) {
+    const auto candidates = [&] { return operands.engine.pool().with_room(list); };
     if (is_trivial(operands) && trivial_problems_++ >= most_trivial_problems)
-      return run_unremembered(operands, list());
+      return run_unremembered(operands, candidates());
     key.is_for_recordings = operands.engine.driver().is_recording();
     std::shared_ptr<TuningRecord> own;
     choice = &choices_.find_or_make(key, hash, [&] {
-      Choice made = choose(key, operands, list(), has_run);
+      Choice made = choose(key, operands, candidates(), has_run);
       own = made.record;
       return made;
     });

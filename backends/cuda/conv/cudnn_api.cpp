@@ -30,6 +30,11 @@ cudnnBackendDescriptor_t create(cudnnBackendDescriptorType_t type) {
   return descriptor;
 }
 
+bool is_lack_of_memory(cudnnStatus_t status) {
+  return status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED ||
+         status == CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED;
+}
+
 }  // namespace
 
 const std::optional<CudnnApi>& cudnn() {
@@ -41,7 +46,7 @@ void check(cudnnStatus_t status, std::string_view action) {
   if (status == CUDNN_STATUS_SUCCESS) return;
   const std::string message =
       fmt::format("conv: cuDNN could not {}: {}", action, cudnn()->cudnnGetErrorString(status));
-  if (status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED) throw OutOfMemory(message);
+  if (is_lack_of_memory(status)) throw OutOfMemory(message);
   throw Error(message);
 }
 
@@ -63,7 +68,12 @@ void CudnnDescriptor::set(Name name, const CudnnDescriptor& value) {
 
 void CudnnDescriptor::finalize() { check(cudnn()->cudnnBackendFinalize(get()), "finalize a descriptor"); }
 
-bool CudnnDescriptor::try_finalize() { return cudnn()->cudnnBackendFinalize(get()) == CUDNN_STATUS_SUCCESS; }
+// A refusal is remembered, so a passing lack of memory must not count as one.
+bool CudnnDescriptor::try_finalize() {
+  const cudnnStatus_t status = cudnn()->cudnnBackendFinalize(get());
+  if (is_lack_of_memory(status)) check(status, "finalize a descriptor");
+  return status == CUDNN_STATUS_SUCCESS;
+}
 
 std::int64_t CudnnDescriptor::read(Name name, Type type, void* values, std::int64_t capacity) const {
   std::int64_t count = 0;

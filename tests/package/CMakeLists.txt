@@ -16,3 +16,10 @@ if(KILN_INSTALL AND PROJECT_IS_TOP_LEVEL AND NOT CMAKE_CROSSCOMPILING)
     "-Ddependencies=${CMAKE_PREFIX_PATH}"
     -P ${CMAKE_CURRENT_SOURCE_DIR}/install_and_use.cmake)
 endif()
+
+# It only configures, since building would compile all of Kiln again.
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_CROSSCOMPILING)
+  add_test(NAME subdirectory COMMAND ${CMAKE_COMMAND} --fresh -G ${CMAKE_GENERATOR}
+    -S ${CMAKE_CURRENT_SOURCE_DIR}/including -B ${CMAKE_CURRENT_BINARY_DIR}/including
+    -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER} "-DCMAKE_PREFIX_PATH=${CMAKE_PREFIX_PATH}")
+endif()

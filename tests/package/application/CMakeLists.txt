@@ -24,7 +24,4 @@ if(HAS_MPI)
   add_custom_command(TARGET ranks POST_BUILD COMMAND ranks)
 endif()
 
-# These expressions include all that Kiln's own dependencies pass on.
-set(options "$<JOIN:$<TARGET_PROPERTY:kiln::kiln,INTERFACE_COMPILE_OPTIONS>, >")
-set(macros "$<JOIN:$<TARGET_PROPERTY:kiln::kiln,INTERFACE_COMPILE_DEFINITIONS>, >")
-set_property(SOURCE main.cpp PROPERTY COMPILE_DEFINITIONS "INHERITED_FLAGS=\"${options}${macros}\"")
+include(inherited_flags.cmake)

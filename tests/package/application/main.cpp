@@ -1,4 +1,4 @@
-// An application that knows Kiln only as an installed package.
+// An application that knows Kiln only by its targets and its public headers.
 
 #include <cmath>
 #include <iostream>

@@ -18,7 +18,7 @@ if(TARGET kiln::distributed)
 endif()
 
 install(TARGETS ${libraries} EXPORT kiln-targets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-install(DIRECTORY ${header_folders} TYPE INCLUDE FILES_MATCHING PATTERN *.hpp)
+install(DIRECTORY ${header_folders} TYPE INCLUDE FILES_MATCHING PATTERN *.hpp PATTERN *.inc)
 install(FILES LICENSE TYPE DOC)
 if(TARGET kiln-info)
   file(RELATIVE_PATH libraries_from_tools ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})

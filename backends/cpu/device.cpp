@@ -110,7 +110,7 @@ DeviceInfo Cpu::info(const Device& /*device*/) {
   return {detail::cpu::processor_name(), detail::cpu::physical_memory()};
 }
 
-detail::runtime::Engine& Cpu::engine(const Device& /*device*/) {
+detail::runtime::Engine& Cpu::kiln_engine(const Device& /*device*/) {
   static detail::Immortal<detail::runtime::Engine> engine(detail::cpu::make_driver());
   return *engine;
 }

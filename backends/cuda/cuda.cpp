@@ -105,7 +105,9 @@ void Cuda::adopt(const Device& device, CUstream_st* stream) {
   }
 }
 
-CUstream_st* Cuda::stream(const Device& device) { return detail::cuda::stream_of(engine(device).driver()); }
+CUstream_st* Cuda::stream(const Device& device) {
+  return detail::cuda::stream_of(kiln_engine(device).driver());
+}
 
 CUevent_st* Cuda::event(const Blob& blob) {
   const detail::runtime::Loan& loan = detail::runtime::Loan::of(blob);
@@ -115,7 +117,7 @@ CUevent_st* Cuda::event(const Blob& blob) {
   return event;
 }
 
-detail::runtime::Engine& Cuda::engine(const Device& device) {
+detail::runtime::Engine& Cuda::kiln_engine(const Device& device) {
   return detail::cuda::all_devices().engine(device);
 }
 

@@ -22,6 +22,6 @@ VulkanDevice Vulkan::adopt(const ExternalDevice& external) { return Devices::all
 
 void Vulkan::give_back(const Device& device) { Devices::all().give_back(device); }
 
-detail::runtime::Engine& Vulkan::engine(const Device& device) { return Devices::all().engine(device); }
+detail::runtime::Engine& Vulkan::kiln_engine(const Device& device) { return Devices::all().engine(device); }
 
 }  // namespace kiln

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <kiln/data.hpp>
 #include <kiln/kiln.hpp>
 #include <string>
 

@@ -9,7 +9,6 @@
 #include "kiln/autodiff/transfer.hpp"
 #include "kiln/capture/capture.hpp"
 #include "kiln/core/error.hpp"
-#include "kiln/data/idx.hpp"
 #include "kiln/dispatch/dispatch.hpp"
 #include "kiln/fusion/debug.hpp"
 #include "kiln/fusion/fusion.hpp"
@@ -53,4 +52,3 @@
 #include "kiln/tensor/sorting.hpp"
 #include "kiln/tensor/tensor.hpp"
 #include "kiln/tensor/windows.hpp"
-#include "kiln/train/progress_bar.hpp"

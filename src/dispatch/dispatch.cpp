@@ -20,6 +20,6 @@ ops::Results<ops::Handle> Dispatch::run(const Device& device, const ops::Call& c
   return device.entry_->executor->run(call, inputs);
 }
 
-detail::Executor& Dispatch::below(const Device& device) { return *device.entry_->executor; }
+detail::Executor& Dispatch::kiln_below(const Device& device) { return *device.entry_->executor; }
 
 }  // namespace kiln

@@ -118,12 +118,14 @@ void write_shards(const fs::path& index, const std::vector<Shard>& shards) {
 
 }  // namespace
 
-void write_safetensors(const fs::path& path, const NamedTensors& tensors, const io::SaveOptions& options) {
+void write_safetensors(const fs::path& path, const NamedTensors& tensors,
+                       const io::SafetensorsOptions& options) {
   if (is_index(path)) return write_shards(path, divide(tensors, options.metadata, options.max_shard_bytes));
   divide(tensors, options.metadata, ~std::uint64_t{0})[0].write(path);
 }
 
-void save_safetensors(const fs::path& path, const NamedTensors& tensors, const io::SaveOptions& options) {
+void save_safetensors(const fs::path& path, const NamedTensors& tensors,
+                      const io::SafetensorsOptions& options) {
   in_context(about_file("save_safetensors", path), [&] { write_safetensors(path, tensors, options); });
 }
 

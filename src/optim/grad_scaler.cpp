@@ -32,7 +32,7 @@ GradScaler::GradScaler(const GradScalerOptions& options) : options_(options) {
   }
 }
 
-Gradients GradScaler::backward(const AnyTensor& loss, const BackwardOptions& options) {
+Gradients GradScaler::scaled_backward(const AnyTensor& loss, const BackwardOptions& options) {
   if (!options_.enabled || !autodiff::Graph::is_tracked(loss) || loss.shape().numel() != 1)
     return autodiff::Graph::backward(loss, nullptr, options);
   Executor& home = loss.executor();

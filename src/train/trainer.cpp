@@ -173,7 +173,7 @@ class Trainer {
         if (!is_sharded()) return value * own_share;
         return value * transfer(select(shares, 0, static_cast<std::int64_t>(first / each)), value.executor());
       };
-      gradients += scaler_.backward(shared(values[0]), {.skip_reduction = reduces_once});
+      gradients += ScalerAccess::backward(scaler_, shared(values[0]), {.skip_reduction = reduces_once});
       const NoGrad no_grad;
       means.resize(values.size());
       for (std::size_t i = 0; i < values.size(); ++i)

@@ -28,7 +28,7 @@ kiln_must_not_compile(assignment_to_a_loaded_value "discards qualifiers|overload
 kiln_must_not_compile(mixed_backends "operator\\+|invalid operands")
 
 # Without a mistake the files must compile, or the tests above would prove nothing.
-add_library(kiln_no_mistakes OBJECT mistakes.cpp partial_backends.cpp)
+add_library(kiln_no_mistakes OBJECT mistakes.cpp partial_backends.cpp signatures.cpp)
 kiln_configure_target(kiln_no_mistakes)
 target_link_libraries(kiln_no_mistakes PRIVATE kiln::cpu)
 add_dependencies(kiln_tests kiln_no_mistakes)

@@ -1,5 +1,5 @@
 # Checks that each layer includes only itself and earlier ones, and that public headers include nothing but
-# each other and the standard library. ROOT is the project's folder.
+# each other and the standard library, and leave no macro but KILN_MODULE. ROOT is the project's folder.
 cmake_minimum_required(VERSION 3.25)
 
 set(layers core ir kernel ops runtime tensor fusion autodiff capture dispatch nn optim data io distributed train)
@@ -19,6 +19,18 @@ foreach(file IN LISTS files)
   elseif(file MATCHES "^backends/")
     # A backend sits under autodiff, and registers its own fusions.
     list(FIND layers fusion own_rank)
+  endif()
+
+  if(file MATCHES "(^|/)include/")
+    file(READ ${ROOT}/${file} text)
+    string(REGEX MATCHALL "#define [A-Za-z0-9_]+" definitions "${text}")
+    list(REMOVE_ITEM definitions "#define KILN_MODULE")
+    foreach(definition IN LISTS definitions)
+      string(REPLACE "#define" "#undef" removal ${definition})
+      if(NOT text MATCHES "${removal}\n")
+        message(SEND_ERROR "${file} is public, but leaves ${definition}")
+      endif()
+    endforeach()
   endif()
 
   file(STRINGS ${ROOT}/${file} includes REGEX "^#include ")

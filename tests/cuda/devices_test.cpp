@@ -4,6 +4,7 @@
 #include <string>
 
 #include "fixtures.hpp"
+#include "support/engines.hpp"
 
 namespace kiln::detail::cuda {
 namespace {
@@ -31,18 +32,20 @@ TEST(CudaDevices, WithNoneEveryUseNamesTheCause) {
   EXPECT_TRUE(cause.starts_with("cuda: ")) << cause;
   EXPECT_TRUE(cause.find("driver") != std::string::npos || cause.find("NVRTC") != std::string::npos) << cause;
   EXPECT_EQ(error_of([] { Cuda::devices(); }), cause);
-  EXPECT_EQ(error_of([] { Cuda::engine({}); }), cause);
+  EXPECT_EQ(error_of([] { test::engine_of<Cuda>({}); }), cause);
 }
 
 TEST_F(CudaDevicesOnGpu, ABadIndexListsThosePresent) {
   for (const int index : {-1, 1000}) {
-    const std::string error = error_of([&] { Cuda::engine({index}); });
+    const std::string error = error_of([&] { test::engine_of<Cuda>({index}); });
     EXPECT_PRED_FORMAT2(testing::IsSubstring, Cuda::name(device), error);
     EXPECT_PRED_FORMAT2(testing::IsSubstring, "got " + Cuda::name({index}), error);
   }
 }
 
-TEST_F(CudaDevicesOnGpu, EachHasOneEngine) { EXPECT_EQ(&Cuda::engine(device), &Cuda::engine(device)); }
+TEST_F(CudaDevicesOnGpu, EachHasOneEngine) {
+  EXPECT_EQ(&test::engine_of<Cuda>(device), &test::engine_of<Cuda>(device));
+}
 
 }  // namespace
 }  // namespace kiln::detail::cuda

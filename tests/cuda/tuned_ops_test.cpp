@@ -15,6 +15,7 @@
 #include "kiln/ops/functions.hpp"
 #include "kiln/runtime/settings.hpp"
 #include "runtime/engine.hpp"
+#include "support/engines.hpp"
 #include "support/tuning.hpp"
 
 namespace kiln::detail::cuda {
@@ -178,7 +179,7 @@ TEST_P(CudaTunedOpsOnGpu, ReluKeepsNaN) {
 }
 
 TEST_P(CudaTunedOpsOnGpu, LibraryCallsAreRecorded) {
-  runtime::Engine& engine = Cuda::engine(device);
+  runtime::Engine& engine = test::engine_of<Cuda>(device);
   const AnyTensor x = random({4, 8, 8, 8});
   const AnyTensor filters = random({8, 8, 3, 3});
   const AnyTensor weight = random({16, 8 * 6 * 6});

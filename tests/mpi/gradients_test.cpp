@@ -27,7 +27,7 @@ TEST_F(Reduction, AveragesOrSumsMarkedLeavesOnly) {
 }
 
 TEST_F(Reduction, ALeafStaysDistributedBesideADetachedCopy) {
-  const World own = distributed::init();
+  const World own = distributed::init({});
   const T weight = leaf(own, "w");
   const T other = leaf(own, "other");
   const T probe = weight.detach().require_grad();

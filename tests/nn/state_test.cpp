@@ -165,7 +165,7 @@ TEST_P(ModuleState, SkippingTheInitialValuesTakesNoMemory) {
 }
 
 TEST_P(ModuleState, InitialisersHaveTheirDistributions) {
-  const nn::Parameter<> weight(zeros({200, 50, 2}));
+  nn::Parameter<> weight(zeros({200, 50, 2}));
   const auto expect_spread = [&](double centre, double deviation, double reach) {
     EXPECT_NEAR(mean(weight.value()).item<double>(), centre, 0.03 * deviation);
     EXPECT_NEAR(kiln::std(weight.value()).item<double>(), deviation, 0.02 * deviation);

@@ -19,6 +19,8 @@ class LaggingDriver final : public Driver {
   static inline int marked = 0;
   static inline int syncs = 0;
   static inline int flushes = 0;
+  /// Kernels do not load until some memory is released.
+  static inline bool is_full = false;
 
   explicit LaggingDriver(int subgroup_size) : subgroup_size_(subgroup_size) {}
 
@@ -26,7 +28,10 @@ class LaggingDriver final : public Driver {
     return {.name = "lagging", .memory_bytes = 1 << 28, .subgroup_size = subgroup_size_};
   }
   std::byte* allocate(std::size_t bytes) override { return host_->allocate(bytes); }
-  void release(std::byte* address, std::size_t bytes) noexcept override { host_->release(address, bytes); }
+  void release(std::byte* address, std::size_t bytes) noexcept override {
+    is_full = false;
+    host_->release(address, bytes);
+  }
   void upload(std::span<const std::byte> source, std::byte* target) override {
     host_->upload(source, target);
   }
@@ -34,6 +39,7 @@ class LaggingDriver final : public Driver {
     host_->download(source, target);
   }
   std::unique_ptr<Kernel> compile(const ir::DeviceProgram& program) override {
+    if (is_full) throw OutOfMemory("no room for a kernel");
     return host_->compile(program);
   }
 
@@ -81,11 +87,18 @@ struct Lagging : EngineBackend<Lagging, LaggingDevice> {
   static inline std::atomic<int> starts = 0;
 
   static std::string name(const Device& /*device*/) { return "lagging"; }
+  // Names that a backend's author may well choose, and that mean nothing to Kiln.
+  struct Graph {};
+  static int engine(const Device& /*device*/) { return 0; }
+  static void flush(const Device& /*device*/) { ADD_FAILURE() << "taken for a hook"; }
+
   static std::unique_ptr<Driver> make_driver(const Device& device) {
     if (device.subgroup_size == 2) ++starts;
     return std::make_unique<LaggingDriver>(device.subgroup_size);
   }
 };
+
+static_assert(!Differentiable<Lagging>);
 
 TEST(OutsideDriver, IsMadeOnceForEachDevice) {
   std::vector<std::jthread> threads(4);
@@ -113,6 +126,14 @@ TEST(OutsideDriver, ReleasesWaitForTheDeviceAndTheCallerDoesNot) {
   EXPECT_EQ(LaggingDriver::syncs, syncs);
   sync(LaggingDevice{});
   EXPECT_EQ(released, (std::vector{1, 2, 3}));
+}
+
+TEST(OutsideDriver, GetsThePoolsSpareMemoryForAKernel) {
+  const Tensor<Lagging> x = tensor<Lagging>({0.F});
+  static_cast<void>(tensor<Lagging>(std::vector<float>(1 << 21)));
+  LaggingDriver::is_full = true;
+  EXPECT_EQ(cosh(x).item<float>(), 1);
+  EXPECT_FALSE(LaggingDriver::is_full);
 }
 
 TEST(OutsideDriver, MayRefuseTheApplicationsMemory) {

@@ -13,6 +13,7 @@
 #include "runtime/stack.hpp"
 #include "support/checks.hpp"
 #include "support/devices.hpp"
+#include "support/engines.hpp"
 #include "support/tuning.hpp"
 
 namespace kiln::test {
@@ -40,7 +41,7 @@ class IdleDriver final : public runtime::Driver {
   double least_work = 100;
 
  private:
-  static runtime::Driver& host() { return Cpu::engine({}).driver(); }
+  static runtime::Driver& host() { return engine_of<Cpu>({}).driver(); }
 };
 
 /// A product with the candidates "slow", "fast/0" and "fast/1", and "unlikely", which is not promising.

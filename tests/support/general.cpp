@@ -113,7 +113,7 @@ class GeneralDriver final : public runtime::Driver {
 
 std::string General::name(const Device& device) { return device.shuffles ? "general" : "general-noshuffle"; }
 
-runtime::Engine& General::engine(const Device& device) {
+runtime::Engine& General::kiln_engine(const Device& device) {
   static detail::Immortal<runtime::Engine> with(std::make_unique<GeneralDriver>(Device{.shuffles = true}));
   static detail::Immortal<runtime::Engine> without(
       std::make_unique<GeneralDriver>(Device{.shuffles = false}));

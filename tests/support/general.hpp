@@ -26,7 +26,7 @@ struct GeneralDevice {
 class General : public EngineBackend<General, GeneralDevice> {
  public:
   static std::string name(const Device& device);
-  static detail::runtime::Engine& engine(const Device& device);
+  static detail::runtime::Engine& kiln_engine(const Device& device);
 
   /// While this is set, a program with more arguments fails to compile.
   static inline std::optional<std::size_t> most_arguments;

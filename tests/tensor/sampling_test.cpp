@@ -24,6 +24,7 @@ TEST_P(Sampling, EyeAndLinspace) {
   EXPECT_TRUE(holds(eye(2), {1, 0, 0, 1}));
   EXPECT_EQ(eye(2).dtype(), DType::f32);
   EXPECT_TRUE(holds(eye(2, 3, {.dtype = DType::boolean}), {1, 0, 0, 0, 1, 0}));
+  EXPECT_EQ(eye(3, {}).shape(), (Shape{3, 3}));
   EXPECT_EQ(eye(0, 3).shape(), (Shape{0, 3}));
   EXPECT_TRUE(holds(linspace(1, -1, 5), {1, 0.5, 0, -0.5, -1}));
   EXPECT_TRUE(holds(linspace(-5, 5, 4, {.dtype = DType::i64}), {-5, -1, 1, 5}));
@@ -51,6 +52,8 @@ TEST_P(Sampling, LikeTakesShapeDtypeAndDevice) {
 
 TEST_P(Sampling, RandintIsUniform) {
   manual_seed(1);
+  expect_shares(randint(2, {5000}, {}), {0.5, 0.5});
+  expect_shares(randint_like(tensor(std::vector<int>(5000), {.dtype = DType::i64}), 2, {}), {0.5, 0.5});
   expect_shares(randint(-2, 3, {5000}) + 2, {0.2, 0.2, 0.2, 0.2, 0.2});
   // The top bits and the bottom ones both vary.
   const T wide = randint(std::numeric_limits<std::int64_t>::max(), {5000});

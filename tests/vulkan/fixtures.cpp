@@ -23,7 +23,7 @@ struct AlteredDevice {
 class Altered : public EngineBackend<Altered, AlteredDevice> {
  public:
   static std::string name(const Device& device) { return device.engine->name(); }
-  static detail::runtime::Engine& engine(const Device& device) { return *device.engine; }
+  static detail::runtime::Engine& kiln_engine(const Device& device) { return *device.engine; }
 };
 
 struct Made {

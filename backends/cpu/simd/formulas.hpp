@@ -65,8 +65,9 @@ inline constexpr int undefined = 0;
 template <ir::Fn Function>
 struct Formula;
 
-// NOLINTBEGIN(bugprone-macro-parentheses): `name` is an enumerator.
-#define KILN_DETAIL_FORMULA(name, operands, result, real, integer)                        \
+// NOLINTBEGIN(bugprone-macro-parentheses, bugprone-branch-clone): `name` is an enumerator, and a row may
+// repeat its formula.
+#define KILN_ROW(name, operands, result, real, integer)                                   \
   template <>                                                                             \
   struct Formula<ir::Fn::name> {                                                          \
     template <class T, class First>                                                       \
@@ -79,9 +80,9 @@ struct Formula;
       }                                                                                   \
     }                                                                                     \
   };
-// NOLINTEND(bugprone-macro-parentheses)
-KILN_DETAIL_FUNCTIONS(KILN_DETAIL_FORMULA)  // NOLINT(bugprone-branch-clone): a row may repeat its formula.
-#undef KILN_DETAIL_FORMULA
+// NOLINTEND(bugprone-macro-parentheses, bugprone-branch-clone)
+#include "kiln/ir/functions.inc"
+#undef KILN_ROW
 
 template <ir::Fn Function, class T>
 inline constexpr bool is_defined =

@@ -1,4 +1,4 @@
-// The integer helpers of kiln/ir/functions.hpp. This is included once for each value of BITS that is used.
+// The integer helpers of kiln/ir/functions.inc. This is included once for each value of BITS that is used.
 
 #undef T
 #undef Unsigned

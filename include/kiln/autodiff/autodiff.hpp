@@ -23,31 +23,31 @@ class Autodiff {
  public:
   using Device = typename B::Device;
   using Handle = ops::Handle;
-  using Graph = detail::autodiff::Graph;
 
   static Device default_device() { return B::default_device(); }
   static std::string name(const Device& device) { return B::name(device); }
   static void sync(const Device& device) { B::sync(device); }
 
   static Handle upload(const Device& device, const TensorSpec& spec, std::span<const std::byte> source) {
-    return wrap(device, B::upload(device, spec, source));
+    return kiln_wrap(device, B::upload(device, spec, source));
   }
   static void download(const Device& device, const Handle& handle, std::span<std::byte> target) {
-    below(device).download(unwrap(*handle), target);
+    kiln_below(device).download(kiln_unwrap(*handle), target);
   }
   static ops::Results<Handle> run(const Device& device, const ops::Call& call, std::span<Handle> inputs) {
-    return detail::autodiff::run(below(device), call, inputs, detail::autodiff::strategy_of<Checkpointing>);
+    return detail::autodiff::run(kiln_below(device), call, inputs,
+                                 detail::autodiff::strategy_of<Checkpointing>);
   }
 
  private:
   friend class detail::ExecutorFor<Autodiff>;
 
-  static detail::Executor& below(const Device& device) { return detail::executor<B>(device); }
-  static const ops::Handle& unwrap(const ops::Value& value) {
+  static detail::Executor& kiln_below(const Device& device) { return detail::executor<B>(device); }
+  static const ops::Handle& kiln_unwrap(const ops::Value& value) {
     return static_cast<const detail::autodiff::Variable&>(value).value.handle();
   }
-  static Handle wrap(const Device& device, ops::Handle inner) {
-    return Ref<detail::autodiff::Variable>::make(detail::AnyTensor(std::move(inner), below(device)));
+  static Handle kiln_wrap(const Device& device, ops::Handle inner) {
+    return Ref<detail::autodiff::Variable>::make(detail::AnyTensor(std::move(inner), kiln_below(device)));
   }
 };
 

@@ -31,8 +31,6 @@ class RefCounted {
 template <class T>
 class Ref {
  public:
-  using Object = T;
-
   Ref() = default;
   Ref(const Ref& other) noexcept : object_(other.object_) { retain(); }
   Ref(Ref&& other) noexcept : object_(std::exchange(other.object_, nullptr)) {}

@@ -94,15 +94,10 @@ class AnyLoader : public Resumable {
   AnyLoader& operator=(AnyLoader&& other) noexcept;
   virtual ~AnyLoader();
 
-  /// The batches in an epoch.
   std::int64_t size() const;
-  /// The batches that have been handed out, through all epochs.
   std::int64_t position() const;
   std::int64_t epoch() const { return position() / size(); }
   void seek(std::int64_t position);
-
-  /// For the latest batch, the factor of a shard's mean that makes the mean over the shards that of the whole
-  /// batch. It is 1 where the parts are equal.
   double weight() const;
 
   AnyTensors next_tensors();
@@ -136,6 +131,18 @@ class DataLoader : public detail::AnyLoader {
   explicit DataLoader(D dataset, const DataLoaderOptions<Backend>& options = {})
       : DataLoader(std::make_shared<const D>(std::move(dataset)), options) {}
 
+  /// The batches in an epoch.
+  using AnyLoader::size;
+  /// The batches that have been handed out, through all epochs.
+  using AnyLoader::position;
+  /// The epoch of the next batch, from 0.
+  using AnyLoader::epoch;
+  /// Makes the next batch the one at this position.
+  using AnyLoader::seek;
+  /// For the latest batch, the factor of a shard's mean that makes the mean over the shards that of the whole
+  /// batch. It is 1 where the parts are equal.
+  using AnyLoader::weight;
+
   /// The next batch, going on into the next epoch. What `get` threw for it is thrown here, and the loader has
   /// then moved past it.
   Batch next() {
@@ -168,6 +175,10 @@ class DataLoader : public detail::AnyLoader {
   std::default_sentinel_t end() const { return {}; }
 
  private:
+  using AnyLoader::latest_portion;
+  using AnyLoader::next_tensors;
+  using AnyLoader::shard;
+
   DataLoader(const std::shared_ptr<const D>& dataset, const DataLoaderOptions<Backend>& o)
       : AnyLoader(
             {static_cast<std::int64_t>(dataset->size()), o.batch_size, o.shuffle, o.drop_last, o.seed,

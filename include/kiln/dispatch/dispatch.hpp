@@ -25,7 +25,7 @@ class Dispatch {
  private:
   friend class detail::ExecutorFor<Dispatch>;
 
-  static detail::Executor& below(const Device& device);
+  static detail::Executor& kiln_below(const Device& device);
 };
 
 }  // namespace kiln

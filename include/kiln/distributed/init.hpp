@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 
 #include "kiln/dispatch/device.hpp"
@@ -19,13 +20,24 @@ struct WorldOptions {
   std::int64_t bucket_bytes = std::int64_t{25} << 20;
 };
 
+}  // namespace kiln::distributed
+
+namespace kiln::detail::distributed {
+kiln::distributed::World world_on(ompi_communicator_t* communicator,
+                                  const kiln::distributed::WorldOptions& options);
+}
+
+namespace kiln::distributed {
+
 /// The world of all the processes that `mpirun` or `srun` started, or else of this one alone. If the
 /// application has not initialized MPI, this does, and finalizes it at exit.
 World init(const WorldOptions& options = {});
 
 /// The world of the ranks of the application's `MPI_Comm`, which it duplicates. It must end before
-/// `MPI_Finalize`.
-World init(ompi_communicator_t* communicator, const WorldOptions& options = {});
+/// `MPI_Finalize`. The type is deduced, so that `init({})` is not this with a null pointer.
+World init(std::same_as<ompi_communicator_t> auto* communicator, const WorldOptions& options = {}) {
+  return detail::distributed::world_on(communicator, options);
+}
 
 /// This rank's device, when the ranks of a machine take turns at those of the default device's kind.
 Device local_device(const World& world);

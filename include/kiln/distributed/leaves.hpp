@@ -27,7 +27,7 @@ Tensor<B> mark(const World& world, const Tensor<B>& leaf, std::string_view id, R
 
 /// Gives all ranks the parameters and buffers of rank 0, and marks the parameters. A copy of the model is not
 /// marked.
-template <class M>
+template <detail::Mutable M>
 void distribute(const World& world, M& model, ReduceOp op = ReduceOp::mean) {
   detail::distributed::distribute(world, detail::inventory_of(model), op);
 }

@@ -56,17 +56,17 @@ class Fusion {
  private:
   friend class detail::ExecutorFor<Fusion>;
 
-  static detail::Executor& below(const Device& device) { return detail::executor<B>(device); }
-  static const ops::Handle& unwrap(const ops::Value& value) { return detail::fusion::unwrap(value); }
-  static Handle wrap(const Device& /*device*/, ops::Handle inner) {
+  static detail::Executor& kiln_below(const Device& device) { return detail::executor<B>(device); }
+  static const ops::Handle& kiln_unwrap(const ops::Value& value) { return detail::fusion::unwrap(value); }
+  static Handle kiln_wrap(const Device& /*device*/, ops::Handle inner) {
     return detail::fusion::wrap(std::move(inner));
   }
-  static void flush(const Device& device) { detail::fusion::flush(stream(device)); }
+  static void kiln_flush(const Device& device) { detail::fusion::flush(stream(device)); }
 
   static detail::fusion::Stream& stream(const Device& device) {
     static detail::Immortal<detail::AppendOnlyMap<Device, detail::fusion::Stream*, 1>> streams;
     return *streams->find_or_make(device, 0, [&] {
-      return &detail::fusion::open_stream(detail::executor<Fusion>(device), below(device),
+      return &detail::fusion::open_stream(detail::executor<Fusion>(device), kiln_below(device),
                                           fusion::registry<B>());
     });
   }

@@ -93,11 +93,13 @@ class Provider {
  public:
   virtual ~Provider() = default;
 
+  /// Its key in a registry and in saved states, so it must not change.
   virtual std::string name() const = 0;
 
   /// The version of the bytes that its optimizations save.
   virtual std::uint32_t version() const { return 1; }
 
+  /// A new fuser, for one group.
   virtual std::unique_ptr<Fuser> make_fuser() const = 0;
 
   /// The optimization that saved `bytes` under this or an earlier version.

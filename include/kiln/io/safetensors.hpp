@@ -20,7 +20,7 @@ using Metadata = std::map<std::string, std::string>;
 /// A tensor's new name, or nothing to leave it out.
 using Rename = std::function<std::optional<std::string>(const std::string& name)>;
 
-struct SaveOptions {
+struct SafetensorsOptions {
   /// "format" is "pt" unless it is given, since some of PyTorch's loaders insist on that.
   Metadata metadata = {};
   /// For a path that ends in ".index.json". A larger tensor has a shard to itself.
@@ -29,6 +29,7 @@ struct SaveOptions {
 
 template <class B = Default>
 struct LoadOptions {
+  /// Applied to each name in the file. If empty, all keep their names.
   Rename rename = {};
   std::optional<typename B::Device> device = {};
 };
@@ -40,7 +41,7 @@ namespace detail {
 class Shards;
 
 void save_safetensors(const std::filesystem::path& path, const NamedTensors& tensors,
-                      const io::SaveOptions& options);
+                      const io::SafetensorsOptions& options);
 NamedTensors load_safetensors(const std::filesystem::path& path, const io::Rename& rename,
                               Executor& executor);
 AnyTensor load_tensor(const Shards& shards, const std::string& name, Executor& executor);
@@ -52,7 +53,7 @@ namespace io {
 /// Writes one file, or if the path ends in ".index.json", shards beside that index.
 template <class B = Default>
 void save_safetensors(const std::filesystem::path& path, const StateDict<B>& tensors,
-                      const SaveOptions& options = {}) {
+                      const SafetensorsOptions& options = {}) {
   detail::save_safetensors(path, detail::erase_all(tensors), options);
 }
 
@@ -74,9 +75,12 @@ class SafetensorsFile {
   /// That of all shards.
   Metadata metadata() const;
 
+  /// The dtype defaults to the file's.
   template <class B = Default>
-  Tensor<B> load(const std::string& name, const std::optional<typename B::Device>& device = {}) const {
-    return detail::typed<B>(detail::load_tensor(*shards_, name, detail::executor_at<B>(device)));
+  Tensor<B> load(const std::string& name, const TensorOptions<B>& options = {}) const {
+    const Tensor<B> tensor =
+        detail::typed<B>(detail::load_tensor(*shards_, name, detail::executor_at<B>(options.device)));
+    return options.dtype ? tensor.to(*options.dtype) : tensor;
   }
 
  private:

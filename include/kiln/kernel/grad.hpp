@@ -64,6 +64,7 @@ struct GradWithPullback {
   std::vector<Pullback> pullbacks;
 };
 
+/// `grad`, with what it makes of each statement.
 GradWithPullback grad_with_pullback(const Program& program, const std::vector<std::string>& outputs,
                                     const std::vector<std::string>& inputs, const GradOptions& options = {});
 

@@ -30,6 +30,7 @@ struct Relu {
   }
 };
 
+/// The exact `gelu`.
 struct Gelu {
   KILN_MODULE();
 

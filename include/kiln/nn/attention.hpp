@@ -78,8 +78,10 @@ class MultiheadAttention {
   detail::Heads heads_;
 
  public:
-  /// The first holds the other three, one below the other, unless `kdim` or `vdim` differs from `embed_dim`.
-  std::optional<Parameter<B>> in_proj_weight, q_proj_weight, k_proj_weight, v_proj_weight, in_proj_bias;
+  /// The first stands for the other three, one below the other, unless `kdim` or `vdim` differs from
+  /// `embed_dim`.
+  std::optional<Parameter<B>> in_proj_weight, q_proj_weight, k_proj_weight, v_proj_weight;
+  std::optional<Parameter<B>> in_proj_bias;
   Linear<B> out_proj;
   Mode mode;
   KILN_MODULE(in_proj_weight, q_proj_weight, k_proj_weight, v_proj_weight, in_proj_bias, out_proj, mode);

@@ -36,7 +36,7 @@ namespace nn {
 
 /// The options of `Conv1d`, `Conv2d` and `Conv3d`.
 template <class B = Default>
-struct ConvLayerOptions {
+struct ConvOptions {
   Sizes stride = 1;
   Padding padding = 0;
   Sizes dilation = 1;
@@ -52,7 +52,7 @@ template <int Rank, class B = Default>
 class Conv {
   static_assert(Rank >= 1 && Rank <= 3, "a convolution has 1 to 3 spatial axes");
 
-  ConvOptions options_;
+  kiln::ConvOptions options_;
 
  public:
   Parameter<B> weight;
@@ -60,7 +60,7 @@ class Conv {
   KILN_MODULE(weight, bias);
 
   Conv(std::int64_t in_channels, std::int64_t out_channels, const Sizes& kernel_size,
-       const ConvLayerOptions<B>& options = {})
+       const ConvOptions<B>& options = {})
       : options_{options.stride, options.padding, options.dilation, options.groups},
         weight(detail::conv_weight<B>(
             detail::conv_weight_shape(Rank, in_channels, out_channels, kernel_size, options_), options)),
@@ -82,7 +82,7 @@ using Conv3d = Conv<3, B>;
 
 /// The options of `ConvTranspose1d`, `ConvTranspose2d` and `ConvTranspose3d`.
 template <class B = Default>
-struct ConvTransposeLayerOptions {
+struct ConvTransposeOptions {
   Sizes stride = 1;
   Sizes padding = 0;
   Sizes output_padding = 0;
@@ -98,7 +98,7 @@ template <int Rank, class B = Default>
 class ConvTranspose {
   static_assert(Rank >= 1 && Rank <= 3, "a convolution has 1 to 3 spatial axes");
 
-  ConvTransposeOptions options_;
+  kiln::ConvTransposeOptions options_;
 
  public:
   Parameter<B> weight;
@@ -106,7 +106,7 @@ class ConvTranspose {
   KILN_MODULE(weight, bias);
 
   ConvTranspose(std::int64_t in_channels, std::int64_t out_channels, const Sizes& kernel_size,
-                const ConvTransposeLayerOptions<B>& options = {})
+                const ConvTransposeOptions<B>& options = {})
       : options_{options.stride, options.padding, options.output_padding, options.groups, options.dilation},
         weight(detail::conv_weight<B>(
             detail::conv_weight_shape(Rank, in_channels, out_channels, kernel_size, options_), options)),

@@ -12,7 +12,7 @@ namespace kiln::nn {
 
 /// The options of `Embedding`. The first four are those of `embedding`.
 template <class B = Default>
-struct EmbeddingLayerOptions {
+struct EmbeddingOptions {
   std::optional<std::int64_t> padding_idx = {};
   std::optional<double> max_norm = {};
   double norm_type = 2;
@@ -24,14 +24,13 @@ struct EmbeddingLayerOptions {
 /// A learned table [num_embeddings, embedding_dim]. It starts standard normal, with zeros in the padding row.
 template <class B = Default>
 class Embedding {
-  EmbeddingOptions options_;
+  kiln::EmbeddingOptions options_;
 
  public:
   Parameter<B> weight;
   KILN_MODULE(weight);
 
-  Embedding(std::int64_t num_embeddings, std::int64_t embedding_dim,
-            const EmbeddingLayerOptions<B>& options = {})
+  Embedding(std::int64_t num_embeddings, std::int64_t embedding_dim, const EmbeddingOptions<B>& options = {})
       : options_{options.padding_idx, options.max_norm, options.norm_type, options.scale_grad_by_freq},
         weight(detail::make_parameter<B>(
             detail::Maker::of<B>("Embedding", options).constant({num_embeddings, embedding_dim}, 0))) {

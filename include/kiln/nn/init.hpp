@@ -68,6 +68,10 @@ std::optional<nn::Parameter<B>> make_parameter_if(bool is_wanted, const auto& ma
 /// The product of all sizes but the first.
 std::int64_t fan_in_of(const Shape& weight);
 
+/// A cell, which is a reference, or a parameter or a buffer that is not const.
+template <class T>
+concept Settable = requires(T field) { field.set(field.value()); };
+
 const AnyCell& cell_of(const auto& field) {
   if constexpr (requires { field.cell(); }) {
     return CellAccess::any(field.cell());
@@ -90,41 +94,46 @@ void init_orthogonal(const AnyCell& cell, double gain);
 /// Each gives a parameter, a buffer or a cell new values, by the distribution of PyTorch's function.
 namespace nn::init {
 
-void constant(const auto& field, double value) { detail::init_constant(detail::cell_of(field), value); }
-void zeros(const auto& field) { constant(field, 0); }
-void ones(const auto& field) { constant(field, 1); }
+void constant(detail::Settable auto&& field, double value) {
+  detail::init_constant(detail::cell_of(field), value);
+}
+void zeros(detail::Settable auto&& field) { constant(field, 0); }
+void ones(detail::Settable auto&& field) { constant(field, 1); }
 
-void uniform(const auto& field, double a = 0, double b = 1) {
+void uniform(detail::Settable auto&& field, double a = 0, double b = 1) {
   detail::init_uniform(detail::cell_of(field), a, b);
 }
-void normal(const auto& field, double mean = 0, double std = 1) {
+void normal(detail::Settable auto&& field, double mean = 0, double std = 1) {
   detail::init_normal(detail::cell_of(field), mean, std);
 }
 /// Normal, but only from `a` to `b`.
-void trunc_normal(const auto& field, double mean = 0, double std = 1, double a = -2, double b = 2) {
+void trunc_normal(detail::Settable auto&& field, double mean = 0, double std = 1, double a = -2,
+                  double b = 2) {
   detail::init_trunc_normal(detail::cell_of(field), mean, std, a, b);
 }
 
 // The rest take a weight [out, in, kernel...].
 
 /// With the variance `2 * gain^2 / (fan_in + fan_out)`.
-void xavier_uniform(const auto& field, double gain = 1) {
+void xavier_uniform(detail::Settable auto&& field, double gain = 1) {
   detail::init_xavier(detail::cell_of(field), gain, false);
 }
-void xavier_normal(const auto& field, double gain = 1) {
+void xavier_normal(detail::Settable auto&& field, double gain = 1) {
   detail::init_xavier(detail::cell_of(field), gain, true);
 }
 
 /// With the variance `2 / (1 + a^2) / fan`.
-void kaiming_uniform(const auto& field, const KaimingOptions& options = {}) {
+void kaiming_uniform(detail::Settable auto&& field, const KaimingOptions& options = {}) {
   detail::init_kaiming(detail::cell_of(field), options, false);
 }
-void kaiming_normal(const auto& field, const KaimingOptions& options = {}) {
+void kaiming_normal(detail::Settable auto&& field, const KaimingOptions& options = {}) {
   detail::init_kaiming(detail::cell_of(field), options, true);
 }
 
 /// With orthonormal rows or columns, whichever are fewer, times `gain`. It computes on the host.
-void orthogonal(const auto& field, double gain = 1) { detail::init_orthogonal(detail::cell_of(field), gain); }
+void orthogonal(detail::Settable auto&& field, double gain = 1) {
+  detail::init_orthogonal(detail::cell_of(field), gain);
+}
 
 }  // namespace nn::init
 }  // namespace kiln

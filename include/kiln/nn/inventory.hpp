@@ -73,7 +73,7 @@ struct Inventory {
                  item.kiln_fields());
       modules[index].end_field = fields.size();
     } else if constexpr (std::is_same_v<Item, nn::Mode>) {
-      modes.push_back(&item.setting());
+      modes.push_back(&item.setting_);
     } else if constexpr (requires { item.cell(); }) {
       static_assert(std::is_same_v<decltype(item.value()), Tensor<B>>,
                     "a module's fields must share one backend type");

@@ -21,9 +21,7 @@ class AnyKvCache {
   ~AnyKvCache() = default;
 
   std::int64_t capacity() const { return capacity_; }
-  /// The positions so far.
   std::int64_t length() const { return length_.get(); }
-  /// Forgets all positions from `length` on, and keeps the memory.
   void truncate(std::int64_t length);
   void clear() { truncate(0); }
 
@@ -46,6 +44,15 @@ template <class B = Default>
 class KvCache : public detail::AnyKvCache {
  public:
   explicit KvCache(std::int64_t capacity) : AnyKvCache(capacity) {}
+
+  /// The most positions that it takes.
+  using AnyKvCache::capacity;
+  /// The positions so far.
+  using AnyKvCache::length;
+  /// Forgets all positions from a length on, and keeps the memory.
+  using AnyKvCache::truncate;
+  /// `truncate(0)`.
+  using AnyKvCache::clear;
 
   /// Adds keys and values [..., T, features], and returns views of all so far. Drop those before the next
   /// call, or it must copy the cache to leave them as they are.

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <string>
+#include <type_traits>
 #include <vector>
 
 #include "kiln/nn/inventory.hpp"
@@ -17,7 +18,7 @@ using StateDict = std::map<std::string, Tensor<B>>;
 
 namespace nn {
 
-struct LoadOptions {
+struct LoadStateDictOptions {
   /// Whether a missing or an unexpected key is an `Error`.
   bool strict = true;
 };
@@ -31,6 +32,10 @@ struct LoadReport {
 }  // namespace nn
 
 namespace detail {
+
+/// `M&` alone would take a const module, whose cells can still be set.
+template <class M>
+concept Mutable = !std::is_const_v<M>;
 
 template <class B>
 NamedTensors erase_all(const StateDict<B>& tensors) {
@@ -92,8 +97,8 @@ StateDict<detail::BackendOf<M>> state_dict(const M& module) {
 
 /// Gives each parameter and buffer the value of its name, in its own dtype and on its own device. Shapes must
 /// match. A tied one needs only one of its names. After an `Error` the module is as it was.
-template <class M, class B>
-LoadReport load_state_dict(M& module, const StateDict<B>& values, const LoadOptions& options = {}) {
+template <detail::Mutable M, class B>
+LoadReport load_state_dict(M& module, const StateDict<B>& values, const LoadStateDictOptions& options = {}) {
   LoadReport report;
   detail::prepare_load(detail::inventory_of(module), detail::erase_all(values), options.strict, report)();
   return report;
@@ -108,42 +113,43 @@ M clone(const M& module) {
 }
 
 /// Sets every `Mode`.
-template <class M>
+template <detail::Mutable M>
 void train(M& module, bool mode = true) {
   detail::set_training(detail::inventory_of(module), mode);
 }
-template <class M>
+/// `train(module, false)`. It does not turn gradients off; `NoGrad` does.
+template <detail::Mutable M>
 void eval(M& module) {
   train(module, false);
 }
 
 /// A frozen parameter gets no gradient, so optimizers leave it alone. Buffers go on changing in training
 /// mode.
-template <class M>
+template <detail::Mutable M>
 void freeze(M& module) {
   if constexpr (Differentiable<detail::BackendOf<M>>)
     detail::set_trainable(detail::inventory_of(module), false);
 }
 /// A quantized parameter has no gradient until it is given reals again.
-template <class M>
+template <detail::Mutable M>
 void unfreeze(M& module) {
   if constexpr (Differentiable<detail::BackendOf<M>>)
     detail::set_trainable(detail::inventory_of(module), true);
 }
 
 /// Moves the parameters and buffers. Their cells stay, so ties and optimizers go on working.
-template <class M>
+template <detail::Mutable M>
 void to(M& module, const typename detail::BackendOf<M>::Device& device) {
   detail::move_to(detail::inventory_of(module), detail::executor<detail::BackendOf<M>>(device));
 }
 /// Casts the floating ones.
-template <class M>
+template <detail::Mutable M>
 void to(M& module, DType dtype) {
   detail::cast_to(detail::inventory_of(module), dtype);
 }
 
 /// Quantizes, and so freezes, each parameter of two or more axes, with a scale for each position of axis 0.
-template <class M>
+template <detail::Mutable M>
 void quantize(M& module) {
   detail::quantize_weights(detail::inventory_of(module));
 }

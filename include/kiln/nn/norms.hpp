@@ -30,7 +30,7 @@ namespace nn {
 
 /// The options of `BatchNorm1d`, `BatchNorm2d` and `BatchNorm3d`.
 template <class B = Default>
-struct BatchNormLayerOptions {
+struct BatchNormOptions {
   double eps = 1e-5;
   double momentum = 0.1;
   bool affine = true;
@@ -40,7 +40,7 @@ struct BatchNormLayerOptions {
   DType dtype = DType::f32;
 };
 
-/// `batch_norm` of [N, C] and `Rank` spatial axes, or none for `BatchNorm1d`.
+/// `batch_norm` of [N, C, spatial...] with `Rank` spatial axes. `BatchNorm1d` also takes [N, C].
 template <int Rank, class B = Default>
 class BatchNorm {
  public:
@@ -49,7 +49,7 @@ class BatchNorm {
   Mode mode;
   KILN_MODULE(weight, bias, running_mean, running_var, num_batches_tracked, mode);
 
-  BatchNorm(std::int64_t num_features, const BatchNormLayerOptions<B>& options = {})
+  BatchNorm(std::int64_t num_features, const BatchNormOptions<B>& options = {})
       : weight(detail::norm_parameter<B>(options.affine, num_features, 1, options)),
         bias(detail::norm_parameter<B>(options.affine, num_features, 0, options)),
         channels_(num_features),
@@ -123,7 +123,7 @@ class LayerNorm {
 };
 
 template <class B = Default>
-struct RmsNormLayerOptions {
+struct RmsNormOptions {
   /// As for `rms_norm`.
   std::optional<double> eps = {};
   bool elementwise_affine = true;
@@ -139,9 +139,9 @@ class RmsNorm {
   KILN_MODULE(weight);
 
   /// So that `RmsNorm({768})` is not ambiguous.
-  RmsNorm(const std::int64_t (&size)[1], const RmsNormLayerOptions<B>& options = {})
+  RmsNorm(const std::int64_t (&size)[1], const RmsNormOptions<B>& options = {})
       : RmsNorm(Shape(size[0]), options) {}
-  RmsNorm(const Shape& normalized_shape, const RmsNormLayerOptions<B>& options = {})
+  RmsNorm(const Shape& normalized_shape, const RmsNormOptions<B>& options = {})
       : weight(detail::norm_parameter<B>(options.elementwise_affine, normalized_shape, 1, options)),
         shape_(normalized_shape),
         eps_(options.eps) {}

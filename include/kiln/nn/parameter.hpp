@@ -7,8 +7,13 @@
 
 namespace kiln {
 namespace detail {
+struct Inventory;
+}
 
-/// A module's field that owns a cell. It copies like a value, so `auto best = model` is a snapshot.
+namespace nn {
+
+/// The base of `Parameter` and `Buffer`, which owns a cell. It copies like a value, so `auto best = model` is
+/// a snapshot.
 template <class B, bool Trainable>
 class Field {
  public:
@@ -22,7 +27,7 @@ class Field {
   /// Assigning a copy keeps this field's cell, so `model = best` leaves its optimizer working.
   Field& operator=(const Field& other) {
     if (this == &other) return *this;
-    if (CellAccess::any(cell_).identity() == nullptr) {
+    if (detail::CellAccess::any(cell_).identity() == nullptr) {
       cell_ = other.copy();
     } else {
       set(other.value());
@@ -48,13 +53,14 @@ class Field {
  private:
   /// The id of a distributed leaf stays with the original.
   Cell<B> copy() const {
-    if constexpr (Differentiable<B>) return Cell<B>(typed<B>(B::Graph::unmarked(erase(value()))));
+    if constexpr (Differentiable<B>)
+      return Cell<B>(detail::typed<B>(detail::GraphOf<B>::unmarked(detail::erase(value()))));
     return Cell<B>(value());
   }
 
   static Tensor<B> initial(const Tensor<B>& value) {
     if constexpr (Trainable && Differentiable<B>) {
-      if (!erase(value).is_quantized()) return value.require_grad();
+      if (!detail::erase(value).is_quantized()) return value.require_grad();
     }
     return value.detach();
   }
@@ -62,23 +68,19 @@ class Field {
   Cell<B> cell_;
 };
 
-}  // namespace detail
-
-namespace nn {
-
 /// A tensor that a module learns. On a differentiable backend its value is a leaf, unless it is frozen or
 /// quantized.
 template <class B = Default>
-class Parameter : public detail::Field<B, true> {
+class Parameter : public Field<B, true> {
  public:
-  explicit Parameter(const Tensor<B>& value) : detail::Field<B, true>(value) {}
+  explicit Parameter(const Tensor<B>& value) : Field<B, true>(value) {}
 };
 
 /// A tensor that a module keeps but does not learn, such as a running mean.
 template <class B = Default>
-class Buffer : public detail::Field<B, false> {
+class Buffer : public Field<B, false> {
  public:
-  explicit Buffer(const Tensor<B>& value) : detail::Field<B, false>(value) {}
+  explicit Buffer(const Tensor<B>& value) : Field<B, false>(value) {}
 };
 
 /// The field of a module that behaves differently in training, which is how it starts. `nn::train` and
@@ -86,9 +88,10 @@ class Buffer : public detail::Field<B, false> {
 class Mode {
  public:
   bool is_training() const { return setting_.get() != 0; }
-  const detail::Setting& setting() const { return setting_; }
 
  private:
+  friend struct detail::Inventory;
+
   detail::Setting setting_{1};
 };
 

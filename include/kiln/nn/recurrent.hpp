@@ -99,6 +99,7 @@ class Recurrent {
 // also be one sample, [L, features]. States that are left out are zeros.
 namespace nn {
 
+/// PyTorch's `LSTM`.
 template <class B = Default>
 class Lstm : public detail::Recurrent<B> {
  public:
@@ -116,6 +117,7 @@ class Lstm : public detail::Recurrent<B> {
   }
 };
 
+/// PyTorch's `GRU`.
 template <class B = Default>
 class Gru : public detail::Recurrent<B> {
  public:

@@ -39,7 +39,7 @@ class Value : public RefCounted {
 /// Any backend's handle, with its type erased.
 using Handle = Ref<Value>;
 
-/// The results of an op: a vector of handles.
+/// The results of an op: a vector of handles, with `size`, `[]`, `begin`, `end` and `push_back`.
 template <class H>
 using Results = detail::SmallVector<H, 4>;
 

@@ -90,23 +90,25 @@ class ExecutorFor final : public Executor {
     }
   }
 
+  // The hooks of Kiln's own decorators have a prefix, so that no function of a user's backend is taken for
+  // one.
   Executor* below() override {
-    if constexpr (requires { B::below(device_); }) return &B::below(device_);
+    if constexpr (requires { B::kiln_below(device_); }) return &B::kiln_below(device_);
     return nullptr;
   }
   const ops::Handle* unwrap(const ops::Value& value) override {
-    if constexpr (requires { B::unwrap(value); }) return &B::unwrap(value);
+    if constexpr (requires { B::kiln_unwrap(value); }) return &B::kiln_unwrap(value);
     return nullptr;
   }
   ops::Handle wrap(ops::Handle inner) override {
-    if constexpr (requires { B::wrap(device_, inner); }) return B::wrap(device_, std::move(inner));
+    if constexpr (requires { B::kiln_wrap(device_, inner); }) return B::kiln_wrap(device_, std::move(inner));
     return inner;
   }
   void flush() override {
-    if constexpr (requires { B::flush(device_); }) B::flush(device_);
+    if constexpr (requires { B::kiln_flush(device_); }) B::kiln_flush(device_);
   }
   bool fuses() const override {
-    return requires { B::flush(device_); };
+    return requires { B::kiln_flush(device_); };
   }
 
  private:

@@ -36,8 +36,14 @@ struct AvgPoolOptions {
   std::optional<std::int64_t> divisor_override = {};
 };
 
-/// The options of `layer_norm` and `group_norm`.
-struct NormOptions {
+/// The options of `layer_norm`.
+struct LayerNormOptions {
+  /// Added to the variance.
+  double eps = 1e-5;
+};
+
+/// The options of `group_norm`.
+struct GroupNormOptions {
   /// Added to the variance.
   double eps = 1e-5;
 };

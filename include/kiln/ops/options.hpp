@@ -9,7 +9,7 @@
 
 namespace kiln {
 
-/// One number for all spatial axes, or one for each: `2` or `{2, 1}`.
+/// Numbers for axes: `2` or `{2, 1}`. In a convolution or a pooling, one stands for all spatial axes.
 using Sizes = Shape;
 
 /// The zeros around a convolution's input.

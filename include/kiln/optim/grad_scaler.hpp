@@ -7,6 +7,10 @@
 #include "kiln/tensor/cell.hpp"
 #include "kiln/tensor/saved_state.hpp"
 
+namespace kiln::detail {
+struct ScalerAccess;
+}
+
 namespace kiln::optim {
 
 struct GradScalerOptions {
@@ -34,19 +38,22 @@ class GradScaler final : public detail::Resumable {
   /// scale backs off, and optimizers skip these gradients and all that they are added to.
   template <Differentiable B>
   Gradients backward(const Tensor<B>& loss, const BackwardOptions& options = {}) {
-    return backward(detail::erase(loss), options);
+    return scaled_backward(detail::erase(loss), options);
   }
-  Gradients backward(const detail::AnyTensor& loss, const BackwardOptions& options);
 
   /// The present scale. Waits for the device.
   double scale() const;
 
  private:
+  friend struct detail::ScalerAccess;
+
   /// They are made on the device of the first loss, from `options_` and `first_streak_`.
   struct Cells {
     detail::AnyCell scale;
     detail::AnyCell streak;
   };
+
+  Gradients scaled_backward(const detail::AnyTensor& loss, const BackwardOptions& options);
 
   std::string_view kind() const override { return "scaler"; }
   detail::SavedState save() const override;
@@ -58,3 +65,10 @@ class GradScaler final : public detail::Resumable {
 };
 
 }  // namespace kiln::optim
+
+struct kiln::detail::ScalerAccess {
+  static Gradients backward(optim::GradScaler& scaler, const AnyTensor& loss,
+                            const BackwardOptions& options) {
+    return scaler.scaled_backward(loss, options);
+  }
+};

@@ -17,7 +17,8 @@ namespace optim {
 
 /// The base of all optimizers. A step is, for each parameter, one update op over its gradient, the learning
 /// rate and its state. The state and the rates are cells; the state of half-precision parameters is f32, and
-/// it follows a parameter to another device or dtype.
+/// it follows a parameter to another device or dtype. Only Kiln's optimizers derive from it: one of your own
+/// sets the parameters' cells itself.
 class Optimizer : public detail::Resumable {
  public:
   Optimizer(const Optimizer&) = delete;
@@ -39,14 +40,16 @@ class Optimizer : public detail::Resumable {
   void set_lr(double lr);
   void set_lr(double lr, std::size_t group);
 
- protected:
+ private:
+  template <class Options, class B>
+  friend class TypedOptimizer;
+
   Optimizer(const std::vector<detail::AnyCell>& parameters, const detail::OptimizerOptions& options);
 
   void add_group(const std::vector<detail::AnyCell>& parameters, const detail::OptimizerOptions& options);
   const detail::OptimizerOptions& options_of(std::size_t group) const;
   std::map<std::string, detail::AnyCell> state_of(const detail::AnyCell& parameter) const;
 
- private:
   struct Slot {
     detail::AnyCell parameter;
     std::vector<detail::AnyCell> state;
@@ -85,9 +88,13 @@ std::vector<AnyCell> erase_cells(const std::vector<Cell<B>>& cells) {
   return erased;
 }
 
+}  // namespace detail
+
+namespace optim {
+
 /// What each optimizer has that depends on its types.
 template <class Options, class B>
-class TypedOptimizer : public optim::Optimizer {
+class TypedOptimizer : public Optimizer {
  public:
   /// Adds parameters whose options are the constructor's, after `change` has edited them:
   ///
@@ -96,7 +103,7 @@ class TypedOptimizer : public optim::Optimizer {
                        const std::function<void(Options&)>& change = {}) {
     Options options = defaults_;
     if (change) change(options);
-    add_group(erase_cells(parameters), options);
+    add_group(detail::erase_cells(parameters), options);
   }
 
   /// A group's present options.
@@ -106,18 +113,18 @@ class TypedOptimizer : public optim::Optimizer {
   /// parameter whose shape has changed.
   std::map<std::string, Cell<B>> state(const Cell<B>& parameter) const {
     std::map<std::string, Cell<B>> cells;
-    for (const auto& [name, cell] : state_of(CellAccess::any(parameter)))
-      cells.emplace(name, CellAccess::typed<B>(cell));
+    for (const auto& [name, cell] : state_of(detail::CellAccess::any(parameter)))
+      cells.emplace(name, detail::CellAccess::typed<B>(cell));
     return cells;
   }
 
  protected:
   TypedOptimizer(const std::vector<Cell<B>>& parameters, const Options& options)
-      : Optimizer(erase_cells(parameters), options), defaults_(options) {}
+      : Optimizer(detail::erase_cells(parameters), options), defaults_(options) {}
 
  private:
   Options defaults_;
 };
 
-}  // namespace detail
+}  // namespace optim
 }  // namespace kiln

@@ -9,50 +9,50 @@ namespace kiln::optim {
 
 /// Stochastic gradient descent, with plain or Nesterov momentum.
 template <class B = Default>
-class Sgd : public detail::TypedOptimizer<SgdOptions, B> {
+class Sgd : public TypedOptimizer<SgdOptions, B> {
  public:
   explicit Sgd(const std::vector<Cell<B>>& parameters, const SgdOptions& options = {})
-      : detail::TypedOptimizer<SgdOptions, B>(parameters, options) {}
+      : TypedOptimizer<SgdOptions, B>(parameters, options) {}
 };
 
 /// Adam, whose weight decay goes through the gradient.
 template <class B = Default>
-class Adam : public detail::TypedOptimizer<AdamOptions, B> {
+class Adam : public TypedOptimizer<AdamOptions, B> {
  public:
   explicit Adam(const std::vector<Cell<B>>& parameters, const AdamOptions& options = {})
-      : detail::TypedOptimizer<AdamOptions, B>(parameters, options) {}
+      : TypedOptimizer<AdamOptions, B>(parameters, options) {}
 };
 
 /// Adam with decoupled weight decay.
 template <class B = Default>
-class AdamW : public detail::TypedOptimizer<AdamWOptions, B> {
+class AdamW : public TypedOptimizer<AdamWOptions, B> {
  public:
   explicit AdamW(const std::vector<Cell<B>>& parameters, const AdamWOptions& options = {})
-      : detail::TypedOptimizer<AdamWOptions, B>(parameters, options) {}
+      : TypedOptimizer<AdamWOptions, B>(parameters, options) {}
 };
 
 /// Divides each gradient by its running root mean square.
 template <class B = Default>
-class RmsProp : public detail::TypedOptimizer<RmsPropOptions, B> {
+class RmsProp : public TypedOptimizer<RmsPropOptions, B> {
  public:
   explicit RmsProp(const std::vector<Cell<B>>& parameters, const RmsPropOptions& options = {})
-      : detail::TypedOptimizer<RmsPropOptions, B>(parameters, options) {}
+      : TypedOptimizer<RmsPropOptions, B>(parameters, options) {}
 };
 
 /// Divides each gradient by the root of the sum of its squares so far.
 template <class B = Default>
-class Adagrad : public detail::TypedOptimizer<AdagradOptions, B> {
+class Adagrad : public TypedOptimizer<AdagradOptions, B> {
  public:
   explicit Adagrad(const std::vector<Cell<B>>& parameters, const AdagradOptions& options = {})
-      : detail::TypedOptimizer<AdagradOptions, B>(parameters, options) {}
+      : TypedOptimizer<AdagradOptions, B>(parameters, options) {}
 };
 
 /// Momentum that is orthogonalized. It takes only matrices: give the other parameters to an `AdamW`.
 template <class B = Default>
-class Muon : public detail::TypedOptimizer<MuonOptions, B> {
+class Muon : public TypedOptimizer<MuonOptions, B> {
  public:
   explicit Muon(const std::vector<Cell<B>>& parameters, const MuonOptions& options = {})
-      : detail::TypedOptimizer<MuonOptions, B>(parameters, options) {}
+      : TypedOptimizer<MuonOptions, B>(parameters, options) {}
 };
 
 }  // namespace kiln::optim

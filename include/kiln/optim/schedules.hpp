@@ -11,7 +11,7 @@ namespace kiln::optim {
 /// The factor of the learning rate after so many steps. Any such function will do.
 using Schedule = std::function<double(std::int64_t step)>;
 
-/// One with an end keeps its last factor after that.
+/// Ready-made schedules. One of a fixed length keeps its last factor afterwards.
 namespace schedule {
 
 Schedule constant(double factor = 1);

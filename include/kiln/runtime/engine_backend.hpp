@@ -47,15 +47,15 @@ class EngineBackend {
 
   static Device default_device() { return {}; }
   static Handle upload(const Device& device, const TensorSpec& spec, std::span<const std::byte> source) {
-    return below(device).upload(spec, source);
+    return kiln_below(device).upload(spec, source);
   }
   static void download(const Device& device, const Handle& handle, std::span<std::byte> target) {
-    below(device).download(handle, target);
+    kiln_below(device).download(handle, target);
   }
   static ops::Results<Handle> run(const Device& device, const ops::Call& call, std::span<Handle> inputs) {
-    return below(device).run(call, inputs);
+    return kiln_below(device).run(call, inputs);
   }
-  static void sync(const Device& device) { below(device).sync(); }
+  static void sync(const Device& device) { kiln_below(device).sync(); }
 
   /// What `fusion::registry<Self>()` starts with.
   static std::vector<std::shared_ptr<fusion::Provider>> fusion_providers() {
@@ -68,26 +68,21 @@ class EngineBackend {
 
   EngineBackend() = default;
 
-  static detail::Executor& below(const Device& device) {
+  static detail::Executor& kiln_below(const Device& device) {
     // Kiln's own backends keep their engines themselves.
-    constexpr bool has_engine = requires { Self::engine(device); };
-    constexpr bool has_driver = requires { Self::make_driver(device); };
-    static_assert(has_engine || has_driver,
-                  "an EngineBackend needs: static std::unique_ptr<Driver> make_driver(device)");
-    if constexpr (has_engine) {
-      return detail::runtime::as_executor(Self::engine(device));
-    } else if constexpr (has_driver) {
+    if constexpr (requires { Self::kiln_engine(device); }) {
+      return detail::runtime::as_executor(Self::kiln_engine(device));
+    } else if constexpr (requires { Self::make_driver(device); }) {
       using Slot = std::atomic<detail::Executor*>;
       static detail::Immortal<detail::AppendOnlyMap<Device, Slot, 1>> engines;
       Slot& slot = engines->find_or_make(device, 0, [] { return Slot(nullptr); });
       if (detail::Executor* const started = slot.load(std::memory_order_acquire)) return *started;
       return detail::runtime::start_engine(slot, [&] { return Self::make_driver(device); });
+    } else {
+      static_assert(sizeof(Self) == 0,
+                    "an EngineBackend needs: static std::unique_ptr<Driver> make_driver(device)");
     }
   }
 };
-
-namespace detail {
-using kiln::EngineBackend;
-}
 
 }  // namespace kiln

@@ -8,13 +8,13 @@
 // The activation functions. `tanh` is in math.hpp.
 namespace kiln {
 
-/// `max(x, 0)`.
+/// `maximum(x, 0)`.
 template <class B>
 Tensor<B> relu(Tensor<B> x) {
   return detail::unary(ops::Fn::relu, x);
 }
 
-/// `min(max(x, 0), 6)`.
+/// `clamp(x, 0, 6)`.
 template <class B>
 Tensor<B> relu6(Tensor<B> x) {
   return detail::typed<B>(detail::map(ops::Fn::hardtanh, detail::take_operand(x), 0, 6));

@@ -10,9 +10,27 @@
 
 namespace kiln {
 
+namespace detail {
+namespace autodiff {
+struct Graph;
+}
+
+template <class B>
+struct Differentiation {};
+template <class B, class Checkpointing>
+struct Differentiation<Autodiff<B, Checkpointing>> {
+  using Graph = autodiff::Graph;
+};
+
+/// It depends on `B`, so only a program that has an `Autodiff` needs the definition.
+template <class B>
+using GraphOf = typename Differentiation<B>::Graph;
+
+}  // namespace detail
+
 /// A backend that records how its tensors were computed: an `Autodiff`.
 template <class B>
-concept Differentiable = requires { typename B::Graph; };
+concept Differentiable = requires { typename detail::GraphOf<B>; };
 
 namespace detail {
 

@@ -85,7 +85,7 @@ class Cell {
   }
 
   static detail::AnyCell::Adopt adopter() {
-    if constexpr (Differentiable<B>) return &B::Graph::succeed;
+    if constexpr (Differentiable<B>) return &detail::GraphOf<B>::succeed;
     return nullptr;
   }
 

@@ -123,8 +123,8 @@ Tensor<B> tensor(const std::vector<T>& values, const Shape& shape, const TensorO
 
 /// A tensor with one axis from a copy of `values`.
 template <class B = Default, Element T>
-Tensor<B> tensor(const std::vector<T>& values) {
-  return tensor<B>(values, {values.size()});
+Tensor<B> tensor(const std::vector<T>& values, const TensorOptions<B>& options = {}) {
+  return tensor<B>(values, Shape{values.size()}, options);
 }
 
 /// A tensor of `value`. The dtype defaults to f32 for a real number, i64 for an integer.
@@ -160,9 +160,10 @@ Tensor<B> ones_like(const Tensor<B>& x, const TensorOptions<B>& options = {}) {
   return ones<B>(x.shape(), detail::like(x, options));
 }
 
-/// A matrix with ones on its diagonal and zeros elsewhere, f32 by default.
+/// A matrix with ones on its diagonal and zeros elsewhere, f32 by default. `columns` is deduced, so that
+/// empty options are not taken for 0.
 template <class B = Default>
-Tensor<B> eye(std::int64_t rows, std::int64_t columns, const TensorOptions<B>& options = {}) {
+Tensor<B> eye(std::int64_t rows, detail::Count auto columns, const TensorOptions<B>& options = {}) {
   return detail::typed<B>(
       detail::eye(detail::executor_at<B>(options.device), rows, columns, options.dtype.value_or(DType::f32)));
 }

@@ -15,8 +15,10 @@ Tensor<B> outer(Tensor<B> a, Tensor<B> b) {
   return detail::typed<B>(detail::outer(detail::erase(std::move(a)), detail::erase(std::move(b))));
 }
 
-/// A sum of products in Einstein's notation, in the operands' promoted dtype: `einsum("bij,bjk->bik", {a,
-/// b})`.
+/// A sum of products in Einstein's notation, in the operands' promoted dtype:
+///
+///     einsum("bij,bjk->bik", {a, b})
+///
 /// `...` stands for the axes that have no letter, and sizes of 1 broadcast. Without `->`, the result has
 /// those axes and then the letters that occur once, in ASCII order. The operands are multiplied from left to
 /// right.

@@ -54,6 +54,7 @@ Tensor<B> slice_scatter(Tensor<B> x, Tensor<B> source, Dim dim, std::optional<st
                                                 dim, start, end, step));
 }
 
+/// `source` in place of all of `x`.
 template <class B>
 Tensor<B> slice_scatter(Tensor<B> x, Tensor<B> source) {
   return slice_scatter(std::move(x), std::move(source), 0);

@@ -23,10 +23,11 @@ struct LaunchOptions {
     std::optional<DType> dtype;
   };
 
-  /// It must be given.
+  /// How many threads run the program. It must be given.
   std::optional<std::int64_t> threads = {};
   /// They may be left out for a program from `ir::grad`.
   std::vector<Output> outputs = {};
+  /// A value for each `Builder::scalar`, in the order of declaration.
   std::vector<Scalar> scalars = {};
 };
 

@@ -33,7 +33,7 @@ struct RunningStatistic {
 /// the bias have that shape.
 template <class B>
 Tensor<B> layer_norm(Tensor<B> x, const Shape& normalized_shape, Tensor<B> weight = {}, Tensor<B> bias = {},
-                     const NormOptions& options = {}) {
+                     const LayerNormOptions& options = {}) {
   return detail::typed<B>(detail::layer_norm(detail::take_raised(x), normalized_shape,
                                              detail::take_raised(weight), detail::take_raised(bias),
                                              options.eps));
@@ -51,7 +51,7 @@ Tensor<B> rms_norm(Tensor<B> x, const Shape& normalized_shape, Tensor<B> weight 
 /// the bias are [C].
 template <class B>
 Tensor<B> group_norm(Tensor<B> x, std::int64_t num_groups, Tensor<B> weight = {}, Tensor<B> bias = {},
-                     const NormOptions& options = {}) {
+                     const GroupNormOptions& options = {}) {
   return detail::typed<B>(detail::group_norm(detail::take_raised(x), num_groups, detail::take_raised(weight),
                                              detail::take_raised(bias), options.eps));
 }

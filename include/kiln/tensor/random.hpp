@@ -41,9 +41,10 @@ Tensor<B> randn(const Shape& shape, const TensorOptions<B>& options = {}) {
   return detail::random(ops::Random::Distribution::normal, shape, options);
 }
 
-/// Random integers that are uniform from `low` up to but not including `high`, i64 by default.
+/// Random integers that are uniform from `low` up to but not including `high`, i64 by default. `high` is
+/// deduced, so that a shape or options in braces are not taken for it.
 template <class B = Default>
-Tensor<B> randint(std::int64_t low, std::int64_t high, const Shape& shape,
+Tensor<B> randint(std::int64_t low, detail::Count auto high, const Shape& shape,
                   const TensorOptions<B>& options = {}) {
   return detail::typed<B>(detail::randint(detail::executor_at<B>(options.device), low, high,
                                           {shape, options.dtype.value_or(DType::i64)}));
@@ -63,7 +64,7 @@ Tensor<B> randn_like(const Tensor<B>& x, const TensorOptions<B>& options = {}) {
   return randn<B>(x.shape(), detail::like(x, options));
 }
 template <class B>
-Tensor<B> randint_like(const Tensor<B>& x, std::int64_t low, std::int64_t high,
+Tensor<B> randint_like(const Tensor<B>& x, std::int64_t low, detail::Count auto high,
                        const TensorOptions<B>& options = {}) {
   return randint<B>(low, high, x.shape(), detail::like(x, options));
 }

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <type_traits>
 #include <utility>
 
 #include "kiln/ops/reductions.hpp"
@@ -19,6 +20,10 @@ struct ValuesAndIndices {
 };
 
 namespace detail {
+
+/// What would convert to an axis, but is meant as a flag or as a bound.
+template <class T>
+concept NoAxis = std::is_arithmetic_v<T> && !Count<T>;
 
 template <class B>
 Tensor<B> reduce(ops::Reduce::Kind kind, Tensor<B>& x, const Axes& dims, bool keepdim) {
@@ -121,6 +126,16 @@ template <class B>
 Tensor<B> argmin(Tensor<B> x, std::optional<std::int64_t> dim = {}, bool keepdim = false) {
   return detail::reduce(ops::Reduce::Kind::argmin, x, dim ? Axes(*dim) : Axes(), keepdim);
 }
+
+/// The second argument is an axis. For a bound there are `maximum` and `minimum`.
+template <class B>
+void max(Tensor<B> x, detail::NoAxis auto dim) = delete;
+template <class B>
+void min(Tensor<B> x, detail::NoAxis auto dim) = delete;
+template <class B>
+void argmax(Tensor<B> x, detail::NoAxis auto dim) = delete;
+template <class B>
+void argmin(Tensor<B> x, detail::NoAxis auto dim) = delete;
 
 /// Whether no element is zero.
 template <class B>

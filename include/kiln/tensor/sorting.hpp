@@ -26,4 +26,12 @@ ValuesAndIndices<B> topk(Tensor<B> x, std::int64_t k, std::int64_t dim = -1, boo
   return detail::typed_pair<B>(detail::sort(detail::erase(std::move(x)), k, dim, largest));
 }
 
+/// The axis comes before the order.
+template <class B>
+void sort(Tensor<B> x, detail::NoAxis auto dim) = delete;
+template <class B>
+void argsort(Tensor<B> x, detail::NoAxis auto dim) = delete;
+template <class B>
+void topk(Tensor<B> x, std::int64_t k, detail::NoAxis auto dim) = delete;
+
 }  // namespace kiln

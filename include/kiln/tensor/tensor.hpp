@@ -84,7 +84,7 @@ class [[nodiscard]] Tensor {
  public:
   using Device = typename B::Device;
 
-  /// An undefined tensor, which can only be assigned to.
+  /// An undefined tensor. As an optional argument, such as a bias, it means none; other uses are an `Error`.
   Tensor() = default;
   Tensor(const Tensor&) = default;
   Tensor(Tensor&&) noexcept = default;
@@ -136,7 +136,7 @@ class [[nodiscard]] Tensor {
   Tensor to(const Device& device) const {
     detail::Executor& target = detail::executor<B>(device);
     if (&target == &any_.executor()) return wrap(any_);
-    if constexpr (Differentiable<B>) return wrap(B::Graph::transfer(any_, target));
+    if constexpr (Differentiable<B>) return wrap(detail::GraphOf<B>::transfer(any_, target));
     return wrap(detail::transfer(any_, target));
   }
 
@@ -186,7 +186,7 @@ class [[nodiscard]] Tensor {
 
   /// Whether `backward` can reach a leaf from this tensor.
   bool requires_grad() const {
-    if constexpr (Differentiable<B>) return B::Graph::is_tracked(any_);
+    if constexpr (Differentiable<B>) return detail::GraphOf<B>::is_tracked(any_);
     return false;
   }
 
@@ -194,14 +194,14 @@ class [[nodiscard]] Tensor {
   Tensor require_grad() const
     requires Differentiable<B>
   {
-    return detail::typed<B>(B::Graph::require_grad(any_));
+    return detail::typed<B>(detail::GraphOf<B>::require_grad(any_));
   }
 
   /// This tracked tensor, whose gradient `backward` returns from now on although it is not a leaf.
   const Tensor& retain_grad() const&
     requires Differentiable<B>
   {
-    B::Graph::retain_grad(any_);
+    detail::GraphOf<B>::retain_grad(any_);
     return *this;
   }
   Tensor retain_grad() &&
@@ -212,7 +212,7 @@ class [[nodiscard]] Tensor {
 
   /// The same values without their history.
   Tensor detach() const {
-    if constexpr (Differentiable<B>) return detail::typed<B>(B::Graph::detach(any_));
+    if constexpr (Differentiable<B>) return detail::typed<B>(detail::GraphOf<B>::detach(any_));
     return *this;
   }
 
@@ -220,14 +220,14 @@ class [[nodiscard]] Tensor {
   [[nodiscard]] auto backward(const BackwardOptions& options = {}) const
     requires Differentiable<B>
   {
-    return B::Graph::backward(any_, nullptr, options);
+    return detail::GraphOf<B>::backward(any_, nullptr, options);
   }
 
   /// The `Gradients` of `sum(*this * gradient)`, with `gradient` held constant.
   [[nodiscard]] auto backward(const Tensor& gradient, const BackwardOptions& options = {}) const
     requires Differentiable<B>
   {
-    return B::Graph::backward(any_, &gradient.any_, options);
+    return detail::GraphOf<B>::backward(any_, &gradient.any_, options);
   }
 
  private:
@@ -236,7 +236,7 @@ class [[nodiscard]] Tensor {
   /// An op that has nothing to do returns its input, whose history must not outlast a `NoGrad`.
   static Tensor wrap(detail::AnyTensor result) {
     if constexpr (Differentiable<B>) {
-      if (!B::Graph::is_recording()) result = B::Graph::detach(result);
+      if (!detail::GraphOf<B>::is_recording()) result = detail::GraphOf<B>::detach(result);
     }
     return detail::typed<B>(std::move(result));
   }

@@ -48,6 +48,7 @@ struct FitOptions {
 
   /// The metric that decides which round is best: its validation value if there is one. By default the loss.
   std::string monitor = {};
+  /// Whether a larger value of it is better.
   bool maximize = false;
   /// It stops after so many rounds in a row that were not the best.
   std::optional<std::int64_t> patience = {};
@@ -62,6 +63,7 @@ struct FitOptions {
 };
 
 struct FitResult {
+  /// `stopped_early` is by `patience`, and `interrupted` by `should_stop`.
   enum class End : std::uint8_t { finished, stopped_early, interrupted };
 
   End end = End::finished;

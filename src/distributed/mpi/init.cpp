@@ -9,11 +9,10 @@
 #include "distributed/mpi/mpi_link.hpp"
 #include "distributed/mpi/process.hpp"
 
-namespace kiln::distributed {
+namespace kiln::detail::distributed {
 namespace {
 
-namespace mpi = detail::distributed::mpi;
-using detail::fail;
+using kiln::distributed::WorldOptions;
 
 void check_options(const WorldOptions& options) {
   if (!(options.timeout > 0) || options.bucket_bytes < 1) {
@@ -24,15 +23,7 @@ void check_options(const WorldOptions& options) {
 
 }  // namespace
 
-// On its own, `MPI_Init` would start a daemon, and abort where it cannot.
-World init(const WorldOptions& options) {
-  check_options(options);
-  if (!mpi::is_part_of_job()) return {};
-  mpi::ensure_initialized();
-  return init(MPI_COMM_WORLD, options);
-}
-
-World init(ompi_communicator_t* communicator, const WorldOptions& options) {
+World world_on(ompi_communicator_t* communicator, const WorldOptions& options) {
   check_options(options);
   if (!mpi::is_initialized() || mpi::is_finalized())
     fail("distributed::init: a communicator is valid only between MPI_Init and MPI_Finalize");
@@ -42,8 +33,21 @@ World init(ompi_communicator_t* communicator, const WorldOptions& options) {
   mpi::check(MPI_Comm_test_inter(communicator, &is_between_groups), "examine the communicator");
   if (is_between_groups != 0)
     fail("distributed::init: expected the communicator of one group, got an intercommunicator");
-  return detail::distributed::WorldAccess::world(
-      std::make_shared<detail::distributed::Group>(mpi::make_link(communicator), options));
+  return WorldAccess::world(std::make_shared<Group>(mpi::make_link(communicator), options));
+}
+
+}  // namespace kiln::detail::distributed
+
+namespace kiln::distributed {
+
+namespace mpi = detail::distributed::mpi;
+
+// On its own, `MPI_Init` would start a daemon, and abort where it cannot.
+World init(const WorldOptions& options) {
+  detail::distributed::check_options(options);
+  if (!mpi::is_part_of_job()) return {};
+  mpi::ensure_initialized();
+  return init(MPI_COMM_WORLD, options);
 }
 
 Device local_device(const World& world) {

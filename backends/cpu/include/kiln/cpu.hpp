@@ -27,7 +27,10 @@ class Cpu : public EngineBackend<Cpu, CpuDevice> {
   /// The processor's name, and the host's memory.
   static DeviceInfo info(const Device& device);
 
-  static detail::runtime::Engine& engine(const Device& device);
+ private:
+  friend EngineBackend;
+
+  static detail::runtime::Engine& kiln_engine(const Device& device);
 };
 
 }  // namespace kiln

@@ -49,8 +49,11 @@ class Cuda : public EngineBackend<Cuda, CudaDevice> {
   /// from another backend is an `Error`.
   static CUevent_st* event(const Blob& blob);
 
-  /// What runs the device's ops. Throws an `Error` if the device is not one of `devices()`.
-  static detail::runtime::Engine& engine(const Device& device);
+ private:
+  friend EngineBackend;
+
+  /// Throws an `Error` if the device is not one of `devices()`.
+  static detail::runtime::Engine& kiln_engine(const Device& device);
 };
 
 }  // namespace kiln

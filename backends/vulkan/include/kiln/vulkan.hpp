@@ -117,12 +117,15 @@ class Vulkan : public EngineBackend<Vulkan, VulkanDevice> {
   /// destroy the device. From then on, using it or its tensors is an `Error`.
   static void give_back(const Device& device);
 
-  /// The buffer of a blob, and the event after which its elements are there. They are valid while the blob
-  /// lives. A blob from another backend is an `Error`.
+  /// The buffer of a blob, and the semaphore value after which its elements are there. They are valid while
+  /// the blob lives. A blob from another backend is an `Error`.
   static Buffer buffer(const Blob& blob);
 
-  /// What runs the device's ops. Throws an `Error` if the device is not one of `devices()`.
-  static detail::runtime::Engine& engine(const Device& device);
+ private:
+  friend EngineBackend;
+
+  /// Throws an `Error` if the device is not one of `devices()`.
+  static detail::runtime::Engine& kiln_engine(const Device& device);
 };
 
 namespace detail::vulkan {

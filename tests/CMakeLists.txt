@@ -27,6 +27,9 @@ target_link_libraries(kiln_tests PRIVATE kiln_toy kiln::kiln GTest::gtest fmt::f
 set_property(SOURCE autodiff/public_ops_test.cpp
   PROPERTY COMPILE_DEFINITIONS KILN_HEADERS="${PROJECT_SOURCE_DIR}/include/kiln")
 set_property(SOURCE support/files.cpp PROPERTY COMPILE_DEFINITIONS KILN_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
+if(CMAKE_CROSSCOMPILING_EMULATOR)
+  set_property(SOURCE support/fresh_process.cpp PROPERTY COMPILE_DEFINITIONS KILN_IS_EMULATED)
+endif()
 if(KILN_STB_INCLUDE_DIR)
   set_property(SOURCE data/images_test.cpp PROPERTY COMPILE_DEFINITIONS KILN_WITH_STB)
 endif()

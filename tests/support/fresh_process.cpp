@@ -22,6 +22,9 @@ namespace {
 }  // namespace
 
 void in_fresh_process(const std::function<void()>& test) {
+#if defined(KILN_IS_EMULATED)
+  GTEST_SKIP() << "an emulated program cannot start itself";
+#endif
   // This style starts the program again. The default would fork, and keep all state.
   GTEST_FLAG_SET(death_test_style, "threadsafe");
   EXPECT_EXIT(run_and_exit(test), testing::ExitedWithCode(EXIT_SUCCESS), "");

@@ -30,7 +30,7 @@ std::string type_name(std::string_view signature) {
 
 std::string with_commas(std::int64_t number) {
   std::string digits = std::to_string(number);
-  for (auto end = std::ssize(digits) - 3; end > 0; end -= 3) digits.insert(end, ",");
+  for (auto end = std::ssize(digits) - 3; end > 0; end -= 3) digits.insert(end, 1, ',');
   return digits;
 }
 

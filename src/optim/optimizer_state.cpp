@@ -27,7 +27,7 @@ SavedState Optimizer::save() const {
     for (const Slot& slot : group.slots) {
       const bool is_unused = !slot.state.empty() && !autodiff::Graph::is_tracked(slot.parameter.value()) &&
                              read_size(slot.state.back().value()) == 0;
-      if (is_unused) state.notes[fmt::format("{}.unused", number)] = "1";
+      if (is_unused) state.notes[fmt::format("{}.unused", number)] = '1';
       for (std::size_t i = 0; i < slot.state.size() && !is_unused; ++i)
         state.tensors[fmt::format("{}.{}", number, rule.state[i])] = slot.state[i].value();
       ++number;

@@ -4,13 +4,14 @@
 
 #include "kiln/tensor/cell.hpp"
 #include "kiln/tensor/setting.hpp"
+#include "tensor/cell_lock.hpp"
 
 namespace kiln::detail {
 
 struct AnyCell::State : RefCounted {
   State(AnyTensor initial, Adopt adopter) : value(std::move(initial)), adopt(adopter) {}
 
-  std::mutex mutex;
+  CellLock mutex;
   AnyTensor value;
   Adopt adopt;
   /// Whether the readers take a tensor of any backend on the device, as those of the random stream do.
@@ -33,7 +34,7 @@ class LockedCell {
 
  private:
   AnyCell::State* state_;
-  std::unique_lock<std::mutex> lock_;
+  std::unique_lock<CellLock> lock_;
 };
 
 /// Stands between a thread and its cells. This is how `capture` and `checkpoint` find a function's state.

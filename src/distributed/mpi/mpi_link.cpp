@@ -52,6 +52,7 @@ class MpiRequest final : public Link::Request {
 
   bool is_done() override {
     take_over();
+    const std::unique_lock lock = lock_requests();
     int done = 0;
     check(MPI_Test(&handle_, &done, MPI_STATUS_IGNORE), "finish a collective");
     return done != 0;
@@ -114,6 +115,7 @@ class MpiLink final : public Link {
   MPI_Comm lane_of(Lane lane) const { return lanes_.at(static_cast<std::size_t>(lane)); }
 
   int post(const Collective& collective, std::byte* elements, MPI_Comm lane, MPI_Request* request) const {
+    const std::unique_lock lock = lock_requests();
     const auto count = static_cast<int>(collective.count);
     MPI_Datatype type = type_of(collective.dtype);
     MPI_Op op = MPI_SUM;

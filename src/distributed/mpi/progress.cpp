@@ -2,16 +2,24 @@
 
 #include <chrono>
 
+#include "kiln/core/immortal.hpp"
+
 namespace kiln::detail::distributed::mpi {
 namespace {
 
 /// It leaves the request, and any error, to its owner.
 bool has_ended(MPI_Request request) {
+  const std::unique_lock lock = lock_requests();
   int done = 0;
   return MPI_Request_get_status(request, &done, MPI_STATUS_IGNORE) != MPI_SUCCESS || done != 0;
 }
 
 }  // namespace
+
+std::unique_lock<std::mutex> lock_requests() {
+  static Immortal<std::mutex> mutex;
+  return std::unique_lock(*mutex);
+}
 
 Progress::Progress() : thread_([this](const std::stop_token& stop) { poll(stop); }) {}
 

@@ -10,6 +10,10 @@
 
 namespace kiln::detail::distributed::mpi {
 
+/// Hold this to start or to test a request. Any such call may move the data of any other request, which MPI
+/// orders in ways that ThreadSanitizer cannot see. Only one thread at a time makes progress anyway.
+[[nodiscard]] std::unique_lock<std::mutex> lock_requests();
+
 /// A collective advances only inside MPI's calls. This thread makes them while the caller computes, and
 /// sleeps once all have ended. MPI must allow calls from several threads.
 class Progress {

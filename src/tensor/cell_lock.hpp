@@ -1,0 +1,29 @@
+#pragma once
+
+#include <atomic>
+
+namespace kiln::detail {
+
+/// A mutex of which one thread may hold any number. A replay holds those of all its cells, and
+/// ThreadSanitizer ends a program that holds more than 64 of `std::mutex`.
+class CellLock {
+ public:
+  void lock() {
+    int expected = open;
+    if (state_.compare_exchange_strong(expected, held)) return;
+    while (state_.exchange(awaited) != open) state_.wait(awaited);
+  }
+
+  void unlock() {
+    if (state_.exchange(open) == awaited) state_.notify_one();
+  }
+
+ private:
+  static constexpr int open = 0;
+  static constexpr int held = 1;
+  static constexpr int awaited = 2;
+
+  std::atomic<int> state_{open};
+};
+
+}  // namespace kiln::detail

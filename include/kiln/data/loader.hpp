@@ -132,16 +132,16 @@ class DataLoader : public detail::AnyLoader {
       : DataLoader(std::make_shared<const D>(std::move(dataset)), options) {}
 
   /// The batches in an epoch.
-  using AnyLoader::size;
+  std::int64_t size() const { return AnyLoader::size(); }
   /// The batches that have been handed out, through all epochs.
-  using AnyLoader::position;
+  std::int64_t position() const { return AnyLoader::position(); }
   /// The epoch of the next batch, from 0.
-  using AnyLoader::epoch;
-  /// Makes the next batch the one at this position.
-  using AnyLoader::seek;
+  std::int64_t epoch() const { return AnyLoader::epoch(); }
+  /// Makes the next batch the one at `position`.
+  void seek(std::int64_t position) { AnyLoader::seek(position); }
   /// For the latest batch, the factor of a shard's mean that makes the mean over the shards that of the whole
   /// batch. It is 1 where the parts are equal.
-  using AnyLoader::weight;
+  double weight() const { return AnyLoader::weight(); }
 
   /// The next batch, going on into the next epoch. What `get` threw for it is thrown here, and the loader has
   /// then moved past it.

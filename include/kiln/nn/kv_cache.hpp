@@ -23,7 +23,6 @@ class AnyKvCache {
   std::int64_t capacity() const { return capacity_; }
   std::int64_t length() const { return length_.get(); }
   void truncate(std::int64_t length);
-  void clear() { truncate(0); }
 
   std::pair<AnyTensor, AnyTensor> append(const AnyTensor& keys, const AnyTensor& values);
 
@@ -46,13 +45,12 @@ class KvCache : public detail::AnyKvCache {
   explicit KvCache(std::int64_t capacity) : AnyKvCache(capacity) {}
 
   /// The most positions that it takes.
-  using AnyKvCache::capacity;
+  std::int64_t capacity() const { return AnyKvCache::capacity(); }
   /// The positions so far.
-  using AnyKvCache::length;
-  /// Forgets all positions from a length on, and keeps the memory.
-  using AnyKvCache::truncate;
-  /// `truncate(0)`.
-  using AnyKvCache::clear;
+  std::int64_t length() const { return AnyKvCache::length(); }
+  /// Forgets all positions from `length` on, and keeps the memory.
+  void truncate(std::int64_t length) { AnyKvCache::truncate(length); }
+  void clear() { truncate(0); }
 
   /// Adds keys and values [..., T, features], and returns views of all so far. Drop those before the next
   /// call, or it must copy the cache to leave them as they are.

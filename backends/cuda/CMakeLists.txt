@@ -1,4 +1,4 @@
-# Only the toolkit's headers are used: the driver, NVRTC, cuBLASLt and cuDNN are opened at run time.
+# Only the toolkit's headers are used: the driver, NVRTC, cuBLASLt, cuDNN and NCCL are opened at run time.
 
 kiln_optional_part(KILN_CUDA "the CUDA backend")
 
@@ -19,7 +19,8 @@ endif()
 
 kiln_add_library(cuda
   about.cpp algorithm.cpp attention.cpp attention_kernels.cpp compiler.cpp context.cpp cublas.cpp cuda.cpp device.cpp
-  dialect.cpp libraries.cpp matmul.cpp module.cpp transfer.cpp conv/conv.cpp conv/dgrad_gather.cpp conv/dgrad_kernels.cpp
+  dialect.cpp libraries.cpp matmul.cpp module.cpp recurrence.cpp recurrence_kernels.cpp row_tiling.cpp transfer.cpp
+  conv/conv.cpp conv/dgrad_gather.cpp conv/dgrad_kernels.cpp
   conv/dgrad_phases.cpp conv/dgrad_plan.cpp conv/even_padding.cpp conv/thin.cpp)
 target_include_directories(kiln_cuda
   PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
@@ -28,8 +29,9 @@ target_include_directories(kiln_cuda SYSTEM PRIVATE ${KILN_CUDA_INCLUDE_DIR})
 target_link_libraries(kiln_cuda PUBLIC kiln::core PRIVATE ${CMAKE_DL_LIBS})
 
 kiln_embed_kernels(cuda
-  kernels/attention.cu kernels/attention_tiles.cuh kernels/dgrad_hopper.cu kernels/dgrad_phases.cuh kernels/dgrad_warps.cu
-  kernels/prelude.cuh kernels/thin_conv.cu)
+  kernels/attention.cu kernels/dgrad_hopper.cu kernels/dgrad_phases.cuh kernels/dgrad_warps.cu kernels/prelude.cuh
+  kernels/recurrence.cu kernels/row_products.cuh kernels/row_products_hopper.cuh kernels/row_tiles.cuh
+  kernels/thin_conv.cu)
 
 find_path(KILN_CUDNN_INCLUDE_DIR cudnn_graph.h
   HINTS ${CUDNN_ROOT} ENV CUDNN_ROOT ${KILN_CUDA_INCLUDE_DIR}
@@ -42,4 +44,16 @@ if(EXISTS ${KILN_CUDNN_INCLUDE_DIR}/cudnn_graph.h)
 else()
   target_sources(kiln_cuda PRIVATE conv/no_cudnn.cpp)
   message(STATUS "Kiln: CUDA backend, with slow convolutions, as cuDNN 9 was not found (set CUDNN_ROOT)")
+endif()
+
+find_path(KILN_NCCL_INCLUDE_DIR nccl.h
+  HINTS ${NCCL_ROOT} ENV NCCL_ROOT ${KILN_CUDA_INCLUDE_DIR}
+  PATH_SUFFIXES include
+  DOC "The header of NCCL 2")
+if(EXISTS ${KILN_NCCL_INCLUDE_DIR}/nccl.h)
+  target_sources(kiln_cuda PRIVATE nccl.cpp)
+  target_include_directories(kiln_cuda SYSTEM PRIVATE ${KILN_NCCL_INCLUDE_DIR})
+else()
+  target_sources(kiln_cuda PRIVATE no_nccl.cpp)
+  message(STATUS "Kiln: ranks exchange CUDA tensors through the host, as NCCL was not found (set NCCL_ROOT)")
 endif()

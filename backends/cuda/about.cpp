@@ -5,11 +5,12 @@
 #include "cuda/compiler.hpp"
 #include "cuda/conv/cudnn.hpp"
 #include "cuda/libraries.hpp"
+#include "cuda/nccl.hpp"
 
 namespace kiln::detail::cuda {
 namespace {
 
-/// cuBLASLt and cuDNN give major * 10000 + minor * 100 + patch.
+/// cuBLASLt, cuDNN and NCCL give major * 10000 + minor * 100 + patch.
 std::string dotted(std::size_t version) {
   return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
 }
@@ -36,7 +37,8 @@ runtime::Parts parts() {
   return {{"driver", version_or_reason(driver_version)},
           {"NVRTC", version_or_reason(compiler_version)},
           {"cuBLASLt", version_or_reason(cublas_version)},
-          {"cuDNN", version_or_reason([] { return dotted(Cudnn::version()); })}};
+          {"cuDNN", version_or_reason([] { return dotted(Cudnn::version()); })},
+          {"NCCL", version_or_reason([] { return dotted(nccl_version()); })}};
 }
 
 }  // namespace kiln::detail::cuda

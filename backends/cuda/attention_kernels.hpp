@@ -5,26 +5,16 @@
 #include <optional>
 #include <string>
 
-#include "kiln/core/dtype.hpp"
+#include "cuda/row_tiling.hpp"
 
-// The text and the tiles of the attention kernels. kernels/attention_tiles.cuh explains the terms.
+// The text and the tiles of kernels/attention.cu.
 namespace kiln::detail::cuda {
-
-struct AttentionTiling {
-  int warps = 0;
-  int slabs = 0;
-  int step = 0;
-  int shared_bytes = 0;
-
-  int block_rows() const { return 16 * slabs * warps; }
-};
 
 /// All that a kernel is compiled for. Lengths, strides and the causal mask are arguments.
 struct AttentionVariant {
   enum class Pass : std::uint8_t { forward, query_grad, key_grad };
 
-  /// Beyond this, a thread's sums no longer fit in its registers.
-  static constexpr int most_features = 256;
+  static constexpr const char* name = "attention";
 
   Pass pass = Pass::forward;
   int sm = 0;
@@ -35,10 +25,10 @@ struct AttentionVariant {
   bool tf32 = false;
   std::optional<DType> mask = {};
   bool has_dropout = false;
+  bool has_positive_scale = false;
 
   /// Nothing if even the smallest tiles do not fit in shared memory.
-  std::optional<AttentionTiling> tiling() const;
-  /// Holds `kiln_attention`.
+  std::optional<RowTiling> tiling() const;
   std::string source() const;
 
   std::size_t hash() const;

@@ -88,10 +88,11 @@ Context::Context(int index, std::optional<CUstream> adopted)
       main_stream_(adopted ? checked(*adopted) : own_stream_.get()),
       capture_stream_(create_stream()) {}
 
-Owned<CUstream> Context::create_stream() const {
+Owned<CUstream> Context::create_stream(Priority priority) const {
   const Scope scope(*this);
   CUstream stream = nullptr;
-  check(api().cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "create a stream");
+  check(api().cuStreamCreateWithPriority(&stream, CU_STREAM_NON_BLOCKING, static_cast<int>(priority)),
+        "create a stream");
   return {stream, api().cuStreamDestroy};
 }
 

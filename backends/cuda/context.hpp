@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -58,6 +59,10 @@ class Context {
   /// Where this thread's launches go.
   CUstream stream() const { return is_recording() ? capture_stream() : main_stream(); }
 
+  /// The blocks of a stream of high priority take the multiprocessors that become free.
+  enum class Priority : std::int8_t { high = -1, usual = 0 };
+  Owned<CUstream> create_stream(Priority priority = Priority::usual) const;
+
   /// Whether this thread is inside `record`.
   bool is_recording() const {
     return recorder_.load(std::memory_order_relaxed) == std::this_thread::get_id();
@@ -79,7 +84,6 @@ class Context {
   void free_when_idle(const std::function<void()>& free) const noexcept;
 
  private:
-  Owned<CUstream> create_stream() const;
   CUstream checked(CUstream adopted) const;
   Owned<CUgraph> capture(const std::function<void()>& work);
 

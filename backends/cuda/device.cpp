@@ -1,5 +1,6 @@
 #include "cuda/device.hpp"
 
+#include <mutex>
 #include <variant>
 
 #include "cuda/attention.hpp"
@@ -9,6 +10,8 @@
 #include "cuda/dialect.hpp"
 #include "cuda/matmul.hpp"
 #include "cuda/module.hpp"
+#include "cuda/nccl.hpp"
+#include "cuda/recurrence.hpp"
 #include "cuda/transfer.hpp"
 #include "kiln/cuda.hpp"
 
@@ -121,6 +124,15 @@ class CudaDriver final : public runtime::Driver {
     return inputs.size() >= 3 && attentions_.takes(call, inputs[0], inputs[1], inputs[2]);
   }
 
+  runtime::Candidates recurrence_kernels(const runtime::Operands& operands) override {
+    return recurrences_.candidates(operands);
+  }
+
+  const runtime::FabricPort* fabric_port() override {
+    std::call_once(is_port_made_, [&] { port_ = make_nccl_port(context_); });
+    return port_.get();
+  }
+
   std::unique_ptr<runtime::CommandGraph> record(const std::function<void()>& work) override {
     return context_.record(work);
   }
@@ -141,6 +153,9 @@ class CudaDriver final : public runtime::Driver {
   Matmuls matmuls_{context_};
   Convolutions convolutions_{context_, compiler_};
   Attentions attentions_{context_, compiler_};
+  Recurrences recurrences_{context_, compiler_};
+  std::once_flag is_port_made_;
+  std::unique_ptr<runtime::FabricPort> port_;
 };
 
 }  // namespace

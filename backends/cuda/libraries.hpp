@@ -23,6 +23,7 @@ struct DriverApi {
   KILN_DETAIL_IMPORT(library, cuDeviceGet);
   KILN_DETAIL_IMPORT(library, cuDeviceGetAttribute);
   KILN_DETAIL_IMPORT(library, cuDeviceGetName);
+  KILN_DETAIL_IMPORT(library, cuDeviceGetUuid);
   KILN_DETAIL_IMPORT(library, cuDeviceTotalMem);
   KILN_DETAIL_IMPORT(library, cuDevicePrimaryCtxRetain);
   KILN_DETAIL_IMPORT(library, cuCtxGetCurrent);
@@ -36,7 +37,8 @@ struct DriverApi {
   KILN_DETAIL_IMPORT(library, cuMemcpyDtoHAsync);
   KILN_DETAIL_IMPORT(library, cuMemsetD8Async);
   KILN_DETAIL_IMPORT(library, cuPointerGetAttribute);
-  KILN_DETAIL_IMPORT(library, cuStreamCreate);
+  KILN_DETAIL_IMPORT(library, cuStreamCreateWithPriority);
+  KILN_DETAIL_IMPORT(library, cuStreamWaitEvent);
   KILN_DETAIL_IMPORT(library, cuStreamGetCtx);
   KILN_DETAIL_IMPORT(library, cuStreamDestroy);
   KILN_DETAIL_IMPORT(library, cuStreamSynchronize);

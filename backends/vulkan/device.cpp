@@ -74,7 +74,11 @@ runtime::Arrays VulkanDriver::run_tuned(runtime::Engine& engine, const ops::Call
   if (const auto* op = std::get_if<ops::ConvDataGrad>(&call.op)) return convolve(Pass::data_grad, op->conv);
   if (const auto* op = std::get_if<ops::ConvWeightGrad>(&call.op))
     return convolve(Pass::weight_grad, op->conv);
-  return {};
+  return attentions_.run(engine, call, inputs);
+}
+
+bool VulkanDriver::runs_whole(const ops::Call& call, std::span<const TensorSpec> inputs) const {
+  return inputs.size() >= 3 && attentions_.takes(call, inputs[0], inputs[1], inputs[2]);
 }
 
 double VulkanDriver::least_timed_work() const {

@@ -5,6 +5,7 @@
 
 #include "kiln/vulkan.hpp"
 #include "runtime/driver.hpp"
+#include "vulkan/attention.hpp"
 #include "vulkan/compiler.hpp"
 #include "vulkan/context.hpp"
 #include "vulkan/conv/dgrad_phases.hpp"
@@ -50,6 +51,7 @@ class VulkanDriver final : public runtime::Driver {
   void add_counters(Stats& stats) const override;
   runtime::Arrays run_tuned(runtime::Engine& engine, const ops::Call& call,
                             std::span<const runtime::ArrayRef> inputs) override;
+  bool runs_whole(const ops::Call& call, std::span<const TensorSpec> inputs) const override;
   std::unique_ptr<runtime::CommandGraph> record(const std::function<void()>& work) override;
   bool is_recording() const override { return stream_.is_recording(); }
   double least_timed_work() const override;
@@ -67,6 +69,7 @@ class VulkanDriver final : public runtime::Driver {
   Transfers transfers_{context_, stream_, memory_};
   Products products_{context_, compiler_, stream_};
   DataGradients data_gradients_{context_, compiler_, stream_, products_};
+  Attentions attentions_{context_, compiler_, stream_};
   std::optional<LoopGuard> loop_guard_;
 };
 

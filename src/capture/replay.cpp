@@ -58,8 +58,8 @@ class Replay {
   /// graph is made again elsewhere.
   bool prepare_graph(std::span<const ArrayRef> arguments, std::span<const TraceGraph::StateValue> values) {
     runtime::Engine* const engine = recording_.trace.engine();
-    if (engine == nullptr || !engine->traits().records_graphs || recording_.trace.has_effects() ||
-        !recording_.has_memory_for_graph || engine->profiler().is_on())
+    if (engine == nullptr || !engine->traits().records_graphs || !recording_.has_memory_for_graph ||
+        engine->profiler().is_on())
       return false;
     std::unique_ptr<TraceGraph>& graph = recording_.graph;
     if (graph && !graph->can_launch(values)) {

@@ -1,13 +1,14 @@
 #include "distributed/buckets.hpp"
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 #include <optional>
 #include <utility>
 #include <vector>
 
 #include "core/fail.hpp"
-#include "distributed/staging.hpp"
+#include "distributed/passage.hpp"
 #include "ops/operators.hpp"
 #include "runtime/effect.hpp"
 #include "runtime/stack.hpp"
@@ -16,8 +17,8 @@ namespace kiln::detail::distributed {
 namespace {
 
 using runtime::ArrayRef;
-using runtime::Arrays;
 using runtime::Engine;
+using Span = std::span<const ArrayRef>;
 
 /// A small first bucket starts the overlap early.
 constexpr std::int64_t first_bucket_bytes = 1 << 20;
@@ -25,13 +26,21 @@ constexpr std::int64_t first_bucket_bytes = 1 << 20;
 /// For each leaf, its place from 1 on in the order of a rank's gradients, or 0 if it has none.
 using Turns = std::vector<std::int32_t>;
 
+/// In the order of their first leaves.
+std::vector<Executor*> devices_of(std::span<const Ref<MarkedLeaf>> leaves) {
+  std::vector<Executor*> devices;
+  for (const Ref<MarkedLeaf>& leaf : leaves) {
+    if (std::ranges::count(devices, &leaf->executor) == 0) devices.push_back(&leaf->executor);
+  }
+  return devices;
+}
+
 /// What the ranks must agree on for their buckets to be alike.
 std::string describe(std::int64_t bucket_bytes, std::span<const Ref<MarkedLeaf>> leaves) {
   std::string text = fmt::format("a reduction of gradients in buckets of {} bytes\n", bucket_bytes);
-  std::vector<const Executor*> devices;
+  const std::vector<Executor*> devices = devices_of(leaves);
   for (const Ref<MarkedLeaf>& leaf : leaves) {
     const auto device = std::ranges::find(devices, &leaf->executor) - devices.begin();
-    if (device == std::ssize(devices)) devices.push_back(&leaf->executor);
     text += fmt::format("the leaf '{}' of {} {}{}{}\n", leaf->id, leaf->spec.dtype, leaf->spec.shape,
                         leaf->averages ? "" : ", summed",
                         device == 0 ? "" : fmt::format(", on its device {}", device + 1));
@@ -70,7 +79,7 @@ class Buckets final : public autodiff::Reducer::Round {
 
   void finish(Gradients& gradients) override {
     start_full_buckets();
-    for (const Bucket& bucket : buckets_) deliver(bucket, gradients);
+    for (Bucket& bucket : buckets_) deliver(bucket, gradients);
     is_finished_ = true;
   }
 
@@ -78,8 +87,11 @@ class Buckets final : public autodiff::Reducer::Round {
   /// Shared by the two effects of a bucket, which a recording keeps.
   struct Flight {
     std::shared_ptr<Group> group;
-    std::optional<Wire::Transfer> transfer = {};
+    std::optional<Passage> passage = {};
   };
+
+  /// For the device of each leaf. Each run of a recording fills it anew.
+  using Fabrics = std::map<const Engine*, runtime::Fabric*>;
 
   /// Gradients of one device and one compute type, side by side.
   struct Bucket {
@@ -91,6 +103,8 @@ class Buckets final : public autodiff::Reducer::Round {
     /// How many of this rank's gradients must have been taken.
     std::size_t last_turn = 0;
     std::shared_ptr<Flight> flight = {};
+    /// This rank's gradients and the sums, both of which the flight uses until it ends.
+    std::array<ArrayRef, 2> arrays = {};
   };
 
   Engine& engine_of(Executor& executor) const { return runtime::engine_below(op_, executor); }
@@ -98,9 +112,11 @@ class Buckets final : public autodiff::Reducer::Round {
   /// The latest turn that any rank has for each leaf. A replay finds out whether it is still so.
   Turns agree_on_turns(const MarkedLeaf& any) const {
     const auto agreed = std::make_shared<std::optional<Turns>>();
-    const runtime::Effect effect = [op = op_, group = group_, own = turns_, agreed,
-                                    text = describe(group_->bucket_bytes, leaves_)](
-                                       Engine& /*engine*/, std::span<const ArrayRef> /*inputs*/) -> Arrays {
+    std::vector<Engine*> engines;
+    for (Executor* const device : devices_of(leaves_)) engines.push_back(&engine_of(*device));
+    const runtime::Effect effect = [op = op_, group = group_, own = turns_, agreed, engines,
+                                    fabrics = fabrics_, text = describe(group_->bucket_bytes, leaves_)](
+                                       Engine& /*engine*/, Span /*inputs*/, Span /*results*/) {
       group->wire.agree(op, text);
       const Turns latest = group->wire.exchange_values<std::int32_t>(
           op, {Collective::Kind::all_reduce, DType::i32, std::ssize(own), /*takes_max=*/true}, own);
@@ -109,7 +125,7 @@ class Buckets final : public autodiff::Reducer::Round {
         fail("capture: another rank now uses other distributed leaves than when this one recorded");
       }
       *agreed = latest;
-      return {};
+      for (Engine* const engine : engines) (*fabrics)[engine] = fabric_among(op, *group, *engine);
     };
     runtime::run_effect(engine_of(any.executor), effect);
     return **agreed;
@@ -161,27 +177,24 @@ class Buckets final : public autodiff::Reducer::Round {
 
   void start(Bucket& bucket) {
     bucket.flight = std::make_shared<Flight>(group_);
-    const runtime::Effect effect = [flight = bucket.flight,
-                                    collective =
-                                        Collective{Collective::Kind::all_reduce, bucket.dtype, bucket.count}](
-                                       Engine& engine, std::span<const ArrayRef> inputs) -> Arrays {
-      flight->group->count_collective(inputs[0]->spec().bytes());
-      flight->transfer.emplace(flight->group->wire, Link::Lane::buckets, collective,
-                               bytes_of(engine, inputs[0]));
-      return {};
+    const Collective collective{Collective::Kind::all_reduce, bucket.dtype, bucket.count};
+    const runtime::Effect effect = [flight = bucket.flight, fabrics = fabrics_, collective](
+                                       Engine& engine, Span inputs, Span results) {
+      flight->passage.emplace(*flight->group, Passage::Route{fabrics->at(&engine), Link::Lane::buckets},
+                              collective, engine, inputs[0], results[0]);
     };
-    const ArrayRef input = runtime::unwrap_array(packed(bucket)).share();
-    runtime::run_effect(engine_of(*bucket.executor), effect, {&input, 1});
+    auto& [own, sums] = bucket.arrays;
+    own = runtime::unwrap_array(packed(bucket)).share();
+    sums = runtime::run_effect(engine_of(*bucket.executor), effect, {&own, 1}, {&own->spec(), 1})[0];
   }
 
-  void deliver(const Bucket& bucket, Gradients& gradients) const {
-    const runtime::Effect effect = [op = op_, flight = bucket.flight,
-                                    spec = TensorSpec{{bucket.count}, bucket.dtype}](
-                                       Engine& engine, std::span<const ArrayRef> /*inputs*/) {
-      return array_of(engine, spec, flight->transfer->finish(op));
+  void deliver(Bucket& bucket, Gradients& gradients) const {
+    const runtime::Effect effect = [op = op_, flight = bucket.flight](Engine& /*engine*/, Span /*inputs*/,
+                                                                      Span /*results*/) {
+      flight->passage->finish(op);
     };
-    const AnyTensor sums =
-        runtime::wrap_array(*bucket.executor, runtime::run_effect(engine_of(*bucket.executor), effect)[0]);
+    runtime::run_effect(engine_of(*bucket.executor), effect, bucket.arrays);
+    const AnyTensor sums = runtime::wrap_array(*bucket.executor, std::exchange(bucket.arrays, {})[1]);
     std::int64_t first = 0;
     for (const std::size_t i : bucket.members) {
       const auto& [shape, dtype] = leaves_[i]->spec;
@@ -205,6 +218,7 @@ class Buckets final : public autodiff::Reducer::Round {
   std::vector<std::vector<Ref<MarkedLeaf>>> receivers_;
   /// By turn.
   std::vector<AnyTensor> gradients_;
+  std::shared_ptr<Fabrics> fabrics_ = std::make_shared<Fabrics>();
   std::vector<Bucket> buckets_;
   std::size_t taken_ = 0;
   std::size_t started_ = 0;

@@ -6,7 +6,7 @@
 #include "core/fail.hpp"
 #include "core/shape_math.hpp"
 #include "distributed/group.hpp"
-#include "distributed/staging.hpp"
+#include "distributed/passage.hpp"
 #include "kiln/autodiff/custom_gradient.hpp"
 #include "nn/tracking.hpp"
 #include "ops/along_axis.hpp"
@@ -21,6 +21,7 @@ namespace detail::distributed {
 namespace {
 
 using Kind = Collective::Kind;
+using Span = std::span<const runtime::ArrayRef>;
 
 constexpr std::array<std::string_view, 4> kind_names = {"all_reduce", "broadcast", "all_gather",
                                                         "reduce_scatter"};
@@ -64,16 +65,16 @@ AnyTensor exchanged(const World& world, const Call& call, const AnyTensor& x) {
   const Collective collective{call.kind, given.dtype(), given.shape().numel(), call.op == ReduceOp::max,
                               call.root};
   const runtime::Effect effect = [group, call, collective, text = call.describe(x.spec())](
-                                     runtime::Engine& engine, std::span<const runtime::ArrayRef> inputs) {
-    Bytes bytes = bytes_of(engine, inputs[0]);
+                                     runtime::Engine& engine, Span inputs, Span results) {
     group->wire.agree(call.name(), text);
-    group->count_collective(bytes.size());
-    return array_of(engine, {call.result, collective.dtype},
-                    group->wire.exchange(call.name(), collective, std::move(bytes)));
+    Passage(*group, {fabric_among(call.name(), *group, engine), Link::Lane::calls}, collective, engine,
+            inputs[0], results[0])
+        .finish(call.name());
   };
   const runtime::ArrayRef input = runtime::unwrap_array(given).share();
+  const TensorSpec spec{call.result, collective.dtype};
   runtime::Arrays results =
-      runtime::run_effect(runtime::engine_below(call.name(), x.executor()), effect, {&input, 1});
+      runtime::run_effect(runtime::engine_below(call.name(), x.executor()), effect, {&input, 1}, {&spec, 1});
   AnyTensor result = runtime::wrap_array(x.executor(), std::move(results[0]));
   return cast(call.op == ReduceOp::mean ? std::move(result) / world.size() : std::move(result), x.dtype());
 }

@@ -24,7 +24,9 @@ class Group final : public autodiff::Reducer, public std::enable_shared_from_thi
 
   Group() = default;
   Group(std::unique_ptr<Link> link, const kiln::distributed::WorldOptions& options)
-      : wire(std::move(link), options.timeout), bucket_bytes(options.bucket_bytes) {}
+      : wire(std::move(link), options.timeout),
+        bucket_bytes(options.bucket_bytes),
+        allows_nccl(options.allow_nccl) {}
 
   void enroll(const Ref<MarkedLeaf>& leaf) override;
   std::unique_ptr<Round> begin(std::span<const Ref<MarkedLeaf>> leaves) override;
@@ -33,13 +35,9 @@ class Group final : public autodiff::Reducer, public std::enable_shared_from_thi
   /// value has been detached and tracked again.
   Leaves leaves() const;
 
-  void count_collective(std::size_t bytes) {
-    ++traffic.collectives;
-    traffic.bytes += static_cast<std::int64_t>(bytes);
-  }
-
   Wire wire;
   const std::int64_t bucket_bytes = 0;
+  const bool allows_nccl = false;
   kiln::distributed::Traffic traffic;
   /// How many models have been distributed.
   int models = 0;

@@ -4,23 +4,12 @@
 #include <cstdint>
 #include <memory>
 
-#include "kiln/core/dtype.hpp"
+#include "runtime/fabric.hpp"
 
 namespace kiln::detail::distributed {
 
-/// One exchange among all ranks.
-struct Collective {
-  enum class Kind : std::uint8_t { all_reduce, broadcast, all_gather, reduce_scatter };
-
-  Kind kind = Kind::all_reduce;
-  /// One that is reduced is no half type.
-  DType dtype = DType::u8;
-  /// The elements that each rank gives.
-  std::int64_t count = 0;
-  /// Else a reduction is a sum.
-  bool takes_max = false;
-  int root = 0;
-};
+using runtime::Collective;
+using runtime::Request;
 
 /// Moves host memory between the ranks.
 class Link {
@@ -34,13 +23,6 @@ class Link {
     int size = 1;
     int local_rank = 0;
     int local_size = 1;
-  };
-
-  /// A collective that is under way.
-  class Request {
-   public:
-    virtual ~Request() = default;
-    virtual bool is_done() = 0;
   };
 
   virtual ~Link() = default;

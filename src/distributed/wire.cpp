@@ -4,6 +4,7 @@
 #include <chrono>
 #include <exception>
 #include <mutex>
+#include <set>
 #include <thread>
 #include <utility>
 
@@ -51,6 +52,12 @@ Wire::Transfer::Transfer(Wire& wire, Link::Lane lane, const Collective& collecti
     elements_ = std::move(all);
   }
   if (wire.link_ && !elements_.empty()) request_ = wire.link_->start(lane, collective, elements_.data());
+  if (request_) ++wire.transfers_under_way_;
+}
+
+Wire::Transfer::Transfer(Wire& wire, std::unique_ptr<Request> request)
+    : wire_(wire), request_(std::move(request)) {
+  ++wire.transfers_under_way_;
 }
 
 Wire::Transfer::~Transfer() {
@@ -60,7 +67,10 @@ Wire::Transfer::~Transfer() {
 }
 
 Bytes Wire::Transfer::finish(std::string_view op) {
-  if (request_) wire_.wait(op, *request_);
+  if (request_) {
+    wire_.wait(op, *request_);
+    --wire_.transfers_under_way_;
+  }
   request_.reset();
   elements_.resize(result_bytes_);
   return std::move(elements_);
@@ -83,9 +93,26 @@ void Wire::abandon(std::string_view reason) noexcept {
   if (!link_ || !failure_.empty()) return;
   failure_ = reason;
   link_->abandon();
+  for (const auto& [identities, fabric] : fabrics_) fabric->abandon();
 }
 
-void Wire::wait(std::string_view op, Link::Request& request) {
+runtime::Fabric* Wire::fabric_among(std::string_view op, const runtime::FabricPort* port) {
+  const std::int64_t own = port != nullptr && transfers_under_way_ == 0 ? port->identity() : 0;
+  const auto identities = exchange_values<std::int64_t>(op, {Kind::all_gather, DType::i64, 1}, {&own, 1});
+  if (const auto known = fabrics_.find(identities); known != fabrics_.end()) return known->second.get();
+  const std::set distinct(identities.begin(), identities.end());
+  if (port == nullptr || distinct.contains(0) || distinct.size() < identities.size()) return nullptr;
+  try {
+    const Bytes blank = port->invitation(place_.rank == 0);
+    const Bytes invitation = exchange(op, {Kind::broadcast, DType::u8, std::ssize(blank)}, blank);
+    return fabrics_.emplace(identities, port->join(invitation, place_.rank, place_.size)).first->second.get();
+  } catch (const Error& error) {
+    abandon(error.what());
+    throw;
+  }
+}
+
+void Wire::wait(std::string_view op, Request& request) {
   // MPI moves data only while it is asked, so a rank sleeps only once the others are plainly late.
   constexpr double eager_seconds = 0.25;
   const auto start = std::chrono::steady_clock::now();

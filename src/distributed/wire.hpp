@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstring>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -21,6 +22,8 @@ class Wire {
   class Transfer {
    public:
     Transfer(Wire& wire, Link::Lane lane, const Collective& collective, Bytes elements);
+    /// One that a fabric has started. Its result stays on the device.
+    Transfer(Wire& wire, std::unique_ptr<Request> request);
     Transfer(const Transfer&) = delete;
     Transfer& operator=(const Transfer&) = delete;
     ~Transfer();
@@ -30,8 +33,8 @@ class Wire {
    private:
     Wire& wire_;
     Bytes elements_;
-    std::size_t result_bytes_;
-    std::unique_ptr<Link::Request> request_;
+    std::size_t result_bytes_ = 0;
+    std::unique_ptr<Request> request_;
   };
 
   Wire() = default;
@@ -64,6 +67,10 @@ class Wire {
   /// Each rank's text.
   std::vector<std::string> gather(std::string_view op, std::string_view text);
 
+  /// The fabric of the ranks' devices, or null on all ranks unless each gives the port of a different one.
+  /// It is also null while a rank has a transfer under way, since their order there would then be open.
+  runtime::Fabric* fabric_among(std::string_view op, const runtime::FabricPort* port);
+
   /// Any later use is an error that gives the first reason.
   void abandon(std::string_view reason) noexcept;
 
@@ -72,9 +79,12 @@ class Wire {
   std::vector<std::int64_t> gather_digests(std::string_view op, std::string_view text);
   std::vector<std::string> gather(std::string_view op, std::string_view text,
                                   const std::vector<std::int64_t>& digests);
-  void wait(std::string_view op, Link::Request& request);
+  void wait(std::string_view op, Request& request);
 
   std::unique_ptr<Link> link_;
+  /// By the identities of their devices.
+  std::map<std::vector<std::int64_t>, std::unique_ptr<runtime::Fabric>> fabrics_;
+  int transfers_under_way_ = 0;
   Link::Place place_;
   double timeout_ = 0;
   double seconds_waited_ = 0;

@@ -16,11 +16,15 @@ bool applies(const ops::Op& op, ops::Fn fn) {
 }
 
 /// A group that starts with a product, followed by an optional addition and an optional activation, with
-/// reshapes anywhere between. Its other nodes are views and casts that prepare the addend.
+/// reshapes anywhere between and permutations after the addition. Its other nodes are views and casts that
+/// prepare the addend.
 struct Epilogue {
   std::optional<std::size_t> addend;
   ops::Matmul product;
   std::vector<std::size_t> preparations;
+  /// The chain's reshapes and permutations.
+  std::vector<std::size_t> views;
+  bool is_permuted = false;
   /// The last value of the chain.
   std::size_t result = 0;
 
@@ -30,7 +34,7 @@ struct Epilogue {
     if (product == nullptr || first.inputs.size() != 2 || !is_floating(first.call.results[0].dtype))
       return std::nullopt;
 
-    Epilogue epilogue{std::nullopt, *product, {}, first.results[0]};
+    Epilogue epilogue{std::nullopt, *product, {}, {}, false, first.results[0]};
     std::vector<int> reads(group.values.size());
     for (const Group::Node& node : group.nodes) {
       for (const std::size_t input : node.inputs) ++reads[input];
@@ -41,7 +45,7 @@ struct Epilogue {
         if (!is_view(node.call.op) && !applies(node.call.op, ops::Fn::copy)) return std::nullopt;
         epilogue.preparations.push_back(index);
       } else if (reads[epilogue.result] > 1 || group.values[epilogue.result].is_output() ||
-                 !epilogue.extend(group, node)) {
+                 !epilogue.extend(group, index)) {
         return std::nullopt;
       }
     }
@@ -51,16 +55,23 @@ struct Epilogue {
   bool has_activation() const { return product.activation != ops::Matmul::Activation::none; }
 
  private:
-  bool extend(const Group& group, const Group::Node& node) {
+  bool extend(const Group& group, std::size_t index) {
+    const Group::Node& node = group.nodes[index];
     const std::size_t previous = std::exchange(result, node.results[0]);
-    if (std::holds_alternative<ops::Reshape>(node.call.op)) return true;
+    const bool permutes = std::holds_alternative<ops::Permute>(node.call.op);
+    if (permutes || std::holds_alternative<ops::Reshape>(node.call.op)) {
+      is_permuted = is_permuted || permutes;
+      views.push_back(index);
+      return true;
+    }
     const TensorSpec& spec = group.values[previous].spec;
     if (has_activation() || node.call.results[0] != spec) return false;
     if (applies(node.call.op, ops::Fn::relu)) {
       product.activation = ops::Matmul::Activation::relu;
       return true;
     }
-    if (!applies(node.call.op, ops::Fn::add) || node.inputs.size() != 2 || addend) return false;
+    if (!applies(node.call.op, ops::Fn::add) || node.inputs.size() != 2 || addend || is_permuted)
+      return false;
 
     addend = node.inputs[node.inputs[0] == previous ? 1 : 0];
     const TensorSpec& added = group.values[*addend].spec;
@@ -87,8 +98,9 @@ class ProductProgram {
       inputs.push_back(addend.shape().numel() == shape.numel() ? reshape(addend, shape) : addend);
     }
     AnyTensor result = std::move(detail::run(run.below(), epilogue_.product, inputs)[0]);
-    run.handle(epilogue_.result) =
-        reshape(std::move(result), group.values[epilogue_.result].spec.shape).handle();
+    for (const std::size_t view : epilogue_.views)
+      result = detail::run(group.nodes[view].call.op, std::move(result));
+    run.handle(epilogue_.result) = std::move(result).handle();
   }
 
   std::string describe() const {

@@ -16,11 +16,45 @@ namespace {
 using Kind = Nest::Instruction::Kind;
 using Binding = Stage::Binding;
 
+/// The sweep whose combining stage computes a value that is the same along a row.
+int combining_sweep(const Nest& nest, int value) { return std::max(nest.level[value] - 1, 0); }
+
+/// The values that a combining stage stores for the later stages: the reductions, and what the points need of
+/// the arithmetic on rows, which they would otherwise repeat for every element.
+std::vector<bool> find_totals(const Nest& nest) {
+  std::vector<bool> totals(nest.body.size());
+  std::vector<bool> is_from_memory(nest.body.size());
+  for (int value = 0; value < std::ssize(nest.body); ++value) {
+    const Nest::Instruction& instruction = nest.body[value];
+    totals[value] = instruction.kind == Kind::reduce;
+    is_from_memory[value] = instruction.kind == Kind::input || instruction.kind == Kind::reduce;
+    for (const int operand : instruction.operands) {
+      if (operand >= 0 && is_from_memory[operand]) is_from_memory[value] = true;
+    }
+  }
+  for (int level = 1; level < std::ssize(nest.sweeps); ++level) {
+    for (const int value : nest.sweeps[level].values) {
+      for (const int operand : nest.body[value].operands) {
+        if (operand >= 0 && nest.per_row[operand] && is_from_memory[operand] &&
+            nest.body[operand].kind == Kind::apply) {
+          totals[operand] = true;
+        }
+      }
+    }
+  }
+  return totals;
+}
+
 /// Builds one stage for one sweep of the whole.
 class StageBuilder {
  public:
   StageBuilder(const Nest& whole, int level, Stage::Space space)
-      : whole_(whole), level_(level), sweep_(whole.sweeps[level]), space_(space), values_(whole.body.size()) {
+      : whole_(whole),
+        level_(level),
+        sweep_(whole.sweeps[level]),
+        space_(space),
+        totals_(find_totals(whole)),
+        values_(whole.body.size()) {
     for (const DType type : whole.arguments) arguments_.push_back(builder_.argument(type));
   }
 
@@ -33,22 +67,30 @@ class StageBuilder {
       const Nest::Output& output = whole_.outputs[index];
       store({Binding::Kind::output, index}, values_[output.value], output.dtype, output.per_row);
     }
-    for (const int reduction : sweep_.reductions) {
-      const auto kind = space_ == Stage::Space::combine ? Binding::Kind::total : Binding::Kind::partial;
-      store({kind, reduction}, values_[reduction], whole_.body[reduction].dtype, true);
-    }
+    const auto kind = space_ == Stage::Space::combine ? Binding::Kind::total : Binding::Kind::partial;
+    for (const int value : handed_on()) store({kind, value}, values_[value], whole_.body[value].dtype, true);
     return {&builder_.finish(), space_, std::move(operands_)};
   }
 
  private:
-  bool is_this_sweeps(int reduction) const { return whole_.level[reduction] == level_ + 1; }
+  bool is_earlier_total(int value) const { return totals_[value] && combining_sweep(whole_, value) < level_; }
+
+  /// What this stage stores for later ones.
+  std::vector<int> handed_on() const {
+    if (space_ != Stage::Space::combine) return sweep_.reductions;
+    std::vector<int> values;
+    for (int value = 0; value < std::ssize(totals_); ++value) {
+      if (totals_[value] && combining_sweep(whole_, value) == level_) values.push_back(value);
+    }
+    return values;
+  }
 
   /// The outputs per row that this sweep completes. The first sweep takes those that wait for none.
   std::vector<int> finished_row_outputs() const {
     std::vector<int> outputs;
     for (int index = 0; index < std::ssize(whole_.outputs); ++index) {
       const Nest::Output& output = whole_.outputs[index];
-      if (output.per_row && std::max(whole_.level[output.value] - 1, 0) == level_) outputs.push_back(index);
+      if (output.per_row && combining_sweep(whole_, output.value) == level_) outputs.push_back(index);
     }
     return outputs;
   }
@@ -56,12 +98,11 @@ class StageBuilder {
   std::vector<bool> needed_for(const std::vector<int>& outputs) const {
     std::vector<bool> needed(whole_.body.size());
     for (const int index : outputs) needed[whole_.outputs[index].value] = true;
-    for (const int reduction : sweep_.reductions) needed[reduction] = true;
+    for (const int value : handed_on()) needed[value] = true;
     for (int value = static_cast<int>(needed.size()) - 1; value >= 0; --value) {
       const Nest::Instruction& instruction = whole_.body[value];
-      const bool is_loaded =
-          reloaded_.contains(value) ||
-          (instruction.kind == Kind::reduce && (space_ != Stage::Space::parts || !is_this_sweeps(value)));
+      const bool is_loaded = reloaded_.contains(value) || is_earlier_total(value) ||
+                             (instruction.kind == Kind::reduce && space_ != Stage::Space::parts);
       for (const int operand : instruction.operands) {
         if (needed[value] && !is_loaded && operand >= 0) needed[operand] = true;
       }
@@ -117,6 +158,8 @@ class StageBuilder {
     const Nest::Instruction& instruction = whole_.body[value];
     if (const auto stored = reloaded_.find(value); stored != reloaded_.end())
       return load({Binding::Kind::output, stored->second}, {.dtype = instruction.dtype});
+    if (is_earlier_total(value))
+      return load({Binding::Kind::total, value}, {.dtype = instruction.dtype, .per_row = true});
     std::vector<Value> operands;
     for (const int operand : instruction.operands) {
       if (operand >= 0) operands.push_back(values_[operand]);
@@ -131,8 +174,6 @@ class StageBuilder {
       case Kind::convert: return builder_.convert(operands[0], instruction.dtype);
       case Kind::reduce: break;
     }
-    if (!is_this_sweeps(value))
-      return load({Binding::Kind::total, value}, {.dtype = instruction.dtype, .per_row = true});
     if (space_ == Stage::Space::parts) return builder_.reduce(instruction.fn, operands[0]);
     return builder_.reduce(instruction.fn,
                            load({Binding::Kind::partial, value}, {.dtype = instruction.dtype}));
@@ -153,6 +194,7 @@ class StageBuilder {
   int level_;
   const Nest::Sweep& sweep_;
   Stage::Space space_;
+  std::vector<bool> totals_;
   NestBuilder builder_;
   std::vector<Value> arguments_;
   std::vector<Value> values_;

@@ -14,7 +14,7 @@ struct Stage {
       input,    ///< Input `index` of the whole.
       output,   ///< Output `index` of the whole.
       partial,  ///< The reduction that is value `index` of the whole, for each part of each row.
-      total,    ///< That reduction for each row.
+      total,    ///< Value `index` of the whole for each row: a reduction, or what follows from some.
     };
 
     Kind kind;

@@ -59,16 +59,34 @@ AnyTensor mean_over(AxisSet axes, AnyTensor x) {
   return run(ops::Reduce{ops::Reduce::Kind::mean, axes}, std::move(x));
 }
 
-// The variance is that of the centred values: E[x^2] - E[x]^2 would cancel where the mean is large.
+/// Whether x is a batch too large to stay in a cache between sweeps, of a type that leaves its compute type
+/// many digits to spare.
+bool gains_from_one_sweep(const Normalize& op, const AnyTensor& x) {
+  constexpr std::int64_t least_elements = 1 << 20;
+  constexpr std::int64_t most_samples = 1024;
+  return op.centers && op.axes.contains(0) && x.dtype() != compute_type(x.dtype()) &&
+         x.shape().numel() >= least_elements && x.shape()[0] <= most_samples;
+}
+
+// The variance is that of centred values: E[x^2] - E[x]^2 would cancel where the mean is large. The first
+// sample's mean lies within sqrt(samples) deviations of the batch's, which is central enough for a half type.
 AnyTensors define(const Normalize& op, AnyTensors& inputs) {
   const DType dtype = inputs[0].dtype();
+  const AnyTensor guess = gains_from_one_sweep(op, inputs[0])
+                              ? mean_over(op.axes, widen(slice(inputs[0], 0, 0, 1, 1)))
+                              : AnyTensor();
   AnyTensor x = widen(std::move(inputs[0]));
   AnyTensors results(op.centers ? 3 : 2);
-  if (op.centers) {
+  if (guess.defined()) {
+    const AnyTensor shifted = x - guess;
+    const AnyTensor miss = mean_over(op.axes, shifted);
+    results[1] = map(Fn::relu, mean_over(op.axes, square(shifted)) - square(miss));
+    results[2] = guess + miss;
+  } else if (op.centers) {
     results[2] = mean_over(op.axes, x);
-    x = std::move(x) - results[2];
   }
-  results[1] = mean_over(op.axes, square(x));
+  if (op.centers) x = std::move(x) - results[2];
+  if (!guess.defined()) results[1] = mean_over(op.axes, square(x));
   AnyTensor y = std::move(x) * map(Fn::rsqrt, results[1] + op.eps);
   if (op.has_weight) y = std::move(y) * widen(std::move(inputs[1]));
   if (op.has_bias) y = std::move(y) + widen(std::move(inputs.back()));

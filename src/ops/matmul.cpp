@@ -2,12 +2,18 @@
 
 #include "core/fail.hpp"
 #include "core/shape_math.hpp"
+#include "kiln/core/layout.hpp"
 #include "ops/operators.hpp"
 
 namespace kiln::detail {
 namespace {
 
 Shape batch_of(const AnyTensor& matrices) { return sub_shape(matrices.shape(), 0, matrices.rank() - 2); }
+
+AnyTensor with_rank(AnyTensor x, int rank) {
+  while (x.rank() < rank) x = unsqueeze(std::move(x), 0);
+  return x;
+}
 
 /// `a @ b + addend` for a matrix b, with a's leading axes folded into its rows. One large product is faster
 /// than many small ones, and b's gradient needs no sum over the batch.
@@ -18,6 +24,45 @@ AnyTensor multiply_rows(AnyTensor a, AnyTensor b, AnyTensor addend) {
   // The sum comes after the reshape, so that the addend's gradient can fuse with what computes the result's.
   AnyTensor product = reshape(run(ops::Matmul{}, std::move(a), std::move(b)), shape);
   return addend.defined() ? std::move(product) + std::move(addend) : product;
+}
+
+/// The same for several matrices b, and operands of one rank. Batch axes that only a has join its rows, and
+/// those that only b has join its columns.
+AnyTensor multiply_folded(AnyTensor a, AnyTensor b) {
+  const Shape left = a.shape();
+  const Shape right = b.shape();
+  const int rows = left.rank() - 2;
+  const int columns = rows + 1;
+  AxisOrder shared;
+  AxisOrder of_a;
+  AxisOrder of_b;
+  for (int axis = 0; axis < rows; ++axis)
+    (right[axis] == 1 ? of_a : left[axis] == 1 ? of_b : shared).push_back(axis);
+  const auto joined = [](std::initializer_list<AxisOrder> parts) {
+    AxisOrder order;
+    for (const AxisOrder& part : parts) {
+      for (const auto axis : part) order.push_back(axis);
+    }
+    return order;
+  };
+  const auto sizes = [](const Shape& shape, const AxisOrder& axes) {
+    Shape picked;
+    for (const auto axis : axes) picked.push_back(shape[static_cast<int>(axis)]);
+    return picked;
+  };
+  of_a.push_back(rows);
+  of_b.push_back(columns);
+  const Shape batch = sizes(left, shared);
+  const Shape of_rows = sizes(left, of_a);
+  const Shape of_columns = sizes(right, of_b);
+  const AxisOrder order = joined({shared, of_a, of_b});
+  // Each operand has size 1 along the other's own axes, and its inner axis in the place of the other's last.
+  AnyTensor product = run(
+      ops::Matmul{}, reshape(permute(std::move(a), order), concat_shapes(batch, {of_rows.numel(), left[-1]})),
+      reshape(permute(std::move(b), order), concat_shapes(batch, {left[-1], of_columns.numel()})));
+  AxisOrder back = order;
+  for (int place = 0; place <= columns; ++place) back[static_cast<int>(order[place])] = place;
+  return permute(reshape(std::move(product), concat_shapes(concat_shapes(batch, of_rows), of_columns)), back);
 }
 
 }  // namespace
@@ -36,6 +81,11 @@ AnyTensor matmul(AnyTensor a, AnyTensor b) {
 
   const std::optional<Shape> batch = broadcast_shapes(batch_of(a), batch_of(b));
   if (!batch) fail("matmul: batch sizes do not broadcast: {} and {}", left, right);
+  // Folding may copy b, and a result in another order than usual may be copied later. It pays for weights.
+  if (batch->numel() > batch_of(b).numel() && right.numel() <= left.numel()) {
+    const int rank = batch->rank() + 2;
+    return multiply_folded(with_rank(std::move(a), rank), with_rank(std::move(b), rank));
+  }
   return run(ops::Matmul{}, expand(std::move(a), concat_shapes(*batch, {left[-2], left[-1]})),
              expand(std::move(b), concat_shapes(*batch, {right[-2], right[-1]})));
 }

@@ -1,5 +1,6 @@
 #include "runtime/attention_call.hpp"
 
+#include <bit>
 #include <cmath>
 
 #include "core/shape_math.hpp"
@@ -7,11 +8,6 @@
 
 namespace kiln::detail::runtime {
 namespace {
-
-/// Heads that were cut from the features stay side by side, so that joining them again is a view.
-AxisOrder heads_as_in(const Array& array) {
-  return array.strides()[1] < array.strides()[2] ? AxisOrder{0, 2, 1, 3} : row_major(4);
-}
 
 /// Whether the three are all the heads of one array [N, L, H + 2 G, E], as one projection leaves them.
 bool are_packed(const Array& query, const Array& key, const Array& value) {
@@ -28,6 +24,27 @@ bool are_packed(const Array& query, const Array& key, const Array& value) {
 }
 
 }  // namespace
+
+AxisOrder heads_as_in(const Array& array) {
+  return array.strides()[1] < array.strides()[2] ? AxisOrder{0, 2, 1, 3} : row_major(4);
+}
+
+ArrayRef with_contiguous_features(Engine& engine, const ArrayRef& array, DType dtype) {
+  const bool fits = array->dtype() == dtype && (array->strides()[3] == 1 || array->shape()[3] == 1);
+  return fits ? array : engine.densify(array, heads_as_in(*array), dtype);
+}
+
+int access_bytes_of(std::initializer_list<const Array*> arrays) {
+  std::uint64_t bits = 16;
+  for (const Array* array : arrays) {
+    if (array == nullptr) continue;
+    const auto& [shape, strides, offset] = array->layout();
+    const std::size_t element = size_of(array->dtype());
+    bits |= std::bit_cast<std::uintptr_t>(array->data()) | shape[3] * element;
+    for (int axis = 0; axis < 3; ++axis) bits |= shape[axis] > 1 ? strides[axis] * element : 0;
+  }
+  return 1 << std::countr_zero(bits);
+}
 
 const Attention* attention_in(const ops::Op& op) {
   const auto* const composite = std::get_if<Composite>(&op);
@@ -46,10 +63,7 @@ AttentionCall::AttentionCall(Engine& engine, const ops::Call& call, std::span<co
       keys(inputs[1]->shape()[2]),
       diagonal(op.diagonal.value_or(keys)),
       drop_threshold(static_cast<std::uint32_t>(std::ceil(std::ldexp(static_cast<float>(op.dropout), 24)))) {
-  const auto readable = [&](const ArrayRef& array) {
-    const bool fits = array->dtype() == dtype && (array->strides()[3] == 1 || array->shape()[3] == 1);
-    return fits ? array : engine.densify(array, heads_as_in(*array), dtype);
-  };
+  const auto readable = [&](const ArrayRef& array) { return with_contiguous_features(engine, array, dtype); };
   const auto like = [&](const ArrayRef& array, const Shape& shape) {
     return engine.allocate({shape, dtype}, heads_as_in(*array));
   };

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <span>
 
 #include "runtime/array.hpp"
@@ -8,6 +9,16 @@
 namespace kiln::detail::runtime {
 
 class Engine;
+
+/// The order for a new array like this one [N, H, L, E]. Heads that were cut from the features stay side by
+/// side, so that joining them again is a view.
+AxisOrder heads_as_in(const Array& array);
+
+/// Such an array itself, or a copy if it must be.
+ArrayRef with_contiguous_features(Engine& engine, const ArrayRef& array, DType dtype);
+
+/// The most bytes, up to 16, that every row of such arrays can be accessed by. Null arrays do not count.
+int access_bytes_of(std::initializer_list<const Array*> arrays);
 
 /// The descriptor of an attention, or of the gradient of its query, key and value. Null for any other op.
 const Attention* attention_in(const ops::Op& op);
@@ -17,6 +28,9 @@ struct AttentionCall {
   AttentionCall(Engine& engine, const ops::Call& call, std::span<const ArrayRef> inputs, DType dtype);
 
   bool is_backward() const { return static_cast<bool>(gradient); }
+  int access_bytes() const {
+    return access_bytes_of({query.get(), key.get(), value.get(), result.get(), gradient.get()});
+  }
   /// What the op returns, in the dtypes of `call`.
   Arrays finish(Engine& engine, const ops::Call& call) const;
 

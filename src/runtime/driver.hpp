@@ -7,11 +7,13 @@
 #include "ir/device_program.hpp"
 #include "kiln/runtime/driver.hpp"
 #include "runtime/array.hpp"
+#include "runtime/candidate.hpp"
 #include "runtime/nest_launch.hpp"
 
 namespace kiln::detail::runtime {
 
 class Engine;
+class FabricPort;
 
 using kiln::DeviceTraits;
 using Binding = kiln::Driver::Binding;
@@ -45,6 +47,12 @@ class Driver : public kiln::Driver {
   virtual bool runs_whole(const ops::Call& /*call*/, std::span<const TensorSpec> /*inputs*/) const {
     return false;
   }
+
+  /// The device's own kernels for a linear recurrence, which compete with the chunks of its definition.
+  virtual Candidates recurrence_kernels(const Operands& /*operands*/) { return {}; }
+
+  /// Null if the device reaches those of other processes only through the host.
+  virtual const FabricPort* fabric_port() { return nullptr; }
 
   // What the `Tuner` needs to know.
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "runtime/faults.hpp"
@@ -16,6 +17,8 @@ class GraphBuild {
   MemoryPool::Region memory;
   /// The launches that check indices. They enter the fault log each time the graph runs.
   std::vector<FaultLog::Pending> checks;
+  /// What the host does between one part of the graph and the next.
+  std::vector<std::function<void()>> effects;
 };
 
 }  // namespace kiln::detail::runtime

@@ -24,19 +24,21 @@ void run_in_chunks(const Operands& operands, std::int64_t length) {
 }  // namespace
 
 Arrays run_recurrence(Engine& engine, const ops::Call& call, std::span<const ArrayRef> inputs) {
+  ArrayRef result;
+  const Operands given{engine, call, inputs, *inputs[2], &result};
   const auto list = [&] {
-    Candidates candidates;
+    Candidates candidates = engine.driver().recurrence_kernels(given);
+    const std::size_t promising = candidates.empty() ? most_promising : 0;
     for (const std::int64_t length : chunk_lengths(inputs[0]->shape(), inputs[2]->shape())) {
       candidates.push_back(
           {.name = fmt::format("chunks/{}", length),
            .run = [length](const Operands& operands,
                            const Ref<Buffer>& /*workspace*/) { run_in_chunks(operands, length); },
-           .is_promising = candidates.size() < most_promising});
+           .is_promising = candidates.size() < promising});
     }
     return candidates;
   };
-  ArrayRef result;
-  if (!engine.tuner().run({engine, call, inputs, *inputs[2], &result}, list)) return {};
+  if (!engine.tuner().run(given, list)) return {};
   return Arrays::of(std::move(result));
 }
 

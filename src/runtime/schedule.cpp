@@ -84,6 +84,14 @@ bool is_touched(const NestLaunch& launch, std::size_t operand) {
          (operand < inputs ? nest.inputs[operand].per_row : nest.outputs[operand - inputs].per_row);
 }
 
+bool is_aligned_index(const NestLaunch& launch, const NestLaunch::Operand& operand, int width) {
+  const int inner = launch.inner_axis();
+  if (operand.data != nullptr || width == 1 || operand.strides[inner] != 1) return false;
+  std::int64_t multiples = operand.start;
+  for (int axis = 0; axis < launch.rank; ++axis) multiples |= axis == inner ? 0 : operand.strides[axis];
+  return multiples % width == 0;
+}
+
 DType choose_position_type(const NestLaunch& launch) {
   std::int64_t largest = std::max(launch.rows(), launch.row_length());
   for (const NestLaunch::Operand& operand : launch.operands)
@@ -116,7 +124,11 @@ Schedule choose_schedule(const NestLaunch& launch) {
   };
   for (const NestLaunch::Operand& operand : launch.operands) {
     for (int axis = 0; axis < launch.rank; ++axis) note(operand.strides[axis], true);
-    note(operand.start, false);
+    if (is_aligned_index(launch, operand, width)) {
+      schedule.known += static_cast<char>(Known::aligned);
+    } else {
+      note(operand.start, false);
+    }
   }
   return schedule;
 }
@@ -141,9 +153,9 @@ void append_parameters(const NestLaunch& launch, const Schedule& schedule, Kerne
       parameters.buffers.push_back({operand.data, static_cast<std::size_t>(bytes)});
     }
     for (int axis = 0; axis < launch.rank; ++axis) {
-      if (schedule.stride(i, axis) == Known::nothing) append(operand.strides[axis]);
+      if (Schedule::is_argument(schedule.stride(i, axis))) append(operand.strides[axis]);
     }
-    if (schedule.start(i) == Known::nothing) append(operand.start);
+    if (Schedule::is_argument(schedule.start(i))) append(operand.start);
   }
 }
 

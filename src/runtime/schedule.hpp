@@ -20,7 +20,14 @@ struct Schedule {
   static constexpr int workgroup_size = 256;
 
   /// What is known about a stride, or about an index's start, when the kernel is compiled.
-  enum class Known : char { zero = '0', one = '1', nothing = 'n' };
+  enum class Known : char {
+    zero = '0',
+    one = '1',
+    /// Of an index's start: each thread's elements count up from a multiple of `width`.
+    aligned = 'a',
+    nothing = 'n',
+  };
+  static bool is_argument(Known known) { return known != Known::zero && known != Known::one; }
 
   const ir::Nest* nest = nullptr;
   int rank = 0;

@@ -79,7 +79,7 @@ class Emitter {
   Value as_position(const Value& value) { return builder_.convert(value, schedule_.position_type); }
 
   Value parameter(Known known, const std::string& name, DType type) {
-    if (known == Known::nothing) return builder_.argument(name, type);
+    if (Schedule::is_argument(known)) return builder_.argument(name, type);
     return known == Known::one ? 1 : 0;
   }
 
@@ -141,6 +141,11 @@ class Emitter {
     const bool is_index = nest_.inputs[input].is_index;
     if (known == Known::one && !is_index)
       return builder_.load(operand.buffer, positions[input], schedule_.width);
+    if (schedule_.start(input) == Known::aligned) {
+      // The mask changes nothing, but shows the compiler which elements draw on one block of random numbers.
+      const Value first = (builder_.convert(positions[input], DType::i64) + operand.start) & -schedule_.width;
+      return for_elements(false, [&](int e) { return first | e; });
+    }
     return for_elements(known == Known::zero, [&](int e) {
       const Value position = positions[input] + operand.strides[schedule_.inner_axis()] * e;
       return is_index ? builder_.convert(position, DType::i64) + operand.start

@@ -64,7 +64,6 @@ void Trace::add_effect(Engine& engine, const Effect& effect, std::vector<std::si
   for (const ArrayRef& result : results) call.results.push_back(result->spec());
   add_step(engine, call, std::move(inputs), results);
   steps_.back().effect = effect;
-  has_effects_ = true;
 }
 
 void Trace::finish(std::span<const std::size_t> outputs, std::span<const Update> updates) {
@@ -103,8 +102,13 @@ void Trace::finish(std::span<const std::size_t> outputs, std::span<const Update>
   }
 }
 
-void Trace::run(std::vector<ArrayRef>& slots) const {
-  for (const Step& step : steps_) run(step, slots);
+std::size_t Trace::next_effect(std::size_t first) const {
+  while (first < steps_.size() && !steps_[first].effect) ++first;
+  return first;
+}
+
+void Trace::run(std::vector<ArrayRef>& slots, std::size_t first, std::size_t end) const {
+  for (; first < end; ++first) run(steps_[first], slots);
 }
 
 void Trace::run(const Step& step, std::vector<ArrayRef>& slots) const {
@@ -137,7 +141,7 @@ Handles Trace::results_of(const Step& step, std::span<ops::Handle> inputs) const
   if (!step.effect) return engine_->run(step.call, inputs);
   Arrays arrays;
   for (const ops::Handle& input : inputs) arrays.push_back(ArrayRef::downcast(input));
-  return erase_all(step.effect(*engine_, arrays));
+  return erase_all(run_effect(*engine_, step.effect, arrays, step.call.results));
 }
 
 }  // namespace kiln::detail::runtime

@@ -49,14 +49,16 @@ class Trace {
   /// Null if there was no op and no array.
   Engine* engine() const { return engine_; }
 
-  /// If so, a command graph could not stand for it.
-  bool has_effects() const { return has_effects_; }
+  std::size_t steps() const { return steps_.size(); }
+  /// The first step from `first` on that is an effect, or else `steps()`.
+  std::size_t next_effect(std::size_t first) const;
 
   /// The constants in their slots, for the caller to add the inputs to.
   std::vector<ArrayRef> initial_slots() const { return slots_; }
 
   /// Fills the outputs' slots. After an error, each update still has its input or already its output.
-  void run(std::vector<ArrayRef>& slots) const;
+  void run(std::vector<ArrayRef>& slots) const { run(slots, 0, steps()); }
+  void run(std::vector<ArrayRef>& slots, std::size_t first, std::size_t end) const;
 
  private:
   struct Step {
@@ -80,7 +82,6 @@ class Trace {
   std::vector<ArrayRef> slots_;
   std::vector<Step> steps_;
   bool is_abandoned_ = false;
-  bool has_effects_ = false;
 };
 
 }  // namespace kiln::detail::runtime

@@ -30,10 +30,7 @@ TraceGraph::TraceGraph(const Trace& trace, const TracePorts& ports, std::span<co
   }
 
   const std::int64_t before = Launcher::launches_of_thread();
-  graph_ = engine_.driver().record([&] {
-    const ScopedModes modes({.graph = &build_});
-    record_body(trace);
-  });
+  record_parts(trace);
   launches_ = Launcher::launches_of_thread() - before;
   engine_.launcher().count_launches(-launches_);
 }
@@ -42,7 +39,8 @@ TraceGraph::Home TraceGraph::new_home(const Array& like) const {
   return Home(*engine_.allocate(like.spec(), order_like(like)));
 }
 
-void TraceGraph::record_body(const Trace& trace) {
+void TraceGraph::record_parts(const Trace& trace) {
+  const ScopedModes modes({.graph = &build_});
   std::vector<ArrayRef> slots = trace.initial_slots();
   for (std::size_t i = 0; i < argument_homes_.size(); ++i)
     slots[ports_.arguments[i]] = argument_homes_[i].share();
@@ -50,10 +48,22 @@ void TraceGraph::record_body(const Trace& trace) {
     slots[ports_.states[i].input] =
         ports_.states[i].output ? state_homes_[i].borrow() : state_homes_[i].share();
   }
-  trace.run(slots);
+  std::size_t first = 0;
+  for (std::size_t effect = trace.next_effect(0); effect < trace.steps(); effect = trace.next_effect(first)) {
+    parts_.push_back(first < effect ? engine_.driver().record([&] { trace.run(slots, first, effect); })
+                                    : nullptr);
+    first = effect + 1;
+    trace.run(slots, effect, first);
+  }
+  parts_.push_back(engine_.driver().record([&] {
+    trace.run(slots, first, trace.steps());
+    record_returns(slots);
+  }));
+}
 
-  // An update usually ends in its own home. One that does not is copied there, after everything that lies in
-  // such a home has been moved out of the way.
+// An update usually ends in its own home. One that does not is copied there, after everything that lies in
+// such a home has been moved out of the way.
+void TraceGraph::record_returns(const std::vector<ArrayRef>& slots) {
   for (const std::size_t slot : ports_.results) results_.push_back(outside_updated_homes(slots[slot]));
   std::vector<std::pair<ArrayRef, ArrayRef>> returns;
   for (std::size_t i = 0; i < state_homes_.size(); ++i) {
@@ -110,7 +120,10 @@ TraceGraph::Outcome TraceGraph::launch(std::span<const ArrayRef> arguments,
     checks = faults.merge(checks, value.checks);
   }
 
-  graph_->launch();
+  for (std::size_t i = 0; i < parts_.size(); ++i) {
+    if (parts_[i]) parts_[i]->launch();
+    if (i < build_.effects.size()) build_.effects[i]();
+  }
   engine_.count_graph_launch(launches_);
   for (const FaultLog::Pending& pending : build_.checks)
     checks = faults.merge(checks, faults.add(pending.slot, pending.check));

@@ -26,7 +26,7 @@ struct TracePorts {
   std::vector<std::size_t> results;
 };
 
-/// A trace as one command graph.
+/// A trace as a command graph, which its effects cut into parts.
 ///
 /// A graph's addresses are fixed, so each input has a home. Arguments are copied in and results are copied
 /// out on every launch. States live in their homes and are updated there, as long as no snapshot of them
@@ -83,7 +83,8 @@ class TraceGraph {
   static int viewers_of(const Ref<Buffer>& buffer) { return buffer.use_count() - buffer->pins; }
 
   Home new_home(const Array& like) const;
-  void record_body(const Trace& trace);
+  void record_parts(const Trace& trace);
+  void record_returns(const std::vector<ArrayRef>& slots);
   ArrayRef outside_updated_homes(const ArrayRef& array) const;
 
   Engine& engine_;
@@ -95,7 +96,8 @@ class TraceGraph {
   /// The checks that the trace's constants depend on.
   CheckRange constant_checks_;
   std::int64_t launches_ = 0;
-  std::unique_ptr<CommandGraph> graph_;
+  /// One before each effect and one after the last. Null between two effects that follow each other.
+  std::vector<std::unique_ptr<CommandGraph>> parts_;
 };
 
 }  // namespace kiln::detail::runtime

@@ -137,6 +137,13 @@ TEST_P(Fused, AProductTakesBiasActivationAndAccumulation) {
   }
 }
 
+TEST_P(Fused, AProductOfFoldedBatchesTakesItsActivation) {
+  const Formula formula = [](const Tensor<>& x) { return relu(matmul(x.unsqueeze(1), x.slice(0, 0, 2))); };
+  check_formula({3, 16, 16}, formula);
+  // The second is the copy that folds the right operand.
+  EXPECT_LE(check_formula({3, 16, 16}, formula).launches, GetParam() == "cpu" ? 2 : 3);
+}
+
 TEST_P(Fused, AProductThatIsHeldIsStoredWithoutItsEpilogue) {
   const Tensor<> x = tensor({{1.F, -2.F}, {0.F, 1.F}});
   const Tensor<> product = matmul(x, x);

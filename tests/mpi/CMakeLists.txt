@@ -3,7 +3,7 @@ if(NOT TARGET kiln::distributed)
 endif()
 
 # Every rank of a job runs all of these tests.
-add_executable(kiln_mpi_tests collectives_test.cpp gradients_test.cpp main.cpp training_test.cpp
+add_executable(kiln_mpi_tests collectives_test.cpp fabric_test.cpp gradients_test.cpp main.cpp training_test.cpp
   ../support/array.cpp ../support/checks.cpp)
 add_executable(kiln_mpi_job job.cpp)
 foreach(target kiln_mpi_tests kiln_mpi_job)

@@ -10,6 +10,7 @@ namespace {
 KILN_SUITE_ON(Attention, (std::vector<std::string>{"cpu", "cpu-nofusion", "general", "cuda", "cuda-nofusion",
                                                    "vulkan"}));
 KILN_SUITE_ON(OwnAttention, (std::vector<std::string>{"cpu", "cuda"}));
+KILN_SUITE_ON(OwnF16Attention, (std::vector<std::string>{"vulkan"}));
 
 using T = Tensor<>;
 
@@ -89,21 +90,26 @@ TEST_P(Attention, MasksDropoutAndSharedHeads) {
   expect_right({2, 2, 7, 4, 8, 8, DType::f16, {}, DType::f16}, tolerance(DType::f16));
 }
 
+void expect_right_on_and_off_tiles(DType dtype) {
+  for (const Problem& p : std::initializer_list<Problem>{
+           {2, 2, 300, 300, 64, 64, dtype, 0},
+           {4, 1, 1, 517, 64, 64, dtype},
+           {4, 2, 130, 259, 32, 16, dtype, 129, {}, 0.25},
+           {1, 1, 200, 70, 5, 3, dtype, 0, DType::boolean, 0, Placement::misaligned},
+           {2, 1, 33, 290, 128, 128, dtype, 7, dtype, 0.1, Placement::reversed},
+           {1, 1, 40, 128, 256, 200, dtype},
+           {4, 2, 195, 195, 24, 24, dtype, 0, {}, 0, Placement::dense, true},
+           {1, 1, 9, 9, 3, 3, dtype, {}, {}, 0, Placement::dense, true},
+           {2, 1, 30, 20, 300, 260, dtype},
+           {1, 1, 3, 5, 300, 1, dtype}})
+    expect_right(p, tolerance(dtype));
+}
+
+TEST_P(OwnF16Attention, AtSizesOnAndOffItsTiles) { expect_right_on_and_off_tiles(DType::f16); }
+
 TEST_P(OwnAttention, AtSizesOnAndOffItsTiles) {
-  for (const DType dtype : {DType::f32, DType::bf16, DType::f16, DType::f64}) {
-    for (const Problem& p : std::initializer_list<Problem>{
-             {2, 2, 300, 300, 64, 64, dtype, 0},
-             {4, 1, 1, 517, 64, 64, dtype},
-             {4, 2, 130, 259, 32, 16, dtype, 129, {}, 0.25},
-             {1, 1, 200, 70, 5, 3, dtype, 0, DType::boolean, 0, Placement::misaligned},
-             {2, 1, 33, 290, 128, 128, dtype, 7, dtype, 0.1, Placement::reversed},
-             {1, 1, 40, 128, 256, 200, dtype},
-             {4, 2, 195, 195, 24, 24, dtype, 0, {}, 0, Placement::dense, true},
-             {1, 1, 9, 9, 3, 3, dtype, {}, {}, 0, Placement::dense, true},
-             {2, 1, 30, 20, 300, 260, dtype},
-             {1, 1, 3, 5, 300, 1, dtype}})
-      expect_right(p, tolerance(dtype));
-  }
+  for (const DType dtype : {DType::f32, DType::bf16, DType::f16, DType::f64})
+    expect_right_on_and_off_tiles(dtype);
   set_tf32(true);
   expect_right({2, 1, 150, 150, 48, 64, DType::f32, 0, {}, 0.1}, tolerance(DType::f16));
   set_tf32(false);

@@ -69,6 +69,12 @@ TEST_P(Matmul, VectorsBatchesAndBroadcasts) {
       Effort::sample);
 }
 
+TEST_P(Matmul, BatchAxesOfOneOperandJoinItsMatrices) {
+  check({matmul_case({2, 3, 5, 7}, {3, 7, 4}), matmul_case({4, 1, 5, 7}, {1, 3, 7, 2}),
+         matmul_case({2, 3, 1, 6, 4}, {2, 1, 3, 4, 2}), matmul_case({3, 2, 1, 4}, {2, 4, 1})},
+        Effort::sample);
+}
+
 TEST_P(Matmul, ZeroSizes) {
   check({matmul_case({0, 3}, {3, 2}), matmul_case({2, 0}, {0, 3}), matmul_case({2, 3}, {3, 0}),
          matmul_case({0}, {0}), matmul_case({0, 2, 3}, {1, 3, 2}), matmul_case({2, 2, 0}, {2, 0, 3}),

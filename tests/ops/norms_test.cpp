@@ -1,3 +1,4 @@
+#include <array>
 #include <cmath>
 
 #include "support/cases.hpp"
@@ -60,6 +61,23 @@ TEST_P(Norms, ALargeMeanDoesNotCancel) {
   const T y = layer_norm(tensor({10000.0, 10001.0, 10002.0, 10003.0}), 4);
   EXPECT_TRUE(is_near(Array::of(y), {{4}, {-1.3416, -0.4472, 0.4472, 1.3416}}, 5e-5));
   EXPECT_TRUE(holds_about(rms_norm(tensor({60000.0, -60000.0}, {DType::f16}), 2), {1, -1}));
+}
+
+TEST_P(Norms, ALargeHalfBatchKeepsItsStatisticsThoughItsFirstSampleIsFarOff) {
+  const T noise = to_tensor(Rng(1).array({64, 4, 64, 64}));
+  const T far_off = where(arange(64).reshape({64, 1, 1, 1}) == 0, 200, 0);
+  const T x = (noise + far_off + tensor({0.0, 1000.0, -30.0, 0.0}).reshape({4, 1, 1})).to(DType::f16);
+  const auto normalized = [](const T& batch) {
+    const Cell<> mean(zeros({4}));
+    const Cell<> variance(zeros({4}));
+    const T y = batch_norm(batch, mean, variance, {}, {}, {.training = true, .momentum = 1});
+    return std::array{Array::of(y), Array::of(mean.value()), Array::of(variance.value())};
+  };
+  const std::array got = normalized(x);
+  const std::array want = normalized(x.to(DType::f32));
+  EXPECT_TRUE(is_near(got[0], want[0], tolerance(DType::f16)));
+  EXPECT_TRUE(is_near(got[1], want[1], 1e-5));
+  EXPECT_TRUE(is_near(got[2], want[2], 1e-3));
 }
 
 TEST_P(Norms, TakeABiasAloneAndF32ParametersForAHalfInput) {

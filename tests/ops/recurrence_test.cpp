@@ -11,6 +11,7 @@ namespace {
 
 KILN_SUITE_ON(LinearRecurrence, main_device_names());
 KILN_SUITE_ON(FusedRecurrence, (std::vector<std::string>{"cpu", "general", "cuda", "vulkan"}));
+KILN_SUITE_ON(RecurrenceInTiles, (std::vector<std::string>{"cuda"}));
 KILN_SUITE_ON(RecurrenceOnHost, (std::vector<std::string>{"cpu"}));
 
 using T = Tensor<>;
@@ -137,6 +138,27 @@ TEST_P(LinearRecurrence, PassesTheStateThroughNoSteps) {
   EXPECT_TRUE(holds(gradients[x[4]], {0, 0}));
   EXPECT_EQ(gradients[x[0]].shape(), x[0].shape());
   EXPECT_TRUE(holds(linear_recurrence(x[0], x[1], x[2]).state, std::vector<double>(8)));
+}
+
+TEST_P(RecurrenceInTiles, HoldsAtSizesOnAndOffTheTiles) {
+  if (error_from([] {
+        const Forced tiles(TunedOp::linear_recurrence, "tiles");
+        const T x = ones({1, 1, 2, 1}, {.dtype = DType::f16});
+        EXPECT_TRUE(holds(linear_recurrence(x, x, x).output, {0, 1}));
+      })
+          .value_or("")
+          .find("does not take") != std::string::npos)
+    GTEST_SKIP() << "this GPU is older than Ampere";
+  for (const char* name : {"tiles/256", "tiles/512", "tiles/1024"}) {
+    const Forced tiles(TunedOp::linear_recurrence, name);
+    // The first three decays are forgotten within a chunk, and the fourth within a long one.
+    expect_right(
+        {1100, 5, 3, {0, 0.37, -0.6, 0.85, 0.995, 1.001}, true, true, DType::bf16, Placement::misaligned});
+    expect_right({600, 24, 72, {}, false, false, DType::f16});
+  }
+  const Forced tiles(TunedOp::linear_recurrence, "tiles/256");
+  expect_right({257, 256, 256, {0.55, 0.999}, false, true, DType::bf16});
+  expect_right({2, 24, 72, {}, true, false, DType::f16, Placement::reversed});
 }
 
 TEST_P(RecurrenceOnHost, HoldsAtEveryChunkLengthDtypeAndPlacement) {

@@ -1,19 +1,48 @@
 // Attention with the scores in registers, after Dao (2023). A block owns some rows of one head, and the other
 // side streams past them. The gradient takes two kernels, for the queries and for the keys and values, so
-// that nothing is added atomically. Before this text come attention_tiles.cuh and these:
+// that nothing is added atomically. Before this text come row_tiles.cuh, its products and these:
 //
 //   FORWARD, QUERY_GRAD or KEY_GRAD   which kernel to compile
 //   key_features, value_features
 //   has_mask, Mask                    bool or Real
 //   has_dropout
+//   folds_scale                       whether the scale, which is then positive, waits for the exponent
 
 using KeyTile = Tile<key_features>;
 using ValueTile = Tile<value_features>;
 using Scores = Sums<step>;
+template <int Count>
+using Pair = TilePair<Count, KeyTile, ValueTile>;
 
-struct View {
-  Element* data;
-  int64 strides[3];
+// exp(x - y). The quick instruction is good to 2 units in the last place.
+constexpr float log2e = 1.44269504F;
+__device__ __forceinline__ float power_of_two(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+__device__ __forceinline__ float power(float x, float y) { return power_of_two(fmaf(x, log2e, y * -log2e)); }
+__device__ inline double power(double x, double y) { return exp(x - y); }
+
+// Turns a query's scores into weights. A mask can make the peak so large that it must be taken off by itself.
+struct Shift {
+  __device__ static Shift of(Real peak, Real log_total) {
+    Shift shift{folds_scale ? (peak + log_total) * -log2e : peak};
+    if constexpr (!folds_scale) shift.terms[1] = log_total;
+    return shift;
+  }
+  __device__ __forceinline__ Real weight(Real score, Real scale) const {
+    if constexpr (folds_scale) return power_of_two(fmaf(score, scale * log2e, terms[0]));
+    return power(score - terms[0], terms[folds_scale ? 0 : 1]);
+  }
+
+  Real terms[folds_scale ? 1 : 2];
+};
+
+// What the second kernel hands to the third about a query.
+struct Summary {
+  Shift shift;
+  // Of the weights' gradients.
+  Real mean;
 };
 
 // The names are those of runtime/attention_call.hpp.
@@ -21,8 +50,9 @@ struct Problem {
   View query, key, value, result, gradient, query_grad, key_grad, value_grad;
   const Mask* mask;
   int64 mask_strides[4];
-  // The third is each query's mean of the weights' gradients, which the second kernel hands to the third.
-  Real* statistics[3];
+  Real* peaks;
+  Real* log_totals;
+  Summary* summaries;
   const int64* seed;
   const int64* offset;
   double scale;
@@ -32,15 +62,6 @@ struct Problem {
 };
 
 __device__ inline Real hidden() { return __int_as_float(0xFF800000); }
-
-// exp(x - y). The quick instruction is good to 2 units in the last place.
-__device__ __forceinline__ float power(float x, float y) {
-  constexpr float log2e = 1.44269504F;
-  float result;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(fmaf(x, log2e, y * -log2e)));
-  return result;
-}
-__device__ inline double power(double x, double y) { return exp(x - y); }
 
 // Over the four threads that share a row.
 template <class Combine>
@@ -54,15 +75,11 @@ __device__ inline Real row_sum(Real x) {
 
 // One query head of one sample.
 struct Head {
-  __device__ Rows of_queries(const View& view) const { return rows(view, head, p.queries); }
+  __device__ Rows of_queries(const View& view) const { return Rows::of(view, sample, head, p.queries); }
   __device__ Rows of_keys(const View& view) const {
-    return rows(view, head / (p.heads / p.key_heads), p.keys);
-  }
-  __device__ Rows rows(const View& view, int index, int count) const {
-    return {view.data + sample * view.strides[0] + index * view.strides[1], view.strides[2], count};
+    return Rows::of(view, sample, head / (p.heads / p.key_heads), p.keys);
   }
   __device__ int64 first_row() const { return (int64(sample) * p.heads + head) * p.queries; }
-  __device__ Real* statistic(int which) const { return p.statistics[which] + first_row(); }
 
   const Problem& p;
   int sample;
@@ -76,7 +93,13 @@ struct Patch {
   static constexpr int keys = IsTransposed ? warp_rows : step;
   static constexpr int runs = keys / 16;
 
-  __device__ bool is_seen() const { return first_key < first_query + queries + head.p.diagonal; }
+  // Whether there is anything to do for the warp's team.
+  __device__ bool is_seen() const {
+    const int query = IsTransposed ? first_query : first_of_team(first_query);
+    const int key = IsTransposed ? first_of_team(first_key) : first_key;
+    return query < head.p.queries && key < head.p.keys &&
+           key < query + (IsTransposed ? step : team_rows) + head.p.diagonal;
+  }
 
   // Calls `visit(element, query, key)`, with both counted within the patch.
   template <class Visit>
@@ -90,7 +113,7 @@ struct Patch {
   __device__ __forceinline__ void make_scores(Scores& products) const {
     const Problem& p = head.p;
     const Real scale = p.scale;
-    each(products, [&](Real& x, int, int) { x *= scale; });
+    if constexpr (!folds_scale) each(products, [&](Real& x, int, int) { x *= scale; });
     const bool is_inside = first_query + queries <= p.queries && first_key + keys <= p.keys &&
                            first_key + keys <= first_query + p.diagonal + 1;
     if (is_inside && !has_mask) return;
@@ -156,28 +179,8 @@ __device__ __forceinline__ void through_softmax(Scores& slopes, const Scores& we
   slopes.each([&](Real& x, int own_row, int column) { x = *weight++ * (x - mean_of(own_row, column)); });
 }
 
-// A tile with the keys' features and one with the values'.
-template <int Count>
-struct Pair {
-  static constexpr int size = Count * (KeyTile::pitch + ValueTile::pitch);
-
-  __device__ explicit Pair(Element* memory) : as_keys{memory}, as_values{memory + Count * KeyTile::pitch} {}
-  __device__ void start_load(const Rows& like_keys, const Rows& like_values, int first) const {
-    as_keys.template start_load<Count>(like_keys, first);
-    as_values.template start_load<Count>(like_values, first);
-  }
-
-  KeyTile as_keys;
-  ValueTile as_values;
-};
-
-extern __shared__ __align__(16) char shared_memory[];
-
 // Shared memory holds two pairs that stream, one of which is being loaded, and then the block's own.
-__device__ inline Element* stage(int turn) {
-  return reinterpret_cast<Element*>(shared_memory) + turn * Pair<step>::size;
-}
-__device__ inline int warp_offset() { return threadIdx.x / 32 * warp_rows; }
+__device__ inline Element* stage(int turn) { return tile_memory() + turn * Pair<step>::size; }
 
 // The queries of a block. The last ones come first, since under a causal mask they take longest.
 struct QueryBlock {
@@ -197,20 +200,22 @@ struct QueryBlock {
     for (int key = 0, turn = 0; key < end; key += step, turn ^= 1) {
       finish_copies();
       if (key + step < end) Pair<step>(stage(turn ^ 1)).start_load(keys, values, key + step);
-      const Patch<false> patch{head, first + warp_offset(), key};
-      if (patch.is_seen() && patch.first_query < p.queries) visit(patch, Pair<step>(stage(turn)));
+      const Patch<false> patch{head, first + offset, key};
+      if (patch.is_seen()) visit(patch, Pair<step>(stage(turn)));
     }
   }
 
   int count;
   Head head;
   int first;
+  int offset = warp_offset();
 };
 
 #if defined(FORWARD)
 
-extern "C" __global__ void __launch_bounds__(threads) kiln_attention(const __grid_constant__ Problem p) {
+extern "C" __global__ void __launch_bounds__(threads, resident) kiln_rows(const __grid_constant__ Problem p) {
   const QueryBlock block(p);
+  const Real scale = p.scale;
   const KeyTile queries{stage(2)};
   queries.start_load<block_rows>(block.head.of_queries(p.query), block.first);
 
@@ -222,88 +227,101 @@ extern "C" __global__ void __launch_bounds__(threads) kiln_attention(const __gri
 
   block.for_each_patch([&](const Patch<false>& patch, const Pair<step>& passing) {
     Scores scores;
-    compare(scores, queries.from(warp_offset()), passing.as_keys);
+    compare(scores, queries.from(first_of_team(block.offset)), passing.as_keys);
+    finish(scores);
     patch.make_scores(scores);
-    Real shifts[2 * slabs];
+    Real tops[2 * slabs];
+    UNROLL for (Real& top : tops) top = hidden();
+    scores.each([&](Real& x, int row, int) { tops[row] = fmax(tops[row], x); });
+    Shift shifts[2 * slabs];
     Real shrinks[2 * slabs];
-    UNROLL for (int row = 0; row < 2 * slabs; ++row) shrinks[row] = peaks[row];
-    scores.each([&](Real& x, int row, int) { peaks[row] = fmax(peaks[row], x); });
     UNROLL for (int row = 0; row < 2 * slabs; ++row) {
-      peaks[row] = across_row(peaks[row], [](Real a, Real b) { return fmax(a, b); });
-      shifts[row] = finite(peaks[row]);
-      shrinks[row] = power(shrinks[row] - shifts[row], Real(0));
+      const Real top = across_row(tops[row], [](Real a, Real b) { return fmax(a, b); });
+      const Real peak = fmax(peaks[row], folds_scale ? top * scale : top);
+      shifts[row] = Shift::of(finite(peak), 0);
+      shrinks[row] = power(peaks[row] - finite(peak), Real(0));
       totals[row] *= shrinks[row];
+      peaks[row] = peak;
     }
-    scores.each([&](Real& x, int row, int) { totals[row] += x = power(x - shifts[row], Real(0)); });
+    scores.each([&](Real& x, int row, int) { totals[row] += x = shifts[row].weight(x, scale); });
     result.each([&](Real& x, int row, int) { x *= shrinks[row]; });
     patch.drop(scores, patch.draw());
     weigh(result, scores, passing.as_values);
+    finish(result);
   });
 
   UNROLL for (int row = 0; row < 2 * slabs; ++row) {
     Real total = row_sum(totals[row]);
     if (total == 0) total = 1;
     totals[row] = 1 / total;
-    const int query = block.first + warp_offset() + Scores::row(row);
+    const int query = block.first + block.offset + Scores::row(row);
     if (query >= p.queries || lane() % 4 != 0) continue;
-    block.head.statistic(0)[query] = finite(peaks[row]);
-    block.head.statistic(1)[query] = log(total);
+    p.peaks[block.head.first_row() + query] = finite(peaks[row]);
+    p.log_totals[block.head.first_row() + query] = log(total);
   }
   result.each([&](Real& x, int row, int) { x *= totals[row]; });
-  result.store<value_features>(block.head.of_queries(p.result), block.first + warp_offset());
+  result.store<value_features>(block.head.of_queries(p.result), block.first + block.offset);
 }
 
 #elif defined(QUERY_GRAD)
 
-extern "C" __global__ void __launch_bounds__(threads) kiln_attention(const __grid_constant__ Problem p) {
+extern "C" __global__ void __launch_bounds__(threads, resident) kiln_rows(const __grid_constant__ Problem p) {
   const QueryBlock block(p);
+  const Real scale = p.scale;
   const Head& head = block.head;
   const Rows gradients = head.of_queries(p.gradient);
   const Rows results = head.of_queries(p.result);
   const Pair<block_rows> own(stage(2));
   own.start_load(head.of_queries(p.query), gradients, block.first);
 
-  Real peaks[2 * slabs];
-  Real log_totals[2 * slabs];
-  Real means[2 * slabs];
+  Summary summaries[2 * slabs];
   UNROLL for (int row = 0; row < 2 * slabs; ++row) {
-    const int query = min(block.first + warp_offset() + Scores::row(row), p.queries - 1);
-    peaks[row] = head.statistic(0)[query];
-    log_totals[row] = head.statistic(1)[query];
+    const int query = min(block.first + block.offset + Scores::row(row), p.queries - 1);
+    const int64 place = head.first_row() + query;
+    summaries[row].shift = Shift::of(p.peaks[place], p.log_totals[place]);
     using Packed = kiln::Pack<Element, access_bytes / sizeof(Element)>;
     const Packed* const gradient = reinterpret_cast<const Packed*>(gradients.data + query * gradients.stride);
     const Packed* const result = reinterpret_cast<const Packed*>(results.data + query * results.stride);
     Real mean = 0;
-    for (int i = lane() % 4; i < value_features * sizeof(Element) / access_bytes; i += 4) {
+    constexpr int accesses = value_features * sizeof(Element) / access_bytes;
+#pragma unroll 4
+    for (int done = 0; done < accesses; done += 4) {
+      const int i = done + lane() % 4;
+      if (accesses % 4 != 0 && i >= accesses) break;
       const Packed a = gradient[i];
       const Packed b = result[i];
       UNROLL for (int j = 0; j < access_bytes / sizeof(Element); ++j) mean =
           fma(kiln::widen(a.elements[j]), kiln::widen(b.elements[j]), mean);
     }
-    means[row] = row_sum(mean);
-    if (lane() % 4 == 0) head.statistic(2)[query] = means[row];
+    summaries[row].mean = row_sum(mean);
+    if (lane() % 4 == 0) p.summaries[place] = summaries[row];
   }
 
   Sums<KeyTile::width> query_grad;
   block.for_each_patch([&](const Patch<false>& patch, const Pair<step>& passing) {
     Scores weights;
-    compare(weights, own.as_keys.from(warp_offset()), passing.as_keys);
+    compare(weights, own.as_keys.from(first_of_team(block.offset)), passing.as_keys);
     Scores slopes;
-    compare(slopes, own.as_values.from(warp_offset()), passing.as_values);
+    compare(slopes, own.as_values.from(first_of_team(block.offset)), passing.as_values);
+    finish<1>(weights);
     patch.make_scores(weights);
-    weights.each([&](Real& x, int row, int) { x = power(x - peaks[row], log_totals[row]); });
+    weights.each([&](Real& x, int row, int) { x = summaries[row].shift.weight(x, scale); });
+    finish(slopes);
     patch.drop(slopes, patch.draw());
-    through_softmax(slopes, weights, [&](int row, int) { return means[row]; });
+    through_softmax(slopes, weights, [&](int row, int) { return summaries[row].mean; });
     weigh(query_grad, slopes, passing.as_keys);
+    finish(query_grad);
   });
-  query_grad.each([&](Real& x, int, int) { x *= Real(p.scale); });
-  query_grad.store<key_features>(head.of_queries(p.query_grad), block.first + warp_offset());
+  query_grad.each([&](Real& x, int, int) { x *= scale; });
+  query_grad.store<key_features>(head.of_queries(p.query_grad), block.first + block.offset);
 }
 
 #else
 
-extern "C" __global__ void __launch_bounds__(threads) kiln_attention(const __grid_constant__ Problem p) {
-  __shared__ __align__(16) Real all_statistics[2][3][step];
+extern "C" __global__ void __launch_bounds__(threads, resident) kiln_rows(const __grid_constant__ Problem p) {
+  __shared__ __align__(16) Summary all_summaries[2][step];
+  const Real scale = p.scale;
+  const int offset = warp_offset();
   const int count = (p.keys + block_rows - 1) / block_rows;
   const int group = p.heads / p.key_heads;
   const int first_key = blockIdx.x % count * block_rows;
@@ -320,11 +338,12 @@ extern "C" __global__ void __launch_bounds__(threads) kiln_attention(const __gri
   const auto start_next = [&](int turn) {
     if (ahead.head == end_head) return;
     Pair<step>(stage(turn)).start_load(ahead.of_queries(p.query), ahead.of_queries(p.gradient), query_ahead);
-    UNROLL for (int which = 0; which < 3; ++which) {
-      for (int i = threadIdx.x; i < step; i += threads) {
-        start_copy<sizeof(Real)>(&all_statistics[turn][which][i],
-                                 ahead.statistic(which) + min(query_ahead + i, p.queries - 1), true);
-      }
+    constexpr int terms = sizeof(Summary) / sizeof(Real);
+    const Real* const source = reinterpret_cast<const Real*>(p.summaries + ahead.first_row() + query_ahead);
+    for (int i = threadIdx.x; i < step * terms; i += threads) {
+      const bool is_present = i < int64(p.queries - query_ahead) * terms;
+      start_copy<sizeof(Real)>(reinterpret_cast<Real*>(all_summaries[turn]) + i,
+                               source + (is_present ? i : 0), is_present);
     }
     query_ahead += step;
     if (query_ahead < p.queries) return;
@@ -340,29 +359,32 @@ extern "C" __global__ void __launch_bounds__(threads) kiln_attention(const __gri
     for (int query = begin; query < p.queries; query += step, turn ^= 1) {
       finish_copies();
       start_next(turn ^ 1);
-      const Patch<true> patch{head, query, first_key + warp_offset()};
-      if (!patch.is_seen() || patch.first_key >= p.keys) continue;
+      const Patch<true> patch{head, query, first_key + offset};
+      if (!patch.is_seen()) continue;
       const Pair<step> passing(stage(turn));
-      const Real(&statistics)[3][step] = all_statistics[turn];
+      const Summary(&summaries)[step] = all_summaries[turn];
 
       Scores weights;
-      compare(weights, own.as_keys.from(warp_offset()), passing.as_keys);
+      compare(weights, own.as_keys.from(first_of_team(offset)), passing.as_keys);
       Scores slopes;
-      compare(slopes, own.as_values.from(warp_offset()), passing.as_values);
+      compare(slopes, own.as_values.from(first_of_team(offset)), passing.as_values);
+      finish<1>(weights);
       patch.make_scores(weights);
-      weights.each([&](Real& x, int, int i) { x = power(x - statistics[0][i], statistics[1][i]); });
+      weights.each([&](Real& x, int, int i) { x = summaries[i].shift.weight(x, scale); });
       const unsigned short* const kept = patch.draw();
+      finish(slopes);
       patch.drop(slopes, kept);
-      through_softmax(slopes, weights, [&](int, int i) { return statistics[2][i]; });
+      through_softmax(slopes, weights, [&](int, int i) { return summaries[i].mean; });
       patch.drop(weights, kept);
       weigh(value_grad, weights, passing.as_values);
       weigh(key_grad, slopes, passing.as_keys);
+      finish(value_grad, key_grad);
     }
   }
   finish_copies();
-  key_grad.each([&](Real& x, int, int) { x *= Real(p.scale); });
-  key_grad.store<key_features>(first_head.of_keys(p.key_grad), first_key + warp_offset());
-  value_grad.store<value_features>(first_head.of_keys(p.value_grad), first_key + warp_offset());
+  key_grad.each([&](Real& x, int, int) { x *= scale; });
+  key_grad.store<key_features>(first_head.of_keys(p.key_grad), first_key + offset);
+  value_grad.store<value_features>(first_head.of_keys(p.value_grad), first_key + offset);
 }
 
 #endif

@@ -6,11 +6,14 @@
 namespace kiln::detail::cuda {
 
 extern const std::string_view attention_source;
-extern const std::string_view attention_tiles_source;
 extern const std::string_view dgrad_hopper_source;
 extern const std::string_view dgrad_phases_source;
 extern const std::string_view dgrad_warps_source;
 extern const std::string_view prelude_source;
+extern const std::string_view recurrence_source;
+extern const std::string_view row_products_source;
+extern const std::string_view row_products_hopper_source;
+extern const std::string_view row_tiles_source;
 extern const std::string_view thin_conv_source;
 
 }  // namespace kiln::detail::cuda

@@ -6,8 +6,6 @@
 // `4 * g + t` multiplies the channels from `8 * t` on, and ends up with runs of RUN neighbouring columns. The
 // weights lie as [product, piece, step, unit of 16 columns, half of the step, thread] packets of 16 bytes.
 
-#define FOR(i, count) [[unroll]] for (int i = 0; i < (count); ++i)
-
 #define PIECE_COLUMNS (16 * COLUMN_UNITS)
 #define PIECES ((COLUMNS + PIECE_COLUMNS - 1) / PIECE_COLUMNS)
 #define STEPS_PER_TAP ((OUT_CHANNELS + 31) / 32)

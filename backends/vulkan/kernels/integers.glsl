@@ -29,8 +29,8 @@ T integer_pow(T a, T b) {
 }
 
 #if BITS == 64
-// A word of Philox4x32-10 (Salmon et al., 2011).
-T philox(T key, T counter, T word) {
+// A block of Philox4x32-10 (Salmon et al., 2011), and one of its words.
+uvec4 philox_block(T key, T counter) {
   uvec2 k = i64_bits(key);
   uvec4 x = uvec4(i64_bits(counter), 0, 0);
   [[unroll]] for (int i = 0; i < 10; ++i) {
@@ -39,6 +39,10 @@ T philox(T key, T counter, T word) {
     x = uvec4(high.y ^ x.y ^ k.x, low.y, high.x ^ x.w ^ k.y, low.x);
     k += uvec2(0x9E3779B9U, 0xBB67AE85U);
   }
+  return x;
+}
+T philox(T key, T counter, T word) {
+  const uvec4 x = philox_block(key, counter);
   return T(word < 2 ? (word == 0 ? x.x : x.y) : (word == 2 ? x.z : x.w));
 }
 #endif

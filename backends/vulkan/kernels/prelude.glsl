@@ -20,6 +20,8 @@
 
 layout(local_size_x = THREADS) in;
 
+#define FOR(i, count) [[unroll]] for (int i = 0; i < (count); ++i)
+
 // A shader declares its parameters as `PARAMETERS { ... }; PUSH_CONSTANTS;` and reads them from `p`.
 #if PARAMETERS_IN_MEMORY
 #define PARAMETERS layout(buffer_reference, buffer_reference_align = 16) readonly restrict buffer Parameters

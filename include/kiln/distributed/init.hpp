@@ -18,6 +18,8 @@ struct WorldOptions {
   double timeout = 600;
   /// Gradients are reduced in buckets of about this size. It must be the same on all ranks.
   std::int64_t bucket_bytes = std::int64_t{25} << 20;
+  /// If not, CUDA tensors go through the host even where each rank has a GPU of its own.
+  bool allow_nccl = true;
 };
 
 }  // namespace kiln::distributed

@@ -20,6 +20,8 @@ struct Traffic {
   std::int64_t bytes = 0;
   /// How long it has stood waiting for the other ranks.
   double seconds_waited = 0;
+  /// Of the bytes, those that NCCL moved from device to device. The rest went through the host.
+  std::int64_t nccl_bytes = 0;
 };
 
 /// The processes that train together. Copies refer to the same world, which lives as long as a copy, a marked

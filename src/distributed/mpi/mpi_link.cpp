@@ -41,7 +41,7 @@ void real_max(void* from, void* into, int* count, MPI_Datatype* type) {
   (*type == MPI_FLOAT ? keep_larger<float> : keep_larger<double>)(from, into, *count);
 }
 
-class MpiRequest final : public Link::Request {
+class MpiRequest final : public Request {
  public:
   MpiRequest(MPI_Request handle, Progress* progress) : handle_(handle), progress_(progress) {
     if (progress_ != nullptr) progress_->watch(handle_);

@@ -1,123 +1,7 @@
-// Tiles of rows in shared memory, and one warp's products of them. Before this text come:
-//
-//   Element, Real   the storage type and its compute type
-//   OPERAND         "f16" or "bf16" for tensor cores, with UNITS_HALF; or UNITS_TF32; or neither, for plain
-//   arithmetic access_bytes    a power of two up to 16 that divides every row's address and length warps of a
-//   block slabs           a warp owns so many times 16 rows step            the rows of a tile that streams
-//   past them
+// The products of row_tiles.cuh, each by one warp. They are complete when they return.
 
-#define UNROLL _Pragma("unroll")
-
-constexpr int threads = 32 * warps;
-constexpr int warp_rows = 16 * slabs;
-constexpr int block_rows = warps * warp_rows;
-constexpr int chunk_elements = 16 / sizeof(Element);
-
-__device__ inline int lane() { return threadIdx.x % 32; }
-
-// Starts a copy into shared memory, of zeros if the source is not present.
-template <int Bytes>
-__device__ __forceinline__ void start_copy(void* target, const void* source, bool is_present) {
-#if __CUDA_ARCH__ >= 800
-  const int count = is_present ? Bytes : 0;
-  if constexpr (Bytes == 16) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(target)), "l"(source),
-                 "r"(count)
-                 : "memory");
-  } else if constexpr (Bytes >= 4) {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(shared_address(target)), "l"(source),
-                 "n"(Bytes), "r"(count)
-                 : "memory");
-  } else
-#endif
-  {
-    using Word = typename kiln::WordOf<Bytes>::Type;
-    *static_cast<Word*>(target) = is_present ? *static_cast<const Word*>(source) : Word{};
-  }
-}
-
-__device__ inline void finish_copies() {
-#if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.wait_all;" ::: "memory");
-#endif
-  __syncthreads();
-}
-
-// Rows in global memory, whose features are contiguous.
-struct Rows {
-  Element* data;
-  int64 stride;
-  int count;
-};
-
-template <int Features>
-struct Tile {
-  // Zeros fill a row up to the depth of a product.
-  static constexpr int width = (Features + 15) / 16 * 16;
-  // One more chunk puts eight neighbouring rows into different banks.
-  static constexpr int pitch = width + chunk_elements;
-
-  __device__ Tile from(int row) const { return {data + row * pitch}; }
-  __device__ const Element* at(int row, int column) const { return data + row * pitch + column; }
-
-  template <int Count>
-  __device__ __forceinline__ void start_load(const Rows& rows, int first) const {
-    constexpr int elements = access_bytes / sizeof(Element);
-    constexpr int row_accesses = width / elements;
-#pragma unroll 8
-    for (int done = 0; done < Count * row_accesses; done += threads) {
-      const int row = (done + threadIdx.x) / row_accesses;
-      const int column = (done + threadIdx.x) % row_accesses * elements;
-      if (Count * row_accesses % threads != 0 && row >= Count) break;
-      const bool is_present = first + row < rows.count && (width == Features || column < Features);
-      start_copy<access_bytes>(data + row * pitch + column,
-                               rows.data + (is_present ? (first + row) * rows.stride + column : 0),
-                               is_present);
-    }
-  }
-
-  Element* data;
-};
-
-// A warp's matrix, spread over its threads as tensor cores do. A thread has parts of `2 * slabs` rows.
-template <int Columns>
-struct Sums {
-  __device__ static int row(int own_row) { return 8 * own_row + lane() / 4; }
-
-  // Calls `visit(element, own_row, column)` for each of the thread's elements.
-  template <class Visit>
-  __device__ __forceinline__ void each(Visit visit) {
-    UNROLL for (int slab = 0; slab < slabs; ++slab) {
-      UNROLL for (int j = 0; j < Columns / 8; ++j) {
-        UNROLL for (int i = 0; i < 4; ++i)
-            visit(values[slab][j][i], 2 * slab + i / 2, 8 * j + lane() % 4 * 2 + i % 2);
-      }
-    }
-  }
-
-  template <int Features>
-  __device__ __forceinline__ void store(const Rows& rows, int first) const {
-    UNROLL for (int own_row = 0; own_row < 2 * slabs; ++own_row) {
-      if (first + row(own_row) >= rows.count) break;
-      UNROLL for (int j = 0; j < Columns / 8; ++j) {
-        const int column = 8 * j + lane() % 4 * 2;
-        Element* const target = rows.data + (first + row(own_row)) * rows.stride + column;
-        const Real* const pair = &values[own_row / 2][j][own_row % 2 * 2];
-        if constexpr (Features % 2 == 0) {
-          if (column < Features) kiln::store(target, pair[0], pair[1]);
-        } else {
-          if (column < Features) kiln::store(target, pair[0]);
-          if (column + 1 < Features) kiln::store(target + 1, pair[1]);
-        }
-      }
-    }
-  }
-
-  Real values[slabs][Columns / 8][4] = {};
-};
-
-// Each kind of unit has two products: `compare` adds `own @ passing^T` to the sums, and `weigh` adds
-// `weights @ passing`.
+template <int Pending = 0, class... Results>
+__device__ __forceinline__ void finish(Results&...) {}
 
 #if defined(UNITS_HALF)
 
@@ -154,10 +38,8 @@ __device__ __forceinline__ void weigh(Sums<Tile<Features>::width>& sums, const S
                                       Tile<Features> passing) {
   UNROLL for (int k = 0; k < step; k += 16) {
     unsigned a[slabs][4];
-    UNROLL for (int i = 0; i < 4 * slabs; ++i) {
-      const float* const pair = &weights.values[i / 4][k / 8 + i % 4 / 2][i % 2 * 2];
-      asm("cvt.rn." OPERAND "x2.f32 %0, %1, %2;" : "=r"(a[i / 4][i % 4]) : "f"(pair[1]), "f"(pair[0]));
-    }
+    UNROLL for (int i = 0; i < 4 * slabs; ++i) a[i / 4][i % 4] =
+        packed(&weights.values[i / 4][k / 8 + i % 4 / 2][i % 2 * 2]);
     UNROLL for (int j = 0; j < passing.width / 8; j += 2) {
       unsigned b[4];
       LOAD_MATRICES(b, ".trans", passing.at(k + lane() % 16, 8 * j + lane() / 16 * 8));

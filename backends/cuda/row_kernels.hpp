@@ -1,0 +1,65 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+
+#include "core/arithmetic.hpp"
+#include "cuda/dialect.hpp"
+#include "cuda/module.hpp"
+#include "cuda/row_tiling.hpp"
+#include "kiln/core/append_only_map.hpp"
+#include "runtime/array.hpp"
+
+// Launches of the kernels that are built on kernels/row_tiles.cuh.
+namespace kiln::detail::cuda {
+
+/// Mirrors the kernels' `View`.
+struct RowView {
+  static RowView of(const runtime::ArrayRef& array) {
+    if (!array) return {};
+    return {array->data(), {array->strides()[0], array->strides()[1], array->strides()[2]}};
+  }
+
+  std::byte* data;
+  std::array<std::int64_t, 3> strides;
+};
+
+/// The kernels of one device, each compiled when it is first needed. A `Variant` has a `name`, a `hash()`, a
+/// `tiling()`, and a `source()` that holds `kiln_rows`. Any thread may call.
+template <class Variant>
+class RowKernels {
+ public:
+  RowKernels(const Context& context, Compiler& compiler) : context_(context), compiler_(compiler) {}
+
+  int sm() const { return context_.gpu().sm; }
+
+  /// With a block for each part of the `rows` of each of the `heads`.
+  template <class Problem>
+  void launch(const Variant& variant, std::int64_t heads, std::int64_t rows, const Problem& problem) {
+    const Kernel& kernel = *kernels_.find_or_make(variant, variant.hash(), [&] {
+      return std::make_unique<Kernel>(context_, compiler_.cubin(Variant::name, variant.source()),
+                                      *variant.tiling());
+    });
+    kernel.function.launch_with(heads * ceil_div(rows, kernel.block_rows), problem);
+  }
+
+ private:
+  struct Kernel {
+    Kernel(const Context& context, const std::string& cubin, const RowTiling& tiling)
+        : module(context, cubin),
+          function(
+              module.function("kiln_rows", tiling.warps * warp_size, {.shared_bytes = tiling.shared_bytes})),
+          block_rows(tiling.block_rows()) {}
+
+    Module module;
+    Function function;
+    std::int64_t block_rows;
+  };
+
+  const Context& context_;
+  Compiler& compiler_;
+  AppendOnlyMap<Variant, std::unique_ptr<Kernel>, 64> kernels_;
+};
+
+}  // namespace kiln::detail::cuda

@@ -1,0 +1,188 @@
+// Products between the rows that a subgroup owns and those that stream past its workgroup, in f16 on the matrix
+// units. Rows come in pairs: one as wide as a key, on side KEYS, and one as wide as a value, on side VALUES.
+//
+// Which thread holds which element of a cooperative matrix is the device's secret, so a product passes through
+// the subgroup's scratch. Each thread then has RUN neighbouring columns of one row.
+
+#define KEYS 0
+#define VALUES 1
+#define FEATURES(side) (side == KEYS ? KEY_FEATURES : VALUE_FEATURES)
+#define WIDTH(side) ((FEATURES(side) + 15) / 16 * 16)
+#define WIDEST max(WIDTH(KEYS), WIDTH(VALUES))
+
+#define SUBGROUPS (THREADS / SUBGROUP_SIZE)
+#define BLOCK_ROWS (SUBGROUPS * UNIT_M)
+#define LANES (SUBGROUP_SIZE / UNIT_M)
+#define RUN (STEP / LANES)
+#define OWN_ROW int(gl_SubgroupInvocationID % UNIT_M)
+#define OWN_PART int(gl_SubgroupInvocationID / UNIT_M)
+
+// Workgroup memory counts packets of 16 bytes. Lines of odd length spread a column over the banks.
+#define PACKETS(side) (WIDTH(side) / 8)
+#define LINE(side) (PACKETS(side) + 1)
+#define TILE(side) (side * STEP * LINE(KEYS))
+#define SCRATCH_LINE (max(STEP / 4, WIDEST / 8) + 1)
+#define SCRATCH_SIZE (UNIT_M * SCRATCH_LINE + UNIT_M / 4)
+#define SCRATCH (STEP * (LINE(KEYS) + LINE(VALUES)) + int(gl_SubgroupID) * SCRATCH_SIZE)
+#define OWN_LINE (SCRATCH + OWN_ROW * SCRATCH_LINE)
+shared uvec4 tiles[STEP * (LINE(KEYS) + LINE(VALUES)) + SUBGROUPS * SCRATCH_SIZE];
+
+Left own[2][WIDEST / UNIT_K];
+Sum sums[2][WIDEST / UNIT_N];
+
+// An array [N, H, L, E], and the rows of one of its heads. Strides count bytes.
+struct View {
+  Address data;
+  int64_t strides[3];
+};
+struct Rows {
+  Address data;
+  int64_t stride;
+  int count;
+};
+
+Rows rows_of(View view, int sample_, int head, int count) {
+  return Rows(view.data + sample_ * view.strides[0] + head * view.strides[1], view.strides[2], count);
+}
+
+uint pack(float first, float second) {
+#if ROUNDS_F16
+  return packFloat2x16(f16vec2(first, second));
+#else
+  return f16_bits(first) | f16_bits(second) << 16;
+#endif
+}
+
+// Zeros where there is no such row or feature.
+uvec4 load_packet(int side, Rows rows, int row, int packet) {
+  uvec4 words = uvec4(0);
+  if (row >= rows.count || 8 * packet >= FEATURES(side)) return words;
+  const Address address = rows.data + row * rows.stride + 16 * packet;
+  if (IS_PACKED) return load16(address);
+  FOR(i, 8) if (8 * packet + i < FEATURES(side)) words[i / 2] |= load2(address + 2 * i) << 16 * (i % 2);
+  return words;
+}
+
+void store_packet(int side, Rows rows, int row, int packet, uvec4 words) {
+  if (row >= rows.count || 8 * packet >= FEATURES(side)) return;
+  const Address address = rows.data + row * rows.stride + 16 * packet;
+  if (IS_PACKED) {
+    store16(address, words);
+  } else {
+    FOR(i, 8) if (8 * packet + i < FEATURES(side)) store2(address + 2 * i, words[i / 2] >> 16 * (i % 2) & 0xFFFF);
+  }
+}
+
+void load_own(int side, Rows rows, int first) {
+  FOR(i, (PACKETS(side) + LANES - 1) / LANES) {
+    const int packet = i * LANES + OWN_PART;
+    if (packet < PACKETS(side)) tiles[OWN_LINE + packet] = load_packet(side, rows, first + OWN_ROW, packet);
+  }
+  subgroupBarrier();
+  FOR(k, WIDTH(side) / UNIT_K) coopMatLoadNV(own[side][k], tiles, SCRATCH + k * UNIT_K / 8, SCRATCH_LINE, false);
+  subgroupBarrier();
+}
+
+// The next step's rows wait in registers, so that their loads overlap this step's products.
+#define SHARE(side) ((STEP * PACKETS(side) + THREADS - 1) / THREADS)
+uvec4 fetched[2][max(SHARE(KEYS), SHARE(VALUES))];
+
+ivec2 place_in_tile(int side, int i) {
+  const uint place = i * THREADS + THREAD;
+  return ivec2(place / PACKETS(side), place % PACKETS(side));
+}
+
+void fetch(int side, Rows rows, int first) {
+  FOR(i, SHARE(side)) {
+    const ivec2 place = place_in_tile(side, i);
+    fetched[side][i] = load_packet(side, rows, first + place.x, place.y);
+  }
+}
+
+void keep_fetched() {
+  barrier();
+  FOR(side, 2) FOR(i, SHARE(side)) {
+    const ivec2 place = place_in_tile(side, i);
+    if (STEP * PACKETS(side) % THREADS == 0 || place.x < STEP)
+      tiles[TILE(side) + place.x * LINE(side) + place.y] = fetched[side][i];
+  }
+}
+
+// The dot products of the own rows with the passing ones.
+void compare(int side, out float products[RUN]) {
+  subgroupBarrier();
+  FOR(j, STEP / UNIT_N) {
+    Sum sum = Sum(0);
+    FOR(k, WIDTH(side) / UNIT_K) {
+      Right passing;
+      coopMatLoadNV(passing, tiles, TILE(side) + j * UNIT_N * LINE(side) + k * UNIT_K / 8, LINE(side), true);
+      sum = coopMatMulAddNV(own[side][k], passing, sum);
+    }
+    coopMatStoreNV(sum, tiles, SCRATCH + j * UNIT_N / 4, SCRATCH_LINE, false);
+  }
+  subgroupBarrier();
+  FOR(i, RUN / 4) {
+    const vec4 four = uintBitsToFloat(tiles[OWN_LINE + OWN_PART * (RUN / 4) + i]);
+    FOR(e, 4) products[4 * i + e] = four[e];
+  }
+}
+
+// Adds the passing rows to the sums with these weights.
+void weigh(int side, float weights[RUN]) {
+  subgroupBarrier();
+  FOR(i, RUN / 8) {
+    uvec4 words;
+    FOR(e, 4) words[e] = pack(weights[8 * i + 2 * e], weights[8 * i + 2 * e + 1]);
+    tiles[OWN_LINE + OWN_PART * (RUN / 8) + i] = words;
+  }
+  subgroupBarrier();
+  FOR(k, STEP / UNIT_K) {
+    Left factors;
+    coopMatLoadNV(factors, tiles, SCRATCH + k * UNIT_K / 8, SCRATCH_LINE, false);
+    FOR(j, WIDTH(side) / UNIT_N) {
+      Right passing;
+      coopMatLoadNV(passing, tiles, TILE(side) + k * UNIT_K * LINE(side) + j * UNIT_N / 8, LINE(side), false);
+      sums[side][j] = coopMatMulAddNV(factors, passing, sums[side][j]);
+    }
+  }
+}
+
+void clear_sums(int side) { FOR(j, WIDTH(side) / UNIT_N) sums[side][j] = Sum(0); }
+
+// Cooperative matrices can be divided element by element, but not multiplied. A stride of 0 repeats a column.
+void divide_sums(int side, float divisor) {
+  const int column = SCRATCH + UNIT_M * SCRATCH_LINE;
+  if (OWN_PART == 0) tiles[column + OWN_ROW / 4][OWN_ROW % 4] = floatBitsToUint(divisor);
+  subgroupBarrier();
+  Sum divisors;
+  coopMatLoadNV(divisors, tiles, column, 0, true);
+  FOR(j, WIDTH(side) / UNIT_N) sums[side][j] = sums[side][j] / divisors;
+}
+
+void store_sums(int side, Rows rows, int first, float factor) {
+  FOR(piece, WIDTH(side) / 16) {
+    subgroupBarrier();
+    FOR(j, 16 / UNIT_N) {
+      coopMatStoreNV(sums[side][piece * (16 / UNIT_N) + j], tiles, SCRATCH + j * UNIT_N / 4, SCRATCH_LINE, false);
+    }
+    subgroupBarrier();
+    FOR(i, max(2 / LANES, 1)) {
+      const int packet = i + OWN_PART;
+      if (packet >= 2) continue;
+      const vec4 low = uintBitsToFloat(tiles[OWN_LINE + 2 * packet]) * factor;
+      const vec4 high = uintBitsToFloat(tiles[OWN_LINE + 2 * packet + 1]) * factor;
+      store_packet(side, rows, first + OWN_ROW, 2 * piece + packet,
+                   uvec4(pack(low.x, low.y), pack(low.z, low.w), pack(high.x, high.y), pack(high.z, high.w)));
+    }
+  }
+}
+
+// Over the threads that share a row.
+float row_sum(float x) {
+  FOR(i, LANES / 2) x += subgroupShuffleXor(x, UNIT_M << i);
+  return x;
+}
+float row_max(float x) {
+  FOR(i, LANES / 2) x = max(x, subgroupShuffleXor(x, UNIT_M << i));
+  return x;
+}

@@ -1,0 +1,39 @@
+#include "cuda/attention_kernels.hpp"
+#include "cuda/recurrence_kernels.hpp"
+#include "fixtures.hpp"
+
+namespace kiln::test {
+namespace {
+
+using detail::cuda::AttentionVariant;
+using detail::cuda::RecurrenceVariant;
+using RowKernels = detail::cuda::NeedsNvrtc;
+
+template <class Variant>
+void expect_compiled(std::initializer_list<Variant> variants) {
+  for (const Variant& variant : variants) {
+    EXPECT_FALSE(detail::cuda::Compiler(variant.sm, detail::runtime::DiskCache({}))
+                     .cubin(Variant::name, variant.source())
+                     .empty());
+  }
+}
+
+TEST_F(RowKernels, AttentionCompilesForEachKindOfUnit) {
+  using enum AttentionVariant::Pass;
+  expect_compiled<AttentionVariant>({{forward, 90, DType::bf16, 16, 16},
+                                     {forward, 80, DType::f16, 16, 16, 16, false, {}, false, true},
+                                     {query_grad, 80, DType::f32, 5, 3, 4, true, DType::f32, true},
+                                     {key_grad, 75, DType::f16, 16, 8, 2, false, DType::boolean, true}});
+  EXPECT_FALSE((AttentionVariant{key_grad, 75, DType::f64, 256, 256}.tiling()));
+}
+
+TEST_F(RowKernels, TheRecurrenceCompilesForTensorCores) {
+  using enum RecurrenceVariant::Pass;
+  expect_compiled<RecurrenceVariant>({{states, 80, DType::f16, 5, 3, 2}, {result, 90, DType::bf16, 24, 72}});
+  EXPECT_TRUE((RecurrenceVariant{result, 86, DType::bf16, 256, 256}.tiling()));
+  EXPECT_FALSE((RecurrenceVariant{result, 75, DType::f16, 16, 16}.tiling()));
+  EXPECT_FALSE((RecurrenceVariant{result, 90, DType::f32, 16, 16}.tiling()));
+}
+
+}  // namespace
+}  // namespace kiln::test

@@ -21,7 +21,7 @@ kiln_add_library(cuda
   about.cpp algorithm.cpp attention.cpp attention_kernels.cpp compiler.cpp context.cpp cublas.cpp cuda.cpp device.cpp
   dialect.cpp libraries.cpp matmul.cpp module.cpp recurrence.cpp recurrence_kernels.cpp row_tiling.cpp transfer.cpp
   conv/conv.cpp conv/dgrad_gather.cpp conv/dgrad_kernels.cpp
-  conv/dgrad_phases.cpp conv/dgrad_plan.cpp conv/even_padding.cpp conv/thin.cpp)
+  conv/dgrad_phases.cpp conv/dgrad_plan.cpp conv/even_padding.cpp conv/regrouped.cpp conv/thin.cpp)
 target_include_directories(kiln_cuda
   PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
   PRIVATE ${PROJECT_SOURCE_DIR}/backends)

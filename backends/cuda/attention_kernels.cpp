@@ -19,9 +19,9 @@ std::optional<RowTiling> AttentionVariant::tiling() const {
   if (tiling.units == Units::hopper && features > 128) tiling.units = Units::half;
   if (tiling.units == Units::hopper) {
     tiling.step = 64;
-    if (const char* x = std::getenv(std::array{"X_F", "X_Q", "X_K"}[static_cast<std::size_t>(pass)]))
-      std::sscanf(x, "%d,%d,%d", &tiling.warps, &tiling.step, &tiling.resident);                     // TEMP
-    if (std::getenv("X_OLD")) tiling = {Units::half, dtype, 4, 2, pass == Pass::forward ? 64 : 32};  // TEMP
+    // The gradients then fit another block on a multiprocessor, for a few registers less.
+    if (features <= 64 && !has_dropout && !mask && pass != Pass::forward)
+      tiling.resident = pass == Pass::query_grad ? 4 : 3;
   } else if (tiling.units == Units::half && features <= 128) {
     // As large as the registers allow. Two slabs share each read of the passing tile.
     tiling.slabs = features <= 64 ? 2 : 1;

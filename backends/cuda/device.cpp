@@ -57,7 +57,8 @@ class CudaDriver final : public runtime::Driver {
             .subgroup_size = warp_size,
             .resident_threads = std::int64_t{gpu.multiprocessors} * gpu.threads_per_multiprocessor,
             .records_graphs = true,
-            .hardware = gpu.name};
+            .hardware = gpu.name,
+            .largest_workgroup = 1024};
   }
 
   std::byte* allocate(std::size_t bytes) override {

@@ -25,6 +25,8 @@ enum class Pass : std::uint8_t { forward, query_grad, key_grad };
 constexpr int subgroups = 4;
 /// The own rows and their sums must fit the registers.
 constexpr std::int64_t most_features = 128;
+/// A software device takes minutes to compile more.
+constexpr std::int64_t most_features_in_software = 32;
 constexpr std::int64_t most_rows = 1 << 30;
 /// That stream past a workgroup, where the driver ends long loops.
 constexpr std::int64_t most_rows_in_a_loop = 8192;
@@ -113,11 +115,13 @@ std::string macros_of(Pass pass, const AttentionCall& a, const Capabilities& dev
 #define MASK_BYTES {}
 #define HAS_DROPOUT {:d}
 #define ROUNDS_F16 {:d}
+#define IS_SOFTWARE {}
 #define BITS 64
 )",
                      pass == Pass::forward, pass == Pass::query_grad, pass == Pass::key_grad,
                      a.key->shape()[3], a.value->shape()[3], step_of(pass, a, device), a.access_bytes() == 16,
-                     a.mask ? size_of(a.mask->dtype()) : 0, a.op.dropout > 0, device.rounds_f16);
+                     a.mask ? size_of(a.mask->dtype()) : 0, a.op.dropout > 0, device.rounds_f16,
+                     device.is_software);
 }
 
 bool suits(const Capabilities& device) {
@@ -135,8 +139,9 @@ bool Attentions::takes(const ops::Call& call, const TensorSpec& query, const Ten
                        const TensorSpec& value) const {
   const Capabilities& device = context_.capabilities();
   if (runtime::attention_in(call.op) == nullptr || query.dtype != DType::f16 || !suits(device)) return false;
-  const auto is_small = [](const TensorSpec& x) {
-    return x.shape[3] <= most_features && drop_axis(x.shape, 3).numel() < most_rows;
+  const auto is_small = [&](const TensorSpec& x) {
+    return x.shape[3] <= (device.is_software ? most_features_in_software : most_features) &&
+           drop_axis(x.shape, 3).numel() < most_rows;
   };
   const std::int64_t passing = std::max(key.shape[2], query.shape[1] / key.shape[1] * query.shape[2]);
   return is_small(query) && is_small(value) && (!device.cuts_long_loops || passing <= most_rows_in_a_loop);

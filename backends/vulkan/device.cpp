@@ -3,6 +3,7 @@
 #include <limits>
 #include <utility>
 
+#include "runtime/schedule.hpp"
 #include "vulkan/conv/conv.hpp"
 #include "vulkan/dialect.hpp"
 #include "vulkan/matmul.hpp"
@@ -24,7 +25,8 @@ runtime::DeviceTraits VulkanDriver::traits() const {
           .resident_threads = device.compute_units * threads_per_compute_unit,
           .records_graphs = true,
           .hardware = context_.gpu().hardware,
-          .exclusive_buffers = options_.memory == Vulkan::Memory::exclusive};
+          .exclusive_buffers = options_.memory == Vulkan::Memory::exclusive,
+          .largest_workgroup = device.most_threads >= 1024 ? 1024 : runtime::Schedule::usual_workgroup_size};
 }
 
 void VulkanDriver::release(std::byte* address, std::size_t /*bytes*/) noexcept {

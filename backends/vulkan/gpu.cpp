@@ -157,9 +157,9 @@ std::string obstacle_of(const Gpu& gpu) {
   if (!found.features.device_addresses) return "it lacks the feature bufferDeviceAddress";
   if (!found.features.timeline_semaphores) return "it lacks the feature timelineSemaphore";
   if (gpu.compute_families.empty()) return "it has no compute queue";
-  if (found.most_threads < runtime::Schedule::workgroup_size) {
+  if (found.most_threads < runtime::Schedule::usual_workgroup_size) {
     return fmt::format("its workgroups have {} threads, not {}", found.most_threads,
-                       runtime::Schedule::workgroup_size);
+                       runtime::Schedule::usual_workgroup_size);
   }
   return "";
 }

@@ -38,6 +38,8 @@ struct Plan {
   std::vector<Step> steps;
   /// The inputs that only dropped ops would have read.
   std::vector<std::size_t> unread;
+  /// For each op, whether a fuser has seen it. The sizes of the others have had no say in the plan.
+  std::vector<bool> was_offered;
   mutable std::atomic<bool> is_logged{false};
 };
 

@@ -30,14 +30,24 @@ void PlanCache::edit(const std::function<bool(Providers&)>& change) {
   plans_lone_ops_ = std::ranges::any_of(providers_, [](const std::shared_ptr<Provider>& provider) {
     return dynamic_cast<const MergingProvider*>(provider.get()) == nullptr;
   });
-  plans_.clear();
-  planned_ops_ = 0;
+  clear();
   ++generation_;
+}
+
+void PlanCache::clear() {
+  plans_.clear();
+  latest_.clear();
+  planned_ops_ = 0;
 }
 
 std::shared_ptr<const Plan> PlanCache::plan_for(const Work& work, const Structure& structure) {
   std::unique_lock lock(mutex_);
   if (const auto cached = plans_.find(structure); cached != plans_.end()) return cached->second;
+  Structure outline = outline_of(work);
+  if (const auto alike = latest_.find(outline); alike != latest_.end()) {
+    const auto& [plan, sizes] = alike->second;
+    if (sizes == sizes_of(work, plan->was_offered)) return plan;
+  }
   const Providers planners = providers_;
   const std::uint64_t planned_in = generation_;
 
@@ -47,10 +57,8 @@ std::shared_ptr<const Plan> PlanCache::plan_for(const Work& work, const Structur
   lock.lock();
 
   if (planned_in != generation_) return plan;
-  if (planned_ops_ > most_planned_ops) {
-    plans_.clear();
-    planned_ops_ = 0;
-  }
+  if (planned_ops_ > most_planned_ops) clear();
+  latest_[std::move(outline)] = {plan, sizes_of(work, plan->was_offered)};
   planned_ops_ += work.ops.size();
   return plans_.try_emplace(structure, std::move(plan)).first->second;
 }

@@ -47,11 +47,22 @@ class PlanCache {
     std::size_t operator()(const Structure& structure) const;
   };
 
+  /// It also suits a queue of the same outline in which the ops that were offered have these sizes. So a
+  /// growing cache of keys and values needs no new plan for each token.
+  struct Reusable {
+    std::shared_ptr<const Plan> plan;
+    Structure sizes;
+  };
+
+  void clear();
+
   mutable std::mutex mutex_;
   Providers providers_;
   std::atomic<std::uint64_t> generation_{0};
   std::atomic<bool> plans_lone_ops_{false};
   std::unordered_map<Structure, std::shared_ptr<const Plan>, Hash> plans_;
+  /// By outline.
+  std::unordered_map<Structure, Reusable, Hash> latest_;
   std::size_t planned_ops_ = 0;
 };
 

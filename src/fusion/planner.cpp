@@ -81,8 +81,9 @@ struct Dependencies {
 /// One fuser's group as it grows.
 class Candidate {
  public:
-  Candidate(const Dependencies& dependencies, std::unique_ptr<Fuser> fuser)
+  Candidate(const Dependencies& dependencies, std::vector<bool>& was_offered, std::unique_ptr<Fuser> fuser)
       : dependencies_(dependencies),
+        was_offered_(was_offered),
         work_(dependencies.work),
         fuser_(std::move(fuser)),
         is_member_(work_.ops.size()),
@@ -155,7 +156,7 @@ class Candidate {
       node.results.push_back(value_of(op.first_result + i, ops_.size()));
     group_.nodes.push_back(std::move(node));
     ops_.push_back(index);
-    is_member_[index] = true;
+    is_member_[index] = was_offered_[index] = true;
   }
 
   std::size_t value_of(std::size_t slot, std::optional<std::size_t> producer) {
@@ -171,6 +172,7 @@ class Candidate {
   }
 
   const Dependencies& dependencies_;
+  std::vector<bool>& was_offered_;
   const Work& work_;
   std::unique_ptr<Fuser> fuser_;
   Group group_;
@@ -186,6 +188,7 @@ class Planner {
       : work_(work), providers_(providers), dependencies_(work), nothing_(work.ops.size()) {}
 
   std::shared_ptr<const Plan> plan() {
+    plan_->was_offered.resize(work_.ops.size());
     for (std::size_t slot = 0; slot < work_.slots.size(); ++slot) {
       if (work_.slots[slot].is_input && dependencies_.reads[slot] == 0) plan_->unread.push_back(slot);
     }
@@ -221,7 +224,7 @@ class Planner {
       std::unique_ptr<Fuser> fuser = provider->make_fuser();
       if (!fuser) fail("fusion: the provider \"{}\" made no fuser", provider->name());
       if (!fuser->handles(work_.ops[seed].call.op)) continue;
-      auto candidate = std::make_unique<Candidate>(dependencies_, std::move(fuser));
+      auto candidate = std::make_unique<Candidate>(dependencies_, plan_->was_offered, std::move(fuser));
       if (const int score = candidate->grow(seed, oldest_, is_due); score > best_score) {
         best = std::move(candidate);
         winner = &provider;

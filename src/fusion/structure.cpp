@@ -22,7 +22,8 @@ constexpr unsigned spec_tag = 2;
 class Encoder {
  public:
   /// Makes room for the longest encoding of so many tensors and ops, so that no word needs a check.
-  Encoder(Structure& words, std::size_t tensors, const auto& ops) {
+  Encoder(Structure& words, std::size_t tensors, const auto& ops, bool has_sizes = true)
+      : has_sizes_(has_sizes) {
     constexpr std::size_t most_for_op = 3 + sizeof(ops::Window) / sizeof(std::int64_t);
     std::size_t most = 1 + tensors * (1 + max_rank);
     for (const auto& op : ops) most += most_for_op + op.inputs.size() + op.call.results.size();
@@ -37,12 +38,12 @@ class Encoder {
 
   void add_shape(const Shape& shape) {
     add(shape.rank());
-    for (const std::int64_t size : shape) add(size);
+    for (const std::int64_t size : shape) add_size(size);
   }
 
   void add_spec(const TensorSpec& spec) {
     add(static_cast<unsigned>(spec.dtype) << 16 | static_cast<unsigned>(spec.shape.rank()) << 8 | spec_tag);
-    for (const std::int64_t size : spec.shape) add(size);
+    for (const std::int64_t size : spec.shape) add_size(size);
   }
 
   /// The inputs' specs and this decide the results' specs.
@@ -58,7 +59,10 @@ class Encoder {
     add(function_codes[static_cast<std::size_t>(op.fn)], static_cast<unsigned>(op.dtype) << 3 | scalars);
   }
   void operator()(const ops::Full& op) { add_spec(op.spec); }
-  void operator()(const ops::Arange& op) { add(op.count, op.dtype, op.start.dtype()); }
+  void operator()(const ops::Arange& op) {
+    add_size(op.count);
+    add(op.dtype, op.start.dtype());
+  }
   void operator()(const ops::Random& op) {
     add_spec(op.spec);
     add(op.distribution);
@@ -68,8 +72,15 @@ class Encoder {
     for (int axis = 0; axis < max_rank; ++axis) next_[-1] |= op.axes.contains(axis) ? 256U << axis : 0U;
   }
   void operator()(const OneOf<ops::Reshape, ops::Expand> auto& op) { add_shape(op.shape); }
-  void operator()(const ops::Permute& op) { add_shape(op.axes); }
-  void operator()(const ops::Slice& op) { add(op.axis, op.length, op.step); }
+  void operator()(const ops::Permute& op) {
+    add(op.axes.rank());
+    for (const std::int64_t axis : op.axes) add(axis);
+  }
+  void operator()(const ops::Slice& op) {
+    add(op.axis);
+    add_size(op.length);
+    add(op.step);
+  }
   void operator()(const ops::SliceScatter& op) { (*this)(op.slice); }
   void operator()(const OneOf<ops::Concat, ops::ScatterAdd> auto& op) { add(op.axis); }
   void operator()(const OneOf<ops::Gather, ops::Scatter> auto& op) { add(op.axis, op.distinct); }
@@ -92,6 +103,10 @@ class Encoder {
   void operator()(const Fused& op) { fail("fusion: {} cannot be queued", ops::name(op)); }
 
  private:
+  void add_size(std::int64_t size) {
+    if (has_sizes_) add(size);
+  }
+
   void add_window(const ops::Window& window) {
     add(window.rank);
     for (const ops::WindowAxis& axis : std::span(window.axes).first(window.rank)) {
@@ -99,14 +114,13 @@ class Encoder {
     }
   }
 
+  bool has_sizes_;
   std::uint64_t* first_;
   std::uint64_t* next_;
 };
 
-}  // namespace
-
-std::span<const std::uint64_t> encode(const Work& work, Structure& scratch) {
-  Encoder encoder(scratch, work.slots.size(), work.ops);
+std::span<const std::uint64_t> encode(const Work& work, Structure& scratch, bool has_sizes) {
+  Encoder encoder(scratch, work.slots.size(), work.ops, has_sizes);
   for (const Work::Slot& slot : work.slots) {
     // Whether an input is held only decides, as it runs, whether its memory can be reused.
     if (slot.is_input) {
@@ -117,6 +131,35 @@ std::span<const std::uint64_t> encode(const Work& work, Structure& scratch) {
   }
   for (const Work::Op& op : work.ops) encoder.add_call(op.call, op.inputs);
   return encoder.words();
+}
+
+}  // namespace
+
+std::span<const std::uint64_t> encode(const Work& work, Structure& scratch) {
+  return encode(work, scratch, true);
+}
+
+Structure outline_of(const Work& work) {
+  Structure outline;
+  outline.resize(encode(work, outline, false).size());
+  outline.shrink_to_fit();
+  return outline;
+}
+
+Structure sizes_of(const Work& work, const std::vector<bool>& is_wanted) {
+  Structure sizes;
+  const auto add = [&](std::size_t slot) {
+    const Shape& shape = work.slots[slot].tensor->spec().shape;
+    sizes.push_back(shape.rank());
+    sizes.insert(sizes.end(), shape.begin(), shape.end());
+  };
+  for (std::size_t index = 0; index < work.ops.size(); ++index) {
+    if (!is_wanted[index]) continue;
+    const Work::Op& op = work.ops[index];
+    for (const std::size_t input : op.inputs) add(input);
+    for (std::size_t i = 0; i < op.call.results.size(); ++i) add(op.first_result + i);
+  }
+  return sizes;
 }
 
 Structure encode(const Group& group) {

@@ -17,6 +17,10 @@ using Structure = std::vector<std::uint64_t>;
 /// The result lies in `scratch`, which only grows, so that a repeated queue allocates nothing.
 std::span<const std::uint64_t> encode(const Work& work, Structure& scratch);
 
+/// A structure without the tensors' sizes, and the sizes that the wanted ops read and write.
+Structure outline_of(const Work& work);
+Structure sizes_of(const Work& work, const std::vector<bool>& is_wanted);
+
 /// This encoding is what the built-in optimizations save, so changing it takes a new version of theirs.
 Structure encode(const Group& group);
 

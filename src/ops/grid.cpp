@@ -40,6 +40,14 @@ void Grid::Operand::store(const Values& coordinates, const Value& value) const {
   builder_->store(buffer_, position(coordinates), {value});
 }
 
+Values Grid::Operand::load_run_if(const Value& inside, const Values& coordinates) const {
+  return builder_->load(buffer_, where(inside, position(coordinates), 0), run_length_);
+}
+
+void Grid::Operand::store_run(const Values& coordinates, const Values& values) const {
+  builder_->store(buffer_, position(coordinates), values);
+}
+
 Grid::Grid(std::string name, const GridSignature& signature)
     : signature_(signature),
       builder_(std::move(name), workgroup_size),
@@ -53,6 +61,7 @@ Grid::Grid(std::string name, const GridSignature& signature)
     operand.builder_ = &builder_;
     operand.buffer_ = builder_.buffer({prefix, declared.dtype, is_input ? Kind::input : Kind::output});
     operand.dtype_ = declared.dtype;
+    operand.run_length_ = signature.run_length;
     for (int axis = 0; axis < declared.rank; ++axis) {
       operand.sizes_.push_back(
           builder_.argument(fmt::format("{}_size{}", prefix, axis), signature.position_type));
@@ -79,7 +88,7 @@ ir::DeviceProgram Grid::finish(const Operand& space, const std::function<void(co
     Values sizes;
     for (const std::int64_t axis : signature_.thread_axes)
       sizes.push_back(space.size(static_cast<int>(axis)));
-    const Values spread = unravel(thread, sizes);
+    const Values spread = unravel(thread * signature_.run_length, sizes);
     Values coordinates(space.rank(), 0);
     for (int i = 0; i < std::ssize(spread); ++i) coordinates[signature_.thread_axes[i]] = spread[i];
     body(coordinates);

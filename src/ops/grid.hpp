@@ -28,6 +28,9 @@ struct GridSignature {
   AxisOrder thread_axes;
   /// i32 if every position fits, since 64-bit division is several times slower on a GPU.
   DType position_type = DType::i32;
+  /// The neighbours along the last thread axis that a thread takes. If there are several, they are side by
+  /// side and aligned in every operand.
+  int run_length = 1;
 
   friend bool operator==(const GridSignature&, const GridSignature&) = default;
 };
@@ -52,6 +55,9 @@ class Grid {
     /// Where `inside` is false the coordinates may be anything, and so may the result.
     ir::Value load_if(const ir::Value& inside, const ir::Values& coordinates) const;
     void store(const ir::Values& coordinates, const ir::Value& value) const;
+    /// The same for a thread's run of elements, which starts at the coordinates.
+    ir::Values load_run_if(const ir::Value& inside, const ir::Values& coordinates) const;
+    void store_run(const ir::Values& coordinates, const ir::Values& values) const;
 
    private:
     friend class Grid;
@@ -60,6 +66,7 @@ class Grid {
     ir::ProgramBuilder* builder_ = nullptr;
     ir::ProgramBuilder::Buffer buffer_{};
     DType dtype_ = DType::f32;
+    int run_length_ = 1;
     ir::Values sizes_;
     ir::Values strides_;
   };
@@ -67,6 +74,7 @@ class Grid {
   Grid(std::string name, const GridSignature& signature);
 
   ir::ProgramBuilder& builder() { return builder_; }
+  std::size_t run_length() const { return signature_.run_length; }
   const Operand& input(std::size_t position) const { return operands_[position]; }
   const Operand& output(std::size_t position) const { return operands_[signature_.input_count + position]; }
 

@@ -142,16 +142,28 @@ ir::DeviceProgram lower(const ops::MaxPool& op, const GridSignature& signature) 
   ir::ProgramBuilder& builder = grid.builder();
   const Grid::Operand& x = grid.input(0);
   return grid.finish([&](const Values& at) {
-    const auto consider = [&](const Value& tap, const Values& best) {
+    // The highest values so far, and then their taps.
+    const std::size_t run = grid.run_length();
+    const auto consider = [&](const Value& tap, Values best) {
       const Site site = input_site(op.window, spatial_of(at), unravel_tap(op.window, tap), x);
-      const Value value = x.load_if(site.inside, join(at[0], at[1], site.spatial));
-      const Value wins = site.inside & ((best[1] < 0) | (value > best[0]) | ir::apply(Fn::isnan, {value}));
-      return Values{where(wins, value, best[0]), where(wins, tap, best[1])};
+      const Values values = x.load_run_if(site.inside, join(at[0], at[1], site.spatial));
+      for (std::size_t i = 0; i < run; ++i) {
+        const Value wins =
+            site.inside & ((best[run + i] < 0) | (values[i] > best[i]) | ir::apply(Fn::isnan, {values[i]}));
+        best[i] = where(wins, values[i], best[i]);
+        best[run + i] = where(wins, tap, best[run + i]);
+      }
+      return best;
     };
-    const Values none{least_value(builder, x.dtype()), grid.as_position(-1)};
-    const Values best = builder.loop(0, grid.as_position(op.window.taps()), 1, none, consider);
-    grid.output(0).store(at, best[0]);
-    grid.output(1).store(at, builder.convert(ir::apply(Fn::maximum, {best[1], 0}), DType::i32));
+    Values best(run, least_value(builder, x.dtype()));
+    best.resize(2 * run, grid.as_position(-1));
+    best = builder.loop(0, grid.as_position(op.window.taps()), 1, best, consider);
+    Values taps;
+    for (std::size_t i = 0; i < run; ++i)
+      taps.push_back(builder.convert(ir::apply(Fn::maximum, {best[run + i], 0}), DType::i32));
+    best.resize(run);
+    grid.output(0).store_run(at, best);
+    grid.output(1).store_run(at, taps);
   });
 }
 
@@ -167,7 +179,7 @@ ir::DeviceProgram lower(const ops::MaxPoolGrad& op, const GridSignature& signatu
     axis.size = axis.dilation == 1 ? ceil_div(axis.size, axis.stride) : axis.size;
 
   return grid.finish([&](const Values& at) {
-    const auto through_candidate = [&](const Value& candidate) {
+    const auto through_candidate = [&](const Value& candidate, Values sums) {
       Values tap = unravel_tap(candidates, candidate);
       Value number = 0;
       Value exists = true;
@@ -180,10 +192,15 @@ ir::DeviceProgram lower(const ops::MaxPoolGrad& op, const GridSignature& signatu
       const Site site = output_site(window, spatial_of(at), tap, gradient);
       const Value inside = site.inside & exists;
       const Values output = join(at[0], at[1], site.spatial);
-      const Value chosen = grid.as_position(grid.input(1).load_if(inside, output));
-      return where(inside & (chosen == number), gradient.load_if(inside, output), 0);
+      const Values chosen = grid.input(1).load_run_if(inside, output);
+      const Values slopes = gradient.load_run_if(inside, output);
+      for (std::size_t i = 0; i < sums.size(); ++i)
+        sums[i] = sums[i] + where(inside & (grid.as_position(chosen[i]) == number), slopes[i], 0);
+      return sums;
     };
-    grid.output(0).store(at, grid.sum(candidates.taps(), gradient.dtype(), through_candidate));
+    const Values zeros(grid.run_length(), grid.builder().typed(0, compute_type(gradient.dtype())));
+    grid.output(0).store_run(
+        at, grid.builder().loop(0, grid.as_position(candidates.taps()), 1, zeros, through_candidate));
   });
 }
 

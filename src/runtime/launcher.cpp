@@ -9,6 +9,7 @@
 #include "kernel/lower.hpp"
 #include "runtime/log.hpp"
 #include "runtime/row_split.hpp"
+#include "runtime/tuning_key.hpp"
 
 namespace kiln::detail::runtime {
 
@@ -39,7 +40,7 @@ struct Batch {
   }
 
   ir::DeviceProgram program() const {
-    ir::ProgramBuilder builder("batch", Schedule::workgroup_size);
+    ir::ProgramBuilder builder("batch", Schedule::usual_workgroup_size);
     const ir::Value workgroup = builder.workgroup();
     ir::Value start = 0;
     for (std::size_t i = 0; i < schedules.size(); ++i) {
@@ -52,6 +53,24 @@ struct Batch {
     return builder.finish();
   }
 };
+
+/// How many channels every operand has side by side for one access of at most 16 bytes.
+int longest_run(const GridLaunch& grid) {
+  if (grid.thread_axes[-1] != 1) return 1;
+  // The lowest set bit of this is the answer.
+  std::int64_t multiples = 8;
+  for (const std::span<const ArrayRef> arrays : {grid.inputs, grid.outputs}) {
+    for (const ArrayRef& array : arrays) {
+      const auto& [shape, strides, offset] = array->layout();
+      if (strides[1] != 1) return 1;
+      const auto bytes = static_cast<std::int64_t>(size_of(array->dtype()));
+      multiples |= shape[1] | std::min(alignment_of(array->data()), 16) / bytes;
+      for (int axis = 0; axis < shape.rank(); ++axis)
+        multiples |= axis != 1 && shape[axis] > 1 ? strides[axis] : 0;
+    }
+  }
+  return static_cast<int>(multiples & -multiples);
+}
 
 }  // namespace
 
@@ -88,10 +107,10 @@ void Launcher::launch_together(std::span<const NestLaunch> nests) {
 }
 
 void Launcher::launch_scheduled(const NestLaunch& nest) {
-  const Schedule schedule = choose_schedule(nest);
+  const Schedule schedule = choose_schedule(nest, traits_.largest_workgroup);
   const Kernel& kernel = kernel_for(nest_kernels_, schedule, schedule.hash(), [&] {
     const char* const reduction = schedule.by_columns ? "reduce_columns" : "reduce_rows";
-    ir::ProgramBuilder builder(nest.nest->reduces ? reduction : "elementwise", Schedule::workgroup_size);
+    ir::ProgramBuilder builder(nest.nest->reduces ? reduction : "elementwise", schedule.workgroup_size);
     emit_schedule(builder, schedule, traits_.subgroup_size, "", builder.workgroup());
     return builder.finish();
   });
@@ -123,8 +142,10 @@ void Launcher::launch(const GridLaunch& grid) {
     threads *= grid.outputs[0]->shape()[static_cast<int>(axis)];
   threads = grid.threads.value_or(threads);
   if (threads == 0) return;
+  const int run_length = grid.takes_runs ? longest_run(grid) : 1;
+  threads /= run_length;
 
-  GridKey key{grid.op, grid.constants, {{}, grid.inputs.size(), grid.thread_axes}};
+  GridKey key{grid.op, grid.constants, {{}, grid.inputs.size(), grid.thread_axes, DType::i32, run_length}};
   std::vector<const Layout*> layouts;
   std::vector<Binding> buffers;
   std::int64_t largest = threads;

@@ -31,6 +31,8 @@ struct GridLaunch {
   std::optional<std::int64_t> threads = {};
   /// For `Grid::number`. None is above the largest operand's number of elements by more than a small factor.
   std::vector<std::int64_t> numbers = {};
+  /// Whether the program follows `GridSignature::run_length`.
+  bool takes_runs = false;
 };
 
 /// Turns nests and programs into launches on a device. It keeps the compiled kernels and counts the launches.

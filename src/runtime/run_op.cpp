@@ -130,7 +130,9 @@ class Runner {
     Arrays results;
     for (const TensorSpec& spec : call_.results) results.push_back(engine_.allocate(spec, order));
     const auto lower_op = [&](const GridSignature& signature) { return lower(op, signature); };
-    engine_.launcher().launch({call_.op.index(), program_constants(op), lower_op, inputs_, results, order});
+    GridLaunch launch{call_.op.index(), program_constants(op), lower_op, inputs_, results, order};
+    launch.takes_runs = OneOf<T, ops::MaxPool, ops::MaxPoolGrad>;
+    engine_.launcher().launch(launch);
     return results;
   }
 

@@ -45,9 +45,13 @@ int choose_width(const NestLaunch& launch) {
   return static_cast<int>(std::min(wanted, multiples & -multiples));
 }
 
-int choose_lanes(const NestLaunch& launch, int width) {
+/// The rows that a device has under way must fit its cache, or each sweep reads them from memory again.
+bool wants_large_workgroups(const NestLaunch& launch) {
+  return launch.nest->sweeps.size() > 1 && !launch.by_columns && launch.row_length() >= 1 << 14;
+}
+
+int choose_lanes(const NestLaunch& launch, int width, std::int64_t all) {
   if (!launch.nest->reduces) return 1;
-  constexpr std::int64_t all = Schedule::workgroup_size;
   const std::int64_t length = launch.row_length();
   if (launch.by_columns) {
     // Eight threads side by side cover a cache line; the rest go down the columns.
@@ -62,8 +66,8 @@ int choose_lanes(const NestLaunch& launch, int width) {
 
 int choose_resident_steps(const NestLaunch& launch, int width, int lanes) {
   const std::int64_t steps = ceil_div<std::int64_t>(launch.row_length() / width, lanes);
-  const bool gains =
-      launch.nest->sweeps.size() > 1 && steps > 0 && steps <= steps_per_lane && !launch.by_columns;
+  const bool gains = launch.nest->sweeps.size() > 1 && steps > 0 && steps <= steps_per_lane &&
+                     !launch.by_columns && !wants_large_workgroups(launch);
   return gains ? static_cast<int>(power_of_two_above(steps)) : 0;
 }
 
@@ -106,15 +110,18 @@ std::size_t Schedule::hash() const {
                       std::hash<std::string>{}(known) + static_cast<std::size_t>(lanes));
 }
 
-Schedule choose_schedule(const NestLaunch& launch) {
+Schedule choose_schedule(const NestLaunch& launch, int largest_workgroup) {
   const int width = choose_width(launch);
-  const int lanes = choose_lanes(launch, width);
+  const int workgroup_size =
+      wants_large_workgroups(launch) ? largest_workgroup : Schedule::usual_workgroup_size;
+  const int lanes = choose_lanes(launch, width, workgroup_size);
   Schedule schedule{.nest = launch.nest,
                     .rank = launch.rank,
                     .kept_rank = launch.kept_rank,
                     .by_columns = launch.by_columns,
                     .width = width,
                     .lanes = lanes,
+                    .workgroup_size = workgroup_size,
                     .resident_steps = choose_resident_steps(launch, width, lanes),
                     .position_type = choose_position_type(launch),
                     .known = {}};
@@ -163,7 +170,8 @@ std::int64_t Driver::row_parts(const NestLaunch& launch, const DeviceTraits& tra
   // A part must give each thread enough to do, and the gain must pay for the launch that combines the parts.
   constexpr std::int64_t least_elements_per_thread = 16;
   constexpr std::int64_t least_parts = 8;
-  const std::int64_t threads = count_workgroups(launch, choose_schedule(launch)) * Schedule::workgroup_size;
+  const Schedule schedule = choose_schedule(launch, traits.largest_workgroup);
+  const std::int64_t threads = count_workgroups(launch, schedule) * schedule.workgroup_size;
   const std::int64_t useful = launch.rows() * launch.row_length() / least_elements_per_thread;
   const std::int64_t parts = std::min(traits.resident_threads, useful) / threads;
   return parts >= least_parts ? parts : 1;

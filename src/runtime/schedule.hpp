@@ -17,7 +17,7 @@ namespace kiln::detail::runtime {
 /// A thread takes `width` neighbouring elements at a time along the inner axis. `lanes` threads share a row,
 /// and a workgroup takes as many rows as it has threads for.
 struct Schedule {
-  static constexpr int workgroup_size = 256;
+  static constexpr int usual_workgroup_size = 256;
 
   /// What is known about a stride, or about an index's start, when the kernel is compiled.
   enum class Known : char {
@@ -35,6 +35,7 @@ struct Schedule {
   bool by_columns = true;
   int width = 1;
   int lanes = 1;
+  int workgroup_size = usual_workgroup_size;
   /// The steps that a lane takes, if they are few enough to be written out. A row then stays in registers
   /// from one sweep to the next. Otherwise 0, and each sweep is a loop.
   int resident_steps = 0;
@@ -51,7 +52,7 @@ struct Schedule {
   friend bool operator==(const Schedule&, const Schedule&) = default;
 };
 
-Schedule choose_schedule(const NestLaunch& launch);
+Schedule choose_schedule(const NestLaunch& launch, int largest_workgroup = Schedule::usual_workgroup_size);
 
 std::int64_t count_workgroups(const NestLaunch& launch, const Schedule& schedule);
 

@@ -283,7 +283,7 @@ class Emitter {
 
     const ir::ProgramBuilder::Buffer exchange = exchange_buffer(values[0].type());
     const auto slot = [&](const Value& thread, std::size_t e) {
-      return thread + e * Schedule::workgroup_size;
+      return thread + e * schedule_.workgroup_size;
     };
     const auto read = [&](const Value& thread) {
       Values elements;
@@ -306,7 +306,7 @@ class Emitter {
 
   ir::ProgramBuilder::Buffer exchange_buffer(DType type) {
     if (!exchanges_.contains(type)) {
-      const int size = Schedule::workgroup_size * (schedule_.by_columns ? schedule_.width : 1);
+      const int size = schedule_.workgroup_size * (schedule_.by_columns ? schedule_.width : 1);
       exchanges_[type] =
           builder_.buffer({prefix_ + "exchange_" + to_string(type), type, BufferKind::workgroup, size});
     }

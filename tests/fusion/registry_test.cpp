@@ -154,6 +154,32 @@ TEST_F(FusionRegistry, ARepeatedQueueIsPlannedOnce) {
   EXPECT_EQ(registry.stats().plans_made - before, 2);
 }
 
+TEST_F(FusionRegistry, OnlySizesThatAFuserSawNeedANewPlan) {
+  const Tensor<> all = tensor({1.0, 2.0, 3.0, 4.0, 5.0, 6.0});
+  const auto plans_for = [&](const std::function<Tensor<>(const Tensor<>&)>& formula) {
+    const std::int64_t before = registry.stats().plans_made;
+    for (std::int64_t length = 2; length <= 6; ++length) {
+      const auto total = static_cast<double>(length * (length + 1) * (2 * length + 1)) / 6;
+      const Tensor<> y = formula(all.slice(0, 0, length));
+      EXPECT_TRUE(holds(y, {2 * total + 1}));
+    }
+    return registry.stats().plans_made - before;
+  };
+  EXPECT_EQ(plans_for([](const Tensor<>& x) { return matmul(x, x) * 2 + 1; }), 5);
+  nn::KvCache<> cache(8);
+  const Tensor<> token = ones({1, 1, 1, 4});
+  const std::int64_t before = registry.stats().plans_made;
+  for (int position = 0; position < 8; ++position) {
+    const auto attend = [&] {
+      const auto [keys, values] = cache.append(token * 2 + 1, token * 3);
+      return scaled_dot_product_attention(token, keys, values) * 2 + 1;
+    };
+    const Tensor<> y = attend();
+    EXPECT_TRUE(holds_about(y, {7, 7, 7, 7}));
+  }
+  EXPECT_LE(registry.stats().plans_made - before, 3);
+}
+
 TEST_F(FusionRegistry, TheBestScoreWinsAndTheEarlierATie) {
   add_pair("ties with elementwise", 1, answer(10));
   EXPECT_TRUE(holds(pair(), {4, 7}));

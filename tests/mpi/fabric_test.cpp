@@ -96,9 +96,9 @@ TEST_F(Nccl, CarriesEveryCollective) {
 TEST_F(Nccl, RunsBetweenTheGraphsOfAReplay) {
   auto step = capture([&](const T& x) { return cumsum(all_reduce(world, cumsum(x * 2, 0)), 0) + 1; });
   for (int call = 1; call < 4; ++call)
-    EXPECT_TRUE(holds(step(full({2}, call)), {2.0 * call + 1, 6.0 * call + 1}));
+    EXPECT_TRUE(holds(step(full({2}, 1.0 * call)), {2.0 * call + 1, 6.0 * call + 1}));
   const std::int64_t before = world.traffic().nccl_bytes;
-  EXPECT_EQ(cost_of([&] { EXPECT_TRUE(holds(step(tensor({5.0, 1.0})), {11, 23})); }).graphs, 2);
+  EXPECT_EQ(cost_of([&] { EXPECT_TRUE(holds(step(tensor({5.0, 1.0})), {11, 23})); }).graphs, 1);
   EXPECT_EQ(world.traffic().nccl_bytes - before, 8);
 }
 
@@ -107,7 +107,8 @@ TEST_F(Nccl, ReducesTheGradientsOfACapturedStep) {
   Task together(world);
   Task alone({});
   const std::int64_t before = world.traffic().nccl_bytes;
-  EXPECT_GE(cost_of([&] { together.fit(options); }).graphs, options.steps);
+  // The first batch of each of the two sizes is recorded.
+  EXPECT_EQ(cost_of([&] { together.fit(options); }).graphs, 18);
   alone.fit(options);
   const StateDict<> want = nn::state_dict(alone.model);
   std::int64_t bytes = 0;

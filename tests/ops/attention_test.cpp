@@ -107,6 +107,14 @@ void expect_right_on_and_off_tiles(DType dtype) {
 
 TEST_P(OwnF16Attention, AtSizesOnAndOffItsTiles) { expect_right_on_and_off_tiles(DType::f16); }
 
+TEST_P(OwnF16Attention, FollowsScoresThatKeepRising) {
+  const T key = arange(200, {.dtype = DType::f16}).unsqueeze(1);
+  const T query = tensor({{0.0}, {0.0625}, {1.0}, {-1.0}}, {DType::f16});
+  const T weights = softmax(matmul(query.to(DType::f32), key.to(DType::f32).transpose(0, 1)), 1);
+  EXPECT_TRUE(is_near(Array::of(scaled_dot_product_attention(query, key, key)),
+                      Array::of(matmul(weights, key.to(DType::f32))), tolerance(DType::f16)));
+}
+
 TEST_P(OwnAttention, AtSizesOnAndOffItsTiles) {
   for (const DType dtype : {DType::f32, DType::bf16, DType::f16, DType::f64})
     expect_right_on_and_off_tiles(dtype);

@@ -123,6 +123,12 @@ TEST_P(Norms, RefuseWhatDoesNotFit) {
 
 KILN_SUITE_ON(FusedNorms, fused_device_names());
 
+TEST_P(FusedNorms, TakeManyLongRows) {
+  const T x = to_tensor(Rng(1).array({40, 16400}));
+  const T y = layer_norm(x, 16400);
+  EXPECT_TRUE(is_near(Array::of(y), Array::of(layer_norm(x.to(Device("cpu-nofusion")), 16400)), 1e-5));
+}
+
 TEST_P(FusedNorms, ALayerNormIsOneKernel) {
   const T x = to_tensor(Rng(1).array({64, 96}));
   const T w = to_tensor(Rng(2).array({96}));

@@ -51,6 +51,7 @@ struct Problem {
   bool shares_values = true;
   DType dtype = DType::f32;
   Placement placement = Placement::dense;
+  bool learns_decays = true;
 };
 
 std::vector<T> inputs_of(const Problem& p, Rng& rng) {
@@ -65,6 +66,7 @@ std::vector<T> inputs_of(const Problem& p, Rng& rng) {
   x.push_back(p.has_state ? to_tensor(rng.array({2, heads, p.keys, p.values}), wide) : T());
   x.push_back(p.decays.empty() ? T() : to_tensor({{heads}, p.decays}, wide));
   for (T& input : x) input = input.defined() ? input.require_grad() : input;
+  if (!p.learns_decays) x[4] = x[4].detach();
   return x;
 }
 
@@ -94,7 +96,7 @@ void expect_right(const Problem& p, const Form& form = fused) {
   EXPECT_TRUE(is_near(Array::of(got.output), Array::of(want.output), allowed)) << "the output";
   EXPECT_TRUE(is_near(Array::of(got.state), Array::of(want.state), allowed)) << "the state";
   for (std::size_t i = 0; i < given.size(); ++i) {
-    if (!given[i].defined()) continue;
+    if (!given[i].defined() || !given[i].requires_grad()) continue;
     EXPECT_TRUE(is_near(Array::of(gradients[given[i]]), Array::of(slopes[wide[i]]), allowed))
         << "the gradient of input " << i;
   }
@@ -151,13 +153,21 @@ TEST_P(RecurrenceInTiles, HoldsAtSizesOnAndOffTheTiles) {
     GTEST_SKIP() << "this GPU is older than Ampere";
   for (const char* name : {"tiles/256", "tiles/512", "tiles/1024"}) {
     const Forced tiles(TunedOp::linear_recurrence, name);
+    // The decay's gradient is left to the chunks.
     // The first three decays are forgotten within a chunk, and the fourth within a long one.
-    expect_right(
-        {1100, 5, 3, {0, 0.37, -0.6, 0.85, 0.995, 1.001}, true, true, DType::bf16, Placement::misaligned});
+    expect_right({1100,
+                  5,
+                  3,
+                  {0, 0.37, -0.6, 0.85, 0.995, 1.001},
+                  true,
+                  true,
+                  DType::bf16,
+                  Placement::misaligned,
+                  false});
     expect_right({600, 24, 72, {}, false, false, DType::f16});
   }
   const Forced tiles(TunedOp::linear_recurrence, "tiles/256");
-  expect_right({257, 256, 256, {0.55, 0.999}, false, true, DType::bf16});
+  expect_right({257, 256, 256, {0.55, 0.999}, false, true, DType::bf16, Placement::dense, false});
   expect_right({2, 24, 72, {}, true, false, DType::f16, Placement::reversed});
 }
 

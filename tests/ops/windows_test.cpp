@@ -188,6 +188,23 @@ TEST_P(Windows, RandomPoolings) {
   check(cases, Effort::sample);
 }
 
+TEST_P(Windows, PoolingChannelsThatLieSideBySide) {
+  for (const auto& [channels, dtype] : {std::pair(16, DType::bf16), {12, DType::f32}, {6, DType::f64}}) {
+    Rng rng(channels);
+    Array values = rng.array({2, channels, 7, 6});
+    Array weights = rng.array({2, channels, 4, 3});
+    const auto pooled = [&](Placement placement) {
+      const T x = place(values, dtype, placement).require_grad();
+      const T y = max_pool2d(x, 3, {.stride = 2, .padding = 1});
+      return std::pair(y, y.backward(place(weights, dtype, placement))[x]);
+    };
+    const auto [y, gradient] = pooled(Placement::channels_last);
+    const auto [want, want_gradient] = pooled(Placement::dense);
+    EXPECT_TRUE(agrees(y, want));
+    EXPECT_TRUE(agrees(gradient, want_gradient, tolerance(dtype)));
+  }
+}
+
 TEST_P(Windows, AnEmptyBatch) {
   check({conv_case(square_geometry(4, 3, 1, 0), {.batch = 0}),
          pool_case(square_geometry(4, 2, 2, 0), {.batch = 0})},

@@ -4,6 +4,7 @@
 #include <iterator>
 #include <utility>
 
+#include "cuda/conv/regrouped.hpp"
 #include "cuda/conv/thin.hpp"
 #include "kiln/runtime/settings.hpp"
 
@@ -12,7 +13,8 @@ namespace {
 
 using Pass = ConvProblem::Pass;
 
-/// A data gradient's kernel takes most of a second to compile, which so few multiply-adds never win back.
+/// A data gradient's kernel takes most of a second to compile, which so few multiply-adds never win back. Nor
+/// do they pay for the launches that regroup an image.
 constexpr double small_work = 1 << 26;
 
 ConvProblem problem_of(Pass pass, const ops::Conv& conv, const runtime::Operands& operands) {
@@ -45,6 +47,12 @@ runtime::Candidates Convolutions::candidates(const ConvProblem& problem, double 
   runtime::Candidates own = dgrad_.candidates(problem, worth_compiling);
   if (is_thin(problem)) own.push_back(as_candidate("thin", load_thin_conv(context_, compiler_, problem)));
   std::ranges::move(library, std::back_inserter(own));
+  if (const std::optional<ConvProblem> wide = regrouped(problem)) {
+    for (runtime::Candidate& candidate : cudnn_.candidates(*wide)) {
+      own.push_back(with_regrouping(context_, std::move(candidate), problem));
+      own.back().is_promising = multiply_adds >= small_work;
+    }
+  }
   return own;
 }
 

@@ -1,9 +1,6 @@
 // Attention that stores no scores, after Dao (2023). A workgroup owns some rows of one head, and the other side
 // streams past them. The gradient takes two passes, for the queries and for the keys and values, so that nothing
 // is added atomically. attention.cpp defines the macros; the names are those of runtime/attention_call.hpp.
-//
-// A subgroup takes every step of its workgroup, even one in which it sees nothing: lavapipe counts a subgroup's
-// barrier as one of the workgroup.
 
 PARAMETERS {
   View query, key, value, result, gradient, query_grad, key_grad, value_grad, mask;
@@ -129,17 +126,21 @@ void take_keys() {
 
 float finite(float peak) { return peak == HIDDEN ? 0 : peak; }
 
-// The sums and the total count from the highest score so far.
+// The sums and the total count from a peak. Scaling them is slow, so it stays until a score is well above it.
+// lavapipe counts a subgroup's barrier as one of the workgroup, so there no subgroup may skip any.
 void add_values(inout float peak, inout float total) {
   float weights[RUN];
   find_scores(weights);
   float top = peak;
   FOR(i, RUN) top = max(top, weights[i]);
   top = row_max(top);
-  const float growth = peak == HIDDEN ? 1 : exp(top - peak);
-  peak = top;
-  total /= growth;
-  divide_sums(VALUES, growth);
+  const bool is_first = peak == HIDDEN, rises = top > peak + 4;
+  if (IS_SOFTWARE || in_any_row(rises && !is_first)) {
+    const float factor = rises && !is_first ? exp(peak - top) : 1;
+    total *= factor;
+    scale_sums(VALUES, factor);
+  }
+  if (rises) peak = top;
   FOR(i, RUN) total += weights[i] = exp(weights[i] - finite(peak));
   drop(weights, draw());
   weigh(VALUES, weights);

@@ -22,7 +22,7 @@
 #define LINE(side) (PACKETS(side) + 1)
 #define TILE(side) (side * STEP * LINE(KEYS))
 #define SCRATCH_LINE (max(STEP / 4, WIDEST / 8) + 1)
-#define SCRATCH_SIZE (UNIT_M * SCRATCH_LINE + UNIT_M / 4)
+#define SCRATCH_SIZE (UNIT_M * SCRATCH_LINE)
 #define SCRATCH (STEP * (LINE(KEYS) + LINE(VALUES)) + int(gl_SubgroupID) * SCRATCH_SIZE)
 #define OWN_LINE (SCRATCH + OWN_ROW * SCRATCH_LINE)
 shared uvec4 tiles[STEP * (LINE(KEYS) + LINE(VALUES)) + SUBGROUPS * SCRATCH_SIZE];
@@ -149,23 +149,32 @@ void weigh(int side, float weights[RUN]) {
 
 void clear_sums(int side) { FOR(j, WIDTH(side) / UNIT_N) sums[side][j] = Sum(0); }
 
-// Cooperative matrices can be divided element by element, but not multiplied. A stride of 0 repeats a column.
-void divide_sums(int side, float divisor) {
-  const int column = SCRATCH + UNIT_M * SCRATCH_LINE;
-  if (OWN_PART == 0) tiles[column + OWN_ROW / 4][OWN_ROW % 4] = floatBitsToUint(divisor);
+// Puts 16 columns of the sums into the scratch.
+void spill_sums(int side, int piece) {
   subgroupBarrier();
-  Sum divisors;
-  coopMatLoadNV(divisors, tiles, column, 0, true);
-  FOR(j, WIDTH(side) / UNIT_N) sums[side][j] = sums[side][j] / divisors;
+  FOR(j, 16 / UNIT_N) {
+    coopMatStoreNV(sums[side][piece * (16 / UNIT_N) + j], tiles, SCRATCH + j * UNIT_N / 4, SCRATCH_LINE, false);
+  }
+  subgroupBarrier();
+}
+
+void scale_sums(int side, float factor) {
+  FOR(piece, WIDTH(side) / 16) {
+    spill_sums(side, piece);
+    FOR(i, 4 / LANES) {
+      const int packet = OWN_LINE + i * LANES + OWN_PART;
+      tiles[packet] = floatBitsToUint(uintBitsToFloat(tiles[packet]) * factor);
+    }
+    subgroupBarrier();
+    FOR(j, 16 / UNIT_N) {
+      coopMatLoadNV(sums[side][piece * (16 / UNIT_N) + j], tiles, SCRATCH + j * UNIT_N / 4, SCRATCH_LINE, false);
+    }
+  }
 }
 
 void store_sums(int side, Rows rows, int first, float factor) {
   FOR(piece, WIDTH(side) / 16) {
-    subgroupBarrier();
-    FOR(j, 16 / UNIT_N) {
-      coopMatStoreNV(sums[side][piece * (16 / UNIT_N) + j], tiles, SCRATCH + j * UNIT_N / 4, SCRATCH_LINE, false);
-    }
-    subgroupBarrier();
+    spill_sums(side, piece);
     FOR(i, max(2 / LANES, 1)) {
       const int packet = i + OWN_PART;
       if (packet >= 2) continue;
@@ -175,6 +184,12 @@ void store_sums(int side, Rows rows, int first, float factor) {
                    uvec4(pack(low.x, low.y), pack(low.z, low.w), pack(high.x, high.y), pack(high.z, high.w)));
     }
   }
+}
+
+bool in_any_row(bool holds) {
+  uint found = uint(holds);
+  [[unroll]] for (int distance = 1; distance < UNIT_M; distance *= 2) found |= subgroupShuffleXor(found, distance);
+  return found != 0;
 }
 
 // Over the threads that share a row.

@@ -33,6 +33,8 @@ struct DeviceTraits {
   bool exclusive_buffers = false;
   /// Whether the driver obeys `DeviceProgram::in_order`. If not, `set_deterministic` refuses what needs it.
   bool runs_in_order = false;
+  /// The most threads that the engine may give a workgroup: a power of two, at least 256.
+  int largest_workgroup = 256;
 };
 
 /// All that a device must supply: memory, copies and "launch this program". An `EngineBackend` builds every

@@ -1,4 +1,4 @@
-add_executable(kiln_bench cases.cpp compile_time.cpp dgrad.cpp kernels.cpp main.cpp models.cpp peer.cpp
+add_executable(kiln_bench attention.cpp cases.cpp compile_time.cpp dgrad.cpp kernels.cpp main.cpp peer.cpp
   recurrence.cpp shell.cpp table.cpp)
 kiln_configure_target(kiln_bench)
 target_include_directories(kiln_bench PRIVATE ${PROJECT_SOURCE_DIR}/examples)

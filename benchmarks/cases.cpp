@@ -3,10 +3,10 @@
 #include <kiln/kiln.hpp>
 #include <utility>
 
+#include "attention.hpp"
 #include "compile_time.hpp"
 #include "fashion_mnist/small_cnn.hpp"
 #include "kernels.hpp"
-#include "models.hpp"
 #include "recurrence.hpp"
 #include "results.hpp"
 
@@ -119,8 +119,6 @@ constexpr Case all_cases[] = {
     {"cnn_step", cnn_step, 128, 128, "images", Work::images},
     {"cnn_step_captured", captured_cnn_step, 128, 128, "images", Work::images},
     {"attention", attention, 1024, 1024, "tokens"},
-    {"model_gpt2", gpt2_step, 0, 16, "sequences"},
-    {"model_resnet50", resnet50_step, 0, 128, "images", Work::images},
     {"bdh_short", bdh_step, 2, 32, "sequences"},
     {"bdh_long", long_bdh_step, 2048, 4096, "tokens"},
     {"bdh_twice_as_long", long_bdh_step, 4096, 8192, "tokens"},

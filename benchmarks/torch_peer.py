@@ -116,39 +116,6 @@ def attention(device, length):
     yield "built-in op", time_each_result(both_ways, device)
 
 
-def model_step(model, loss):
-    optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
-
-    def step():
-        optimizer.zero_grad()
-        with torch.autocast("cuda", torch.bfloat16):
-            value = loss()
-        value.backward()
-        optimizer.step()
-
-    yield "eager", median_seconds(step, torch.cuda.synchronize)
-
-
-def gpt2_step(device, batch_size):
-    from transformers import GPT2Config, GPT2LMHeadModel
-
-    config = GPT2Config(vocab_size=50304, activation_function="gelu_pytorch_tanh", resid_pdrop=0, embd_pdrop=0, attn_pdrop=0)
-    model = GPT2LMHeadModel(config).to(device)
-    tokens = torch.randint(50257, (batch_size, 1024), device=device)
-    targets = tokens.roll(-1, 1).flatten()
-    return model_step(model, lambda: functional.cross_entropy(model(tokens, use_cache=False).logits.flatten(0, 1), targets))
-
-
-def resnet50_step(device, batch_size):
-    import torchvision
-
-    torch.backends.cudnn.benchmark = True
-    model = torchvision.models.resnet50().to(device, memory_format=torch.channels_last)
-    images = torch.randn(batch_size, 224, 224, 3, device=device).permute(0, 3, 1, 2)
-    labels = torch.randint(1000, (batch_size,), device=device)
-    return model_step(model, lambda: functional.cross_entropy(model(images), labels))
-
-
 def bdh_step(device, batch_size, length):
     """On the GPU each variant also gives the most memory that its tensors took."""
     on_gpu = device.type == "cuda"
@@ -287,8 +254,6 @@ def cases(folder, layers):
         "cnn_step": cnn_step,
         "cnn_step_captured": cnn_step,
         "attention": attention,
-        "model_gpt2": gpt2_step,
-        "model_resnet50": resnet50_step,
         "bdh_short": lambda device, size: bdh_step(device, size, 512),
         "bdh_long": lambda device, size: bdh_step(device, 4 if device.type == "cuda" else 1, size),
         **{name: lambda _device, _size: () for name in kiln_only},

@@ -99,9 +99,8 @@ std::vector<Access> accesses_of(Pass pass, const AttentionCall& a, const ArrayRe
 
 /// The rows that pass at one time. A thread takes at most 32 of their scores.
 int step_of(Pass pass, const AttentionCall& a, const Capabilities& device) {
-  if (const char* x = std::getenv("X_V")) return x[static_cast<int>(pass)] == '6' ? 64 : 32;  // TEMP
   const bool is_narrow = std::max(a.key->shape()[3], a.value->shape()[3]) <= 64;
-  return is_narrow && pass != Pass::key_grad && device.subgroup_size > device.matrix_unit->m ? 64 : 32;
+  return is_narrow && pass == Pass::forward && device.subgroup_size > device.matrix_unit->m ? 64 : 32;
 }
 
 std::string macros_of(Pass pass, const AttentionCall& a, const Capabilities& device) {

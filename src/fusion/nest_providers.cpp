@@ -15,8 +15,17 @@ constexpr int most_tensors = 32;
 /// Past this a launch takes far longer than starting it.
 constexpr std::int64_t most_batched_elements = std::int64_t{1} << 22;
 
+/// The position in the stream connects all draws. A kernel with those of a model's initialization takes
+/// seconds to compile, and serves no other.
+bool draws_at_most_once(const Group& group) {
+  return std::ranges::count_if(group.nodes, [](const Group::Node& node) {
+           return std::holds_alternative<ops::Random>(node.call.op);
+         }) <= 1;
+}
+
 /// Whether each connected part of the group suits one kernel.
 bool parts_fit(const Group& group, const std::vector<std::size_t>& components) {
+  if (!draws_at_most_once(group)) return false;
   std::vector<std::size_t> nodes(group.nodes.size());
   std::vector<int> tensors(group.nodes.size());
   std::vector<bool> is_counted(group.values.size());

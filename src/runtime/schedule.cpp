@@ -112,6 +112,7 @@ std::size_t Schedule::hash() const {
 
 Schedule choose_schedule(const NestLaunch& launch, int largest_workgroup) {
   const int width = choose_width(launch);
+  if (const char* x = std::getenv("X_W")) largest_workgroup = std::atoi(x);  // TEMP
   const int workgroup_size =
       wants_large_workgroups(launch) ? largest_workgroup : Schedule::usual_workgroup_size;
   const int lanes = choose_lanes(launch, width, workgroup_size);

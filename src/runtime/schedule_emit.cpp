@@ -215,11 +215,16 @@ class Emitter {
     return partials;
   }
 
+  /// Every other sweep goes back, and so starts with what the caches still hold.
   Values sweep_in_loop(const ir::Nest::Sweep& sweep, const Values& row_start, const Value& lane,
                        const Value& length, const Values& initial) {
+    const bool goes_back = (&sweep - nest_.sweeps.data()) % 2 == 1 &&
+                           schedule_.lanes >= Schedule::usual_workgroup_size &&
+                           !std::getenv("X_FORWARD");  // TEMP
     return builder_.loop(
         lane, length, schedule_.lanes, initial, [&](const Value& step, const Values& partials) {
-          const Values positions = advance(row_start, step, schedule_.kept_rank, schedule_.rank);
+          const Values positions =
+              advance(row_start, goes_back ? length - 1 - step : step, schedule_.kept_rank, schedule_.rank);
           Points points(nest_.body.size());
           compute_points(sweep, positions, points);
           store_points(sweep, positions);

@@ -17,6 +17,8 @@ namespace {
 
 /// CUDA passes 4 KiB of parameters on every GPU.
 constexpr std::size_t most_parameters = 400;
+/// A kernel has the code of each nest, so a longer list takes longer to compile and is less likely to recur.
+constexpr std::size_t most_batched_nests = 24;
 
 constinit thread_local std::int64_t thread_launches = 0;
 
@@ -29,7 +31,8 @@ struct Batch {
 
   bool has_room_for(const NestLaunch& nest) const {
     const std::size_t most_needed = nest.arguments.size() + (nest.operands.size() + 1) * (nest.rank + 1);
-    return parameters.buffers.size() + parameters.arguments.size() + most_needed <= most_parameters;
+    return schedules.size() < most_batched_nests &&
+           parameters.buffers.size() + parameters.arguments.size() + most_needed <= most_parameters;
   }
 
   void add(const NestLaunch& nest) {

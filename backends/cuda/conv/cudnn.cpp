@@ -293,6 +293,9 @@ runtime::Candidates Cudnn::candidates(const ConvProblem& problem) {
   const std::optional<Geometry> geometry = geometry_of(even);
   const std::shared_ptr<CudnnHandles> started = geometry ? handles() : nullptr;
   if (!started) return {};
+  // Before version 9.3, cuDNN counts a tensor's elements in 32 bits.
+  const auto is_huge = [](const Shape& shape) { return shape.numel() >= std::int64_t{1} << 31; };
+  if (cudnn()->cudnnGetVersion() < 90300 && std::ranges::any_of(geometry->shapes, is_huge)) return {};
   runtime::Candidates candidates =
       as_candidates("cudnn", cudnn()->cudnnGetVersion(), plan_algorithms(started, even, *geometry));
   for (runtime::Candidate& candidate : candidates)

@@ -34,7 +34,9 @@ Passage::Passage(Group& group, const Route& route, const Collective& collective,
 void Passage::finish(std::string_view op) {
   const Bytes bytes = transfer_->finish(op);
   if (!bytes.empty()) engine_.driver().upload(bytes, target_->data());
-  source_ = target_ = {};
+  source_ = {};
+  // The other ranks have taken this one's elements as sound, and learn otherwise only if it stops.
+  engine_.faults().throw_failures(std::exchange(target_, {})->checks);
 }
 
 }  // namespace kiln::detail::distributed

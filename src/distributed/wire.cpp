@@ -117,7 +117,15 @@ void Wire::wait(std::string_view op, Request& request) {
   constexpr double eager_seconds = 0.25;
   const auto start = std::chrono::steady_clock::now();
   const double before = seconds_waited_;
-  while (!request.is_done()) {
+  const auto is_done = [&] {
+    try {
+      return request.is_done();
+    } catch (const Error& error) {
+      abandon(error.what());
+      throw;
+    }
+  };
+  while (!is_done()) {
     const double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     seconds_waited_ = before + seconds;
     if (seconds > timeout_) {

@@ -28,8 +28,9 @@ Arrays run_untraced(Engine& engine, const Effect& effect, std::span<const ArrayR
   for (const TensorSpec& spec : specs)
     results.emplace_back(engine.allocate(spec, row_major(spec.shape.rank())))->checks = checks;
   if (GraphBuild* const graph = thread_modes.graph) {
-    graph->effects.emplace_back(
-        [&engine, effect, from = borrowed(inputs), to = borrowed(results)] { effect(engine, from, to); });
+    graph->effects.push_back(
+        {[&engine, effect, from = borrowed(inputs), to = borrowed(results)] { effect(engine, from, to); },
+         graph->checks.size()});
   } else {
     effect(engine, inputs, results);
   }

@@ -18,7 +18,12 @@ class GraphBuild {
   /// The launches that check indices. They enter the fault log each time the graph runs.
   std::vector<FaultLog::Pending> checks;
   /// What the host does between one part of the graph and the next.
-  std::vector<std::function<void()>> effects;
+  struct Effect {
+    std::function<void()> run;
+    /// How many of the checks come before it.
+    std::size_t checks;
+  };
+  std::vector<Effect> effects;
 };
 
 }  // namespace kiln::detail::runtime

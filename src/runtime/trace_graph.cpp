@@ -120,13 +120,14 @@ TraceGraph::Outcome TraceGraph::launch(std::span<const ArrayRef> arguments,
     checks = faults.merge(checks, value.checks);
   }
 
-  for (std::size_t i = 0; i < parts_.size(); ++i) {
+  for (std::size_t i = 0, check = 0; i < parts_.size(); ++i) {
     if (parts_[i]) parts_[i]->launch();
-    if (i < build_.effects.size()) build_.effects[i]();
+    const bool is_last = i == build_.effects.size();
+    for (; check < (is_last ? build_.checks.size() : build_.effects[i].checks); ++check)
+      checks = faults.merge(checks, faults.add(build_.checks[check].slot, build_.checks[check].check));
+    if (!is_last) build_.effects[i].run();
   }
   engine_.count_graph_launch(launches_);
-  for (const FaultLog::Pending& pending : build_.checks)
-    checks = faults.merge(checks, faults.add(pending.slot, pending.check));
 
   for (std::size_t i = 0; i < states.size(); ++i) {
     if (ports_.states[i].output) outcome.states[i]->checks = checks;

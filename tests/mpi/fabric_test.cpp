@@ -69,6 +69,13 @@ TEST_F(Fabrics, AreJoinedOnceAndOnlyIfEachRankHasADeviceOfItsOwn) {
   EXPECT_EQ(wire.fabric_among("test", &own), fabric);
 }
 
+TEST(Replays, StopAtACollectiveOfWhatABadIndexSpoiled) {
+  const distributed::World world = distributed::init(MPI_COMM_SELF);
+  auto step = capture([&](const T& index) { return all_reduce(world, index_select(arange(3.0), 0, index)); });
+  for (int call = 0; call < 3; ++call) EXPECT_TRUE(holds(step(full({1}, call)), {1.0 * call}));
+  EXPECT_ERROR("out of range", step(full({1}, 3)));
+}
+
 /// Each rank is a world of its own, so that NCCL runs however many GPUs there are.
 class Nccl : public testing::Test {
  protected:

@@ -87,7 +87,9 @@ def parse_workload(text: str) -> Workload:
 def result_of(*command: object, cache: str) -> dict[str, Any]:
     """Each side has a process of its own, so that neither finds the other's threads or memory."""
     words = [str(word) for word in command]
-    done = subprocess.run(words, stdout=subprocess.PIPE, env={**os.environ, "KILN_CACHE_DIR": cache}, check=False)
+    # NVRTC keeps what it compiled in the driver's cache, so that must start empty too.
+    caches = {"KILN_CACHE_DIR": cache, "CUDA_CACHE_PATH": f"{cache}/driver"}
+    done = subprocess.run(words, stdout=subprocess.PIPE, env={**os.environ, **caches}, check=False)
     if done.returncode != 0:
         sys.exit(f"error: failed: {' '.join(words)}")
     return json.loads(done.stdout.splitlines()[-1])

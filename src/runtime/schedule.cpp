@@ -45,7 +45,10 @@ int choose_width(const NestLaunch& launch) {
   return static_cast<int>(std::min(wanted, multiples & -multiples));
 }
 
-/// The rows that a device has under way must fit its cache, or each sweep reads them from memory again.
+/// The rows that a device has under way must fit its cache, or each sweep reads them from memory again. Still
+/// larger workgroups would leave a multiprocessor only one, and nothing to do while that waits.
+constexpr int large_workgroup_size = 512;
+
 bool wants_large_workgroups(const NestLaunch& launch) {
   return launch.nest->sweeps.size() > 1 && !launch.by_columns && launch.row_length() >= 1 << 14;
 }
@@ -112,9 +115,9 @@ std::size_t Schedule::hash() const {
 
 Schedule choose_schedule(const NestLaunch& launch, int largest_workgroup) {
   const int width = choose_width(launch);
-  if (const char* x = std::getenv("X_W")) largest_workgroup = std::atoi(x);  // TEMP
-  const int workgroup_size =
-      wants_large_workgroups(launch) ? largest_workgroup : Schedule::usual_workgroup_size;
+  const int workgroup_size = wants_large_workgroups(launch)
+                                 ? std::min(large_workgroup_size, largest_workgroup)
+                                 : Schedule::usual_workgroup_size;
   const int lanes = choose_lanes(launch, width, workgroup_size);
   Schedule schedule{.nest = launch.nest,
                     .rank = launch.rank,

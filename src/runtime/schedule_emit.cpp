@@ -215,12 +215,11 @@ class Emitter {
     return partials;
   }
 
-  /// Every other sweep goes back, and so starts with what the caches still hold.
+  /// Every other sweep over a long row goes back, and so starts with what the caches still hold.
   Values sweep_in_loop(const ir::Nest::Sweep& sweep, const Values& row_start, const Value& lane,
                        const Value& length, const Values& initial) {
-    const bool goes_back = (&sweep - nest_.sweeps.data()) % 2 == 1 &&
-                           schedule_.lanes >= Schedule::usual_workgroup_size &&
-                           !std::getenv("X_FORWARD");  // TEMP
+    const bool goes_back =
+        (&sweep - nest_.sweeps.data()) % 2 == 1 && schedule_.lanes >= Schedule::usual_workgroup_size;
     return builder_.loop(
         lane, length, schedule_.lanes, initial, [&](const Value& step, const Values& partials) {
           const Values positions =

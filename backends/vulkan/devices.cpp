@@ -1,12 +1,12 @@
 #include "vulkan/devices.hpp"
 
 #include <algorithm>
-#include <cstdlib>
 #include <memory>
 #include <utility>
 
 #include "core/fail.hpp"
 #include "kiln/core/immortal.hpp"
+#include "vulkan/exit.hpp"
 #include "vulkan/features.hpp"
 
 namespace kiln::detail::vulkan {
@@ -132,18 +132,7 @@ void Devices::start(const VulkanDevice& device, Slot& slot, Gpu gpu, const Vulka
   auto driver = std::make_unique<VulkanDriver>(std::move(gpu), slot.options, external);
   slot.driver = driver.get();
   slot.engine = new runtime::Engine(std::move(driver));
-  // Registered after the driver's own handlers, so it runs before them.
-  std::atexit(&Devices::stop_all);
-}
-
-// A driver must not be unloaded under running work, nor be called by the destructors of static objects after
-// that. The application may have destroyed its own device by now.
-void Devices::stop_all() {
-  for (Slot& slot : all().slots_) {
-    if (slot.engine == nullptr) continue;
-    if (!slot.adopted) slot.driver->stream().drain();
-    slot.driver->context().abandon();
-  }
+  stop_at_exit(*slot.driver, external != nullptr);
 }
 
 }  // namespace kiln::detail::vulkan

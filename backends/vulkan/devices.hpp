@@ -42,7 +42,6 @@ class Devices {
 
   Slot& slot_of(const VulkanDevice& device);
   static void start(const VulkanDevice& device, Slot& slot, Gpu gpu, const Vulkan::ExternalDevice* external);
-  static void stop_all();
 
   std::vector<Gpu> gpus_;
   std::string why_none_;

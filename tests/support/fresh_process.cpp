@@ -7,10 +7,8 @@
 #include <iostream>
 
 namespace kiln::test {
-namespace {
 
-[[noreturn]] void run_and_exit(const std::function<void()>& test) {
-  test();
+void end_fresh_process() {
   // Only this stream reaches the parent.
   const testing::TestResult& result = *testing::UnitTest::GetInstance()->current_test_info()->result();
   for (int i = 0; i < result.total_part_count(); ++i) std::cerr << result.GetTestPartResult(i);
@@ -19,15 +17,13 @@ namespace {
   std::_Exit(result.Failed() ? EXIT_FAILURE : EXIT_SUCCESS);
 }
 
-}  // namespace
-
 void in_fresh_process(const std::function<void()>& test) {
 #if defined(KILN_IS_EMULATED)
   GTEST_SKIP() << "an emulated program cannot start itself";
 #endif
   // This style starts the program again. The default would fork, and keep all state.
   GTEST_FLAG_SET(death_test_style, "threadsafe");
-  EXPECT_EXIT(run_and_exit(test), testing::ExitedWithCode(EXIT_SUCCESS), "");
+  EXPECT_EXIT((test(), end_fresh_process()), testing::ExitedWithCode(EXIT_SUCCESS), "");
 }
 
 }  // namespace kiln::test

@@ -8,4 +8,7 @@ namespace kiln::test {
 /// what must come before a first use. Failures in `test` fail the current test.
 void in_fresh_process(const std::function<void()>& test);
 
+/// Ends that process, for a test that does not return.
+[[noreturn]] void end_fresh_process();
+
 }  // namespace kiln::test

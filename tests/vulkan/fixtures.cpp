@@ -1,6 +1,5 @@
 #include "fixtures.hpp"
 
-#include <cstdlib>
 #include <deque>
 #include <memory>
 #include <string>
@@ -8,6 +7,7 @@
 #include "dispatch/family.hpp"
 #include "runtime/engine.hpp"
 #include "vulkan/device.hpp"
+#include "vulkan/exit.hpp"
 
 namespace kiln::test {
 namespace {
@@ -43,11 +43,7 @@ Device make_device(const std::string& name, const std::function<void(detail::vul
   if (change) change(gpu.capabilities);
   const AlteredDevice device{
       &made().engines.emplace_back(std::make_unique<detail::vulkan::VulkanDriver>(gpu, options))};
-  std::atexit([] {
-    for (detail::runtime::Engine& engine : made().engines) {
-      static_cast<detail::vulkan::VulkanDriver&>(engine.driver()).stream().drain();
-    }
-  });
+  detail::vulkan::stop_at_exit(static_cast<detail::vulkan::VulkanDriver&>(device.engine->driver()), false);
   detail::Executor& executor =
       fuses ? detail::executor<Fusion<Altered>>(device) : detail::executor<Altered>(device);
   made().entries.push_back({name, [] { return Vulkan::info({}); }, &executor});

@@ -7,6 +7,7 @@
 #include "core/fail.hpp"
 #include "core/hash.hpp"
 #include "kernel/lower.hpp"
+#include "runtime/batch.hpp"
 #include "runtime/log.hpp"
 #include "runtime/row_split.hpp"
 #include "runtime/tuning_key.hpp"
@@ -15,47 +16,7 @@ namespace kiln::detail::runtime {
 
 namespace {
 
-/// CUDA passes 4 KiB of parameters on every GPU.
-constexpr std::size_t most_parameters = 400;
-/// A kernel has the code of each nest, so a longer list takes longer to compile and is less likely to recur.
-constexpr std::size_t most_batched_nests = 24;
-
 constinit thread_local std::int64_t thread_launches = 0;
-
-/// Nests that share a launch, each with a range of its workgroups.
-struct Batch {
-  std::vector<Schedule> schedules;
-  KernelParameters parameters;
-  std::int64_t workgroups = 0;
-  const Kernel* kernel = nullptr;
-
-  bool has_room_for(const NestLaunch& nest) const {
-    const std::size_t most_needed = nest.arguments.size() + (nest.operands.size() + 1) * (nest.rank + 1);
-    return schedules.size() < most_batched_nests &&
-           parameters.buffers.size() + parameters.arguments.size() + most_needed <= most_parameters;
-  }
-
-  void add(const NestLaunch& nest) {
-    const Schedule& schedule = schedules.emplace_back(choose_schedule(nest));
-    workgroups += count_workgroups(nest, schedule);
-    parameters.arguments.push_back(static_cast<ir::Word>(workgroups));
-    append_parameters(nest, schedule, parameters);
-  }
-
-  ir::DeviceProgram program() const {
-    ir::ProgramBuilder builder("batch", Schedule::usual_workgroup_size);
-    const ir::Value workgroup = builder.workgroup();
-    ir::Value start = 0;
-    for (std::size_t i = 0; i < schedules.size(); ++i) {
-      const std::string prefix = fmt::format("nest{}_", i);
-      const ir::Value end = builder.argument(prefix + "end", DType::i32);
-      builder.branch((workgroup >= start) & (workgroup < end),
-                     [&] { emit_schedule(builder, schedules[i], 1, prefix, workgroup - start); });
-      start = end;
-    }
-    return builder.finish();
-  }
-};
 
 /// How many channels every operand has side by side for one access of at most 16 bytes.
 int longest_run(const GridLaunch& grid) {
@@ -123,19 +84,17 @@ void Launcher::launch_scheduled(const NestLaunch& nest) {
 }
 
 void Launcher::launch_batches(std::span<const NestLaunch> nests) {
-  std::vector<Batch> batches;
-  for (const NestLaunch& nest : nests) {
-    if (batches.empty() || !batches.back().has_room_for(nest)) batches.emplace_back();
-    batches.back().add(nest);
-  }
+  const std::vector<Batch> batches = form_batches(nests);
   // All are compiled before any runs, so that a failure to compile leaves the inputs as they were.
-  for (Batch& batch : batches) {
+  SmallVector<const Kernel*, 8> kernels;
+  for (const Batch& batch : batches) {
     std::uint64_t hash = 0;
     for (const Schedule& schedule : batch.schedules) hash = hash_combine(hash, schedule.hash());
-    batch.kernel = &kernel_for(batch_kernels_, batch.schedules, hash, [&] { return batch.program(); });
+    kernels.push_back(&kernel_for(batch_kernels_, batch.schedules, hash, [&] { return batch.program(); }));
   }
-  for (const Batch& batch : batches) {
-    launch_kernel(*batch.kernel, batch.workgroups, batch.parameters.buffers, batch.parameters.arguments);
+  for (std::size_t i = 0; i < batches.size(); ++i) {
+    const KernelParameters& parameters = batches[i].parameters;
+    launch_kernel(*kernels[i], batches[i].workgroups, parameters.buffers, parameters.arguments);
   }
 }
 

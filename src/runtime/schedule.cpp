@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <functional>
+#include <numeric>
 
 #include "core/arithmetic.hpp"
 #include "core/hash.hpp"
@@ -27,22 +28,29 @@ std::int64_t power_of_two_above(std::int64_t count) {
   return static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(count)));
 }
 
-/// Enough elements to make a 16-byte access of the narrowest operand, as far as alignment allows.
+/// Enough elements to make a 16-byte access of the narrowest operand, as far as alignment allows. One that is
+/// under a tenth of a flat loop's bytes, like a half gradient in Adam, is not worth cutting the others in
+/// two.
 int choose_width(const NestLaunch& launch) {
   const int inner = launch.inner_axis();
-  std::int64_t wanted = 1;
+  SmallVector<std::int64_t, 16> sizes;
   // The lowest set bit of this is the most elements that every access can take.
   std::int64_t multiples = 8 | launch.sizes[inner];
   for (std::size_t i = 0; i < launch.operands.size(); ++i) {
     const NestLaunch::Operand& operand = launch.operands[i];
     if (operand.data == nullptr || operand.strides[inner] != 1) continue;
     const std::int64_t bytes = element_bytes(*launch.nest, i);
-    wanted = std::max(wanted, 16 / bytes);
+    sizes.push_back(bytes);
     multiples |=
         32 / bytes | static_cast<std::int64_t>(std::bit_cast<std::uintptr_t>(operand.data) % 32) / bytes;
     for (int axis = 0; axis < launch.rank; ++axis) multiples |= axis == inner ? 0 : operand.strides[axis];
   }
-  return static_cast<int>(std::min(wanted, multiples & -multiples));
+  if (sizes.empty()) return 1;
+  std::ranges::sort(sizes);
+  const bool is_flat = launch.rank == 1 && !launch.nest->reduces;
+  const bool is_minor =
+      is_flat && sizes.size() > 1 && 10 * sizes[0] < std::reduce(sizes.begin(), sizes.end());
+  return static_cast<int>(std::min(16 / sizes[is_minor ? 1 : 0], multiples & -multiples));
 }
 
 /// The rows that a device has under way must fit its cache, or each sweep reads them from memory again. Still

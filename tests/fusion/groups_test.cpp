@@ -224,6 +224,22 @@ TEST_P(Fused, NewScalarsAndSliceStartsCompileNothing) {
   }
 }
 
+TEST_P(Fused, ManyUpdatesShareTheirKernelsInAnyNumberAndOrder) {
+  const auto update = [](int count, int period) {
+    std::vector<Tensor<>> values;
+    values.reserve(count);
+    for (int i = 1; i <= count; ++i)
+      values.push_back(full({8 * i}, i, {.dtype = i % period == 0 ? DType::i32 : DType::f32}));
+    const Cost cost = cost_of([&] {
+      for (Tensor<>& value : values) value += 1;
+    });
+    for (int i = 1; i <= count; ++i) EXPECT_TRUE(holds(values[i - 1], std::vector(8 * i, i + 1.0))) << i;
+    return cost;
+  };
+  EXPECT_LE(update(60, 2).launches, 4);
+  EXPECT_EQ(update(75, 3).compilations, 0);
+}
+
 TEST_P(Fused, ALongChainRunsInPiecesWithBoundedMemory) {
   Tensor<> x = zeros({1000});
   const Tensor<> one = ones({1000});

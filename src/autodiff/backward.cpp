@@ -1,5 +1,6 @@
 #include <map>
 #include <optional>
+#include <span>
 #include <utility>
 
 #include "autodiff/gradient_sum.hpp"
@@ -22,13 +23,13 @@ class Frontier {
   struct Entry {
     Ref<Node> node;
     /// For each of the node's results.
-    AnyTensors gradients;
+    SmallVector<GradientSum, 1> sums;
   };
 
   bool empty() const { return entries_.empty(); }
 
   GradientSum& sum_for(const Edge& edge) {
-    Sums& entry = entries_[edge.node->sequence()];
+    Entry& entry = entries_[edge.node->sequence()];
     entry.node = edge.node;
     if (entry.sums.size() <= edge.result) entry.sums.resize(edge.result + 1);
     return entry.sums[edge.result];
@@ -43,20 +44,10 @@ class Frontier {
     return entry ? entry.mapped().sums[0].take() : AnyTensor();
   }
 
-  Entry take_newest() {
-    const auto newest = entries_.extract(std::prev(entries_.end()));
-    Entry entry{std::move(newest.mapped().node), {}};
-    for (GradientSum& sum : newest.mapped().sums) entry.gradients.push_back(sum.take());
-    return entry;
-  }
+  Entry take_newest() { return std::move(entries_.extract(std::prev(entries_.end())).mapped()); }
 
  private:
-  struct Sums {
-    Ref<Node> node;
-    SmallVector<GradientSum, 1> sums;
-  };
-
-  std::map<std::uint64_t, Sums> entries_;
+  std::map<std::uint64_t, Entry> entries_;
 };
 
 /// Whether this thread is inside a pass. One that a custom rule starts leaves the reduction to that.
@@ -88,8 +79,12 @@ class Pass {
     }
     frontier_.sum_for(root_).add(std::move(gradient));
     for (hand_over_complete_leaves(); !frontier_.empty(); hand_over_complete_leaves()) {
-      auto [node, gradients] = frontier_.take_newest();
-      collect(node, gradients);
+      auto [node, sums] = frontier_.take_newest();
+      // Whoever reads a leaf's gradient widens it on the way, which spares a pass over each weight.
+      const bool is_final = node->inputs().empty() && !options_.create_graph;
+      AnyTensors gradients;
+      for (GradientSum& sum : sums) gradients.push_back(is_final ? sum.take_unwidened() : sum.take());
+      collect(node, gradients, sums);
       pass_on(node, std::move(gradients));
       recomputed_.forget_from(node->sequence());
     }
@@ -105,12 +100,12 @@ class Pass {
       round_->take(frontier_.take_gradient_of(*marked_.leaves[handed_over_++]));
   }
 
-  void collect(const Ref<Node>& node, const AnyTensors& gradients) {
+  void collect(const Ref<Node>& node, const AnyTensors& gradients, std::span<const GradientSum> sums) {
     const bool is_kept = node->retains_gradients() || (!selection_ && node->inputs().empty());
     if (!is_kept && !selection_) return;
     for (std::size_t i = 0; i < gradients.size(); ++i) {
       if (!gradients[i].defined() || !(is_kept || selection_->names(*node, i))) continue;
-      GradientsAccess::insert(result_, {node, i}, gradients[i], options_.create_graph);
+      GradientsAccess::insert(result_, {node, i}, gradients[i], sums[i].dtype(), options_.create_graph);
     }
   }
 
@@ -132,8 +127,8 @@ class Pass {
     for (std::size_t i = 0; i < passed.size(); ++i) {
       if (!step.wanted[i] || !passed[i].defined()) continue;
       GradientSum& sum = frontier_.sum_for(inputs[i]);
-      if (step.slice != nullptr) {
-        sum.add(*step.sliced, *step.slice, std::move(passed[i]));
+      if (step.placement) {
+        sum.add(*step.placement, std::move(passed[i]));
       } else {
         sum.add(std::move(passed[i]));
       }

@@ -4,9 +4,17 @@
 #include <vector>
 
 #include "core/fail.hpp"
+#include "ops/accumulate.hpp"
 #include "ops/operators.hpp"
 
 namespace kiln::detail::autodiff {
+
+bool Placement::suits(const ops::Op& op, const TensorSpec& input) {
+  if (const auto* const gather = std::get_if<ops::Gather>(&op)) return !gather->distinct;
+  if (const auto* const map = std::get_if<ops::Map>(&op))
+    return map->fn == ops::Fn::copy && is_half(map->dtype) && input.dtype == DType::f32;
+  return std::holds_alternative<ops::Slice>(op);
+}
 
 void GradientSum::require_spec(const TensorSpec& spec) {
   if ((total_.defined() || !parts_.empty()) && spec != spec_) {
@@ -18,15 +26,39 @@ void GradientSum::require_spec(const TensorSpec& spec) {
 
 void GradientSum::add(AnyTensor gradient) {
   require_spec(gradient.spec());
-  total_ = total_.defined() ? std::move(total_) + std::move(gradient) : std::move(gradient);
+  add_to_total(std::move(gradient));
 }
 
-void GradientSum::add(const TensorSpec& whole, const ops::Slice& slice, AnyTensor gradient) {
-  if (slice.length == 0) return add(full(gradient.executor(), whole, 0));
-  require_spec(whole);
-  Part part{slice, std::move(gradient)};
+void GradientSum::add(const Placement& placement, AnyTensor gradient) {
+  require_spec(*placement.input);
+  if (const auto* const slice = std::get_if<ops::Slice>(placement.op)) {
+    add_part({*slice, std::move(gradient)});
+  } else if (const auto* const gather = std::get_if<ops::Gather>(placement.op)) {
+    AnyTensor total = total_or_zeros(gradient.executor());
+    total_ =
+        accumulate({gather->axis, gather->caller}, std::move(total), placement.index, std::move(gradient));
+  } else {
+    add_to_total(std::move(gradient));
+  }
+}
+
+void GradientSum::add_to_total(AnyTensor gradient) {
+  total_ = total_.defined() ? cast(std::move(total_), dtype()) + cast(std::move(gradient), dtype())
+                            : std::move(gradient);
+}
+
+AnyTensor GradientSum::total_or_zeros(Executor& executor) {
+  return total_.defined() ? cast(std::move(total_), dtype()) : full(executor, spec_, 0);
+}
+
+void GradientSum::add_part(Part part) {
+  if (part.slice.length == 0) {
+    total_ = total_or_zeros(part.gradient.executor());
+    return;
+  }
   if (!has_room_for(part)) join_parts();
-  parts_.emplace(slice.start, std::move(part));
+  const std::int64_t start = part.slice.start;
+  parts_.emplace(start, std::move(part));
 }
 
 bool GradientSum::has_room_for(const Part& part) const {
@@ -55,10 +87,15 @@ void GradientSum::join_parts() {
       joined = run(ops::SliceScatter{part.slice}, std::move(joined), std::move(part.gradient));
   }
   parts_.clear();
-  add(std::move(joined));
+  add_to_total(std::move(joined));
 }
 
 AnyTensor GradientSum::take() {
+  AnyTensor total = take_unwidened();
+  return total.defined() ? cast(std::move(total), dtype()) : AnyTensor();
+}
+
+AnyTensor GradientSum::take_unwidened() {
   join_parts();
   return std::move(total_);
 }

@@ -7,16 +7,31 @@
 
 namespace kiln::detail::autodiff {
 
-/// A tensor's gradient so far. Those of slices that do not overlap are kept as they are and joined once:
-/// padding each with zeros would make the cost of cutting a tensor into n parts grow with n squared.
+/// An op whose first input's gradient is only its result's, put in the right place or dtype. Doing that for
+/// each use of a tensor would cost a pass over all of it, so it is left to the sum.
+struct Placement {
+  /// Whether `op` is one: a slice, a gather that may repeat positions, or a cast from f32 to a half type.
+  static bool suits(const ops::Op& op, const TensorSpec& input);
+
+  const ops::Op* op;
+  const TensorSpec* input;
+  /// A gather's.
+  AnyTensor index = {};
+};
+
+/// A tensor's gradient so far. Those of slices that do not overlap are kept as they are and joined once,
+/// those of gathers are added in place, and a lone one of a half type is widened only when it is taken.
 class GradientSum {
  public:
   void add(AnyTensor gradient);
-  /// Adds the gradient of a slice of the tensor, whose spec is `whole`.
-  void add(const TensorSpec& whole, const ops::Slice& slice, AnyTensor gradient);
+  /// Adds the gradient of the result of an op on the tensor.
+  void add(const Placement& placement, AnyTensor gradient);
 
   /// Undefined if nothing was added.
   AnyTensor take();
+  /// The same, but it may have a half type in place of `dtype()`.
+  AnyTensor take_unwidened();
+  DType dtype() const { return spec_.dtype; }
 
  private:
   struct Part {
@@ -27,6 +42,9 @@ class GradientSum {
   };
 
   void require_spec(const TensorSpec& spec);
+  void add_to_total(AnyTensor gradient);
+  AnyTensor total_or_zeros(Executor& executor);
+  void add_part(Part part);
   bool has_room_for(const Part& part) const;
   void join_parts();
 

@@ -28,11 +28,13 @@ auto in_order(auto& entries) {
 }  // namespace
 
 AnyTensor Gradients::Entry::on(detail::Executor* executor) const {
-  return executor != nullptr ? make_variable(*executor, gradient, history) : gradient;
+  AnyTensor value = cast(gradient, dtype);
+  return executor != nullptr ? make_variable(*executor, std::move(value), history) : value;
 }
 
 void Gradients::Entry::take(AnyTensor value, detail::Executor* executor) {
   history = executor != nullptr ? variable_of(value).edge : Edge();
+  dtype = value.dtype();
   top = history.node ? executor : nullptr;
   gradient = executor != nullptr ? AnyTensor(variable_of(value).value) : std::move(value);
 }
@@ -44,9 +46,13 @@ Gradients::Entry* Gradients::entry_of(const Edge& key) {
   return nullptr;
 }
 
+const Gradients::Entry* Gradients::entry_of(const AnyTensor& key) const {
+  if (!detail::autodiff::Graph::is_tracked(key)) return nullptr;
+  return const_cast<Gradients*>(this)->entry_of(variable_of(key).edge);
+}
+
 AnyTensor Gradients::find(const AnyTensor& key) const {
-  if (!detail::autodiff::Graph::is_tracked(key)) return {};
-  const Entry* const entry = const_cast<Gradients*>(this)->entry_of(variable_of(key).edge);
+  const Entry* const entry = entry_of(key);
   return entry != nullptr ? entry->on(&key.executor()) : AnyTensor();
 }
 
@@ -73,7 +79,7 @@ void Gradients::assign(const AnyTensor& key, const AnyTensor& gradient) {
                  key.executor().name(), gradient.dtype(), gradient.shape(), gradient.executor().name());
   }
   if (Entry* const entry = entry_of(edge)) return entry->take(gradient, &key.executor());
-  detail::GradientsAccess::insert(*this, edge, gradient, /*is_recorded=*/true);
+  detail::GradientsAccess::insert(*this, edge, gradient, gradient.dtype(), /*is_recorded=*/true);
 }
 
 void Gradients::change_each(const std::function<AnyTensor(AnyTensor)>& change) {
@@ -96,9 +102,10 @@ Gradients& Gradients::operator+=(const Gradients& other) {
   const auto added = in_order(other.entries_);
   for (const Entry* const entry : added) {
     const Entry* const own = entry_of(entry->key);
-    if (own == nullptr || own->gradient.spec() == entry->gradient.spec()) continue;
-    detail::fail("Gradients: cannot add a gradient of {} {} to one of {} {}", entry->gradient.dtype(),
-                 entry->gradient.shape(), own->gradient.dtype(), own->gradient.shape());
+    if (own == nullptr || (own->dtype == entry->dtype && own->gradient.shape() == entry->gradient.shape()))
+      continue;
+    detail::fail("Gradients: cannot add a gradient of {} {} to one of {} {}", entry->dtype,
+                 entry->gradient.shape(), own->dtype, own->gradient.shape());
   }
   for (const Entry* const entry : added) {
     if (Entry* const own = entry_of(entry->key)) {
@@ -118,17 +125,29 @@ Gradients& Gradients::operator+=(const Gradients& other) {
 
 namespace detail {
 
+AnyTensor GradientsAccess::find_unwidened(const Gradients& gradients, const AnyTensor& key) {
+  const Gradients::Entry* const entry = gradients.entry_of(key);
+  return entry != nullptr ? autodiff::make_variable(key.executor(), entry->gradient) : AnyTensor();
+}
+
+void GradientsAccess::insert(Gradients& gradients, const Edge& key, const AnyTensor& gradient, DType dtype,
+                             bool is_recorded) {
+  Gradients::Entry& entry = gradients.entries_.emplace(key.node.get(), Gradients::Entry{key, {}})->second;
+  entry.take(gradient, is_recorded ? &gradient.executor() : nullptr);
+  entry.dtype = dtype;
+}
+
 AnyTensor GradientsAccess::of_leaf(Gradients& gradients, const Ref<autodiff::Node>& leaf) {
-  const Gradients::Entry* const entry = gradients.entry_of({leaf});
+  const Gradients::Entry* const entry = gradients.entry_of(Edge{leaf});
   if (entry != nullptr && entry->history.node)
     fail("reduce_gradients: the gradients have a history, which it would lose; use all_reduce on them");
-  return entry != nullptr ? entry->gradient : AnyTensor();
+  return entry != nullptr ? entry->on(nullptr) : AnyTensor();
 }
 
 void GradientsAccess::set_leaf(Gradients& gradients, const Ref<autodiff::Node>& leaf,
                                const AnyTensor& gradient) {
   gradients.entries_.erase(leaf.get());
-  insert(gradients, {leaf}, gradient, /*is_recorded=*/false);
+  insert(gradients, {leaf}, gradient, gradient.dtype(), /*is_recorded=*/false);
 }
 
 }  // namespace detail

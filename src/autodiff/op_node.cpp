@@ -96,11 +96,13 @@ AnyTensors OpNode::backward(Step& step) {
   if (saves_anything() && saved.empty()) refuse_freed(ops::name(op_));
   const AnyTensors operands = restore(saved.inputs, step, [&](std::size_t i) { return inputs()[i]; });
   if (is_kernel()) return kernel_gradients(std::get<ops::Kernel>(op_), operands, step);
+  if (Placement::suits(op_, input_specs_[0])) {
+    step.placement = {&op_, &input_specs_[0], operands.empty() ? AnyTensor() : operands.back()};
+    return AnyTensors::of(step.gradients[0]);
+  }
   const AnyTensors results =
       restore(saved.results, step, [&](std::size_t i) { return i == 0 ? Edge{step.node} : Edge{}; });
 
-  step.slice = std::get_if<ops::Slice>(&op_);
-  step.sliced = &input_specs_[0];
   const RuleContext context{step.gradients[0], operands, results, input_specs_, inputs(), step.is_recorded};
   AnyTensors passed(inputs().size());
   for (std::size_t i = 0; i < passed.size(); ++i) {

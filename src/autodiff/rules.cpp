@@ -1,5 +1,6 @@
 #include "autodiff/rules.hpp"
 
+#include <concepts>
 #include <utility>
 
 #include "autodiff/composite_rules.hpp"
@@ -9,11 +10,10 @@
 #include "core/fail.hpp"
 #include "core/overloaded.hpp"
 #include "core/shape_math.hpp"
-#include "ops/accumulate.hpp"
 #include "ops/along_axis.hpp"
 #include "ops/operators.hpp"
 
-// Each op has a `gradient`, and a `saves` if that reads any of the op's tensors.
+// Each op has a `gradient` unless it is a `Placement`, and a `saves` if that reads any of the op's tensors.
 namespace kiln::detail::autodiff {
 namespace {
 
@@ -35,9 +35,6 @@ AnyTensor gradient(const ops::Expand& /*op*/, const Context& c, std::size_t /*in
   return sum_to(c.gradient, c.input_specs[0].shape);
 }
 
-/// `GradientSum` puts it in its place.
-AnyTensor gradient(const ops::Slice& /*op*/, const Context& c, std::size_t /*input*/) { return c.gradient; }
-
 AnyTensor gradient(const ops::SliceScatter& op, const Context& c, std::size_t input) {
   return input == 0 ? run(op, c.gradient, zeros(c, 1)) : run(op.slice, c.gradient);
 }
@@ -49,9 +46,9 @@ AnyTensor gradient(const ops::Concat& op, const Context& c, std::size_t input) {
 }
 
 Saves saves(const ops::Gather& /*op*/, std::size_t /*input*/) { return {.inputs = bit(1)}; }
+/// For distinct positions.
 AnyTensor gradient(const ops::Gather& op, const Context& c, std::size_t /*input*/) {
-  if (op.distinct) return run(ops::Scatter{op.axis, op.caller, true}, zeros(c, 0), c.inputs[1], c.gradient);
-  return accumulate(ops::ScatterAdd{op.axis, op.caller}, zeros(c, 0), c.inputs[1], c.gradient);
+  return run(ops::Scatter{op.axis, op.caller, true}, zeros(c, 0), c.inputs[1], c.gradient);
 }
 
 Saves saves(const ops::ScatterAdd& /*op*/, std::size_t input) { return {.inputs = input == 0 ? 0 : bit(1)}; }
@@ -98,7 +95,7 @@ Saves saves_for(const ops::Op& op, std::size_t input) {
   if (product != nullptr && (product->activation != ops::Matmul::Activation::none || input > 1)) refuse(op);
   return std::visit(
       [&]<class T>(const T& known) -> Saves {
-        if constexpr (!HasRule<T>) refuse(op);
+        if constexpr (!HasRule<T> && !std::same_as<T, ops::Slice>) refuse(op);
         if constexpr (requires { saves(known, input); }) return saves(known, input);
         return {};
       },

@@ -42,8 +42,7 @@ struct RuleContext {
 /// silently.
 Saves saves_for(const ops::Op& op, std::size_t input);
 
-/// The gradient of an op's `input`, of that input's shape and dtype, or for a slice of the slice's. Undefined
-/// if it has none.
+/// The gradient of an op's `input`, of that input's shape and dtype. Undefined if it has none.
 AnyTensor gradient_of(const ops::Op& op, const RuleContext& context, std::size_t input);
 
 /// Throws the error for an op without a rule.

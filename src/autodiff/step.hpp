@@ -1,7 +1,9 @@
 #pragma once
 
+#include <optional>
 #include <string_view>
 
+#include "autodiff/gradient_sum.hpp"
 #include "autodiff/saved.hpp"
 #include "kiln/autodiff/graph.hpp"
 
@@ -19,9 +21,8 @@ struct Step {
   bool is_recorded;
   Recomputed& recomputed;
 
-  /// Set by a node that returns the gradient of only this slice of its input.
-  const ops::Slice* slice = nullptr;
-  const TensorSpec* sliced = nullptr;
+  /// Set by a node that returns its result's gradient as that of its first input.
+  std::optional<Placement> placement = {};
 };
 
 /// The error of a second backward through a node whose `op` has given up what it saved.

@@ -49,7 +49,7 @@ Results results(const Detach& /*op*/, Specs inputs) { return {*inputs[0]}; }
 Results results(const OneOf<SgdUpdate, AdamUpdate, RmsPropUpdate, AdagradUpdate, MuonUpdate> auto& op,
                 Specs inputs) {
   const TensorSpec& parameter = *inputs[0];
-  if (parameter != *inputs[1]) {
+  if (parameter != *inputs[1] && parameter != TensorSpec{inputs[1]->shape, compute_type(inputs[1]->dtype)}) {
     fail("{}: expected a {} gradient of shape {}, got a {} one of shape {}", name_of(op), parameter.dtype,
          parameter.shape, inputs[1]->dtype, inputs[1]->shape);
   }

@@ -126,7 +126,7 @@ void Optimizer::step(const Gradients& gradients) {
   for (const Group& group : groups_) {
     for (const Slot& slot : group.slots) {
       const AnyTensor& gradient =
-          found.emplace_back(GradientsAccess::find(gradients, slot.parameter.value()));
+          found.emplace_back(GradientsAccess::find_unwidened(gradients, slot.parameter.value()));
       if (gradient.defined() && runtime::is_known_to_have_failed(gradient)) return;
       has_owner = has_owner || gradient.defined() || !slot.parameter.is_last_reference();
     }

@@ -1,4 +1,6 @@
-// The gradients of many slices of one tensor.
+// The gradients of many slices and gathers of one tensor.
+#include <algorithm>
+
 #include "autodiff/helpers.hpp"
 #include "support/cost.hpp"
 
@@ -59,6 +61,26 @@ TEST_P(Slices, AreJoinedOnce) {
   Gradients gradients;
   EXPECT_EQ(cost_of([&] { gradients = total.backward(seed); }).allocations, 1);
   EXPECT_TRUE(holds(gradients[x], std::vector(rows * 4, 2.0)));
+}
+
+TEST_P(Slices, AddUpWithGathersAndCastsInAnyOrder) {
+  const T rows = tensor({2, 0, 2});
+  const std::vector<std::function<T(const T&)>> uses = {
+      [](const T& x) { return sum(x); },
+      [](const T& x) { return sum(x.to(DType::bf16) * 256).to(DType::f32); },
+      [](const T& x) { return sum(x[1]) * 4; },
+      [&](const T& x) { return sum(embedding(rows, x)) / 8; },
+  };
+  for (std::vector order{0, 1, 2, 3}; std::ranges::next_permutation(order).found;) {
+    const T x = ones({3, 1}).require_grad();
+    // Its gradient is the very tensor that x's sum starts from.
+    const T other = zeros({3, 1}).require_grad();
+    T loss = zeros({});
+    for (const int use : order) loss = loss + uses[use](use == 0 ? x + other : x);
+    const Gradients gradients = loss.backward();
+    EXPECT_TRUE(agrees(gradients[x], tensor({{257.125F}, {261.F}, {257.25F}}), 0));
+    EXPECT_TRUE(holds(gradients[other], {1, 1, 1}));
+  }
 }
 
 TEST_P(Slices, SideBySideAreJoinedWithoutACopyAndStayValues) {

@@ -4,6 +4,7 @@
 #include "autodiff/helpers.hpp"
 #include "ir/nest_builder.hpp"
 #include "ir/stages.hpp"
+#include "support/cost.hpp"
 
 namespace kiln::test {
 namespace {
@@ -40,6 +41,16 @@ TEST_P(Traffic, AdamReadsAndWritesEachTensorOnce) {
   const Gradients gradients = sum(square(parameter.value())).backward();
   const Profile profile = profile_of([&] { optimizer.step(gradients); });
   EXPECT_PASSES(4 + 3, parameter.value(), profile);
+}
+
+TEST_P(Traffic, AHalfGradientIsWidenedInsideTheUpdate) {
+  const Cell<> weight(randn({64, 64}).require_grad());
+  optim::AdamW optimizer(std::vector{weight});
+  const Autocast autocast;
+  const T y = linear(randn({1, 64}, {.dtype = bf16}), weight.value());
+  const T seed = randn({1, 64}, {.dtype = bf16});
+  const Profile profile = profile_of([&] { optimizer.step(y.backward(seed)); });
+  EXPECT_PASSES(3.5 + 3, weight.value(), profile);
 }
 
 TEST_P(Traffic, CrossEntropyTurnsHalfLogitsIntoTheirGradientInOnePass) {
@@ -104,6 +115,17 @@ TEST_P(Traffic, TheGradientsOfPackedHeadsNeedNoCopy) {
   Gradients gradients;
   const Profile profile = profile_of([&] { gradients = y.backward(seed); });
   EXPECT_PASSES(0, packed, profile);
+}
+
+TEST_P(Traffic, GatheredRowsAreAddedToOneTable) {
+  const T table = ones({64, 4}).require_grad();
+  const T row = tensor({7});
+  T total = embedding(row, table);
+  for (int use = 1; use < 20; ++use) total = total + embedding(row, table);
+  const T seed = ones({1, 4}) + 1;
+  Gradients gradients;
+  EXPECT_EQ(cost_of([&] { gradients = total.backward(seed); }).allocations, 1);
+  EXPECT_TRUE(holds(gradients[table].slice(0, 6, 8), {0, 0, 0, 0, 40, 40, 40, 40}));
 }
 
 TEST_P(Traffic, AFullQueueIsCutAtAProduct) {

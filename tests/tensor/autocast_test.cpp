@@ -55,6 +55,31 @@ TEST_P(MixedPrecision, CapturesAndCheckpointsKeepToTheirScope) {
   EXPECT_TRUE(agrees(later.backward()[x], tensor({{2.0}})));
 }
 
+TEST_P(MixedPrecision, GradientsAreF32ForEveryReader) {
+  const Cell<> weight(tensor({{1.F}}).require_grad());
+  const auto gradients_for = [&](float input, const BackwardOptions& options = {}) {
+    const Autocast autocast;
+    return matmul(weight.value(), tensor({{input}})).backward(options);
+  };
+  EXPECT_TRUE(agrees(gradients_for(3)[weight], tensor({{3.F}}), 0));
+  EXPECT_TRUE(agrees(gradients_for(3, {.create_graph = true})[weight], tensor({{3.F}}), 0));
+
+  // None of these results is a bf16.
+  Gradients gradients = gradients_for(256);
+  gradients += gradients_for(1);
+  EXPECT_TRUE(holds(gradients[weight], {257}));
+  gradients += gradients_for(2);
+  EXPECT_TRUE(holds(gradients[weight], {259}));
+  gradients = gradients_for(1);
+  gradients *= 257;
+  EXPECT_TRUE(holds(gradients[weight], {257}));
+  gradients = gradients_for(512);
+  clip_grad_value(gradients, std::vector{weight}, 257);
+  EXPECT_TRUE(holds(gradients[weight], {257}));
+  optim::Sgd(std::vector{weight}, {.lr = 257}).step(gradients_for(3));
+  EXPECT_TRUE(agrees(weight.value(), tensor({{-770.F}}), 0));
+}
+
 TEST_P(MixedPrecision, TheScalerKeepsSmallGradientsAndSkipsOverflows) {
   const Cell<> weight(tensor({{1.0}}).require_grad());
   optim::Sgd optimizer(std::vector{weight}, {.lr = 1 << 28, .momentum = 0.5});

@@ -28,7 +28,7 @@ class Gradients {
   auto operator[](const detail::HoldsTensor auto& holder) const { return (*this)[holder.value()]; }
 
   /// Whether there is a gradient for `key`.
-  bool contains(const detail::GradientKey& key) const { return find(key.tensor).defined(); }
+  bool contains(const detail::GradientKey& key) const { return entry_of(key.tensor) != nullptr; }
 
   /// The number of tensors that have a gradient.
   std::size_t size() const { return entries_.size(); }
@@ -50,10 +50,12 @@ class Gradients {
   struct Entry {
     /// Keeps the node's address from being reused.
     detail::autodiff::Edge key;
-    /// A tensor of the backend below the key's.
+    /// A tensor of the backend below the key's. Without a history it may have a half type in place of
+    /// `dtype`.
     detail::AnyTensor gradient;
+    DType dtype = DType::f32;
     /// Where the gradient came from, under `create_graph`.
-    detail::autodiff::Edge history;
+    detail::autodiff::Edge history = {};
     /// The key's backend, if there is a history.
     detail::Executor* top = nullptr;
 
@@ -67,6 +69,7 @@ class Gradients {
   detail::AnyTensor at(const detail::AnyTensor& key) const;
   void assign(const detail::AnyTensor& key, const detail::AnyTensor& gradient);
   Entry* entry_of(const detail::autodiff::Edge& key);
+  const Entry* entry_of(const detail::AnyTensor& key) const;
   void change_each(const std::function<detail::AnyTensor(detail::AnyTensor)>& change);
 
   std::unordered_multimap<const detail::autodiff::Node*, Entry> entries_;
@@ -84,12 +87,11 @@ struct GradientsAccess {
   static void assign(Gradients& gradients, const AnyTensor& key, const AnyTensor& gradient) {
     gradients.assign(key, gradient);
   }
-  /// The gradient is a `Variable` if it `is_recorded`.
-  static void insert(Gradients& gradients, const autodiff::Edge& key, const AnyTensor& gradient,
-                     bool is_recorded) {
-    gradients.entries_.emplace(key.node.get(), Gradients::Entry{key, {}, {}})
-        ->second.take(gradient, is_recorded ? &gradient.executor() : nullptr);
-  }
+  /// As `find`, but without a history, and an f32 gradient may come in a half type that holds it exactly.
+  static AnyTensor find_unwidened(const Gradients& gradients, const AnyTensor& key);
+  /// The gradient is a `Variable` if it `is_recorded`. If not, it may have a half type in place of `dtype`.
+  static void insert(Gradients& gradients, const autodiff::Edge& key, const AnyTensor& gradient, DType dtype,
+                     bool is_recorded);
   static void change_each(Gradients& gradients, const std::function<AnyTensor(AnyTensor)>& change) {
     gradients.change_each(change);
   }

@@ -95,7 +95,8 @@ struct Recurrence {
 struct Detach {};
 
 // The optimizers' updates: (parameter, gradient, lr, moments..., step) -> (parameter, moments..., step). The
-// moments have the parameter's shape and its compute type; `lr` and `step` have rank 0.
+// moments have the parameter's shape and its compute type; `lr` and `step` have rank 0. An f32 parameter's
+// gradient may have a half type.
 
 /// Its moment is the velocity. Without momentum it has neither that nor a step.
 struct SgdUpdate {

@@ -22,4 +22,11 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_CROSSCOMPILING)
   add_test(NAME subdirectory COMMAND ${CMAKE_COMMAND} --fresh -G ${CMAKE_GENERATOR}
     -S ${CMAKE_CURRENT_SOURCE_DIR}/including -B ${CMAKE_CURRENT_BINARY_DIR}/including
     -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER} "-DCMAKE_PREFIX_PATH=${CMAKE_PREFIX_PATH}")
+  # That project has no build type. This is the one source with intrinsics outside the CPU's kernels.
+  if(CMAKE_GENERATOR STREQUAL "Ninja")
+    add_test(NAME subdirectory_unoptimized COMMAND ${CMAKE_COMMAND} --build ${CMAKE_CURRENT_BINARY_DIR}/including
+      --target kiln/src/CMakeFiles/kiln_core.dir/data/image.cpp.o)
+    set_tests_properties(subdirectory PROPERTIES FIXTURES_SETUP including)
+    set_tests_properties(subdirectory_unoptimized PROPERTIES FIXTURES_REQUIRED including)
+  endif()
 endif()

@@ -17,7 +17,7 @@ bool Placement::suits(const ops::Op& op, const TensorSpec& input) {
 }
 
 void GradientSum::require_spec(const TensorSpec& spec) {
-  if ((total_.defined() || !parts_.empty()) && spec != spec_) {
+  if ((total_.defined() || gathered_.defined() || !parts_.empty()) && spec != spec_) {
     fail("backward: a parameter was used both as {} {} and as {} {}", spec_.dtype, spec_.shape, spec.dtype,
          spec.shape);
   }
@@ -34,9 +34,9 @@ void GradientSum::add(const Placement& placement, AnyTensor gradient) {
   if (const auto* const slice = std::get_if<ops::Slice>(placement.op)) {
     add_part({*slice, std::move(gradient)});
   } else if (const auto* const gather = std::get_if<ops::Gather>(placement.op)) {
-    AnyTensor total = total_or_zeros(gradient.executor());
-    total_ =
-        accumulate({gather->axis, gather->caller}, std::move(total), placement.index, std::move(gradient));
+    AnyTensor table = table_for_gathers(gradient.executor());
+    gathered_ =
+        accumulate({gather->axis, gather->caller}, std::move(table), placement.index, std::move(gradient));
   } else {
     add_to_total(std::move(gradient));
   }
@@ -47,13 +47,17 @@ void GradientSum::add_to_total(AnyTensor gradient) {
                             : std::move(gradient);
 }
 
-AnyTensor GradientSum::total_or_zeros(Executor& executor) {
-  return total_.defined() ? cast(std::move(total_), dtype()) : full(executor, spec_, 0);
+// Rows are added one by one, and a larger sum from elsewhere would round each of them away. One that is still
+// of a half type has lost more than that already, so widening it can stand in for writing zeros.
+AnyTensor GradientSum::table_for_gathers(Executor& executor) {
+  if (gathered_.defined()) return std::exchange(gathered_, {});
+  if (total_.defined() && total_.dtype() != dtype()) return cast(std::exchange(total_, {}), dtype());
+  return full(executor, spec_, 0);
 }
 
 void GradientSum::add_part(Part part) {
   if (part.slice.length == 0) {
-    total_ = total_or_zeros(part.gradient.executor());
+    if (!total_.defined()) total_ = full(part.gradient.executor(), spec_, 0);
     return;
   }
   if (!has_room_for(part)) join_parts();
@@ -97,6 +101,7 @@ AnyTensor GradientSum::take() {
 
 AnyTensor GradientSum::take_unwidened() {
   join_parts();
+  if (gathered_.defined()) add_to_total(std::exchange(gathered_, {}));
   return std::move(total_);
 }
 

@@ -20,7 +20,7 @@ struct Placement {
 };
 
 /// A tensor's gradient so far. Those of slices that do not overlap are kept as they are and joined once,
-/// those of gathers are added in place, and a lone one of a half type is widened only when it is taken.
+/// those of gathers share one table, and a lone one of a half type is widened only when it is taken.
 class GradientSum {
  public:
   void add(AnyTensor gradient);
@@ -43,13 +43,14 @@ class GradientSum {
 
   void require_spec(const TensorSpec& spec);
   void add_to_total(AnyTensor gradient);
-  AnyTensor total_or_zeros(Executor& executor);
+  AnyTensor table_for_gathers(Executor& executor);
   void add_part(Part part);
   bool has_room_for(const Part& part) const;
   void join_parts();
 
   TensorSpec spec_;
   AnyTensor total_;
+  AnyTensor gathered_;
   /// By their starts, all along one axis.
   std::map<std::int64_t, Part> parts_;
 };

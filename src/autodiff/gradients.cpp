@@ -127,7 +127,11 @@ namespace detail {
 
 AnyTensor GradientsAccess::find_unwidened(const Gradients& gradients, const AnyTensor& key) {
   const Gradients::Entry* const entry = gradients.entry_of(key);
-  return entry != nullptr ? autodiff::make_variable(key.executor(), entry->gradient) : AnyTensor();
+  if (entry == nullptr) return {};
+  // Only here is a half gradient told from one that stands for an f32 one.
+  if (entry->dtype != key.dtype())
+    fail("Gradients: the gradient is {}, but its parameter has since become {}", entry->dtype, key.dtype());
+  return autodiff::make_variable(key.executor(), entry->gradient);
 }
 
 void GradientsAccess::insert(Gradients& gradients, const Edge& key, const AnyTensor& gradient, DType dtype,

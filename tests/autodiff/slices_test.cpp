@@ -83,6 +83,14 @@ TEST_P(Slices, AddUpWithGathersAndCastsInAnyOrder) {
   }
 }
 
+TEST_P(Slices, SmallGatheredRowsAreNotRoundedAwayByALargerGradient) {
+  const T x = ones({1, 1}).require_grad();
+  const T earlier = sum(x);
+  const T between = sum(embedding(zeros({64}, {.dtype = DType::i64}), x)) * 0x1p-26;
+  const T later = sum(x);
+  EXPECT_TRUE(agrees((earlier + between + later).backward()[x], tensor({{2 + 0x1p-20F}}), 0));
+}
+
 TEST_P(Slices, SideBySideAreJoinedWithoutACopyAndStayValues) {
   const T x = tensor({{1.F, 2.F, 3.F}, {4.F, 5.F, 6.F}});
   const T left = x.slice(1, 0, 1);

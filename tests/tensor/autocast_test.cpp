@@ -80,6 +80,19 @@ TEST_P(MixedPrecision, GradientsAreF32ForEveryReader) {
   EXPECT_TRUE(agrees(weight.value(), tensor({{-770.F}}), 0));
 }
 
+TEST_P(MixedPrecision, AGradientFromBeforeAChangeOfDTypeIsRefused) {
+  const Cell<> weight(tensor({{1.F}}).require_grad());
+  optim::Sgd optimizer(std::vector{weight}, {.lr = 1});
+  const Autocast autocast;
+  const Gradients of_f32 = matmul(weight.value(), ones({1, 1})).backward();
+  weight.set(ones({1, 1}, {.dtype = DType::bf16}));
+  EXPECT_ERROR("the gradient is f32, but its parameter has since become bf16", optimizer.step(of_f32));
+  const Gradients of_bf16 = matmul(weight.value(), ones({1, 1})).backward();
+  weight.set(ones({1, 1}));
+  EXPECT_ERROR("the gradient is bf16, but its parameter has since become f32", optimizer.step(of_bf16));
+  EXPECT_TRUE(holds(weight.value(), {1}));
+}
+
 TEST_P(MixedPrecision, TheScalerKeepsSmallGradientsAndSkipsOverflows) {
   const Cell<> weight(tensor({{1.0}}).require_grad());
   optim::Sgd optimizer(std::vector{weight}, {.lr = 1 << 28, .momentum = 0.5});

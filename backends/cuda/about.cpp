@@ -15,10 +15,9 @@ std::string dotted(std::size_t version) {
   return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
 }
 
-std::string driver_version() {
-  int version = 0;
-  check(api().cuDriverGetVersion(&version), "tell the driver's version");
-  return fmt::format("for CUDA {}.{}", version / 1000, version % 1000 / 10);
+std::string driver_description() {
+  const auto [major, minor] = driver_version();
+  return fmt::format("for CUDA {}.{}", major, minor);
 }
 
 std::string compiler_version() {
@@ -34,7 +33,7 @@ std::string cublas_version() {
 
 runtime::Parts parts() {
   using runtime::version_or_reason;
-  return {{"driver", version_or_reason(driver_version)},
+  return {{"driver", version_or_reason(driver_description)},
           {"NVRTC", version_or_reason(compiler_version)},
           {"cuBLASLt", version_or_reason(cublas_version)},
           {"cuDNN", version_or_reason([] { return dotted(Cudnn::version()); })},

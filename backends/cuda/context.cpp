@@ -2,6 +2,7 @@
 
 #include <array>
 #include <exception>
+#include <utility>
 
 #include "core/fail.hpp"
 
@@ -63,6 +64,7 @@ Gpu Gpu::query(int index) {
   std::array<char, 256> name{};
   check(api().cuDeviceGetName(name.data(), name.size(), gpu.handle), "query a GPU's name");
   gpu.name = name.data();
+  gpu.can_start_early = gpu.sm >= 90 && driver_version() >= std::pair(12, 3);
   return gpu;
 }
 

@@ -28,6 +28,8 @@ struct Gpu {
   int threads_per_multiprocessor = 0;
   std::size_t memory_bytes = 0;
   std::string name = {};
+  /// Whether a kernel can start before the one ahead of it has ended, in a graph too.
+  bool can_start_early = false;
 
   static Gpu query(int index);
 };

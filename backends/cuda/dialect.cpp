@@ -43,6 +43,14 @@ class CudaDialect final : public runtime::Dialect {
     }
   }
 
+  std::string_view real_formula(ir::Fn fn) const override {
+    switch (fn) {
+      case ir::Fn::maximum: return "kiln::maximum(a, b)";
+      case ir::Fn::minimum: return "kiln::minimum(a, b)";
+      default: return Dialect::real_formula(fn);
+    }
+  }
+
   std::string_view type(DType dtype) const override { return storage_type(dtype); }
 
   std::string constant(ir::Word word, DType dtype) const override {
@@ -72,16 +80,17 @@ class CudaDialect final : public runtime::Dialect {
     for (const ir::DeviceProgram::Argument& argument : program.arguments) {
       parameters.push_back(fmt::format("{} {}", type(argument.dtype), argument.name));
     }
-    return fmt::format("extern \"C\" __global__ void __launch_bounds__({}) {}(\n    {}) {{\n{}",
-                       program.workgroup_size, entry_point(program), fmt::join(parameters, ",\n    "),
-                       shared);
+    return fmt::format(
+        "extern \"C\" __global__ void __launch_bounds__({}) {}(\n    {}) {{\n{}"
+        "  kiln::wait_for_kernel_ahead();\n",
+        program.workgroup_size, entry_point(program), fmt::join(parameters, ",\n    "), shared);
   }
 
   std::string_view workgroup_id() const override { return "int(blockIdx.x)"; }
   std::string_view local_id() const override { return "int(threadIdx.x)"; }
 
   std::string convert(std::string_view value, DType /*from*/, DType to) const override {
-    return fmt::format("kiln::widen(kiln::Narrow<{}>::from({}))", storage_type(to), value);
+    return fmt::format("kiln::convert<{}>({})", storage_type(to), value);
   }
 
   std::string load(const Buffer& buffer, std::string_view position,

@@ -31,9 +31,10 @@ DriverApi open_driver() {
   }
 }
 
-int major_version(const DriverApi& driver) {
+std::pair<int, int> version_of(const DriverApi& driver) {
   int version = 0;
-  return driver.cuDriverGetVersion(&version) == CUDA_SUCCESS ? version / 1000 : 0;
+  if (driver.cuDriverGetVersion(&version) != CUDA_SUCCESS) return {};
+  return {version / 1000, version % 1000 / 10};
 }
 
 DriverApi start_driver() {
@@ -41,9 +42,8 @@ DriverApi start_driver() {
   if (const CUresult result = driver.cuInit(0); result != CUDA_SUCCESS) {
     fail("cuda: the NVIDIA driver did not start: {}", describe(driver, result));
   }
-  if (major_version(driver) < oldest_major_version) {
-    fail("cuda: expected a driver for CUDA {} or later, got one for CUDA {}", oldest_major_version,
-         major_version(driver));
+  if (const int major = version_of(driver).first; major < oldest_major_version) {
+    fail("cuda: expected a driver for CUDA {} or later, got one for CUDA {}", oldest_major_version, major);
   }
   return driver;
 }
@@ -51,7 +51,7 @@ DriverApi start_driver() {
 /// Without a driver any version will do, since compiling is all that can be done.
 int newest_usable_version() {
   try {
-    return std::min(major_version(api()), newest_major_version);
+    return std::min(driver_version().first, newest_major_version);
   } catch (const Error&) {
     return newest_major_version;
   }
@@ -63,6 +63,8 @@ const DriverApi& api() {
   static const DriverApi driver = start_driver();
   return driver;
 }
+
+std::pair<int, int> driver_version() { return version_of(api()); }
 
 runtime::SharedLibrary open_toolkit_library(std::string_view name) {
   std::vector<std::string> files;

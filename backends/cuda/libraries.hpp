@@ -6,6 +6,7 @@
 #include <memory>
 #include <string_view>
 #include <type_traits>
+#include <utility>
 
 #include "runtime/shared_library.hpp"
 
@@ -64,6 +65,9 @@ struct DriverApi {
 
 /// The initialised driver. Throws an `Error` that says why there is none.
 const DriverApi& api();
+
+/// The newest CUDA that the driver can run, such as {12, 3}.
+std::pair<int, int> driver_version();
 
 /// Opens a library of the toolkit, such as "nvrtc", in the newest major version that the driver can run.
 runtime::SharedLibrary open_toolkit_library(std::string_view name);

@@ -21,7 +21,7 @@ class ProgramKernel final : public runtime::Kernel {
  public:
   ProgramKernel(const Context& context, const std::string& cubin, const ir::DeviceProgram& program)
       : module_(context, cubin),
-        function_(module_.function(entry_point(program), program.workgroup_size)),
+        function_(module_.function(entry_point(program), program.workgroup_size, {.starts_early = true})),
         parameter_count_(parameter_count(program)) {}
 
   void launch(std::int64_t workgroups, std::span<const runtime::Binding> buffers,
@@ -59,7 +59,7 @@ void Function::launch(std::int64_t blocks, const void* const* parameters) const 
                               .sharedMemBytes = static_cast<unsigned>(options_.shared_bytes),
                               .hStream = context_.stream(),
                               .attrs = &early,
-                              .numAttrs = options_.starts_early ? 1U : 0U};
+                              .numAttrs = options_.starts_early && context_.gpu().can_start_early ? 1U : 0U};
   check(api().cuLaunchKernelEx(&config, handle_, const_cast<void**>(parameters), nullptr), "launch a kernel");
 }
 

@@ -14,7 +14,7 @@ namespace kiln::detail::cuda {
 struct LaunchOptions {
   /// The size of the kernel's `extern __shared__` array.
   int shared_bytes = 0;
-  /// Whether it may start before the kernel ahead of it has ended, and waits for that itself. From sm_90 on.
+  /// Whether it may start before the kernel ahead of it has ended, since it waits for that itself.
   bool starts_early = false;
 };
 

@@ -1,5 +1,6 @@
 #include "ops/definitions.hpp"
 
+#include <cstdint>
 #include <utility>
 
 #include "ops/along_axis.hpp"
@@ -47,11 +48,14 @@ AnyTensors define(const CrossEntropy& op, AnyTensors& inputs) {
 AnyTensors define(const CrossEntropyGrad& op, AnyTensors& inputs) {
   const DType dtype = inputs[1].dtype();
   const AnyTensor& target = inputs[2];
-  const AnyTensor classes = positions_along(inputs[1], 1);
+  // A GPU takes twice as long to count and compare in 64 bits.
+  const bool is_narrow = std::in_range<std::int32_t>(inputs[1].shape()[1]);
+  const DType class_type = is_narrow ? DType::i32 : DType::i64;
+  AnyTensor is_target = equal(cast(positions_along(inputs[1], 1), class_type), cast(target, class_type));
 
   AnyTensor probabilities = exp(widen(std::move(inputs[1])) - inputs[3] - inputs[4]);
   AnyTensor gradient =
-      (std::move(probabilities) - cast(equal(classes, target), compute_type(dtype))) * inputs[0];
+      (std::move(probabilities) - cast(std::move(is_target), compute_type(dtype))) * inputs[0];
   return AnyTensors::of(cast(where(equal(target, op.loss.ignore_index), 0, std::move(gradient)), dtype));
 }
 

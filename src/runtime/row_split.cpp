@@ -25,9 +25,8 @@ std::int64_t part_length(std::int64_t size, std::int64_t parts, bool is_inner_ax
   // Parts of the inner axis must start on whole vectors.
   const std::int64_t step = is_inner_axis ? 32 : 1;
   const std::int64_t shortest = round_up(ceil_div(size, parts), step);
-  const std::int64_t longest = std::min({2 * shortest, shortest + 256 * step, size - 1});
-  for (std::int64_t length = shortest; length <= longest; length += step) {
-    if (size % length == 0) return length;
+  for (std::int64_t count = size / shortest; count > 1 && size <= 2 * shortest * count; --count) {
+    if (size % (count * step) == 0) return size / count;
   }
   return shortest;
 }

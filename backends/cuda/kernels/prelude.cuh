@@ -77,6 +77,34 @@ struct BFloat16 {
   unsigned short bits;
 };
 
+// A kernel that starts early must call this before it touches memory.
+__device__ inline void wait_for_kernel_ahead() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// NaN wins, which takes three instructions unless the GPU has one for it.
+
+template <class T>
+__device__ T maximum(T a, T b) {
+  return a > b || a != a ? a : b;
+}
+template <class T>
+__device__ T minimum(T a, T b) {
+  return a < b || a != a ? a : b;
+}
+#if __CUDA_ARCH__ >= 800
+__device__ inline float maximum(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+__device__ inline float minimum(float a, float b) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+#endif
+
 // From a storage type to its compute type. The narrow integers widen by C's own rules.
 
 template <class T>
@@ -144,6 +172,22 @@ struct Narrow<BFloat16> {
     return narrow;
   }
 };
+
+// To the storage type `To`, and on to its compute type.
+template <class To, class From>
+__device__ auto convert(From value) {
+  return widen(Narrow<To>::from(value));
+}
+#if __CUDA_ARCH__ >= 800
+// The instruction for a single value runs on the slow unit of the special functions. Paired with a zero, the
+// value also comes out widened.
+template <>
+__device__ inline auto convert<BFloat16>(float value) {
+  unsigned pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(value), "f"(0.0F));
+  return __uint_as_float(pair);
+}
+#endif
 
 // Consecutive elements move as the widest words that their size allows. Left to itself, the compiler would
 // move at most four elements an instruction.

@@ -2,17 +2,21 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <functional>
 #include <limits>
 #include <memory>
 #include <numeric>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 #include <thread>
 #include <utility>
 #include <vector>
 
 #include "core/elements.hpp"
+#include "cuda/compiler.hpp"
 #include "cuda/device.hpp"
+#include "cuda/module.hpp"
 #include "fixtures.hpp"
 #include "ir/program_builder.hpp"
 
@@ -54,7 +58,7 @@ class CudaDriverOnGpu : public NeedsGpu {
     ProgramBuilder builder("increment", 1);
     const auto buffer = builder.buffer({"counter", DType::i32, Kind::output});
     builder.store(buffer, 0, {builder.load(buffer, 0) + 1});
-    return [kernel = driver->compile(builder.finish())](std::byte* counter) {
+    return [kernel = std::shared_ptr(driver->compile(builder.finish()))](std::byte* counter) {
       kernel->launch(1, {{{counter, sizeof(int)}}}, {});
     };
   }
@@ -111,6 +115,25 @@ TEST_F(CudaDriverOnGpu, ThreadsShareOneOrderedStream) {
   }
   for (std::thread& thread : threads) thread.join();
   EXPECT_EQ(count_of(counter), 400);
+}
+
+TEST_F(CudaDriverOnGpu, AKernelWaitsForOneThatLetsItStartEarly) {
+  constexpr std::string_view source = R"(
+    extern "C" __global__ void set_late(int* counter) {
+    #if __CUDA_ARCH__ >= 900
+      asm volatile("griddepcontrol.launch_dependents;");
+    #endif
+      for (const int64 start = clock64(); clock64() - start < 50000000;) {}
+      *counter = 10;
+    })";
+  const Context application(device.index, stream_of(*driver));
+  Compiler compiler(target_architecture(application.gpu().sm).value(), runtime::DiskCache::for_user("cuda"));
+  const Module module(application, compiler.cubin("set_late", source));
+  const auto increment = compile_increment();
+  std::byte* const counter = new_counter();
+  module.function("set_late", 1).launch_with(1, counter);
+  increment(counter);
+  EXPECT_EQ(count_of(counter), 11);
 }
 
 TEST_F(CudaDriverOnGpu, TakesHundredsOfArguments) {
@@ -236,11 +259,14 @@ TEST_F(CudaDriverOnGpu, OtherThreadsAreNotRecorded) {
   const auto increment = compile_increment();
   std::byte* const recorded = new_counter();
   std::byte* direct = nullptr;
+  // It outlives the recording: compute-sanitizer waits for all streams at an unload, which would end that.
+  std::function<void(std::byte*)> other_increment;
   const auto graph = driver->record([&] {
     increment(recorded);
     std::thread([&] {
       direct = new_counter();
-      compile_increment()(direct);
+      other_increment = compile_increment();
+      other_increment(direct);
       driver->sync();
       EXPECT_EQ(count_of(direct), 1);
     }).join();

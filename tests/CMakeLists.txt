@@ -59,7 +59,18 @@ kiln_add_test_group(general "${on_general}")
 kiln_add_test_group(toy "*/toy")
 kiln_add_test_group(cuda "${on_gpu}")
 kiln_add_test_group(generated_cuda "Fused.*/general:Capture.Trains*/general" --compile-cuda)
-kiln_add_test_group(vulkan "*/vulkan")
+if(CMAKE_CXX_FLAGS MATCHES "sanitize=thread")
+  # In one process, lavapipe's kernels and the sanitizer's shadow of them outgrow 20 GB.
+  foreach(shard RANGE 7)
+    kiln_add_test_group(vulkan_${shard} "*/vulkan")
+    set_property(TEST vulkan_${shard}
+      PROPERTY ENVIRONMENT_MODIFICATION GTEST_TOTAL_SHARDS=set:8 GTEST_SHARD_INDEX=set:${shard})
+    list(APPEND fused_vulkan vulkan_${shard})
+  endforeach()
+else()
+  kiln_add_test_group(vulkan "*/vulkan")
+  set(fused_vulkan vulkan)
+endif()
 kiln_add_test_group(vulkan_nofusion "*/vulkan_nofusion")
 kiln_add_test_group(vulkan_limited "*/vulkan_limited")
 kiln_add_test_group(vulkan_units "*OnVulkan*")
@@ -70,7 +81,7 @@ find_file(KILN_VALIDATION_LAYER VkLayer_khronos_validation.json
 if(TARGET kiln::vulkan AND KILN_VALIDATION_LAYER)
   set(layer VK_INSTANCE_LAYERS=VK_LAYER_KHRONOS_validation)
   set(finding "Validation (Error|Warning|Performance Warning)")
-  set_tests_properties(vulkan vulkan_nofusion vulkan_limited vulkan_units
+  set_tests_properties(${fused_vulkan} vulkan_nofusion vulkan_limited vulkan_units
     PROPERTIES ENVIRONMENT ${layer} FAIL_REGULAR_EXPRESSION ${finding})
   kiln_add_test_group(vulkan_validation_is_on "*AMistakeForTheValidationLayer")
   set_tests_properties(vulkan_validation_is_on

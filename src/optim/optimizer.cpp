@@ -80,6 +80,7 @@ void Optimizer::Group::set_lr(double lr) {
     cell.set(full(rate.executor(), rate.spec(), lr));
   }
   lr_of(options) = lr;
+  base_lr.reset();
 }
 
 const OptimizerOptions& Optimizer::options_of(std::size_t group) const {

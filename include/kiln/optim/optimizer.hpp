@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -13,6 +14,10 @@
 #include "kiln/tensor/setting.hpp"
 
 namespace kiln {
+namespace detail {
+struct OptimizerAccess;
+}
+
 namespace optim {
 
 /// The base of all optimizers. A step is, for each parameter, one update op over its gradient, the learning
@@ -43,6 +48,7 @@ class Optimizer : public detail::Resumable {
  private:
   template <class Options, class B>
   friend class TypedOptimizer;
+  friend struct detail::OptimizerAccess;
 
   Optimizer(const std::vector<detail::AnyCell>& parameters, const detail::OptimizerOptions& options);
 
@@ -60,6 +66,8 @@ class Optimizer : public detail::Resumable {
     std::vector<Slot> slots = {};
     /// The learning rate for each device and precision.
     std::vector<detail::AnyCell> rates = {};
+    /// What a `Scheduler` has multiplied by its factor. Empty if the rate was last set directly.
+    std::optional<double> base_lr = {};
 
     detail::AnyCell rate_for(const detail::AnyTensor& parameter);
     void set_lr(double lr);

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "kiln/optim/optimizer.hpp"
+
+namespace kiln::detail {
+
+/// What schedulers, checkpoints and the trainer need of an optimizer.
+struct OptimizerAccess {
+  /// Those of all groups, in order.
+  static std::vector<AnyCell> parameters(const optim::Optimizer& optimizer) {
+    std::vector<AnyCell> cells;
+    for (const auto& group : optimizer.groups_) {
+      for (const auto& slot : group.slots) cells.push_back(slot.parameter);
+    }
+    return cells;
+  }
+
+  static const OptimizerOptions& options(const optim::Optimizer& optimizer, std::size_t group) {
+    return optimizer.options_of(group);
+  }
+
+  /// The rate before a schedule's factor. Empty if no `Scheduler` has set the present rate.
+  static std::optional<double> base_lr(const optim::Optimizer& optimizer, std::size_t group) {
+    return optimizer.groups_.at(group).base_lr;
+  }
+
+  static void schedule_lr(optim::Optimizer& optimizer, std::size_t group, double base_lr, double factor) {
+    optimizer.set_lr(base_lr * factor, group);
+    optimizer.groups_[group].base_lr = base_lr;
+  }
+};
+
+}  // namespace kiln::detail

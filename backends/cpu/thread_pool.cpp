@@ -10,6 +10,7 @@
 #include <thread>
 #include <vector>
 
+#include "core/fork.hpp"
 #include "cpu/scratch.hpp"
 #include "kiln/core/immortal.hpp"
 #include "kiln/runtime/settings.hpp"
@@ -138,12 +139,18 @@ class Pool {
  public:
   /// Runs `job` with up to `helpers` workers, or returns false if the pool is serving another.
   bool try_run(Job& job, std::size_t helpers) {
-    if (busy_.exchange(true, std::memory_order_acquire)) return false;
+    const std::uint32_t process = fork_depth.load(std::memory_order_relaxed) + 1;
+    if (busy_in_.exchange(process, std::memory_order_acquire) == process) return false;
+    if (origin_.is_inherited()) {
+      // The old workers have no threads here, and the fork may have caught the list as it grew.
+      std::construct_at(&workers_);
+      origin_ = {};
+    }
     const std::size_t count = hire(helpers);
     for (std::size_t i = 0; i < count; ++i) workers_[i]->offer(job);
     job.work();
     for (std::size_t i = 0; i < count; ++i) workers_[i]->recall();
-    busy_.store(false, std::memory_order_release);
+    busy_in_.store(0, std::memory_order_release);
     return true;
   }
 
@@ -159,7 +166,9 @@ class Pool {
     }
   }
 
-  std::atomic<bool> busy_{false};
+  /// 0 while idle. It tells processes apart, since a job that ran during `fork` never ends in the child.
+  std::atomic<std::uint32_t> busy_in_{0};
+  Origin origin_;
   std::vector<std::unique_ptr<Worker>> workers_;
 };
 

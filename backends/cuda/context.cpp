@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/fail.hpp"
+#include "core/fork.hpp"
 
 namespace kiln::detail::cuda {
 namespace {
@@ -43,7 +44,7 @@ class Graph final : public runtime::CommandGraph {
   const Context& context_;
   Owned<CUgraphExec> executable_;
   /// Unlike streams, CUDA's graph objects are not thread-safe.
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
 };
 
 }  // namespace

@@ -11,6 +11,7 @@
 #include <string_view>
 #include <thread>
 
+#include "core/fork.hpp"
 #include "cuda/libraries.hpp"
 #include "runtime/driver.hpp"
 
@@ -95,7 +96,7 @@ class Context {
   Owned<CUstream> own_stream_;
   CUstream main_stream_;
   Owned<CUstream> capture_stream_;
-  std::mutex capture_mutex_;
+  Mutex capture_mutex_;
   std::atomic<std::thread::id> recorder_;
 };
 

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/fail.hpp"
+#include "core/fork.hpp"
 
 namespace kiln::detail::cuda {
 namespace {
@@ -150,7 +151,7 @@ struct Description {
   static MatrixLayout dense(const Gemm& gemm) { return {.leading = gemm.n, .batch_stride = gemm.m * gemm.n}; }
 
   /// Held during a launch, because the operation carries the address of the bias.
-  std::mutex mutex;
+  Mutex mutex;
   Descriptor<cublasLtMatmulDesc_t> operation;
   Descriptor<cublasLtMatrixLayout_t> a;
   Descriptor<cublasLtMatrixLayout_t> b;

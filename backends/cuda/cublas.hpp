@@ -5,6 +5,7 @@
 #include <memory>
 #include <mutex>
 
+#include "core/fork.hpp"
 #include "cuda/algorithm.hpp"
 #include "cuda/context.hpp"
 #include "kiln/core/dtype.hpp"
@@ -58,7 +59,7 @@ class Cublas {
   cublasLtContext* handle();
 
   const Context& context_;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::shared_ptr<cublasLtContext> handle_;
 };
 

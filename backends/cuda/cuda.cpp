@@ -8,6 +8,7 @@
 #include <mutex>
 
 #include "core/fail.hpp"
+#include "core/fork.hpp"
 #include "cuda/compiler.hpp"
 #include "cuda/context.hpp"
 #include "cuda/device.hpp"
@@ -58,6 +59,7 @@ class Devices {
     std::atomic<runtime::Engine*>& slot = engines_[position_of(device)];
     if (runtime::Engine* const started = slot.load(std::memory_order_acquire)) return *started;
     const std::lock_guard lock(mutex_);
+    if (origin_.is_inherited()) refuse_inherited_device(Cuda::name(device).c_str());
     if (slot == nullptr) slot = new runtime::Engine(make_driver(device.index, adopted));
     return *slot;
   }
@@ -75,7 +77,8 @@ class Devices {
  private:
   std::vector<CudaDevice> usable_;
   std::string why_none_;
-  std::mutex mutex_;
+  Origin origin_;
+  Mutex mutex_;
   std::vector<std::atomic<runtime::Engine*>> engines_;
 };
 

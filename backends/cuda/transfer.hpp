@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 
+#include "core/fork.hpp"
 #include "cuda/context.hpp"
 
 namespace kiln::detail::cuda {
@@ -41,12 +42,12 @@ class Transfers {
 
   const Context& context_;
 
-  std::mutex upload_mutex_;
+  Mutex upload_mutex_;
   std::array<std::optional<Stage>, 16> upload_ring_;
   std::size_t current_stage_ = 0;
   std::size_t bytes_used_ = 0;
 
-  std::mutex download_mutex_;
+  Mutex download_mutex_;
   std::array<std::optional<Stage>, 2> download_ring_;
 };
 

@@ -73,7 +73,7 @@ void Context::submit(const VkSubmitInfo& info) {
 
 void Context::close() {
   const std::scoped_lock lock(objects_mutex_);
-  if (is_closed_.exchange(true)) return;
+  if (is_closed_.exchange(true) || origin_.is_inherited()) return;
   for (const std::function<void()>& destroyer : destroyers_) destroyer();
 }
 
@@ -84,6 +84,7 @@ void Context::drop(Destroyers::iterator destroyer) noexcept {
 }
 
 void Context::refuse_use() const {
+  if (origin_.is_inherited()) refuse_inherited_device(capabilities().name.c_str());
   fail("{}: {}", capabilities().name,
        owns_device_ ? "the program is ending" : "the device was given back to the application");
 }

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <type_traits>
 
+#include "core/fork.hpp"
 #include "vulkan/gpu.hpp"
 #include "vulkan/loader.hpp"
 
@@ -71,7 +72,7 @@ class Context {
   void close();
   /// The same without destroying anything, for when the driver may be unloaded next.
   void abandon() { is_closed_ = true; }
-  bool is_closed() const { return is_closed_.load(std::memory_order_relaxed); }
+  bool is_closed() const { return is_closed_.load(std::memory_order_relaxed) || origin_.is_inherited(); }
 
   /// How many pieces of memory are allocated, which drivers limit.
   std::atomic<std::int64_t> allocations{0};
@@ -80,6 +81,7 @@ class Context {
   void drop(Destroyers::iterator destroyer) noexcept;
   [[noreturn]] void refuse_use() const;
 
+  Origin origin_;
   Gpu gpu_;
   bool owns_device_;
   std::uint32_t queue_family_;
@@ -88,7 +90,7 @@ class Context {
   std::mutex* queue_mutex_ = nullptr;
 
   std::atomic<bool> is_closed_{false};
-  std::mutex objects_mutex_;
+  Mutex objects_mutex_;
   /// The newest first.
   Destroyers destroyers_;
   Owned<VkPipelineLayout> pipeline_layout_;

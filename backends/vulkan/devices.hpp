@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "core/fork.hpp"
 #include "kiln/vulkan.hpp"
 #include "runtime/engine.hpp"
 #include "vulkan/device.hpp"
@@ -45,7 +46,8 @@ class Devices {
 
   std::vector<Gpu> gpus_;
   std::string why_none_;
-  std::mutex mutex_;
+  Origin origin_;
+  Mutex mutex_;
   std::deque<Slot> slots_;
 };
 

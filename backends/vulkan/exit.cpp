@@ -5,13 +5,14 @@
 #include <vector>
 
 #include "core/fail.hpp"
+#include "core/fork.hpp"
 #include "kiln/core/immortal.hpp"
 
 namespace kiln::detail::vulkan {
 namespace {
 
 struct Running {
-  std::mutex mutex;
+  Mutex mutex;
   std::vector<Stream*> own_streams;
   std::vector<Context*> contexts;
 };

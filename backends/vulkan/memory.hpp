@@ -6,6 +6,7 @@
 #include <map>
 #include <mutex>
 
+#include "core/fork.hpp"
 #include "vulkan/context.hpp"
 
 namespace kiln::detail::vulkan {
@@ -82,7 +83,7 @@ class TensorMemory {
   };
 
   Context& context_;
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   std::map<VkDeviceAddress, Page> pages_;
   std::list<Borrowed> borrowed_;
 };

@@ -11,6 +11,7 @@
 #include <string>
 #include <string_view>
 
+#include "core/fork.hpp"
 #include "runtime/driver.hpp"
 #include "vulkan/commands.hpp"
 #include "vulkan/hazards.hpp"
@@ -77,7 +78,7 @@ class Stream {
   int tasks_max_;
   Timeline timeline_;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::unique_ptr<Commands> open_;
   int tasks_ = 0;
   Hazards hazards_;

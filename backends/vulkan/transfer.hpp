@@ -5,6 +5,7 @@
 #include <optional>
 #include <span>
 
+#include "core/fork.hpp"
 #include "vulkan/memory.hpp"
 #include "vulkan/stream.hpp"
 
@@ -27,7 +28,7 @@ class Transfers {
   Stream& stream_;
   const TensorMemory& memory_;
 
-  std::mutex download_mutex_;
+  Mutex download_mutex_;
   /// Room for two pieces.
   std::optional<Allocation> downloads_;
 };

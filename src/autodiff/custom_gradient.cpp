@@ -6,6 +6,7 @@
 
 #include "autodiff/step.hpp"
 #include "core/fail.hpp"
+#include "core/fork.hpp"
 
 namespace kiln::detail::autodiff {
 namespace {
@@ -59,7 +60,7 @@ class CustomNode final : public Node {
 
   Executor& executor_;
   SmallVector<Input, 2> expected_;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::shared_ptr<CustomRule> rule_;
 };
 

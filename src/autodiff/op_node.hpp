@@ -5,6 +5,7 @@
 
 #include "autodiff/rules.hpp"
 #include "autodiff/saved.hpp"
+#include "core/fork.hpp"
 
 namespace kiln::detail::autodiff {
 
@@ -39,7 +40,7 @@ class OpNode final : public Node {
   SmallVector<TensorSpec, 2> input_specs_;
   Saves saves_;
   /// Threads may run backward through one graph at once.
-  std::mutex mutex_;
+  Mutex mutex_;
   SavedTensors saved_;
   Ref<Lender> lender_;
   std::size_t position_ = 0;

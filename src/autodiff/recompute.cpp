@@ -9,6 +9,7 @@
 #include "autodiff/modes.hpp"
 #include "autodiff/segment.hpp"
 #include "core/fail.hpp"
+#include "core/fork.hpp"
 #include "core/scoped_value.hpp"
 #include "ops/autocast_mode.hpp"
 #include "tensor/cell_state.hpp"
@@ -142,7 +143,7 @@ class Checkpoint final : public Lender {
 
   Log log_;
   std::function<void()> function_;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::vector<SavedTensors> saved_;
 };
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/fail.hpp"
+#include "core/fork.hpp"
 #include "fusion/stream.hpp"
 #include "kiln/autodiff/graph.hpp"
 #include "kiln/autodiff/no_grad.hpp"
@@ -67,7 +68,7 @@ AnyTensor as_result(const Signature& signature, runtime::ArrayRef array) {
 }
 
 struct Recordings::Impl {
-  std::mutex mutex;
+  Mutex mutex;
   /// The most recently used first.
   std::list<Recording> recordings;
 };

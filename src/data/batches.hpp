@@ -6,6 +6,7 @@
 #include <mutex>
 #include <vector>
 
+#include "core/fork.hpp"
 #include "kiln/data/loader.hpp"
 
 namespace kiln::detail {
@@ -32,7 +33,7 @@ class Batches {
   std::function<AnyTensors(std::int64_t)> get_;
   Executor& target_;
 
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   /// By epoch. Workers are in two at once when one ends.
   mutable std::map<std::int64_t, Order> orders_;
 };

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/fail.hpp"
+#include "core/fork.hpp"
 #include "kiln/core/immortal.hpp"
 #include "kiln/dispatch/device.hpp"
 
@@ -13,7 +14,7 @@ namespace {
 thread_local const Device* guarded = nullptr;
 
 struct ProcessDefault {
-  std::mutex mutex;
+  detail::Mutex mutex;
   std::optional<Device> device;
 };
 

@@ -4,6 +4,7 @@
 #include <ostream>
 
 #include "core/fail.hpp"
+#include "core/fork.hpp"
 #include "dispatch/family.hpp"
 
 namespace kiln {
@@ -34,7 +35,7 @@ class Families {
   }
 
  private:
-  std::mutex mutex_;
+  Mutex mutex_;
   std::list<Family> all_;
 };
 

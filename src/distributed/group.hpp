@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "autodiff/marks.hpp"
+#include "core/fork.hpp"
 #include "distributed/wire.hpp"
 #include "kiln/distributed/init.hpp"
 #include "kiln/nn/inventory.hpp"
@@ -44,7 +45,7 @@ class Group final : public autodiff::Reducer, public std::enable_shared_from_thi
 
  private:
   /// Any thread may make a leaf.
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   Leaves leaves_;
 };
 

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "core/fail.hpp"
+#include "core/fork.hpp"
 #include "core/hash.hpp"
 #include "kiln/core/host_data.hpp"
 #include "kiln/core/immortal.hpp"
@@ -23,7 +24,7 @@ constexpr std::string_view farewell = "the end of its world";
 /// MPI cannot cancel a collective, so one that was given up may still write to its memory.
 void keep_for_good(Bytes elements) {
   struct Kept {
-    std::mutex mutex;
+    Mutex mutex;
     std::vector<Bytes> all;
   };
   static Immortal<Kept> kept;

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "core/fail.hpp"
+#include "core/fork.hpp"
 #include "fusion/group_run.hpp"
 #include "fusion/plan_cache.hpp"
 
@@ -41,7 +42,7 @@ class CompiledOptimization final : public Optimization {
 
  private:
   Structure structure_;
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   mutable std::optional<Program> program_;
 };
 

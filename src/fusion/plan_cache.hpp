@@ -9,6 +9,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "core/fork.hpp"
 #include "fusion/plan.hpp"
 
 namespace kiln::detail::fusion {
@@ -56,7 +57,7 @@ class PlanCache {
 
   void clear();
 
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   Providers providers_;
   std::atomic<std::uint64_t> generation_{0};
   std::atomic<bool> plans_lone_ops_{false};

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/fail.hpp"
+#include "core/fork.hpp"
 #include "core/scoped_value.hpp"
 #include "fusion/analysis.hpp"
 #include "fusion/run_plan.hpp"
@@ -31,7 +32,7 @@ Lazy& lazy_of(const ops::Handle& handle) { return static_cast<Lazy&>(*handle); }
   fail("fusion: an optimization must use tensors of the backend below the fusion, not fused ones");
 }
 
-std::scoped_lock<std::mutex> lock_outside_run(std::mutex& mutex) {
+std::scoped_lock<Mutex> lock_outside_run(Mutex& mutex) {
   if (is_running) refuse_reentry();
   return std::scoped_lock(mutex);
 }

@@ -9,6 +9,7 @@
 #include <span>
 #include <vector>
 
+#include "core/fork.hpp"
 #include "fusion/plan_cache.hpp"
 #include "runtime/modes.hpp"
 #include "runtime/precision.hpp"
@@ -65,7 +66,7 @@ class Queue {
   PlanCache& cache_;
   const std::uint64_t number_;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   Work work_;
 
   runtime::Modes modes_;

@@ -3,6 +3,7 @@
 #include <list>
 #include <utility>
 
+#include "core/fork.hpp"
 #include "core/scoped_value.hpp"
 #include "fusion/queue.hpp"
 #include "kiln/fusion/fusion.hpp"
@@ -58,7 +59,7 @@ class Stream {
   Executor& self_;
   Executor& below_;
   PlanCache& cache_;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::list<Seat> seats_;
   std::vector<Seat*> vacant_;
   std::atomic<bool> has_leftovers_{false};
@@ -100,7 +101,7 @@ const Lazy& lazy_of(const ops::Value& value) { return static_cast<const Lazy&>(v
 
 Stream& open_stream(Executor& self, Executor& below, Registry& registry) {
   struct Streams {
-    std::mutex mutex;
+    Mutex mutex;
     std::list<Stream> all;
   };
   static Immortal<Streams> streams;

@@ -6,6 +6,7 @@
 #include <ostream>
 #include <utility>
 
+#include "core/fork.hpp"
 #include "core/hash.hpp"
 #include "kernel/access.hpp"
 #include "kernel/print.hpp"
@@ -53,7 +54,7 @@ Checked::Checked(Definition valid)
 
 const Checked& check(Definition definition) {
   struct Known {
-    std::mutex mutex;
+    Mutex mutex;
     std::map<std::uint64_t, std::list<Checked>> by_hash;
   };
   static Immortal<Known> known;

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <tuple>
 
+#include "core/fork.hpp"
 #include "kernel/access.hpp"
 #include "kernel/print.hpp"
 #include "kernel/refusals.hpp"
@@ -100,7 +101,7 @@ Derived derive(const Request& request, const Activity& activity, bool records) {
 const Derived& gradient_of(const Program& program, const std::vector<std::string>& outputs,
                            const std::vector<std::string>& inputs, Seed seed) {
   struct Known {
-    std::mutex mutex;
+    Mutex mutex;
     std::map<Request, Derived> gradients;
   };
   static Immortal<Known> known;

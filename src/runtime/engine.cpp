@@ -30,6 +30,7 @@ ops::Handle Engine::upload(const TensorSpec& spec, std::span<const std::byte> so
 }
 
 void Engine::download(const ops::Handle& handle, std::span<std::byte> target) {
+  require_device();
   if (thread_modes.trace != nullptr) {
     fail(
         "capture: the function reads a tensor to the host, which a replay could not repeat; return the "
@@ -43,6 +44,7 @@ void Engine::download(const ops::Handle& handle, std::span<std::byte> target) {
 }
 
 void Engine::sync() {
+  require_device();
   driver_->sync();
   releases_.poll();
   faults_.throw_failures({});
@@ -54,6 +56,7 @@ void Engine::flush() {
 }
 
 Handles Engine::run(const ops::Call& call, std::span<ops::Handle> inputs) {
+  require_device();
   Trace* const trace = thread_modes.trace;
   return erase_all(trace != nullptr ? run_and_trace(*trace, call, inputs) : run_on_arrays(call, inputs));
 }

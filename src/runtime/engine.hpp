@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 
+#include "core/fork.hpp"
 #include "kiln/ops/executor.hpp"
 #include "kiln/runtime/stats.hpp"
 #include "runtime/array.hpp"
@@ -35,10 +36,16 @@ class Engine final : public Executor {
 
   Stats stats() const;
 
+  /// Whether the device stayed behind in the parent of `fork`. Only one that is the host itself does not.
+  bool is_left_behind() const { return !traits_.synchronous && origin_.is_inherited(); }
+
   // What ops are built from, the general ones and a driver's tuned ones alike.
 
   /// Uninitialised memory. Throws `OutOfMemory`.
-  Ref<Buffer> allocate(std::size_t bytes) { return pool_.allocate(bytes); }
+  Ref<Buffer> allocate(std::size_t bytes) {
+    require_device();
+    return pool_.allocate(bytes);
+  }
   ArrayRef allocate(const TensorSpec& spec, const AxisOrder& order);
 
   /// `array` itself if it has `dtype` and is dense in `order`, else such a copy of it.
@@ -62,9 +69,13 @@ class Engine final : public Executor {
   Profiler& profiler() { return profiler_; }
 
  private:
+  void require_device() const {
+    if (is_left_behind()) refuse_inherited_device(traits_.name.c_str());
+  }
   Arrays run_on_arrays(const ops::Call& call, std::span<ops::Handle> inputs);
   Arrays run_and_trace(Trace& trace, const ops::Call& call, std::span<ops::Handle> inputs);
 
+  Origin origin_;
   std::unique_ptr<Driver> driver_;
   DeviceTraits traits_;
   MemoryPool pool_;

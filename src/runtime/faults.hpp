@@ -11,6 +11,7 @@
 #include <string_view>
 #include <vector>
 
+#include "core/fork.hpp"
 #include "runtime/memory_pool.hpp"
 
 namespace kiln::detail::runtime {
@@ -92,7 +93,7 @@ class FaultLog {
   MemoryPool& pool_;
 
   /// Recursive because settling drops slots, which come back through `give_back`.
-  std::recursive_mutex mutex_;
+  RecursiveMutex mutex_;
   Ref<Buffer> slots_;
   std::vector<std::size_t> free_slots_;
   /// The checks numbered from `settled_ + 1`.

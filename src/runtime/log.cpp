@@ -5,13 +5,14 @@
 #include <iostream>
 #include <mutex>
 
+#include "core/fork.hpp"
 #include "kiln/core/immortal.hpp"
 
 namespace kiln::detail::runtime {
 namespace {
 
 struct Log {
-  std::mutex mutex;
+  Mutex mutex;
   std::atomic<std::ostream*> stream{is_switched_on("KILN_FUSION_LOG") ? &std::cerr : nullptr};
 };
 

@@ -7,6 +7,7 @@
 #include <optional>
 #include <vector>
 
+#include "core/fork.hpp"
 #include "kiln/core/error.hpp"
 #include "kiln/core/ref.hpp"
 #include "kiln/runtime/driver.hpp"
@@ -89,7 +90,7 @@ class MemoryPool {
 
   Driver& driver_;
   const DeviceTraits& traits_;
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   std::optional<std::size_t> limit_;
   Stats stats_;
   Region automatic_{*this};

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "core/fail.hpp"
+#include "core/fork.hpp"
 #include "kiln/runtime/engine_backend.hpp"
 #include "ops/shape_rules.hpp"
 #include "runtime/engine.hpp"
@@ -80,7 +81,7 @@ class OutsideDriver final : public Driver {
 Executor& start_engine(std::atomic<Executor*>& slot,
                        const std::function<std::unique_ptr<kiln::Driver>()>& make_driver) {
   // Recursive, since a driver may start by using another backend.
-  static Immortal<std::recursive_mutex> mutex;
+  static Immortal<RecursiveMutex> mutex;
   const std::scoped_lock lock(*mutex);
   if (slot == nullptr) {
     std::unique_ptr<kiln::Driver> driver = make_driver();

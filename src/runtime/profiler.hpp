@@ -7,6 +7,7 @@
 #include <thread>
 #include <vector>
 
+#include "core/fork.hpp"
 #include "kiln/runtime/profile.hpp"
 #include "runtime/driver.hpp"
 
@@ -31,7 +32,7 @@ class Profiler {
 
   Driver& driver_;
   std::atomic<bool> is_on_{false};
-  std::mutex mutex_;
+  Mutex mutex_;
   Clock::time_point start_;
   std::vector<Profile::Kernel> kernels_;
   std::vector<std::thread::id> threads_;

@@ -6,6 +6,7 @@
 #include <memory>
 #include <mutex>
 
+#include "core/fork.hpp"
 #include "kiln/runtime/driver.hpp"
 
 namespace kiln::detail::runtime {
@@ -36,7 +37,7 @@ class Releases {
   kiln::Driver& driver_;
   /// Held during the calls, so that a `sync` does not return while another thread is still making one.
   /// Recursive, since a call may drop more borrowed memory.
-  std::recursive_mutex mutex_;
+  RecursiveMutex mutex_;
   /// In the order of the device's work.
   std::deque<Pending> pending_;
   std::atomic<bool> has_pending_{false};

@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "core/fail.hpp"
+#include "core/fork.hpp"
 #include "kiln/core/immortal.hpp"
 #include "runtime/precision.hpp"
 
@@ -59,7 +60,7 @@ void set_deterministic(bool required) { deterministic.store(required, std::memor
 bool get_deterministic() { return Precision::current().is_deterministic; }
 
 void force_candidate(TunedOp op, std::string_view name) {
-  static std::mutex mutex;
+  static detail::Mutex mutex;
   static detail::Immortal<std::set<ForcedCandidates>> all;
   const std::scoped_lock lock(mutex);
   ForcedCandidates names = forced_now != nullptr ? *forced_now : ForcedCandidates();

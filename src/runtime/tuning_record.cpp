@@ -4,6 +4,7 @@
 #include <mutex>
 #include <vector>
 
+#include "core/fork.hpp"
 #include "kiln/core/immortal.hpp"
 
 namespace kiln {
@@ -11,7 +12,7 @@ namespace detail::runtime {
 namespace {
 
 struct Published {
-  std::mutex mutex;
+  Mutex mutex;
   std::vector<std::weak_ptr<TuningRecord>> records;
 };
 

@@ -2,11 +2,13 @@
 
 #include <atomic>
 
+#include "core/fork.hpp"
+
 namespace kiln::detail {
 
 /// A mutex of which one thread may hold any number. A replay holds those of all its cells, and
 /// ThreadSanitizer ends a program that holds more than 64 of `std::mutex`.
-class CellLock {
+class FutexLock {
  public:
   void lock() {
     int expected = open;
@@ -25,5 +27,7 @@ class CellLock {
 
   std::atomic<int> state_{open};
 };
+
+using CellLock = ForkSafe<FutexLock>;
 
 }  // namespace kiln::detail

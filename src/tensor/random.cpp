@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "core/arithmetic.hpp"
+#include "core/fork.hpp"
 #include "ops/along_axis.hpp"
 #include "ops/operators.hpp"
 #include "ops/shape_rules.hpp"
@@ -101,7 +102,7 @@ class Streams final : public Resumable {
 
   static constexpr const char* offset_key = "offset.";
 
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   Start start_;
   /// By `bottom_of`.
   std::map<Executor*, Stream> by_device_;

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/fail.hpp"
+#include "core/fork.hpp"
 #include "cuda/conv/cudnn_api.hpp"
 #include "cuda/conv/even_padding.hpp"
 #include "kiln/core/error.hpp"
@@ -28,7 +29,7 @@ struct CudnnHandles {
 
   const Context& context;
   /// Neither a handle nor a plan may be used by two threads at once. No other lock is taken under this one.
-  std::mutex mutex;
+  Mutex mutex;
   Owned<cudnnHandle_t, cudnnStatus_t> main;
   Owned<cudnnHandle_t, cudnnStatus_t> capture;
 };

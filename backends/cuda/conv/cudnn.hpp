@@ -3,6 +3,7 @@
 #include <memory>
 #include <mutex>
 
+#include "core/fork.hpp"
 #include "cuda/algorithm.hpp"
 #include "cuda/context.hpp"
 #include "cuda/conv/problem.hpp"
@@ -27,7 +28,7 @@ class Cudnn {
   std::shared_ptr<CudnnHandles> handles();
 
   const Context& context_;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::shared_ptr<CudnnHandles> handles_;
 };
 

@@ -1,7 +1,18 @@
 #include "kiln/ops/descriptors.hpp"
 
+#include <algorithm>
+
 #include "core/overloaded.hpp"
 #include "ops/composites.hpp"
+#include "ops/fused_nests.hpp"
+
+namespace kiln::detail {
+
+bool operator==(const Fused& a, const Fused& b) {
+  return std::ranges::equal(a.arguments, b.arguments) && a.nests->members == b.nests->members;
+}
+
+}  // namespace kiln::detail
 
 namespace kiln::ops {
 

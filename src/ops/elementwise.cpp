@@ -98,6 +98,7 @@ AnyTensor cast(AnyTensor x, DType dtype) {
 }
 
 void map_assign(Fn fn, AnyTensor& x, Operand other) {
+  x.note_reassignment();
   Operand target(x);
   const DType dtype = x.dtype();
   const std::string_view name = ir::info(fn).name;

@@ -20,6 +20,8 @@ struct FusedNests {
   struct View {
     Shape shape;
     ops::Op op;
+
+    friend bool operator==(const View&, const View&) = default;
   };
 
   /// How a nest's input is read. After the views it broadcasts to the space.
@@ -27,6 +29,8 @@ struct FusedNests {
     /// What an index starts from, in place of a tensor's layout.
     std::optional<Layout> index;
     std::vector<View> views;
+
+    friend bool operator==(const Access&, const Access&) = default;
   };
 
   struct Member {
@@ -34,6 +38,8 @@ struct FusedNests {
     Shape space;
     AxisSet reduced;
     std::vector<Access> inputs;
+
+    friend bool operator==(const Member&, const Member&) = default;
   };
 
   std::vector<Member> members;

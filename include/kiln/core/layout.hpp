@@ -48,6 +48,8 @@ struct Layout {
 
   /// Whether the two address the same elements in the same order.
   bool same_as(const Layout& other) const;
+
+  friend bool operator==(const Layout&, const Layout&) = default;
 };
 
 }  // namespace kiln::detail

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <concepts>
 #include <cstdint>
 
@@ -28,7 +29,16 @@ class Scalar {
   /// The number as an integer. A real is truncated and saturates; NaN gives 0.
   std::int64_t integer() const;
 
+  /// Whether the two are held alike and have the same bits, so that no op can tell them apart.
+  friend constexpr bool operator==(const Scalar& a, const Scalar& b) {
+    return a.dtype_ == b.dtype_ && a.bits() == b.bits();
+  }
+
  private:
+  constexpr std::int64_t bits() const {
+    return dtype_ == DType::f64 ? std::bit_cast<std::int64_t>(real_) : integer_;
+  }
+
   union {
     std::int64_t integer_ = 0;
     double real_;

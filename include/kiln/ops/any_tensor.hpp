@@ -46,6 +46,11 @@ class AnyTensor {
   DType dtype() const { return spec().dtype; }
   int rank() const { return shape().rank(); }
 
+  /// Tells any `TensorWatch` that the user's variable is about to be given another value.
+  void note_reassignment() const noexcept {
+    if (handle_ && handle_->watches_.load(std::memory_order_relaxed) != 0) ++handle_->reassignments_;
+  }
+
  private:
   [[noreturn]] static void refuse_undefined();
   [[noreturn]] void refuse_quantized() const;

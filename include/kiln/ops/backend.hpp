@@ -1,7 +1,9 @@
 #pragma once
 
+#include <atomic>
 #include <concepts>
 #include <cstddef>
+#include <cstdint>
 #include <span>
 #include <string>
 
@@ -14,6 +16,7 @@ namespace kiln {
 namespace detail {
 class AnyTensor;
 struct Quantized;
+class TensorWatch;
 }  // namespace detail
 
 namespace ops {
@@ -30,9 +33,14 @@ class Value : public RefCounted {
  private:
   friend class detail::AnyTensor;
   friend struct detail::Quantized;
+  friend class detail::TensorWatch;
 
   /// Such a value never reaches a backend.
   bool is_quantized_ = false;
+  /// How many of the references are those of a `TensorWatch`.
+  mutable std::atomic<std::uint32_t> watches_{0};
+  /// How often a variable that held this value was given another while it was watched.
+  mutable std::atomic<std::uint32_t> reassignments_{0};
   TensorSpec spec_;
 };
 

@@ -14,11 +14,15 @@ namespace kiln::detail {
 struct Softmax {
   int axis = 0;
   bool log = false;
+
+  friend bool operator==(const Softmax&, const Softmax&) = default;
 };
 
 /// (gradient, `softmax`'s result) -> the gradient of its x.
 struct SoftmaxGrad {
   Softmax softmax;
+
+  friend bool operator==(const SoftmaxGrad&, const SoftmaxGrad&) = default;
 };
 
 /// (logits [N, C, ...], target [N, 1, ...] of i64) -> (loss, row maximum, log of the sum of shifted
@@ -26,11 +30,15 @@ struct SoftmaxGrad {
 /// Only the loss is differentiable.
 struct CrossEntropy {
   std::int64_t ignore_index = -100;
+
+  friend bool operator==(const CrossEntropy&, const CrossEntropy&) = default;
 };
 
 /// (gradient, logits, target, row maximum, log of the sum) -> the gradient of `loss`'s logits.
 struct CrossEntropyGrad {
   CrossEntropy loss;
+
+  friend bool operator==(const CrossEntropyGrad&, const CrossEntropyGrad&) = default;
 };
 
 /// (x, optional weight, optional bias) -> (y, variance, mean). y is x brought to mean 0 and variance 1 over
@@ -43,6 +51,8 @@ struct Normalize {
   bool centers = true;
   bool has_weight = false;
   bool has_bias = false;
+
+  friend bool operator==(const Normalize&, const Normalize&) = default;
 };
 
 /// (gradient, x, variance, mean if there is one, weight if there is one) -> the gradient of `norm`'s x, or of
@@ -50,6 +60,8 @@ struct Normalize {
 struct NormalizeGrad {
   Normalize norm;
   bool is_of_weight = false;
+
+  friend bool operator==(const NormalizeGrad&, const NormalizeGrad&) = default;
 };
 
 /// (query [N, H, L, E], key [N, G, S, E], value [N, G, S, V], the mask if there is one, and with dropout the
@@ -67,6 +79,8 @@ struct Attention {
 
   int input_count() const { return 3 + (has_mask ? 1 : 0) + (dropout > 0 ? 2 : 0); }
   double factor_of_kept() const { return dropout == 1 ? 0 : 1 / (1 - dropout); }
+
+  friend bool operator==(const Attention&, const Attention&) = default;
 };
 
 /// (`attention`'s inputs, its three results, gradient) -> the gradients of its query, key and value, or that
@@ -74,6 +88,8 @@ struct Attention {
 struct AttentionGrad {
   Attention attention;
   bool is_of_mask = false;
+
+  friend bool operator==(const AttentionGrad&, const AttentionGrad&) = default;
 };
 
 /// (query [B, H, T, N], key [B, H, T, N], value [B, H, T, D], optional decay g [H] of the compute type) ->
@@ -89,10 +105,14 @@ struct Recurrence {
   std::int64_t chunk = 0;
 
   int input_count() const { return has_decay ? 4 : 3; }
+
+  friend bool operator==(const Recurrence&, const Recurrence&) = default;
 };
 
 /// (x) -> x, with no gradient. It is `detach` for code that does not know the backend.
-struct Detach {};
+struct Detach {
+  friend bool operator==(const Detach&, const Detach&) = default;
+};
 
 // The optimizers' updates: (parameter, gradient, lr, moments..., step) -> (parameter, moments..., step). The
 // moments have the parameter's shape and its compute type; `lr` and `step` have rank 0. An f32 parameter's
@@ -104,6 +124,8 @@ struct SgdUpdate {
   double dampening = 0;
   double weight_decay = 0;
   bool nesterov = false;
+
+  friend bool operator==(const SgdUpdate&, const SgdUpdate&) = default;
 };
 
 /// Its moments are the mean, the mean square, and with `amsgrad` the largest mean square so far.
@@ -115,6 +137,8 @@ struct AdamUpdate {
   bool amsgrad = false;
   /// Whether the decay shrinks the parameter itself, as in AdamW, and is not added to the gradient.
   bool decouples = false;
+
+  friend bool operator==(const AdamUpdate&, const AdamUpdate&) = default;
 };
 
 /// Its moments are the mean square, the velocity if there is momentum, and the mean if it is `centered`.
@@ -124,6 +148,8 @@ struct RmsPropUpdate {
   double weight_decay = 0;
   double momentum = 0;
   bool centered = false;
+
+  friend bool operator==(const RmsPropUpdate&, const RmsPropUpdate&) = default;
 };
 
 /// Its moment is the sum of squares.
@@ -131,6 +157,8 @@ struct AdagradUpdate {
   double lr_decay = 0;
   double weight_decay = 0;
   double eps = 0;
+
+  friend bool operator==(const AdagradUpdate&, const AdagradUpdate&) = default;
 };
 
 /// Its moment is the mean. The parameter is a matrix.
@@ -142,6 +170,8 @@ struct MuonUpdate {
   int iterations = 0;
   bool nesterov = false;
   bool matches_adamw = false;
+
+  friend bool operator==(const MuonUpdate&, const MuonUpdate&) = default;
 };
 
 /// An op that has a definition in the public ops, which `Fusion` and the engine run in its place.

@@ -25,6 +25,8 @@ using Fn = detail::ir::Fn;
 struct Full {
   TensorSpec spec;
   Scalar value;
+
+  friend bool operator==(const Full&, const Full&) = default;
 };
 
 /// () -> `start + i * step` for `i` below `count`.
@@ -33,6 +35,8 @@ struct Arange {
   DType dtype = DType::i64;
   Scalar start;
   Scalar step;
+
+  friend bool operator==(const Arange&, const Arange&) = default;
 };
 
 /// (seed, offset) -> random numbers from the Philox blocks that follow `offset`. Both inputs are rank-0 i64.
@@ -47,6 +51,8 @@ struct Random {
   int words_per_element() const {
     return (size_of(spec.dtype) == 8 ? 2 : 1) * (distribution == Distribution::normal ? 2 : 1);
   }
+
+  friend bool operator==(const Random&, const Random&) = default;
 };
 
 /// (operands that are not scalars...) -> `fn` of the broadcast operands, each first converted to `dtype`.
@@ -56,6 +62,8 @@ struct Map {
   DType dtype = DType::f32;
   /// Operand `i` is `scalars[i]` if that is set, and otherwise the next input.
   std::array<std::optional<Scalar>, 3> scalars = {};
+
+  friend bool operator==(const Map&, const Map&) = default;
 };
 
 /// (x) -> x combined over `axes`, which stay with size 1. Positions are i64, and so are the sums and products
@@ -65,6 +73,8 @@ struct Reduce {
 
   Kind kind = Kind::sum;
   AxisSet axes;
+
+  friend bool operator==(const Reduce&, const Reduce&) = default;
 };
 
 /// (x) -> the running sum or product along `axis`, in x's dtype, which is not bool.
@@ -77,6 +87,8 @@ struct Scan {
   int axis = 0;
   /// Whether it runs from the end of the axis to its start.
   bool reverse = false;
+
+  friend bool operator==(const Scan&, const Scan&) = default;
 };
 
 /// (x) -> the i64 positions of the first `count` elements along `axis` in sorted order. Equal elements keep
@@ -85,21 +97,29 @@ struct Argsort {
   int axis = 0;
   std::int64_t count = 0;
   bool descending = false;
+
+  friend bool operator==(const Argsort&, const Argsort&) = default;
 };
 
 /// (x) -> the same elements in row-major order. A view where the strides allow it.
 struct Reshape {
   Shape shape;
+
+  friend bool operator==(const Reshape&, const Reshape&) = default;
 };
 
 /// (x) -> a view whose axis `i` is the input's `axes[i]`.
 struct Permute {
   Axes axes;
+
+  friend bool operator==(const Permute&, const Permute&) = default;
 };
 
 /// (x) -> a view that is broadcast to `shape`.
 struct Expand {
   Shape shape;
+
+  friend bool operator==(const Expand&, const Expand&) = default;
 };
 
 /// (x) -> a view of `length` positions along `axis`, from `start`, `step` apart.
@@ -108,16 +128,22 @@ struct Slice {
   std::int64_t start = 0;
   std::int64_t length = 0;
   std::int64_t step = 1;
+
+  friend bool operator==(const Slice&, const Slice&) = default;
 };
 
 /// (x, part) -> x with `part` in place of the slice.
 struct SliceScatter {
   Slice slice;
+
+  friend bool operator==(const SliceScatter&, const SliceScatter&) = default;
 };
 
 /// (parts...) -> the parts joined along `axis`.
 struct Concat {
   int axis = 0;
+
+  friend bool operator==(const Concat&, const Concat&) = default;
 };
 
 /// (x, index) -> the elements of x at the i64 positions `index` along `axis`. Other axes have equal sizes.
@@ -130,12 +156,16 @@ struct Gather {
   bool distinct = false;
   /// If not empty, a literal that the report gives in place of the index.
   std::string_view complaint = {};
+
+  friend bool operator==(const Gather&, const Gather&) = default;
 };
 
 /// (x, index, source) -> x with `source` added at the positions that `Gather` would read.
 struct ScatterAdd {
   int axis = 0;
   std::string_view caller = "scatter_add";
+
+  friend bool operator==(const ScatterAdd&, const ScatterAdd&) = default;
 };
 
 /// (x, index, source) -> x with `source` written at those positions. Of several for one, the last stays.
@@ -144,6 +174,8 @@ struct Scatter {
   std::string_view caller = "scatter";
   /// As for `Gather`.
   bool distinct = false;
+
+  friend bool operator==(const Scatter&, const Scatter&) = default;
 };
 
 /// (a [..., M, K], b [..., K, N], optional addend) -> `activation(a @ b + addend)`, [..., M, N].
@@ -152,6 +184,8 @@ struct Matmul {
   enum class Activation : std::uint8_t { none, relu };
 
   Activation activation = Activation::none;
+
+  friend bool operator==(const Matmul&, const Matmul&) = default;
 };
 
 /// How a window slides along one spatial axis. The default is an axis that is not there.
@@ -182,16 +216,22 @@ struct Window {
 struct Conv {
   Window window;
   std::int64_t groups = 1;
+
+  friend bool operator==(const Conv&, const Conv&) = default;
 };
 
 /// (gradient [N, Co, output...], weight) -> the gradient of `conv`'s x.
 struct ConvDataGrad {
   Conv conv;
+
+  friend bool operator==(const ConvDataGrad&, const ConvDataGrad&) = default;
 };
 
 /// (gradient [N, Co, output...], x) -> the gradient of `conv`'s weight.
 struct ConvWeightGrad {
   Conv conv;
+
+  friend bool operator==(const ConvWeightGrad&, const ConvWeightGrad&) = default;
 };
 
 /// (x [N, C, input...]) -> (maxima, taps), both [N, C, output...]. A tap is the row-major position in the
@@ -199,11 +239,15 @@ struct ConvWeightGrad {
 /// A window that holds only padding gives -infinity, or the least integer, and tap 0.
 struct MaxPool {
   Window window;
+
+  friend bool operator==(const MaxPool&, const MaxPool&) = default;
 };
 
 /// (gradient [N, C, output...], taps) -> the gradient of `MaxPool`'s x.
 struct MaxPoolGrad {
   Window window;
+
+  friend bool operator==(const MaxPoolGrad&, const MaxPoolGrad&) = default;
 };
 
 /// (the program's inputs...) -> its outputs. Only a backend that is built on a `Driver` can run it.
@@ -212,6 +256,8 @@ struct Kernel {
   std::int64_t threads = 0;
   std::vector<TensorSpec> outputs;
   std::vector<Scalar> scalars;
+
+  friend bool operator==(const Kernel&, const Kernel&) = default;
 };
 
 }  // namespace kiln::ops
@@ -224,6 +270,8 @@ struct FusedNests;
 struct Fused {
   std::shared_ptr<const FusedNests> nests;
   SmallVector<std::uint64_t, 12> arguments;
+
+  friend bool operator==(const Fused& a, const Fused& b);
 };
 
 }  // namespace kiln::detail

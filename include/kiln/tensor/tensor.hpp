@@ -89,8 +89,11 @@ class [[nodiscard]] Tensor {
   Tensor(const Tensor&) = default;
   Tensor(Tensor&&) noexcept = default;
   /// Only a variable can be assigned to. `x[0] = y` would change a temporary and leave `x` as it is.
-  Tensor& operator=(const Tensor&) & = default;
-  Tensor& operator=(Tensor&&) & noexcept = default;
+  Tensor& operator=(Tensor other) & noexcept {
+    any_.note_reassignment();
+    any_ = std::move(other.any_);
+    return *this;
+  }
   ~Tensor() = default;
 
   /// Whether the tensor has a value.

@@ -130,7 +130,7 @@ VulkanDevice Devices::running_on(VkDevice handle) {
 void Devices::start(const VulkanDevice& device, Slot& slot, Gpu gpu, const Vulkan::ExternalDevice* external) {
   gpu.capabilities.name = Vulkan::name(device);
   // Listing the devices has already started the driver's threads.
-  if (origin_.is_inherited()) refuse_inherited_device(gpu.capabilities.name.c_str());
+  if (all().origin_.is_inherited()) refuse_inherited_device(gpu.capabilities.name.c_str());
   auto driver = std::make_unique<VulkanDriver>(std::move(gpu), slot.options, external);
   slot.driver = driver.get();
   slot.engine = new runtime::Engine(std::move(driver));

@@ -70,6 +70,9 @@ struct Capabilities {
   bool fuses_fma = false;
   /// Whether the driver silently ends a thread's loops after 65,535 iterations in all, as llvmpipe does.
   bool cuts_long_loops = false;
+  /// Whether the driver may miscompile a choice of bits by a constant mask. For AVX-512, LLVM 15 gives a
+  /// masked `vpternlog` with a broadcast operand the wrong truth table.
+  bool needs_hidden_masks = false;
 
   std::int64_t most_workgroups = 0;
   int most_threads = 0;

@@ -127,7 +127,8 @@ VulkanDevice Devices::running_on(VkDevice handle) {
   fail("from_blob: Kiln does not run on the buffer's VkDevice; hand it over with Vulkan::adopt first");
 }
 
-void Devices::start(const VulkanDevice& device, Slot& slot, Gpu gpu, const Vulkan::ExternalDevice* external) {
+void Devices::start(const VulkanDevice& device, Slot& slot, Gpu gpu,
+                    const Vulkan::ExternalDevice* external) const {
   gpu.capabilities.name = Vulkan::name(device);
   // Listing the devices has already started the driver's threads.
   if (all().origin_.is_inherited()) refuse_inherited_device(gpu.capabilities.name.c_str());

@@ -42,7 +42,7 @@ class Devices {
   };
 
   Slot& slot_of(const VulkanDevice& device);
-  static void start(const VulkanDevice& device, Slot& slot, Gpu gpu, const Vulkan::ExternalDevice* external);
+  void start(const VulkanDevice& device, Slot& slot, Gpu gpu, const Vulkan::ExternalDevice* external) const;
 
   std::vector<Gpu> gpus_;
   std::string why_none_;

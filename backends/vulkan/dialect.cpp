@@ -139,8 +139,11 @@ class MemoryUse {
 // The program's names gain an underscore, since GLSL reserves words such as `input` and `filter`.
 class GlslDialect final : public runtime::Dialect {
  public:
-  GlslDialect(const MemoryUse& memory, bool guards_loops, bool adds_floats)
-      : memory_(memory), guards_loops_(guards_loops), adds_floats_(adds_floats) {}
+  GlslDialect(const MemoryUse& memory, bool guards_loops, const Capabilities& device)
+      : memory_(memory),
+        guards_loops_(guards_loops),
+        adds_floats_(device.features.float_atomics),
+        hides_masks_(device.needs_hidden_masks) {}
 
   std::string_view type(DType dtype) const override {
     switch (dtype) {
@@ -195,6 +198,10 @@ class GlslDialect final : public runtime::Dialect {
   std::string_view workgroup_id() const override { return "WORKGROUP"; }
   std::string_view local_id() const override { return "THREAD"; }
   std::string_view real_formula(ir::Fn fn) const override { return glsl_formula(fn); }
+  std::string_view integer_formula(ir::Fn fn) const override {
+    if (hides_masks_ && fn == ir::Fn::bitwise_and) return "(a + T(HIDDEN_ZERO)) & (b + T(HIDDEN_ZERO))";
+    return Dialect::integer_formula(fn);
+  }
 
   std::string convert(std::string_view value, DType /*from*/, DType to) const override {
     return fmt::format("to_{}({})", to, value);
@@ -292,6 +299,7 @@ class GlslDialect final : public runtime::Dialect {
   const MemoryUse& memory_;
   bool guards_loops_;
   bool adds_floats_;
+  bool hides_masks_;
 };
 
 /// What a program's statements ask of the shader around them.
@@ -374,15 +382,14 @@ ProgramShader to_shader(const ir::DeviceProgram& program, const Capabilities& de
         memory.has_wide_atomics, device.features.float_atomics, device.sums_subgroups, atomics_source);
   }
   for (const DType type : needs.libraries) shader.text += library_for(type);
-  shader.text +=
-      runtime::print_source(program, GlslDialect(memory, made.guards_loops, device.features.float_atomics));
+  shader.text += runtime::print_source(program, GlslDialect(memory, made.guards_loops, device));
   shader.text +=
       fmt::format("void main() {{\n  kiln_{}();{}}}\n", program.name, made.guards_loops ? loop_check : "\n");
   return made;
 }
 
 std::string kernel_source(const ir::DeviceProgram& program) {
-  return runtime::print_source(program, GlslDialect(MemoryUse(program), false, false));
+  return runtime::print_source(program, GlslDialect(MemoryUse(program), false, {}));
 }
 
 }  // namespace kiln::detail::vulkan

@@ -117,6 +117,7 @@ Capabilities capabilities_of(const Gpu& gpu, const Properties& properties, const
       .divides_exactly = gpu.type == VK_PHYSICAL_DEVICE_TYPE_CPU,
       .fuses_fma = properties.version12.driverID == VK_DRIVER_ID_NVIDIA_PROPRIETARY,
       .cuts_long_loops = properties.version12.driverID == VK_DRIVER_ID_MESA_LLVMPIPE,
+      .needs_hidden_masks = properties.version12.driverID == VK_DRIVER_ID_MESA_LLVMPIPE,
       .most_workgroups = limits.maxComputeWorkGroupCount[0],
       .most_threads = static_cast<int>(
           std::min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0])),

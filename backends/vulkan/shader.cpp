@@ -63,6 +63,7 @@ std::string complete_source(const Shader& shader, const Capabilities& device) {
   define("SHARES_DEVICE_MEMORY", shader.shares_device_memory);
   define("EXACT_DIVISION", device.divides_exactly);
   define("FUSED_FMA", device.fuses_fma);
+  define("HIDES_MASKS", device.needs_hidden_masks);
   if (shader.uses_matrix_unit) {
     define("COOPERATIVE_KHR", device.matrix_unit->is_khr);
     define("UNIT_M", device.matrix_unit->m);

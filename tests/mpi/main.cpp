@@ -10,7 +10,6 @@
 int main(int argc, char** argv) {
   testing::InitGoogleTest(&argc, argv);
   // As in support/main.cpp.
-  setenv("GALLIUM_OVERRIDE_CPU_CAPS", "avx", /*overwrite=*/0);
   setenv("GALLIVM_PERF", "nopt", /*overwrite=*/0);
   const kiln::distributed::World world = kiln::distributed::init();
   try {

@@ -6,5 +6,5 @@ target_link_libraries(kiln_stress PRIVATE kiln::kiln)
 foreach(device cpu cuda vulkan)
   add_test(NAME stress_${device} COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/run.sh $<TARGET_FILE:kiln_stress>)
   set_tests_properties(stress_${device} PROPERTIES SKIP_RETURN_CODE 77
-    ENVIRONMENT "KILN_DEVICE=${device};GALLIUM_OVERRIDE_CPU_CAPS=avx;GALLIVM_PERF=nopt")
+    ENVIRONMENT "KILN_DEVICE=${device};GALLIVM_PERF=nopt")
 endforeach()

@@ -32,8 +32,6 @@ int main(int argc, char** argv) {
     return EXIT_FAILURE;
   }
   setenv("KILN_CACHE_DIR", cache.c_str(), /*overwrite=*/1);
-  // lavapipe 22.3 miscompiles for some processors with AVX-512. This keeps it to AVX2.
-  setenv("GALLIUM_OVERRIDE_CPU_CAPS", "avx", /*overwrite=*/0);
   // Optimizing a kernel takes it far longer than the tests run one.
   setenv("GALLIVM_PERF", "nopt", /*overwrite=*/0);
   const int status = RUN_ALL_TESTS();

@@ -34,6 +34,13 @@ layout(local_size_x = THREADS) in;
 // A launch of more workgroups than the device takes is several dispatches.
 #define WORKGROUP (first_workgroup + int(gl_WorkGroupID.x))
 
+// Adding this keeps a mask from being a constant to the driver. Every dispatch has one row of workgroups.
+#if HIDES_MASKS
+#define HIDDEN_ZERO gl_WorkGroupID.y
+#else
+#define HIDDEN_ZERO 0u
+#endif
+
 // Vulkan does not say which threads share a subgroup, so threads are numbered after the subgroups.
 #if USES_SUBGROUPS
 #define THREAD int(gl_SubgroupID * SUBGROUP_SIZE + gl_SubgroupInvocationID)

@@ -53,7 +53,9 @@ T raised(T x) { return x * 9007199254740992.0LF; }
 #define trunc c_trunc
 
 bool signbit(T x) { return int(high_word(x)) < 0; }
-T copysign(T x, T y) { return with_high_word(x, (high_word(x) & 0x7FFFFFFF) | (high_word(y) & 0x80000000)); }
+T copysign(T x, T y) {
+  return with_high_word(x, (high_word(x) & (0x7FFFFFFF + HIDDEN_ZERO)) | (high_word(y) & 0x80000000));
+}
 
 // GLSL's `trunc` and `roundEven` may lose the sign of zero, and llvmpipe gets them wrong in f64.
 T trunc(T x) { return copysign(floor(abs(x)), x); }

@@ -46,11 +46,23 @@ AnyTensor from_buffer(Executor& executor, const Vulkan::Buffer& buffer, const Te
   driver.stream().follow_application(buffer.semaphore, buffer.value);
   TensorMemory& memory = driver.memory();
   const auto loan = memory.borrow({buffer.buffer, buffer.offset}, bytes);
-  return runtime::borrow_memory(op, executor, engine_address(loan->address), layout, spec.dtype,
-                                [&memory, loan, release = std::move(release)] {
-                                  memory.end_loan(loan);
-                                  if (release) release();
-                                });
+  std::function<void()> end_loan;
+  if (release) {
+    end_loan = [&memory, loan, release = std::move(release)] {
+      memory.end_loan(loan);
+      release();
+    };
+  }
+  const bool is_copied = !end_loan;
+  try {
+    AnyTensor tensor = runtime::borrow_memory(op, executor, engine_address(loan->address), layout, spec.dtype,
+                                              std::move(end_loan));
+    if (is_copied) memory.end_loan(loan);
+    return tensor;
+  } catch (...) {
+    memory.end_loan(loan);
+    throw;
+  }
 }
 
 }  // namespace detail::vulkan

@@ -42,7 +42,7 @@ Wrapper* lend(const AnyTensor& tensor) {
   const bool is_cuda = device.starts_with("cuda:");
   if (!is_cuda && device != "cpu")
     fail("to_dlpack: expected a tensor on the CPU or on CUDA, got one on {}", device);
-  auto loan = std::make_unique<Loan<Wrapper>>(Loan<Wrapper>{to_blob(tensor)});
+  auto loan = std::make_unique<Loan<Wrapper>>(Loan<Wrapper>{to_blob(tensor, {.keep_strides = true})});
   const Blob& blob = loan->blob;
   blob.wait();
   for (const Shape& list : {blob.shape(), blob.strides()})

@@ -32,6 +32,18 @@ AnyTensor frequencies(const AnyTensor& indices, std::int64_t rows, DType dtype) 
   return run(ops::Gather{0, "embedding"}, std::move(counts), indices);
 }
 
+/// Positions differ from sample to sample, so the axes before their last are the first of `tokens`.
+/// Broadcasting from the right would take [B, T] for [H, T].
+AnyTensor aligned_with(const Shape& tokens, AnyTensor positions) {
+  Shape shape = positions.shape();
+  while (shape.rank() > 1 && shape.rank() < tokens.rank()) shape = insert_axis(shape, shape.rank() - 1, 1);
+  if (!broadcasts_to(shape, tokens)) {
+    fail("rotary_embedding: expected positions [T], [B, T] or with an axis for each of {}, got {}", tokens,
+         positions.shape());
+  }
+  return reshape(std::move(positions), shape);
+}
+
 }  // namespace
 
 AnyTensor embedding(AnyTensor indices, AnyTensor weight, const EmbeddingOptions& options) {
@@ -73,8 +85,7 @@ AnyTensor rotary_embedding(AnyTensor x, AnyTensor positions, const RotaryOptions
   if (!(options.base > 0)) fail("rotary_embedding: expected a positive base, got {}", options.base);
   Executor& executor = x.executor();
   if (!positions.defined()) positions = iota(executor, shape[-2]);
-  if (const Shape tokens = drop_axis(shape, shape.rank() - 1); !broadcasts_to(positions.shape(), tokens))
-    fail("rotary_embedding: expected positions that broadcast to {}, got {}", tokens, positions.shape());
+  positions = aligned_with(drop_axis(shape, shape.rank() - 1), std::move(positions));
 
   x = widen(std::move(x));
   const std::int64_t pairs = turned / 2;

@@ -112,6 +112,10 @@ Stretch stretch_of(const Shape& shape, int axis, const InterpolateOptions& optio
     fail("interpolate: expected a size from 1 to 2^30, got {} times {}", inputs, factor);
 
   double step = factors.empty() || options.recompute_scale_factor ? inputs / outputs : 1 / factor;
+  // PyTorch copies or doubles the pixels of an image's axis whenever its size stays or doubles.
+  if (options.mode == Interpolation::nearest && shape.rank() == 4 &&
+      (outputs == inputs || outputs == 2 * inputs))
+    step = inputs / outputs;
   if (options.align_corners) step = outputs > 1 ? (inputs - 1) / (outputs - 1) : 0;
   return {shape[axis], static_cast<std::int64_t>(outputs), step};
 }

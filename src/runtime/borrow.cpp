@@ -35,6 +35,29 @@ void check_address(std::string_view op, const std::byte* address, DType dtype) {
          number);
 }
 
+/// It waits for the copy, since the application may write to its memory as soon as it has the tensor.
+ArrayRef copy_of(std::string_view op, Engine& engine, const Array& borrowed) {
+  if (thread_modes.trace != nullptr) {
+    fail(
+        "capture: the function calls {}, whose copy a replay could not repeat; pass the tensor as an "
+        "argument",
+        op);
+  }
+  ArrayRef copy = engine.clone(borrowed);
+  if (const std::unique_ptr<Completion> copied = engine.driver().mark_completion()) copied->wait();
+  return copy;
+}
+
+/// The axes of size 1 get their usual strides too.
+ArrayRef in_row_major_order(Engine& engine, const ArrayRef& array) {
+  const ArrayRef dense = engine.densify(array, row_major(array->shape().rank()), array->dtype());
+  Layout layout = Layout::dense(dense->shape());
+  layout.offset = dense->layout().offset;
+  ArrayRef view = view_of(*dense, layout);
+  view->checks = array->checks;
+  return view;
+}
+
 }  // namespace
 
 Layout checked_layout(std::string_view op, const TensorSpec& spec, const std::optional<Shape>& strides) {
@@ -71,23 +94,50 @@ AnyTensor borrow_memory(std::string_view op, Executor& top, std::byte* address, 
   check_address(op, address, dtype);
   engine.releases().poll();
   const auto buffer = Ref<BorrowedBuffer>::make(address, engine.releases());
-  AnyTensor tensor = wrap_array(top, ArrayRef::make(buffer, layout, dtype));
+  ArrayRef array = ArrayRef::make(buffer, layout, dtype);
+  if (!release) return wrap_array(top, copy_of(op, engine, *array));
+  AnyTensor tensor = wrap_array(top, std::move(array));
   buffer->release = std::move(release);
   return tensor;
 }
 
-Blob Loan::lend(std::string_view op, const AnyTensor& tensor) {
+Blob Loan::lend(std::string_view op, const AnyTensor& tensor, const ToBlobOptions& options) {
   Engine& engine = engine_below(op, tensor.executor());
   if (thread_modes.trace != nullptr) {
     fail("capture: the function calls {}, which a replay could not repeat; return the tensor instead", op);
   }
   ArrayRef array = alias_of(unwrap_array(tensor).array());
   if (engine.faults().has_failed(array->checks)) engine.faults().throw_failures(array->checks);
+  if (!options.keep_strides) array = in_row_major_order(engine, array);
   return Blob(
       std::make_shared<const Loan>(Loan{engine, std::move(array), engine.driver().mark_completion()}));
 }
 
 }  // namespace detail::runtime
+
+DType detail::blob_dtype(const Pointee& pointee, std::optional<DType> wanted) {
+  constexpr std::string_view cure = "to read the same bytes as another dtype, pass a `const void*`";
+  const DType dtype = wanted.value_or(pointee.dtype);
+  if (pointee.kind == Pointee::Kind::element && dtype != pointee.dtype) {
+    fail(
+        "from_blob: the pointer is to {}, but the dtype is {}; to convert, leave the dtype out and call "
+        "`to`; {}",
+        pointee.dtype, dtype, cure);
+  }
+  // Half types have no C++ type, so their bits are kept in integers.
+  const bool holds_integers = !is_floating(dtype) || is_half(dtype);
+  if (pointee.kind == Pointee::Kind::integers && !(holds_integers && size_of(dtype) == pointee.bytes)) {
+    fail(
+        "from_blob: the pointer is to integers of {} bytes, but the dtype is {}; name a dtype of their size; "
+        "{}",
+        pointee.bytes, dtype, cure);
+  }
+  if (pointee.bytes % size_of(dtype) != 0) {
+    fail("from_blob: the pointer is to objects of {} bytes, which do not consist of {}; name their dtype; {}",
+         pointee.bytes, dtype, cure);
+  }
+  return dtype;
+}
 
 detail::AnyTensor detail::from_blob(Executor& executor, const void* data, const TensorSpec& spec,
                                     const std::optional<Shape>& strides, std::function<void()> release) {
@@ -106,7 +156,9 @@ detail::AnyTensor detail::from_blob(Executor& executor, const void* data, const 
   return runtime::borrow_memory(op, executor, address, layout, spec.dtype, std::move(release));
 }
 
-Blob detail::to_blob(const AnyTensor& tensor) { return runtime::Loan::lend("to_blob", tensor); }
+Blob detail::to_blob(const AnyTensor& tensor, const ToBlobOptions& options) {
+  return runtime::Loan::lend("to_blob", tensor, options);
+}
 
 const void* Blob::data() const { return loan_->array->data(); }
 

@@ -18,8 +18,8 @@ Layout checked_layout(std::string_view op, const TensorSpec& spec, const std::op
 
 /// An untracked tensor of `top` that reads the application's memory and never writes it. `layout` comes from
 /// `checked_layout`. Refuses null and an address that is not aligned to the element, unless the tensor is
-/// empty. `release` may be empty; unless this throws, it is called when the device has finished with the
-/// memory.
+/// empty. Unless this throws, `release` is called when the device has finished with the memory. If it is
+/// empty, the tensor is a copy, which the device has made by the time this returns.
 AnyTensor borrow_memory(std::string_view op, Executor& top, std::byte* address, const Layout& layout,
                         DType dtype, std::function<void()> release);
 
@@ -32,7 +32,7 @@ struct Loan {
   std::unique_ptr<Completion> completion;
 
   /// Computes the tensor if it is still queued, and throws if that is known to have failed.
-  static Blob lend(std::string_view op, const AnyTensor& tensor);
+  static Blob lend(std::string_view op, const AnyTensor& tensor, const ToBlobOptions& options);
   static const Loan& of(const Blob& blob) { return *blob.loan_; }
 };
 

@@ -19,7 +19,7 @@ TEST_P(Dlpack, SharesMemoryInBothForms) {
     for (const Tensor<>& back :
          {io::from_dlpack(io::to_dlpack(x)), io::from_dlpack(io::to_dlpack_versioned(x))}) {
       EXPECT_TRUE(agrees(back, x));
-      EXPECT_EQ(to_blob(back).data(), to_blob(x).data());
+      EXPECT_EQ(to_blob(back, {.keep_strides = true}).data(), to_blob(x, {.keep_strides = true}).data());
     }
   }
   EXPECT_EQ(io::from_dlpack(io::to_dlpack(ones({0, 2}))).shape(), Shape(0, 2));

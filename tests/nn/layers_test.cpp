@@ -141,7 +141,8 @@ TEST_P(CachedAttention, GivesWhatTheWholeSequenceDoesAndWritesInPlace) {
                        whole.slice(1, start, end), 1e-5));
   };
   const auto address = [&] {
-    return to_blob(cache.append(zeros({2, 2, 0, 2}), zeros({2, 2, 0, 2})).first).data();
+    return to_blob(cache.append(zeros({2, 2, 0, 2}), zeros({2, 2, 0, 2})).first, {.keep_strides = true})
+        .data();
   };
   feed(cache, 0, 2);
   const void* const first = address();

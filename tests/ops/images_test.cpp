@@ -81,6 +81,12 @@ TEST_P(Images, PadInEveryMode) {
   EXPECT_ERROR("pad: expected two amounts for each of at most 1 axes, got 4", pad(x, {1, 1, 1, 1}));
 }
 
+TEST_P(Images, NearestKeepsOrDoublesPixelsWhereTheSizeDoes) {
+  const T image = arange(4.0).reshape({1, 1, 2, 2});
+  EXPECT_TRUE(holds(interpolate(image, {.scale_factor = {1.4, 2.3}}), {0, 0, 1, 1, 2, 2, 3, 3}));
+  EXPECT_TRUE(holds(interpolate(line({0, 1}), {.scale_factor = 2.3}), {0, 0, 0, 1}));
+}
+
 TEST_P(Images, InterpolateInEveryMode) {
   const T x = line({0, 4, 8});
   EXPECT_TRUE(holds(interpolate(x, {.scale_factor = 2}), {0, 0, 4, 4, 8, 8}));

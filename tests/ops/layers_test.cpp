@@ -85,6 +85,16 @@ TEST_P(Layers, RotaryEmbeddingTurnsPairs) {
   EXPECT_ERROR("rotary_embedding: expected an even number of features", rotary_embedding(x));
 }
 
+TEST_P(Layers, RotaryPositionsBelongToSamples) {
+  const T positions = tensor({{0, 1}, {4, 9}});
+  for (const std::int64_t heads : {2, 3}) {
+    const T x = randn({2, heads, 2, 4});
+    EXPECT_TRUE(agrees(rotary_embedding(x, positions)[1], rotary_embedding(x[1], positions[1]), 1e-6));
+  }
+  EXPECT_ERROR("expected positions [T], [B, T] or with an axis for each of [3, 2, 2], got [2, 2]",
+               rotary_embedding(ones({3, 2, 2, 4}), positions));
+}
+
 TEST_P(Layers, DropoutZeroesItsShareAndScalesTheRest) {
   manual_seed(1);
   const T x = ones({10'000}).require_grad();

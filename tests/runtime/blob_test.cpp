@@ -17,7 +17,7 @@ using T = Tensor<>;
 class Borrowing : public OnDevice {
  protected:
   T borrow(const T& owner, const std::optional<Shape>& shape = {}, const std::optional<Shape>& strides = {}) {
-    const Blob& blob = owned_.emplace_back(to_blob(owner));
+    const Blob& blob = owned_.emplace_back(to_blob(owner, {.keep_strides = true}));
     const TensorSpec spec{shape.value_or(owner.shape()), owner.dtype()};
     return detail::typed<Default>(detail::runtime::borrow_memory(
         "borrow", detail::erase(owner).executor(), static_cast<std::byte*>(const_cast<void*>(blob.data())),
@@ -116,11 +116,24 @@ std::vector<float> floats_at(const Blob& blob, std::size_t count) {
 }
 
 TEST_P(Blobs, DescribeAQueuedView) {
-  const Blob blob = to_blob(tensor({{1.0, 2.0, 3.0}, {4.0, 5.0, 6.0}}).slice(1, 1).transpose(0, 1));
+  const Blob blob =
+      to_blob(tensor({{1.0, 2.0, 3.0}, {4.0, 5.0, 6.0}}).slice(1, 1).transpose(0, 1), {.keep_strides = true});
   EXPECT_EQ(blob.dtype(), DType::f32);
   EXPECT_EQ(blob.shape(), Shape(2, 2));
   EXPECT_EQ(blob.strides(), Shape(1, 3));
   EXPECT_EQ(floats_at(blob, 5), (std::vector<float>{2, 3, 4, 5, 6}));
+}
+
+TEST_P(Blobs, AreRowMajorAndCopyOnlyIfTheyMust) {
+  const T x = tensor({{1.0, 2.0, 3.0}, {4.0, 5.0, 6.0}});
+  const Blob transposed = to_blob(x.transpose(0, 1));
+  EXPECT_EQ(transposed.strides(), Shape(2, 1));
+  EXPECT_EQ(floats_at(transposed, 6), (std::vector<float>{1, 4, 2, 5, 3, 6}));
+  EXPECT_EQ(floats_at(to_blob(x[{1, 2}].expand({3})), 3), (std::vector<float>{6, 6, 6}));
+  const Blob column = to_blob(x.slice(0, 1).transpose(0, 1));
+  EXPECT_EQ(column.strides(), Shape(1, 1));
+  EXPECT_EQ(column.data(), static_cast<const float*>(to_blob(x).data()) + 3);
+  EXPECT_ERROR("index 7 is out of range", to_blob(gather(x, 0, full({2, 3}, 7)).transpose(0, 1)).wait());
 }
 
 TEST_P(Blobs, KeepTheirElementsAndThenFreeThem) {
@@ -160,11 +173,47 @@ TEST(FromBlob, SharesHostMemory) {
     EXPECT_EQ(x.device(), Device("cpu"));
     EXPECT_EQ(x.dtype(), DType::i16);
     EXPECT_TRUE(holds(x * 2, {2, 6, 10, 4, 8, 12}));
-    EXPECT_EQ(to_blob(x).data(), &values[1]);
+    EXPECT_EQ(to_blob(x, {.keep_strides = true}).data(), &values[1]);
     EXPECT_TRUE(to_blob(x * 2).is_ready());
     EXPECT_EQ(releases, 0);
   }
   EXPECT_EQ(releases, 1);
+}
+
+TEST(FromBlob, CopiesUnlessItCanSayWhenItIsDone) {
+  for (const char* name : {"cpu", "cpu-nofusion", "general"}) {
+    std::array<float, 4> frame{1, 2, 3, 4};
+    const BlobOptions<> options{.strides = Shape(2), .device = device_named(name)};
+    const T x = from_blob(frame.data(), {2}, options).require_grad();
+    const T queued = sum(x * x);
+    frame.fill(9);
+    EXPECT_TRUE(holds(queued, {10})) << name;
+    EXPECT_TRUE(holds(queued.backward()[x], {2, 6})) << name;
+    EXPECT_ERROR("pass the tensor as an argument",
+                 capture([&] { return from_blob(frame.data(), {2}, options) * 2; })());
+  }
+}
+
+TEST(FromBlob, RefusesADtypeThatContradictsThePointer) {
+  alignas(8) const std::array<std::uint8_t, 8> pixels{};
+  const std::array<std::uint32_t, 1> counts{7};
+  const std::array<std::uint16_t, 2> bits{0x3C00, 0x4000};
+  EXPECT_ERROR("the pointer is to u8, but the dtype is f32",
+               from_blob(pixels.data(), {2}, {.dtype = DType::f32}));
+  EXPECT_ERROR("integers of 4 bytes, but the dtype is f32", from_blob(counts.data(), {1}));
+  EXPECT_ERROR("integers of 2 bytes, but the dtype is i32",
+               from_blob(bits.data(), {1}, {.dtype = DType::i32}));
+  EXPECT_TRUE(holds(from_blob(counts.data(), {1}, {.dtype = DType::i32}), {7}));
+  EXPECT_TRUE(holds(from_blob(bits.data(), {2}, {.dtype = DType::f16}), {1, 2}));
+  EXPECT_TRUE(holds(from_blob(std::as_bytes(std::span(counts)).data(), {1}, {.dtype = DType::i32}), {7}));
+
+  struct Half {
+    std::uint16_t bits;
+  };
+  alignas(4) const std::array<Half, 2> halves{{{0x3C00}, {0x4000}}};
+  EXPECT_ERROR("objects of 2 bytes, which do not consist of f32", from_blob(halves.data(), {1}));
+  const double rows[2][2] = {{1, 2}, {3, 4}};
+  EXPECT_TRUE(holds(from_blob(rows, {2, 2}), {1, 2, 3, 4}));
 }
 
 TEST(FromBlob, TakesUntypedMemoryAndGivesGradients) {

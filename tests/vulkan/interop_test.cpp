@@ -111,7 +111,7 @@ TEST_F(InteropOnVulkan, TensorsAndBuffersShareMemoryOnTheApplicationsDevice) {
       EXPECT_EQ(application.read(Vulkan::buffer(doubled)), (std::vector<float>{2, 4, 6, 8, 10, 12}));
       EXPECT_TRUE(holds(x.select(1, 1), {4, 5, 6}));
 
-      const Vulkan::Buffer same = Vulkan::buffer(to_blob(x));
+      const Vulkan::Buffer same = Vulkan::buffer(to_blob(x, {.keep_strides = true}));
       EXPECT_TRUE(same.buffer == buffer.buffer && same.offset == 4 && same.bytes == 24);
       EXPECT_FALSE(is_released);
       x = std::move(x) + 10;

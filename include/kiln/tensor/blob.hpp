@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <functional>
 #include <optional>
 #include <type_traits>
@@ -16,26 +17,49 @@ template <class B = Default>
 struct BlobOptions {
   /// For each axis, the distance in elements between neighbours. The default is row-major.
   std::optional<Shape> strides = {};
-  /// Called once, when no tensor refers to the memory and the device has finished with it: at the latest in
-  /// the next `sync`. It may run on any thread that uses Kiln, and must neither throw nor run ops. If
-  /// `from_blob` throws, it is not called.
+  /// If set, the memory is borrowed and not copied. This is called once, when no tensor refers to the memory
+  /// and the device has finished with it: at the latest in the next `sync`. It may run on any thread that
+  /// uses Kiln, and must neither throw nor run ops. If `from_blob` throws, it is not called.
   std::function<void()> release = {};
-  /// The default is the dtype that stores what `data` points to, or f32 if there is none.
+  /// The default is the dtype that stores what `data` points to, or f32 for untyped memory. Nothing is
+  /// converted, so a dtype that contradicts the pointer's type is an `Error`.
   std::optional<DType> dtype = {};
   /// Where the memory is. The default is the CPU for `Tensor<>`, else the backend's default device.
   std::optional<typename B::Device> device = {};
 };
 
-/// A tensor of the application's own memory, without a copy. Kiln only reads it: an op or an optimizer that
-/// would write in place takes new memory instead. The application must leave the memory as it is until
-/// `release` is called, or until the tensor and its views are gone and a `sync` has returned.
+namespace detail {
+
+template <class T>
+constexpr Pointee pointee_of() {
+  using Kind = Pointee::Kind;
+  if constexpr (std::is_array_v<T>) {
+    return pointee_of<std::remove_cv_t<std::remove_all_extents_t<T>>>();
+  } else if constexpr (std::is_void_v<T> || std::is_same_v<T, std::byte> || std::is_same_v<T, char>) {
+    return {};
+  } else if constexpr (Element<T>) {
+    return {Kind::element, sizeof(T), dtype_of<T>};
+  } else {
+    return {std::is_integral_v<T> || std::is_enum_v<T> ? Kind::integers : Kind::opaque, sizeof(T)};
+  }
+}
+
+}  // namespace detail
+
+/// A tensor of the elements in the application's own memory. Without `release` they are copied on their
+/// device before this returns, and the memory is the application's again.
+///
+/// With `release` the memory is borrowed, and the application must leave it as it is until that is called.
+/// Kiln only reads it: an op or an optimizer that would write in place takes new memory instead.
 ///
 /// Null, an address that is not a multiple of the element's size, and memory that the device cannot read are
 /// each an `Error`.
 template <class B = Default, class T>
 Tensor<B> from_blob(const T* data, const Shape& shape, const BlobOptions<B>& options = {}) {
-  DType dtype = DType::f32;
-  if constexpr (Element<T>) dtype = dtype_of<T>;
+  std::optional<DType> wanted = options.dtype;
+  // A `char` may be a byte of anything, or an element.
+  if constexpr (Element<T>) wanted = wanted.value_or(dtype_of<T>);
+  const DType dtype = detail::blob_dtype(detail::pointee_of<T>(), wanted);
   const auto device = [&]() -> typename B::Device {
     if (options.device) return *options.device;
     if constexpr (std::is_same_v<typename B::Device, Device>)
@@ -43,15 +67,15 @@ Tensor<B> from_blob(const T* data, const Shape& shape, const BlobOptions<B>& opt
     else
       return B::default_device();
   };
-  return detail::typed<B>(detail::from_blob(detail::executor<B>(device()), data,
-                                            {shape, options.dtype.value_or(dtype)}, options.strides,
-                                            options.release));
+  return detail::typed<B>(detail::from_blob(detail::executor<B>(device()), data, {shape, dtype},
+                                            options.strides, options.release));
 }
 
-/// The tensor's memory, without a copy. It starts the ops that are still queued and does not wait for them.
+/// The tensor's elements in row-major order, which are copied on their device only if they lie otherwise. It
+/// starts the ops that are still queued and does not wait for them.
 template <class B>
-Blob to_blob(const Tensor<B>& tensor) {
-  return detail::to_blob(detail::erase(tensor));
+Blob to_blob(const Tensor<B>& tensor, const ToBlobOptions& options = {}) {
+  return detail::to_blob(detail::erase(tensor), options);
 }
 
 }  // namespace kiln

@@ -16,7 +16,8 @@ Tensor<B> embedding(Tensor<B> indices, Tensor<B> weight, const EmbeddingOptions&
 }
 
 /// x [..., T, D] with pairs of its features turned by angles that grow with the position. `positions`
-/// broadcasts to [..., T]; if it is undefined they count from 0.
+/// are [T], or start with the leading axes of x and end with T: [B, T] serves every head of [B, H, T, D].
+/// Sizes of 1 broadcast. If they are undefined they count from 0.
 template <class B>
 Tensor<B> rotary_embedding(Tensor<B> x, Tensor<B> positions = {}, const RotaryOptions& options = {}) {
   return detail::typed<B>(

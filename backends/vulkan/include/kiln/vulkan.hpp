@@ -139,7 +139,7 @@ AnyTensor from_buffer(Executor& executor, const Vulkan::Buffer& buffer, const Te
 }  // namespace detail::vulkan
 
 /// As `from_blob` of a pointer, for a buffer of an adopted device. That is the default device, and f32 the
-/// default dtype.
+/// default dtype. Without `release` it waits for its copy, and so for the buffer's semaphore.
 template <class B = Default>
 Tensor<B> from_blob(const Vulkan::Buffer& buffer, const Shape& shape, const BlobOptions<B>& options = {}) {
   const auto owner = [&]() -> typename B::Device {

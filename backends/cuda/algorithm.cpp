@@ -22,12 +22,15 @@ Addresses addresses_of(const runtime::Operands& operands) {
 }
 
 runtime::Candidate as_candidate(std::string name, std::shared_ptr<const Algorithm> algorithm) {
-  const std::size_t workspace_bytes = algorithm->workspace_bytes();
-  auto run = [algorithm = std::move(algorithm)](const runtime::Operands& operands,
-                                                const Ref<runtime::Buffer>& workspace) {
+  runtime::Candidate candidate{.name = std::move(name),
+                               .run = {},
+                               .workspace_bytes = algorithm->workspace_bytes(),
+                               .retained_bytes = algorithm->retained_bytes()};
+  candidate.run = [algorithm = std::move(algorithm)](const runtime::Operands& operands,
+                                                     const Ref<runtime::Buffer>& workspace) {
     algorithm->launch(addresses_of(operands), workspace ? workspace->address() : nullptr);
   };
-  return {std::move(name), std::move(run), workspace_bytes};
+  return candidate;
 }
 
 runtime::Candidates as_candidates(std::string_view library, std::size_t version, Algorithms algorithms) {

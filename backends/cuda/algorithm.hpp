@@ -22,6 +22,8 @@ class Algorithm {
   virtual ~Algorithm() = default;
 
   virtual std::size_t workspace_bytes() const = 0;
+  /// As `runtime::Candidate::retained_bytes`.
+  virtual std::size_t retained_bytes() const { return runtime::Candidate().retained_bytes; }
 
   /// Queues the work on `Context::stream()`, with the context current. It writes all of the result, and
   /// otherwise only the workspace.

@@ -165,6 +165,12 @@ void Context::free_when_idle(const std::function<void()>& free) const noexcept {
   api().cuCtxPopCurrent(&popped);
 }
 
+void Context::unload_when_idle(const std::function<void()>& unload) const noexcept {
+  std::unique_lock lock(capture_mutex_, std::defer_lock);
+  if (!is_recording()) lock.lock();
+  free_when_idle(unload);
+}
+
 Event::Event() : handle_(create_event()) {}
 
 void Event::record(CUstream stream) { check(api().cuEventRecord(handle_.get(), stream), "record an event"); }

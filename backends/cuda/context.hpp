@@ -85,6 +85,9 @@ class Context {
   /// Waits for the main stream, then calls `free` with the context current. It does nothing if the context
   /// has failed or the process is ending, when there is nothing left to free.
   void free_when_idle(const std::function<void()>& free) const noexcept;
+  /// The same for code. Unloading it may wait for the whole device, which would fail another thread's
+  /// recording, so this waits for that to end.
+  void unload_when_idle(const std::function<void()>& unload) const noexcept;
 
  private:
   CUstream checked(CUstream adopted) const;
@@ -96,7 +99,7 @@ class Context {
   Owned<CUstream> own_stream_;
   CUstream main_stream_;
   Owned<CUstream> capture_stream_;
-  Mutex capture_mutex_;
+  mutable Mutex capture_mutex_;
   std::atomic<std::thread::id> recorder_;
 };
 

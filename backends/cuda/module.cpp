@@ -71,13 +71,14 @@ int Function::resident_blocks() const {
   return blocks * context_.gpu().multiprocessors;
 }
 
-Module::Module(const Context& context, const std::string& cubin) : context_(context) {
+Module::Module(const Context& context, const std::string& cubin)
+    : context_(context), cubin_bytes_(cubin.size()) {
   const Context::Scope scope(context_);
   check(api().cuModuleLoadData(&handle_, cubin.data()), "load a kernel");
 }
 
 Module::~Module() {
-  context_.free_when_idle([&] { api().cuModuleUnload(handle_); });
+  context_.unload_when_idle([&] { api().cuModuleUnload(handle_); });
 }
 
 Function Module::function(const std::string& name, int threads, const LaunchOptions& options) const {

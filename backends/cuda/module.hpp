@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -53,10 +54,17 @@ class Module {
 
   Function function(const std::string& name, int threads, const LaunchOptions& options = {}) const;
 
+  /// About the memory that the driver spends on it, on the host and on the GPU.
+  std::size_t bytes() const { return (std::size_t{32} << 10) + 3 * cubin_bytes_; }
+
  private:
   const Context& context_;
+  std::size_t cubin_bytes_;
   CUmodule handle_ = nullptr;
 };
+
+/// The capacity of a cache of hand-written kernels.
+inline constexpr std::size_t module_cache_bytes = std::size_t{128} << 20;
 
 /// Compiles a program and loads it.
 std::unique_ptr<runtime::Kernel> load_program(const Context& context, Compiler& compiler,

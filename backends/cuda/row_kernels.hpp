@@ -8,8 +8,8 @@
 #include "cuda/dialect.hpp"
 #include "cuda/module.hpp"
 #include "cuda/row_tiling.hpp"
-#include "kiln/core/append_only_map.hpp"
 #include "runtime/array.hpp"
+#include "runtime/device_cache.hpp"
 
 // Launches of the kernels that are built on kernels/row_tiles.cuh.
 namespace kiln::detail::cuda {
@@ -37,11 +37,12 @@ class RowKernels {
   /// With a block for each part of the `rows` of each of the `heads`.
   template <class Problem>
   void launch(const Variant& variant, std::int64_t heads, std::int64_t rows, const Problem& problem) {
-    const Kernel& kernel = *kernels_.find_or_make(variant, variant.hash(), [&] {
-      return std::make_unique<Kernel>(context_, compiler_.cubin(Variant::name, variant.source()),
-                                      *variant.tiling());
+    const auto kernel = kernels_.find_or_make(variant, variant.hash(), [&] {
+      const auto made = std::make_shared<const Kernel>(
+          context_, compiler_.cubin(Variant::name, variant.source()), *variant.tiling());
+      return Weighed<const Kernel>{made, made->module.bytes()};
     });
-    kernel.function.launch_with(heads * ceil_div(rows, kernel.block_rows), problem);
+    kernel->function.launch_with(heads * ceil_div(rows, kernel->block_rows), problem);
   }
 
  private:
@@ -59,7 +60,7 @@ class RowKernels {
 
   const Context& context_;
   Compiler& compiler_;
-  AppendOnlyMap<Variant, std::unique_ptr<Kernel>, 64> kernels_;
+  runtime::DeviceCache<Variant, const Kernel> kernels_{module_cache_bytes};
 };
 
 }  // namespace kiln::detail::cuda

@@ -157,20 +157,19 @@ runtime::Arrays Attentions::run(runtime::Engine& engine, const ops::Call& call,
 
   const auto launch = [&](Pass pass, std::int64_t heads, std::int64_t rows) {
     const std::string macros = macros_of(pass, a, device);
-    const Pipeline& pipeline = *pipelines_.find_or_make(macros, stable_hash(macros), [&] {
-      return std::make_unique<Pipeline>(context_, compiler_,
-                                        Shader{.name = "attention",
-                                               .text = fmt::format("{}{}{}{}", macros, integers_source,
-                                                                   attention_tiles_source, attention_source),
-                                               .threads = subgroups * device.subgroup_size,
-                                               .parameter_bytes = sizeof(Parameters),
-                                               .uses_int64 = true,
-                                               .uses_subgroups = true,
-                                               .uses_matrix_unit = true,
-                                               .may_contract = true});
+    const auto pipeline = pipelines_.get(macros, stable_hash(macros), [&] {
+      return Shader{
+          .name = "attention",
+          .text = fmt::format("{}{}{}{}", macros, integers_source, attention_tiles_source, attention_source),
+          .threads = subgroups * device.subgroup_size,
+          .parameter_bytes = sizeof(Parameters),
+          .uses_int64 = true,
+          .uses_subgroups = true,
+          .uses_matrix_unit = true,
+          .may_contract = true};
     });
     const std::int64_t blocks = ceil_div(rows, std::int64_t{subgroups} * device.matrix_unit->m);
-    const Launch all{&pipeline, a.batch * heads * blocks, std::as_bytes(std::span(&parameters, 1))};
+    const Launch all{pipeline, a.batch * heads * blocks, std::as_bytes(std::span(&parameters, 1))};
     stream_.dispatch({&all, 1}, accesses_of(pass, a, summaries));
   };
   launch(a.is_backward() ? Pass::query_grad : Pass::forward, a.heads, a.queries);

@@ -1,11 +1,10 @@
 #pragma once
 
-#include <memory>
 #include <span>
 #include <string>
 
-#include "kiln/core/append_only_map.hpp"
 #include "runtime/engine.hpp"
+#include "vulkan/pipeline_cache.hpp"
 #include "vulkan/stream.hpp"
 
 namespace kiln::detail::vulkan {
@@ -14,7 +13,7 @@ namespace kiln::detail::vulkan {
 class Attentions {
  public:
   Attentions(Context& context, Compiler& compiler, Stream& stream)
-      : context_(context), compiler_(compiler), stream_(stream) {}
+      : context_(context), stream_(stream), pipelines_(context, compiler, stream) {}
 
   bool takes(const ops::Call& call, const TensorSpec& query, const TensorSpec& key,
              const TensorSpec& value) const;
@@ -25,10 +24,9 @@ class Attentions {
 
  private:
   Context& context_;
-  Compiler& compiler_;
   Stream& stream_;
   /// By their macros.
-  AppendOnlyMap<std::string, std::unique_ptr<Pipeline>, 64> pipelines_;
+  PipelineCache<std::string> pipelines_;
 };
 
 }  // namespace kiln::detail::vulkan

@@ -53,7 +53,7 @@ void Commands::dispatch(const Launch& launch) {
   } else {
     push(sizeof(LaunchHeader), launch.parameters);
   }
-  if (std::exchange(bound_, launch.pipeline) != launch.pipeline) {
+  if (std::exchange(bound_, launch.pipeline.get()) != launch.pipeline.get()) {
     api.vkCmdBindPipeline(handle_, VK_PIPELINE_BIND_POINT_COMPUTE, launch.pipeline->handle());
   }
 

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <deque>
+#include <memory>
 #include <optional>
 #include <span>
 
@@ -13,7 +14,8 @@ namespace kiln::detail::vulkan {
 
 /// One run of a pipeline.
 struct Launch {
-  const Pipeline* pipeline = nullptr;
+  /// Shared, so that no cache can evict it before the launch is queued.
+  std::shared_ptr<const Pipeline> pipeline;
   std::int64_t workgroups = 0;
   /// Laid out as the shader declares them.
   std::span<const std::byte> parameters;

@@ -15,6 +15,11 @@ namespace kiln::detail::vulkan {
 /// The shaders count in 32 bits, and a tile may hang over the end.
 inline constexpr std::int64_t most_product_elements = (std::int64_t{1} << 31) - (1 << 17);
 
+/// In folded weights, negative zero stands for a tap that is absent. These are its bits in GLSL.
+constexpr const char* absent_tap(std::size_t element_bytes) {
+  return element_bytes == 8 ? "uvec2(0, 0x80000000U)" : element_bytes == 4 ? "0x80000000U" : "0x8000U";
+}
+
 /// Strides count elements. An image's `stride` is that from one sample to the next.
 struct Matrix {
   /// Bytes from the array's first element, until a launch makes it an address.

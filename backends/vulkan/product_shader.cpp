@@ -36,6 +36,7 @@ Shader product_shader(const ProductKey& key, const Capabilities& device) {
   define("A_IS_PACKED", key.a_is_packed);
   define("B_IS_PACKED", key.b_is_packed);
   define("RESULT_IS_PACKED", key.result_is_packed);
+  define("ABSENT_TAP", absent_tap(size_of(form.dtype)));
   define("HAS_ADDEND", int{form.has_addend});
   define("HAS_RELU", int{form.has_relu});
   define("NARROWS_PAIRS", int{tiling.is_cooperative && device.rounds_f16});

@@ -124,11 +124,8 @@ void Products::run(const runtime::Operands& operands, const ProductForm& form, c
 }
 
 Launch Products::launch_of(const ProductKey& key, const ProductParameters& product, std::int64_t workgroups) {
-  const std::unique_ptr<Pipeline>& pipeline = pipelines_.find_or_make(key, key.hash(), [&] {
-    return std::make_unique<Pipeline>(context_, compiler_, product_shader(key, context_.capabilities()));
-  });
-  return {pipeline.get(), workgroups,
-          std::as_bytes(std::span(&product, 1)).first(key.form.parameter_bytes())};
+  return {pipelines_.get(key, key.hash(), [&] { return product_shader(key, context_.capabilities()); }),
+          workgroups, std::as_bytes(std::span(&product, 1)).first(key.form.parameter_bytes())};
 }
 
 void Products::run_in_parts(runtime::Engine& engine, ProductKey key, ProductParameters product,

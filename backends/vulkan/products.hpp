@@ -4,8 +4,8 @@
 #include <string_view>
 #include <vector>
 
-#include "kiln/core/append_only_map.hpp"
 #include "runtime/engine.hpp"
+#include "vulkan/pipeline_cache.hpp"
 #include "vulkan/product_shader.hpp"
 #include "vulkan/stream.hpp"
 
@@ -23,7 +23,7 @@ Matrix matrix_of(std::int64_t stride, std::int64_t depth_stride, std::int64_t ba
 class Products {
  public:
   Products(Context& context, Compiler& compiler, Stream& stream)
-      : context_(context), compiler_(compiler), stream_(stream) {}
+      : context_(context), stream_(stream), pipelines_(context, compiler, stream) {}
 
   /// A candidate "family/tile" for each tiling. It runs `products`, whose a, b and addend are in its inputs,
   /// and which write parts of its result that do not overlap.
@@ -38,9 +38,8 @@ class Products {
                     std::span<Access> accesses);
 
   Context& context_;
-  Compiler& compiler_;
   Stream& stream_;
-  AppendOnlyMap<ProductKey, std::unique_ptr<Pipeline>, 64> pipelines_;
+  PipelineCache<ProductKey> pipelines_;
 };
 
 }  // namespace kiln::detail::vulkan

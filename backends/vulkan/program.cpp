@@ -16,7 +16,7 @@ class ProgramKernel final : public runtime::Kernel {
   ProgramKernel(Context& context, Compiler& compiler, Stream& stream, const LoopGuard* guard,
                 const ir::DeviceProgram& program, ProgramShader made)
       : stream_(stream),
-        pipeline_(context, compiler, made.shader),
+        pipeline_(std::make_shared<const Pipeline>(context, compiler, made.shader)),
         guard_(made.guards_loops ? guard : nullptr),
         arguments_(std::move(made.arguments)),
         parameter_bytes_(made.shader.parameter_bytes) {
@@ -46,13 +46,13 @@ class ProgramKernel final : public runtime::Kernel {
     for (std::size_t i = 0; i < arguments.size(); ++i) {
       std::memcpy(&parameters[arguments_[i].offset], &arguments[i], arguments_[i].bytes);
     }
-    const Launch launch{&pipeline_, workgroups, parameters};
+    const Launch launch{pipeline_, workgroups, parameters};
     stream_.dispatch({&launch, 1}, accesses);
   }
 
  private:
   Stream& stream_;
-  Pipeline pipeline_;
+  std::shared_ptr<const Pipeline> pipeline_;
   const LoopGuard* guard_;
   std::vector<ir::DeviceProgram::Buffer::Kind> kinds_;
   std::vector<ProgramShader::Field> arguments_;

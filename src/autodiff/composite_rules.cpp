@@ -88,6 +88,19 @@ AnyTensor rule(const Recurrence& op, const RuleContext& c, std::size_t input) {
   return sum(widen(g) * widen(slope), {0, 2, 3});
 }
 
+Saves reads(const Affine& /*op*/, std::size_t input) {
+  return input == 2 ? Saves{} : saves_for(ops::Matmul{}, input);
+}
+AnyTensor rule(const Affine& /*op*/, const RuleContext& c, std::size_t input) {
+  // The sum is over the gradient in its own shape, so that it fuses with what computes that.
+  if (input == 2) return sum_to(c.gradient, c.input_specs[2].shape);
+  // Both factors share the reshape, which may be a copy.
+  if (c.found.empty())
+    c.found.push_back(reshape(c.gradient, {c.input_specs[0].shape[0], c.input_specs[1].shape[1]}));
+  return gradient_of(ops::Matmul{},
+                     {c.found[0], c.inputs, c.results, c.input_specs, c.input_edges, c.is_recorded}, input);
+}
+
 Saves reads(const Detach& /*op*/, std::size_t /*input*/) { return {}; }
 AnyTensor rule(const Detach& /*op*/, const RuleContext& /*c*/, std::size_t /*input*/) { return {}; }
 

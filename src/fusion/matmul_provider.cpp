@@ -17,7 +17,7 @@ bool applies(const ops::Op& op, ops::Fn fn) {
 
 /// A group that starts with a product, followed by an optional addition and an optional activation, with
 /// reshapes anywhere between and permutations after the addition. Its other nodes are views and casts that
-/// prepare the addend.
+/// prepare the addend. The product may have an addend of its own instead.
 struct Epilogue {
   std::optional<std::size_t> addend;
   ops::Matmul product;
@@ -31,10 +31,10 @@ struct Epilogue {
   static std::optional<Epilogue> of(const Group& group) {
     const Group::Node& first = group.nodes[0];
     const auto* const product = std::get_if<ops::Matmul>(&first.call.op);
-    if (product == nullptr || first.inputs.size() != 2 || !is_floating(first.call.results[0].dtype))
-      return std::nullopt;
+    if (product == nullptr || !is_floating(first.call.results[0].dtype)) return std::nullopt;
 
     Epilogue epilogue{std::nullopt, *product, {}, {}, false, first.results[0]};
+    if (first.inputs.size() > 2) epilogue.addend = first.inputs[2];
     std::vector<int> reads(group.values.size());
     for (const Group::Node& node : group.nodes) {
       for (const std::size_t input : node.inputs) ++reads[input];
@@ -72,6 +72,8 @@ struct Epilogue {
     }
     if (!applies(node.call.op, ops::Fn::add) || node.inputs.size() != 2 || addend || is_permuted)
       return false;
+    // The libraries add before they round, but a half product must be rounded first.
+    if (is_half(spec.dtype)) return false;
 
     addend = node.inputs[node.inputs[0] == previous ? 1 : 0];
     const TensorSpec& added = group.values[*addend].spec;
@@ -83,33 +85,39 @@ struct Epilogue {
 
 class ProductProgram {
  public:
-  explicit ProductProgram(const Group& group) : epilogue_(*Epilogue::of(group)) {}
+  explicit ProductProgram(const Group& group) : epilogue_(Epilogue::of(group)) {}
 
   void run(GroupRun& run) const {
-    for (const std::size_t node : epilogue_.preparations) run.run_unfused(node);
+    if (!epilogue_) {
+      run.complete_unfused();
+      return;
+    }
+    for (const std::size_t node : epilogue_->preparations) run.run_unfused(node);
     const Group& group = run.group();
     const Group::Node& product = group.nodes[0];
     const Shape& shape = product.call.results[0].shape;
 
     AnyTensors inputs;
     for (const std::size_t input : product.inputs) inputs.emplace_back(run.present(input), run.below());
-    if (epilogue_.addend) {
-      const AnyTensor addend(run.present(*epilogue_.addend), run.below());
+    if (epilogue_->addend) {
+      const AnyTensor addend(run.present(*epilogue_->addend), run.below());
       inputs.push_back(addend.shape().numel() == shape.numel() ? reshape(addend, shape) : addend);
     }
-    AnyTensor result = std::move(detail::run(run.below(), epilogue_.product, inputs)[0]);
-    for (const std::size_t view : epilogue_.views)
+    AnyTensor result = std::move(detail::run(run.below(), epilogue_->product, inputs)[0]);
+    for (const std::size_t view : epilogue_->views)
       result = detail::run(group.nodes[view].call.op, std::move(result));
-    run.handle(epilogue_.result) = std::move(result).handle();
+    run.handle(epilogue_->result) = std::move(result).handle();
   }
 
   std::string describe() const {
-    return fmt::format(fmt::runtime(epilogue_.has_activation() ? "relu({})\n" : "{}\n"),
-                       epilogue_.addend ? "a @ b + c" : "a @ b");
+    if (!epilogue_) return {};
+    return fmt::format(fmt::runtime(epilogue_->has_activation() ? "relu({})\n" : "{}\n"),
+                       epilogue_->addend ? "a @ b + c" : "a @ b");
   }
 
  private:
-  Epilogue epilogue_;
+  /// Nothing if a restored state is of a group that has no such form.
+  std::optional<Epilogue> epilogue_;
 };
 
 struct Product {
@@ -123,7 +131,8 @@ struct Product {
   static bool accept(const Group& group) { return Epilogue::of(group).has_value(); }
   static int score(const Group& group) {
     const Epilogue epilogue = *Epilogue::of(group);
-    return (epilogue.addend ? 1 : 0) + (epilogue.has_activation() ? 1 : 0);
+    const bool adds = epilogue.addend && group.nodes[0].inputs.size() == 2;
+    return (adds ? 1 : 0) + (epilogue.has_activation() ? 1 : 0);
   }
 };
 

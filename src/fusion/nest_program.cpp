@@ -35,7 +35,7 @@ class PartEmitter {
     launch_.argument_nodes.insert(launch_.argument_nodes.end(), argument_nodes_.begin(),
                                   argument_nodes_.end());
     launch_.nests->members.push_back(
-        {&builder_.finish(), part_.space, part_.reduces ? rows_.axes : AxisSet(), std::move(accesses_)});
+        {builder_.finish(), part_.space, part_.reduces ? rows_.axes : AxisSet(), std::move(accesses_)});
   }
 
  private:
@@ -52,8 +52,7 @@ class PartEmitter {
       return values_[key] = read(value.spec, std::nullopt, chain);
     }
     const ir::Value computed = compute(*value.producer, chain);
-    // Whoever reads a stored value sees it rounded, and so must its users here.
-    return values_[key] = is_ours ? builder_.convert(computed, value.spec.dtype) : computed;
+    return values_[key] = computed;
   }
 
   ir::Value compute(std::size_t index, const Chain& outer) {

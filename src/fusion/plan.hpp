@@ -45,6 +45,9 @@ struct Plan {
 
 std::shared_ptr<const Plan> make_plan(const Work& work, std::span<const std::shared_ptr<Provider>> providers);
 
+/// About the memory that a plan takes once its optimizations have been compiled.
+std::size_t bytes_of(const Plan& plan);
+
 /// The steps, a line each, and what their optimizations say.
 std::string describe(const Plan& plan, const Work& work);
 

@@ -6,9 +6,9 @@
 #include <functional>
 #include <memory>
 #include <mutex>
-#include <unordered_map>
 #include <vector>
 
+#include "core/bounded_cache.hpp"
 #include "core/fork.hpp"
 #include "fusion/plan.hpp"
 
@@ -38,33 +38,29 @@ class PlanCache {
   /// The plan for `work`, whose structure is `structure`.
   std::shared_ptr<const Plan> plan_for(const Work& work, const Structure& structure);
 
-  std::vector<std::shared_ptr<const Plan>> plans() const;
+  std::vector<std::shared_ptr<const Plan>> plans() const { return plans_.values(); }
+  std::size_t bytes() const { return plans_.bytes() + latest_.bytes(); }
 
   std::atomic<std::int64_t> plans_made{0};
   std::atomic<std::int64_t> recoveries{0};
 
  private:
-  struct Hash {
-    std::size_t operator()(const Structure& structure) const;
-  };
-
   /// It also suits a queue of the same outline in which the ops that were offered have these sizes. So a
   /// growing cache of keys and values needs no new plan for each token.
   struct Reusable {
-    std::shared_ptr<const Plan> plan;
+    std::weak_ptr<const Plan> plan;
     Structure sizes;
   };
-
-  void clear();
 
   mutable Mutex mutex_;
   Providers providers_;
   std::atomic<std::uint64_t> generation_{0};
   std::atomic<bool> plans_lone_ops_{false};
-  std::unordered_map<Structure, std::shared_ptr<const Plan>, Hash> plans_;
-  /// By outline.
-  std::unordered_map<Structure, Reusable, Hash> latest_;
-  std::size_t planned_ops_ = 0;
+  /// Shapes are part of a structure, so a program whose sizes keep changing would fill any cache. This has
+  /// room for about 50,000 fused ops.
+  BoundedCache<Structure, const Plan> plans_{std::size_t{64} << 20};
+  /// By outline. The values are changed under the mutex.
+  BoundedCache<Structure, Reusable> latest_{std::size_t{16} << 20};
 };
 
 }  // namespace kiln::detail::fusion

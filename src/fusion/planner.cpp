@@ -2,6 +2,7 @@
 #include <optional>
 #include <utility>
 
+#include "core/bounded_cache.hpp"
 #include "core/fail.hpp"
 #include "fusion/analysis.hpp"
 #include "fusion/plan.hpp"
@@ -124,6 +125,11 @@ class Candidate {
     if (!fused->optimization)
       fail("fusion: the fuser of \"{}\" won a group but made no optimization", provider->name());
     fused->structure = encode(group_);
+    // Refused offers have left room for many more nodes than the group has.
+    group_.nodes.shrink_to_fit();
+    group_.values.shrink_to_fit();
+    slots_.shrink_to_fit();
+    ops_.shrink_to_fit();
     fused->group = std::move(group_);
     fused->slots = std::move(slots_);
     return {std::move(ops_), std::move(fused), {}};
@@ -279,6 +285,21 @@ class Planner {
 std::shared_ptr<const Plan> make_plan(const Work& work,
                                       std::span<const std::shared_ptr<Provider>> providers) {
   return Planner(work, providers).plan();
+}
+
+std::size_t bytes_of(const Plan& plan) {
+  // An optimization does not tell its size, so this is what the built-in ones take.
+  constexpr std::size_t compiled_group = 1024;
+  constexpr std::size_t compiled_value = 512;
+  std::size_t bytes = sizeof(Plan) + heap_bytes(plan.steps) + heap_bytes(plan.unread);
+  for (const Plan::Step& step : plan.steps) {
+    bytes += heap_bytes(step.ops) + heap_bytes(step.dead_after) + heap_bytes(step.is_last_use) / 8;
+    if (!step.fused) continue;
+    const Group& group = step.fused->group;
+    bytes += sizeof(FusedGroup) + heap_bytes(group.nodes) + heap_bytes(group.values) +
+             2 * heap_bytes(step.fused->structure) + compiled_group + compiled_value * group.values.size();
+  }
+  return bytes;
 }
 
 std::string describe(const Plan& plan, const Work& work) {

@@ -20,7 +20,7 @@ std::atomic<bool>& verify_switch() {
 }
 
 /// The difference that rounding explains, relative to a result's largest element. It follows the group's
-/// least precise type, since a fused group rounds less often.
+/// least precise type, since a sum in another order may round to a neighbouring number of that type.
 double tolerance_of(const Group& group) {
   double tolerance = 1e-12;
   for (const Group::Value& value : group.values) {

@@ -6,8 +6,8 @@
 
 #include "core/fail.hpp"
 #include "core/hash.hpp"
+#include "core/interner.hpp"
 #include "ir/typing.hpp"
-#include "kiln/core/append_only_map.hpp"
 #include "kiln/core/immortal.hpp"
 
 namespace kiln::detail::ir {
@@ -15,25 +15,32 @@ namespace {
 
 using Kind = Nest::Instruction::Kind;
 
-/// A nest that compares by what its builder gave, not by what is derived.
-struct Structure {
-  Nest nest;
+/// Compares what the builders gave, not what is derived.
+bool have_one_structure(const Nest& a, const Nest& b) {
+  return a.inputs == b.inputs && a.arguments == b.arguments && a.body == b.body && a.outputs == b.outputs;
+}
 
-  bool operator==(const Structure& other) const {
-    return nest.inputs == other.nest.inputs && nest.arguments == other.nest.arguments &&
-           nest.body == other.nest.body && nest.outputs == other.nest.outputs;
+std::size_t hash_of(const Nest& nest) {
+  std::uint64_t hash = nest.outputs.size();
+  for (const Nest::Instruction& instruction : nest.body) {
+    hash = hash_combine(
+        hash, static_cast<std::uint64_t>(instruction.fn) << 8 | static_cast<int>(instruction.dtype));
+    hash = hash_combine(hash, instruction.immediate + static_cast<std::uint64_t>(instruction.operands[0]));
   }
+  return hash;
+}
 
-  std::size_t hash() const {
-    std::uint64_t hash = nest.outputs.size();
-    for (const Nest::Instruction& instruction : nest.body) {
-      hash = hash_combine(
-          hash, static_cast<std::uint64_t>(instruction.fn) << 8 | static_cast<int>(instruction.dtype));
-      hash = hash_combine(hash, instruction.immediate + static_cast<std::uint64_t>(instruction.operands[0]));
-    }
-    return hash;
-  }
-};
+/// Whether a real function's result needs no more digits or range than its operands have.
+bool keeps_precision(Fn fn) {
+  return selects(fn) || fn == Fn::neg || fn == Fn::abs || fn == Fn::sign || fn == Fn::floor ||
+         fn == Fn::ceil || fn == Fn::round || fn == Fn::trunc;
+}
+
+/// Whether the value is a bool as a number.
+bool is_zero_or_one(const Nest& nest, int value) {
+  const Nest::Instruction& instruction = nest.body[value];
+  return instruction.kind == Kind::convert && nest.body[instruction.operands[0]].type() == DType::boolean;
+}
 
 bool is_well_typed(const Nest& nest, int value) {
   const Nest::Instruction& instruction = nest.body[value];
@@ -186,18 +193,48 @@ std::string describe(const Nest& nest, const Nest::Instruction& instruction) {
 
 }  // namespace
 
-const Nest& intern(Nest nest) {
-  static Immortal<AppendOnlyMap<Structure, Nest>> nests;
-  const Structure structure{std::move(nest)};
-  return nests->find_or_make(structure, structure.hash(), [&] {
-    Nest derived = structure.nest;
-    derive_levels(derived);
-    derive_sweeps(derived);
-    derive_overwrites(derived);
-    derive_reads(derived);
+NestRef intern(Nest nest) {
+  static Immortal<Interner<Nest>> nests;
+  const auto is_equal = [&](const Nest& other) { return have_one_structure(nest, other); };
+  return nests->intern(hash_of(nest), is_equal, [&] {
+    auto derived = std::make_unique<Nest>(std::move(nest));
+    derive_levels(*derived);
+    derive_sweeps(*derived);
+    derive_overwrites(*derived);
+    derive_reads(*derived);
     return derived;
   });
 }
+
+bool selects(Fn fn) {
+  return fn == Fn::where || fn == Fn::maximum || fn == Fn::minimum || fn == Fn::clamp || fn == Fn::hardtanh ||
+         fn == Fn::relu;
+}
+
+bool is_representable(const Nest& nest, int value, DType dtype) {
+  if (nest.body[value].type() != compute_type(dtype)) return false;
+  if (dtype == compute_type(dtype)) return true;
+  std::vector<bool> fits(value + 1);
+  for (int i = 0; i <= value; ++i) {
+    const auto& [kind, fn, own_dtype, operands, immediate] = nest.body[i];
+    if (kind == Kind::input) {
+      fits[i] = nest.inputs[immediate].dtype == dtype;
+    } else if (kind == Kind::convert) {
+      fits[i] = own_dtype == dtype || is_zero_or_one(nest, i);
+    } else if (is_half(dtype) && kind == Kind::apply && fn == Fn::mul) {
+      fits[i] = (fits[operands[0]] && is_zero_or_one(nest, operands[1])) ||
+                (fits[operands[1]] && is_zero_or_one(nest, operands[0]));
+    } else if (is_half(dtype) && (kind == Kind::apply || kind == Kind::reduce) && keeps_precision(fn)) {
+      fits[i] = std::ranges::all_of(operands, [&](int operand) {
+        return operand < 0 || fits[operand] || nest.body[operand].type() == DType::boolean;
+      });
+    }
+  }
+  return fits[value];
+}
+
+// Most of it is a few of the CPU's plans, which have a step for each instruction.
+std::size_t bytes_of(const Nest& nest) { return 1024 + 256 * nest.body.size(); }
 
 Word identity(Fn fn, DType dtype) {
   if (fn == Fn::add) return 0;

@@ -3,9 +3,11 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
 
+#include "core/attachments.hpp"
 #include "ir/word.hpp"
 #include "kiln/core/dtype.hpp"
 #include "kiln/ir/functions.hpp"
@@ -19,8 +21,8 @@ namespace kiln::detail::ir {
 /// coordinates form a row. A row is swept once for each level of reductions that depend on each other:
 /// softmax sweeps for the maximum, for the sum, and to store.
 ///
-/// Nests are interned and never freed, so a nest's address identifies its structure.
-struct Nest {
+/// Nests are interned, so a nest's address identifies its structure for as long as someone owns it.
+struct Nest : std::enable_shared_from_this<Nest> {
   struct Input {
     DType dtype = DType::f32;
     /// It has no memory: its value is the i64 position that its strides lead to.
@@ -93,10 +95,23 @@ struct Nest {
   std::vector<std::vector<std::size_t>> may_overwrite;
   /// For each output: the inputs that its value depends on.
   std::vector<std::vector<std::size_t>> reads;
+
+  Attachments attachments;
 };
 
+using NestRef = std::shared_ptr<const Nest>;
+
 /// The one nest with these inputs, arguments, body and outputs. A malformed nest is an `Error`.
-const Nest& intern(Nest nest);
+NestRef intern(Nest nest);
+
+/// Whether `dtype` can be shown to hold every result of `value`, so that converting to it changes nothing.
+bool is_representable(const Nest& nest, int value, DType dtype);
+
+/// Whether `fn` only passes on one of its operands, or zero.
+bool selects(Fn fn);
+
+/// About the memory that a nest takes with its attachments.
+std::size_t bytes_of(const Nest& nest);
 
 /// What a reduction by `fn` starts from, in the compute type `dtype`.
 Word identity(Fn fn, DType dtype);

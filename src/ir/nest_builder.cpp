@@ -41,10 +41,8 @@ Value NestBuilder::emit_apply(Fn fn, std::span<const Value> operands, DType type
 }
 
 Value NestBuilder::emit_convert(const Value& value, DType dtype) {
-  const Nest::Instruction& source = nest_.body[value.id()];
-  const bool is_exact = source.kind == Kind::input ? nest_.inputs[source.immediate].dtype == dtype
-                                                   : source.kind == Kind::convert && source.dtype == dtype;
-  return is_exact ? value : emit({.kind = Kind::convert, .dtype = dtype, .operands = {value.id(), -1, -1}});
+  if (is_representable(nest_, value.id(), dtype)) return value;
+  return emit({.kind = Kind::convert, .dtype = dtype, .operands = {value.id(), -1, -1}});
 }
 
 Value NestBuilder::emit(const Nest::Instruction& instruction) {
@@ -53,7 +51,7 @@ Value NestBuilder::emit(const Nest::Instruction& instruction) {
   return {*this, id, instruction.type()};
 }
 
-const Nest& NestBuilder::finish() const {
+NestRef NestBuilder::finish() const {
   std::vector<bool> live(nest_.body.size());
   for (const Nest::Output& output : nest_.outputs) live[output.value] = true;
   for (std::size_t value = nest_.body.size(); value-- > 0;) {

@@ -15,7 +15,7 @@ class NestBuilder final : public Builder {
   void output(const Value& value, DType dtype, bool per_row);
 
   /// The nest, without the values that no output needs.
-  const Nest& finish() const;
+  NestRef finish() const;
 
  private:
   Value emit_apply(Fn fn, std::span<const Value> operands, DType type) override;

@@ -1,14 +1,10 @@
 #include "ir/stages.hpp"
 
 #include <algorithm>
-#include <functional>
 #include <map>
 #include <utility>
 
-#include "core/hash.hpp"
 #include "ir/nest_builder.hpp"
-#include "kiln/core/append_only_map.hpp"
-#include "kiln/core/immortal.hpp"
 
 namespace kiln::detail::ir {
 namespace {
@@ -36,7 +32,7 @@ std::vector<bool> find_totals(const Nest& nest) {
     for (const int value : nest.sweeps[level].values) {
       for (const int operand : nest.body[value].operands) {
         if (operand >= 0 && nest.per_row[operand] && is_from_memory[operand] &&
-            nest.body[operand].kind == Kind::apply) {
+            nest.body[operand].kind != Kind::input) {
           totals[operand] = true;
         }
       }
@@ -69,7 +65,7 @@ class StageBuilder {
     }
     const auto kind = space_ == Stage::Space::combine ? Binding::Kind::total : Binding::Kind::partial;
     for (const int value : handed_on()) store({kind, value}, values_[value], whole_.body[value].dtype, true);
-    return {&builder_.finish(), space_, std::move(operands_)};
+    return {builder_.finish(), space_, std::move(operands_)};
   }
 
  private:
@@ -115,8 +111,8 @@ class StageBuilder {
     for (int value = 0; value < std::ssize(needed); ++value) {
       const Nest::Instruction& instruction = whole_.body[value];
       if (!needed[value] || whole_.per_row[value]) continue;
-      if (reloaded_.contains(value)) {
-        bytes += size_of(instruction.dtype);
+      if (const auto stored = reloaded_.find(value); stored != reloaded_.end()) {
+        bytes += size_of(whole_.outputs[stored->second].dtype);
       } else if (instruction.kind == Kind::input && !whole_.inputs[instruction.immediate].is_index) {
         bytes += size_of(whole_.inputs[instruction.immediate].dtype);
       }
@@ -126,7 +122,7 @@ class StageBuilder {
 
   /// The value that an output holds exactly, or else the end of the body.
   int value_in(const Nest::Output& output) const {
-    if (whole_.body[output.value].dtype == output.dtype) return output.value;
+    if (is_representable(whole_, output.value, output.dtype)) return output.value;
     const Nest::Instruction narrowing{
         .kind = Kind::convert, .dtype = output.dtype, .operands = {output.value, -1, -1}};
     return static_cast<int>(std::ranges::find(whole_.body, narrowing) - whole_.body.begin());
@@ -157,7 +153,7 @@ class StageBuilder {
   Value copy(int value) {
     const Nest::Instruction& instruction = whole_.body[value];
     if (const auto stored = reloaded_.find(value); stored != reloaded_.end())
-      return load({Binding::Kind::output, stored->second}, {.dtype = instruction.dtype});
+      return load({Binding::Kind::output, stored->second}, {.dtype = whole_.outputs[stored->second].dtype});
     if (is_earlier_total(value))
       return load({Binding::Kind::total, value}, {.dtype = instruction.dtype, .per_row = true});
     std::vector<Value> operands;
@@ -219,9 +215,9 @@ std::vector<Stage> build_stages(const Nest& nest) {
 }  // namespace
 
 const std::vector<Stage>& stages_of(const Nest& nest) {
-  static Immortal<AppendOnlyMap<const Nest*, std::vector<Stage>>> stages;
-  return stages->find_or_make(&nest, hash_combine(0, std::hash<const Nest*>{}(&nest)),
-                              [&] { return build_stages(nest); });
+  static constexpr char key = 0;
+  return nest.attachments.find_or_make<std::vector<Stage>>(
+      &key, [&] { return std::make_shared<std::vector<Stage>>(build_stages(nest)); });
 }
 
 }  // namespace kiln::detail::ir

@@ -27,14 +27,14 @@ struct Stage {
     points,   ///< The whole's points; nothing is reduced.
   };
 
-  const Nest* nest = nullptr;
+  NestRef nest;
   Space space = Space::parts;
   /// The inputs, then the outputs.
   std::vector<Binding> operands;
 };
 
 /// The nests that, run in order, compute a reducing nest whose rows are cut into parts. This is how a few
-/// long rows fill a device whose workgroups cannot wait for each other.
+/// long rows fill a device whose workgroups cannot wait for each other. They live as long as `nest`.
 const std::vector<Stage>& stages_of(const Nest& nest);
 
 }  // namespace kiln::detail::ir

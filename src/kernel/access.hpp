@@ -1,5 +1,8 @@
 #pragma once
 
+#include <utility>
+
+#include "kernel/checked.hpp"
 #include "kernel/writer.hpp"
 #include "kiln/kernel/builder.hpp"
 
@@ -12,7 +15,7 @@ using kiln::ir::Value;
 struct Access {
   static Value value(Id id) { return {Writer::current().serial(), id}; }
   static kiln::ir::Builder builder(const Writer& writer) { return kiln::ir::Builder(writer.serial()); }
-  static Program program(const Checked& checked) { return Program(checked); }
+  static Program program(CheckedRef checked) { return Program(std::move(checked)); }
   static const Checked& checked(const Program& program) { return *program.checked_; }
 
   static bool is_number(const Value& value) { return value.writer_ == 0; }

@@ -1,13 +1,11 @@
 #include "kernel/checked.hpp"
 
-#include <list>
-#include <map>
-#include <mutex>
 #include <ostream>
 #include <utility>
 
-#include "core/fork.hpp"
+#include "core/bounded_cache.hpp"
 #include "core/hash.hpp"
+#include "core/interner.hpp"
 #include "kernel/access.hpp"
 #include "kernel/print.hpp"
 #include "kiln/core/immortal.hpp"
@@ -52,21 +50,20 @@ Checked::Checked(Definition valid)
   }
 }
 
-const Checked& check(Definition definition) {
-  struct Known {
-    Mutex mutex;
-    std::map<std::uint64_t, std::list<Checked>> by_hash;
-  };
-  static Immortal<Known> known;
+CheckedRef check(Definition definition) {
+  static Immortal<Interner<Checked>> programs;
   validate(definition);
-  Checked made(std::move(definition));
+  auto made = std::make_unique<Checked>(std::move(definition));
+  const auto is_equal = [&](const Checked& other) { return other.definition == made->definition; };
+  return programs->intern(hash_of(made->definition), is_equal, [&] { return std::move(made); });
+}
 
-  const std::scoped_lock lock(known->mutex);
-  std::list<Checked>& alike = known->by_hash[hash_of(made.definition)];
-  for (const Checked& other : alike) {
-    if (other.definition == made.definition) return other;
-  }
-  return alike.emplace_back(std::move(made));
+std::size_t bytes_of(const Checked& program) {
+  const Definition& definition = program.definition;
+  // A node also has its operands and its polynomial.
+  constexpr std::size_t beside_node = 192;
+  return sizeof(Checked) + heap_bytes(definition.buffers) + heap_bytes(definition.nodes) +
+         beside_node * definition.nodes.size() + (definition.forward ? bytes_of(*definition.forward) : 0);
 }
 
 }  // namespace detail::kernel

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstddef>
+#include <memory>
 #include <vector>
 
 #include "kernel/definition.hpp"
@@ -8,7 +10,7 @@
 namespace kiln::detail::kernel {
 
 /// A valid definition without dead code, and what every launch needs to know of it.
-struct Checked {
+struct Checked : std::enable_shared_from_this<Checked> {
   explicit Checked(Definition valid);
 
   struct Use {
@@ -33,9 +35,14 @@ struct Checked {
   bool has_barrier = false;
 };
 
-/// Validates and prunes. Equal definitions give the same object, which lives for good: compiled code is kept
-/// under its address.
-const Checked& check(Definition definition);
+using CheckedRef = std::shared_ptr<const Checked>;
+
+/// Validates and prunes. Equal definitions give the same object while someone owns it, so compiled code can
+/// be cached under its address.
+CheckedRef check(Definition definition);
+
+/// About the memory that a program takes, with the one that it was derived from.
+std::size_t bytes_of(const Checked& program);
 
 /// Throws an `Error` in the kernel's own names if a value or a variable is used outside its block, if a
 /// barrier may be reached by only some threads, or if there is no output.

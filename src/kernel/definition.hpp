@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -110,7 +111,7 @@ struct Definition {
   std::string name;
   int workgroup_size = 256;
   /// A gradient's buffers start with those of the program that it was derived from, under the same ids.
-  const struct Checked* forward = nullptr;
+  std::shared_ptr<const struct Checked> forward = {};
   std::vector<Buffer> buffers = {};
   struct Scalar {
     std::string name;

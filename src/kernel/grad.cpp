@@ -1,11 +1,10 @@
 #include "kiln/kernel/grad.hpp"
 
 #include <algorithm>
-#include <map>
-#include <mutex>
-#include <tuple>
+#include <functional>
+#include <memory>
 
-#include "core/fork.hpp"
+#include "core/bounded_cache.hpp"
 #include "kernel/access.hpp"
 #include "kernel/print.hpp"
 #include "kernel/refusals.hpp"
@@ -24,11 +23,12 @@ struct Request {
   std::vector<Id> inputs;
   Seed seed;
 
-  friend auto operator<=>(const Request&, const Request&) = default;
+  friend bool operator==(const Request&, const Request&) = default;
 };
 
 struct Derived {
-  const Checked* gradient;
+  /// It owns the forward program, whose address is in the `Request`.
+  CheckedRef gradient;
   /// As `write_reverse_pass` returns them.
   Table consumed;
 };
@@ -78,7 +78,7 @@ Derived derive(const Request& request, const Activity& activity, bool records) {
   const Definition& forward = request.forward->definition;
   Writer writer({.name = "grad_" + forward.name,
                  .workgroup_size = forward.workgroup_size,
-                 .forward = request.forward,
+                 .forward = request.forward->shared_from_this(),
                  .scalars = forward.scalars});
   declare_forward_buffers(forward, writer);
   const Table gradients = declare_gradients(request, activity, writer);
@@ -92,30 +92,27 @@ Derived derive(const Request& request, const Activity& activity, bool records) {
     const auto is_read = [&](const auto& tape) { return trial.uses[tape.second].is_read; };
     if (std::ranges::any_of(replay.tapes(), is_read)) return derive(request, activity, true);
   }
-  const Checked& gradient = check(writer.finish());
-  require_repeatable(gradient, replay.tapes(), replay.recorded_atomics());
-  return {&gradient, std::move(consumed)};
+  CheckedRef gradient = check(writer.finish());
+  require_repeatable(*gradient, replay.tapes(), replay.recorded_atomics());
+  return {std::move(gradient), std::move(consumed)};
 }
 
 // Each `backward` through a launch asks again.
-const Derived& gradient_of(const Program& program, const std::vector<std::string>& outputs,
-                           const std::vector<std::string>& inputs, Seed seed) {
-  struct Known {
-    Mutex mutex;
-    std::map<Request, Derived> gradients;
-  };
-  static Immortal<Known> known;
+std::shared_ptr<const Derived> gradient_of(const Program& program, const std::vector<std::string>& outputs,
+                                           const std::vector<std::string>& inputs, Seed seed) {
+  constexpr std::size_t most_bytes = std::size_t{16} << 20;
+  static Immortal<BoundedCache<Request, const Derived>> gradients(most_bytes);
   const Checked& checked = Access::checked(program);
   const Definition& forward = checked.definition;
   const Request request{&checked, find_real_buffers(forward, outputs, Buffer::Kind::output),
                         find_real_buffers(forward, inputs, Buffer::Kind::input), seed};
 
-  const std::scoped_lock lock(known->mutex);
-  if (const auto found = known->gradients.find(request); found != known->gradients.end())
-    return found->second;
-  const Activity activity = find_activity(forward, request.inputs, request.outputs);
-  require_reversible(checked, activity, request.inputs, request.outputs);
-  return known->gradients.emplace(request, derive(request, activity, false)).first->second;
+  return gradients->find_or_make(request, std::hash<const Checked*>{}(&checked), [&] {
+    const Activity activity = find_activity(forward, request.inputs, request.outputs);
+    require_reversible(checked, activity, request.inputs, request.outputs);
+    const auto derived = std::make_shared<const Derived>(derive(request, activity, false));
+    return Weighed<const Derived>{derived, bytes_of(*derived->gradient)};
+  });
 }
 
 }  // namespace
@@ -127,12 +124,12 @@ using namespace detail::kernel;
 
 Program grad(const Program& program, const std::vector<std::string>& outputs,
              const std::vector<std::string>& inputs, const GradOptions& options) {
-  return Access::program(*gradient_of(program, outputs, inputs, options.seed).gradient);
+  return Access::program(gradient_of(program, outputs, inputs, options.seed)->gradient);
 }
 
 GradWithPullback grad_with_pullback(const Program& program, const std::vector<std::string>& outputs,
                                     const std::vector<std::string>& inputs, const GradOptions& options) {
-  const Derived& derived = gradient_of(program, outputs, inputs, options.seed);
+  const Derived derived = *gradient_of(program, outputs, inputs, options.seed);
   const Definition& forward = Access::checked(program).definition;
   const Listing statements(forward);
   const Listing adjoints(derived.gradient->definition);
@@ -145,7 +142,7 @@ GradWithPullback grad_with_pullback(const Program& program, const std::vector<st
                          has_one ? adjoints.expression(adjoint->second) : "0"});
   });
   std::ranges::reverse(pullbacks);
-  return {Access::program(*derived.gradient), std::move(pullbacks)};
+  return {Access::program(derived.gradient), std::move(pullbacks)};
 }
 
 }  // namespace ir

@@ -34,7 +34,9 @@ AnyTensor celu(AnyTensor x, double alpha) {
 
 // The constants are those of Klambauer et al., 2017.
 AnyTensor selu(AnyTensor x) {
-  return map(Fn::elu, std::move(x), 1.6732632423543772848, 1.0) * 1.0507009873554804934;
+  const DType dtype = is_floating(x.dtype()) ? x.dtype() : DType::f32;
+  x = cast(std::move(x), compute_type(dtype));
+  return cast(map(Fn::elu, std::move(x), 1.6732632423543772848, 1.0) * 1.0507009873554804934, dtype);
 }
 
 AnyTensor gelu(AnyTensor x, bool by_tanh) {
@@ -54,7 +56,9 @@ AnyTensor glu(AnyTensor x, std::int64_t dim) {
   const int axis = wrap_existing_axis("glu", dim, x.shape());
   const std::int64_t size = x.shape()[axis];
   if (size % 2 != 0) fail("glu: expected an even size along axis {}, got shape {}", axis, x.shape());
-  return slice(x, axis, 0, size / 2, 1) * map(Fn::sigmoid, slice(x, axis, size / 2, size, 1));
+  const DType dtype = is_floating(x.dtype()) ? x.dtype() : DType::f32;
+  AnyTensor gate = map(Fn::sigmoid, cast(slice(x, axis, size / 2, size, 1), compute_type(dtype)));
+  return cast(slice(x, axis, 0, size / 2, 1) * std::move(gate), dtype);
 }
 
 }  // namespace kiln::detail

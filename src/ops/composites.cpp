@@ -44,6 +44,10 @@ Results results(const AttentionGrad& op, Specs inputs) {
 
 Results results(const Recurrence& /*op*/, Specs inputs) { return {*inputs[2]}; }
 
+Results results(const TriangularProduct& /*op*/, Specs inputs) { return {*inputs[1]}; }
+
+Results results(const Affine& op, Specs inputs) { return {{op.shape, inputs[0]->dtype}}; }
+
 Results results(const Detach& /*op*/, Specs inputs) { return {*inputs[0]}; }
 
 Results results(const OneOf<SgdUpdate, AdamUpdate, RmsPropUpdate, AdagradUpdate, MuonUpdate> auto& op,
@@ -79,6 +83,8 @@ std::string_view name_of(const Composite& op) {
           [](const Attention&) -> Name { return "attention"; },
           [](const AttentionGrad&) -> Name { return "attention_grad"; },
           [](const Recurrence&) -> Name { return "linear_recurrence"; },
+          [](const TriangularProduct&) -> Name { return "triangular_product"; },
+          [](const Affine&) -> Name { return "linear"; },
           [](const Detach&) -> Name { return "detach"; },
           [](const SgdUpdate&) -> Name { return "sgd_update"; },
           [](const AdamUpdate& adam) -> Name { return adam.decouples ? "adamw_update" : "adam_update"; },

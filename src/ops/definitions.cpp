@@ -114,6 +114,11 @@ AnyTensors define(const NormalizeGrad& op, AnyTensors& inputs) {
   return AnyTensors::of(cast((std::move(g) - unit * along_unit) * scale, dtype));
 }
 
+AnyTensors define(const Affine& op, AnyTensors& inputs) {
+  Executor& executor = inputs[0].executor();
+  return AnyTensors::of(reshape(std::move(run(executor, ops::Matmul{}, inputs)[0]), op.shape));
+}
+
 AnyTensors define(const Detach& /*op*/, AnyTensors& inputs) {
   const ops::Map copy{Fn::copy, inputs[0].dtype()};
   return AnyTensors::of(run(copy, std::move(inputs[0])));

@@ -17,6 +17,7 @@ inline bool has_definition(const ops::Op& op) { return std::holds_alternative<Co
 AnyTensors define(const Attention& op, AnyTensors& inputs);
 AnyTensors define(const AttentionGrad& op, AnyTensors& inputs);
 AnyTensors define(const Recurrence& op, AnyTensors& inputs);
+AnyTensors define(const TriangularProduct& op, AnyTensors& inputs);
 AnyTensors define(const SgdUpdate& op, AnyTensors& inputs);
 AnyTensors define(const AdamUpdate& op, AnyTensors& inputs);
 AnyTensors define(const RmsPropUpdate& op, AnyTensors& inputs);

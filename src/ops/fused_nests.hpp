@@ -34,7 +34,7 @@ struct FusedNests {
   };
 
   struct Member {
-    const ir::Nest* nest = nullptr;
+    ir::NestRef nest;
     Shape space;
     AxisSet reduced;
     std::vector<Access> inputs;

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <limits>
 #include <utility>
 
 namespace kiln::detail {
@@ -75,6 +76,18 @@ Value Grid::sum(const Value& count, DType dtype, const std::function<Value(const
   const Value zero = builder_.typed(0, compute_type(dtype));
   return builder_.loop(0, as_position(count), 1, {zero},
                        [&](const Value& i, const Values& total) { return Values{total[0] + term(i)}; })[0];
+}
+
+void Grid::unless_finite(const Value& witness, const Value& begin, const Value& end,
+                         const std::function<void(const Value&)>& body) {
+  const Value is_finite = ir::apply(ir::Fn::abs, {witness}) < std::numeric_limits<double>::infinity();
+  builder_.branch(!is_finite, [&] {
+    builder_.loop(as_position(begin), as_position(end), 1, {},
+                  [&](const Value& i, const Values& /*carried*/) {
+                    body(i);
+                    return Values{};
+                  });
+  });
 }
 
 Value Grid::thread() {

@@ -91,6 +91,10 @@ class Grid {
   /// The sum, in the compute type of `dtype`, of `term(i)` for `i` below `count`.
   ir::Value sum(const ir::Value& count, DType dtype, const std::function<ir::Value(const ir::Value&)>& term);
 
+  /// Runs `body` for each `i` from `begin` to `end`, unless `witness` is finite.
+  void unless_finite(const ir::Value& witness, const ir::Value& begin, const ir::Value& end,
+                     const std::function<void(const ir::Value&)>& body);
+
   /// The program in which each thread runs `body` with its coordinates; those off the thread axes are 0.
   ir::DeviceProgram finish(const std::function<void(const ir::Values&)>& body) {
     return finish(output(0), body);

@@ -26,28 +26,21 @@ Scalar as_compared(Scalar value, DType dtype) {
   return dtype == DType::bf16 ? Scalar(convert_element<BFloat16>(value.real()).widen()) : value;
 }
 
-/// Narrow integers wrap after every op. Half types do not round: their values stay more precise in a nest.
-Value wrapped(ir::Builder& builder, const Value& value, DType dtype) {
-  return is_half(dtype) ? builder.convert(value, DType::f32) : builder.convert(value, dtype);
-}
-
-Value emit_map(ir::Builder& builder, const ops::Map& map, Specs inputs, const NestOperands& operands) {
+Value emit_map(ir::Builder& builder, const ops::Map& map, const NestOperands& operands) {
   const ir::FnInfo& function = ir::info(map.fn);
+  // Rounding a number once spares a function that only selects from rounding each of its results.
+  const bool rounds_numbers = is_half(map.dtype) && ir::selects(map.fn);
   std::vector<Value> values;
   std::size_t input = 0;
   std::size_t argument = 0;
   for (int position = 0; position < function.operands; ++position) {
-    if (map.scalars[position]) {
-      values.push_back(operands.arguments[argument++]);
-      continue;
-    }
-    const bool converts =
-        !ir::is_condition(map.fn, position) && (inputs[input]->dtype != map.dtype || function.is_predicate());
-    values.push_back(converts ? builder.convert(operands.inputs[input], map.dtype) : operands.inputs[input]);
-    ++input;
+    const bool is_number = map.scalars[position].has_value();
+    const Value& operand = is_number ? operands.arguments[argument++] : operands.inputs[input++];
+    const bool converts = !ir::is_condition(map.fn, position) && (!is_number || rounds_numbers);
+    values.push_back(converts ? builder.convert(operand, map.dtype) : operand);
   }
   const Value result = builder.apply(map.fn, values);
-  return function.is_predicate() ? result : wrapped(builder, result, map.dtype);
+  return function.is_predicate() ? result : builder.convert(result, map.dtype);
 }
 
 /// The stream's 32-bit word `position`.
@@ -87,23 +80,24 @@ Value emit_reduce(ir::NestBuilder& builder, Reduction kind, DType dtype, const N
   const Value& x = operands.inputs[0];
   switch (kind) {
     case Reduction::sum:
-    case Reduction::prod:
-      return builder.reduce(kind == Reduction::sum ? Fn::add : Fn::mul,
-                            is_floating(dtype) ? x : builder.convert(x, DType::i64));
-    case Reduction::mean: return builder.reduce(Fn::add, x) / operands.arguments[0];
+    case Reduction::prod: {
+      const Fn fn = kind == Reduction::sum ? Fn::add : Fn::mul;
+      return is_floating(dtype) ? builder.convert(builder.reduce(fn, x), dtype)
+                                : builder.reduce(fn, builder.convert(x, DType::i64));
+    }
+    case Reduction::mean: return builder.convert(builder.reduce(Fn::add, x) / operands.arguments[0], dtype);
     case Reduction::max: return builder.reduce(Fn::maximum, x);
     case Reduction::min: return builder.reduce(Fn::minimum, x);
     case Reduction::argmax:
     case Reduction::argmin: break;
   }
   // A second sweep finds the first position of the extreme, so that reductions need no pairs.
-  const Value held = builder.convert(x, dtype);
-  const Value extreme = builder.reduce(kind == Reduction::argmax ? Fn::maximum : Fn::minimum, held);
-  const Value found = (held == extreme) | ir::apply(Fn::isnan, {held});
+  const Value extreme = builder.reduce(kind == Reduction::argmax ? Fn::maximum : Fn::minimum, x);
+  const Value found = (x == extreme) | ir::apply(Fn::isnan, {x});
   return builder.reduce(Fn::minimum, where(found, operands.index, std::numeric_limits<std::int64_t>::max()));
 }
 
-const ir::Nest& build_nest(const ops::Call& call, Specs inputs) {
+ir::NestRef build_nest(const ops::Call& call, Specs inputs) {
   ir::NestBuilder builder;
   std::vector<Value> values;
   std::vector<Value> arguments;
@@ -176,8 +170,9 @@ std::uint64_t nest_structure(const ops::Op& op, Specs inputs) {
 }
 
 Value emit_op(ir::NestBuilder& builder, const ops::Op& op, Specs inputs, const NestOperands& operands) {
-  if (const auto* map = std::get_if<ops::Map>(&op)) return emit_map(builder, *map, inputs, operands);
-  if (std::holds_alternative<ops::Full>(op)) return operands.arguments[0];
+  if (const auto* map = std::get_if<ops::Map>(&op)) return emit_map(builder, *map, operands);
+  if (const auto* full = std::get_if<ops::Full>(&op))
+    return builder.convert(operands.arguments[0], full->spec.dtype);
   if (const auto* arange = std::get_if<ops::Arange>(&op)) {
     const Value position = builder.convert(operands.index, arange->start.dtype());
     return builder.convert(operands.arguments[0] + position * operands.arguments[1], arange->dtype);
@@ -187,13 +182,15 @@ Value emit_op(ir::NestBuilder& builder, const ops::Op& op, Specs inputs, const N
 }
 
 BoundNest lower_to_nest(const ops::Call& call, Specs inputs) {
-  static Immortal<AppendOnlyMap<std::uint64_t, const ir::Nest*>> nests;
+  // There are only so many functions and dtypes, so these are never evicted.
+  static Immortal<AppendOnlyMap<std::uint64_t, ir::NestRef>> nests;
   const std::uint64_t structure = nest_structure(call.op, inputs);
   const auto* reduce = std::get_if<ops::Reduce>(&call.op);
 
   BoundNest bound;
   bound.nest =
-      nests->find_or_make(structure, hash_combine(0, structure), [&] { return &build_nest(call, inputs); });
+      nests->find_or_make(structure, hash_combine(0, structure), [&] { return build_nest(call, inputs); })
+          .get();
   bound.space = reduce != nullptr ? inputs[0]->shape : call.results[0].shape;
   if (reduce != nullptr) bound.reduced = reduce->axes;
   if (bound.nest->inputs.size() > inputs.size()) bound.index = nest_index(call.op, inputs);

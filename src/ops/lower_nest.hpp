@@ -45,7 +45,7 @@ struct NestOperands {
   ir::Value index;
 };
 
-/// Appends a `NestOp` and returns its result. A half-precision result is left unrounded.
+/// Appends a `NestOp` and returns its result, rounded or wrapped to its dtype as if it had been stored.
 ir::Value emit_op(ir::NestBuilder& builder, const ops::Op& op, Specs inputs, const NestOperands& operands);
 
 /// A `NestOp` as a nest of its own.

@@ -24,6 +24,16 @@ ir::DeviceProgram lower(const ops::ConvWeightGrad& op, const GridSignature& sign
 ir::DeviceProgram lower(const ops::MaxPool& op, const GridSignature& signature);
 ir::DeviceProgram lower(const ops::MaxPoolGrad& op, const GridSignature& signature);
 
+ir::DeviceProgram lower(const TriangularProduct& op, const GridSignature& signature);
+
+// These two mend the output of a faster form of the op. A third input has one element of each line of the
+// output, and a line is computed again if that element is not finite.
+
+/// A line is the channels of a pixel.
+ir::DeviceProgram lower_redo(const ops::Conv& op, const GridSignature& signature);
+/// A line is a part of a column. The launch's number is how many rows it has.
+ir::DeviceProgram lower_redo(const TriangularProduct& op, const GridSignature& signature);
+
 inline const ops::Window& window_of(const WindowOp auto& op) {
   if constexpr (requires { op.conv; }) {
     return op.conv.window;

@@ -80,22 +80,33 @@ Value least_value(ir::Builder& builder, DType dtype) {
   });
 }
 
+void convolve_at(Grid& grid, const ops::Conv& op, const Values& at) {
+  const Grid::Operand& x = grid.input(0);
+  const Grid::Operand& weight = grid.input(1);
+  const Value groups = x.size(1) / weight.size(1);
+  const Value first_channel = at[1] / (weight.size(0) / groups) * weight.size(1);
+  grid.output(0).store(
+      at, sum_over_space(grid, weight, {}, [&](const Values& tap) {
+        const Site site = input_site(op.window, spatial_of(at), tap, x);
+        return grid.sum(where(site.inside, weight.size(1), 0), x.dtype(), [&](const Value& c) {
+          return x.load(join(at[0], first_channel + c, site.spatial)) * weight.load(join(at[1], c, tap));
+        });
+      }));
+}
+
 }  // namespace
 
 ir::DeviceProgram lower(const ops::Conv& op, const GridSignature& signature) {
   Grid grid("conv", signature);
-  const Grid::Operand& x = grid.input(0);
-  const Grid::Operand& weight = grid.input(1);
-  return grid.finish([&](const Values& at) {
-    const Value groups = x.size(1) / weight.size(1);
-    const Value first_channel = at[1] / (weight.size(0) / groups) * weight.size(1);
-    grid.output(0).store(
-        at, sum_over_space(grid, weight, {}, [&](const Values& tap) {
-          const Site site = input_site(op.window, spatial_of(at), tap, x);
-          return grid.sum(where(site.inside, weight.size(1), 0), x.dtype(), [&](const Value& c) {
-            return x.load(join(at[0], first_channel + c, site.spatial)) * weight.load(join(at[1], c, tap));
-          });
-        }));
+  return grid.finish([&](const Values& at) { convolve_at(grid, op, at); });
+}
+
+ir::DeviceProgram lower_redo(const ops::Conv& op, const GridSignature& signature) {
+  Grid grid("redo_conv", signature);
+  const Grid::Operand& witnesses = grid.input(2);
+  return grid.finish(witnesses, [&](const Values& at) {
+    grid.unless_finite(witnesses.load(at), 0, grid.output(0).size(1),
+                       [&](const Value& channel) { convolve_at(grid, op, with(at, 1, channel)); });
   });
 }
 

@@ -21,6 +21,9 @@ AnyTensor multiply_rows(AnyTensor a, AnyTensor b, AnyTensor addend) {
   Shape shape = sub_shape(a.shape(), 0, a.rank() - 1);
   a = reshape(std::move(a), {shape.numel(), b.shape()[0]});
   shape.push_back(b.shape()[1]);
+  // In a half type the product alone would be rounded, and might overflow where the sum does not.
+  if (addend.defined() && is_half(a.dtype()) && !b.is_quantized())
+    return run(Affine{shape}, std::move(a), std::move(b), std::move(addend));
   // The sum comes after the reshape, so that the addend's gradient can fuse with what computes the result's.
   AnyTensor product = reshape(run(ops::Matmul{}, std::move(a), std::move(b)), shape);
   return addend.defined() ? std::move(product) + std::move(addend) : product;

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "core/arithmetic.hpp"
+#include "kiln/ops/elementwise.hpp"
 #include "ops/along_axis.hpp"
 #include "ops/definitions.hpp"
 #include "ops/operators.hpp"
@@ -76,9 +77,13 @@ class Chunks {
 
   AnyTensor within_chunks() const {
     const AnyTensor lags = op_.is_reverse ? flipped(rows_) - rows_ : rows_ - flipped(rows_);
-    AnyTensor mask = map(Fn::gt, lags, 0);
-    if (decay_.defined()) mask = where(std::move(mask), weights(map(Fn::relu, lags), op_.order), 0);
-    return matmul(scaled(matmul(query_, flipped(key_)), mask), value_);
+    const DType dtype = query_.dtype();
+    AnyTensor scores = matmul(query_, flipped(key_));
+    // The mask selects, since a score that is not finite would survive a factor of zero.
+    scores = decay_.defined() ? map(Fn::masked_mul, std::move(scores),
+                                    cast(weights(map(Fn::relu, lags), op_.order), dtype), cast(lags, dtype))
+                              : where(map(Fn::gt, lags, 0), std::move(scores), 0);
+    return run(TriangularProduct{op_.is_reverse}, std::move(scores), value_);
   }
 
   /// The state that each chunk starts from, given what each adds to it.
@@ -165,6 +170,15 @@ AnyTensor weighted_outer_sum(AnyTensor a, AnyTensor b, const AnyTensor& weights)
 AnyTensor weighted_product(AnyTensor a, AnyTensor b, const AnyTensor& weights) {
   if (a.shape()[-1] < b.shape()[-1]) return matmul(scaled(std::move(a), weights), std::move(b));
   return scaled(matmul(std::move(a), std::move(b)), weights);
+}
+
+AnyTensors define(const TriangularProduct& op, AnyTensors& inputs) {
+  const DType dtype = inputs[1].dtype();
+  const AnyTensor terms = unsqueeze(widen(inputs[0]), -1) * unsqueeze(widen(inputs[1]), -3);
+  const int columns = terms.rank() - 2;
+  AnyTensor is_present = map(op.is_upper ? Fn::gt : Fn::lt, positions_along(terms, columns),
+                             positions_along(terms, columns - 1));
+  return AnyTensors::of(cast(sum(where(std::move(is_present), terms, 0), columns), dtype));
 }
 
 AnyTensors define(const Recurrence& op, AnyTensors& inputs) {

@@ -52,6 +52,13 @@ using Arrays = ops::Results<ArrayRef>;
 inline bool is_exclusive(const Ref<Buffer>& buffer) { return buffer.unique() && buffer->is_writable(); }
 inline bool is_exclusive(const ArrayRef& array) { return array.unique() && is_exclusive(array->buffer()); }
 
+/// Whether a result with this dense layout would use at least half of the array's buffer. A smaller one must
+/// not take the buffer over, since it would keep all of it in use.
+inline bool fills_buffer(const Array& array, const Layout& layout) {
+  return 2 * static_cast<std::size_t>(layout.shape.numel()) * size_of(array.dtype()) >=
+         array.buffer()->bytes();
+}
+
 /// Other elements of the same buffer. The layout's offset counts from the buffer's start.
 inline ArrayRef view_of(const Array& array, const Layout& layout) {
   return ArrayRef::make(array.buffer(), layout, array.dtype());

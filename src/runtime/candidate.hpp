@@ -37,6 +37,8 @@ struct Candidate {
   bool is_promising = true;
   /// Of the library or the driver behind it. Another version is timed again.
   std::string version = {};
+  /// About the memory that `run` keeps in use while the tuner remembers it.
+  std::size_t retained_bytes = std::size_t{16} << 10;
 };
 
 /// Most promising first.

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <cstdlib>
 #include <fstream>
@@ -9,6 +10,9 @@
 #include <sstream>
 #include <system_error>
 #include <utility>
+#include <vector>
+
+#include "core/arithmetic.hpp"
 
 namespace kiln::detail::runtime {
 namespace {
@@ -27,6 +31,18 @@ std::string heading(std::string_view key, std::string_view value) {
   return fmt::format("kiln cache 1 {:016x} {:016x} {}\n", key.size(), value.size(), digest(value));
 }
 
+/// A file takes whole blocks, which matters for the tuner's tiny entries.
+std::uintmax_t space_for(std::uintmax_t bytes) { return round_up<std::uintmax_t>(bytes, 4096); }
+
+/// Whether the name is that of an entry or of a draft. Nothing else in the folder is Kiln's to delete.
+bool is_own_name(std::string_view name) {
+  const auto is_digest = [](std::string_view text) {
+    return text.size() == 16 && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
+  };
+  const std::size_t dot = name.find('.');
+  return is_digest(name.substr(0, dot)) && (dot == std::string_view::npos || is_digest(name.substr(dot + 1)));
+}
+
 fs::path path_from_environment(const char* variable) {
   const char* const value = std::getenv(variable);
   return value != nullptr ? value : "";
@@ -42,7 +58,8 @@ fs::path user_folder() {
 
 }  // namespace
 
-DiskCache::DiskCache(fs::path folder) : folder_(std::move(folder)) {}
+DiskCache::DiskCache(fs::path folder, std::uintmax_t capacity)
+    : folder_(std::move(folder)), capacity_(capacity) {}
 
 DiskCache DiskCache::for_user(std::string_view name) {
   const fs::path root = user_folder();
@@ -61,6 +78,9 @@ std::optional<std::string> DiskCache::load(std::string_view key) const {
   if (entry.size() < value_start) return std::nullopt;
   std::string value = entry.substr(value_start);
   if (!entry.starts_with(heading(key, value).append(key))) return std::nullopt;
+  // The time of the last change stands for that of the last use, which most file systems do not keep.
+  std::error_code ignored;
+  fs::last_write_time(file_for(key), fs::file_time_type::clock::now(), ignored);
   return value;
 }
 
@@ -79,6 +99,36 @@ void DiskCache::store(std::string_view key, std::string_view value) const {
   stream.close();
   if (stream) fs::rename(draft, file, error);
   if (!stream || error) fs::remove(draft, error);
+
+  // Measuring reads the whole folder, so a process does it at its first store and then only now and again.
+  const auto space =
+      static_cast<std::intmax_t>(space_for(heading({}, {}).size() + key.size() + value.size()));
+  if ((*allowance_ -= space) >= 0) return;
+  *allowance_ = static_cast<std::intmax_t>(capacity_ / 8);
+  trim();
+}
+
+// It leaves room for the allowance.
+void DiskCache::trim() const {
+  struct File {
+    fs::file_time_type last_use;
+    std::uintmax_t space;
+    fs::path path;
+  };
+  std::vector<File> files;
+  std::uintmax_t total = 0;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder_, error); !error && entry != fs::directory_iterator();
+       entry.increment(error)) {
+    // Another process may be deleting the same files.
+    std::error_code is_gone;
+    const std::uintmax_t bytes = entry->file_size(is_gone);
+    if (is_gone || !is_own_name(entry->path().filename().string())) continue;
+    total += files.emplace_back(File{entry->last_write_time(is_gone), space_for(bytes), entry->path()}).space;
+  }
+  std::ranges::sort(files, {}, &File::last_use);
+  for (auto file = files.begin(); total > capacity_ - capacity_ / 8; total -= file++->space)
+    fs::remove(file->path, error);
 }
 
 }  // namespace kiln::detail::runtime

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <atomic>
+#include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -11,8 +14,11 @@ namespace kiln::detail::runtime {
 /// processes may share a folder. Whatever goes wrong with the folder or a file is a miss, never an error.
 class DiskCache {
  public:
-  /// The folder is created by the first `store`. An empty path keeps nothing.
-  explicit DiskCache(std::filesystem::path folder);
+  static constexpr std::uintmax_t usual_capacity = std::uintmax_t{512} << 20;
+
+  /// The folder is created by the first `store`. An empty path keeps nothing. When the entries outgrow
+  /// `capacity` bytes, those that were used longest ago are deleted.
+  explicit DiskCache(std::filesystem::path folder, std::uintmax_t capacity = usual_capacity);
 
   /// The subfolder `name` of `$KILN_CACHE_DIR`, else of `$XDG_CACHE_HOME/kiln`, else of `~/.cache/kiln`.
   static DiskCache for_user(std::string_view name);
@@ -25,8 +31,12 @@ class DiskCache {
 
  private:
   std::filesystem::path file_for(std::string_view key) const;
+  void trim() const;
 
   std::filesystem::path folder_;
+  std::uintmax_t capacity_;
+  /// How much more may be stored before the folder is measured again. Copies share it.
+  std::shared_ptr<std::atomic<std::intmax_t>> allowance_ = std::make_shared<std::atomic<std::intmax_t>>(0);
 };
 
 }  // namespace kiln::detail::runtime

@@ -54,6 +54,11 @@ class Driver : public kiln::Driver {
   /// Null if the device reaches those of other processes only through the host.
   virtual const FabricPort* fabric_port() { return nullptr; }
 
+  /// About the memory that the device's runtime spends on a kernel of so many statements.
+  virtual std::size_t kernel_bytes(std::size_t statements) const {
+    return (std::size_t{32} << 10) + 256 * statements;
+  }
+
   // What the `Tuner` needs to know.
 
   /// Whether this thread is inside `record`.

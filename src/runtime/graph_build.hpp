@@ -3,6 +3,7 @@
 #include <functional>
 #include <vector>
 
+#include "runtime/device_cache.hpp"
 #include "runtime/faults.hpp"
 #include "runtime/memory_pool.hpp"
 
@@ -15,6 +16,7 @@ class GraphBuild {
 
   /// Every buffer that the launches use in passing.
   MemoryPool::Region memory;
+  Pins pins;
   /// The launches that check indices. They enter the fault log each time the graph runs.
   std::vector<FaultLog::Pending> checks;
   /// What the host does between one part of the graph and the next.

@@ -18,6 +18,12 @@ namespace {
 
 constinit thread_local std::int64_t thread_launches = 0;
 
+std::size_t count_statements(const std::vector<ir::Statement>& body) {
+  std::size_t count = body.size();
+  for (const ir::Statement& statement : body) count += count_statements(statement.body);
+  return count;
+}
+
 /// How many channels every operand has side by side for one access of at most 16 bytes.
 int longest_run(const GridLaunch& grid) {
   if (grid.thread_axes[-1] != 1) return 1;
@@ -45,13 +51,44 @@ void Launcher::count_launches(std::int64_t count) {
 
 std::int64_t Launcher::launches_of_thread() { return thread_launches; }
 
-template <class Key, std::size_t Buckets, class Build>
-const Kernel& Launcher::kernel_for(AppendOnlyMap<Key, Compiled, Buckets>& cache, const Key& key,
-                                   std::size_t hash, const Build& build) {
-  Compiled& compiled = cache.find_or_make(
-      key, hash, [&] { return Compiled{pool_.with_room([&] { return driver_.compile(build()); })}; });
-  if (is_logging() && !compiled.is_logged.exchange(true)) write_log(driver_.source_of(build()));
-  return *compiled.kernel;
+std::size_t Launcher::cached_bytes() const {
+  return nest_kernels_.bytes() + batch_kernels_.bytes() + grid_kernels_.bytes() + user_kernels_.bytes();
+}
+
+void Launcher::clear_caches() {
+  nest_kernels_.clear();
+  batch_kernels_.clear();
+  grid_kernels_.clear();
+  user_kernels_.clear();
+}
+
+Launcher::Referents Launcher::referents_of(std::span<const Schedule> schedules) {
+  Referents referents;
+  for (const Schedule& schedule : schedules) {
+    referents.owners.push_back(schedule.nest->shared_from_this());
+    referents.bytes += ir::bytes_of(*schedule.nest);
+  }
+  return referents;
+}
+
+Launcher::Referents Launcher::referents_of(const kernel::Variant& variant) {
+  return {{variant.program->shared_from_this()}, kernel::bytes_of(*variant.program)};
+}
+
+template <class Key, class Build>
+std::shared_ptr<const Launcher::Compiled> Launcher::kernel_for(DeviceCache<Key, Compiled>& cache,
+                                                               const Key& key, std::size_t hash,
+                                                               const Build& build) {
+  std::shared_ptr<Compiled> compiled = cache.find_or_make(key, hash, [&] {
+    const ir::DeviceProgram program = build();
+    const auto made = std::make_shared<Compiled>();
+    made->kernel = pool_.with_room([&] { return driver_.compile(program); });
+    made->referents = referents_of(key);
+    return Weighed<Compiled>{made,
+                             made->referents.bytes + driver_.kernel_bytes(count_statements(program.body))};
+  });
+  if (is_logging() && !compiled->is_logged.exchange(true)) write_log(driver_.source_of(build()));
+  return compiled;
 }
 
 void Launcher::launch(const NestLaunch& nest) {
@@ -72,7 +109,7 @@ void Launcher::launch_together(std::span<const NestLaunch> nests) {
 
 void Launcher::launch_scheduled(const NestLaunch& nest) {
   const Schedule schedule = choose_schedule(nest, traits_.largest_workgroup);
-  const Kernel& kernel = kernel_for(nest_kernels_, schedule, schedule.hash(), [&] {
+  const auto kernel = kernel_for(nest_kernels_, schedule, schedule.hash(), [&] {
     const char* const reduction = schedule.by_columns ? "reduce_columns" : "reduce_rows";
     ir::ProgramBuilder builder(nest.nest->reduces ? reduction : "elementwise", schedule.workgroup_size);
     emit_schedule(builder, schedule, traits_.subgroup_size, "", builder.workgroup());
@@ -80,17 +117,17 @@ void Launcher::launch_scheduled(const NestLaunch& nest) {
   });
   KernelParameters parameters;
   append_parameters(nest, schedule, parameters);
-  launch_kernel(kernel, count_workgroups(nest, schedule), parameters.buffers, parameters.arguments);
+  launch_kernel(*kernel, count_workgroups(nest, schedule), parameters.buffers, parameters.arguments);
 }
 
 void Launcher::launch_batches(std::span<const NestLaunch> nests) {
   const std::vector<Batch> batches = form_batches(nests);
   // All are compiled before any runs, so that a failure to compile leaves the inputs as they were.
-  SmallVector<const Kernel*, 8> kernels;
+  SmallVector<std::shared_ptr<const Compiled>, 8> kernels;
   for (const Batch& batch : batches) {
     std::uint64_t hash = 0;
     for (const Schedule& schedule : batch.schedules) hash = hash_combine(hash, schedule.hash());
-    kernels.push_back(&kernel_for(batch_kernels_, batch.schedules, hash, [&] { return batch.program(); }));
+    kernels.push_back(kernel_for(batch_kernels_, batch.schedules, hash, [&] { return batch.program(); }));
   }
   for (std::size_t i = 0; i < batches.size(); ++i) {
     const KernelParameters& parameters = batches[i].parameters;
@@ -129,25 +166,25 @@ void Launcher::launch(const GridLaunch& grid) {
   }
   if (largest > (1 << 30) || largest_constant > (1 << 9)) key.signature.position_type = DType::i64;
 
-  const Kernel& kernel = kernel_for(grid_kernels_, key, hash, [&] { return grid.lower(key.signature); });
+  const auto kernel = kernel_for(grid_kernels_, key, hash, [&] { return grid.lower(key.signature); });
   std::vector<ir::Word> arguments = grid_arguments(threads, layouts);
   arguments.insert(arguments.end(), grid.numbers.begin(), grid.numbers.end());
-  launch_kernel(kernel, ceil_div<std::int64_t>(threads, Grid::workgroup_size), buffers, arguments);
+  launch_kernel(*kernel, ceil_div<std::int64_t>(threads, Grid::workgroup_size), buffers, arguments);
 }
 
 void Launcher::launch(const kernel::Variant& variant, std::int64_t workgroups,
                       std::span<const Binding> buffers, std::span<const ir::Word> arguments) {
   const std::size_t hash = hash_combine(0, reinterpret_cast<std::uintptr_t>(variant.program));
-  launch_kernel(kernel_for(user_kernels_, variant, hash, [&] { return kernel::lower(variant); }), workgroups,
+  launch_kernel(*kernel_for(user_kernels_, variant, hash, [&] { return kernel::lower(variant); }), workgroups,
                 buffers, arguments);
 }
 
-void Launcher::launch_kernel(const Kernel& kernel, std::int64_t workgroups, std::span<const Binding> buffers,
-                             std::span<const ir::Word> arguments) {
+void Launcher::launch_kernel(const Compiled& compiled, std::int64_t workgroups,
+                             std::span<const Binding> buffers, std::span<const ir::Word> arguments) {
   if (workgroups > std::numeric_limits<std::int32_t>::max()) {
     fail("{}: the op needs {} workgroups, and a launch has at most 2^31 - 1", traits_.name, workgroups);
   }
-  kernel.launch(workgroups, buffers, arguments);
+  compiled.kernel->launch(workgroups, buffers, arguments);
   count_launches();
 }
 

@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "kernel/plan.hpp"
-#include "kiln/core/append_only_map.hpp"
 #include "ops/grid.hpp"
+#include "runtime/device_cache.hpp"
 #include "runtime/driver.hpp"
 #include "runtime/schedule.hpp"
 
@@ -35,7 +35,8 @@ struct GridLaunch {
   bool takes_runs = false;
 };
 
-/// Turns nests and programs into launches on a device. It keeps the compiled kernels and counts the launches.
+/// Turns nests and programs into launches on a device. It caches the compiled kernels and counts the
+/// launches.
 class Launcher {
  public:
   /// `pool` supplies the memory for partial results.
@@ -57,9 +58,20 @@ class Launcher {
   /// The launches that this thread has made, on any device.
   static std::int64_t launches_of_thread();
 
+  /// What the cached kernels take.
+  std::size_t cached_bytes() const;
+  void clear_caches();
+
  private:
+  /// What a cache's key points to. While that lives, nothing else can get its address.
+  struct Referents {
+    std::vector<std::shared_ptr<const void>> owners;
+    std::size_t bytes = 0;
+  };
+
   struct Compiled {
     std::unique_ptr<Kernel> kernel;
+    Referents referents;
     std::atomic<bool> is_logged{false};
   };
 
@@ -71,24 +83,30 @@ class Launcher {
     friend bool operator==(const GridKey&, const GridKey&) = default;
   };
 
+  static Referents referents_of(std::span<const Schedule> schedules);
+  static Referents referents_of(const Schedule& schedule) { return referents_of({&schedule, 1}); }
+  static Referents referents_of(const GridKey& /*key*/) { return {}; }
+  static Referents referents_of(const kernel::Variant& variant);
+
   /// The kernel under `key`, compiled from `build()` if it is new.
-  template <class Key, std::size_t Buckets, class Build>
-  const Kernel& kernel_for(AppendOnlyMap<Key, Compiled, Buckets>& cache, const Key& key, std::size_t hash,
-                           const Build& build);
+  template <class Key, class Build>
+  std::shared_ptr<const Compiled> kernel_for(DeviceCache<Key, Compiled>& cache, const Key& key,
+                                             std::size_t hash, const Build& build);
 
   void launch_scheduled(const NestLaunch& nest);
   void launch_batches(std::span<const NestLaunch> nests);
-  void launch_kernel(const Kernel& kernel, std::int64_t workgroups, std::span<const Binding> buffers,
+  void launch_kernel(const Compiled& compiled, std::int64_t workgroups, std::span<const Binding> buffers,
                      std::span<const ir::Word> arguments);
 
   Driver& driver_;
   const DeviceTraits& traits_;
   MemoryPool& pool_;
   std::atomic<std::int64_t> launches_{0};
-  AppendOnlyMap<Schedule, Compiled> nest_kernels_;
-  AppendOnlyMap<std::vector<Schedule>, Compiled, 64> batch_kernels_;
-  AppendOnlyMap<GridKey, Compiled, 256> grid_kernels_;
-  AppendOnlyMap<kernel::Variant, Compiled, 256> user_kernels_;
+  // Apart, so that a user's kernel that is rebuilt with new constants cannot evict a model's.
+  DeviceCache<Schedule, Compiled> nest_kernels_{std::size_t{256} << 20};
+  DeviceCache<std::vector<Schedule>, Compiled> batch_kernels_{std::size_t{128} << 20};
+  DeviceCache<GridKey, Compiled> grid_kernels_{std::size_t{64} << 20};
+  DeviceCache<kernel::Variant, Compiled> user_kernels_{std::size_t{32} << 20};
 };
 
 }  // namespace kiln::detail::runtime

@@ -1,4 +1,6 @@
+#include <atomic>
 #include <bit>
+#include <exception>
 #include <mutex>
 #include <utility>
 
@@ -10,6 +12,30 @@
 
 namespace kiln::detail::runtime {
 namespace {
+
+/// Waits for its driver before it goes, so that the driver need not know when kernels are evicted.
+class OutsideKernel final : public Kernel {
+ public:
+  OutsideKernel(kiln::Driver& driver, std::unique_ptr<Kernel> inner)
+      : driver_(driver), inner_(std::move(inner)) {}
+  ~OutsideKernel() override {
+    try {
+      if (was_launched_) driver_.sync();
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the next use of the device reports it.
+    }
+  }
+
+  void launch(std::int64_t workgroups, std::span<const Binding> buffers,
+              std::span<const ir::Word> arguments) const override {
+    was_launched_.store(true, std::memory_order_relaxed);
+    inner_->launch(workgroups, buffers, arguments);
+  }
+
+ private:
+  kiln::Driver& driver_;
+  std::unique_ptr<Kernel> inner_;
+  mutable std::atomic<bool> was_launched_{false};
+};
 
 /// A driver that was written against the public interface, as the engine wants it.
 class OutsideDriver final : public Driver {
@@ -36,7 +62,7 @@ class OutsideDriver final : public Driver {
   }
   void sync() override { inner_->sync(); }
   std::unique_ptr<Kernel> compile(const ir::DeviceProgram& program) override {
-    return inner_->compile(program);
+    return std::make_unique<OutsideKernel>(*inner_, inner_->compile(program));
   }
   std::unique_ptr<CommandGraph> record(const std::function<void()>& work) override {
     return inner_->record(work);

@@ -53,7 +53,7 @@ class Splitter {
 
   NestLaunch bind(const ir::Stage& stage, const Run& run) {
     NestLaunch launch;
-    launch.nest = stage.nest;
+    launch.nest = stage.nest.get();
     launch.arguments = whole_.arguments;
     launch.rank = whole_.rank + 1;
     std::copy_n(whole_.sizes.begin(), whole_.rank, launch.sizes.begin());

@@ -92,7 +92,8 @@ class KernelLaunch {
     engine_.launcher().launch(plan_.variant, ceil_div<std::int64_t>(op_.threads, definition_.workgroup_size),
                               bindings, plan_.arguments);
     if (!slot) return {};
-    const auto describe = [program = &program_, shapes = std::move(plan_.shapes)](std::int64_t report) {
+    const auto describe = [program = program_.shared_from_this(),
+                           shapes = std::move(plan_.shapes)](std::int64_t report) {
       return kernel::describe_fault(*program, shapes, report);
     };
     return engine_.faults().add(slot, {.op = definition_.name, .describe = describe});

@@ -180,7 +180,8 @@ ArrayRef without_repeats(const Array& array, int kept_axis) {
 }
 
 ArrayRef writable(Engine& engine, const ArrayRef& array, const AxisOrder& order) {
-  if (is_exclusive(array) && array->layout().is_dense(order)) return array;
+  if (is_exclusive(array) && array->layout().is_dense(order) && fills_buffer(*array, array->layout()))
+    return array;
   ArrayRef copy = engine.allocate(array->spec(), order);
   engine.copy(*array, *copy);
   return copy;

@@ -101,7 +101,8 @@ class Binder {
     const ArrayRef* transient = nullptr;
     for (const std::size_t input : candidates) {
       const ArrayRef& array = *sources[input].array;
-      if (!is_exclusive(array) || !sources[input].layout->same_as(layout)) continue;
+      if (!is_exclusive(array) || !sources[input].layout->same_as(layout) || !fills_buffer(*array, layout))
+        continue;
       if (array->buffer()->is_persistent()) return &array;
       if (transient == nullptr && !thread_modes.persistent) transient = &array;
     }
@@ -206,7 +207,7 @@ Arrays run_fused(Engine& engine, const Fused& op, std::span<const TensorSpec> re
     }
 
     NestLaunch& launch = launches.emplace_back();
-    launch.nest = member.nest;
+    launch.nest = member.nest.get();
     launch.arguments = {words, member.nest->arguments.size()};
     words += launch.arguments.size();
     binder.bind(launch, member.space, member.reduced, sources, results.subspan(arrays.size()));

@@ -7,6 +7,7 @@
 #include "ops/definitions.hpp"
 #include "ops/lower_program.hpp"
 #include "ops/recurrence.hpp"
+#include "runtime/redo.hpp"
 #include "runtime/run_kernel.hpp"
 #include "runtime/run_lines.hpp"
 #include "runtime/run_nest.hpp"
@@ -33,6 +34,14 @@ ArrayRef rejoined(std::span<const ArrayRef> parts, const TensorSpec& whole, int 
   return view_of(first, layout);
 }
 
+/// Whether a view would be all that keeps a far larger buffer in use. A copy costs little beside what filled
+/// that buffer.
+bool would_strand_memory(const ArrayRef& source, const TensorSpec& view) {
+  constexpr std::size_t least_bytes = std::size_t{64} << 10;
+  const std::size_t bytes = source->buffer()->bytes();
+  return bytes >= least_bytes && view.bytes() <= bytes / 16 && is_exclusive(source);
+}
+
 class Runner {
  public:
   Runner(Engine& engine, const ops::Call& call, std::span<ArrayRef> inputs)
@@ -51,7 +60,10 @@ class Runner {
   Arrays operator()(const ViewOp auto& /*op*/) {
     const ArrayRef& input = inputs_[0];
     const std::optional<Layout> layout = view_layout(call_.op, input->layout());
-    return Arrays::of(layout ? view_of(*input, *layout) : reshaped(engine_, input, call_.results[0].shape));
+    if (!layout) return Arrays::of(reshaped(engine_, input, call_.results[0].shape));
+    const bool is_copied = would_strand_memory(input, call_.results[0]);
+    ArrayRef view = view_of(*input, *layout);
+    return Arrays::of(is_copied ? engine_.clone(*view) : std::move(view));
   }
 
   Arrays operator()(const ops::SliceScatter& op) {
@@ -120,6 +132,8 @@ class Runner {
     if (std::ranges::any_of(inputs_, is_empty_array) || std::ranges::any_of(call_.results, is_empty))
       return {};
     if (recurrence_in(call_.op) != nullptr) return run_recurrence(engine_, call_, inputs_);
+    if (const auto* const product = std::get_if<TriangularProduct>(std::get_if<Composite>(&call_.op)))
+      return Arrays::of(run_triangular_product(engine_, *product, inputs_));
     Arrays results = engine_.driver().run_tuned(engine_, call_, inputs_);
     if (!results.empty()) engine_.launcher().count_launches();
     return results;

@@ -33,6 +33,8 @@ bool runs_whole(Executor& top, const ops::Call& call, std::span<const ops::Handl
   if (recurrence_in(call.op) != nullptr)
     return find_engine(top) != nullptr &&
            chunk_lengths(inputs[0]->spec().shape, inputs[2]->spec().shape).size() > 1;
+  if (std::get_if<TriangularProduct>(std::get_if<Composite>(&call.op)) != nullptr)
+    return find_engine(top) != nullptr;
   // The other composite ops gain more by fusing with their neighbours.
   if (attention_in(call.op) == nullptr) return false;
   Engine* const engine = find_engine(top);
@@ -62,8 +64,8 @@ Ref<Buffer> memory_for_update(const AnyTensor& tensor) {
   if (engine == nullptr) return {};
   const Unwrapped value = unwrap_array(tensor);
   const Array& array = value.array();
-  const bool is_writable =
-      value.exclusive && is_exclusive(array.buffer()) && array.layout().is_dense(order_like(array));
+  const bool is_writable = value.exclusive && is_exclusive(array.buffer()) &&
+                           array.layout().is_dense(order_like(array)) && fills_buffer(array, array.layout());
   return is_writable ? Ref<Buffer>() : engine->allocate(array.spec().bytes());
 }
 

@@ -38,7 +38,11 @@ class Trial {
   }
 
   /// For one run, out of `repeats` that are queued together.
-  double seconds(int repeats) const { return seconds_of(batch(repeats)) / repeats; }
+  double seconds(int repeats) const {
+    Pins pins;
+    const Pins::Scope scope(pins);
+    return seconds_of(batch(repeats)) / repeats;
+  }
 
  private:
   double seconds_of(const std::function<void()>& launch) const {
@@ -78,6 +82,8 @@ const Candidate* first_that_runs(std::span<const Candidate> candidates, const Op
     const auto attempt = [&] {
       const Trial trial(candidate, operands);
       trial.run();
+      Pins pins;
+      const Pins::Scope scope(pins);
       trial.batch(1);
     };
     if (succeeds(operands, attempt)) return &candidate;

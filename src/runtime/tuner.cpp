@@ -67,21 +67,20 @@ bool Tuner::is_trivial(const Operands& operands) {
 bool Tuner::run(const Operands& operands, const std::function<Candidates()>& list) {
   TuningKey key(operands);
   const std::size_t hash = key.hash();
-  const Choice* choice = choices_.find(key, hash);
+  std::shared_ptr<const Choice> choice = choices_.find(key, hash);
   bool has_run = false;
   if (choice == nullptr) {
     const auto candidates = [&] { return operands.engine.pool().with_room(list); };
     if (is_trivial(operands) && trivial_problems_++ >= most_trivial_problems)
       return run_unremembered(operands, candidates());
     key.is_for_recordings = operands.engine.driver().is_recording();
-    std::shared_ptr<TuningRecord> own;
-    choice = &choices_.find_or_make(key, hash, [&] {
-      Choice made = choose(key, operands, candidates(), has_run);
-      own = made.record;
-      return made;
+    std::shared_ptr<const Choice> own;
+    choice = choices_.find_or_make(key, hash, [&] {
+      own = std::make_shared<const Choice>(choose(key, operands, candidates(), has_run));
+      return Weighed<const Choice>{own, own->winner.retained_bytes};
     });
     // Another thread may have been first with another choice.
-    has_run = has_run && choice->record == own;
+    has_run = has_run && choice == own;
   }
 
   choice->record->count_call();

@@ -6,8 +6,8 @@
 #include <functional>
 #include <memory>
 
-#include "kiln/core/append_only_map.hpp"
 #include "runtime/candidate.hpp"
+#include "runtime/device_cache.hpp"
 #include "runtime/disk_cache.hpp"
 #include "runtime/tuning_key.hpp"
 #include "runtime/tuning_record.hpp"
@@ -19,13 +19,15 @@ class Tuner {
  public:
   explicit Tuner(DiskCache winners) : winners_(std::move(winners)) {}
 
-  /// Runs the call, or returns false to have it run the general way. `list` is called the first time that the
-  /// problem is met.
+  /// Runs the call, or returns false to have it run the general way. `list` is called if no choice is cached
+  /// for the problem.
   bool run(const Operands& operands, const std::function<Candidates()>& list);
 
   /// Whether the problem is too small to be timed, and nothing is forced. A backend that finds its first
   /// candidate quickly may then run it unasked.
   static bool is_trivial(const Operands& operands);
+
+  void clear_cache() { choices_.clear(); }
 
  private:
   struct Choice {
@@ -38,7 +40,7 @@ class Tuner {
   Choice choose(const TuningKey& key, const Operands& operands, Candidates candidates, bool& has_run);
 
   DiskCache winners_;
-  AppendOnlyMap<TuningKey, Choice> choices_;
+  DeviceCache<TuningKey, const Choice> choices_{std::size_t{128} << 20};
   std::atomic<std::int64_t> trivial_problems_ = 0;
   /// By `TunedOp`.
   std::array<std::atomic<std::int64_t>, tuned_op_count> timed_problems_{};

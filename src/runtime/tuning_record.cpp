@@ -28,7 +28,13 @@ std::atomic<std::int64_t> all_calls = 0;
 std::shared_ptr<TuningRecord> TuningRecord::publish(TuningChoice choice) {
   auto record = std::make_shared<TuningRecord>(std::move(choice));
   const std::scoped_lock lock(published().mutex);
-  published().records.emplace_back(record);
+  std::vector<std::weak_ptr<TuningRecord>>& records = published().records;
+  // The records of evicted choices are swept out whenever the list would have to grow.
+  if (records.size() == records.capacity()) {
+    std::erase_if(records, [](const std::weak_ptr<TuningRecord>& weak) { return weak.expired(); });
+    records.reserve(2 * records.size());
+  }
+  records.emplace_back(record);
   return record;
 }
 

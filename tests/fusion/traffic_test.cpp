@@ -151,8 +151,9 @@ TEST(Stages, ReadBackWhatAnEarlierSweepStoredIfThatIsLess) {
     const ir::Value centred = stored - builder.reduce(ir::Fn::add, stored);
     builder.output(stored, bf16, false);
     builder.output(needs_operands_again ? centred * a * b : centred, f32, false);
-    return std::ranges::count(ir::stages_of(builder.finish()).back().operands,
-                              ir::Stage::Binding::Kind::input, &ir::Stage::Binding::kind);
+    const ir::NestRef nest = builder.finish();
+    return std::ranges::count(ir::stages_of(*nest).back().operands, ir::Stage::Binding::Kind::input,
+                              &ir::Stage::Binding::kind);
   };
   EXPECT_EQ(last_reads(false), 0);
   EXPECT_EQ(last_reads(true), 2);

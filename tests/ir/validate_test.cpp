@@ -1,5 +1,6 @@
 #include "ir/nest_builder.hpp"
 #include "ir/program_builder.hpp"
+#include "ir/stages.hpp"
 #include "support/checks.hpp"
 
 namespace kiln::detail::ir {
@@ -82,7 +83,7 @@ TEST_F(Programs, MayNotDefineAValueTwice) {
 }
 
 /// `x - max(x)`, with one expression written twice and one that nothing needs.
-const Nest& shift_by_maximum() {
+NestRef shift_by_maximum() {
   NestBuilder builder;
   const Value x = builder.input({DType::f32});
   apply(Fn::exp, {x});
@@ -92,24 +93,37 @@ const Nest& shift_by_maximum() {
 }
 
 TEST(Nests, AreInternedWithoutRepeatsOrDeadValues) {
-  const Nest& nest = shift_by_maximum();
-  EXPECT_EQ(&nest, &shift_by_maximum());
+  const NestRef owner = shift_by_maximum();
+  const Nest& nest = *owner;
+  EXPECT_EQ(owner, shift_by_maximum());
   EXPECT_EQ(nest.body.size(), 3U) << to_string(nest);
   EXPECT_EQ(nest.sweeps.size(), 2U);
   EXPECT_EQ(nest.may_overwrite[0], std::vector<std::size_t>{0});
 }
 
+TEST(Nests, GoWithTheirLastOwnerAndTakeTheirStagesAlong) {
+  // No op has this structure, so no cache shares it.
+  NestBuilder builder;
+  const Value x = builder.input({DType::f32});
+  builder.output(x - builder.reduce(Fn::maximum, x) + x * 0.123, DType::f32, /*per_row=*/false);
+  NestRef nest = builder.finish();
+  const std::weak_ptr<const Nest> stage = stages_of(*nest).back().nest;
+  EXPECT_FALSE(stage.expired());
+  const std::weak_ptr<const Nest> whole = std::exchange(nest, nullptr);
+  EXPECT_TRUE(whole.expired() && stage.expired());
+}
+
 TEST(Nests, AreRefusedIfMalformed) {
   const auto edited = [](void (*edit)(Nest&)) {
-    const Nest& valid = shift_by_maximum();
+    const NestRef valid = shift_by_maximum();
     Nest nest;
-    nest.inputs = valid.inputs;
-    nest.body = valid.body;
-    nest.outputs = valid.outputs;
+    nest.inputs = valid->inputs;
+    nest.body = valid->body;
+    nest.outputs = valid->outputs;
     edit(nest);
-    return &intern(nest);
+    return intern(nest);
   };
-  EXPECT_EQ(edited([](Nest&) {}), &shift_by_maximum());
+  EXPECT_EQ(edited([](Nest&) {}), shift_by_maximum());
   EXPECT_ERROR("value 0 is ill-typed", edited([](Nest& nest) { nest.inputs[0].dtype = DType::i32; }));
   EXPECT_ERROR("value 1 is ill-typed", edited([](Nest& nest) { nest.body[1].fn = Fn::sub; }));
   EXPECT_ERROR("value 2 is ill-typed", edited([](Nest& nest) { nest.body[2].operands[0] = 2; }));

@@ -252,12 +252,11 @@ void check_random_geometries(DType dtype, std::uint64_t seed) {
 TEST_P(DataGrad, IsExactForRandomGeometriesInF16) { check_random_geometries(DType::f16, 2); }
 TEST_P(DataGrad, IsExactForRandomGeometriesInF32) { check_random_geometries(DType::f32, 3); }
 
-TEST_P(DataGrad, AnInfinityStaysInItsWindowUnlessPhasesAreFolded) {
+TEST_P(DataGrad, AnInfinityStaysInItsWindow) {
   const Tensor<> x = full({1, 8, 1, 1}, inf);
   const auto compute = [&] {
     return conv_transpose2d(x, ones({8, 1, 3, 3}), {}, {.stride = 2, .output_padding = 1});
   };
-  const Forced forced(op, GetParam().starts_with("cpu") ? "panels" : "phases");
   EXPECT_TRUE(holds(compute(), {inf, inf, inf, 0, inf, inf, inf, 0, inf, inf, inf, 0, 0, 0, 0, 0}));
 }
 

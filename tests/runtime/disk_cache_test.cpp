@@ -21,6 +21,28 @@ class DiskCacheTest : public testing::Test {
   DiskCache cache{folder.path()};
 };
 
+TEST_F(DiskCacheTest, DeletesWhatWasUsedLongestAgoAndNothingElse) {
+  constexpr std::uintmax_t capacity = 1 << 20;
+  const DiskCache small(folder.path(), capacity);
+  const std::string value(30'000, 'x');
+  std::ofstream(folder.path() / "notes.txt") << "the user's own";
+  small.store("forgotten", value);
+  small.store("favourite", value);
+  for (int key = 0; key < 100; ++key) {
+    // A file system's clock may be coarse, so all that is there is made older by hand.
+    for (const fs::path& file : folder.files())
+      fs::last_write_time(file, fs::last_write_time(file) - std::chrono::seconds(10));
+    ASSERT_EQ(small.load("favourite"), value);
+    small.store(std::to_string(key), value);
+    std::uintmax_t bytes = 0;
+    for (const fs::path& file : folder.files()) bytes += fs::file_size(file);
+    ASSERT_LE(bytes, capacity);
+  }
+  EXPECT_EQ(small.load("forgotten"), std::nullopt);
+  EXPECT_EQ(small.load("99"), value);
+  EXPECT_TRUE(fs::exists(folder.path() / "notes.txt"));
+}
+
 /// Sets an environment variable, or unsets it for null, until the end of the scope.
 class ScopedVariable {
  public:

@@ -214,10 +214,12 @@ void NestRunner::run(const NestLaunch& launch) {
   }
 }
 
-const Plan& NestRunner::plan_for(const Plan::Key& key) {
-  const std::size_t hash =
-      reinterpret_cast<std::uintptr_t>(key.nest) / alignof(std::max_align_t) + key.fixed_inputs;
-  return plans_.find_or_make(key, hash, [&] { return make_plan(kernels_, key); });
+// A nest has few plans, and they go when it does.
+const Plan& NestRunner::plan_for(const Plan::Key& key) const {
+  using Plans = AppendOnlyMap<Plan::Key, Plan, 1>;
+  auto& plans =
+      key.nest->attachments.find_or_make<Plans>(&kernels_, [] { return std::make_shared<Plans>(); });
+  return plans.find_or_make(key, 0, [&] { return make_plan(kernels_, key); });
 }
 
 void NestRunner::run_line(const NestLaunch& launch) {

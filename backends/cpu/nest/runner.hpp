@@ -2,7 +2,6 @@
 
 #include "cpu/kernels.hpp"
 #include "cpu/nest/plan.hpp"
-#include "kiln/core/append_only_map.hpp"
 #include "runtime/nest_launch.hpp"
 
 namespace kiln::detail::cpu {
@@ -15,12 +14,11 @@ class NestRunner {
   void run(const runtime::NestLaunch& launch);
 
  private:
-  const Plan& plan_for(const Plan::Key& key);
+  const Plan& plan_for(const Plan::Key& key) const;
   void run_line(const runtime::NestLaunch& launch);
   void run_tiles(const runtime::NestLaunch& launch);
 
   const Kernels& kernels_;
-  AppendOnlyMap<Plan::Key, Plan> plans_;
 };
 
 }  // namespace kiln::detail::cpu

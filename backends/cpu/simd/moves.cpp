@@ -121,8 +121,18 @@ template <class To, class From>
 void convert_loop(std::int64_t lanes, void* result, const void* a, const void* /*b*/, const void* /*c*/) {
   auto* const target = static_cast<Stored<Widened<To>>*>(result);
   const auto* const source = static_cast<const Stored<From>*>(a);
+  std::int64_t done = 0;
+#ifdef __F16C__
+  if constexpr (std::is_same_v<To, Half> && std::is_same_v<From, float>) {
+    for (; done + 8 <= lanes; done += 8) {
+      const __m128i halves = _mm256_cvtps_ph(_mm256_loadu_ps(source + done), _MM_FROUND_TO_NEAREST_INT);
+      _mm256_storeu_ps(target + done, _mm256_cvtph_ps(halves));
+    }
+  }
+#endif
   KILN_INDEPENDENT_LANES
-  for (std::int64_t i = 0; i < lanes; ++i) target[i] = convert<Widened<To>, To>(convert<To, From>(source[i]));
+  for (std::int64_t i = done; i < lanes; ++i)
+    target[i] = convert<Widened<To>, To>(convert<To, From>(source[i]));
 }
 
 void positions(void* tile, std::int64_t start, const Block& block) {

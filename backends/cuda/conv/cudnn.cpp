@@ -193,6 +193,9 @@ bool is_allowed(const CudnnDescriptor& config, const ConvProblem& problem) {
 
   return std::none_of(notes.begin(), notes.begin() + std::min(count, std::ssize(notes)), [&](auto note) {
     switch (note) {
+      // The transforms mix all pixels of a tile, so one that is not finite would spoil the others.
+      case CUDNN_NUMERICAL_NOTE_FFT:
+      case CUDNN_NUMERICAL_NOTE_WINOGRAD:
       case CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS:
       case CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION: return true;
       case CUDNN_NUMERICAL_NOTE_TENSOR_CORE: return problem.dtype == DType::f32 && !problem.tf32;
@@ -220,8 +223,13 @@ class CudnnAlgorithm final : public Algorithm {
         plan_(std::move(plan)) {
     plan_.read(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, &workspace_bytes_);
   }
+  // A plan may own the code that queued work is running.
+  ~CudnnAlgorithm() override {
+    if (was_launched_ && !handles_->context.is_recording()) handles_->context.free_when_idle([] {});
+  }
 
   std::size_t workspace_bytes() const override { return workspace_bytes_; }
+  std::size_t retained_bytes() const override { return std::size_t{128} << 10; }
 
   void launch(const Addresses& addresses, std::byte* workspace) const override {
     CudnnDescriptor pack(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
@@ -233,6 +241,7 @@ class CudnnAlgorithm final : public Algorithm {
 
     const auto& handle = handles_->context.is_recording() ? handles_->capture : handles_->main;
     const std::lock_guard lock(handles_->mutex);
+    was_launched_ = true;
     check(cudnn()->cudnnBackendExecute(handle.get(), plan_.get(), pack.get()), "convolve");
   }
 
@@ -243,6 +252,8 @@ class CudnnAlgorithm final : public Algorithm {
   CudnnDescriptor config_;
   CudnnDescriptor plan_;
   std::int64_t workspace_bytes_ = 0;
+  /// Written under the handles' mutex.
+  mutable bool was_launched_ = false;
 };
 
 Algorithms plan_algorithms(const std::shared_ptr<CudnnHandles>& handles, const ConvProblem& problem,

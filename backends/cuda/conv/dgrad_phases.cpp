@@ -33,12 +33,13 @@ class PhasesAlgorithm final : public Algorithm {
   void launch(const Addresses& addresses, std::byte* workspace) const override {
     const auto [dx, weight, dy, unused] = addresses;
     std::byte* const packed = workspace + counter_bytes;
-    const DgradPhases::Kernels& kernels = owner_.kernels(variant_);
-    kernels.pack.launch_with(plan_.packed_steps(), plan_, weight, packed, workspace);
+    const std::shared_ptr<const DgradPhases::Kernels> kernels = owner_.kernels(variant_);
+    kernels->pack.launch_with(plan_.packed_steps(), plan_, weight, packed, workspace);
     if (!variant_.tiling.is_for_hopper())
-      return kernels.multiply.launch_with(plan_.tiles(), plan_, dy, packed, dx);
-    kernels.multiply.launch_with(std::min<std::int64_t>(plan_.tiles(), owner_.gpu().multiprocessors), plan_,
-                                 gather_->tensor_map(dy, variant_.tiling.rows), packed, dx, workspace);
+      return kernels->multiply.launch_with(plan_.tiles(), plan_, dy, weight, packed, dx);
+    kernels->multiply.launch_with(std::min<std::int64_t>(plan_.tiles(), owner_.gpu().multiprocessors), plan_,
+                                  gather_->tensor_map(dy, variant_.tiling.rows), dy, weight, packed, dx,
+                                  workspace);
   }
 
  private:
@@ -103,10 +104,11 @@ DgradPhases::Kernels::Kernels(const Context& context, const std::string& cubin, 
           module.function("kiln_dgrad", tiling.threads(),
                           {.shared_bytes = tiling.shared_bytes(), .starts_early = tiling.is_for_hopper()})) {}
 
-const DgradPhases::Kernels& DgradPhases::kernels(const DgradVariant& variant) {
-  return *kernels_.find_or_make(variant, variant.hash(), [&] {
-    return std::make_unique<Kernels>(context_, compiler_.cubin("dgrad", dgrad_kernels(variant)),
-                                     variant.tiling);
+std::shared_ptr<const DgradPhases::Kernels> DgradPhases::kernels(const DgradVariant& variant) {
+  return kernels_.find_or_make(variant, variant.hash(), [&] {
+    const auto made = std::make_shared<const Kernels>(
+        context_, compiler_.cubin("dgrad", dgrad_kernels(variant)), variant.tiling);
+    return Weighed<const Kernels>{made, made->module.bytes()};
   });
 }
 

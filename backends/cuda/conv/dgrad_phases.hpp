@@ -8,8 +8,8 @@
 #include "cuda/conv/dgrad_kernels.hpp"
 #include "cuda/conv/problem.hpp"
 #include "cuda/module.hpp"
-#include "kiln/core/append_only_map.hpp"
 #include "runtime/candidate.hpp"
+#include "runtime/device_cache.hpp"
 #include "runtime/phase_forms.hpp"
 
 namespace kiln::detail::cuda {
@@ -35,14 +35,14 @@ class DgradPhases {
   runtime::Candidates candidates(const ConvProblem& problem, std::size_t most_promising);
 
   /// Compiled on first use.
-  const Kernels& kernels(const DgradVariant& variant);
+  std::shared_ptr<const Kernels> kernels(const DgradVariant& variant);
 
   const Gpu& gpu() const { return context_.gpu(); }
 
  private:
   const Context& context_;
   Compiler& compiler_;
-  AppendOnlyMap<DgradVariant, std::unique_ptr<Kernels>, 64> kernels_;
+  runtime::DeviceCache<DgradVariant, const Kernels> kernels_{module_cache_bytes};
 };
 
 }  // namespace kiln::detail::cuda

@@ -7,6 +7,7 @@
 #include "core/arithmetic.hpp"
 #include "core/shape_math.hpp"
 #include "runtime/engine.hpp"
+#include "runtime/redo.hpp"
 
 namespace kiln::detail::cuda {
 namespace {
@@ -127,15 +128,20 @@ runtime::Candidate with_regrouping(const Context& context, runtime::Candidate ca
                                    const ConvProblem& problem) {
   const Regrouping x(problem, false, candidate.workspace_bytes);
   const Regrouping weights(problem, true, x.end());
+  const bool has_zero_taps = std::ranges::any_of(
+      problem.window.axes, [](const ops::WindowAxis& axis) { return axis.size % axis.stride != 0; });
   candidate.name.insert(0, "regrouped/");
   candidate.workspace_bytes = weights.end();
-  candidate.run = [&context, x, weights, pass = problem.pass, run = std::move(candidate.run)](
+  candidate.run = [&context, x, weights, has_zero_taps, pass = problem.pass, run = std::move(candidate.run)](
                       const runtime::Operands& given, const Ref<runtime::Buffer>& workspace) {
     runtime::Engine& engine = given.engine;
     if (pass == Pass::forward) {
       const runtime::Arrays inputs{x.gather(context, engine, *given.inputs[0], workspace),
                                    weights.gather(context, engine, *given.inputs[1], workspace)};
-      return run({engine, given.call, inputs, given.result}, workspace);
+      run({engine, given.call, inputs, given.result}, workspace);
+      if (has_zero_taps)
+        runtime::redo_spoiled_pixels(engine, std::get<ops::Conv>(given.call.op), given.inputs, given.result);
+      return;
     }
     const runtime::Arrays inputs{given.inputs[0], x.gather(context, engine, *given.inputs[1], workspace)};
     run({engine, given.call, inputs, *weights.regrouped(workspace)}, workspace);

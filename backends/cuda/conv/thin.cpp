@@ -104,6 +104,7 @@ class ThinForward final : public Algorithm {
       : module_(context, cubin), convolve_(module_, "kiln_thin_conv", problem) {}
 
   std::size_t workspace_bytes() const override { return 0; }
+  std::size_t retained_bytes() const override { return module_.bytes(); }
 
   void launch(const Addresses& addresses, std::byte* /*workspace*/) const override {
     convolve_.launch(addresses[0], addresses[1], addresses[2]);
@@ -123,6 +124,7 @@ class ThinWeightGrad final : public Algorithm {
         weights_(problem.out_channels * patch_size(problem)) {}
 
   std::size_t workspace_bytes() const override { return weights_ * make_parts_.blocks * sizeof(float); }
+  std::size_t retained_bytes() const override { return module_.bytes(); }
 
   void launch(const Addresses& addresses, std::byte* workspace) const override {
     make_parts_.launch(addresses[0], addresses[2], workspace);

@@ -217,7 +217,7 @@ __device__ __forceinline__ void start_multiplying(unsigned stage, int first_row,
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
-__device__ __forceinline__ void consume(const Plan& plan, Shared& shared, int warp,
+__device__ __forceinline__ void consume(const Plan& plan, const Factors& factors, Shared& shared, int warp,
                                         Element* __restrict__ dx) {
   Message* const messages = shared.messages[warp / team_warps];
   const int first_row = warp % team_warps / 4 * 64 * slabs;
@@ -248,7 +248,8 @@ __device__ __forceinline__ void consume(const Plan& plan, Shared& shared, int wa
     asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
     pin(sums);
     release(in_use);
-    store_sums(plan, tile, first_row + warp % 4 * 16, 64, sums, dx);
+    store_sums(plan, factors, tile, first_row + warp % 4 * 16, 64, sums, dx);
+    __syncwarp();
   }
 }
 
@@ -260,8 +261,8 @@ __device__ inline bool is_elected() {
 }
 
 extern "C" __global__ void __launch_bounds__(threads, 1)
-    kiln_dgrad(const __grid_constant__ Plan plan, const __grid_constant__ TensorMap dy, const char* packed,
-               Element* __restrict__ dx, int* tiles_taken) {
+    kiln_dgrad(const __grid_constant__ Plan plan, const __grid_constant__ TensorMap dy_map, const Element* dy,
+               const Element* weight, const char* packed, Element* __restrict__ dx, int* tiles_taken) {
   extern __shared__ char memory[];
   Shared& shared = *reinterpret_cast<Shared*>(memory + (0U - shared_address(memory)) % swizzle_bytes);
   const int warp = __shfl_sync(~0U, threadIdx.x / 32, 0);
@@ -270,12 +271,12 @@ extern "C" __global__ void __launch_bounds__(threads, 1)
     for (auto& ring : shared.messages) ring[threadIdx.x].filled.start(1);
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
   }
-  if (threadIdx.x == threads - 32) asm volatile("prefetch.tensormap [%0];" ::"l"(&dy) : "memory");
+  if (threadIdx.x == threads - 32) asm volatile("prefetch.tensormap [%0];" ::"l"(&dy_map) : "memory");
   __syncthreads();
 
   if (warp < teams * team_warps) {
-    consume(plan, shared, warp, dx);
+    consume(plan, {dy, weight}, shared, warp, dx);
   } else if (is_elected()) {
-    Producer(plan, shared).run(dy, packed, tiles_taken);
+    Producer(plan, shared).run(dy_map, packed, tiles_taken);
   }
 }

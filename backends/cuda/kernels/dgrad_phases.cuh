@@ -232,26 +232,78 @@ __device__ inline Place column_place(const Plan& plan, int column) {
   return place;
 }
 
+__device__ inline bool lies_in_dx(const Plan& plan, const Place& row, const Place& column) {
+  bool is_inside = true;
+  FOR_EACH_AXIS_FROM_LAST(i) is_inside &= unsigned(row.at[i] + column.at[i]) < plan.axes[i].input;
+  return is_inside;
+}
+
+// The op's own inputs.
+struct Factors {
+  const Element* dy;
+  const Element* weight;
+};
+
+// The element of dx at `offset`, from only the taps that reach it.
+__device__ __forceinline__ float exact_sum(const Plan& plan, const Factors& factors, int offset) {
+  const int channel = take_digit(offset, plan.in_channels);
+  int at[rank];
+  int taps = 1;
+  FOR_EACH_AXIS_FROM_LAST(i) {
+    at[i] = take_digit(offset, plan.axes[i].input);
+    taps *= plan.axes[i].size;
+  }
+  const int image = offset;
+  float sum = 0;
+#pragma unroll 1
+  for (int tap = 0; tap < taps && !isnan(sum); ++tap) {
+    bool reaches = true;
+    unsigned pixel = 0, pixels = 1;
+    int digits = tap;
+    FOR_EACH_AXIS_FROM_LAST(i) {
+      const Axis& axis = plan.axes[i];
+      int y = at[i] + axis.padding - take_digit(digits, axis.size) * axis.dilation;
+      reaches = reaches && y >= 0 && take_digit(y, axis.stride) == 0 && y < axis.output;
+      pixel += y * pixels;
+      pixels *= axis.output;
+    }
+#pragma unroll 1
+    for (int filter = 0; reaches && filter < plan.out_channels && !isnan(sum); ++filter) {
+      sum = fmaf(kiln::widen(factors.dy[(image * pixels + pixel) * plan.out_channels + filter]),
+                 kiln::widen(factors.weight[(filter * taps + tap) * plan.in_channels.value + channel]), sum);
+    }
+  }
+  return sum;
+}
+
 // The warp's slabs start at `first_row` of the tile, and lie `slab_distance` rows apart.
-__device__ __forceinline__ void store_sums(const Plan& plan, const Tile& tile, int first_row,
-                                           int slab_distance, const Sums& sums, Element* __restrict__ dx) {
+__device__ __forceinline__ void store_sums(const Plan& plan, const Factors& factors, const Tile& tile,
+                                           int first_row, int slab_distance, const Sums& sums,
+                                           Element* __restrict__ dx) {
   const Product product(plan, tile.product);
   const int lane = threadIdx.x % 32;
+  const auto own_row = [&](int row) {
+    const int within = first_row + row / 2 * slab_distance + row % 2 * 8 + lane / 4;
+    return row_place(plan, product, tile.row * tile_rows + within);
+  };
+  const auto own_column = [&](int own) {
+    return column_place(plan, tile.column * tile_columns + own / run * 4 * run + lane % 4 * run + own % run);
+  };
+  // An element of dy that is not finite meets every column, so one sum tells for its whole row.
+  unsigned spoiled_rows = 0;
   Place rows[2 * slabs];
 #pragma unroll
   for (int row = 0; row < 2 * slabs; ++row) {
-    const int within = first_row + row / 2 * slab_distance + row % 2 * 8 + lane / 4;
-    rows[row] = row_place(plan, product, tile.row * tile_rows + within);
+    rows[row] = own_row(row);
+    if (!isfinite(sums[row / 2][row % 2 * 2])) spoiled_rows |= 1U << row;
   }
 
 #pragma unroll
   for (int own = 0; own < tile_columns / 4; own += packet) {
-    const int within = own / run * 4 * run + lane % 4 * run + own % run;
-    const Place column = column_place(plan, tile.column * tile_columns + within);
+    const Place column = own_column(own);
 #pragma unroll
     for (int row = 0; row < 2 * slabs; ++row) {
-      bool is_inside = true;
-      FOR_EACH_AXIS_FROM_LAST(i) is_inside &= unsigned(rows[row].at[i] + column.at[i]) < plan.axes[i].input;
+      const bool is_inside = lies_in_dx(plan, rows[row], column);
       const float* const values = &sums[row / 2][own / 2 * 4 + row % 2 * 2 + own % 2];
       Element* const target = dx + (unsigned(rows[row].offset) + column.offset);
       if constexpr (packet == 1) {
@@ -264,5 +316,16 @@ __device__ __forceinline__ void store_sums(const Plan& plan, const Tile& tile, i
         if (is_inside) *reinterpret_cast<Packet::Word*>(target) = narrow.words[0];
       }
     }
+  }
+
+  // Folded phases multiply by zeros at their neighbours' taps, which makes NaN of an infinity there.
+  if (spoiled_rows == 0 || plan.columns == plan.in_channels.value) return;
+#pragma unroll 1
+  for (int own = 0; own < 2 * slabs * (tile_columns / 4); ++own) {
+    if ((spoiled_rows >> own % (2 * slabs) & 1) == 0) continue;
+    const Place row = own_row(own % (2 * slabs));
+    const Place column = own_column(own / (2 * slabs));
+    const int offset = unsigned(row.offset) + column.offset;
+    if (lies_in_dx(plan, row, column)) kiln::store(dx + offset, exact_sum(plan, factors, offset));
   }
 }

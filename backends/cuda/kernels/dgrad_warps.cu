@@ -145,7 +145,8 @@ __device__ __forceinline__ void multiply_in_f32(const char* stage, int first_row
 
 extern "C" __global__ void __launch_bounds__(threads)
     kiln_dgrad(const __grid_constant__ Plan plan, const Element* __restrict__ dy,
-               const char* __restrict__ packed, Element* __restrict__ dx) {
+               const Element* __restrict__ weight, const char* __restrict__ packed,
+               Element* __restrict__ dx) {
   extern __shared__ __align__(128) char memory[];
   const Tile tile = Tile::numbered(plan, blockIdx.x);
   const Product product(plan, tile.product);
@@ -169,5 +170,5 @@ extern "C" __global__ void __launch_bounds__(threads)
       multiply_on_tensor_cores(memory + step % stages * stage_bytes, first_row, sums);
     }
   }
-  store_sums(plan, tile, first_row, 16, sums, dx);
+  store_sums(plan, {dy, weight}, tile, first_row, 16, sums, dx);
 }

@@ -89,6 +89,56 @@ extern "C" __global__ void __launch_bounds__(threads, resident) kiln_rows(const 
 
 #else
 
+// Whether any of a warp's results is NaN. A value that is not finite reaches all rows of a column, and a
+// score all columns of a row, so each thread looks at one of each.
+__device__ __forceinline__ bool is_spoiled(const Sums<ValueTile::width>& result) {
+  float total = 0;
+  UNROLL for (int j = 0; j < ValueTile::width / 8; ++j) total +=
+      result.values[0][j][0] + result.values[0][j][1];
+  UNROLL for (int own_row = 1; own_row < 2 * slabs; ++own_row) total +=
+      result.values[own_row / 2][0][own_row % 2 * 2];
+  return __any_sync(~0U, isnan(total));
+}
+
+// A warp computes one step from only the steps before it, and from the state at `border` unless that is 0.
+__device__ __forceinline__ void redo_step(const Head& head, int now, int border, const float* powers) {
+  constexpr int own_features = (value_features + 31) / 32;
+  const auto row_of = [&](const View& view, int row) {
+    const Rows rows = head.rows(view);
+    return rows.data + row * rows.stride;
+  };
+  const Element* const query = row_of(head.p.query, now);
+  const auto dot = [&](const Element* row, int first, int stride) {
+    float sum = 0;
+#pragma unroll 1
+    for (int i = first; i < key_features; i += stride)
+      sum = fmaf(kiln::widen(query[i]), kiln::widen(row[i]), sum);
+    return sum;
+  };
+  // Lanes past the last feature repeat it.
+  const auto feature = [](int own) { return min(32 * own + lane(), value_features - 1); };
+
+  float sums[own_features] = {};
+  bool is_all_nan = false;
+#pragma unroll 1
+  for (int past = now - 1; past >= max(border, now - head.reach) && !is_all_nan; --past) {
+    float score = dot(row_of(head.p.key, past), lane(), 32);
+    UNROLL for (int mask = 16; mask > 0; mask /= 2) score += __shfl_xor_sync(~0U, score, mask);
+    const Element* const value = row_of(head.p.value, past);
+    bool are_nan = true;
+    UNROLL for (int own = 0; own < own_features; ++own) {
+      sums[own] = fmaf(score * powers[now - past], kiln::widen(value[feature(own)]), sums[own]);
+      are_nan &= isnan(sums[own]);
+    }
+    is_all_nan = __all_sync(~0U, are_nan);
+  }
+  UNROLL for (int own = 0; own < own_features; ++own) {
+    if (border > 0 && !is_all_nan)
+      sums[own] += powers[now - border] * dot(head.state_at(border).data + feature(own) * key_features, 0, 1);
+    kiln::store(row_of(head.p.result, now) + feature(own), sums[own]);
+  }
+}
+
 // A block owns some steps. The last ones come first, since they take longest.
 extern "C" __global__ void __launch_bounds__(threads, resident) kiln_rows(const __grid_constant__ Problem p) {
   using Pair = TilePair<step, KeyTile, ValueTile>;
@@ -154,7 +204,11 @@ extern "C" __global__ void __launch_bounds__(threads, resident) kiln_rows(const 
     weigh(result, scores, stage(turn).as_values);
     finish(result);
   }
-  result.store<value_features>(head.rows(p.result), first + offset);
+  // The mask multiplies the later steps by zero, which makes NaN of an infinity there.
+  if (!is_spoiled(result)) return result.store<value_features>(head.rows(p.result), first + offset);
+#pragma unroll 1
+  for (int now = first + offset; now < min(first + offset + warp_rows, p.steps); ++now)
+    redo_step(head, now, has_state ? begin : 0, powers);
 }
 
 #endif

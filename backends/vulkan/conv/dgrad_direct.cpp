@@ -46,6 +46,7 @@ struct Parameters {
   std::uint64_t gradient = 0;
   std::uint64_t packed = 0;
   std::uint64_t result = 0;
+  std::uint64_t weight = 0;
   std::int32_t rows = 0;
   std::int32_t gradient_stride = 0;
   std::int32_t result_stride = 0;
@@ -135,6 +136,22 @@ double estimate_time(std::int64_t row_units, std::int64_t column_units, std::int
   return packing + 2e-11 * cost * static_cast<double>(subgroup_steps + 2 * subgroups_in_all);
 }
 
+Shader packing_shader(const std::string& macros) {
+  return {.name = "pack_weights",
+          .text = fmt::format("{}{}{}", macros, dgrad_packing_source, dgrad_weights_source),
+          .threads = packing_threads,
+          .parameter_bytes = 2 * sizeof(std::uint64_t)};
+}
+
+Shader multiplying_shader(const std::string& macros) {
+  return {.name = "data_gradient",
+          .text = fmt::format("{}{}{}{}", macros, divisor_source, dgrad_packing_source, dgrad_direct_source),
+          .threads = subgroups * subgroup_size,
+          .parameter_bytes = sizeof(Parameters),
+          .uses_subgroups = true,
+          .uses_matrix_unit = true};
+}
+
 }  // namespace
 
 struct DirectDataGrad::Plan {
@@ -144,21 +161,6 @@ struct DirectDataGrad::Plan {
   std::int64_t packets;
   std::int64_t workgroups;
 };
-
-DirectDataGrad::Pipelines::Pipelines(Context& context, Compiler& compiler, const std::string& macros)
-    : packing(context, compiler,
-              {.name = "pack_weights",
-               .text = fmt::format("{}{}{}", macros, dgrad_packing_source, dgrad_weights_source),
-               .threads = packing_threads,
-               .parameter_bytes = 2 * sizeof(std::uint64_t)}),
-      product(
-          context, compiler,
-          {.name = "data_gradient",
-           .text = fmt::format("{}{}{}{}", macros, divisor_source, dgrad_packing_source, dgrad_direct_source),
-           .threads = subgroups * subgroup_size,
-           .parameter_bytes = sizeof(Parameters),
-           .uses_subgroups = true,
-           .uses_matrix_unit = true}) {}
 
 std::vector<runtime::Estimate> DirectDataGrad::estimates(const ops::Conv& conv, const PhaseForm& form,
                                                          const runtime::Operands& operands) {
@@ -205,14 +207,14 @@ bool DirectDataGrad::has_expected_layout(runtime::Engine& engine) {
     std::array<std::uint32_t, subgroup_size> misplaced{};
     const Ref<runtime::Buffer> memory = engine.allocate(sizeof(misplaced));
     const Access written{device_address(memory->address()), sizeof(misplaced), true};
-    const Pipeline probe(context_, compiler_,
-                         {.name = "matrix_layout",
-                          .text = std::string(matrix_layout_source),
-                          .threads = subgroup_size,
-                          .parameter_bytes = sizeof(written.address),
-                          .uses_subgroups = true,
-                          .uses_matrix_unit = true});
-    const Launch launch{&probe, 1, std::as_bytes(std::span(&written.address, 1))};
+    const auto probe = std::make_shared<const Pipeline>(context_, compiler_,
+                                                        Shader{.name = "matrix_layout",
+                                                               .text = std::string(matrix_layout_source),
+                                                               .threads = subgroup_size,
+                                                               .parameter_bytes = sizeof(written.address),
+                                                               .uses_subgroups = true,
+                                                               .uses_matrix_unit = true});
+    const Launch launch{probe, 1, std::as_bytes(std::span(&written.address, 1))};
     stream_.dispatch({&launch, 1}, {&written, 1});
     stream_.drain();
     engine.driver().download(memory->address(), std::as_writable_bytes(std::span(misplaced)));
@@ -226,20 +228,21 @@ void DirectDataGrad::run(const Plan& plan, const runtime::Operands& operands, co
   const Access packing{device_address(packed.address()),
                        static_cast<std::size_t>(plan.packets * packet_bytes), true};
   const std::array addresses = {weight.address, packing.address};
-  const Pipelines& pipelines = *pipelines_.find_or_make(
-      plan.macros, plan.hash, [&] { return std::make_unique<Pipelines>(context_, compiler_, plan.macros); });
-  const Launch pack{&pipelines.packing, ceil_div<std::int64_t>(plan.packets, packing_threads),
+  const auto packer = packers_.get(plan.macros, plan.hash, [&] { return packing_shader(plan.macros); });
+  const auto product = products_.get(plan.macros, plan.hash, [&] { return multiplying_shader(plan.macros); });
+  const Launch pack{packer, ceil_div<std::int64_t>(plan.packets, packing_threads),
                     std::as_bytes(std::span(addresses))};
   stream_.dispatch({&pack, 1}, std::array{weight, packing});
 
   const std::array accesses = {access_to(*operands.inputs[0], false),
                                Access{packing.address, packing.bytes, false},
-                               access_to(operands.result, true)};
+                               access_to(operands.result, true), weight};
   Parameters parameters = plan.parameters;
   parameters.gradient = accesses[0].address;
   parameters.packed = accesses[1].address;
   parameters.result = accesses[2].address;
-  const Launch multiply{&pipelines.product, plan.workgroups, std::as_bytes(std::span(&parameters, 1))};
+  parameters.weight = weight.address;
+  const Launch multiply{product, plan.workgroups, std::as_bytes(std::span(&parameters, 1))};
   stream_.dispatch({&multiply, 1}, accesses);
 }
 

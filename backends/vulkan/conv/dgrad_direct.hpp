@@ -2,13 +2,12 @@
 
 #include <atomic>
 #include <cstdint>
-#include <memory>
 #include <string>
 #include <vector>
 
-#include "kiln/core/append_only_map.hpp"
 #include "runtime/engine.hpp"
 #include "runtime/phase_forms.hpp"
+#include "vulkan/pipeline_cache.hpp"
 #include "vulkan/stream.hpp"
 
 namespace kiln::detail::vulkan {
@@ -18,7 +17,11 @@ namespace kiln::detail::vulkan {
 class DirectDataGrad {
  public:
   DirectDataGrad(Context& context, Compiler& compiler, Stream& stream)
-      : context_(context), compiler_(compiler), stream_(stream) {}
+      : context_(context),
+        compiler_(compiler),
+        stream_(stream),
+        packers_(context, compiler, stream),
+        products_(context, compiler, stream) {}
 
   /// The candidates "FORM/direct/TILE" for dense channels-last arrays. None if the kernel cannot run them.
   std::vector<runtime::Estimate> estimates(const ops::Conv& conv, const runtime::PhaseForm& form,
@@ -26,12 +29,6 @@ class DirectDataGrad {
 
  private:
   struct Plan;
-  struct Pipelines {
-    Pipelines(Context& context, Compiler& compiler, const std::string& macros);
-
-    Pipeline packing;
-    Pipeline product;
-  };
   enum class Layout : std::uint8_t { unknown, expected, other };
 
   bool has_expected_layout(runtime::Engine& engine);
@@ -42,7 +39,8 @@ class DirectDataGrad {
   Stream& stream_;
   std::atomic<Layout> layout_ = Layout::unknown;
   /// By their macros.
-  AppendOnlyMap<std::string, std::unique_ptr<Pipelines>, 64> pipelines_;
+  PipelineCache<std::string> packers_;
+  PipelineCache<std::string> products_;
 };
 
 }  // namespace kiln::detail::vulkan

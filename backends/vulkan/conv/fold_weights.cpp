@@ -47,17 +47,16 @@ Axis axis_of(const ops::WindowAxis& window, const runtime::PhaseAxis& phases,
 
 }  // namespace
 
-const Pipeline& WeightFolder::pipeline_for(std::size_t element_bytes) {
-  return *pipelines_.find_or_make(element_bytes, element_bytes, [&] {
-    const Shader shader{
+std::shared_ptr<const Pipeline> WeightFolder::pipeline_for(std::size_t element_bytes) {
+  return pipelines_.get(element_bytes, element_bytes, [&] {
+    return Shader{
         .name = "fold_weights",
         .text = fmt::format("#define ELEMENT_BYTES {0}\n#define LOAD load{0}\n#define STORE store{0}\n"
-                            "#define Bits {1}\n{2}{3}",
-                            element_bytes, element_bytes == 8 ? "uvec2" : "uint", divisor_source,
-                            fold_weights_source),
+                            "#define Bits {1}\n#define ABSENT_TAP {2}\n{3}{4}",
+                            element_bytes, element_bytes == 8 ? "uvec2" : "uint", absent_tap(element_bytes),
+                            divisor_source, fold_weights_source),
         .threads = threads,
         .parameter_bytes = sizeof(Parameters)};
-    return std::make_unique<Pipeline>(context_, compiler_, shader);
   });
 }
 
@@ -85,7 +84,7 @@ runtime::ArrayRef WeightFolder::fold(runtime::Engine& engine, const runtime::Arr
 
   SmallVector<Launch, 4> launches;
   for (const Parameters& matrix : matrices) {
-    launches.push_back({&pipeline_for(size_of(weight.dtype())), ceil_div(matrix.count, threads),
+    launches.push_back({pipeline_for(size_of(weight.dtype())), ceil_div(matrix.count, threads),
                         std::as_bytes(std::span(&matrix, 1))});
   }
   if (!launches.empty()) stream_.dispatch(launches, accesses);

@@ -2,9 +2,9 @@
 
 #include <memory>
 
-#include "kiln/core/append_only_map.hpp"
 #include "runtime/engine.hpp"
 #include "runtime/phase_forms.hpp"
+#include "vulkan/pipeline_cache.hpp"
 #include "vulkan/stream.hpp"
 
 namespace kiln::detail::vulkan {
@@ -13,19 +13,17 @@ namespace kiln::detail::vulkan {
 class WeightFolder {
  public:
   WeightFolder(Context& context, Compiler& compiler, Stream& stream)
-      : context_(context), compiler_(compiler), stream_(stream) {}
+      : stream_(stream), pipelines_(context, compiler, stream) {}
 
   /// The matrices that a form's products multiply by, one after the other, from a dense channels-last weight.
   runtime::ArrayRef fold(runtime::Engine& engine, const runtime::Array& weight, const ops::Window& window,
                          const runtime::PhaseForm& form);
 
  private:
-  const Pipeline& pipeline_for(std::size_t element_bytes);
+  std::shared_ptr<const Pipeline> pipeline_for(std::size_t element_bytes);
 
-  Context& context_;
-  Compiler& compiler_;
   Stream& stream_;
-  AppendOnlyMap<std::size_t, std::unique_ptr<Pipeline>, 4> pipelines_;
+  PipelineCache<std::size_t> pipelines_;
 };
 
 }  // namespace kiln::detail::vulkan

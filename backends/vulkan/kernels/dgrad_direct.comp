@@ -12,7 +12,7 @@ struct Axis {
 };
 
 PARAMETERS {
-  Address gradient, packed, result;
+  Address gradient, packed, result, weight;
   int rows, gradient_stride, result_stride, unused;
   Axis axes[3];
 };
@@ -45,6 +45,14 @@ Site site_of(int row, bool in_result) {
                       : Site(y * p.axes[i].gradient_stride, bits_between(i, y + 1 - p.axes[i].outputs, y + 1));
   }
   return Site(site.x + row * (in_result ? p.result_stride : p.gradient_stride), exists ? site.y : 0);
+}
+
+// Where a column lies within its row's block in the result.
+Site column_site(int column) {
+  const ivec4 place = unfold(column);
+  Site site = Site(place.w, column < COLUMNS ? 0 : NEVER);
+  FOR(i, RANK) site += Site(place[i] * p.axes[i].result_stride, 1 << (10 * i + place[i]));
+  return site;
 }
 
 // The step that is being loaded.
@@ -142,6 +150,42 @@ void store_run(Address address, int group, int row, int first) {
   if (RUN == 8) store16(address, words);
 }
 
+// A result from only the taps that reach it.
+float exact_sum(int row, int column) {
+  const Site source = site_of(row, false);
+  const ivec3 counts = TAPS(product);
+  float sum = 0;
+  [[dont_unroll]] for (int tap = 0; tap < counts.x * counts.y * counts.z && !isnan(sum); ++tap) {
+    const ivec3 digits = ivec3(tap / (counts.y * counts.z), tap / counts.z % counts.y, tap % counts.z);
+    Site site = Site(0);
+    FOR(i, RANK) site += Site(-digits[i] * p.axes[i].gradient_stride, 1 << (10 * i + digits[i]));
+    const int position = position_of(product, digits, column);
+    if (position < 0 || (source.y & site.y) != site.y) continue;
+    [[dont_unroll]] for (int k = 0; k < OUT_CHANNELS && !isnan(sum); ++k) {
+      const int filter_start = k * (SIZES.x * SIZES.y * SIZES.z * IN_CHANNELS);
+      sum += f16_from(load2(at(p.gradient, source.x + site.x + k, 2))) *
+             f16_from(load2(at(p.weight, filter_start + position, 2)));
+    }
+  }
+  return sum;
+}
+
+// Folded phases multiply by zeros at their neighbours' taps, which makes NaN of an infinity there. An element of
+// the gradient meets every column, so one sum tells for its whole row.
+void redo_spoiled_rows() {
+  uint spoiled = 0;
+  FOR(own, 2 * GROUPS) spoiled |= uint(!(abs(results[own / 2][own % 2][0]) < f32_from(0x7F800000))) << own;
+  [[dont_unroll]] for (; spoiled != 0; spoiled &= spoiled - 1) {
+    const int own = findLSB(spoiled), row = first_row + own / 2 * 8 + 2 * t + own % 2;
+    const Site site = site_of(row, true);
+    [[dont_unroll]] for (int i = 0; i < 2 * COLUMN_UNITS; ++i) {
+      const int column = column_of(piece, g, i);
+      const Site offset = column_site(column);
+      if ((site.y & offset.y) == offset.y) store2(at(p.result, site.x + offset.x, 2), f16_bits(exact_sum(row, column)));
+    }
+  }
+}
+
 void store_sums() {
   FOR(i, ROW_UNITS) FOR(j, COLUMN_UNITS) {
     const Sum sum = sums[i][j];
@@ -149,12 +193,7 @@ void store_sums() {
     TAKE(i, j, sum, 4), TAKE(i, j, sum, 5), TAKE(i, j, sum, 6), TAKE(i, j, sum, 7);
   }
   Site runs[2 * COLUMN_UNITS / RUN];
-  FOR(run, runs.length()) {
-    const int column = column_of(piece, g, run * RUN);
-    const ivec4 place = unfold(column);
-    runs[run] = Site(place.w, column < COLUMNS ? 0 : NEVER);
-    FOR(i, RANK) runs[run] += Site(place[i] * p.axes[i].result_stride, 1 << (10 * i + place[i]));
-  }
+  FOR(run, runs.length()) runs[run] = column_site(column_of(piece, g, run * RUN));
   FOR(own, GROUPS / 4) {
     const Site own_site = site_of(first_row + 32 * own + 4 * g + t, true);
     FOR(i, 4) FOR(row, 2) {
@@ -180,4 +219,5 @@ void main() {
   FOR(i, ROW_UNITS) FOR(j, COLUMN_UNITS) sums[i][j] = Sum(0);
   sum_over_taps();
   store_sums();
+  if (COLUMNS > IN_CHANNELS) redo_spoiled_rows();
 }

@@ -3,20 +3,6 @@
 PARAMETERS { Address weight, packed; };
 PUSH_CONSTANTS;
 
-// Of the weight's element for the first output channel, or -1 where the product multiplies by zero.
-int position_of(int product, ivec3 taps, int column) {
-  const ivec4 place = unfold(column);
-  const ivec3 spread = FIRSTS(product) + place.xyz + PADDINGS - (SHIFTS(product) - taps) * STRIDES;
-  bool is_present = column < COLUMNS;
-  int position = 0;
-  FOR(i, RANK) {
-    const uint tap = uint(spread[i]) / uint(DILATIONS[i]);
-    is_present = is_present && spread[i] >= 0 && tap * DILATIONS[i] == spread[i] && tap < SIZES[i];
-    position = position * SIZES[i] + int(tap);
-  }
-  return is_present ? position * IN_CHANNELS + place.w : -1;
-}
-
 void main() {
   const int packet = WORKGROUP * THREADS + THREAD;
   const int step = packet / STEP_PACKETS % MOST_STEPS, piece = packet / (STEP_PACKETS * MOST_STEPS) % PIECES;

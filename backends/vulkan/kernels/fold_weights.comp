@@ -1,6 +1,6 @@
 // Lays out the weights of one product of a `runtime::PhaseForm` as [taps..., output channel, width..., input
 // channel], a thread for each element. conv/fold_weights.cpp has the same structs, and defines LOAD and
-// STORE.
+// STORE. Negative zero stands for a tap that is absent, so a weight's own becomes positive.
 
 struct Axis {
   Divisor width, taps, dilation;
@@ -32,7 +32,10 @@ void main() {
     position += tap * stride;
     stride *= p.axes[i].size;
   }
-  Bits bits = Bits(0);
-  if (is_present) bits = LOAD(at(p.weight, position + filter_number * stride, ELEMENT_BYTES));
+  Bits bits = ABSENT_TAP;
+  if (is_present) {
+    bits = LOAD(at(p.weight, position + filter_number * stride, ELEMENT_BYTES));
+    if (bits == ABSENT_TAP) bits = Bits(0);
+  }
   STORE(at(p.folded, element, ELEMENT_BYTES), bits);
 }

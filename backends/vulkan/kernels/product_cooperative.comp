@@ -70,4 +70,13 @@ void main() {
     }
     subgroupBarrier();
   }
+#if PASS == FOLDED_DATA_GRAD
+  if (!is_spoiled) return;
+  [[dont_unroll]] for (int i = 0; i < UNITS_M; ++i) {
+    [[dont_unroll]] for (int own = int(gl_SubgroupInvocationID); own < UNIT_M * ROW_PACKETS; own += SUBGROUP_SIZE) {
+      const ivec2 place = own_corner() + ivec2(i * UNIT_M + own / ROW_PACKETS, 4 * (own % ROW_PACKETS));
+      deliver(place.x, place.y, exact_sums(place.x, place.y));
+    }
+  }
+#endif
 }

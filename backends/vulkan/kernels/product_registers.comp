@@ -49,12 +49,20 @@ void multiply(int stage) {
 #define FOR_EACH_SUM(i, j) \
   [[unroll]] for (int i = 0; i < PIECE_M; ++i) [[unroll]] for (int j = 0; j < PIECE_N / 4; ++j)
 
+#define ROW_OF(i) (4 * ((i) / 4 * THREADS_M + place.x) + (i) % 4)
+#define COLUMN_OF(j) (4 * ((j) * THREADS_N + place.y))
+
 void main() {
   find_tile();
   FOR_EACH_SUM(i, j) sums[i][j] = T4(0);
   walk_along_k();
   const ivec2 place = own_place();
-  FOR_EACH_SUM(i, j) {
-    deliver(4 * (i / 4 * THREADS_M + place.x) + i % 4, 4 * (j * THREADS_N + place.y), sums[i][j]);
+  FOR_EACH_SUM(i, j) deliver(ROW_OF(i), COLUMN_OF(j), sums[i][j]);
+#if PASS == FOLDED_DATA_GRAD
+  if (!is_spoiled) return;
+  [[dont_unroll]] for (int own = 0; own < PIECE_M * PIECE_N / 4; ++own) {
+    const int m = ROW_OF(own % PIECE_M), n = COLUMN_OF(own / PIECE_M);
+    deliver(m, n, exact_sums(m, n));
   }
+#endif
 }

@@ -107,8 +107,34 @@ void walk_along_k() {
   }
 }
 
+// Folded phases multiply by zeros at their neighbours' taps, which makes NaN of an infinity there. A thread that
+// has delivered a NaN delivers all its results again, from `exact_sums`.
+bool is_spoiled = false;
+
+// Four results from only the taps that reach them. Like `deliver`, it takes coordinates within the tile.
+#if PASS == FOLDED_DATA_GRAD
+T4 exact_sums(int m, int n) {
+  const int row = min(corner[A] + m, p.counts[A] - 1);
+  T4 sums = T4(0);
+  [[dont_unroll]] for (int k = first_k; k < last_k && !all(isnan(sums)); ++k) {
+    int position;
+    if (!locate(A, row, k, position)) continue;
+    const T gradient = widen(load_element(at(p.operands[A].data, position, ELEMENT_BYTES)));
+    [[unroll]] for (int i = 0; i < 4; ++i) {
+      locate(B, min(corner[B] + n + i, p.counts[B] - 1), k, position);
+      const Address weight = at(p.operands[B].data, position, ELEMENT_BYTES);
+      if (load_element(weight) != ABSENT_TAP) sums[i] += gradient * widen(load_element(weight));
+    }
+  }
+  return sums;
+}
+#endif
+
 // Takes coordinates within the tile.
 void deliver(int m, int n, T4 values) {
+#if PASS == FOLDED_DATA_GRAD
+  is_spoiled = any(bvec2(is_spoiled, isnan((values.x + values.y) + (values.z + values.w))));
+#endif
   m += corner[A];
   n += corner[B];
 #if STORES_PARTS

@@ -100,3 +100,4 @@ KILN_ROW(index_div,    2, same,  undefined,                        unsigned_div(
 KILN_ROW(where,        3, same,  a ? b : c,                        a ? b : c)
 KILN_ROW(philox,       3, same,  undefined,                        philox(a, b, c))
 KILN_ROW(fma,          3, same,  fma(a, b, c),                     a * b + c)
+KILN_ROW(masked_mul,   3, same,  c > T(0) ? a * b : T(0),          undefined)

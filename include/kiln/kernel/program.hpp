@@ -1,7 +1,9 @@
 #pragma once
 
 #include <iosfwd>
+#include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace kiln {
@@ -14,10 +16,14 @@ struct Access;
 
 namespace ir {
 
-/// A valid kernel, from `ir::kernel` or `ir::grad`. It never changes, costs nothing to copy, and may be used
+/// A valid kernel, from `ir::kernel` or `ir::grad`. It never changes, is cheap to copy, and may be used
 /// from any thread. Programs that were written alike are equal, and share their compiled code.
 class Program {
  public:
+  // A move copies, so that no program is ever empty.
+  Program(const Program&) = default;
+  Program& operator=(const Program&) = default;
+
   const std::string& name() const;
   int workgroup_size() const;
 
@@ -30,9 +36,9 @@ class Program {
 
  private:
   friend struct detail::kernel::Access;
-  explicit Program(const detail::kernel::Checked& checked) : checked_(&checked) {}
+  explicit Program(std::shared_ptr<const detail::kernel::Checked> checked) : checked_(std::move(checked)) {}
 
-  const detail::kernel::Checked* checked_;
+  std::shared_ptr<const detail::kernel::Checked> checked_;
 };
 
 /// The program in its own names, for people to read. What no output depends on is left out.

@@ -109,6 +109,24 @@ struct Recurrence {
   friend bool operator==(const Recurrence&, const Recurrence&) = default;
 };
 
+/// (weights [..., L, L], value [..., L, D]) -> their product, for weights that are zero on and above the
+/// diagonal. Those zeros stand for terms that are absent, so a value that is not finite reaches only the rows
+/// after its own. It has no gradient.
+struct TriangularProduct {
+  /// Whether the zeros are on and below the diagonal, and a value reaches the rows before its own.
+  bool is_upper = false;
+
+  friend bool operator==(const TriangularProduct&, const TriangularProduct&) = default;
+};
+
+/// (a [M, K], b [K, N], a bias of at most one axis) -> `a @ b + bias`, rounded once and reshaped to `shape`,
+/// whose last size is N.
+struct Affine {
+  Shape shape;
+
+  friend bool operator==(const Affine&, const Affine&) = default;
+};
+
 /// (x) -> x, with no gradient. It is `detach` for code that does not know the backend.
 struct Detach {
   friend bool operator==(const Detach&, const Detach&) = default;
@@ -177,6 +195,6 @@ struct MuonUpdate {
 /// An op that has a definition in the public ops, which `Fusion` and the engine run in its place.
 using Composite = std::variant<Softmax, SoftmaxGrad, CrossEntropy, CrossEntropyGrad, Normalize, NormalizeGrad,
                                Attention, AttentionGrad, Recurrence, Detach, SgdUpdate, AdamUpdate,
-                               RmsPropUpdate, AdagradUpdate, MuonUpdate>;
+                               RmsPropUpdate, AdagradUpdate, MuonUpdate, TriangularProduct, Affine>;
 
 }  // namespace kiln::detail

@@ -104,7 +104,8 @@ class Driver {
   /// Waits for the work queued so far.
   virtual void sync() = 0;
 
-  /// Kiln keeps the result, so this is called about once for each program.
+  /// Kiln caches the result, so this is called about once for each program. It destroys a kernel only when
+  /// the work and the graphs that use it have ended.
   virtual std::unique_ptr<Kernel> compile(const ir::DeviceProgram& program) = 0;
 
   /// Whether the driver has code of its own for this call. It is asked about matrix products, convolutions,

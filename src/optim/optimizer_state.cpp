@@ -18,6 +18,7 @@ SavedState Optimizer::save() const {
   for (std::size_t index = 0; index < groups_.size(); ++index) {
     const Group& group = groups_[index];
     state.note(fmt::format("group.{}.parameters", index), std::ssize(group.slots));
+    if (group.base_lr) state.note(fmt::format("group.{}.base_lr", index), *group.base_lr);
     OptimizerOptions options = group.options;
     exchange_options(options, [&](const char* name, double value) {
       state.note(fmt::format("group.{}.{}", index, name), value);
@@ -43,6 +44,7 @@ Commit Optimizer::prepare_load(const SavedState& state) {
          state.count("groups"));
   }
   std::vector<OptimizerOptions> all_options;
+  std::vector<std::optional<double>> base_rates;
   std::vector<AnyTensors> all_values;
   for (const Group& group : groups_) {
     const std::string prefix = fmt::format("group.{}.", all_options.size());
@@ -50,6 +52,8 @@ Commit Optimizer::prepare_load(const SavedState& state) {
       fail("expected {} parameter(s) in group {}, got {}", group.slots.size(), all_options.size(), count);
     OptimizerOptions& options = all_options.emplace_back(group.options);
     exchange_options(options, [&](const char* name, double /*value*/) { return state.real(prefix + name); });
+    base_rates.emplace_back();
+    if (state.notes.contains(prefix + "base_lr")) base_rates.back() = state.real(prefix + "base_lr");
     const Rule rule = rule_of(options);
     for (const Slot& slot : group.slots) {
       const AnyTensor parameter = slot.parameter.value();
@@ -69,12 +73,13 @@ Commit Optimizer::prepare_load(const SavedState& state) {
     }
   }
 
-  return [this, all_options, all_values] {
+  return [this, all_options, base_rates, all_values] {
     auto values = all_values.begin();
     for (std::size_t index = 0; index < groups_.size(); ++index) {
       Group& group = groups_[index];
       group.options = all_options[index];
       group.set_lr(lr_of(group.options));
+      group.base_lr = base_rates[index];
       for (Slot& slot : group.slots) {
         if (slot.state.size() != values->size()) slot.state.clear();
         for (std::size_t i = 0; i < values->size(); ++i) {

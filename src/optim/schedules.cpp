@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "optim/checks.hpp"
+#include "optim/optimizer_access.hpp"
 
 namespace kiln::optim {
 
@@ -87,45 +88,49 @@ Schedule one_cycle(std::int64_t total_steps, const OneCycleOptions& options) {
 Scheduler::Scheduler(Optimizer& optimizer, Schedule schedule)
     : optimizer_(optimizer), schedule_(std::move(schedule)) {
   if (!schedule_) fail("Scheduler: the schedule is empty");
-  go_to(0);
+  go_to(0, base_rates());
 }
 
-void Scheduler::step() { go_to(steps_.get() + 1); }
+void Scheduler::step() { go_to(steps_.get() + 1, base_rates()); }
 
-std::vector<double> Scheduler::rates_at(std::int64_t step, const std::vector<double>& base_rates) const {
-  const double factor = schedule_(step);
-  std::vector<double> rates = base_rates;
-  for (double& rate : rates) require_non_negative("Scheduler", "learning rate", rate *= factor);
+std::vector<double> Scheduler::base_rates() const {
+  std::vector<double> rates(optimizer_.group_count());
+  for (std::size_t group = 0; group < rates.size(); ++group) {
+    const double factor = group < factors_.size() && factors_[group] > 0 ? factors_[group] : 1;
+    rates[group] = OptimizerAccess::base_lr(optimizer_, group).value_or(optimizer_.lr(group) / factor);
+  }
   return rates;
 }
 
-void Scheduler::go_to(std::int64_t step) {
-  while (base_rates_.size() < optimizer_.group_count())
-    base_rates_.push_back(optimizer_.lr(base_rates_.size()));
-  const std::vector<double> rates = rates_at(step, base_rates_);
-  for (std::size_t group = 0; group < rates.size(); ++group) optimizer_.set_lr(rates[group], group);
+double Scheduler::factor_at(std::int64_t step, const std::vector<double>& base_rates) const {
+  const double factor = schedule_(step);
+  for (const double rate : base_rates) require_non_negative("Scheduler", "learning rate", rate * factor);
+  return factor;
+}
+
+void Scheduler::go_to(std::int64_t step, const std::vector<double>& base_rates) {
+  factors_.assign(base_rates.size(), factor_at(step, base_rates));
+  for (std::size_t group = 0; group < base_rates.size(); ++group)
+    OptimizerAccess::schedule_lr(optimizer_, group, base_rates[group], factors_[group]);
   steps_.set(step);
 }
 
 SavedState Scheduler::save() const {
   SavedState state;
   state.note("steps", steps_.get());
-  for (std::size_t group = 0; group < optimizer_.group_count(); ++group)
-    state.note(fmt::format("base_lr.{}", group),
-               group < base_rates_.size() ? base_rates_[group] : optimizer_.lr(group));
+  const std::vector<double> rates = base_rates();
+  for (std::size_t group = 0; group < rates.size(); ++group)
+    state.note(fmt::format("base_lr.{}", group), rates[group]);
   return state;
 }
 
 Commit Scheduler::prepare_load(const SavedState& state) {
   const std::int64_t step = state.count("steps");
-  std::vector<double> base_rates(optimizer_.group_count());
-  for (std::size_t group = 0; group < base_rates.size(); ++group)
-    base_rates[group] = state.real(fmt::format("base_lr.{}", group));
-  rates_at(step, base_rates);
-  return [this, step, base_rates] {
-    base_rates_ = base_rates;
-    go_to(step);
-  };
+  std::vector<double> rates(optimizer_.group_count());
+  for (std::size_t group = 0; group < rates.size(); ++group)
+    rates[group] = state.real(fmt::format("base_lr.{}", group));
+  factor_at(step, rates);
+  return [this, step, rates] { go_to(step, rates); };
 }
 
 }  // namespace kiln::optim

@@ -41,7 +41,9 @@ Schedule one_cycle(std::int64_t total_steps, const OneCycleOptions& options = {}
 
 }  // namespace schedule
 
-/// Sets each group's rate to the one that it had when it was first seen, times a schedule's factor.
+/// Sets each group's rate to its base rate times a schedule's factor. The base is the rate that the group was
+/// given, whatever an earlier `Scheduler` made of it. After a `set_lr` between two steps, the schedule goes
+/// on in proportion from that rate.
 class Scheduler final : public detail::Resumable {
  public:
   /// Applies the factor of step 0. The optimizer must stay where it is.
@@ -61,12 +63,14 @@ class Scheduler final : public detail::Resumable {
   detail::SavedState save() const override;
   detail::Commit prepare_load(const detail::SavedState& state) override;
 
-  std::vector<double> rates_at(std::int64_t step, const std::vector<double>& base_rates) const;
-  void go_to(std::int64_t step);
+  std::vector<double> base_rates() const;
+  double factor_at(std::int64_t step, const std::vector<double>& base_rates) const;
+  void go_to(std::int64_t step, const std::vector<double>& base_rates);
 
   Optimizer& optimizer_;
   Schedule schedule_;
-  std::vector<double> base_rates_;
+  /// The factor that was last applied to each group.
+  std::vector<double> factors_;
   detail::Setting steps_;
 };
 

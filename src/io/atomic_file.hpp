@@ -8,11 +8,18 @@
 
 namespace kiln::detail {
 
+/// The file that a save to `path` replaces, which lies at the end of any symbolic links and need not exist.
+std::filesystem::path follow_links(std::filesystem::path path);
+
+/// Throws unless the file is absent, or a regular one that may be written. The error does not name the file.
+void require_replaceable(const std::filesystem::path& path);
+
 /// A file that takes the place of its path only when it is whole and on the disk. Until then, whatever
 /// happens to the process, an earlier file there stays as it is. Errors do not name the file.
 class AtomicFile {
  public:
-  explicit AtomicFile(std::filesystem::path path);
+  /// It gets the owner and the permissions of the file that it replaces, or else those of `like`.
+  explicit AtomicFile(const std::filesystem::path& path, const std::filesystem::path& like = {});
   AtomicFile(const AtomicFile&) = delete;
   AtomicFile& operator=(const AtomicFile&) = delete;
   ~AtomicFile();

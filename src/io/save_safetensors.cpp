@@ -7,6 +7,7 @@
 
 #include "core/error_context.hpp"
 #include "io/atomic_file.hpp"
+#include "io/file_lock.hpp"
 #include "io/shards.hpp"
 #include "ops/quantized.hpp"
 
@@ -26,7 +27,7 @@ struct Shard {
     bytes += array.spec().bytes();
   }
 
-  void write(const fs::path& path) const {
+  void write(const fs::path& path, const fs::path& like = {}) const {
     // The widest first, so that all are aligned.
     std::vector<std::pair<std::string, TensorSpec>> order;
     for (const std::size_t width : {8, 4, 2, 1}) {
@@ -34,7 +35,7 @@ struct Shard {
         if (size_of(array.dtype()) == width) order.emplace_back(name, array.spec());
       }
     }
-    AtomicFile file(path);
+    AtomicFile file(path, like);
     file.write(safetensors::header_for(order, metadata));
     for (const auto& [name, spec] : order) file.write(as_text(download(arrays.at(name)).bytes));
     file.commit();
@@ -76,25 +77,64 @@ std::set<std::string> files_of_index(const fs::path& index) {
   return files;
 }
 
+/// The shards that only this index names. Another may be a copy of it, and a file that is not named like a
+/// shard is a model of its own.
+std::set<std::string> own_shards(const fs::path& folder, const fs::path& index) {
+  std::set<std::string> files = files_of_index(index);
+  std::erase_if(files, [](const std::string& file) { return file.find("-of-") == std::string::npos; });
+  std::error_code ignored;
+  for (const fs::directory_entry& other : fs::directory_iterator(folder, ignored)) {
+    if (!is_index(other) || (other.is_symlink() && equivalent(other, index, ignored)) ||
+        other.path().filename() == index.filename())
+      continue;
+    for (const std::string& file : files_of_index(other)) files.erase(file);
+  }
+  return files;
+}
+
+/// Of the index and its shards, the file that the fewest may read.
+fs::path most_private(const fs::path& folder, const fs::path& index) {
+  const auto readers = [](const fs::path& path) {
+    std::error_code absent;
+    const fs::perms rights = status(path, absent).permissions();
+    return std::pair(rights & fs::perms::others_read, rights & fs::perms::group_read);
+  };
+  fs::path found = index;
+  for (const std::string& file : files_of_index(index)) {
+    if (readers(folder / file) <= readers(found)) found = folder / file;
+  }
+  return found;
+}
+
 /// The new shards get names that no file has, so that replacing the index is the one step that changes the
 /// model.
-void write_shards(const fs::path& index, const std::vector<Shard>& shards) {
-  const fs::path folder = index.parent_path();
+void write_shards(const fs::path& given, const std::vector<Shard>& shards) {
+  std::error_code ignored;
+  const fs::path folder = (fs::path(".") / given).parent_path();
+  const fs::path index = fs::path(".") / follow_links(given);
+  if (is_symlink(given, ignored) && !equivalent(folder, index.parent_path(), ignored))
+    fail(
+        "the index is a link into another folder, where its shards are not looked for; save to a new folder");
   const std::string name = index.filename();
   const std::string stem = name.substr(0, std::min(name.rfind(".safetensors"), name.rfind(".index.json")));
   const auto file_name = [&](std::size_t number, std::string_view tag) {
     return fmt::format("{}{}-{:05}-of-{:05}.safetensors", stem, tag, number + 1, shards.size());
   };
-  std::error_code ignored;
+  // Two saves would pick the same names, and each would remove the other's shards.
+  const FileLock lock(folder / fmt::format(".{}.lock", stem), FileLock::IfHeld::wait);
   std::string tag;
   for (std::size_t i = 0; i < shards.size(); ++i) {
-    if (exists(folder / file_name(i, ""), ignored)) tag = fmt::format(".{:08x}", std::random_device()());
+    if (exists(symlink_status(folder / file_name(i, ""), ignored)))
+      tag = fmt::format(".{:08x}", std::random_device()());
   }
   const auto remove_all = [&](const std::set<std::string>& files) {
     for (const std::string& file : files) remove(folder / file, ignored);
   };
 
-  std::set<std::string> previous = files_of_index(index);
+  std::set<std::string> previous = own_shards(folder, index);
+  for (const std::string& file : previous)
+    in_context(fmt::format("shard '{}'", file), [&] { require_replaceable(folder / file); });
+  const fs::path like = most_private(folder, index);
   std::set<std::string> written;
   try {
     AtomicFile file(index);
@@ -102,7 +142,7 @@ void write_shards(const fs::path& index, const std::vector<Shard>& shards) {
     std::uint64_t total = 0;
     for (std::size_t i = 0; i < shards.size(); ++i) {
       const std::string& own = *written.insert(file_name(i, tag)).first;
-      shards[i].write(folder / own);
+      shards[i].write(folder / own, like);
       previous.erase(own);
       for (const auto& [array, value] : shards[i].arrays) homes[array] = own;
       total += shards[i].bytes;

@@ -26,9 +26,10 @@ find_package(Threads REQUIRED)
 find_package(fmt CONFIG REQUIRED)
 find_package(ZLIB REQUIRED)
 find_package(nlohmann_json 3.10 CONFIG REQUIRED)
-find_path(KILN_STB_INCLUDE_DIR stb_image.h PATH_SUFFIXES stb DOC "The stb headers, for images")
+find_path(KILN_STB_INCLUDE_DIR stb_image.h PATH_SUFFIXES stb DOC "The stb headers, for BMP files")
 
 add_subdirectory(src)
+add_subdirectory(src/data/images)
 add_subdirectory(backends/cpu)
 # These define no target where their headers are missing.
 add_subdirectory(backends/cuda)
@@ -49,6 +50,10 @@ foreach(backend cuda vulkan)
   endif()
 endforeach()
 target_compile_definitions(kiln_kiln PRIVATE ${backend_macros})
+# The linker takes it only into programs that load images.
+foreach(backend cpu ${gpu_backends})
+  target_link_libraries(kiln_${backend} INTERFACE kiln::images)
+endforeach()
 
 # This defines no target where MPI is missing.
 add_subdirectory(src/distributed/mpi)

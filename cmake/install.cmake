@@ -3,7 +3,7 @@
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
-set(libraries kiln_kiln kiln_core kiln_cpu)
+set(libraries kiln_kiln kiln_core kiln_cpu kiln_images)
 set(header_folders include/ backends/cpu/include/)
 foreach(backend IN LISTS gpu_backends)
   list(APPEND libraries kiln_${backend})
@@ -32,7 +32,7 @@ write_basic_package_version_file(kiln-config-version.cmake COMPATIBILITY AnyNewe
 install(EXPORT kiln-targets NAMESPACE kiln:: DESTINATION ${package_folder})
 configure_file(cmake/kiln-config.cmake.in kiln-config.cmake @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/kiln-config.cmake ${PROJECT_BINARY_DIR}/kiln-config-version.cmake
-  DESTINATION ${package_folder})
+  cmake/kiln-decoders.cmake DESTINATION ${package_folder})
 
 if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_GENERATOR TGZ)

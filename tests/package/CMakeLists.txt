@@ -1,4 +1,4 @@
-kiln_add_unbuilt_sources(kiln_package_application application/main.cpp application/ranks.cpp)
+kiln_add_unbuilt_sources(kiln_package_application application/main.cpp application/pictures.cpp application/ranks.cpp)
 target_link_libraries(kiln_package_application PRIVATE kiln::kiln)
 target_compile_definitions(kiln_package_application PRIVATE INHERITED_FLAGS="")
 
@@ -22,11 +22,11 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_CROSSCOMPILING)
   add_test(NAME subdirectory COMMAND ${CMAKE_COMMAND} --fresh -G ${CMAKE_GENERATOR}
     -S ${CMAKE_CURRENT_SOURCE_DIR}/including -B ${CMAKE_CURRENT_BINARY_DIR}/including
     -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER} "-DCMAKE_PREFIX_PATH=${CMAKE_PREFIX_PATH}")
-  # That project has no build type. This is the one source with intrinsics outside the CPU's kernels.
-  if(CMAKE_GENERATOR STREQUAL "Ninja")
-    add_test(NAME subdirectory_unoptimized COMMAND ${CMAKE_COMMAND} --build ${CMAKE_CURRENT_BINARY_DIR}/including
-      --target kiln/src/CMakeFiles/kiln_core.dir/data/image.cpp.o)
-    set_tests_properties(subdirectory PROPERTIES FIXTURES_SETUP including)
-    set_tests_properties(subdirectory_unoptimized PROPERTIES FIXTURES_REQUIRED including)
-  endif()
+  # Without their libraries, the formats are turned off.
+  add_test(NAME subdirectory_without_decoders COMMAND ${CMAKE_COMMAND} --fresh -G ${CMAKE_GENERATOR}
+    -S ${CMAKE_CURRENT_SOURCE_DIR}/including -B ${CMAKE_CURRENT_BINARY_DIR}/without_decoders
+    -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER} "-DCMAKE_PREFIX_PATH=${CMAKE_PREFIX_PATH}"
+    -DCMAKE_DISABLE_FIND_PACKAGE_WebP=ON -DCMAKE_DISABLE_FIND_PACKAGE_TIFF=ON)
+  set_tests_properties(subdirectory_without_decoders
+    PROPERTIES PASS_REGULAR_EXPRESSION "no WEBP images.*no TIFF images.*Build files have been written")
 endif()

@@ -36,4 +36,10 @@ run(${CMAKE_CTEST_COMMAND} --build-and-test ${CMAKE_CURRENT_LIST_DIR}/applicatio
   --build-options -DCMAKE_CXX_COMPILER=${compiler} -DCMAKE_CXX_FLAGS=${flags} -DHAS_MPI=${has_mpi}
                   "-DCMAKE_PREFIX_PATH=${scratch}/moved;${dependencies}"
   --test-command application)
+
+file(GLOB_RECURSE application ${scratch}/application/application)
+file(STRINGS ${application} decoders REGEX "^lib(jpeg|png|webp|tiff|gif)[a-z0-9]*[.]so")
+if(decoders)
+  message(FATAL_ERROR "An application that loads no images needs ${decoders}")
+endif()
 file(REMOVE_RECURSE ${scratch})

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -13,40 +14,57 @@
 namespace kiln {
 namespace detail {
 
-/// u8 [H, W, 3].
-HostData read_image(const std::filesystem::path& path);
+/// [H, W, 3], in the file's own dtype unless `dtype` is u8.
+HostData read_image(const std::filesystem::path& path, std::optional<DType> dtype);
 
 struct ImageListing {
-  explicit ImageListing(const std::filesystem::path& root);
+  ImageListing(const std::filesystem::path& root, std::optional<DType> dtype);
   const std::pair<std::filesystem::path, std::int64_t>& at(std::int64_t index) const;
+  /// As `read_image`, and on the same scale as the other samples.
+  HostData read(std::int64_t index) const;
 
   std::vector<std::string> classes;
   std::vector<std::pair<std::filesystem::path, std::int64_t>> samples;
   std::vector<std::filesystem::path> skipped;
+  /// That of `read`.
+  DType stored = DType::u8;
 };
+
+template <class B>
+Tensor<B> image_tensor(const HostData& image, const TensorOptions<B>& options) {
+  const TensorSpec spec{image.spec.shape, options.dtype.value_or(image.spec.dtype)};
+  return typed<B>(upload(executor_at<B>(options.device), spec, image.spec.dtype, image.bytes))
+      .permute({2, 0, 1});
+}
 
 }  // namespace detail
 
-/// A JPEG, PNG, BMP, GIF or binary PPM or PGM file as red, green and blue from 0 to 255: [3, H, W], u8 by
-/// default. Grey is repeated, and alpha and the EXIF orientation are ignored. It may have up to 2^28 pixels.
+/// A JPEG, PNG, WebP, TIFF, GIF, BMP or binary PPM or PGM file as red, green and blue: [3, H, W], turned
+/// upright as its EXIF orientation says. Grey is repeated, and alpha is ignored. It may have up to 2^28
+/// pixels.
+///
+/// The values are the file's: by default u8 for up to 8 bits, i32 for 16 and f32 for reals. With the dtype
+/// u8, 16 bits are scaled to 8.
 template <class B = Default>
 Tensor<B> load_image(const std::filesystem::path& path, const TensorOptions<B>& options = {}) {
-  const detail::HostData image = detail::read_image(path);
-  const TensorSpec spec{image.spec.shape, options.dtype.value_or(DType::u8)};
-  return detail::typed<B>(
-             detail::upload(detail::executor_at<B>(options.device), spec, DType::u8, image.bytes))
-      .permute({2, 0, 1});
+  return detail::image_tensor(detail::read_image(path, options.dtype), options);
 }
 
 /// A folder with a folder of images for each class, at any depth. A sample is what `transform` makes of
 /// `load_image`, and the i64 number of the class. Classes and files count in the order of their names.
+///
+/// All images get one scale. With the `dtype` u8, or if the first has 8 bits, those of 16 are scaled to 8.
+/// Any other mixture is an `Error`.
 template <class B = Default>
 class ImageFolder {
  public:
   using Transform = std::function<Tensor<B>(Tensor<B>)>;
 
-  explicit ImageFolder(const std::filesystem::path& root, Transform transform = {})
-      : listing_(std::make_shared<detail::ImageListing>(root)), transform_(std::move(transform)) {}
+  explicit ImageFolder(const std::filesystem::path& root, Transform transform = {},
+                       std::optional<DType> dtype = {})
+      : listing_(std::make_shared<detail::ImageListing>(root, dtype)),
+        transform_(std::move(transform)),
+        dtype_(dtype) {}
 
   const std::vector<std::string>& classes() const { return listing_->classes; }
   /// The files that are not hidden and are no samples: those of other extensions, and those outside any
@@ -56,14 +74,15 @@ class ImageFolder {
   std::int64_t size() const { return std::ssize(listing_->samples); }
 
   std::pair<Tensor<B>, Tensor<B>> get(std::int64_t index) const {
-    const auto& [path, label] = listing_->at(index);
-    Tensor<B> image = load_image<B>(path);
+    const std::int64_t label = listing_->at(index).second;
+    Tensor<B> image = detail::image_tensor<B>(listing_->read(index), {.dtype = dtype_});
     return {transform_ ? transform_(std::move(image)) : image, tensor<B>(label)};
   }
 
  private:
   std::shared_ptr<const detail::ImageListing> listing_;
   Transform transform_;
+  std::optional<DType> dtype_;
 };
 
 }  // namespace kiln

@@ -14,6 +14,11 @@ find_package(kiln 0.0 CONFIG REQUIRED COMPONENTS cpu OPTIONAL_COMPONENTS cuda)
 add_executable(application main.cpp)
 target_link_libraries(application PRIVATE kiln::kiln)
 
+find_package(kiln CONFIG REQUIRED COMPONENTS images)
+add_executable(pictures pictures.cpp)
+target_link_libraries(pictures PRIVATE kiln::cpu)
+add_custom_command(TARGET pictures POST_BUILD COMMAND pictures)
+
 if(TARGET MPI::MPI_CXX)
   message(FATAL_ERROR "The package looks for MPI without being asked")
 endif()

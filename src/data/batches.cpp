@@ -8,22 +8,15 @@
 #include "core/fail.hpp"
 #include "core/scoped_value.hpp"
 #include "core/shape_math.hpp"
+#include "core/split_mix.hpp"
 #include "tensor/random_stream.hpp"
 
 namespace kiln::detail {
 namespace {
 
-/// SplitMix64 (Steele et al., 2014). A checkpoint's order must not depend on the standard library.
-std::uint64_t next_random(std::uint64_t& state) {
-  std::uint64_t x = state += 0x9E3779B97F4A7C15ULL;
-  x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9ULL;
-  x = (x ^ (x >> 27)) * 0x94D049BB133111EBULL;
-  return x ^ (x >> 31);
-}
-
 std::uint64_t seed_for(std::uint64_t seed, std::int64_t part) {
-  std::uint64_t state = next_random(seed) ^ static_cast<std::uint64_t>(part);
-  return next_random(state);
+  std::uint64_t state = split_mix(seed) ^ static_cast<std::uint64_t>(part);
+  return split_mix(state);
 }
 
 }  // namespace
@@ -32,7 +25,7 @@ Batches::Batches(const AnyLoader::Plan& plan, std::function<AnyTensors(std::int6
     : plan_(plan), get_(std::move(get)), target_(target) {
   if (plan.batch_size < 1) fail("DataLoader: expected a positive batch_size, got {}", plan.batch_size);
   if (per_epoch() < 1) fail("DataLoader: {} sample(s) make no batch of {}", plan.samples, plan.batch_size);
-  const auto [index, count] = plan.shard;
+  const auto& [index, count, agree_on_seed] = plan.shard;
   if (index < 0 || index >= count) fail("DataLoader: there is no shard {} among {}", index, count);
   if (plan.batch_size < count)
     fail("DataLoader: cannot cut batches of {} into {} shards; batch_size is that of all together",
@@ -43,21 +36,21 @@ std::int64_t Batches::per_epoch() const {
   return plan_.drop_last ? plan_.samples / plan_.batch_size : ceil_div(plan_.samples, plan_.batch_size);
 }
 
-void Batches::reseed(std::uint64_t seed) {
-  plan_.seed = seed;
+void Batches::reseed(std::optional<std::uint64_t> seed) {
+  seed_ = seed;
   orders_.clear();
 }
 
 AnyLoader::Portion Batches::portion_of(std::int64_t number) const {
   const std::int64_t whole =
       std::min(plan_.batch_size, plan_.samples - number % per_epoch() * plan_.batch_size);
-  const auto [index, count] = plan_.shard;
+  const auto& [index, count, agree_on_seed] = plan_.shard;
   return {whole, whole / count + (index < whole % count ? 1 : 0)};
 }
 
 std::vector<std::int64_t> Batches::samples_of(std::int64_t number) const {
   const auto [whole, own] = portion_of(number);
-  const auto [index, count] = plan_.shard;
+  const auto& [index, count, agree_on_seed] = plan_.shard;
   const std::int64_t before =
       own == 0 ? 0 : whole / count * index + std::min<std::int64_t>(index, whole % count);
   std::vector<std::int64_t> samples(std::max<std::int64_t>(own, 1));
@@ -71,26 +64,29 @@ std::vector<std::int64_t> Batches::samples_of(std::int64_t number) const {
   if (order.empty()) {
     order = host_vector<std::int64_t>(plan_.samples);
     std::iota(order.begin(), order.end(), 0);
-    std::uint64_t state = seed_for(plan_.seed, epoch);
+    std::uint64_t state = seed_for(*seed_, epoch);
     for (std::size_t left = order.size(); left > 1; --left)
-      std::swap(order[left - 1], order[next_random(state) % left]);
+      std::swap(order[left - 1], order[split_mix(state) % left]);
   }
   for (std::int64_t& sample : samples) sample = order[sample];
   return samples;
 }
 
-AnyTensors Batches::make(std::int64_t number) const {
+AnyTensors Batches::sample(std::int64_t index, std::uint64_t epoch_seed) const {
   // The caller's scopes, which a worker would not be in.
   const NoGrad no_grad;
   const Autocast no_autocast(DType::bf16, /*enabled=*/false);
+  const ScopedValue own(private_stream,
+                        PrivateStream{static_cast<std::int64_t>(seed_for(epoch_seed, index))});
+  return get_(index);
+}
 
+AnyTensors Batches::make(std::int64_t number) const {
   const std::vector<std::int64_t> samples = samples_of(number);
-  const std::uint64_t epoch_seed = seed_for(plan_.seed, number / per_epoch());
+  const std::uint64_t epoch_seed = seed_for(*seed_, number / per_epoch());
   std::vector<HostData> stacks;
   for (std::size_t row = 0; row < samples.size(); ++row) {
-    const ScopedValue own(private_stream,
-                          PrivateStream{static_cast<std::int64_t>(seed_for(epoch_seed, samples[row]))});
-    const AnyTensors tensors = get_(samples[row]);
+    const AnyTensors tensors = sample(samples[row], epoch_seed);
     for (std::size_t i = 0; i < tensors.size(); ++i) {
       const TensorSpec& spec = tensors[i].spec();
       if (row == 0) stacks.push_back({spec, host_vector<std::byte>(spec.bytes() * samples.size())});

@@ -19,10 +19,15 @@ class Batches {
   const AnyLoader::Plan& plan() const { return plan_; }
   std::int64_t per_epoch() const;
   AnyLoader::Portion portion_of(std::int64_t number) const;
+  /// There must be a seed.
   AnyTensors make(std::int64_t number) const;
+  /// What `get` returns with the random numbers of `epoch_seed`.
+  AnyTensors sample(std::int64_t index, std::uint64_t epoch_seed) const;
 
+  /// The plan's, or the one that has replaced it.
+  std::optional<std::uint64_t> seed() const { return seed_; }
   /// No `make` may be running.
-  void reseed(std::uint64_t seed);
+  void reseed(std::optional<std::uint64_t> seed);
 
  private:
   using Order = std::vector<std::int64_t>;
@@ -30,6 +35,7 @@ class Batches {
   std::vector<std::int64_t> samples_of(std::int64_t number) const;
 
   AnyLoader::Plan plan_;
+  std::optional<std::uint64_t> seed_ = plan_.seed;
   std::function<AnyTensors(std::int64_t)> get_;
   Executor& target_;
 

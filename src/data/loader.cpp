@@ -6,9 +6,12 @@
 #include <stop_token>
 #include <thread>
 
+#include "core/arithmetic.hpp"
 #include "core/fail.hpp"
+#include "core/fork.hpp"
 #include "data/batches.hpp"
 #include "runtime/modes.hpp"
+#include "tensor/random_stream.hpp"
 
 namespace kiln::detail {
 namespace {
@@ -51,6 +54,30 @@ class Workers {
   std::vector<std::jthread> threads_;
 };
 
+/// The batches that are being made ahead.
+struct Prefetch {
+  explicit Prefetch(int count) : workers(count) {}
+
+  Origin origin;
+  std::deque<std::future<AnyTensors>> ahead;
+  Workers workers;
+};
+
+/// In the child of `fork` the threads are gone, so they cannot be joined, and what they were doing is not
+/// freed.
+struct EndPrefetch {
+  void operator()(const Prefetch* prefetch) const {
+    if (!prefetch->origin.is_inherited()) delete prefetch;
+  }
+};
+
+std::uint64_t draw_seed(const AnyLoader::Plan& plan) {
+  const std::uint64_t seed = derive_seed();
+  if (plan.shard.count == 1 || !plan.shuffle) return seed;
+  // Parts in different orders would overlap, and ranks are often seeded differently.
+  return plan.shard.agree_on_seed ? plan.shard.agree_on_seed(seed) : 0;
+}
+
 }  // namespace
 
 class AnyLoader::State {
@@ -60,29 +87,37 @@ class AnyLoader::State {
 
   AnyTensors next() {
     const Plan& plan = batches.plan();
+    if (!batches.seed()) batches.reseed(draw_seed(plan));
+    is_position_chosen = false;
     if (plan.workers == 0) return batches.make(position++);
-    if (!workers_) workers_.emplace(plan.workers);
-    while (std::ssize(ahead_) <= plan.workers * plan.prefetch_factor)
-      ahead_.push_back(
-          workers_->start([this, number = position + std::ssize(ahead_)] { return batches.make(number); }));
-    std::future<AnyTensors> first = std::move(ahead_.front());
-    ahead_.pop_front();
+    if (!prefetch_ || prefetch_->origin.is_inherited()) prefetch_.reset(new Prefetch(plan.workers));
+    auto& [origin, ahead, workers] = *prefetch_;
+    while (std::ssize(ahead) <= plan.workers * plan.prefetch_factor)
+      ahead.push_back(
+          workers.start([this, number = position + std::ssize(ahead)] { return batches.make(number); }));
+    std::future<AnyTensors> first = std::move(ahead.front());
+    ahead.pop_front();
     ++position;
     return first.get();
   }
 
-  void restart(std::int64_t at) {
-    workers_.reset();
-    ahead_.clear();
+  void move_to(std::int64_t at) {
+    if (at != position) stop_workers();
     position = at;
   }
 
+  void stop_workers() { prefetch_.reset(); }
+
   Batches batches;
   std::int64_t position = 0;
+  /// Whether `seek` or a checkpoint has set the position since the last batch.
+  bool is_position_chosen = false;
+  /// The number of loops that have begun, and that of the one that took a batch last.
+  std::int64_t loops = 0;
+  std::int64_t latest_loop = 0;
 
  private:
-  std::deque<std::future<AnyTensors>> ahead_;
-  std::optional<Workers> workers_;
+  std::unique_ptr<Prefetch, EndPrefetch> prefetch_;
 };
 
 AnyLoader::AnyLoader(const Plan& plan, std::function<AnyTensors(std::int64_t)> get, Executor& target)
@@ -108,12 +143,33 @@ std::int64_t AnyLoader::position() const { return state().position; }
 
 void AnyLoader::seek(std::int64_t position) {
   if (position < 0) fail("DataLoader: expected a position of at least 0, got {}", position);
-  if (position != state().position) state().restart(position);
+  state().move_to(position);
+  state().is_position_chosen = true;
+}
+
+std::int64_t AnyLoader::begin_loop() {
+  State& loader = state();
+  if (!loader.is_position_chosen) loader.move_to(round_up(loader.position, size()));
+  return loader.latest_loop = ++loader.loops;
+}
+
+void AnyLoader::continue_loop(std::int64_t loop, std::int64_t position) {
+  if (std::exchange(state().latest_loop, loop) != loop) state().move_to(position);
+}
+
+void AnyLoader::default_seed_to(std::uint64_t seed) {
+  if (!state().batches.seed()) state().batches.reseed(seed);
+}
+
+std::vector<HostData> AnyLoader::peek(std::int64_t index) const {
+  std::vector<HostData> sample;
+  for (const AnyTensor& tensor : state().batches.sample(index, 0)) sample.push_back(download(tensor));
+  return sample;
 }
 
 double AnyLoader::weight() const {
   const auto [whole, own] = latest_portion();
-  return static_cast<double>(own * shard().count) / static_cast<double>(whole);
+  return static_cast<double>(own * plan().shard.count) / static_cast<double>(whole);
 }
 
 AnyLoader::Portion AnyLoader::latest_portion() const {
@@ -121,7 +177,7 @@ AnyLoader::Portion AnyLoader::latest_portion() const {
   return state().batches.portion_of(position() - 1);
 }
 
-Shard AnyLoader::shard() const { return state().batches.plan().shard; }
+const AnyLoader::Plan& AnyLoader::plan() const { return state().batches.plan(); }
 
 AnyTensors AnyLoader::next_tensors() {
   if (runtime::thread_modes.trace != nullptr)
@@ -135,7 +191,7 @@ SavedState AnyLoader::save() const {
   const Plan& plan = state().batches.plan();
   SavedState saved;
   saved.note("position", position());
-  saved.note("seed", static_cast<std::int64_t>(plan.seed));
+  if (const auto seed = state().batches.seed()) saved.note("seed", static_cast<std::int64_t>(*seed));
   saved.note("samples", plan.samples);
   saved.note("batch_size", plan.batch_size);
   saved.note("batches", size());
@@ -149,9 +205,12 @@ Commit AnyLoader::prepare_load(const SavedState& saved) {
     fail("expected {} samples in {} batches of {}, got {} in {} of {}", plan.samples, size(), plan.batch_size,
          saved.count("samples"), saved.count("batches"), saved.count("batch_size"));
   }
-  return [this, at = saved.count("position"), seed = saved.integer("seed")] {
-    state().restart(at);
-    state().batches.reseed(static_cast<std::uint64_t>(seed));
+  std::optional<std::uint64_t> seed;
+  if (saved.notes.contains("seed")) seed = static_cast<std::uint64_t>(saved.integer("seed"));
+  return [this, seed, at = saved.count("position")] {
+    state().stop_workers();
+    state().batches.reseed(seed ? seed : state().batches.plan().seed);
+    seek(at);
   };
 }
 

@@ -3,14 +3,14 @@
 #include <exception>
 
 #include "core/fail.hpp"
+#include "distributed/fail_together.hpp"
 #include "distributed/group.hpp"
+#include "io/checkpoint_parts.hpp"
 #include "tensor/random_stream.hpp"
 
 namespace kiln {
 namespace detail::distributed {
-namespace {
 
-/// A rank whose work failed throws its own exception, and the others one that quotes the first.
 void fail_together(Wire& wire, std::string_view op, const std::function<void()>& work) {
   if (!wire.has_link()) return work();
   std::exception_ptr own;
@@ -29,8 +29,6 @@ void fail_together(Wire& wire, std::string_view op, const std::function<void()>&
   }
 }
 
-}  // namespace
-
 void load_checkpoint(const World& world, const std::filesystem::path& path,
                      const std::vector<CheckpointPart>& parts) {
   constexpr std::string_view op = "load_checkpoint";
@@ -42,7 +40,7 @@ void load_checkpoint(const World& world, const std::filesystem::path& path,
                                            op, {Collective::Kind::broadcast, DType::i64, 1}, {&own, 1})[0];
 
   fail_together(wire, op, [&] { detail::load_checkpoint(path, parts); });
-  if (distance == 0) return;
+  if (distance == 0 || !restores_random_streams(parts)) return;
   SavedState streams = random_streams().save();
   streams.note("seed", static_cast<std::int64_t>(seed() + distance));
   random_streams().prepare_load(streams)();

@@ -3,12 +3,16 @@
 
 #include <algorithm>
 #include <list>
+#include <set>
 #include <utility>
 
 #include "core/error_context.hpp"
+#include "io/checkpoint_parts.hpp"
 #include "io/save_safetensors.hpp"
 #include "io/shards.hpp"
+#include "kiln/autodiff/no_grad.hpp"
 #include "kiln/core/immortal.hpp"
+#include "optim/optimizer_access.hpp"
 #include "tensor/random_stream.hpp"
 
 namespace kiln::detail {
@@ -41,14 +45,67 @@ class Model final : public Resumable {
   const Inventory& inventory_;
 };
 
-/// The given parts and the random streams, with their names.
-struct Parts {
-  explicit Parts(const std::vector<CheckpointPart>& given) {
-    for (const CheckpointPart& part : given) {
-      const auto* const inventory = std::get_if<Inventory>(&part);
-      add(inventory != nullptr ? models.emplace_back(*inventory) : *std::get<Resumable*>(part));
+/// An optimizer, with the values of the parameters that it trains beside those of the models.
+class OptimizerAndExtras final : public Resumable {
+ public:
+  OptimizerAndExtras(optim::Optimizer& optimizer, const std::set<const void*>& in_models)
+      : optimizer_(optimizer), parameters_(OptimizerAccess::parameters(optimizer)), in_models_(in_models) {}
+  OptimizerAndExtras(const OptimizerAndExtras&) = delete;
+  OptimizerAndExtras& operator=(const OptimizerAndExtras&) = delete;
+  ~OptimizerAndExtras() = default;
+
+  std::string_view kind() const override { return optimizer_.kind(); }
+
+  SavedState save() const override {
+    SavedState state = optimizer_.save();
+    // Whoever saves an optimizer alone keeps the weights elsewhere.
+    if (in_models_.empty()) return state;
+    for (std::size_t i = 0; i < parameters_.size(); ++i) {
+      if (!in_models_.contains(parameters_[i].identity())) state.tensors[key(i)] = parameters_[i].value();
     }
-    add(random_streams());
+    return state;
+  }
+
+  Commit prepare_load(const SavedState& state) override {
+    const Commit commit = optimizer_.prepare_load(state);
+    const NoGrad no_grad;
+    std::vector<std::pair<AnyCell, AnyTensor>> changes;
+    for (std::size_t i = 0; i < parameters_.size(); ++i) {
+      if (!state.tensors.contains(key(i))) continue;
+      const AnyTensor old = parameters_[i].value();
+      const AnyTensor& value = state.tensor(key(i));
+      if (value.shape() != old.shape())
+        fail("expected the shape {} for '{}', got {}", old.shape(), key(i), value.shape());
+      changes.emplace_back(parameters_[i], conformed(value, old.executor(), old.dtype()));
+    }
+    return [commit, changes] {
+      commit();
+      for (const auto& [cell, value] : changes) cell.set(value);
+    };
+  }
+
+ private:
+  static std::string key(std::size_t parameter) { return fmt::format("{}.parameter", parameter); }
+
+  Resumable& optimizer_;
+  std::vector<AnyCell> parameters_;
+  const std::set<const void*>& in_models_;
+};
+
+/// The given parts, with their names.
+struct Parts {
+  Parts(const std::vector<CheckpointPart>& given, bool with_random_streams) {
+    for (const CheckpointPart& part : given) {
+      if (const auto* const inventory = std::get_if<Inventory>(&part)) {
+        for (const Inventory::Field& field : inventory->fields) in_models.insert(field.cell->identity());
+        add(models.emplace_back(*inventory));
+      } else if (auto* const optimizer = dynamic_cast<optim::Optimizer*>(std::get<Resumable*>(part))) {
+        add(optimizers.emplace_back(*optimizer, in_models));
+      } else {
+        add(*std::get<Resumable*>(part));
+      }
+    }
+    if (with_random_streams) add(random_streams());
   }
 
   void add(Resumable& part) {
@@ -56,7 +113,9 @@ struct Parts {
     all.emplace_back(std::string(part.kind()) + (number > 1 ? std::to_string(number) : ""), &part);
   }
 
+  std::set<const void*> in_models;
   std::list<Model> models;
+  std::list<OptimizerAndExtras> optimizers;
   std::map<std::string_view, int> counts;
   std::vector<std::pair<std::string, Resumable*>> all;
 };
@@ -87,18 +146,20 @@ class FileMemory final : public Executor {
   [[noreturn]] static void refuse() { fail("a tensor is not of the kind that was expected"); }
 };
 
-void check_version(const SavedState& file) {
-  if (!file.notes.contains(version_key)) fail("not a checkpoint; read plain weights with load_safetensors");
-  if (const std::int64_t found = file.integer(version_key); found != version)
-    fail("expected a checkpoint of version {}, got {}, which needs a later Kiln", version, found);
+/// The names of the parts, with spaces between them.
+std::string parts_in(const Shards& shards) {
+  return in_context(shards.subject(), [&] {
+    const SavedState file{{}, shards.metadata()};
+    if (!file.notes.contains(version_key)) fail("not a checkpoint; read plain weights with load_safetensors");
+    if (const std::int64_t found = file.integer(version_key); found != version)
+      fail("expected a checkpoint of version {}, got {}, which needs a later Kiln", version, found);
+    return file.text(parts_key);
+  });
 }
 
 SavedState state_of(const std::string& part, const Shards& shards) {
   const std::string prefix = part + '.';
-  SavedState state;
-  for (const auto& [key, text] : shards.metadata()) {
-    if (key.starts_with(prefix)) state.notes[key.substr(prefix.size())] = text;
-  }
+  SavedState state{{}, notes_under(shards.metadata(), prefix)};
   for (const std::string& name : shards.names()) {
     if (name.starts_with(prefix))
       state.tensors[name.substr(prefix.size())] = shards.tensor(name, FileMemory::wrap_array);
@@ -108,11 +169,33 @@ SavedState state_of(const std::string& part, const Shards& shards) {
 
 }  // namespace
 
+Notes notes_under(const Notes& notes, const std::string& prefix) {
+  Notes found;
+  for (auto note = notes.lower_bound(prefix); note != notes.end() && note->first.starts_with(prefix); ++note)
+    found[note->first.substr(prefix.size())] = note->second;
+  return found;
+}
+
+bool restores_random_streams(const std::vector<CheckpointPart>& parts) {
+  const auto is_module = [](const CheckpointPart& part) { return std::holds_alternative<Inventory>(part); };
+  return parts.empty() || !std::ranges::all_of(parts, is_module);
+}
+
+std::map<std::string, SavedState> read_checkpoint_notes(std::string_view op,
+                                                        const std::filesystem::path& path) {
+  const Shards shards(op, path);
+  const std::string saved = parts_in(shards);
+  std::map<std::string, SavedState> parts;
+  for (const std::string_view name : split_field_names(saved))
+    parts[std::string(name)].notes = notes_under(shards.metadata(), std::string(name) + '.');
+  return parts;
+}
+
 void save_checkpoint(const std::filesystem::path& path, const std::vector<CheckpointPart>& parts) {
   in_context(about_file("save_checkpoint", path), [&] {
     NamedTensors tensors;
     io::Metadata metadata{{version_key, std::to_string(version)}};
-    const Parts named(parts);
+    const Parts named(parts, /*with_random_streams=*/true);
     for (const auto& [name, part] : named.all) {
       const SavedState state = part->save();
       for (const auto& [key, tensor] : state.tensors) tensors[child_path(name, key)] = tensor;
@@ -125,14 +208,10 @@ void save_checkpoint(const std::filesystem::path& path, const std::vector<Checkp
 
 void load_checkpoint(const std::filesystem::path& path, const std::vector<CheckpointPart>& parts) {
   const Shards shards("load_checkpoint", path);
-  const std::string saved = in_context(shards.subject(), [&] {
-    const SavedState file{{}, shards.metadata()};
-    check_version(file);
-    return file.text(parts_key);
-  });
+  const std::string saved = parts_in(shards);
   const std::vector<std::string_view> saved_names = split_field_names(saved);
 
-  const Parts named(parts);
+  const Parts named(parts, restores_random_streams(parts));
   std::vector<Commit> commits;
   for (const auto& entry : named.all) {
     if (std::ranges::count(saved_names, entry.first) == 0)

@@ -9,6 +9,7 @@
 #include "ops/along_axis.hpp"
 #include "ops/operators.hpp"
 #include "ops/shape_rules.hpp"
+#include "runtime/engine.hpp"
 #include "tensor/cell_state.hpp"
 #include "tensor/random_stream.hpp"
 
@@ -36,6 +37,8 @@ struct Start {
   std::int64_t seed = 0;
   /// By the device's name.
   std::map<std::string, std::int64_t> offsets = {};
+  /// How many seeds have been derived from this one.
+  std::int64_t derived = 0;
 
   std::int64_t offset_of(const Executor& device) const {
     if (const auto found = offsets.find(device.name()); found != offsets.end()) return found->second;
@@ -44,6 +47,11 @@ struct Start {
     return furthest;
   }
 };
+
+bool is_left_behind(const Executor* device) {
+  const auto* const engine = dynamic_cast<const runtime::Engine*>(device);
+  return engine != nullptr && engine->is_left_behind();
+}
 
 class Streams final : public Resumable {
  public:
@@ -66,9 +74,17 @@ class Streams final : public Resumable {
     const std::scoped_lock lock(mutex_);
     start_ = start;
     for (const auto& [device, stream] : by_device_) {
+      if (is_left_behind(device)) continue;
       stream.seed.set(upload_number(*stream.last_user, start.seed));
       stream.offset.set(upload_number(*stream.last_user, start.offset_of(*device)));
     }
+  }
+
+  std::uint64_t derive_seed() {
+    constexpr std::uint64_t golden_ratio = 0x9E3779B97F4A7C15ULL;
+    const std::scoped_lock lock(mutex_);
+    return static_cast<std::uint64_t>(start_.seed) +
+           golden_ratio * static_cast<std::uint64_t>(start_.derived++);
   }
 
   std::string_view kind() const override { return "random"; }
@@ -77,14 +93,17 @@ class Streams final : public Resumable {
     const std::scoped_lock lock(mutex_);
     SavedState state;
     state.note("seed", start_.seed);
+    state.note("derived", start_.derived);
     for (const auto& [name, offset] : start_.offsets) state.note(offset_key + name, offset);
-    for (const auto& [device, stream] : by_device_)
-      state.note(offset_key + device->name(), read_size(stream.offset.value()));
+    for (const auto& [device, stream] : by_device_) {
+      if (!is_left_behind(device)) state.note(offset_key + device->name(), read_size(stream.offset.value()));
+    }
     return state;
   }
 
   Commit prepare_load(const SavedState& state) override {
     Start start{state.integer("seed")};
+    if (state.notes.contains("derived")) start.derived = state.count("derived");
     for (const auto& [key, text] : state.notes) {
       if (key.starts_with(offset_key)) start.offsets[key.substr(key.find('.') + 1)] = state.count(key);
     }
@@ -129,6 +148,8 @@ AnyTensor random(Executor& executor, const ops::Random& op) {
   auto [seed, offset] = take_random_words(executor, op.spec.shape.numel() * op.words_per_element());
   return run(op, std::move(seed), std::move(offset));
 }
+
+std::uint64_t derive_seed() { return streams().derive_seed(); }
 
 Resumable& random_streams() { return streams(); }
 

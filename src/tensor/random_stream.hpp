@@ -25,6 +25,10 @@ struct PrivateStream {
 /// If set, this thread draws from it on every device.
 inline constinit thread_local std::optional<PrivateStream> private_stream;
 
+/// The next of the seeds that `manual_seed` determines, for a generator with a stream of its own. It advances
+/// no device's stream.
+std::uint64_t derive_seed();
+
 /// The streams of all devices. After a load, one that the state does not name goes on from the furthest that
 /// it does, so that a run repeats no numbers when it moves to another device.
 Resumable& random_streams();

@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "kiln/data.hpp"
+#include "kiln/io.hpp"
 #include "runtime/scratch_folder.hpp"
 #include "support/checks.hpp"
 #include "support/devices.hpp"
@@ -78,6 +79,64 @@ TEST_P(Loading, WorkersRunAheadAndHandOverErrors) {
   EXPECT_TRUE(holds(loader.next().first, {0, 1, 2}));
   EXPECT_ERROR("pass it as arguments", capture([&] { return loader.next(); })());
   EXPECT_ERROR("2 sample(s) make no batch of 3", DataLoader(Noisy{2}, {.batch_size = 3, .drop_last = true}));
+}
+
+TEST_P(Loading, ALoopRunsThroughAWholeEpoch) {
+  for (const int workers : {0, 2}) {
+    DataLoader loader(Noisy{10}, {.batch_size = 4, .shuffle = true, .num_workers = workers, .seed = 1});
+    const std::vector<double> first = epoch_of(loader);
+    const std::vector<double> second = epoch_of(loader);
+    loader.seek(0);
+    for ([[maybe_unused]] const auto& batch : loader) break;
+    EXPECT_EQ(loader.position(), 1);
+    EXPECT_EQ(epoch_of(loader), second);
+    loader.next();
+    EXPECT_EQ(epoch_of(loader).size(), 10);
+
+    loader.seek(0);
+    std::vector<double> outer;
+    for (const auto& [numbers, noise] : loader) {
+      EXPECT_EQ(epoch_of(loader), second);
+      for (const double number : numbers.to_vector<double>()) outer.push_back(number);
+    }
+    EXPECT_TRUE(std::ranges::equal(outer, first, {}, {}, [](double value) { return std::floor(value); }));
+  }
+}
+
+TEST_P(Loading, ACheckpointGoesOnWithinItsEpoch) {
+  const ScratchFolder folder;
+  const auto unseeded = [] {
+    return DataLoader(Noisy{10}, {.batch_size = 4, .shuffle = true, .num_workers = 1});
+  };
+  manual_seed(1);
+  auto saved = unseeded();
+  const std::vector<double> want = epoch_of(saved);
+  saved.seek(0);
+  for ([[maybe_unused]] const auto& batch : saved) break;
+  io::save_checkpoint(folder.path() / "run", saved);
+
+  manual_seed(2);
+  auto resumed = unseeded();
+  resumed.next();
+  io::load_checkpoint(folder.path() / "run", resumed);
+  EXPECT_EQ(epoch_of(resumed), std::vector(want.begin() + 4, want.end()));
+}
+
+TEST_P(Loading, WithoutASeedEachLoaderTakesOneFromManualSeed) {
+  const auto orders = [](int seed) {
+    DataLoader earlier(Noisy{20}, {.batch_size = 20, .shuffle = true});
+    manual_seed(seed);
+    DataLoader later(Noisy{20}, {.batch_size = 20, .shuffle = true});
+    return std::vector{epoch_of(earlier), epoch_of(later), rand({1}).to_vector<double>()};
+  };
+  const auto one = orders(1);
+  const auto two = orders(2);
+  EXPECT_EQ(orders(1), one);
+  EXPECT_NE(one[0], one[1]);
+  EXPECT_NE(one[0], two[0]);
+  EXPECT_NE(one[1], two[1]);
+  manual_seed(1);
+  EXPECT_EQ(rand({1}).to_vector<double>(), one[2]);
 }
 
 class Sources : public testing::Test {

@@ -4,10 +4,11 @@
 namespace kiln::test {
 namespace {
 
-auto loader_of(Shard shard, std::int64_t batch_size = 5) {
+auto loader_of(const Shard& shard, std::int64_t batch_size = 5) {
   const DeviceGuard on_cpu{Device("cpu")};
-  return DataLoader(TensorDataset(arange(12.0)),
-                    {.batch_size = batch_size, .shuffle = true, .num_workers = shard.index, .shard = shard});
+  return DataLoader(
+      TensorDataset(arange(12.0)),
+      {.batch_size = batch_size, .shuffle = true, .num_workers = shard.index, .seed = 3, .shard = shard});
 }
 
 TEST(Shards, TogetherAreTheBatchesOfOneLoader) {
@@ -32,6 +33,18 @@ TEST(Shards, TogetherAreTheBatchesOfOneLoader) {
       EXPECT_EQ(whole.weight(), 1);
     }
   }
+}
+
+TEST(Shards, WithoutASeedDoNotOverlap) {
+  const DeviceGuard on_cpu{Device("cpu")};
+  std::vector<Tensor<>> parts;
+  for (const int rank : {0, 1}) {
+    manual_seed(rank);
+    parts.push_back(
+        DataLoader(TensorDataset(arange(12)), {.batch_size = 12, .shuffle = true, .shard = {rank, 2}})
+            .next()[0]);
+  }
+  EXPECT_TRUE(agrees(sort(cat(parts, 0)).values, arange(12)));
 }
 
 TEST(Shards, MustExist) {

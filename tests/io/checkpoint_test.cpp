@@ -86,6 +86,40 @@ TEST(CheckpointFiles, HoldNoMomentsOfWhatWasAlwaysFrozen) {
   EXPECT_TRUE(holds(optimizer.state(model.weight.cell()).at("exp_avg").value(), {0, 0, 0, 0}));
 }
 
+TEST(CheckpointFiles, HoldTheParametersThatOnlyTheOptimizerHas) {
+  const DeviceGuard on_cpu(Device("cpu"));
+  const ScratchFolder folder;
+  nn::Linear<> model(2, 2);
+  const nn::Parameter<> temperature(tensor({3.F}));
+  optim::Sgd optimizer(nn::parameters(model));
+  optimizer.add_param_group(nn::parameters(temperature));
+  io::save_checkpoint(folder.path() / "run", optimizer, model);
+  EXPECT_EQ(io::SafetensorsFile(folder.path() / "run").names().size(), 3);
+  temperature.cell().set(zeros({1}));
+  io::load_checkpoint(folder.path() / "run", model, optimizer);
+  EXPECT_TRUE(holds(temperature.value(), {3}));
+  EXPECT_TRUE(temperature.value().requires_grad());
+}
+
+TEST(CheckpointFiles, ModulesAloneLeaveTheRandomStream) {
+  const DeviceGuard on_cpu(Device("cpu"));
+  const ScratchFolder folder;
+  nn::Linear<> model(2, 2);
+  optim::Sgd optimizer(nn::parameters(model));
+  const auto draw_after = [&](auto&... parts) {
+    manual_seed(9);
+    io::load_checkpoint(folder.path() / "run", parts...);
+    return rand({1}).item<float>();
+  };
+  io::save_checkpoint(folder.path() / "run", model, optimizer);
+  const auto saved = rand({1}).item<float>();
+  manual_seed(9);
+  const auto seeded = rand({1}).item<float>();
+  EXPECT_EQ(draw_after(model), seeded);
+  EXPECT_EQ(draw_after(model, optimizer), saved);
+  EXPECT_EQ(draw_after(), saved);
+}
+
 TEST(CheckpointFiles, AFailedLoadChangesNothing) {
   const DeviceGuard on_cpu(Device("cpu"));
   const ScratchFolder folder;

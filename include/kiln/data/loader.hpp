@@ -9,6 +9,7 @@
 #include <tuple>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 #include "kiln/capture/capture.hpp"
 #include "kiln/dispatch/dispatch.hpp"
@@ -46,6 +47,9 @@ concept Dataset = requires(const D& dataset) {
 struct Shard {
   int index = 0;
   int count = 1;
+  /// Turns the seed that a shuffling loader has drawn into the one that all parts use; `World::shard` sets
+  /// it. Without it, parts that were given no seed use 0.
+  std::function<std::uint64_t(std::uint64_t)> agree_on_seed = {};
 };
 
 template <class B = Default>
@@ -58,8 +62,9 @@ struct DataLoaderOptions {
   bool drop_last = false;
   /// The batches that each worker keeps ready on the device.
   int prefetch_factor = 2;
-  /// Decides each epoch's order, and the random numbers that `get` draws for each sample.
-  std::uint64_t seed = 0;
+  /// Decides each epoch's order, and the random numbers that `get` draws for each sample. By default the
+  /// loader takes one from `manual_seed` with its first batch, which differs from that of any other loader.
+  std::optional<std::uint64_t> seed = {};
   std::optional<typename B::Device> device = {};
   /// The loader gives only this part of each batch of `batch_size`, so the batches, the epochs and a
   /// checkpoint are the same for any count. Parts differ by one sample at most. An empty one repeats a
@@ -77,7 +82,7 @@ class AnyLoader : public Resumable {
     std::int64_t batch_size;
     bool shuffle;
     bool drop_last;
-    std::uint64_t seed;
+    std::optional<std::uint64_t> seed;
     int workers;
     int prefetch_factor;
     Shard shard;
@@ -102,7 +107,18 @@ class AnyLoader : public Resumable {
 
   AnyTensors next_tensors();
   Portion latest_portion() const;
-  Shard shard() const;
+  const Plan& plan() const;
+
+  /// Leaves an epoch that has been begun, unless `seek` or a checkpoint has just chosen the position. Returns
+  /// the loop's number.
+  std::int64_t begin_loop();
+  /// Goes back to `position` if another loop has run inside this one.
+  void continue_loop(std::int64_t loop, std::int64_t position);
+
+  /// Takes the place of the seed that the loader would draw.
+  void default_seed_to(std::uint64_t seed);
+  /// One sample, with random numbers that depend on its index alone.
+  std::vector<HostData> peek(std::int64_t index) const;
 
  private:
   class State;
@@ -120,7 +136,10 @@ class AnyLoader : public Resumable {
 /// Stacks a dataset's samples into batches on a device. The batches depend on the seed alone, whatever the
 /// workers. While `get` runs, `Tensor<>`'s default device is the CPU.
 ///
-///     for (const auto& [images, labels] : loader) ...  // The rest of the present epoch.
+///     for (const auto& [images, labels] : loader) ...
+///
+/// A loop runs through a whole epoch, also after a `break`. After `seek` or a loaded checkpoint it runs
+/// through the rest of that epoch.
 template <Dataset D>
 class DataLoader : public detail::AnyLoader {
  public:
@@ -157,17 +176,28 @@ class DataLoader : public detail::AnyLoader {
     const Batch& operator*() const { return *batch_; }
     Iterator& operator++() {
       batch_.reset();
-      if (loader_->epoch() == epoch_) batch_ = loader_->next();
+      loader_->continue_loop(loop_, position_);
+      if (loader_->epoch() == epoch_) advance();
       return *this;
     }
     bool operator==(std::default_sentinel_t /*end*/) const { return !batch_; }
 
    private:
     friend class DataLoader;
-    explicit Iterator(DataLoader& loader) : loader_(&loader), epoch_(loader.epoch()), batch_(loader.next()) {}
+    explicit Iterator(DataLoader& loader)
+        : loader_(&loader), loop_(loader.begin_loop()), epoch_(loader.epoch()) {
+      advance();
+    }
+
+    void advance() {
+      position_ = loader_->position() + 1;
+      batch_ = loader_->next();
+    }
 
     DataLoader* loader_;
+    std::int64_t loop_;
     std::int64_t epoch_;
+    std::int64_t position_ = 0;
     std::optional<Batch> batch_;
   };
 
@@ -175,9 +205,13 @@ class DataLoader : public detail::AnyLoader {
   std::default_sentinel_t end() const { return {}; }
 
  private:
+  using AnyLoader::begin_loop;
+  using AnyLoader::continue_loop;
+  using AnyLoader::default_seed_to;
   using AnyLoader::latest_portion;
   using AnyLoader::next_tensors;
-  using AnyLoader::shard;
+  using AnyLoader::peek;
+  using AnyLoader::plan;
 
   DataLoader(const std::shared_ptr<const D>& dataset, const DataLoaderOptions<Backend>& o)
       : AnyLoader(

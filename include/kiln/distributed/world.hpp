@@ -42,8 +42,9 @@ class World {
   int local_rank() const;
   int local_size() const;
 
-  /// This rank's part of each batch, for `DataLoaderOptions`.
-  Shard shard() const { return {rank(), size()}; }
+  /// This rank's part of each batch, for `DataLoaderOptions`. Loaders that shuffle without a seed take that
+  /// of rank 0 with their first batch.
+  Shard shard() const;
 
   Traffic traffic() const;
 

@@ -32,14 +32,16 @@ void load_checkpoint(const std::filesystem::path& path, const std::vector<Checkp
 namespace io {
 
 /// Writes the random state and the given parts to one safetensors file. A part is a module, an optimizer, a
-/// `Scheduler`, a `GradScaler` or a `DataLoader`. State of your own goes into a module's buffers.
+/// `Scheduler`, a `GradScaler` or a `DataLoader`. State of your own goes into a module's buffers. Beside a
+/// module, an optimizer also saves those of its parameters that no module lists.
 template <class... Parts>
 void save_checkpoint(const std::filesystem::path& path, const Parts&... parts) {
   detail::save_checkpoint(path, {detail::checkpoint_part(parts)...});
 }
 
-/// Restores the random state and the given parts, which may be fewer than were saved. Parts of one kind count
-/// in their order. An optimizer also takes the saved options. After an `Error` nothing has changed.
+/// Restores the given parts, which may be fewer than were saved, and the random state unless the parts are
+/// only modules. Parts of one kind count in their order. An optimizer also takes the saved options. After an
+/// `Error` nothing has changed.
 template <class... Parts>
   requires(!std::is_const_v<Parts> && ...)
 void load_checkpoint(const std::filesystem::path& path, Parts&... parts) {

@@ -4,5 +4,6 @@
 
 #include "kiln/train/history.hpp"
 #include "kiln/train/interrupt.hpp"
+#include "kiln/train/metrics.hpp"
 #include "kiln/train/progress_bar.hpp"
 #include "kiln/train/trainer.hpp"

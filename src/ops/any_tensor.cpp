@@ -4,11 +4,29 @@
 #include <vector>
 
 #include "core/fail.hpp"
+#include "core/scoped_value.hpp"
 #include "core/shape_math.hpp"
 #include "ops/quantized.hpp"
+#include "ops/scalar_observer.hpp"
 #include "ops/shape_rules.hpp"
 
 namespace kiln::detail {
+namespace {
+
+Handles run_observed(Executor& executor, const ops::Call& call, std::span<AnyTensor> inputs) {
+  ScalarObserver& observer = *scalar_observer;
+  // The backends below run ops of their own.
+  const ScopedValue unobserved(scalar_observer, nullptr);
+  const bool is_scalar = call.results.size() == 1 && call.results[0].shape.numel() == 1;
+  SmallVector<ops::Handle, 8> handles;
+  for (AnyTensor& input : inputs) handles.push_back(is_scalar ? input.handle() : std::move(input).handle());
+  Handles results = executor.run(call, handles);
+  if (is_scalar) observer.on_op(call.op, inputs, {results[0], executor});
+  for (AnyTensor& input : inputs) input = {};
+  return results;
+}
+
+}  // namespace
 
 void AnyTensor::refuse_undefined() {
   fail("the tensor is undefined: it was default-constructed or moved from");
@@ -33,6 +51,7 @@ Handles run(Executor& executor, ops::Call& call, std::span<AnyTensor> inputs) {
   }
   infer_results(call, specs);
   if (std::ranges::any_of(inputs, &AnyTensor::is_quantized)) return run_quantized(executor, call, inputs);
+  if (scalar_observer != nullptr) return run_observed(executor, call, inputs);
 
   SmallVector<ops::Handle, 8> handles;
   for (AnyTensor& input : inputs) handles.push_back(std::move(input).handle());

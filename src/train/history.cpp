@@ -4,24 +4,44 @@
 #include <array>
 #include <cmath>
 #include <limits>
+#include <nlohmann/json.hpp>
 #include <set>
 
+#include "core/error_context.hpp"
 #include "io/atomic_file.hpp"
+#include "train/history_text.hpp"
 
 namespace kiln {
 namespace {
 
-std::string csv_field(const std::string& text) {
-  if (text.find_first_of(",\"\r\n") == std::string::npos) return text;
+std::string csv_field(std::string text) {
+  // A spreadsheet would run it as a formula.
+  const std::size_t first = text.find_first_not_of(' ');
+  if (first != std::string::npos && first == text.find_first_of("=+-@\t\r\n")) text.insert(0, 1, '\'');
+  if (text.find_first_of(",;\"\t\r\n") == std::string::npos) return text;
   std::string quoted = "\"";
   for (const char c : text) quoted.append(c == '"' ? 2 : 1, c);
   return quoted + '"';
 }
 
-std::string xml_text(const std::string& text) {
+/// XML has no way to write control characters, U+FFFE or U+FFFF.
+std::string xml_text(const std::string& name) {
+  constexpr std::string_view replacement = "\xEF\xBF\xBD";
+  std::string text = detail::as_utf8(name);
+  for (const std::string_view banned : {"\xEF\xBF\xBE", "\xEF\xBF\xBF"}) {
+    for (std::size_t at = text.find(banned); at != std::string::npos; at = text.find(banned, at))
+      text.replace(at, banned.size(), replacement);
+  }
   std::string escaped;
-  for (const char c : text)
-    escaped += c == '<' ? "&lt;" : c == '>' ? "&gt;" : c == '&' ? "&amp;" : std::string(1, c);
+  for (const char c : text) {
+    if (c == '<' || c == '>' || c == '&') {
+      escaped += c == '<' ? "&lt;" : c == '>' ? "&gt;" : "&amp;";
+    } else if (static_cast<unsigned char>(c) < ' ') {
+      escaped += replacement;
+    } else {
+      escaped += c;
+    }
+  }
   return escaped;
 }
 
@@ -72,11 +92,17 @@ std::vector<std::pair<double, double>> points_of(const History& history, const s
 
 }  // namespace
 
-void save_csv(const std::filesystem::path& path, const History& history) {
+std::string detail::as_utf8(const std::string& text) {
+  using Json = nlohmann::json;
+  return Json::parse(Json(text).dump(-1, ' ', false, Json::error_handler_t::replace)).get<std::string>();
+}
+
+std::string detail::csv_text(const History& history) {
   std::set<std::string> names;
   for (const Record& record : history) {
     for (const auto& [name, value] : record.values) names.insert(name);
   }
+  if (names.contains("step")) fail("the first column is called 'step'; give the value another name");
   std::string text = "step";
   for (const std::string& name : names) text += ',' + csv_field(name);
   for (const auto& [step, values] : history) {
@@ -84,11 +110,10 @@ void save_csv(const std::filesystem::path& path, const History& history) {
     for (const std::string& name : names)
       text += values.contains(name) ? fmt::format(",{:.9g}", values.at(name)) : ",";
   }
-  detail::write_atomically("save_csv", path, text + '\n');
+  return text + '\n';
 }
 
-void save_svg(const std::filesystem::path& path, const History& history,
-              const std::vector<std::string>& names) {
+std::string detail::svg_text(const History& history, const std::vector<std::string>& names) {
   constexpr std::array colours{"#1f6fb2", "#d9541e", "#2e8b57", "#8b4fb0"};
   Axis x(70, 690);
   Axis y(370, 40);
@@ -129,7 +154,18 @@ void save_svg(const std::filesystem::path& path, const History& history,
         '\n';
     ++drawn;
   }
-  detail::write_atomically("save_svg", path, text + "</svg>\n");
+  return text + "</svg>\n";
+}
+
+void save_csv(const std::filesystem::path& path, const History& history) {
+  const std::string text =
+      detail::in_context(detail::about_file("save_csv", path), [&] { return detail::csv_text(history); });
+  detail::write_atomically("save_csv", path, text);
+}
+
+void save_svg(const std::filesystem::path& path, const History& history,
+              const std::vector<std::string>& names) {
+  detail::write_atomically("save_svg", path, detail::svg_text(history, names));
 }
 
 }  // namespace kiln

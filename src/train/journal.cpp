@@ -1,94 +1,61 @@
 #include "train/journal.hpp"
 
+#include <cmath>
+
 #include "core/fail.hpp"
-#include "distributed/group.hpp"
-#include "ops/operators.hpp"
+#include "io/checkpoint_parts.hpp"
 
 namespace kiln::detail {
-namespace {
 
-/// The rest of each key that starts with `prefix`, with its number.
-std::map<std::string, double> numbers_under(const SavedState& state, const std::string& prefix) {
-  std::map<std::string, double> numbers;
-  for (auto note = state.notes.lower_bound(prefix);
-       note != state.notes.end() && note->first.starts_with(prefix); ++note)
-    numbers[note->first.substr(prefix.size())] = state.real(note->first);
-  return numbers;
-}
-
-}  // namespace
-
-void Means::add(const std::vector<std::string>& names, std::span<const AnyTensor> values, double weight) {
-  for (std::size_t i = 0; i < names.size(); ++i) {
-    Sum& sum = sums_[names[i]];
-    sum.running = sum.running.defined() ? sum.running + values[i] * weight : sum.earlier + values[i] * weight;
-    sum.weight += weight;
+std::int64_t Journal::rounds_since_best(bool maximizes) const {
+  std::optional<double> best;
+  std::int64_t rounds = 0;
+  for (const Record& record : history) {
+    ++rounds;
+    const auto found = record.values.find(monitored);
+    if (found == record.values.end() || !std::isfinite(found->second)) continue;
+    if (best && (maximizes ? found->second <= *best : found->second >= *best)) continue;
+    best = found->second;
+    rounds = 0;
   }
-}
-
-double Means::Sum::total() const {
-  double value = earlier;
-  if (running.defined()) download(running, DType::f64, std::as_writable_bytes(std::span(&value, 1)));
-  return value;
-}
-
-std::map<std::string, double> Means::read() const {
-  std::map<std::string, double> means;
-  for (const auto& [name, sum] : sums_) means[name] = sum.total() / sum.weight;
-  return means;
-}
-
-Means Means::over(const kiln::distributed::World& world) const {
-  distributed::Wire& wire = distributed::wire_of(world);
-  if (!wire.has_link()) return *this;
-  std::string text = "the means of a round\n";
-  std::vector<double> numbers;
-  for (const auto& [name, sum] : sums_) {
-    text += fmt::format("the metric '{}'\n", name);
-    numbers.insert(numbers.end(), {sum.total(), sum.weight});
-  }
-  wire.agree("fit", text);
-  numbers = wire.exchange_values<double>(
-      "fit", {distributed::Collective::Kind::all_reduce, DType::f64, std::ssize(numbers)}, numbers);
-  Means all;
-  const double* next = numbers.data();
-  for (const auto& [name, sum] : sums_) {
-    all.sums_[name] = {.earlier = next[0], .weight = next[1]};
-    next += 2;
-  }
-  return all;
+  return rounds;
 }
 
 SavedState Journal::save() const {
   SavedState state;
   state.note("steps", steps);
   state.note("rounds", std::ssize(history));
+  state.notes["loss"] = loss;
   state.notes["monitored"] = monitored;
+  if (unvalidated_lr) state.note("unvalidated_lr", *unvalidated_lr);
   for (std::size_t round = 0; round < history.size(); ++round) {
     state.note(fmt::format("step.{}", round), history[round].step);
     for (const auto& [name, value] : history[round].values)
       state.note(fmt::format("value.{}.{}", round, name), value);
   }
-  for (const auto& [name, sum] : means.sums_) {
-    state.note("sum." + name, sum.total());
-    state.note("weight." + name, sum.weight);
-  }
+  means.save(state);
   return state;
 }
 
 Commit Journal::prepare_load(const SavedState& state) {
   History loaded;
-  for (std::int64_t round = 0; round < state.count("rounds"); ++round)
-    loaded.push_back(
-        {state.count(fmt::format("step.{}", round)), numbers_under(state, fmt::format("value.{}.", round))});
-  Means partial;
-  for (const auto& [name, total] : numbers_under(state, "sum."))
-    partial.sums_[name] = {.earlier = total, .weight = state.real("weight." + name)};
-  return [this, loaded, partial, taken = state.count("steps"), key = state.text("monitored")] {
+  for (std::int64_t round = 0; round < state.count("rounds"); ++round) {
+    Record& record = loaded.emplace_back(Record{state.count(fmt::format("step.{}", round))});
+    const std::string prefix = fmt::format("value.{}.", round);
+    for (const auto& [name, text] : notes_under(state.notes, prefix))
+      record.values[name] = state.real(prefix + name);
+  }
+  std::optional<double> lr;
+  if (state.notes.contains("unvalidated_lr")) lr = state.real("unvalidated_lr");
+  const std::string loss_key = state.notes.contains("loss") ? state.text("loss") : "loss";
+  return [this, loaded, lr, loss_key, partial = Means::load(state), taken = state.count("steps"),
+          monitored_key = state.text("monitored")] {
     steps = taken;
     history = loaded;
     means = partial;
-    monitored = key;
+    loss = loss_key;
+    monitored = monitored_key;
+    unvalidated_lr = lr;
   };
 }
 

@@ -1,41 +1,13 @@
 #pragma once
 
-#include <span>
+#include <optional>
 #include <string>
-#include <vector>
 
-#include "kiln/distributed/world.hpp"
 #include "kiln/tensor/saved_state.hpp"
 #include "kiln/train/history.hpp"
+#include "train/means.hpp"
 
 namespace kiln::detail {
-
-/// Weighted means of metrics. They are summed on the device, so that a step need not wait for it.
-class Means {
- public:
-  void add(const std::vector<std::string>& names, std::span<const AnyTensor> values, double weight);
-
-  /// Waits for the device.
-  std::map<std::string, double> read() const;
-
-  /// Those of all ranks together.
-  Means over(const kiln::distributed::World& world) const;
-
- private:
-  friend class Journal;
-
-  struct Sum {
-    /// What a checkpoint brought.
-    double earlier = 0;
-    /// Includes that.
-    AnyTensor running = {};
-    double weight = 0;
-
-    double total() const;
-  };
-
-  std::map<std::string, Sum> sums_;
-};
 
 /// How far a run has come.
 class Journal final : public Resumable {
@@ -49,12 +21,19 @@ class Journal final : public Resumable {
   SavedState save() const override;
   Commit prepare_load(const SavedState& state) override;
 
+  /// How many rounds have ended since the best one. A value that is not finite is never the best.
+  std::int64_t rounds_since_best(bool maximizes) const;
+
   std::int64_t steps = 0;
   History history;
   /// Of the present round.
   Means means;
+  /// The name of the function's first metric.
+  std::string loss;
   /// The key in the history that decides which round is best. Empty before the first has ended.
   std::string monitored;
+  /// Set between a round's last step and the end of its validation: the learning rate of that step.
+  std::optional<double> unvalidated_lr;
 };
 
 }  // namespace kiln::detail

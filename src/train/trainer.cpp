@@ -1,22 +1,24 @@
 #include "kiln/train/trainer.hpp"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <cmath>
-#include <system_error>
+#include <set>
 
 #include "core/arithmetic.hpp"
 #include "core/error_context.hpp"
+#include "distributed/fail_together.hpp"
 #include "distributed/group.hpp"
 #include "kiln/distributed/checkpoint.hpp"
-#include "kiln/distributed/leaves.hpp"
-#include "kiln/io/safetensors.hpp"
-#include "kiln/optim/clipping.hpp"
-#include "kiln/optim/grad_scaler.hpp"
+#include "kiln/distributed/collectives.hpp"
+#include "kiln/ops/elementwise.hpp"
 #include "kiln/train/progress_bar.hpp"
-#include "ops/operators.hpp"
+#include "ops/along_axis.hpp"
+#include "optim/optimizer_access.hpp"
+#include "train/fingerprint.hpp"
 #include "train/journal.hpp"
+#include "train/metric_names.hpp"
+#include "train/run_folder.hpp"
+#include "train/stepper.hpp"
 
 namespace kiln::detail {
 namespace {
@@ -24,12 +26,6 @@ namespace {
 using End = FitResult::End;
 using kiln::distributed::on_any_rank;
 using kiln::distributed::on_first_rank;
-
-/// At least f32. Not every device has f64.
-DType widest_real(const Inventory& model) {
-  const auto is_double = [](const AnyCell& cell) { return cell.value().dtype() == DType::f64; };
-  return std::ranges::any_of(parameters(model), is_double) ? DType::f64 : DType::f32;
-}
 
 /// Puts a model into evaluation, and each of its modes back afterwards.
 class Evaluating {
@@ -49,21 +45,31 @@ class Evaluating {
   std::vector<std::pair<const Setting*, std::int64_t>> earlier_;
 };
 
-/// Undoes the schedule at the end, so that another run starts from the same rates.
-class RatesKeeper {
- public:
-  explicit RatesKeeper(optim::Optimizer& optimizer) : optimizer_(optimizer), rates_(optimizer.group_count()) {
-    for (std::size_t group = 0; group < rates_.size(); ++group) rates_[group] = optimizer.lr(group);
+/// The names of those that hold a NaN or an infinity. Waits for the device.
+std::set<std::string> not_finite(const std::vector<NamedCell>& cells) {
+  const NoGrad no_grad;
+  std::vector<std::pair<std::string, AnyTensor>> checks;
+  for (const NamedCell& named : cells) {
+    const AnyTensor value = named.cell.value();
+    if (is_floating(value.dtype()) && !value.is_quantized())
+      checks.emplace_back(named.name, cast(all(isfinite(value), {}, false), DType::i64));
   }
-
-  void restore() const {
-    for (std::size_t group = 0; group < rates_.size(); ++group) optimizer_.set_lr(rates_[group], group);
+  std::set<std::string> names;
+  for (const auto& [name, is_finite] : checks) {
+    if (read_size(is_finite) == 0) names.insert(name);
   }
+  return names;
+}
 
- private:
-  optim::Optimizer& optimizer_;
-  std::vector<double> rates_;
-};
+/// The rates that a run starts from. Only a schedule goes back to those from before an earlier one.
+std::vector<double> first_rates(const optim::Optimizer& optimizer, bool has_schedule) {
+  std::vector<double> rates(optimizer.group_count());
+  for (std::size_t group = 0; group < rates.size(); ++group) {
+    const std::optional<double> base = OptimizerAccess::base_lr(optimizer, group);
+    rates[group] = has_schedule && base ? *base : optimizer.lr(group);
+  }
+  return rates;
+}
 
 class Trainer {
  public:
@@ -72,61 +78,113 @@ class Trainer {
         options_(options),
         world_(distributed::world_of(parts.model)),
         stream_(world_.rank() == 0 ? options.stream : nullptr),
-        scheduler_(parts.optimizer, options.schedule ? options.schedule : optim::schedule::constant()),
-        scaler_({.enabled = options.autocast == DType::f16}),
         epoch_steps_(ceil_div(parts.training.size(), options.accumulation)),
         total_steps_(options.steps.value_or(options.epochs * epoch_steps_)),
-        round_steps_(options.validate_every.value_or(epoch_steps_)) {}
+        round_steps_(options.validate_every.value_or(epoch_steps_)),
+        stepper_(parts, options, world_) {}
 
   FitResult run() {
-    resume();
-    End end = End::finished;
-    while (journal_.steps < total_steps_ && end == End::finished) {
-      if (options_.patience && rounds_since_best() >= *options_.patience) {
-        end = End::stopped_early;
-        break;
-      }
+    const FitCall call{parts_, options_, total_steps_,
+                       first_rates(parts_.optimizer, static_cast<bool>(options_.schedule))};
+    if (options_.schedule) scheduler_.emplace(parts_.optimizer, options_.schedule);
+    // Validation is the same in every run, so that their figures compare.
+    if (parts_.validation != nullptr) parts_.validation->default_seed_to(0);
+    const bool resumes = has_folder() && open_folder(call);
+    if (!resumes && !options_.steps) parts_.training.begin_loop();
+    const std::int64_t first_step = journal_.steps;
+    not_finite_at_first_ = not_finite(cells_);
+
+    if (journal_.unvalidated_lr) finish_round();
+    bool is_interrupted = false;
+    while (!is_interrupted && has_work_left(journal_)) {
       const std::int64_t last = std::min(round_up(journal_.steps + 1, round_steps_), total_steps_);
-      if (!train_until(last)) end = End::interrupted;
-      if (journal_.steps == last) finish_round();
-      if (!options_.folder.empty()) save();
+      is_interrupted = !train_until(last);
+      if (has_folder() || is_interrupted || last == total_steps_) require_finite_weights();
+      if (journal_.steps < last) {
+        save();
+      } else {
+        finish_round();
+      }
     }
-    return {journal_.steps >= total_steps_ ? End::finished : end, journal_.steps, journal_.history};
+    const End end = journal_.steps >= total_steps_ ? End::finished
+                    : is_interrupted               ? End::interrupted
+                                                   : End::stopped_early;
+    return {end, journal_.steps, journal_.history, first_step};
   }
 
  private:
-  std::filesystem::path checkpoint_path() const { return options_.folder / "checkpoint.safetensors"; }
+  bool has_folder() const { return !options_.folder.empty(); }
 
-  std::vector<CheckpointPart> saved_parts() {
-    return {parts_.model, &parts_.optimizer, &scheduler_, &scaler_, &parts_.training, &journal_};
+  bool has_work_left(const Journal& journal) const {
+    const bool is_patient = !options_.patience || journal.rounds_since_best(maximizes_) < *options_.patience;
+    return journal.unvalidated_lr || (journal.steps < total_steps_ && is_patient);
+  }
+
+  std::vector<CheckpointPart> state_parts() {
+    std::vector<CheckpointPart> parts{parts_.model, &parts_.optimizer, &stepper_.scaler(), &parts_.training,
+                                      &journal_};
+    if (scheduler_) parts.emplace_back(&*scheduler_);
+    return parts;
+  }
+
+  /// On the first rank. Nothing is loaded or written before the folder has proved to be this run's.
+  void claim_folder(const FitCall& call) {
+    folder_.emplace(options_.folder, parts_.model, journal_, maximizes_);
+    Journal saved;
+    if (const auto& checkpoint = folder_->checkpoint()) {
+      in_context(about_file("fit", options_.folder), [&] {
+        saved.prepare_load(checkpoint->at("trainer"))();
+        fingerprint_.emplace(call, *checkpoint,
+                             Fingerprint::Progress{!saved.history.empty(), has_work_left(saved)});
+      });
+    }
+    if (has_work_left(saved)) folder_->begin_writing();
+    if (!fingerprint_) fingerprint_.emplace(call);
+  }
+
+  /// Returns whether it has loaded a checkpoint.
+  bool open_folder(const FitCall& call) {
+    on_first_rank(world_, [&] { claim_folder(call); });
+    if (!on_any_rank(world_, folder_ && folder_->checkpoint())) return false;
+    const std::filesystem::path path = RunFolder::checkpoint_in(options_.folder);
+    distributed::load_checkpoint(world_, path, state_parts());
+    leave_means_to_first_rank();
+    // A program that goes on with its own weights also keeps its own rates, as does one that is still on its
+    // way to the stage that the checkpoint is of.
+    if (on_any_rank(world_, fingerprint_ && fingerprint_->is_continued()) || journal_.steps > total_steps_)
+      set_rates(call.rates);
+    on_first_rank(world_, [&] { folder_->complete(); });
+    say(has_work_left(journal_)
+            ? fmt::format("going on from step {} of {}", journal_.steps, path.string())
+            : fmt::format("the run in {} has already ended, at step {}", path.string(), journal_.steps));
+    return true;
+  }
+
+  void set_rates(const std::vector<double>& rates) {
+    for (std::size_t group = 0; group < rates.size(); ++group) {
+      if (scheduler_) {
+        OptimizerAccess::schedule_lr(parts_.optimizer, group, rates[group],
+                                     options_.schedule(journal_.steps));
+      } else {
+        parts_.optimizer.set_lr(rates[group], group);
+      }
+    }
   }
 
   /// Rank 0 stands for all in the sums of a round that a checkpoint interrupts.
   void leave_means_to_first_rank() {
-    if (world_.rank() != 0) journal_.means = {};
+    if (world_.rank() != 0) journal_.means = journal_.means.emptied();
   }
 
   void save() {
+    if (!has_folder()) return;
     journal_.means = journal_.means.over(world_);
-    on_first_rank(world_, [&] { save_checkpoint(checkpoint_path(), saved_parts()); });
-    leave_means_to_first_rank();
-  }
-
-  void resume() {
-    if (options_.folder.empty()) return;
-    std::error_code error;
     on_first_rank(world_, [&] {
-      create_directories(options_.folder, error);
-      if (error) fail("{}: cannot make the folder: {}", about_file("fit", options_.folder), error.message());
+      std::vector<CheckpointPart> parts = state_parts();
+      parts.emplace_back(&*fingerprint_);
+      folder_->write(std::move(parts));
     });
-    if (on_any_rank(world_, exists(checkpoint_path(), error))) {
-      distributed::load_checkpoint(world_, checkpoint_path(), saved_parts());
-      leave_means_to_first_rank();
-      say(fmt::format("going on from step {} of {}, with its learning rate and optimizer options",
-                      journal_.steps, checkpoint_path().string()));
-    }
-    // Now, so that a folder that cannot be written costs no training.
-    on_first_rank(world_, [&] { save_csv(options_.folder / "log.csv", journal_.history); });
+    leave_means_to_first_rank();
   }
 
   void say(const std::string& line) const {
@@ -135,144 +193,83 @@ class Trainer {
     std::fflush(stream_);
   }
 
-  /// The metrics' values, each of rank 0 and at least f32. It notes their names.
-  AnyTensors measure(std::span<AnyTensor> batch) {
-    const Autocast autocast(options_.autocast.value_or(DType::bf16), options_.autocast.has_value());
-    names_.clear();
-    AnyTensors values;
-    for (const auto& [name, value] : parts_.measure(batch)) {
-      if (value.shape().numel() != 1)
-        fail("fit: expected one element as '{}', got shape {}", name, value.shape());
-      names_.push_back(name);
-      values.push_back(reshape(cast(value, promote_types(value.dtype(), DType::f32)), {}));
-    }
-    if (values.empty()) fail("fit: the function returned no loss");
-    if (!options_.monitor.empty() && std::ranges::count(names_, options_.monitor) == 0)
-      fail("fit: cannot monitor '{}': the metrics are {}", options_.monitor, names_);
-    return values;
+  [[noreturn]] void refuse_divergence(const std::string& symptom) const {
+    fail("fit: by step {}, {}; look for NaN in the data, lower the rate or set max_grad_norm{}",
+         journal_.steps, symptom, has_folder() ? ". The folder is as the last round left it" : "");
   }
 
-  bool is_sharded() const { return parts_.training.shard().count > 1; }
-
-  /// Takes the tensors of all the step's batches, and returns the metrics' means over their samples. A
-  /// shard's shape does not tell its share of the samples, so those come as one more tensor.
-  capture::Returned step(std::span<AnyTensor> tensors) {
-    const AnyTensor shares = is_sharded() ? tensors.back() : AnyTensor();
-    if (is_sharded()) tensors = tensors.first(tensors.size() - 1);
-    const std::size_t each = tensors.size() / options_.accumulation;
-    double samples = 0;
-    for (std::size_t first = 0; first < tensors.size(); first += each)
-      samples += static_cast<double>(tensors[first].shape()[0]);
-    const bool reduces_once = options_.accumulation > 1;
-    Gradients gradients;
-    std::vector<AnyTensor> means;
-    for (std::size_t first = 0; first < tensors.size(); first += each) {
-      const double own_share = static_cast<double>(tensors[first].shape()[0]) / samples;
-      AnyTensors values = measure(tensors.subspan(first, each));
-      const auto shared = [&](const AnyTensor& value) {
-        if (!is_sharded()) return value * own_share;
-        return value * transfer(select(shares, 0, static_cast<std::int64_t>(first / each)), value.executor());
-      };
-      gradients += ScalerAccess::backward(scaler_, shared(values[0]), {.skip_reduction = reduces_once});
-      const NoGrad no_grad;
-      means.resize(values.size());
-      for (std::size_t i = 0; i < values.size(); ++i)
-        means[i] = first == 0 ? shared(values[i]) : means[i] + shared(values[i]);
-    }
-    if (reduces_once) kiln::distributed::reduce_gradients(world_, gradients);
-    if (options_.max_grad_norm)
-      clip_grad_norm(gradients, parameters(parts_.model), *options_.max_grad_norm, 2);
-    parts_.optimizer.step(gradients);
-    return {std::move(means), nullptr};
-  }
-
-  /// Returns the samples that they count for: the mean over the shards.
-  double take_batches(std::vector<AnyTensor>& tensors) {
-    double samples = 0;
-    std::vector<double> shares;
-    for (std::int64_t i = 0; i < options_.accumulation; ++i) {
-      const AnyTensors batch = parts_.training.next_tensors();
-      tensors.insert(tensors.end(), batch.begin(), batch.end());
-      const auto whole = static_cast<double>(parts_.training.latest_portion().whole);
-      samples += whole;
-      shares.push_back(whole * parts_.training.weight());
-    }
-    if (!is_sharded()) return samples;
-    for (double& share : shares) share /= samples;
-    tensors.push_back(upload(tensors[0].executor(), {{options_.accumulation}, share_type_}, DType::f64,
-                             std::as_bytes(std::span(shares))));
-    return samples / parts_.training.shard().count;
+  /// A step looks only at its loss, so a gradient that is not finite can still get this far.
+  void require_finite_weights() const {
+    std::set<std::string> names = not_finite(cells_);
+    for (const std::string& name : not_finite_at_first_) names.erase(name);
+    if (on_any_rank(world_, !names.empty()))
+      refuse_divergence(names.empty() ? "a buffer of another rank is no longer finite"
+                                      : fmt::format("'{}' is no longer finite", *names.begin()));
   }
 
   /// Returns false if it was told to stop.
   bool train_until(std::int64_t last) {
     ProgressBar bar(last - journal_.steps,
                     {fmt::format("to step {}/{}", last, total_steps_), "steps", stream_});
-    bar.watch("loss", [&] { return journal_.means.read().at(names_[0]); });
-    const capture::Body body = [&](std::span<AnyTensor> tensors) { return step(tensors); };
+    bar.watch("loss", [&] { return journal_.means.read().at(journal_.loss); });
     while (journal_.steps < last) {
-      std::vector<AnyTensor> tensors;
-      const double samples = take_batches(tensors);
-      last_lr_ = parts_.optimizer.lr();
-      const capture::Returned returned = options_.capture ? recordings_.call(tensors, body) : body(tensors);
-      journal_.means.add(names_, returned.tensors, samples);
-      scheduler_.step();
-      ++journal_.steps;
+      stepper_.train(journal_.means);
+      journal_.loss = stepper_.loss_name();
+      if (++journal_.steps == last) journal_.unvalidated_lr = parts_.optimizer.lr();
+      if (scheduler_) scheduler_->step();
       bar.advance();
       if (on_any_rank(world_, options_.should_stop && options_.should_stop())) return false;
     }
     return true;
   }
 
+  /// The round's means in training. Skipped steps are bad batches while they are few, and otherwise a run
+  /// that has diverged.
+  Record record_training() const {
+    Record record{journal_.steps, journal_.means.over(world_).read()};
+    record.values[lr_key] = *journal_.unvalidated_lr;
+    const Record previous = journal_.history.empty() ? Record() : journal_.history.back();
+    const auto steps = static_cast<double>(record.step - previous.step);
+    const double skipped = record.values[skipped_key] = std::round(record.values[skipped_key] * steps);
+    if (!(skipped > 0)) record.values.erase(skipped_key);
+    if (2 * skipped > steps && (skipped > 1 || previous.values.contains(skipped_key)))
+      refuse_divergence(fmt::format("the loss was not finite in {} of the round's {} steps", skipped, steps));
+    return record;
+  }
+
   std::map<std::string, double> validate(AnyLoader& loader) {
     const Evaluating evaluating(parts_.model);
     Means means;
-    loader.seek(0);
-    while (loader.epoch() == 0) {
-      AnyTensors batch = loader.next_tensors();
-      const AnyTensors values = measure(batch);
-      means.add(names_, values, static_cast<double>(loader.latest_portion().own));
-      flush(values[0].executor());
-    }
+    distributed::fail_together(distributed::wire_of(world_), "fit", [&] {
+      loader.seek(0);
+      while (loader.epoch() == 0) stepper_.validate(loader, means);
+      // An error that the device has found shows only now.
+      means.read();
+    });
     return means.over(world_).read();
   }
 
   void finish_round() {
-    Record record{journal_.steps, std::exchange(journal_.means, {}).over(world_).read()};
-    record.values["lr"] = last_lr_;
-    const std::string prefix = parts_.validation != nullptr ? "val_" : "";
+    Record record = record_training();
+    const std::string prefix = parts_.validation != nullptr ? validation_prefix : "";
     if (parts_.validation != nullptr) {
-      for (const auto& [name, value] : validate(*parts_.validation)) record.values[prefix + name] = value;
+      try {
+        for (const auto& [name, value] : validate(*parts_.validation)) record.values[prefix + name] = value;
+      } catch (...) {
+        // The round's training is kept, and the next call begins with its validation.
+        save();
+        throw;
+      }
     }
-    journal_.monitored = prefix + (options_.monitor.empty() ? names_[0] : options_.monitor);
+    journal_.monitored = prefix + (options_.monitor.empty() ? journal_.loss : options_.monitor);
     journal_.history.push_back(record);
+    journal_.means = {};
+    journal_.unvalidated_lr.reset();
 
     std::string line = fmt::format("step {}", record.step);
     for (const auto& [name, value] : record.values) line += fmt::format("  {} {:.5g}", name, value);
     say(line);
-    if (!options_.folder.empty()) on_first_rank(world_, [&] { save_records(); });
-  }
-
-  void save_records() const {
-    if (rounds_since_best() == 0)
-      save_safetensors(options_.folder / "best.safetensors", state_dict(parts_.model), {});
-    save_csv(options_.folder / "log.csv", journal_.history);
-    save_svg(options_.folder / "loss.svg", journal_.history, {names_[0], "val_" + names_[0]});
-  }
-
-  /// A value that is not finite is never the best.
-  std::int64_t rounds_since_best() const {
-    std::optional<double> best;
-    std::int64_t rounds = 0;
-    for (const Record& record : journal_.history) {
-      ++rounds;
-      const auto found = record.values.find(journal_.monitored);
-      if (found == record.values.end() || !std::isfinite(found->second)) continue;
-      if (best && (options_.maximize ? found->second <= *best : found->second >= *best)) continue;
-      best = found->second;
-      rounds = 0;
-    }
-    return rounds;
+    save();
   }
 
   const FitParts& parts_;
@@ -280,17 +277,27 @@ class Trainer {
   const kiln::distributed::World world_;
   /// Null on all ranks but the first.
   std::FILE* const stream_;
-  const DType share_type_ = widest_real(parts_.model);
-  optim::Scheduler scheduler_;
-  optim::GradScaler scaler_;
   const std::int64_t epoch_steps_;
   const std::int64_t total_steps_;
   const std::int64_t round_steps_;
+  const bool maximizes_ = maximizes(options_);
+  const std::vector<NamedCell> cells_ = cells_of(parts_);
+  /// Such as a mask of infinities.
+  std::set<std::string> not_finite_at_first_;
+  Stepper stepper_;
+  std::optional<optim::Scheduler> scheduler_;
   Journal journal_;
-  capture::Recordings recordings_;
-  std::vector<std::string> names_;
-  double last_lr_ = 0;
+  /// Only the first rank has these two.
+  std::optional<RunFolder> folder_;
+  std::optional<Fingerprint> fingerprint_;
 };
+
+/// Takes the schedule's last factor off the rates, so that the optimizer can go on without it.
+void end_schedule(optim::Optimizer& optimizer, const FitOptions& options) {
+  if (!options.schedule) return;
+  const std::vector<double> rates = first_rates(optimizer, /*has_schedule=*/true);
+  for (std::size_t group = 0; group < rates.size(); ++group) optimizer.set_lr(rates[group], group);
+}
 
 }  // namespace
 
@@ -305,13 +312,12 @@ FitResult fit(const FitParts& parts, const FitOptions& options) {
   require_positive("accumulation", options.accumulation);
   require_positive("patience", options.patience);
   if (parts.validation == &parts.training) fail("fit: validation needs a loader of its own");
-  const RatesKeeper rates(parts.optimizer);
   try {
     FitResult result = Trainer(parts, options).run();
-    rates.restore();
+    end_schedule(parts.optimizer, options);
     return result;
   } catch (...) {
-    rates.restore();
+    end_schedule(parts.optimizer, options);
     throw;
   }
 }

@@ -87,6 +87,8 @@ void fragments() {
 #include "training_2.inc"
 #include "training_3.inc"
   } {
+#include "trainer_1.inc"
+  } {
 #include "tuning_1.inc"
   }
 }

@@ -12,7 +12,7 @@ struct Task {
   static auto loader(std::int64_t count, const distributed::World& world) {
     const Tensor<> x = sin(arange(3.0 * static_cast<double>(count)) * 1.7).reshape({count, 3});
     return DataLoader(TensorDataset(x, argmax(x, 1)),
-                      {.batch_size = 8, .shuffle = true, .shard = world.shard()});
+                      {.batch_size = 8, .shuffle = true, .seed = 0, .shard = world.shard()});
   }
 
   explicit Task(const distributed::World& world)

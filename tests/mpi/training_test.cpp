@@ -94,6 +94,28 @@ TEST_F(Training, OneRankCanStopAllAndAnyNumberCanGoOn) {
   expect_same_weights(together, alone);
 }
 
+TEST_F(Training, LoadersWithoutASeedTakeThatOfTheFirstRank) {
+  const auto batch_of = [](int seed, const Shard& shard) {
+    manual_seed(seed);
+    return DataLoader(TensorDataset(arange(60)), {.batch_size = 60, .shuffle = true, .shard = shard})
+        .next()[0];
+  };
+  const T own = batch_of(5 + world.rank(), world.shard());
+  EXPECT_TRUE(agrees(all_gather(world, own), batch_of(5, {})));
+}
+
+TEST_F(Training, AllRanksSkipTheStepThatOneSpoils) {
+  nn::Parameter<> w(zeros({1}));
+  distribute(world, w);
+  optim::Sgd optimizer(nn::parameters(w), {.lr = 1});
+  const T x = slice_scatter(ones({3 * world.size()}), NAN, {world.size()});
+  DataLoader loader(TensorDataset(x), {.batch_size = world.size(), .shard = world.shard()});
+  const FitResult result =
+      fit(w, optimizer, loader, [&](const T& a) { return mean(w.value() * a); }, {.stream = nullptr});
+  EXPECT_EQ(result.history.at(0).values.at("skipped_steps"), 1);
+  EXPECT_TRUE(holds_about(w.value(), {-2}));
+}
+
 TEST_F(Training, RanksStillDrawDifferentNumbersAfterALoad) {
   const std::filesystem::path file = shared_folder() / "run.safetensors";
   manual_seed(7 + world.rank());

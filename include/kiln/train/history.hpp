@@ -16,7 +16,8 @@ struct Record {
 
 using History = std::vector<Record>;
 
-/// A row for each record, and a column for the step and for each name.
+/// A row for each record, and a column for the step and for each name. A name that a spreadsheet would take
+/// for a formula gets an apostrophe before it.
 void save_csv(const std::filesystem::path& path, const History& history);
 
 /// An SVG chart of the named values over the steps. What is absent or not finite is left out.

@@ -18,18 +18,9 @@
 #include "kiln/tensor/reductions.hpp"
 #include "kiln/train/history.hpp"
 #include "kiln/train/interrupt.hpp"
+#include "kiln/train/metrics.hpp"
 
 namespace kiln {
-
-/// One-element tensors under their names, each a mean over a batch. The first is the loss.
-template <class B = Default>
-using Metrics = std::vector<std::pair<std::string, Tensor<B>>>;
-
-/// The share of the samples whose largest of the `logits` [N, C, ...] is the target class.
-template <class B>
-Tensor<B> accuracy(const Tensor<B>& logits, const Tensor<B>& targets) {
-  return mean((argmax(logits, 1) == targets).to(DType::f32));
-}
 
 struct FitOptions {
   std::int64_t epochs = 1;
@@ -37,7 +28,7 @@ struct FitOptions {
   std::optional<std::int64_t> steps = {};
   /// The steps of a round, after which it validates, records and saves. By default those of an epoch.
   std::optional<std::int64_t> validate_every = {};
-  /// The batches whose gradients are averaged for a step.
+  /// The batches whose gradients are averaged for a step. An epoch's last step may have fewer.
   std::int64_t accumulation = 1;
   std::optional<double> max_grad_norm = {};
   optim::Schedule schedule = {};
@@ -48,18 +39,22 @@ struct FitOptions {
 
   /// The metric that decides which round is best: its validation value if there is one. By default the loss.
   std::string monitor = {};
-  /// Whether a larger value of it is better.
-  bool maximize = false;
+  /// Whether a larger value of it is better. By default the name decides, and one that is not as clear as
+  /// "accuracy" or "mse" is an `Error`.
+  std::optional<bool> maximize = {};
   /// It stops after so many rounds in a row that were not the best.
   std::optional<std::int64_t> patience = {};
 
   /// Where checkpoint.safetensors, the weights best.safetensors, log.csv and loss.svg go. If it has a
-  /// checkpoint already, the run goes on from there.
+  /// checkpoint of this run, the run goes on from there. Another run's files are an `Error`.
   std::filesystem::path folder = {};
   /// Asked after every step. If it says so, the run saves and returns.
   std::function<bool()> should_stop = InterruptGuard::is_raised;
   /// For the progress bar and each round's figures. Null for none.
   std::FILE* stream = stderr;
+  /// Any text for the settings that `fit` cannot see, such as those inside the function. A run goes on only
+  /// from a checkpoint with the same text.
+  std::string config = {};
 };
 
 struct FitResult {
@@ -68,8 +63,11 @@ struct FitResult {
 
   End end = End::finished;
   std::int64_t steps = 0;
-  /// For each round, each metric's mean in training, the same with "val_" before its name, and "lr".
+  /// For each round, each metric's mean in training, the same with "val_" before its name, and "lr". If steps
+  /// were skipped because their loss was not finite, also "skipped_steps".
   History history = {};
+  /// How many of the steps came from the folder's checkpoint.
+  std::int64_t resumed_steps = 0;
 };
 
 namespace detail {

@@ -20,9 +20,10 @@ using bdh::Settings;
 using std::filesystem::path;
 
 constexpr const char* usage = R"(usage: bdh COMMAND ... [--device NAME]
-  train SETTINGS TEXT OUT
+  train SETTINGS TEXT OUT [--capture on]
       Trains the model of a TOML file, such as examples/bdh/bdh.toml, into the folder OUT. The last tenth of
-      the text validates. Ctrl-C saves, and the same command goes on from there.
+      the text validates. Ctrl-C saves, and the same command goes on from there. --capture replays a recording
+      of the step.
   generate MODEL [--prompt TEXT] [--tokens 500] [--temperature 1] [--top-k 40] [--seed 0] [--settings FILE]
       Continues the prompt with the model in a folder. With a temperature of 0 it takes the likeliest byte
       each time. --settings stands in for the folder's bdh.toml.
@@ -88,7 +89,7 @@ void train(const Flags& flags) {
            .max_grad_norm = 1,
            .schedule = optim::schedule::warmup(warmup, optim::schedule::cosine(t.steps - warmup, 0.1)),
            .autocast = t.autocast,
-           .capture = true,
+           .capture = flags.is_on("--capture"),
            .folder = out,
            .stream = stdout});
   io::save_safetensors(out / weights_name, nn::state_dict(model));
@@ -127,7 +128,7 @@ void generate(const Flags& flags) {
 }
 
 void run(const Flags::Words& words) {
-  run_command(words, {{"train", train, {"SETTINGS", "TEXT", "OUT"}},
+  run_command(words, {{"train", train, {"SETTINGS", "TEXT", "OUT"}, {{"--capture", "off"}}},
                       {"generate",
                        generate,
                        {"MODEL"},

@@ -49,6 +49,11 @@ class Flags {
   }
   double real(const std::string& flag) const { return number(flag, 0.0, "a number of 0 or more"); }
 
+  bool is_on(const std::string& flag) const {
+    if (text(flag) != "on" && text(flag) != "off") refuse(flag, "on or off");
+    return text(flag) == "on";
+  }
+
   /// The autocast dtype that "f32", "bf16" or "f16" stands for.
   std::optional<kiln::DType> precision(const std::string& flag) const {
     if (text(flag) == "f32") return std::nullopt;

@@ -13,12 +13,12 @@ bool learns() {
   const Tensor<B> y = matmul(x, tensor<B>({{2.0}, {-1.0}, {0.5}})) + 3;
   nn::Linear<B> model(3, 1);
   optim::Sgd<B> optimizer(nn::parameters(model), {.lr = 0.2});
-  auto step = capture([&](const Tensor<B>& inputs, const Tensor<B>& targets) {
+  const auto step = [&](const Tensor<B>& inputs, const Tensor<B>& targets) {
     const Tensor<B> error = model(inputs) - targets;
     Tensor<B> loss = mean(error * error);
     optimizer.step(loss.backward());
     return loss;
-  });
+  };
   float loss = 0;
   for (int i = 0; i < 100; ++i) loss = step(x, y).template item<float>();
   std::cout << B::name(x.device()) << ": loss " << loss << '\n';

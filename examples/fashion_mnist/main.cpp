@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <functional>
 #include <kiln/distributed.hpp>
 #include <kiln/kiln.hpp>
 #include <kiln/train.hpp>
@@ -45,11 +46,13 @@ World join_world() {
 bool train(const World& world, SmallCnn& model, const Examples& data, const Flags& options) {
   distribute(world, model);
   optim::AdamW optimizer(nn::parameters(model), {.lr = 1e-3});
-  auto step = capture([&](const Tensor<>& images, const Tensor<>& labels) {
+  std::function<Tensor<>(Tensor<>, Tensor<>)> step = [&](const Tensor<>& images, const Tensor<>& labels) {
     Tensor<> loss = cross_entropy(model(images), labels);
     optimizer.step(loss.backward());
     return loss;
-  });
+  };
+  auto captured = capture(step);
+  if (options.is_on("--capture")) step = std::ref(captured);
 
   nn::Buffer<> images_seen(tensor(0));
   if (options.has("--resume"))

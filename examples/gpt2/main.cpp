@@ -22,9 +22,9 @@ MODEL and OUT are folders as Hugging Face has them, such as a download of openai
   generate MODEL [--prompt TEXT] [--tokens 50] [--temperature 0] [--top-k 40] [--seed 0]
       Continues the prompt. With a temperature of 0 it takes the likeliest token each time.
   train TEXT OUT [--from MODEL] [--steps 2000] [--batch 64] [--context 128] [--lr 1e-3] [--dropout 0.1]
-                 [--precision f32|bf16|f16] [--width 256] [--layers 4] [--heads 4] [--seed 0]
+                 [--precision f32|bf16|f16] [--width 256] [--layers 4] [--heads 4] [--seed 0] [--capture on]
       Fine-tunes MODEL, or trains a new one of that size on bytes. The last tenth of the text validates.
-      Ctrl-C saves, and the same command goes on from there.
+      Ctrl-C saves, and the same command goes on from there. --capture replays a recording of the step.
   quantize MODEL OUT
       Writes the model with int8 weights.
   perplexity MODEL TEXT [--tokens N]
@@ -110,9 +110,11 @@ void train(const Flags& flags) {
            .max_grad_norm = 1,
            .schedule = optim::schedule::warmup(steps / 20, optim::schedule::cosine(steps - steps / 20, 0.1)),
            .autocast = flags.precision("--precision"),
-           .capture = true,
+           .capture = flags.is_on("--capture"),
            .folder = out,
-           .stream = stdout});
+           .stream = stdout,
+           .config = "--from " + from + " --heads " + flags.text("--heads") + " --dropout " +
+                     flags.text("--dropout")});
   gpt2::save(model, out);
   if (!from.empty()) Tokenizer::copy(from, out);
   std::printf("%s %s after %lld steps\n",
@@ -164,7 +166,8 @@ void run(const Flags::Words& words) {
          {"--width", "256"},
          {"--layers", "4"},
          {"--heads", "4"},
-         {"--seed", "0"}}},
+         {"--seed", "0"},
+         {"--capture", "off"}}},
        {"quantize", quantize_model, {"MODEL", "OUT"}},
        {"perplexity", perplexity, {"MODEL", "TEXT"}, {{"--tokens", "2000000000"}}}});
 }

@@ -20,8 +20,9 @@ MODEL and OUT are folders as timm has them, such as a download of timm/resnet18.
   classify MODEL IMAGE [--labels FILE]
       Prints the five likeliest classes. FILE has a name for each on a line, for a model that has none.
   finetune MODEL IMAGES OUT [--validation IMAGES] [--epochs 5] [--batch 32] [--lr 1e-3] [--precision f32|bf16|f16]
-                            [--train all|head] [--workers 2]
+                            [--train all|head] [--workers 2] [--capture on]
       IMAGES has a folder for each class. Ctrl-C saves, and the same command goes on from there.
+      --capture replays a recording of the step.
 )";
 
 void classify(const Flags& flags) {
@@ -33,7 +34,8 @@ void classify(const Flags& flags) {
         throw Error("--labels: expected " + std::to_string(config.classes.size()) + " lines");
     }
   }
-  const Tensor<> image = config.preprocessing.for_evaluation(load_image(flags.text("IMAGE")));
+  const Tensor<> image =
+      config.preprocessing.for_evaluation(load_image(flags.text("IMAGE"), {.dtype = DType::u8}));
   const NoGrad no_grad;
   const Tensor<> shares = softmax(resnet::load(flags.text("MODEL"))(image.unsqueeze(0))[0], 0);
   const auto [best, classes] = topk(shares, std::min<std::int64_t>(5, shares.size(0)));
@@ -43,7 +45,7 @@ void classify(const Flags& flags) {
 }
 
 ImageFolder<> open_images(const std::string& folder, const ImageFolder<>::Transform& transform) {
-  ImageFolder<> images(folder, transform);
+  ImageFolder<> images(folder, transform, DType::u8);
   if (const auto& skipped = images.skipped(); !skipped.empty())
     std::printf("leaving out %zu file(s), such as %s\n", skipped.size(), skipped[0].c_str());
   return images;
@@ -81,9 +83,10 @@ void finetune(const Flags& flags) {
   const FitOptions options{.epochs = flags.count("--epochs"),
                            .schedule = optim::schedule::one_cycle(flags.count("--epochs") * training.size()),
                            .autocast = flags.precision("--precision"),
-                           .capture = true,
+                           .capture = flags.is_on("--capture"),
                            .folder = out,
-                           .stream = stdout};
+                           .stream = stdout,
+                           .config = flags.text("MODEL")};
   const InterruptGuard interrupt;
   FitResult result;
   if (flags.has("--validation")) {
@@ -113,7 +116,8 @@ void run(const Flags::Words& words) {
                         {"--lr", "1e-3"},
                         {"--precision", "f32"},
                         {"--train", "all"},
-                        {"--workers", "2"}}}});
+                        {"--workers", "2"},
+                        {"--capture", "off"}}}});
 }
 
 }  // namespace

@@ -11,7 +11,7 @@
 using namespace kiln;
 
 Tensor<> read_picture(const std::string& path, std::int64_t size) {
-  const Tensor<> channels = load_image(path) / 255;
+  const Tensor<> channels = load_image(path, {.dtype = DType::u8}) / 255;
   const std::int64_t height = channels.size(1);
   const std::int64_t width = channels.size(2);
   const std::int64_t longer = std::max(height, width);

@@ -1,5 +1,6 @@
 # Checks that each layer includes only itself and earlier ones, and that public headers include nothing but
-# each other and the standard library, and leave no macro but KILN_MODULE. ROOT is the project's folder.
+# each other and the standard library, and leave no macro but KILN_MODULE, and that fork waits for every lock.
+# ROOT is the project's folder.
 cmake_minimum_required(VERSION 3.25)
 
 set(layers core ir kernel ops runtime tensor fusion autodiff capture dispatch nn optim data io distributed train)
@@ -31,6 +32,14 @@ foreach(file IN LISTS files)
         message(SEND_ERROR "${file} is public, but leaves ${definition}")
       endif()
     endforeach()
+  endif()
+
+  # These own threads, whose locks a child of fork never takes, or implement the waiting.
+  if(NOT file MATCHES "^(src/core/fork|src/data/loader|src/distributed/mpi/|backends/cpu/thread_pool)")
+    file(STRINGS ${ROOT}/${file} locks REGEX "std::(recursive_|shared_)?mutex>? [a-z_]*mutex")
+    if(locks)
+      message(SEND_ERROR "${file} has a lock that fork does not wait for; use Mutex from core/fork.hpp")
+    endif()
   endif()
 
   file(STRINGS ${ROOT}/${file} includes REGEX "^#include ")

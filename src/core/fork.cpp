@@ -16,7 +16,7 @@ namespace kiln::detail {
 /// Knows the threads that take locks, and closes the `ForkGate` around each `fork`.
 class ForkHandlers {
  public:
-  static ForkHandlers& instance() {
+  static ForkHandlers& instance() noexcept {
     static Immortal<ForkHandlers> handlers;
     return *handlers;
   }

@@ -30,7 +30,9 @@ void for_each_tensor(StepReadings& batches, const auto& visit) {
   }
 }
 
-AnyTensor as_scalar(const AnyTensor& value, DType dtype) { return reshape(cast(value, dtype), {}); }
+AnyTensor as_scalar(const AnyTensor& value, DType dtype) {
+  return cast(value.rank() == 0 ? value : reshape(value, {}), dtype);
+}
 
 AnyTensor like(const AnyTensor& model, const AnyTensor& value) {
   return cast(transfer(value, model.executor()), model.dtype());

@@ -109,7 +109,7 @@ TEST_F(Training, AllRanksSkipTheStepThatOneSpoils) {
   distribute(world, w);
   optim::Sgd optimizer(nn::parameters(w), {.lr = 1});
   const T x = slice_scatter(ones({3 * world.size()}), NAN, {world.size()});
-  DataLoader loader(TensorDataset(x), {.batch_size = world.size(), .shard = world.shard()});
+  DataLoader loader(TensorDataset{x}, {.batch_size = world.size(), .shard = world.shard()});
   const FitResult result =
       fit(w, optimizer, loader, [&](const T& a) { return mean(w.value() * a); }, {.stream = nullptr});
   EXPECT_EQ(result.history.at(0).values.at("skipped_steps"), 1);

@@ -1,4 +1,6 @@
 // Caches stay within their bytes, and what they evict lives on for whoever uses it.
+#include <algorithm>
+
 #include "core/bounded_cache.hpp"
 #include "core/interner.hpp"
 #include "fusion/plan_cache.hpp"

@@ -26,6 +26,14 @@ AnyTensor scaled(AnyTensor x, const AnyTensor& weights) {
   return std::move(x) * cast(weights, dtype);
 }
 
+/// `sums + weighted_product(a, b, weights)`. Fusion leaves such a sum of a half type to a pass of its own,
+/// since it must round the product, but inside this op the product may take the sum in.
+AnyTensor add_weighted_product(AnyTensor sums, AnyTensor a, AnyTensor b, const AnyTensor& weights) {
+  if (!is_half(sums.dtype()) || (weights.defined() && a.shape()[-1] >= b.shape()[-1]))
+    return std::move(sums) + weighted_product(std::move(a), std::move(b), weights);
+  return run(ops::Matmul{}, scaled(std::move(a), weights), std::move(b), std::move(sums));
+}
+
 double binomial(int n, int k) { return k == 0 ? 1 : binomial(n - 1, k - 1) * n / k; }
 
 /// The steps, cut into chunks of one length. Tensors have the chunks on axis 2, and their steps on axis 3.
@@ -78,11 +86,14 @@ class Chunks {
   AnyTensor within_chunks() const {
     const AnyTensor lags = op_.is_reverse ? flipped(rows_) - rows_ : rows_ - flipped(rows_);
     const DType dtype = query_.dtype();
+    // These come before the product, or they would fuse with the masking and be computed for every score.
+    const AnyTensor mask = decay_.defined() ? cast(lags, dtype) : map(Fn::gt, lags, 0);
+    const AnyTensor powers =
+        decay_.defined() ? cast(weights(map(Fn::relu, lags), op_.order), dtype) : AnyTensor();
     AnyTensor scores = matmul(query_, flipped(key_));
     // The mask selects, since a score that is not finite would survive a factor of zero.
-    scores = decay_.defined() ? map(Fn::masked_mul, std::move(scores),
-                                    cast(weights(map(Fn::relu, lags), op_.order), dtype), cast(lags, dtype))
-                              : where(map(Fn::gt, lags, 0), std::move(scores), 0);
+    scores = decay_.defined() ? map(Fn::masked_mul, std::move(scores), powers, mask)
+                              : where(mask, std::move(scores), 0);
     return run(TriangularProduct{op_.is_reverse}, std::move(scores), value_);
   }
 
@@ -113,9 +124,8 @@ class Chunks {
       for (int i = 1; i <= order; ++i)
         updates = std::move(updates) + weights(whole_chunk, i, binomial(order, i)) * states[order - i];
       states.push_back(carried(std::move(updates), whole_chunk));
-      sums = std::move(sums) +
-             weighted_product(query_, cast(states.back(), query_.dtype()),
-                              weights(query_lags, op_.order - order, binomial(op_.order, order)));
+      sums = add_weighted_product(std::move(sums), query_, cast(states.back(), query_.dtype()),
+                                  weights(query_lags, op_.order - order, binomial(op_.order, order)));
     }
     return sums;
   }

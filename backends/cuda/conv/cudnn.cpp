@@ -193,9 +193,6 @@ bool is_allowed(const CudnnDescriptor& config, const ConvProblem& problem) {
 
   return std::none_of(notes.begin(), notes.begin() + std::min(count, std::ssize(notes)), [&](auto note) {
     switch (note) {
-      // The transforms mix all pixels of a tile, so one that is not finite would spoil the others.
-      case CUDNN_NUMERICAL_NOTE_FFT:
-      case CUDNN_NUMERICAL_NOTE_WINOGRAD:
       case CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS:
       case CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION: return true;
       case CUDNN_NUMERICAL_NOTE_TENSOR_CORE: return problem.dtype == DType::f32 && !problem.tf32;

@@ -7,6 +7,17 @@ namespace kiln::detail::ir {
 
 using Kind = Nest::Instruction::Kind;
 
+namespace {
+
+/// Whether a value is another of its own compute type, rounded to `dtype`.
+bool only_narrows(const Nest& nest, int value, DType dtype) {
+  const Nest::Instruction& last = nest.body[value];
+  return last.kind == Kind::convert && last.dtype == dtype &&
+         nest.body[last.operands[0]].type() == last.type();
+}
+
+}  // namespace
+
 Value NestBuilder::input(const Nest::Input& input) {
   nest_.inputs.push_back(input);
   return emit(
@@ -28,15 +39,22 @@ Value NestBuilder::reduce(Fn fn, const Value& value) {
 
 void NestBuilder::output(const Value& value, DType dtype, bool per_row) {
   // The store narrows anyway, so it can skip a conversion that does no more than that.
-  const Nest::Instruction& last = nest_.body[value.id()];
-  const bool only_narrows =
-      last.kind == Kind::convert && last.dtype == dtype && nest_.body[last.operands[0]].type() == last.type();
-  nest_.outputs.push_back({dtype, only_narrows ? last.operands[0] : value.id(), per_row});
+  const int id = value.id();
+  nest_.outputs.push_back({dtype, only_narrows(nest_, id, dtype) ? nest_.body[id].operands[0] : id, per_row});
 }
 
 Value NestBuilder::emit_apply(Fn fn, std::span<const Value> operands, DType type) {
   Nest::Instruction instruction{.kind = Kind::apply, .fn = fn, .dtype = type};
   std::ranges::transform(operands, instruction.operands.begin(), &Value::id);
+  if (fn == Fn::where) {
+    // A choice between rounded values is rounded once instead, where a store can take the rounding over.
+    const std::span choices = std::span(instruction.operands).subspan(1);
+    const DType dtype = nest_.body[choices[0]].dtype;
+    if (std::ranges::all_of(choices, [&](int choice) { return only_narrows(nest_, choice, dtype); })) {
+      for (int& choice : choices) choice = nest_.body[choice].operands[0];
+      return emit_convert(emit(instruction), dtype);
+    }
+  }
   return emit(instruction);
 }
 

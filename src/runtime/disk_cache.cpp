@@ -103,7 +103,7 @@ void DiskCache::store(std::string_view key, std::string_view value) const {
   // Measuring reads the whole folder, so a process does it at its first store and then only now and again.
   const auto space =
       static_cast<std::intmax_t>(space_for(heading({}, {}).size() + key.size() + value.size()));
-  if ((*allowance_ -= space) >= 0) return;
+  if (allowance_->fetch_sub(space) >= space) return;
   *allowance_ = static_cast<std::intmax_t>(capacity_ / 8);
   trim();
 }

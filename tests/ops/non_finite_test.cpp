@@ -192,6 +192,7 @@ class Outlier {
   /// The output, and the gradients of the query, the key and the value, with NaN for infinity.
   std::vector<Array> results(const auto& recurrence, DType dtype) const {
     std::vector<T> x;
+    x.reserve(3);
     for (int i = 0; i < 3; ++i) x.push_back(to_tensor(inputs_[i], dtype).require_grad());
     const T decay = has_decay_ ? tensor({0.9, 0.999}, {.dtype = detail::compute_type(dtype)}) : T();
     const T output = recurrence(x[0], x[1], x[2], T(), decay).output;

@@ -115,7 +115,8 @@ class Pass {
               {},
               options_.retain_graph || options_.create_graph,
               options_.create_graph,
-              recomputed_};
+              recomputed_,
+              start_};
     const Node::Edges& inputs = node->inputs();
     for (const Edge& input : inputs)
       step.wanted.push_back(input.node && (!selection_ || selection_->needs(*input.node)));
@@ -137,6 +138,7 @@ class Pass {
 
   const Edge& root_;
   const BackwardOptions& options_;
+  const std::uint64_t start_ = graph_clock.fetch_add(1, std::memory_order_relaxed);
   std::optional<Selection> selection_;
   MarkedLeaves marked_;
   std::unique_ptr<Reducer::Round> round_;

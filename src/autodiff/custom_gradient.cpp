@@ -4,9 +4,11 @@
 #include <memory>
 #include <mutex>
 
+#include "autodiff/rule_scope.hpp"
 #include "autodiff/step.hpp"
 #include "core/fail.hpp"
 #include "core/fork.hpp"
+#include "core/scoped_value.hpp"
 
 namespace kiln::detail::autodiff {
 namespace {
@@ -20,7 +22,11 @@ class CustomNode final : public Node {
 
   AnyTensors backward(Step& step) override {
     AnyTensor given = std::move(step.gradients[0]);
-    if (!step.is_recorded) given = make_variable(executor_, std::move(given));
+    // It is made anew in any case, since the caller of backward may have computed it after this node.
+    given = step.is_recorded ? make_variable(executor_, variable_of(given).value, variable_of(given).edge)
+                             : make_variable(executor_, std::move(given));
+    const RuleScope scope{sequence(), step.start};
+    const ScopedValue<const RuleScope*> in_rule(rule_scope, &scope);
     AnyTensors gradients = (*take_rule(step.retains_graph))(std::move(given));
     if (gradients.size() != expected_.size()) {
       fail("custom_gradient: expected the rule to return a gradient for each of {} inputs, got {}",
@@ -29,6 +35,7 @@ class CustomNode final : public Node {
     for (std::size_t i = 0; i < gradients.size(); ++i) {
       AnyTensor& gradient = gradients[i];
       if (!step.wanted[i] || !gradient.defined()) continue;
+      scope.check(variable_of(gradient));
       const auto& [spec, executor] = expected_[i];
       if (gradient.shape() != spec.shape || &gradient.executor() != executor) {
         fail("custom_gradient: expected a gradient of shape {} on {} for input {}, got {} on {}", spec.shape,
@@ -65,6 +72,17 @@ class CustomNode final : public Node {
 };
 
 }  // namespace
+
+void RuleScope::check(const Variable& read) const {
+  // The position of the random stream is such a number, and a rule may draw from there.
+  const bool is_counter = read.dtype() == DType::i64 && read.shape().rank() == 0;
+  if (read.time <= node_time || read.time > pass_time || is_counter) return;
+  fail(
+      "custom_gradient: the rule reads a tensor of shape {} that was computed after the call, so a variable "
+      "or a "
+      "cell that it refers to has changed since; capture the tensor by value, or pass it after the rule",
+      read.shape());
+}
 
 AnyTensor custom_gradient(const AnyTensor& value, const AnyTensors& inputs, CustomRule rule) {
   if (!is_floating(value.dtype()))

@@ -70,7 +70,7 @@ AnyTensor Gradients::at(const AnyTensor& key) const {
   detail::fail("Gradients: there is no gradient for the tensor of shape {}: {}", key.shape(), reason);
 }
 
-void Gradients::assign(const AnyTensor& key, const AnyTensor& gradient) {
+Gradients::Entry& Gradients::assign(const AnyTensor& key, const AnyTensor& gradient) {
   const Edge& edge = variable_of(key).edge;
   if (!edge.node)
     detail::fail("Gradients: the tensor of shape {} is not tracked; see require_grad()", key.shape());
@@ -78,8 +78,10 @@ void Gradients::assign(const AnyTensor& key, const AnyTensor& gradient) {
     detail::fail("Gradients: expected a gradient of {} {} on {}, got {} {} on {}", key.dtype(), key.shape(),
                  key.executor().name(), gradient.dtype(), gradient.shape(), gradient.executor().name());
   }
-  if (Entry* const entry = entry_of(edge)) return entry->take(gradient, &key.executor());
-  detail::GradientsAccess::insert(*this, edge, gradient, gradient.dtype(), /*is_recorded=*/true);
+  Entry* entry = entry_of(edge);
+  if (entry == nullptr) entry = &entries_.emplace(edge.node.get(), Entry{edge, {}})->second;
+  entry->take(gradient, &key.executor());
+  return *entry;
 }
 
 void Gradients::change_each(const std::function<AnyTensor(AnyTensor)>& change) {

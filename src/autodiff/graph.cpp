@@ -2,15 +2,16 @@
 
 #include <atomic>
 
+#include "autodiff/leaf.hpp"
 #include "autodiff/marks.hpp"
+#include "autodiff/step.hpp"
 #include "core/fail.hpp"
 #include "core/scoped_value.hpp"
+#include "kiln/core/immortal.hpp"
 #include "ops/quantized.hpp"
 
 namespace kiln::detail::autodiff {
 namespace {
-
-std::atomic<std::uint64_t> next_sequence{0};
 
 using Orphans = SmallVector<Ref<Node>, 8>;
 
@@ -22,6 +23,8 @@ using MarkRef = Ref<RefCounted>;
 AnyTensor with_edge(const AnyTensor& tensor, Edge edge, MarkRef mark) {
   auto variable = Ref<Variable>::make(variable_of(tensor).value, std::move(edge));
   variable->mark = std::move(mark);
+  variable->time = variable_of(tensor).time;
+  variable->taped = variable_of(tensor).taped;
   return {std::move(variable), tensor.executor()};
 }
 
@@ -35,13 +38,30 @@ AnyTensor as_leaf(std::string_view op, const AnyTensor& tensor, Ref<Node> leaf, 
     known.reducer->enroll(marked);
     leaf = marked;
   }
-  return with_edge(tensor, {leaf ? std::move(leaf) : Ref<Node>::make()}, std::move(mark));
+  if (!leaf) leaf = Ref<Leaf>::make();
+  return with_edge(tensor, {std::move(leaf)}, std::move(mark));
 }
 
 }  // namespace
 
 Node::Node(Edges inputs)
-    : inputs_(std::move(inputs)), sequence_(next_sequence.fetch_add(1, std::memory_order_relaxed)) {}
+    : has_inputs_(!inputs.empty()),
+      inputs_(std::move(inputs)),
+      sequence_(graph_clock.fetch_add(1, std::memory_order_relaxed)) {}
+
+const Node::Edges& Node::no_inputs() {
+  static Immortal<Edges> none;
+  return *none;
+}
+
+void Node::set_input(Edge input) {
+  inputs_.push_back(std::move(input));
+  has_inputs_.store(true, std::memory_order_release);
+}
+
+AnyTensors Leaf::backward(Step& step) {
+  return step.wanted.empty() ? AnyTensors() : std::move(step.gradients);
+}
 
 // A chain can be far longer than the stack is deep, so a node leaves its inputs to the outermost destructor.
 // That also covers the nodes that a custom rule or a checkpointed function has captured.

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "autodiff/leaf.hpp"
 #include "autodiff/selection.hpp"
 #include "kiln/autodiff/gradients.hpp"
 
@@ -48,7 +49,7 @@ inline const Mark* mark_of(const AnyTensor& tensor) {
   return variable != nullptr ? static_cast<const Mark*>(variable->mark.get()) : nullptr;
 }
 
-class MarkedLeaf final : public Node {
+class MarkedLeaf final : public Leaf {
  public:
   MarkedLeaf(const Mark& mark, const AnyTensor& tensor);
 

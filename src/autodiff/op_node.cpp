@@ -5,9 +5,9 @@
 
 #include "autodiff/kernel_rule.hpp"
 #include "autodiff/modes.hpp"
-#include "autodiff/segment.hpp"
+#include "autodiff/rule_scope.hpp"
 #include "autodiff/step.hpp"
-#include "core/hash.hpp"
+#include "autodiff/tape.hpp"
 
 namespace kiln::detail::autodiff {
 namespace {
@@ -65,21 +65,9 @@ void OpNode::save_results(const Handles& results, Executor& below, const Ref<Rec
 
 SavedTensors OpNode::give_up_saved(Ref<Lender> lender, std::size_t position) {
   const std::scoped_lock lock(mutex_);
-  lender_ = std::move(lender);
+  if (!saved_.empty()) lender_ = std::move(lender);
   position_ = position;
   return std::move(saved_);
-}
-
-std::uint64_t OpNode::fingerprint() const {
-  std::uint64_t hash = stable_hash(ops::name(op_));
-  const auto add = [&](auto number) { hash = hash_combine(hash, static_cast<std::uint64_t>(number)); };
-  add(saves_.inputs);
-  add(saves_.results);
-  for (const TensorSpec& spec : input_specs_) {
-    add(spec.dtype);
-    std::ranges::for_each(spec.shape, add);
-  }
-  return hash;
 }
 
 SavedTensors OpNode::take_saved(bool retain) {
@@ -120,6 +108,9 @@ Handles run(Executor& below, const ops::Call& call, std::span<ops::Handle> input
   const auto is_tracked = [](const ops::Handle& input) {
     return static_cast<bool>(variable_in(input).edge.node);
   };
+  if (rule_scope != nullptr) {
+    for (const ops::Handle& input : inputs) rule_scope->check(variable_in(input));
+  }
   const std::span may_have_gradients =
       std::span(call.results).first(std::holds_alternative<ops::Kernel>(call.op) ? call.results.size() : 1);
   Ref<OpNode> node;
@@ -127,16 +118,15 @@ Handles run(Executor& below, const ops::Call& call, std::span<ops::Handle> input
   if (std::ranges::any_of(inputs, is_tracked) &&
       std::ranges::any_of(may_have_gradients, is_floating, &TensorSpec::dtype) && grad_enabled) {
     node = Ref<OpNode>::make(call.op, inputs);
-    if (chosen_strategy.value_or(strategy) == Strategy::balanced) recipe = Recipe::of(*node, call, inputs);
+    if (open_tape == nullptr && chosen_strategy.value_or(strategy) == Strategy::balanced)
+      recipe = Recipe::of(*node, call, inputs);
   }
+  if (open_tape != nullptr) open_tape->add_op(below, call, inputs, node);
 
   // This drops a variable that only the call holds, so that the backend sees the last reference.
   for (ops::Handle& input : inputs) input = variable_in(input).value.handle();
   Handles results = below.run(call, inputs);
-  if (node) {
-    node->save_results(results, below, recipe);
-    if (segment != nullptr && node->saves_anything()) segment->on_node(node);
-  }
+  if (node) node->save_results(results, below, recipe);
   for (std::size_t i = 0; i < results.size(); ++i) {
     const bool has_gradient = i < may_have_gradients.size() && is_floating(call.results[i].dtype);
     auto variable =
@@ -144,6 +134,7 @@ Handles run(Executor& below, const ops::Call& call, std::span<ops::Handle> input
     if (recipe) variable->recipe = std::exchange(recipe, {});
     results[i] = std::move(variable);
   }
+  if (open_tape != nullptr) open_tape->stamp(results);
   return results;
 }
 

@@ -23,11 +23,9 @@ class OpNode final : public Node {
   void save_results(const Handles& results, Executor& below, const Ref<Recipe>& first);
   bool saves_anything() const { return saves_.inputs != 0 || saves_.results != 0 || is_kernel(); }
 
-  /// Gives up what the node saved. With a `lender`, backward asks that for its `position` instead.
-  SavedTensors give_up_saved(Ref<Lender> lender = {}, std::size_t position = 0);
-
-  /// Equal for two nodes that record the same kind of op on the same shapes and dtypes, and save the same.
-  std::uint64_t fingerprint() const;
+  /// Gives up what the node still has saved. If there is any, backward asks `lender` for its `position`
+  /// instead.
+  SavedTensors give_up_saved(Ref<Lender> lender, std::size_t position);
 
   AnyTensors backward(Step& step) override;
   bool is_transpose() const override;

@@ -20,6 +20,8 @@ struct Step {
   bool retains_graph;
   bool is_recorded;
   Recomputed& recomputed;
+  /// The `graph_clock` when the pass began.
+  std::uint64_t start;
 
   /// Set by a node that returns its result's gradient as that of its first input.
   std::optional<Placement> placement = {};

@@ -1,6 +1,5 @@
 #include "kiln/autodiff/transfer.hpp"
 
-#include "autodiff/segment.hpp"
 #include "autodiff/step.hpp"
 #include "core/fail.hpp"
 #include "ops/quantized.hpp"
@@ -9,8 +8,7 @@ namespace kiln::detail::autodiff {
 namespace {
 
 AnyTensor checked_copy(Copy copy, const AnyTensor& tensor, Executor& target) {
-  AnyTensor result =
-      segment != nullptr ? segment->transfer([&] { return copy(tensor, target); }) : copy(tensor, target);
+  AnyTensor result = copy(tensor, target);
   if (result.spec() != tensor.spec() || &result.executor() != &target) {
     fail("to_backend: expected the adapter to return {} {} on {}, got {} {} on {}", tensor.dtype(),
          tensor.shape(), target.name(), result.dtype(), result.shape(), result.executor().name());

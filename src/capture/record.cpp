@@ -1,11 +1,13 @@
 #include <map>
+#include <unordered_map>
+#include <unordered_set>
 #include <utility>
 
 #include "capture/recording.hpp"
-#include "core/fail.hpp"
 #include "core/scoped_value.hpp"
 #include "fusion/stream.hpp"
 #include "kiln/autodiff/graph.hpp"
+#include "ops/input_observer.hpp"
 #include "runtime/modes.hpp"
 #include "runtime/stack.hpp"
 
@@ -14,7 +16,12 @@ namespace {
 
 using runtime::ArrayRef;
 
-class Recorder final : public CellObserver {
+/// The same elements in an array that no trace knows.
+ArrayRef unstamped(const AnyTensor& tensor) {
+  return runtime::alias_of(runtime::unwrap_array(tensor).array());
+}
+
+class Recorder final : public CellObserver, public InputObserver {
  public:
   explicit Recorder(Recording& recording)
       : recording_(recording), trace_(recording.trace), ports_(recording.ports) {}
@@ -31,35 +38,53 @@ class Recorder final : public CellObserver {
           tensor.defined() ? std::optional(Signature::of(tensor)) : std::nullopt);
       if (!signature) continue;
       ports_.results.push_back(slot_of(tensor));
-      tensor = as_result(*signature, runtime::unwrap_array(tensor).share());
+      tensor = as_result(*signature, unstamped(tensor));
     }
-    for (auto& [identity, seen] : cells_) finish(seen);
+    finish_cells();
     finish_trace();
+
+    // A replay repeats the results and the cells' values, and nothing else may be left of the call.
+    recording_.has_leaked = trace_.has_live_arrays();
+    std::erase_if(recording_.settings, [](const auto& entry) { return entry.first.use_count() == 1; });
+    for (auto& [address, tensor] : outside_) {
+      if (!tensor.unique()) recording_.watches.emplace_back(std::move(tensor));
+    }
     return returned;
   }
 
-  void on_creation(const AnyCell& cell) override { seen(cell).is_new = true; }
+  void on_input(const AnyTensor& input) override {
+    // What the engine does within one op is no part of the trace.
+    if (runtime::thread_modes.trace == &trace_) note_if_outside(input);
+  }
+
+  /// A new cell is only a variable of the function. If it outlasts the call, the next call finds it as state.
+  void on_creation(const AnyCell& cell) override {
+    new_cells_.insert(cell.identity());
+    recording_.has_made_cell = true;
+  }
 
   AnyTensor read(const AnyCell& cell) override {
+    if (new_cells_.contains(cell.identity())) return LockedCell(cell).value();
     Seen& entry = seen(cell);
     if (entry.value.defined()) return entry.value;
     const AnyTensor held = LockedCell(cell).value();
-    if (held.is_quantized()) {
-      recording_.constants.emplace_back(cell, Signature::of(held));
-      return entry.value = held;
-    }
+    entry.use.signature = Signature::of(held);
+    if (held.is_quantized()) return entry.value = held;
     std::size_t slot = 0;
     entry.value = as_input(held, slot);
-    entry.use.signature = Signature::of(held);
     entry.use.state = ports_.states.size();
-    ports_.states.push_back({slot, std::nullopt});
+    ports_.states.push_back({slot, std::nullopt, LockedCell(cell).reverts()});
     return entry.value;
   }
 
   void write(const AnyCell& cell, const AnyTensor& value) override {
-    LockedCell locked(cell);
-    locked.set(value);
+    note_if_outside(value);
+    if (new_cells_.contains(cell.identity())) return LockedCell(cell).update(value);
     Seen& entry = seen(cell);
+    LockedCell locked(cell);
+    // Only the stand-in must be left of the previous value, so that the update can be in place.
+    if (entry.value.defined()) locked.restate(entry.value);
+    locked.update(value);
     entry.value = locked.value();
     entry.is_written = true;
   }
@@ -80,7 +105,6 @@ class Recorder final : public CellObserver {
     Recording::CellUse use;
     /// As the function last read or set it.
     AnyTensor value = {};
-    bool is_new = false;
     bool is_written = false;
   };
 
@@ -96,11 +120,21 @@ class Recorder final : public CellObserver {
     runtime::Engine& engine = engine_of(tensor);
     ArrayRef stand_in = trace_.add_input(engine, runtime::unwrap_array(tensor).array());
     slot = stand_in->stamp.slot;
-    const AnyTensor wrapped = runtime::wrap_array(tensor.executor(), std::move(stand_in));
-    return Signature::of(tensor).is_tracked ? autodiff::Graph::succeed(tensor, wrapped) : wrapped;
+    AnyTensor wrapped = runtime::wrap_array(tensor.executor(), std::move(stand_in));
+    const auto* const original = dynamic_cast<const autodiff::Variable*>(tensor.stored().get());
+    if (original == nullptr) return wrapped;
+    static_cast<autodiff::Variable&>(*wrapped.handle()).time = original->time;
+    return original->edge.node ? autodiff::Graph::succeed(tensor, wrapped) : wrapped;
+  }
+
+  void note_if_outside(const AnyTensor& tensor) {
+    const runtime::Array* const array = tensor.is_quantized() ? nullptr : runtime::computed_array(tensor);
+    if (tensor.is_quantized() || (array != nullptr && !trace_.has_made(*array)))
+      outside_.try_emplace(tensor.stored().get(), tensor.stored());
   }
 
   std::size_t slot_of(const AnyTensor& tensor) {
+    note_if_outside(tensor);
     runtime::Engine& engine = engine_of(tensor);
     return trace_.slot_of(engine, runtime::unwrap_array(tensor).share());
   }
@@ -113,37 +147,43 @@ class Recorder final : public CellObserver {
     const Flusher flusher;
     const runtime::ScopedModes modes({.persistent = runtime::thread_modes.persistent, .trace = &trace_});
     const ScopedValue<CellObserver*> observing(cell_observer, this);
+    const ScopedValue<InputObserver*> listening(input_observer, this);
     return body(arguments);
   }
 
-  void finish(Seen& entry) {
+  void finish_cells() {
+    for (auto& [identity, entry] : cells_) {
+      Recording::CellUse& use = entry.use;
+      if (entry.is_written) finish_write(entry);
+      use.rebindings = LockedCell(use.cell).rebindings();
+      (use.state || use.result ? recording_.cells : recording_.constants).push_back(use);
+    }
+    cells_.clear();
+  }
+
+  void finish_write(Seen& entry) {
     Recording::CellUse& use = entry.use;
-    if (entry.is_new && use.state && use.cell.is_last_reference()) {
-      fail(
-          "capture: the function makes a cell or a module that ends with the call, and a replay could not "
-          "make it "
-          "again; make it outside the function");
+    const Signature written = Signature::of(entry.value);
+    const std::size_t slot = slot_of(entry.value);
+    if (use.state && written == use.signature) {
+      ports_.states[*use.state].output = slot;
+    } else {
+      use.result = ports_.results.size();
+      use.result_executor = written.executor;
+      ports_.results.push_back(slot);
     }
-    if (entry.is_written) {
-      const Signature written = Signature::of(entry.value);
-      if (use.state && written == use.signature) {
-        ports_.states[*use.state].output = slot_of(entry.value);
-      } else {
-        use.result = ports_.results.size();
-        use.result_executor = written.executor;
-        ports_.results.push_back(slot_of(entry.value));
-      }
-    }
-    if (use.state || use.result) recording_.cells.push_back(use);
+    const AnyTensor value = runtime::wrap_array(*written.executor, unstamped(entry.value));
+    LockedCell locked(use.cell);
+    if (locked.value().stored() == entry.value.stored()) locked.restate(value);
   }
 
   void finish_trace() {
     std::vector<std::size_t> outputs = ports_.results;
     std::vector<runtime::Trace::Update> updates;
-    for (const auto& [input, output] : ports_.states) {
+    for (const auto& [input, output, is_guarded] : ports_.states) {
       if (!output) continue;
       outputs.push_back(*output);
-      updates.push_back({input, *output});
+      updates.push_back({input, *output, is_guarded});
     }
     trace_.finish(outputs, updates);
   }
@@ -153,6 +193,9 @@ class Recorder final : public CellObserver {
   runtime::TracePorts& ports_;
   /// By address, which is the order that all replays lock cells in.
   std::map<const void*, Seen> cells_;
+  std::unordered_set<const void*> new_cells_;
+  /// The tensors that the function used and that no op of its own computed.
+  std::unordered_map<const void*, ops::Handle> outside_;
 };
 
 }  // namespace

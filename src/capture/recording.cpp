@@ -1,5 +1,6 @@
 #include "capture/recording.hpp"
 
+#include <algorithm>
 #include <list>
 #include <mutex>
 #include <utility>
@@ -9,7 +10,7 @@
 #include "fusion/stream.hpp"
 #include "kiln/autodiff/graph.hpp"
 #include "kiln/autodiff/no_grad.hpp"
-
+#include "runtime/log.hpp"
 #include "runtime/modes.hpp"
 #include "runtime/stack.hpp"
 
@@ -67,10 +68,76 @@ AnyTensor as_result(const Signature& signature, runtime::ArrayRef array) {
                                  {Ref<Barrier>::make()});
 }
 
+bool Recording::is_outdated() const {
+  const auto is_rebound = [](const CellUse& use) {
+    return use.cell.is_last_reference() || LockedCell(use.cell).rebindings() != use.rebindings;
+  };
+  const auto is_retired = [](const auto& entry) { return entry.first->load() == Setting::retired; };
+  return std::ranges::any_of(watches, &TensorWatch::has_changed) || std::ranges::any_of(cells, is_rebound) ||
+         std::ranges::any_of(constants, is_rebound) || std::ranges::any_of(settings, is_retired);
+}
+
+bool Recording::fits_state() const {
+  const auto stands = [](const auto& entry) {
+    return !entry.second.before || entry.first->load() == *entry.second.before;
+  };
+  const auto fits = [](const CellUse& use) {
+    const LockedCell locked(use.cell);
+    return use.signature.executor == nullptr || use.fits(locked);
+  };
+  return std::ranges::all_of(settings, stands) && std::ranges::all_of(constants, fits) &&
+         (is_verified || std::ranges::all_of(cells, fits));
+}
+
+bool Recording::repeats(const Recording& other) const {
+  const auto is_same_use = [](const CellUse& a, const CellUse& b) {
+    return a.cell.identity() == b.cell.identity() && a.signature == b.signature && a.state == b.state &&
+           a.result == b.result && a.result_executor == b.result_executor;
+  };
+  return settings == other.settings && ports == other.ports && returned == other.returned &&
+         std::ranges::equal(cells, other.cells, is_same_use) && trace.repeats(other.trace);
+}
+
 struct Recordings::Impl {
+  /// Runs the function and keeps its recording, in the place of an `earlier` one that is not verified yet.
+  Returned record_call(const Conditions& conditions, std::span<AnyTensor> arguments, const Body& body,
+                       std::list<Recording>::iterator earlier) {
+    std::list<Recording> fresh(1);
+    Recording& recording = fresh.front();
+    recording.conditions = conditions;
+    Returned returned = record(recording, arguments, body);
+    if (recording.trace.is_abandoned()) return returned;
+    if (earlier != recordings.end()) {
+      judge(*earlier, recording);
+      recordings.erase(earlier);
+    }
+    recordings.splice(recordings.begin(), fresh);
+    if (recordings.size() > most_recordings) recordings.pop_back();
+    if (!is_repeatable) recordings.clear();
+    return returned;
+  }
+
+  /// A function that has once differed for no reason that can be watched may do so at any later call.
+  void judge(const Recording& earlier, Recording& later) {
+    if (later.has_leaked) {
+      if (earlier.has_leaked) give_up("it stores a tensor outside; return that, or keep it in a Cell");
+    } else if (!earlier.has_leaked) {
+      later.is_verified = later.repeats(earlier);
+      const bool has_only_set_up = earlier.has_made_cell && !later.has_made_cell;
+      if (!later.is_verified && !has_only_set_up)
+        give_up("two calls differed; pass the numbers that change as tensors");
+    }
+  }
+
+  void give_up(std::string_view reason) {
+    is_repeatable = false;
+    runtime::write_log(fmt::format("capture: a function is not replayed, since {}\n", reason));
+  }
+
   Mutex mutex;
   /// The most recently used first.
   std::list<Recording> recordings;
+  bool is_repeatable = true;
 };
 
 Recordings::Recordings() : impl_(std::make_unique<Impl>()) {}
@@ -85,22 +152,23 @@ Returned Recordings::call(std::span<AnyTensor> arguments, const Body& body) {
 
   const Conditions conditions = Conditions::of(arguments);
   const std::scoped_lock lock(impl_->mutex);
+  if (!impl_->is_repeatable) return body(arguments);
   std::list<Recording>& recordings = impl_->recordings;
   fusion::flush_thread();
-  for (auto recording = recordings.begin(); recording != recordings.end(); ++recording) {
+  for (auto next = recordings.begin(); next != recordings.end();) {
+    const auto recording = next++;
     if (recording->conditions != conditions) continue;
-    if (std::optional<Returned> returned = replay(*recording, arguments)) {
-      recordings.splice(recordings.begin(), recordings, recording);
-      return std::move(*returned);
+    if (recording->is_outdated()) {
+      recordings.erase(recording);
+    } else if (recording->fits_state()) {
+      if (!recording->is_verified) return impl_->record_call(conditions, arguments, body, recording);
+      if (std::optional<Returned> returned = replay(*recording, arguments)) {
+        recordings.splice(recordings.begin(), recordings, recording);
+        return std::move(*returned);
+      }
     }
   }
-
-  std::list<Recording> fresh(1);
-  fresh.front().conditions = conditions;
-  Returned returned = record(fresh.front(), arguments, body);
-  if (!fresh.front().trace.is_abandoned()) recordings.splice(recordings.begin(), fresh);
-  if (recordings.size() > most_recordings) recordings.pop_back();
-  return returned;
+  return impl_->record_call(conditions, arguments, body, recordings.end());
 }
 
 }  // namespace kiln::detail::capture

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "capture/tensor_watch.hpp"
 #include "kiln/capture/capture.hpp"
 #include "runtime/precision.hpp"
 #include "runtime/trace_graph.hpp"
@@ -50,18 +51,36 @@ struct Recording {
     /// The trace's result that the cell is set to, where that is not the state's next value.
     std::optional<std::size_t> result = {};
     Executor* result_executor = nullptr;
+    /// `LockedCell::rebindings` at the end of the call.
+    std::uint32_t rebindings = 0;
+
+    bool fits(const LockedCell& locked) const {
+      return !locked.initializer() && (locked.is_portable() || Signature::of(locked.value()) == signature);
+    }
   };
 
   /// A setting as the function found it, if it read that, and as it left it, if it set it.
   struct SettingUse {
     std::optional<std::int64_t> before;
     std::optional<std::int64_t> after;
+
+    friend bool operator==(const SettingUse&, const SettingUse&) = default;
   };
+
+  /// Whether the function may by now reach other tensors or cells than it did.
+  bool is_outdated() const;
+  /// Whether the settings and the cells are as the function found them. Once it is verified, the states are
+  /// left to `replay`, which holds their locks.
+  bool fits_state() const;
+  /// Whether the two calls did the same.
+  bool repeats(const Recording& other) const;
 
   Conditions conditions;
   std::map<Setting::Shared, SettingUse> settings;
   /// The cells whose quantized values the function read.
-  std::vector<std::pair<AnyCell, Signature>> constants;
+  std::vector<CellUse> constants;
+  /// The tensors from outside that it read.
+  std::vector<TensorWatch> watches;
   runtime::Trace trace;
   runtime::TracePorts ports;
   /// In the order in which they are locked.
@@ -70,6 +89,14 @@ struct Recording {
   /// of the trace's results.
   std::vector<std::optional<Signature>> returned;
   std::shared_ptr<const void> shell;
+
+  /// Whether the function stored a tensor that it computed anywhere but in its result or in a cell that it
+  /// found.
+  bool has_leaked = false;
+  /// Whether it made a cell. One that lasts is not made again by the next call.
+  bool has_made_cell = false;
+  /// Whether a second call has repeated it. Only then is it replayed.
+  bool is_verified = false;
 
   std::unique_ptr<runtime::TraceGraph> graph;
   /// The calls in a row at which a snapshot kept the graph from running.
@@ -80,7 +107,7 @@ struct Recording {
 /// Runs `body` and fills in `recording`, whose trace says whether it is whole.
 Returned record(Recording& recording, std::span<AnyTensor> arguments, const Body& body);
 
-/// Nothing, with nothing done, if a cell or a setting no longer fits the recording.
+/// Nothing, with nothing done, if a state does not fit the recording or has failed.
 std::optional<Returned> replay(Recording& recording, std::span<const AnyTensor> arguments);
 
 /// `array` as a result of a captured call. If it was tracked, a backward that reaches it is an error: leaving

@@ -2,6 +2,7 @@
 
 #include "capture/recording.hpp"
 #include "kiln/core/error.hpp"
+#include "runtime/commit.hpp"
 #include "runtime/stack.hpp"
 
 namespace kiln::detail::capture {
@@ -25,7 +26,7 @@ class Replay {
 
   bool fits() const {
     for (const auto& [use, cell] : states_) {
-      if (!cell->is_portable() && Signature::of(cell->value()) != use->signature) return false;
+      if (!use->fits(*cell) || !runtime::has_succeeded(cell->value())) return false;
     }
     return true;
   }
@@ -99,13 +100,13 @@ class Replay {
     try {
       recording_.trace.run(slots);
     } catch (...) {
-      store_states(slots, /*prefer_old=*/true);
+      restore_states(slots);
       throw;
     }
-    store_states(slots, /*prefer_old=*/false);
     std::vector<ArrayRef> results;
     results.reserve(ports_.results.size());
     for (const std::size_t slot : ports_.results) results.push_back(slots[slot]);
+    store_states(slots);
     return results;
   }
 
@@ -117,13 +118,24 @@ class Replay {
     }
   }
 
-  void store_states(const std::vector<ArrayRef>& slots, bool prefer_old) const {
+  void store_states(std::vector<ArrayRef>& slots) const {
+    if (states_.empty()) return;
+    const std::vector<ArrayRef> values = ports_.commit_states(*recording_.trace.engine(), slots);
     for (std::size_t i = 0; i < states_.size(); ++i) {
-      const auto& [input, output] = ports_.states[i];
+      if (values[i]) states_[i].set(values[i]);
+    }
+  }
+
+  /// After an error each state has its old value, unless its update has been written over that.
+  void restore_states(const std::vector<ArrayRef>& slots) const {
+    for (std::size_t i = 0; i < states_.size(); ++i) {
+      const auto& [input, output, is_guarded] = ports_.states[i];
       if (!output) continue;
+      runtime::Update update{{}, slots[input] ? slots[input] : slots[*output]};
       // Neither is there only if the device failed between two launches of one update.
-      if (const ArrayRef& value = prefer_old && slots[input] ? slots[input] : slots[*output])
-        states_[i].set(value);
+      if (!update.next) continue;
+      if (is_guarded) runtime::commit(*recording_.trace.engine(), {&update, 1});
+      states_[i].set(std::move(update.next));
     }
   }
 
@@ -131,7 +143,7 @@ class Replay {
     for (std::size_t i = 0; i < locks_.size(); ++i) {
       const Recording::CellUse& use = recording_.cells[i];
       if (use.result)
-        locks_[i]->set(runtime::wrap_array(*use.result_executor, std::move(results[*use.result])));
+        locks_[i]->update(runtime::wrap_array(*use.result_executor, std::move(results[*use.result])));
     }
     Returned returned{{}, recording_.shell};
     std::size_t next = 0;
@@ -150,13 +162,6 @@ class Replay {
 }  // namespace
 
 std::optional<Returned> replay(Recording& recording, std::span<const AnyTensor> arguments) {
-  for (const auto& [setting, use] : recording.settings) {
-    const std::int64_t value = setting->load();
-    if (value == Setting::retired || value != use.before.value_or(value)) return std::nullopt;
-  }
-  for (const auto& [cell, signature] : recording.constants) {
-    if (Signature::of(LockedCell(cell).value()) != signature) return std::nullopt;
-  }
   Replay replay(recording);
   if (!replay.fits()) return std::nullopt;
   Returned returned = replay.run(arguments);

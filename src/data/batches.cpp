@@ -27,6 +27,7 @@ Batches::Batches(const AnyLoader::Plan& plan, std::function<AnyTensors(std::int6
   if (per_epoch() < 1) fail("DataLoader: {} sample(s) make no batch of {}", plan.samples, plan.batch_size);
   const auto& [index, count, agree_on_seed] = plan.shard;
   if (index < 0 || index >= count) fail("DataLoader: there is no shard {} among {}", index, count);
+  if (count > 1) as_sharded_.emplace(autodiff::sharded_loaders);
   if (plan.batch_size < count)
     fail("DataLoader: cannot cut batches of {} into {} shards; batch_size is that of all together",
          plan.batch_size, count);

@@ -4,8 +4,10 @@
 #include <functional>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <vector>
 
+#include "autodiff/data_parallel.hpp"
 #include "core/fork.hpp"
 #include "kiln/data/loader.hpp"
 
@@ -38,6 +40,7 @@ class Batches {
   std::optional<std::uint64_t> seed_ = plan_.seed;
   std::function<AnyTensors(std::int64_t)> get_;
   Executor& target_;
+  std::optional<autodiff::Counted> as_sharded_;
 
   mutable Mutex mutex_;
   /// By epoch. Workers are in two at once when one ends.

@@ -3,10 +3,12 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "autodiff/data_parallel.hpp"
 #include "autodiff/marks.hpp"
 #include "core/fork.hpp"
 #include "distributed/wire.hpp"
@@ -27,7 +29,9 @@ class Group final : public autodiff::Reducer, public std::enable_shared_from_thi
   Group(std::unique_ptr<Link> link, const kiln::distributed::WorldOptions& options)
       : wire(std::move(link), options.timeout),
         bucket_bytes(options.bucket_bytes),
-        allows_nccl(options.allow_nccl) {}
+        allows_nccl(options.allow_nccl) {
+    if (wire.place().size > 1) counted_.emplace(autodiff::worlds_of_several_ranks);
+  }
 
   void enroll(const Ref<MarkedLeaf>& leaf) override;
   std::unique_ptr<Round> begin(std::span<const Ref<MarkedLeaf>> leaves) override;
@@ -47,6 +51,7 @@ class Group final : public autodiff::Reducer, public std::enable_shared_from_thi
   /// Any thread may make a leaf.
   mutable Mutex mutex_;
   Leaves leaves_;
+  std::optional<autodiff::Counted> counted_;
 };
 
 struct WorldAccess {

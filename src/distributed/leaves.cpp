@@ -5,9 +5,11 @@
 
 #include "core/fail.hpp"
 #include "distributed/buckets.hpp"
+#include "nn/provenance.hpp"
 #include "nn/tracking.hpp"
 #include "ops/operators.hpp"
 #include "tensor/cell_state.hpp"
+#include "tensor/dropout_stream.hpp"
 
 namespace kiln {
 namespace detail::distributed {
@@ -26,6 +28,7 @@ AnyTensor mark(const World& world, const AnyTensor& leaf, std::string_view id, R
   if (!is_floating(leaf.dtype())) fail("mark: only floating tensors have gradients, got {}", leaf.dtype());
   if (given.edge.node && !given.edge.node->inputs().empty())
     fail("mark: the tensor for '{}' is not a leaf; mark what it was computed from, or detach it", id);
+  if (world.size() > 1) dropout_stream = world.rank();
   auto marked = Ref<autodiff::Variable>::make(given.value);
   marked->mark = Ref<autodiff::Mark>::make(WorldAccess::group(world), std::string(id), op == ReduceOp::mean);
   const AnyTensor result(std::move(marked), leaf.executor());
@@ -34,7 +37,7 @@ AnyTensor mark(const World& world, const AnyTensor& leaf, std::string_view id, R
 
 void distribute(const World& world, const Inventory& model, ReduceOp op) {
   check_op("distribute", op);
-  if (cell_observer != nullptr) fail("distribute: call it outside a captured or checkpointed function");
+  if (cell_observer != nullptr) fail("distribute: call it outside a captured function");
   const std::vector<Inventory::Field> fields = distinct_fields(model);
   std::string text = "a model to distribute\n";
   for (const auto& [path, cell, is_parameter] : fields) {
@@ -59,6 +62,10 @@ void distribute(const World& world, const Inventory& model, ReduceOp op) {
     if (fields[i].is_parameter && !values[i].is_quantized())
       cell.replace(mark(world, cell.value(), prefix + fields[i].path, op));
   }
+}
+
+void keep_local(const Inventory& model) {
+  for (const AnyCell& cell : parameters(model)) Provenance::of(cell)->is_rank_local = true;
 }
 
 }  // namespace detail::distributed

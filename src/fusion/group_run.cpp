@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/fail.hpp"
+#include "fusion/updates.hpp"
 
 namespace kiln {
 namespace detail::fusion {
@@ -81,8 +82,10 @@ void GroupRun::run_below(const ops::Call& call, std::span<const std::size_t> inp
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     handles.push_back(is_handed_over(i) ? std::move(handle(inputs[i])) : ops::Handle(handle(inputs[i])));
   }
+  SmallVector<std::size_t, 8> slots;
+  for (const std::size_t result : results) slots.push_back(fused_.slots[result]);
   try {
-    Handles values = below_.run(call, handles);
+    Handles values = run_launch(work_, below_, call, handles, slots);
     for (std::size_t i = 0; i < results.size(); ++i) handle(results[i]) = std::move(values[i]);
   } catch (...) {
     for (std::size_t i = 0; i < inputs.size(); ++i) {

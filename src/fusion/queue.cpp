@@ -8,7 +8,9 @@
 #include "core/scoped_value.hpp"
 #include "fusion/analysis.hpp"
 #include "fusion/run_plan.hpp"
+#include "fusion/updates.hpp"
 #include "ops/autocast_mode.hpp"
+#include "runtime/commit.hpp"
 #include "runtime/log.hpp"
 #include "runtime/trace.hpp"
 
@@ -26,7 +28,11 @@ std::atomic<std::uint64_t> last_queue_number{0};
 /// Whether this thread is running a queue, and so holds its lock.
 constinit thread_local bool is_running = false;
 
-Lazy& lazy_of(const ops::Handle& handle) { return static_cast<Lazy&>(*handle); }
+bool is_pending_outcome(const Lazy& tensor) { return tensor.is_outcome && tensor.is_pending(); }
+
+std::size_t last_slot_of(const Lazy& tensor) {
+  return tensor.last_slot.load(std::memory_order_relaxed) & 0xFFFFFFFFU;
+}
 
 [[noreturn]] void refuse_reentry() {
   fail("fusion: an optimization must use tensors of the backend below the fusion, not fused ones");
@@ -43,6 +49,13 @@ void Lazy::resolve() const {
   if (Queue* const pending_in = queue.load(std::memory_order_acquire)) pending_in->flush();
 }
 
+ops::Handle Lazy::or_else(const ops::Handle& previous, runtime::OnFailure on_failure) {
+  Queue* const pending_in = queue.load(std::memory_order_acquire);
+  if (pending_in == nullptr) return {};
+  if (lazy_of(previous).queue.load(std::memory_order_acquire) != pending_in) lazy_of(previous).resolve();
+  return pending_in->add_update(previous, *this, on_failure);
+}
+
 Queue::Queue(Executor& below, PlanCache& cache)
     : below_(below), cache_(cache), number_(++last_queue_number) {}
 
@@ -51,7 +64,10 @@ Handles Queue::push(const ops::Call& call, std::span<ops::Handle> inputs, bool m
   const runtime::Precision precision = runtime::Precision::current();
   const bool is_full = work_.ops.size() >= most_queued_ops ||
                        (work_.ops.size() >= enough_queued_ops && !fits_in_nest(call.op));
-  if (modes_ != runtime::thread_modes || precision_ != precision || (may_flush && is_full)) {
+  // A cell's value must be committed before a part of it can be written in place.
+  const bool needs_commit =
+      !work_.updates.empty() && runtime::writes_part(call.op) && is_pending_outcome(lazy_of(inputs[0]));
+  if (modes_ != runtime::thread_modes || precision_ != precision || (may_flush && is_full) || needs_commit) {
     run();
     modes_ = runtime::thread_modes;
     precision_ = precision;
@@ -92,6 +108,7 @@ std::size_t Queue::widened_for(const ops::Op& reader, std::size_t slot) {
 
 // A tensor must have one slot however often it is read: which op reads which tensor is part of the structure.
 std::size_t Queue::slot_of(ops::Handle& input) {
+  if (is_pending_outcome(lazy_of(input))) return last_slot_of(lazy_of(input));
   const std::vector<Work::Slot>& slots = work_.slots;
   const std::uint64_t last = lazy_of(input).last_slot.load(std::memory_order_relaxed);
   std::size_t slot = last & 0xFFFFFFFFU;
@@ -105,6 +122,21 @@ std::size_t Queue::add_slot(ops::Handle tensor, bool is_input) {
   lazy_of(tensor).last_slot.store(number_ << 32 | slot, std::memory_order_relaxed);
   work_.slots.emplace_back(std::move(tensor), is_input);
   return slot;
+}
+
+ops::Handle Queue::add_update(const ops::Handle& previous, Lazy& next, runtime::OnFailure on_failure) {
+  const auto lock = lock_outside_run(mutex_);
+  if (!next.is_pending()) return {};
+  if (previous.get() == &next) return previous;
+  const std::size_t slot = last_slot_of(next);
+  const auto op =
+      std::ranges::upper_bound(work_.ops, slot, {}, &Work::Op::first_result) - work_.ops.begin() - 1;
+  const auto outcome = Ref<Lazy>::make(next.spec(), *this);
+  outcome->is_outcome = true;
+  outcome->last_slot.store(number_ << 32 | slot, std::memory_order_relaxed);
+  work_.updates.push_back({outcome, previous, work_.slots[slot].tensor, static_cast<std::size_t>(op), slot,
+                           on_failure == runtime::OnFailure::revert});
+  return outcome;
 }
 
 void Queue::note_upload(std::size_t bytes) {
@@ -159,6 +191,7 @@ const Plan& Queue::plan() {
 void Queue::run() {
   uploaded_bytes_ = 0;
   if (work_.ops.empty()) return;
+  prepare_updates(work_);
   for (Work::Slot& slot : work_.slots) {
     Lazy& tensor = lazy_of(slot.tensor);
     slot.is_held = !slot.tensor.unique();
@@ -167,16 +200,15 @@ void Queue::run() {
     if (tensor.failure) slot.failure = tensor.failure;
   }
 
-  {
-    const runtime::ScopedModes modes(modes_);
-    const ScopedValue precision(runtime::queued_precision, precision_);
-    const ScopedValue running(is_running, true);
-    const ScopedValue as_queued(autocast_mode, std::nullopt);
-    const bool is_lone = work_.ops.size() == 1 && !cache_.plans_lone_ops();
-    std::exception_ptr error =
-        is_lone ? run_lone_op(work_, below_, cache_) : run_plan(plan(), work_, below_, cache_);
-    if (error && !error_) error_ = std::move(error);
-  }
+  const runtime::ScopedModes modes(modes_);
+  const ScopedValue precision(runtime::queued_precision, precision_);
+  const ScopedValue running(is_running, true);
+  const ScopedValue as_queued(autocast_mode, std::nullopt);
+  const auto note = [&](std::exception_ptr error) {
+    if (!error_) error_ = std::move(error);
+  };
+  const bool is_lone = work_.ops.size() == 1 && !cache_.plans_lone_ops();
+  note(is_lone ? run_lone_op(work_, below_, cache_) : run_plan(plan(), work_, below_, cache_));
 
   for (Work::Slot& slot : work_.slots) {
     if (slot.failure && modes_.trace != nullptr) modes_.trace->abandon();
@@ -186,10 +218,12 @@ void Queue::run() {
     if (slot.failure) tensor.failure = slot.failure;
     tensor.queue.store(nullptr, std::memory_order_release);
   }
+  if (!work_.updates.empty()) note(finish_updates(work_, below_));
   clear();
 }
 
 void Queue::clear() {
+  work_.updates.clear();
   work_.ops.clear();
   work_.slots.clear();
 }

@@ -10,29 +10,12 @@
 #include <vector>
 
 #include "core/fork.hpp"
+#include "fusion/lazy.hpp"
 #include "fusion/plan_cache.hpp"
 #include "runtime/modes.hpp"
 #include "runtime/precision.hpp"
 
 namespace kiln::detail::fusion {
-
-class Queue;
-
-/// The handle of `Fusion`: a tensor of the backend below, or the promise of one.
-struct Lazy final : ops::Value {
-  explicit Lazy(ops::Handle inner) : Value(inner->spec()), value(std::move(inner)) {}
-  Lazy(const TensorSpec& spec, Queue& pending_in) : Value(spec), queue(&pending_in) {}
-
-  /// Runs the queue that holds the tensor's op, if it is still in one.
-  void resolve() const;
-
-  /// Null once `value` or `failure` is set.
-  std::atomic<Queue*> queue{nullptr};
-  ops::Handle value;
-  std::exception_ptr failure;
-  /// The number of the last queue that gave the tensor a slot, in the upper half, and that slot.
-  std::atomic<std::uint64_t> last_slot{0};
-};
 
 /// The ops that one thread has called on one device and that have not run. Any thread may flush it.
 class Queue {
@@ -41,6 +24,9 @@ class Queue {
 
   /// Moves from the inputs, none of which may be pending in another queue.
   Handles push(const ops::Call& call, std::span<ops::Handle> inputs, bool may_flush);
+
+  /// `Promise::or_else` for a `next` that was pending here. `previous` must not be pending in another queue.
+  ops::Handle add_update(const ops::Handle& previous, Lazy& next, runtime::OnFailure on_failure);
 
   /// Counts bytes that were uploaded for queued ops to read. They stay in memory until those have run.
   void note_upload(std::size_t bytes);

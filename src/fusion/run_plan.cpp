@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/fail.hpp"
+#include "fusion/updates.hpp"
 #include "fusion/verify.hpp"
 #include "ops/shape_rules.hpp"
 #include "runtime/log.hpp"
@@ -81,8 +82,10 @@ class PlanRunner {
       ops::Handle& value = work_.slots[op.inputs[i]].value;
       inputs.emplace_back(hands_over(i) ? std::move(value) : ops::Handle(value));
     }
-    std::size_t slot = op.first_result;
-    for (ops::Handle& result : below_.run(op.call, inputs)) work_.slots[slot++].value = std::move(result);
+    SmallVector<std::size_t, 4> slots;
+    while (slots.size() < op.call.results.size()) slots.push_back(op.first_result + slots.size());
+    Handles results = run_launch(work_, below_, op.call, inputs, slots);
+    for (std::size_t i = 0; i < slots.size(); ++i) work_.slots[slots[i]].value = std::move(results[i]);
   }
 
   /// A group with a failed input, or too little memory, runs op by op, so that its other results are

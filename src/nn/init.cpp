@@ -2,16 +2,21 @@
 
 #include <algorithm>
 #include <cmath>
+#include <memory>
+#include <mutex>
 #include <numbers>
 #include <numeric>
 #include <utility>
 
 #include "core/fail.hpp"
+#include "core/fork.hpp"
 #include "core/shape_math.hpp"
 #include "kiln/ops/elementwise.hpp"
 #include "kiln/tensor/random.hpp"
+#include "kiln/tensor/saved_state.hpp"
 #include "ops/along_axis.hpp"
 #include "ops/operators.hpp"
+#include "tensor/cell_state.hpp"
 
 namespace kiln {
 namespace {
@@ -31,11 +36,48 @@ AnyTensor draw(Executor& executor, const TensorSpec& spec, Distribution distribu
   return random(executor, {{spec.shape, compute_type(spec.dtype)}, distribution});
 }
 
-/// Sets the cell to `shape_draws(draws)`.
-void fill(std::string_view op, const AnyCell& cell, Distribution distribution, const auto& shape_draws) {
-  const AnyTensor old = cell.value();
-  if (!is_floating(old.dtype())) fail("init::{}: expected a floating dtype, got {}", op, old.dtype());
-  if (!is_skipping) cell.set(cast(shape_draws(draw(old.executor(), old.spec(), distribution)), old.dtype()));
+using Make = std::function<AnyTensor(Executor&, const TensorSpec&)>;
+
+/// The copies of a field share it, and so get the same numbers.
+Initializer deferred(Make make) {
+  struct Shared {
+    Mutex mutex;
+    AnyTensor value;
+  };
+  return std::make_shared<Initializer::element_type>(
+      [make = std::move(make), shared = std::make_shared<Shared>()](const AnyTensor& placeholder) {
+        const std::scoped_lock lock(shared->mutex);
+        AnyTensor value =
+            shared->value.defined() ? shared->value : make(placeholder.executor(), placeholder.spec());
+        // The cell's first reader is not to find a value that may yet fail.
+        shared->value = conformed(value, placeholder.executor(), placeholder.dtype());
+        return shared->value;
+      });
+}
+
+/// Gives the cell what `make` returns: now, or under `SkipInit` when it is first read.
+void assign(const AnyCell& cell, Make make) {
+  if (is_skipping) {
+    LockedCell(cell).initializer() = deferred(std::move(make));
+    return;
+  }
+  const auto [executor, spec] = [&] {
+    const LockedCell locked(cell);
+    return std::pair(&locked.value().executor(), locked.value().spec());
+  }();
+  const AnyTensor value = make(*executor, spec);
+  // Keeping the previous value in reserve would compute each layer's default weights too.
+  cell_observer != nullptr ? cell.set(value) : LockedCell(cell).set(value);
+}
+
+/// Sets the cell to `shape_draws(draws)`. That function may run after this one has returned.
+void fill(std::string_view op, const AnyCell& cell, Distribution distribution,
+          std::function<AnyTensor(AnyTensor)> shape_draws) {
+  const DType dtype = spec_of(cell).dtype;
+  if (!is_floating(dtype)) fail("init::{}: expected a floating dtype, got {}", op, dtype);
+  assign(cell, [distribution, shape = std::move(shape_draws)](Executor& executor, const TensorSpec& spec) {
+    return cast(shape(draw(executor, spec, distribution)), spec.dtype);
+  });
 }
 
 struct Fans {
@@ -44,7 +86,7 @@ struct Fans {
 };
 
 Fans fans_of(std::string_view op, const AnyCell& cell) {
-  const Shape shape = cell.value().shape();
+  const Shape shape = spec_of(cell).shape;
   if (shape.rank() < 2) fail("init::{}: expected a weight with at least 2 axes, got {}", op, shape);
   const auto at_least_one = [](std::int64_t count) {
     return static_cast<double>(std::max<std::int64_t>(count, 1));
@@ -85,56 +127,55 @@ void orthonormalize(std::span<double> vectors, std::size_t length) {
 
 }  // namespace
 
-AnyTensor Maker::constant(const Shape& shape, double value) const {
+Initial Maker::constant(const Shape& shape, double value) const {
   check_spec(layer, {shape, dtype});
   if (!is_floating(dtype)) fail("{}: expected a floating dtype, got {}", layer, dtype);
-  return is_skipping ? expand(full(executor, {{}, dtype}, value), shape)
-                     : full(executor, {shape, dtype}, value);
+  return {is_skipping ? expand(full(executor, {{}, dtype}, value), shape)
+                      : full(executor, {shape, dtype}, value)};
 }
 
-AnyTensor Maker::uniform(const Shape& shape, std::int64_t fan_in) const {
-  AnyTensor zeros = constant(shape, 0);
-  if (is_skipping) return zeros;
+Initial Maker::uniform(const Shape& shape, std::int64_t fan_in) const {
+  AnyTensor zeros = constant(shape, 0).value;
   const double bound = fan_in == 0 ? 0 : 1 / std::sqrt(static_cast<double>(fan_in));
-  return cast(draw(executor, zeros.spec(), Distribution::uniform) * (2 * bound) - bound, dtype);
+  if (is_skipping) return {std::move(zeros), bound};
+  return {cast(draw(executor, zeros.spec(), Distribution::uniform) * (2 * bound) - bound, dtype)};
 }
 
 std::int64_t fan_in_of(const Shape& weight) { return drop_axis(weight, 0).numel(); }
 
 void init_constant(const AnyCell& cell, double value) {
-  const AnyTensor old = cell.value();
-  if (!is_skipping) cell.set(full(old.executor(), old.spec(), value));
+  assign(cell, [value](Executor& executor, const TensorSpec& spec) { return full(executor, spec, value); });
 }
 
 void init_uniform(const AnyCell& cell, double low, double high) {
   if (!(low <= high)) fail("init::uniform: expected a <= b, got {} and {}", low, high);
   fill("uniform", cell, Distribution::uniform,
-       [&](AnyTensor x) { return std::move(x) * (high - low) + low; });
+       [=](AnyTensor x) { return std::move(x) * (high - low) + low; });
 }
 
 void init_normal(const AnyCell& cell, double mean, double deviation) {
   if (!(deviation >= 0)) fail("init::normal: expected a std of at least 0, got {}", deviation);
-  fill("normal", cell, Distribution::normal, [&](AnyTensor x) { return std::move(x) * deviation + mean; });
+  fill("normal", cell, Distribution::normal, [=](AnyTensor x) { return std::move(x) * deviation + mean; });
 }
 
 void init_trunc_normal(const AnyCell& cell, double mean, double deviation, double low, double high) {
   if (!(deviation > 0 && low < high))
     fail("init::trunc_normal: expected a positive std and a < b, got {}, {} and {}", deviation, low, high);
   const double unit = deviation * std::numbers::sqrt2;
-  const auto share = [&](double bound) {
+  const auto share = [=](double bound) {
     return std::clamp(std::erf((bound - mean) / unit), -0.9999999, 0.9999999);
   };
-  fill("trunc_normal", cell, Distribution::uniform, [&](AnyTensor x) {
+  fill("trunc_normal", cell, Distribution::uniform, [=](AnyTensor x) {
     return clamp(inverse_erf(std::move(x) * (share(high) - share(low)) + share(low)) * unit + mean, low,
                  high);
   });
 }
 
 void init_embedding(const AnyCell& weight, std::optional<std::int64_t> padding_idx) {
-  const std::int64_t rows = weight.value().shape()[0];
+  const std::int64_t rows = spec_of(weight).shape[0];
   if (padding_idx && (*padding_idx < -rows || *padding_idx >= rows))
     fail("Embedding: padding_idx {} is out of range for {} rows", *padding_idx, rows);
-  fill("normal", weight, Distribution::normal, [&](const AnyTensor& x) {
+  fill("normal", weight, Distribution::normal, [=](const AnyTensor& x) {
     return padding_idx ? where(equal(positions_along(x, 0), (*padding_idx + rows) % rows), 0, x) : x;
   });
 }
@@ -152,7 +193,7 @@ void init_kaiming(const AnyCell& cell, const nn::init::KaimingOptions& options, 
 
 void init_orthogonal(const AnyCell& cell, double gain) {
   fans_of("orthogonal", cell);
-  fill("orthogonal", cell, Distribution::normal, [&](const AnyTensor& draws) {
+  fill("orthogonal", cell, Distribution::normal, [gain](const AnyTensor& draws) {
     const std::int64_t rows = draws.shape()[0];
     const std::int64_t columns = fan_in_of(draws.shape());
     const Shape vectors{std::min(rows, columns), std::max(rows, columns)};

@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "core/fail.hpp"
+#include "core/scoped_value.hpp"
 #include "kiln/nn/sequential.hpp"
+#include "nn/registry.hpp"
 
 namespace kiln::detail {
 
@@ -20,6 +22,23 @@ std::vector<std::string_view> split_field_names(std::string_view list) {
 
 std::string child_path(const std::string& path, std::string_view name) {
   return path.empty() ? std::string(name) : path + "." + std::string(name);
+}
+
+void Inventory::add(const Resident& resident, const std::string& path) {
+  residents.push_back(&resident);
+  if (resident.cell != nullptr) fields.push_back({path, resident.cell, resident.is_parameter});
+  if (resident.mode != nullptr) modes.push_back(resident.mode);
+}
+
+void Inventory::add_copied_by(const std::function<void()>& copy, const std::string& path) {
+  std::vector<const Resident*> originals;
+  {
+    const ScopedValue listing(copied_residents, &originals);
+    copy();
+  }
+  const std::size_t first = fields.size();
+  for (const Resident* const original : originals)
+    add(*original, child_path(path, std::to_string(fields.size() - first)));
 }
 
 void refuse_layer(std::size_t index, std::size_t count) {

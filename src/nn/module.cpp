@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <atomic>
 #include <set>
 #include <span>
 #include <unordered_map>
@@ -10,7 +11,10 @@
 
 #include "core/fail.hpp"
 #include "kiln/tensor/quantize.hpp"
+#include "nn/provenance.hpp"
+#include "nn/registry.hpp"
 #include "nn/tracking.hpp"
+#include "nn/unlisted.hpp"
 #include "ops/quantized.hpp"
 #include "runtime/stack.hpp"
 #include "tensor/cell_state.hpp"
@@ -27,15 +31,49 @@ Commit committing(Changes changes) {
   };
 }
 
-/// Changes all fields or none. `change` returns an undefined tensor to leave one alone.
-void change_fields(const Inventory& inventory, const auto& change) {
+/// Brings each field to the place that `place_of(value)` names, or leaves all as they are.
+void conform_fields(const Inventory& inventory, const auto& place_of) {
   const NoGrad no_grad;
   Changes changes;
   for (const Inventory::Field& field : distinct_fields(inventory)) {
-    if (AnyTensor next = change(field.cell->value(), field); next.defined())
-      changes.emplace_back(*field.cell, next);
+    const AnyTensor value = value_to_copy(*field.cell);
+    const auto [executor, dtype] = place_of(value);
+    if (LockedCell locked(*field.cell); locked.initializer()) {
+      locked.restate(expand(full(*executor, {{}, dtype}, 0), value.shape()));
+    } else {
+      changes.emplace_back(*field.cell, conformed(value, *executor, dtype));
+    }
   }
   committing(std::move(changes))();
+}
+
+/// Refuses a part of the module that nothing has been done with, and that `is_affected`.
+void refuse_forgotten(std::string_view op, const Inventory& inventory, const auto& is_affected) {
+  for (const Unlisted& part : find_unlisted(inventory)) {
+    if (part.resident->is_known || !is_affected(*part.resident)) continue;
+    fail("{}: {}; add the member there, or give it to nn::eval first if it is meant to be left out", op,
+         part.describe());
+  }
+}
+
+/// PyTorch loads weights from before it had this counter, which has no effect on a result here.
+bool is_optional(const Inventory::Field& field) {
+  return !field.is_parameter && field.path.substr(field.path.rfind('.') + 1) == "num_batches_tracked";
+}
+
+/// The value in the shape of the field. As in PyTorch, a number may come with one axis.
+AnyTensor shaped_for(const Inventory::Field& field, const AnyTensor& value) {
+  const auto [shape, dtype] = spec_of(*field.cell);
+  const bool is_number = shape.rank() == 0 && value.shape() == Shape{1};
+  if ((value.shape() != shape && !is_number) || (is_floating(dtype) && !is_floating(value.dtype()))) {
+    fail("load_state_dict: expected {} {} for {}, got {} {}", dtype, shape, field.path, value.dtype(),
+         value.shape());
+  }
+  return is_number ? reshape(value, shape) : value;
+}
+
+bool has_same_elements(const AnyTensor& a, const AnyTensor& b) {
+  return a.stored() == b.stored() || (a.dtype() == b.dtype() && download(a).bytes == download(b).bytes);
 }
 
 std::string list_of(std::string_view kind, const std::vector<std::string>& keys) {
@@ -65,7 +103,23 @@ std::vector<AnyCell> parameters(const Inventory& inventory) {
   return cells;
 }
 
+void note_listing(const Inventory& inventory) {
+  static std::atomic<std::uint64_t> last_id{0};
+  Listing listing;
+  if (!inventory.modules.empty() && inventory.modules[0].path.empty()) {
+    const Inventory::Module& root = inventory.modules[0];
+    std::uint64_t none = 0;
+    if (root.tag->id == 0) root.tag->id.compare_exchange_strong(none, ++last_id);
+    listing = {root.tag->id, root.address, root.bytes, {}};
+  }
+  for (const Inventory::Field& field : distinct_fields(inventory)) {
+    listing.path = field.path;
+    Provenance::of(*field.cell)->set_listing(listing);
+  }
+}
+
 NamedTensors state_dict(const Inventory& inventory) {
+  refuse_forgotten("state_dict", inventory, [](const Resident& part) { return part.cell != nullptr; });
   NamedTensors values;
   for (const Inventory::Field& field : inventory.fields)
     values.emplace(field.path, detached(field.cell->value()));
@@ -74,22 +128,30 @@ NamedTensors state_dict(const Inventory& inventory) {
 
 Commit prepare_load(const Inventory& inventory, const NamedTensors& values, bool strict,
                     nn::LoadReport& report) {
-  // Of a tied cell's names the last one counts, as in PyTorch.
-  std::unordered_map<const void*, const AnyTensor*> sources;
+  const NoGrad no_grad;
+  struct Source {
+    const std::string* path;
+    AnyTensor value;
+  };
+  std::unordered_map<const void*, Source> sources;
   std::set<std::string_view> known;
-  for (const auto& [path, cell, is_parameter] : inventory.fields) {
-    known.insert(path);
-    const auto found = values.find(path);
+  for (const Inventory::Field& field : inventory.fields) {
+    known.insert(field.path);
+    const auto found = values.find(field.path);
     if (found == values.end()) continue;
-    const AnyTensor& value = *(sources[cell->identity()] = &found->second);
-    const auto [shape, dtype] = cell->value().spec();
-    if (value.shape() != shape || (is_floating(dtype) && !is_floating(value.dtype()))) {
-      fail("load_state_dict: expected {} {} for {}, got {} {}", dtype, shape, path, value.dtype(),
-           value.shape());
+    const AnyTensor value = shaped_for(field, found->second);
+    const Source& first =
+        sources.try_emplace(field.cell->identity(), Source{&field.path, value}).first->second;
+    if (!has_same_elements(first.value, value)) {
+      fail(
+          "load_state_dict: {} and {} are tied, but their values differ; untie them, or leave one of the "
+          "names out",
+          *first.path, field.path);
     }
   }
   for (const Inventory::Field& field : inventory.fields) {
-    if (!sources.contains(field.cell->identity())) report.missing_keys.push_back(field.path);
+    if (!sources.contains(field.cell->identity()) && !is_optional(field))
+      report.missing_keys.push_back(field.path);
   }
   for (const auto& [name, value] : values) {
     if (!known.contains(name)) report.unexpected_keys.push_back(name);
@@ -99,62 +161,68 @@ Commit prepare_load(const Inventory& inventory, const NamedTensors& values, bool
          list_of("unexpected", report.unexpected_keys));
   }
 
-  const NoGrad no_grad;
   Changes changes;
   for (const Inventory::Field& field : distinct_fields(inventory)) {
     const auto source = sources.find(field.cell->identity());
     if (source == sources.end()) continue;
-    const AnyTensor old = field.cell->value();
-    changes.emplace_back(*field.cell, conformed(*source->second, old.executor(), old.dtype()));
+    const AnyTensor old = LockedCell(*field.cell).value();
+    changes.emplace_back(*field.cell, conformed(source->second.value, old.executor(), old.dtype()));
   }
   return committing(std::move(changes));
 }
 
 void set_training(const Inventory& inventory, bool is_training) {
+  if (!is_training)
+    refuse_forgotten("eval", inventory, [](const Resident& part) { return part.mode != nullptr; });
   for (const Setting* mode : inventory.modes) mode->set(is_training ? 1 : 0);
 }
 
 void set_trainable(const Inventory& inventory, bool is_trainable) {
   if (cell_observer != nullptr)
-    fail("{}: call it outside a captured or checkpointed function", is_trainable ? "unfreeze" : "freeze");
+    fail("{}: call it outside a captured function", is_trainable ? "unfreeze" : "freeze");
+  const NoGrad no_grad;
   for (const AnyCell& cell : parameters(inventory)) {
     LockedCell locked(cell);
-    const AnyTensor& value = locked.value();
-    locked.replace(value.is_quantized() ? Quantized::of(value).marked(is_trainable)
-                   : is_trainable       ? Graph::require_grad(value)
-                                        : Graph::detach(value));
+    const AnyTensor value = locked.value();
+    if (!value.is_quantized()) {
+      locked.replace(is_trainable ? Graph::require_grad(value) : Graph::detach(value));
+    } else if (is_trainable) {
+      locked.replace(Graph::require_grad(conformed(dequantize(value), value.executor(), value.dtype())));
+    } else {
+      locked.replace(Quantized::of(value).marked(false));
+    }
   }
 }
 
 void move_to(const Inventory& inventory, Executor& target) {
-  change_fields(inventory, [&](const AnyTensor& value, const Inventory::Field& /*field*/) {
-    return conformed(value, target, value.dtype());
-  });
+  conform_fields(inventory, [&](const AnyTensor& value) { return std::pair(&target, value.dtype()); });
 }
 
 void cast_to(const Inventory& inventory, DType dtype) {
   if (!is_floating(dtype)) fail("nn::to: expected a floating dtype, got {}", dtype);
-  change_fields(inventory, [&](const AnyTensor& value, const Inventory::Field& /*field*/) {
-    return is_floating(value.dtype()) ? conformed(value, value.executor(), dtype) : AnyTensor();
+  conform_fields(inventory, [&](const AnyTensor& value) {
+    return std::pair(&value.executor(), is_floating(value.dtype()) ? dtype : value.dtype());
   });
 }
 
 void quantize_weights(const Inventory& inventory) {
-  change_fields(inventory, [](const AnyTensor& value, const Inventory::Field& field) {
-    if (!field.is_parameter || value.rank() < 2 || value.is_quantized()) return AnyTensor();
-    AnyTensor quantized = quantize(value, 0);
-    runtime::throw_if_failed(Quantized::of(quantized).values);
-    return quantized;
-  });
+  const NoGrad no_grad;
+  Changes changes;
+  for (const AnyCell& cell : parameters(inventory)) {
+    if (spec_of(cell).shape.rank() < 2) continue;
+    AnyTensor value = cell.value();
+    if (!value.is_quantized()) value = quantize(value, 0);
+    runtime::throw_if_failed(Quantized::of(value).values);
+    changes.emplace_back(cell, std::move(value));
+  }
+  committing(changes)();
+  for (const auto& [cell, value] : changes) Provenance::of(cell)->was_quantized = true;
 }
 
-void copy_ties(const Inventory& original, const Inventory& copy) {
+void finish_clone(const Inventory& original, const Inventory& copy) {
   if (copy.fields.size() != original.fields.size()) fail("clone: the module's copy has other fields");
-  std::unordered_map<const void*, const AnyCell*> firsts;
-  for (std::size_t i = 0; i < copy.fields.size(); ++i) {
-    const AnyCell* const own = copy.fields[i].cell;
-    *const_cast<AnyCell*>(own) = *firsts.try_emplace(original.fields[i].cell->identity(), own).first->second;
-  }
+  copy_ties(original, copy);
+  for (const Inventory::Field& field : copy.fields) Provenance::of(*field.cell)->forget_original();
 }
 
 }  // namespace kiln::detail

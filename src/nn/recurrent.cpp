@@ -76,7 +76,7 @@ class Sweep {
 
 }  // namespace
 
-std::vector<std::pair<std::string, AnyTensor>> RecurrentNetwork::make_weights(const Maker& maker) const {
+std::vector<std::pair<std::string, Initial>> RecurrentNetwork::make_weights(const Maker& maker) const {
   if (input_size < 1 || hidden_size < 1 || layers < 1)
     fail("{}: expected positive sizes and layers, got {}, {} and {}", name(), input_size, hidden_size,
          layers);
@@ -84,7 +84,7 @@ std::vector<std::pair<std::string, AnyTensor>> RecurrentNetwork::make_weights(co
     fail("{}: only an Lstm has a proj_size, below its hidden size; got {}", name(), projection);
   if (!(dropout >= 0 && dropout <= 1)) fail("{}: expected a dropout from 0 to 1, got {}", name(), dropout);
 
-  std::vector<std::pair<std::string, AnyTensor>> weights;
+  std::vector<std::pair<std::string, Initial>> weights;
   const std::int64_t gates = (is_lstm ? 4 : 3) * hidden_size;
   for (std::int64_t sweep = 0; sweep < layers * directions; ++sweep) {
     const auto add = [&](std::string_view kind, const Shape& shape) {

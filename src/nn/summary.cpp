@@ -1,32 +1,16 @@
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <unordered_set>
 
 #include "core/fail.hpp"
 #include "kiln/nn/module.hpp"
 #include "nn/tracking.hpp"
+#include "nn/unlisted.hpp"
 #include "ops/quantized.hpp"
+#include "tensor/cell_state.hpp"
 
 namespace kiln::detail {
 namespace {
-
-/// The name without its scopes and its template's arguments, except that `Conv<2>` is "Conv2d".
-std::string type_name(std::string_view signature) {
-  signature = signature.substr(signature.find("T = ") + 4);
-  std::string name;
-  int depth = 0;
-  for (std::size_t i = 0; i + 1 < signature.size(); ++i) {
-    const char c = signature[i];
-    if (c == '<' && depth == 0 && std::isdigit(static_cast<unsigned char>(signature[i + 1])) != 0)
-      name += {signature[i + 1], 'd'};
-    depth += c == '<' ? 1 : c == '>' ? -1 : 0;
-    if (depth > 0 || c == '>') continue;
-    name += c;
-    if (c == ':') name.clear();
-  }
-  return name;
-}
 
 std::string with_commas(std::int64_t number) {
   std::string digits = std::to_string(number);
@@ -54,7 +38,7 @@ std::string summary(const Inventory& inventory) {
     std::string tensors;
     for (std::size_t i = module.first_field; i < module.end_field; ++i) {
       const auto& [path, cell, is_parameter] = inventory.fields[i];
-      const Shape shape = cell->value().shape();
+      const Shape shape = spec_of(*cell).shape;
       if (is_parameter && seen.insert(cell->identity()).second) count += shape.numel();
       if (owners[i] != &module) continue;
       tensors += fmt::format("{}{} {}", tensors.empty() ? "" : ", ",
@@ -78,7 +62,7 @@ std::string summary(const Inventory& inventory) {
   std::int64_t trainable = 0;
   std::size_t bytes = 0;
   for (const Inventory::Field& field : distinct_fields(inventory)) {
-    const AnyTensor value = field.cell->value();
+    const AnyTensor value = LockedCell(*field.cell).value();
     total += field.is_parameter ? value.shape().numel() : 0;
     trainable += is_tracked(value) ? value.shape().numel() : 0;
     bytes += bytes_of(value);

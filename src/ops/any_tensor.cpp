@@ -6,6 +6,7 @@
 #include "core/fail.hpp"
 #include "core/scoped_value.hpp"
 #include "core/shape_math.hpp"
+#include "ops/input_observer.hpp"
 #include "ops/quantized.hpp"
 #include "ops/scalar_observer.hpp"
 #include "ops/shape_rules.hpp"
@@ -48,6 +49,7 @@ Handles run(Executor& executor, ops::Call& call, std::span<AnyTensor> inputs) {
            input.executor().name());
     }
     specs.push_back(&input.spec());
+    if (input_observer != nullptr) input_observer->on_input(input);
   }
   infer_results(call, specs);
   if (std::ranges::any_of(inputs, &AnyTensor::is_quantized)) return run_quantized(executor, call, inputs);

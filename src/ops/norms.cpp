@@ -9,8 +9,9 @@
 namespace kiln::detail {
 namespace {
 
-void require_floating_input(std::string_view op, const AnyTensor& x) {
-  if (!is_floating(x.dtype())) fail("{}: expected a floating input, got {}", op, x.dtype());
+AnyTensor as_floating(AnyTensor x) {
+  const DType dtype = is_floating(x.dtype()) ? x.dtype() : DType::f32;
+  return cast(std::move(x), dtype);
 }
 
 /// Checks an optional tensor of `shape` that goes with x, and gives it the shape `broadcast`.
@@ -41,7 +42,7 @@ AxisSet axes_from(int first, int rank) {
 
 AnyTensor normalize_last_axes(std::string_view name, Normalize op, AnyTensor x, const Shape& shape,
                               AnyTensor weight, AnyTensor bias) {
-  require_floating_input(name, x);
+  x = as_floating(std::move(x));
   const int first = x.rank() - shape.rank();
   if (shape.rank() == 0 || first < 0 || sub_shape(x.shape(), first, x.rank()) != shape)
     fail("{}: expected the sizes of one or more last axes of {}, got {}", name, x.shape(), shape);
@@ -52,7 +53,6 @@ AnyTensor normalize_last_axes(std::string_view name, Normalize op, AnyTensor x, 
 }
 
 std::int64_t channels_of(std::string_view op, const AnyTensor& x) {
-  require_floating_input(op, x);
   if (x.rank() < 2) fail("{}: expected an input [N, C, ...], got {}", op, x.shape());
   return x.shape()[1];
 }
@@ -78,6 +78,7 @@ AnyTensor rms_norm(AnyTensor x, const Shape& normalized_shape, AnyTensor weight,
 }
 
 AnyTensor group_norm(AnyTensor x, std::int64_t groups, AnyTensor weight, AnyTensor bias, double eps) {
+  x = as_floating(std::move(x));
   const Shape shape = x.shape();
   const std::int64_t channels = channels_of("group_norm", x);
   if (groups < 1 || channels % groups != 0)
@@ -101,6 +102,7 @@ AnyTensors batch_norm(AnyTensor x, AnyTensor mean, AnyTensor variance, AnyTensor
                            std::move(weight), std::move(bias), options)[0],
                 {0}));
   }
+  x = as_floating(std::move(x));
   const auto [shape, dtype] = x.spec();
   const std::int64_t channels = channels_of(op, x);
   if (mean.defined() != variance.defined() || (!mean.defined() && !options.training))

@@ -5,6 +5,7 @@
 
 #include "core/overloaded.hpp"
 #include "core/shape_math.hpp"
+#include "ops/fuses.hpp"
 #include "ops/operators.hpp"
 
 namespace kiln::detail {
@@ -51,8 +52,6 @@ AnyTensor scales_of_view(const ops::Op& op, const Quantized& x) {
                                [](const auto& /*other*/) { return AnyTensor(); }},
                     op);
 }
-
-bool fuses(Executor& top) { return top.fuses() || (top.below() != nullptr && fuses(*top.below())); }
 
 /// `a @ b` for matrices, with no more than a small part of b ever in memory as reals.
 AnyTensor multiply(const AnyTensor& a, const AnyTensor& b) {

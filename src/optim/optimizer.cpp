@@ -5,6 +5,8 @@
 #include <utility>
 
 #include "kiln/autodiff/no_grad.hpp"
+#include "ops/operators.hpp"
+#include "optim/audit.hpp"
 #include "optim/checks.hpp"
 #include "optim/rules.hpp"
 #include "runtime/stack.hpp"
@@ -32,6 +34,24 @@ void update(const Rule& rule, const AnyCell& parameter, const std::vector<AnyCel
   for (std::size_t i = 0; i < state.size(); ++i) state[i].set(results[i + 1]);
 }
 
+/// For each device of the gradients, whether the step counts there. A GPU may yet find that one of them has
+/// failed, and must then skip the whole step. The gradients are replaced by ones that leave that to the
+/// condition.
+std::map<Executor*, AnyTensor> conditions_of(std::vector<AnyTensor>& gradients, const AnyTensor& is_usable) {
+  std::map<Executor*, std::vector<AnyTensor*>> by_device;
+  for (AnyTensor& gradient : gradients) {
+    if (gradient.defined()) by_device[&gradient.executor()].push_back(&gradient);
+  }
+  std::map<Executor*, AnyTensor> conditions;
+  for (auto& [device, tensors] : by_device) {
+    AnyTensor& condition = conditions[device];
+    if (is_usable.defined()) tensors.push_back(&(condition = transfer(is_usable, *device)));
+    if (const AnyTensor has_passed = runtime::screen(tensors); has_passed.defined())
+      condition = condition.defined() ? condition * has_passed : has_passed;
+  }
+  return conditions;
+}
+
 }  // namespace
 
 Optimizer::Optimizer(const std::vector<AnyCell>& parameters, const OptimizerOptions& options) {
@@ -51,17 +71,23 @@ void Optimizer::add_group(const std::vector<AnyCell>& parameters, const Optimize
       fail("{}: parameter {} is in the list twice{}", rule.name, group.slots.size(),
            groups_.empty() ? "" : ", or in another group");
     }
-    const AnyTensor parameter = cell.value();
-    if (std::holds_alternative<MuonOptions>(options) &&
-        (parameter.rank() != 2 || parameter.shape().numel() == 0))
-      fail("Muon: expected matrices, but parameter {} has shape {}", group.slots.size(), parameter.shape());
-    group.rate_for(parameter);
-    Slot& slot = group.slots.emplace_back(Slot{cell, {}});
-    for (std::size_t i = 0; i < rule.state.size(); ++i)
-      slot.state.emplace_back(rule.initial_state(i, parameter));
+    group.slots.push_back(group.make_slot(cell, group.slots.size()));
   }
   groups_.push_back(std::move(group));
   revision_.set(revision_.get() + 1);
+}
+
+Optimizer::Slot Optimizer::Group::make_slot(const AnyCell& cell, std::size_t number) {
+  const AnyTensor parameter = cell.value();
+  if (std::holds_alternative<MuonOptions>(options) &&
+      (parameter.rank() != 2 || parameter.shape().numel() == 0))
+    fail("Muon: expected matrices, but parameter {} has shape {}", number, parameter.shape());
+  rate_for(parameter);
+  const Rule rule = rule_of(options);
+  Slot slot{cell, {}, std::make_shared<Membership>(cell)};
+  for (std::size_t i = 0; i < rule.state.size(); ++i)
+    slot.state.emplace_back(rule.initial_state(i, parameter));
+  return slot;
 }
 
 AnyCell Optimizer::Group::rate_for(const AnyTensor& parameter) {
@@ -115,49 +141,48 @@ std::map<std::string, AnyCell> Optimizer::state_of(const AnyCell& parameter) con
        parameter.value().shape());
 }
 
+std::vector<AnyTensor> Optimizer::find_gradients(const Gradients& gradients) const {
+  std::vector<AnyTensor> found;
+  for (const Group& group : groups_) {
+    for (const Slot& slot : group.slots)
+      found.push_back(GradientsAccess::find_unwidened(gradients, slot.parameter.value()));
+  }
+  return found;
+}
+
 void Optimizer::step(const Gradients& gradients) {
   revision_.get();
   if (GradientsAccess::reduced(gradients) == Reduced::not_yet) {
     fail("{}: the gradients are this rank's alone; give them to distributed::reduce_gradients first",
          rule_of(options_of(0)).name);
   }
+  std::vector<AnyTensor> found = find_gradients(gradients);
+  Audit(*this, gradients).run(found);
   // Backward runs first. If it failed, the parameters keep their values, and the next read reports why.
-  std::vector<AnyTensor> found;
-  bool has_owner = false;
-  for (const Group& group : groups_) {
-    for (const Slot& slot : group.slots) {
-      const AnyTensor& gradient =
-          found.emplace_back(GradientsAccess::find_unwidened(gradients, slot.parameter.value()));
-      if (gradient.defined() && runtime::is_known_to_have_failed(gradient)) return;
-      has_owner = has_owner || gradient.defined() || !slot.parameter.is_last_reference();
-    }
-  }
-  if (!has_owner) {
-    fail("{}: no module holds its parameters any more; one that is replaced by a move needs a new optimizer",
-         rule_of(options_of(0)).name);
-  }
+  const auto has_failed = [](const AnyTensor& x) {
+    return x.defined() && runtime::is_known_to_have_failed(x);
+  };
+  const AnyTensor& is_usable = GradientsAccess::is_usable(gradients);
+  if (std::ranges::any_of(found, has_failed) || has_failed(is_usable)) return;
   secure_memory(found);
 
   const NoGrad no_grad;
-  // Each device, with its copy of whether the gradients are usable.
-  std::map<Executor*, AnyTensor> devices;
-  const AnyTensor& is_usable = GradientsAccess::is_usable(gradients);
+  const std::map<Executor*, AnyTensor> conditions = conditions_of(found, is_usable);
   auto next = found.begin();
   for (Group& group : groups_) {
     const Rule rule = rule_of(group.options);
     for (const Slot& slot : group.slots) {
       AnyTensor gradient = std::move(*next++);
       if (!gradient.defined()) continue;
-      const auto [device, is_new] = devices.try_emplace(&gradient.executor());
-      if (is_new && is_usable.defined()) device->second = transfer(is_usable, gradient.executor());
+      const AnyTensor& condition = conditions.at(&gradient.executor());
       AnyTensor rate = group.rate_for(gradient).value();
-      update(rule, slot.parameter, slot.state, std::move(gradient), std::move(rate), device->second);
+      update(rule, slot.parameter, slot.state, std::move(gradient), std::move(rate), condition);
     }
   }
-  for (const auto& [device, flag] : devices) flush(*device);
+  for (const auto& [device, condition] : conditions) flush(*device);
 }
 
-// A queued update that runs out of memory would take the parameter with it. Only a value of which there is a
+// A step that runs out of memory would update only some of the parameters. Only a value of which there is a
 // snapshot cannot be updated in place, so this takes the memory for those, and leaves it in the pool.
 void Optimizer::secure_memory(const std::vector<AnyTensor>& gradients) const {
   std::vector<Ref<runtime::Buffer>> secured;

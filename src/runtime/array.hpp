@@ -34,9 +34,12 @@ class Array : public ops::Value {
   /// The checks on the device that these elements depend on.
   CheckRange checks;
 
+  /// Set if this is a cell's value and the next op is to write over a part of it; see `OverwritePolicy`.
+  bool is_last_good = false;
+
   /// The array's slot in the `Trace` that saw it made.
   struct {
-    std::uint64_t trace = 0;
+    Ref<RefCounted> trace;
     std::size_t slot = 0;
   } stamp;
 

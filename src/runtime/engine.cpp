@@ -8,6 +8,7 @@
 #include "core/fail.hpp"
 #include "kiln/runtime/engine_backend.hpp"
 #include "ops/lower_nest.hpp"
+#include "runtime/commit.hpp"
 #include "runtime/modes.hpp"
 #include "runtime/nest_geometry.hpp"
 #include "runtime/op_cost.hpp"
@@ -68,6 +69,10 @@ Arrays Engine::run_on_arrays(const ops::Call& call, std::span<ops::Handle> input
     checks = faults_.merge(checks, arrays.emplace_back(ArrayRef::downcast(std::move(input)))->checks);
   }
   try {
+    if (!arrays.empty() && arrays[0]->is_last_good) {
+      arrays[0]->is_last_good = false;
+      arrays.back() = guarded_source(*this, call, arrays, checks);
+    }
     const auto launch = [&] { return run_op(*this, call, arrays); };
     Arrays results = profiler_.is_on() ? profiler_.time(cost_of(call, arrays), launch) : launch();
     arrays.clear();

@@ -34,24 +34,25 @@ std::size_t FaultLog::take_slot() {
     Ref<Buffer> slots = pool_.allocate(std::span(zeros).size_bytes());
     driver_.upload(std::as_bytes(std::span(zeros)), slots->address());
     slots_ = std::move(slots);
-    for (std::size_t index = slot_count; index-- > 0;) free_slots_.push_back(index);
+    for (std::size_t index = 0; index < slot_count; ++index) free_slots_.push(index);
   }
   if (free_slots_.empty()) settle();
   if (free_slots_.empty()) fail("{}: more than {} index checks are in use at once", traits_.name, slot_count);
-  const std::size_t index = free_slots_.back();
-  free_slots_.pop_back();
+  const std::size_t index = free_slots_.top();
+  free_slots_.pop();
   return index;
 }
 
 void FaultLog::give_back(std::size_t index) {
   const std::scoped_lock lock(mutex_);
-  free_slots_.push_back(index);
+  free_slots_.push(index);
 }
 
 CheckRange FaultLog::add(Ref<Slot> slot, const IndexCheck& check) {
-  if (thread_modes.graph != nullptr) {
-    thread_modes.graph->checks.push_back({std::move(slot), check});
-    return {};
+  if (GraphBuild* const graph = thread_modes.graph) {
+    graph->checks.push_back({std::move(slot), check});
+    const std::int64_t number = GraphBuild::entry_check + std::ssize(graph->checks);
+    return {number, number};
   }
   const std::scoped_lock lock(mutex_);
   pending_.push_back({std::move(slot), check});
@@ -82,6 +83,24 @@ bool FaultLog::has_failed(CheckRange range) {
   if (range.last == 0 || !has_failures_) return false;
   const std::scoped_lock lock(mutex_);
   return first_failure(range) != nullptr;
+}
+
+bool FaultLog::passes(CheckRange range) {
+  const std::scoped_lock lock(mutex_);
+  if (verdict(range) == Verdict::open) settle();
+  return !has_failed(range);
+}
+
+void FaultLog::with_open_checks(CheckRange range,
+                                const std::function<void(std::span<const Pending>)>& visit) {
+  const std::scoped_lock lock(mutex_);
+  const GraphBuild* const graph = thread_modes.graph;
+  const std::vector<Pending>& checks = graph != nullptr ? graph->checks : pending_;
+  const std::int64_t before_first = graph != nullptr ? GraphBuild::entry_check : settled_.load();
+  const auto count_up_to = [&](std::int64_t number) {
+    return std::clamp<std::int64_t>(number - before_first, 0, std::ssize(checks));
+  };
+  visit({checks.begin() + count_up_to(range.first - 1), checks.begin() + count_up_to(range.last)});
 }
 
 void FaultLog::settle_and_throw(CheckRange range) {

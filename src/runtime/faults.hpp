@@ -7,6 +7,8 @@
 #include <map>
 #include <mutex>
 #include <optional>
+#include <queue>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -24,6 +26,9 @@ struct CheckRange {
   std::int64_t first = 0;
   std::int64_t last = 0;
 };
+
+/// What the host knows of a range of checks. It is `open` until the device has been asked about all of them.
+enum class Verdict : std::uint8_t { passed, failed, open };
 
 /// A launch that checks indices against the size of an axis.
 struct IndexCheck {
@@ -74,6 +79,19 @@ class FaultLog {
   /// Whether a check in `range` is known to have failed. Does not wait for the device.
   bool has_failed(CheckRange range);
 
+  /// Does not wait for the device.
+  Verdict verdict(CheckRange range) {
+    if (range.last > settled_) return has_failed(range) ? Verdict::failed : Verdict::open;
+    return has_failed(range) ? Verdict::failed : Verdict::passed;
+  }
+
+  /// Waits for the device if the verdict is open. The failure stays to be thrown by the next read.
+  bool passes(CheckRange range);
+
+  /// Calls `visit` with the checks in `range` that are still open. Until it returns, their slots are neither
+  /// cleared nor reused, so it can queue a launch that reads them.
+  void with_open_checks(CheckRange range, const std::function<void(std::span<const Pending>)>& visit);
+
   /// Throws if a check in `range` has failed, or any other whose failure has not been thrown yet.
   void throw_failures(CheckRange range) {
     if (added_ != settled_ || has_failures_) settle_and_throw(range);
@@ -95,7 +113,8 @@ class FaultLog {
   /// Recursive because settling drops slots, which come back through `give_back`.
   RecursiveMutex mutex_;
   Ref<Buffer> slots_;
-  std::vector<std::size_t> free_slots_;
+  /// The lowest first, so that consecutive checks mostly have neighbouring slots.
+  std::priority_queue<std::size_t, std::vector<std::size_t>, std::greater<>> free_slots_;
   /// The checks numbered from `settled_ + 1`.
   std::vector<Pending> pending_;
   std::atomic<std::int64_t> added_{0};

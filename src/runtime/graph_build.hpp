@@ -1,8 +1,10 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <vector>
 
+#include "runtime/array.hpp"
 #include "runtime/device_cache.hpp"
 #include "runtime/faults.hpp"
 #include "runtime/memory_pool.hpp"
@@ -26,6 +28,16 @@ class GraphBuild {
     std::size_t checks;
   };
   std::vector<Effect> effects;
+
+  /// Stands for all checks that a launch's arguments depend on. The graph's own are numbered on from it, so
+  /// far above the fault log's that their verdict is always open.
+  static constexpr std::int64_t entry_check = std::int64_t{1} << 62;
+  /// A bool, which says before each launch whether the entry check has passed.
+  ArrayRef entry_passed;
+  /// An i64, which counts the launches.
+  ArrayRef launch_number;
+  /// Whether a kernel that advances the count has been recorded.
+  bool counts_launches = false;
 };
 
 }  // namespace kiln::detail::runtime

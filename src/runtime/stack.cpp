@@ -1,26 +1,70 @@
 #include "runtime/stack.hpp"
 
+#include <algorithm>
 #include <utility>
+#include <vector>
 
 #include "core/fail.hpp"
+#include "ops/quantized.hpp"
 #include "ops/recurrence.hpp"
 #include "runtime/attention_call.hpp"
+#include "runtime/commit.hpp"
+#include "runtime/modes.hpp"
+#include "runtime/trace.hpp"
 
 namespace kiln::detail::runtime {
 namespace {
 
-ops::Handle wrap_up_to(Executor& level, ops::Handle array) {
+/// Wraps a handle of `from`, or of the lowest executor if that is null, into one of `level`.
+ops::Handle wrap_up_to(Executor& level, ops::Handle handle, const Executor* from = nullptr) {
   Executor* const below = level.below();
-  return below == nullptr ? std::move(array) : level.wrap(wrap_up_to(*below, std::move(array)));
+  if (below == nullptr || &level == from) return handle;
+  return level.wrap(wrap_up_to(*below, std::move(handle), from));
 }
+
+/// A tensor's handle at some level of its stack.
+struct Level {
+  Executor* executor;
+  const ops::Handle* handle;
+
+  /// Null unless the executor queues its ops.
+  Promise* promise() const { return executor->fuses() ? static_cast<Promise*>(handle->get()) : nullptr; }
+};
+
+/// Goes down to the first executor that queues its ops, or else to the lowest.
+Level queue_level(const AnyTensor& tensor) {
+  Level level{&tensor.executor(), &tensor.handle()};
+  for (; !level.executor->fuses() && level.executor->below() != nullptr;
+       level.executor = level.executor->below()) {
+    if (const ops::Handle* const inner = level.executor->unwrap(**level.handle)) level.handle = inner;
+  }
+  return level;
+}
+
+/// Computes the tensor if it is still queued. The handle is empty if that has failed.
+Level lowest_level(const AnyTensor& tensor) {
+  Level level{&tensor.executor(), &tensor.handle()};
+  for (; *level.handle && level.executor->below() != nullptr; level.executor = level.executor->below()) {
+    if (const ops::Handle* const inner = level.executor->unwrap(**level.handle)) level.handle = inner;
+  }
+  return level;
+}
+
+Verdict verdict_of(const AnyTensor& tensor) {
+  const auto [executor, handle] = lowest_level(tensor);
+  if (!*handle) return Verdict::failed;
+  auto* const engine = dynamic_cast<Engine*>(executor);
+  return engine != nullptr ? engine->faults().verdict(static_cast<const Array&>(**handle).checks)
+                           : Verdict::passed;
+}
+
+}  // namespace
 
 Engine* find_engine(Executor& top) {
   Executor* level = &top;
   while (Executor* const below = level->below()) level = below;
   return dynamic_cast<Engine*>(level);
 }
-
-}  // namespace
 
 Engine& engine_below(std::string_view op, Executor& top) {
   Engine* const engine = find_engine(top);
@@ -69,19 +113,81 @@ Ref<Buffer> memory_for_update(const AnyTensor& tensor) {
   return is_writable ? Ref<Buffer>() : engine->allocate(array.spec().bytes());
 }
 
-bool is_known_to_have_failed(const AnyTensor& tensor) {
-  const ops::Handle* handle = &tensor.handle();
-  Executor* level = &tensor.executor();
-  for (; level->below() != nullptr; level = level->below()) {
-    if (const ops::Handle* const inner = level->unwrap(**handle)) handle = inner;
-    if (!*handle) return true;
-  }
-  auto* const engine = dynamic_cast<Engine*>(level);
-  return engine != nullptr && engine->faults().has_failed(static_cast<const Array&>(**handle).checks);
-}
+bool is_known_to_have_failed(const AnyTensor& tensor) { return verdict_of(tensor) == Verdict::failed; }
 
 void throw_if_failed(const AnyTensor& tensor) {
   if (is_known_to_have_failed(tensor)) tensor.executor().download(tensor.handle(), {});
+}
+
+bool has_succeeded(const AnyTensor& tensor) {
+  if (tensor.is_quantized())
+    return has_succeeded(Quantized::of(tensor).values) && has_succeeded(Quantized::of(tensor).scales);
+  const Verdict verdict = verdict_of(tensor);
+  if (verdict != Verdict::open) return verdict == Verdict::passed;
+  return find_engine(tensor.executor())->faults().passes(unwrap_array(tensor).array().checks);
+}
+
+bool is_queued(const AnyTensor& tensor) {
+  const Promise* const promise = queue_level(tensor).promise();
+  return promise != nullptr && promise->is_pending();
+}
+
+const Array* computed_array(const AnyTensor& tensor) {
+  if (is_queued(tensor)) return nullptr;
+  const auto [executor, handle] = lowest_level(tensor);
+  return dynamic_cast<Engine*>(executor) != nullptr ? static_cast<const Array*>(handle->get()) : nullptr;
+}
+
+AnyTensor outcome_of_update(const AnyTensor& previous, const AnyTensor& next, OnFailure on_failure) {
+  Executor& top = next.executor();
+  // Only the host can choose between values of different kinds.
+  if (previous.is_quantized() || next.is_quantized() || &previous.executor() != &top ||
+      previous.spec() != next.spec())
+    return on_failure == OnFailure::keep_aside || has_succeeded(next) ? next : previous;
+
+  const Level level = queue_level(next);
+  if (Promise* const promise = level.promise()) {
+    if (ops::Handle chosen = promise->or_else(*queue_level(previous).handle, on_failure))
+      return {wrap_up_to(top, std::move(chosen), level.executor), top};
+  }
+  if (on_failure == OnFailure::keep_aside) return next;
+  const Verdict verdict = verdict_of(next);
+  if (verdict == Verdict::passed || is_known_to_have_failed(previous)) return next;
+  if (verdict == Verdict::failed) {
+    if (thread_modes.trace != nullptr) thread_modes.trace->abandon();
+    return previous;
+  }
+  Update update{unwrap_array(previous).share(), unwrap_array(next).share()};
+  commit(*find_engine(top), {&update, 1});
+  return wrap_array(top, std::move(update.next));
+}
+
+AnyTensor salvage(const AnyTensor& failed) {
+  Executor& top = failed.executor();
+  const Level level = queue_level(failed);
+  AnyTensor kept = failed;
+  if (!*lowest_level(failed).handle) {
+    const ops::Handle& inner = level.promise()->kept_aside();
+    if (!inner) return {};
+    kept = {wrap_up_to(top, level.executor->wrap(inner), level.executor), top};
+  }
+  const Array* const array = computed_array(kept);
+  return array != nullptr ? wrap_array(top, view_of(*array, array->layout())) : kept;
+}
+
+AnyTensor screen(std::span<AnyTensor* const> tensors) {
+  Executor& top = tensors[0]->executor();
+  Engine* const engine = find_engine(top);
+  if (engine == nullptr || engine->traits().synchronous) return {};
+  // A replay may get arguments that depend on checks, even if this call's do not.
+  const auto has_passed = [](const AnyTensor* tensor) { return verdict_of(*tensor) == Verdict::passed; };
+  if (thread_modes.trace == nullptr && std::ranges::all_of(tensors, has_passed)) return {};
+
+  std::vector<ArrayRef> arrays;
+  for (const AnyTensor* const tensor : tensors) arrays.push_back(unwrap_array(*tensor).share());
+  Arrays screened = screen(*engine, arrays);
+  for (std::size_t i = 0; i < tensors.size(); ++i) *tensors[i] = wrap_array(top, std::move(screened[i]));
+  return wrap_array(top, std::move(screened.back()));
 }
 
 }  // namespace kiln::detail::runtime

@@ -1,24 +1,30 @@
 #include "runtime/trace.hpp"
 
 #include <algorithm>
-#include <atomic>
 #include <optional>
 #include <utility>
 
 #include "core/fail.hpp"
+#include "kiln/core/host_data.hpp"
 #include "ops/definitions.hpp"
 #include "ops/shape_rules.hpp"
+#include "runtime/commit.hpp"
 #include "runtime/engine.hpp"
 #include "runtime/modes.hpp"
 
 namespace kiln::detail::runtime {
 namespace {
 
-std::atomic<std::uint64_t> last_trace_id{0};
+std::vector<std::byte> bytes_of(Engine& engine, const ArrayRef& array) {
+  std::vector<std::byte> bytes = host_vector<std::byte>(array->spec().bytes());
+  // Not through the engine, which would throw the faults that are waiting for the application's next read.
+  if (!bytes.empty())
+    engine.driver().download(engine.densify(array, row_major(array->shape().rank()), array->dtype())->data(),
+                             bytes);
+  return bytes;
+}
 
 }  // namespace
-
-Trace::Trace() : id_(++last_trace_id) {}
 
 void Trace::require_engine(Engine& engine) {
   if (engine_ != nullptr && engine_ != &engine) {
@@ -29,7 +35,7 @@ void Trace::require_engine(Engine& engine) {
 }
 
 void Trace::stamp(Array& array) {
-  array.stamp = {id_, slots_.size()};
+  array.stamp = {token_, slots_.size()};
   slots_.emplace_back();
 }
 
@@ -42,7 +48,7 @@ ArrayRef Trace::add_input(Engine& engine, const Array& array) {
 
 std::size_t Trace::slot_of(Engine& engine, const ArrayRef& array) {
   require_engine(engine);
-  if (array->stamp.trace == id_) return array->stamp.slot;
+  if (has_made(*array)) return array->stamp.slot;
   slots_.push_back(array);
   return slots_.size() - 1;
 }
@@ -58,19 +64,33 @@ void Trace::add_step(Engine& engine, const ops::Call& call, std::vector<std::siz
   }
 }
 
-void Trace::add_effect(Engine& engine, const Effect& effect, std::vector<std::size_t> inputs,
-                       Arrays& results) {
+Trace::Step& Trace::add_other_step(Step::Kind kind, Engine& engine, std::vector<std::size_t> inputs,
+                                   Arrays& results) {
   ops::Call call;
   for (const ArrayRef& result : results) call.results.push_back(result->spec());
   add_step(engine, call, std::move(inputs), results);
-  steps_.back().effect = effect;
+  steps_.back().kind = kind;
+  return steps_.back();
+}
+
+void Trace::add_effect(Engine& engine, const Effect& effect, std::vector<std::size_t> inputs,
+                       Arrays& results) {
+  add_other_step(Step::Kind::effect, engine, std::move(inputs), results).effect = effect;
+}
+
+void Trace::add_screen(Engine& engine, std::vector<std::size_t> inputs, Arrays& results) {
+  add_other_step(Step::Kind::screen, engine, std::move(inputs), results);
 }
 
 void Trace::finish(std::span<const std::size_t> outputs, std::span<const Update> updates) {
   std::vector<bool> is_needed(slots_.size());
   for (const std::size_t output : outputs) is_needed[output] = true;
   std::vector<std::optional<std::size_t>> successor(slots_.size());
-  for (const Update& update : updates) successor[update.input] = update.output;
+  std::vector<bool> is_guarded(slots_.size());
+  for (const Update& update : updates) {
+    successor[update.input] = update.output;
+    is_guarded[update.input] = update.is_guarded;
+  }
 
   std::vector<Step> kept;
   while (!steps_.empty()) {
@@ -92,6 +112,7 @@ void Trace::finish(std::span<const std::size_t> outputs, std::span<const Update>
       const bool is_replaced = successor[slot] >= step.first_result && successor[slot] < end;
       const bool may_go = !successor[slot] || (is_replaced && !has_definition(step.call.op));
       step.is_last_use[i] = !is_needed[slot] && may_go;
+      if (step.is_last_use[i] && is_guarded[slot]) step.guarded_inputs.push_back(i);
       is_needed[slot] = true;
     }
     kept.push_back(std::move(step));
@@ -100,6 +121,20 @@ void Trace::finish(std::span<const std::size_t> outputs, std::span<const Update>
   for (std::size_t slot = 0; slot < slots_.size(); ++slot) {
     if (!is_needed[slot]) slots_[slot] = {};
   }
+}
+
+bool Trace::repeats(const Trace& other) const {
+  const auto is_same_step = [](const Step& a, const Step& b) {
+    return a.kind == b.kind && a.call.op == b.call.op && a.inputs == b.inputs &&
+           a.first_result == b.first_result && std::ranges::equal(a.call.results, b.call.results);
+  };
+  const auto is_same_constant = [&](const ArrayRef& a, const ArrayRef& b) {
+    if (!a || !b || a->spec() != b->spec()) return a == b;
+    if (a->buffer() == b->buffer() && a->layout().same_as(b->layout())) return true;
+    return bytes_of(*engine_, a) == bytes_of(*engine_, b);
+  };
+  return engine_ == other.engine_ && std::ranges::equal(steps_, other.steps_, is_same_step) &&
+         std::ranges::equal(slots_, other.slots_, is_same_constant);
 }
 
 std::size_t Trace::next_effect(std::size_t first) const {
@@ -111,6 +146,21 @@ void Trace::run(std::vector<ArrayRef>& slots, std::size_t first, std::size_t end
   for (; first < end; ++first) run(steps_[first], slots);
 }
 
+SmallVector<ops::Handle, 8> Trace::take_inputs(const Step& step, std::vector<ArrayRef>& slots) const {
+  SmallVector<ops::Handle, 8> inputs;
+  for (std::size_t i = 0; i < step.inputs.size(); ++i) {
+    ArrayRef& slot = slots[step.inputs[i]];
+    inputs.push_back(step.is_last_use[i] ? std::move(slot) : ArrayRef(slot));
+  }
+  if (step.guarded_inputs.empty()) return inputs;
+  const OverwritePolicy policy(*engine_, step.call, inputs);
+  for (const std::size_t i : step.guarded_inputs) {
+    if (!inputs[i].unique() || !policy.may_overwrite(i))
+      slots[step.inputs[i]] = ArrayRef::downcast(inputs[i]);
+  }
+  return inputs;
+}
+
 void Trace::run(const Step& step, std::vector<ArrayRef>& slots) const {
   // Where the device knows of a fault at once, stopping before its result is used keeps it out of the state.
   FaultLog& faults = engine_->faults();
@@ -119,18 +169,15 @@ void Trace::run(const Step& step, std::vector<ArrayRef>& slots) const {
       faults.throw_failures(slots[slot]->checks);
   }
 
-  SmallVector<ops::Handle, 8> inputs;
-  for (std::size_t i = 0; i < step.inputs.size(); ++i) {
-    ArrayRef& slot = slots[step.inputs[i]];
-    inputs.push_back(step.is_last_use[i] ? std::move(slot) : ArrayRef(slot));
-  }
+  SmallVector<ops::Handle, 8> inputs = take_inputs(step, slots);
   try {
     std::size_t slot = step.first_result;
     for (ops::Handle& result : results_of(step, inputs))
       slots[slot++] = ArrayRef::downcast(std::move(result));
   } catch (...) {
     for (std::size_t i = 0; i < step.inputs.size(); ++i) {
-      if (step.is_last_use[i]) slots[step.inputs[i]] = ArrayRef::downcast(std::move(inputs[i]));
+      if (ArrayRef& slot = slots[step.inputs[i]]; step.is_last_use[i] && !slot)
+        slot = ArrayRef::downcast(std::move(inputs[i]));
     }
     throw;
   }
@@ -138,9 +185,10 @@ void Trace::run(const Step& step, std::vector<ArrayRef>& slots) const {
 }
 
 Handles Trace::results_of(const Step& step, std::span<ops::Handle> inputs) const {
-  if (!step.effect) return engine_->run(step.call, inputs);
+  if (step.kind == Step::Kind::op) return engine_->run(step.call, inputs);
   Arrays arrays;
   for (const ops::Handle& input : inputs) arrays.push_back(ArrayRef::downcast(input));
+  if (step.kind == Step::Kind::screen) return erase_all(screen(*engine_, arrays));
   return erase_all(run_effect(*engine_, step.effect, arrays, step.call.results));
 }
 

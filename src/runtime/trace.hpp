@@ -21,9 +21,9 @@ class Trace {
   struct Update {
     std::size_t input;
     std::size_t output;
+    /// Whether the input must outlast a fault on the device.
+    bool is_guarded;
   };
-
-  Trace();
 
   // Recording.
 
@@ -36,6 +36,13 @@ class Trace {
 
   void add_step(Engine& engine, const ops::Call& call, std::vector<std::size_t> inputs, Arrays& results);
   void add_effect(Engine& engine, const Effect& effect, std::vector<std::size_t> inputs, Arrays& results);
+  /// Adds a call of `runtime::screen`.
+  void add_screen(Engine& engine, std::vector<std::size_t> inputs, Arrays& results);
+
+  /// Whether `array` is an input's stand-in or a step's result.
+  bool has_made(const Array& array) const { return array.stamp.trace == token_; }
+  /// Whether any such array still exists.
+  bool has_live_arrays() const { return token_.use_count() > 1; }
 
   /// Notes that an op has failed, so that the steps are not all there.
   void abandon() { is_abandoned_ = true; }
@@ -43,6 +50,10 @@ class Trace {
 
   /// Drops the steps that lead to none of `outputs`, and plans when each slot is let go.
   void finish(std::span<const std::size_t> outputs, std::span<const Update> updates);
+
+  /// Whether the two, which are finished, run the same ops with the same numbers on equal constants. It may
+  /// wait for the device.
+  bool repeats(const Trace& other) const;
 
   // Running.
 
@@ -62,22 +73,30 @@ class Trace {
 
  private:
   struct Step {
+    enum class Kind : std::uint8_t { op, effect, screen };
+
+    /// Only an op's has more than the results' specs.
     ops::Call call;
     std::vector<std::size_t> inputs;
     std::size_t first_result;
     /// For each input, whether this is the slot's last use.
     std::vector<bool> is_last_use = {};
     std::vector<std::size_t> unused_results = {};
-    /// If set, it runs in place of the op.
+    /// The positions of the inputs that are guarded updates' and that the step replaces.
+    std::vector<std::size_t> guarded_inputs = {};
+    Kind kind = Kind::op;
     Effect effect = {};
   };
 
   void require_engine(Engine& engine);
   void stamp(Array& array);
+  Step& add_other_step(Step::Kind kind, Engine& engine, std::vector<std::size_t> inputs, Arrays& results);
+  SmallVector<ops::Handle, 8> take_inputs(const Step& step, std::vector<ArrayRef>& slots) const;
   void run(const Step& step, std::vector<ArrayRef>& slots) const;
   Handles results_of(const Step& step, std::span<ops::Handle> inputs) const;
 
-  std::uint64_t id_;
+  /// What the stamps refer to.
+  Ref<RefCounted> token_ = Ref<RefCounted>::make();
   Engine* engine_ = nullptr;
   std::vector<ArrayRef> slots_;
   std::vector<Step> steps_;

@@ -2,10 +2,44 @@
 
 #include <algorithm>
 
+#include "runtime/commit.hpp"
 #include "runtime/engine.hpp"
 #include "runtime/modes.hpp"
+#include "runtime/run_op.hpp"
+#include "runtime/verdict_flag.hpp"
 
 namespace kiln::detail::runtime {
+namespace {
+
+ArrayRef number(Engine& engine, Scalar value) {
+  const TensorSpec spec{{}, value.dtype()};
+  return run_op(engine, {ops::Full{spec, value}, {spec}}, {})[0];
+}
+
+/// `array` as an input of a graph that is being built, which knows of no checks but its own.
+ArrayRef entering(const Array& array, bool may_have_failed) {
+  ArrayRef alias = view_of(array, array.layout());
+  if (may_have_failed) alias->checks = {GraphBuild::entry_check, GraphBuild::entry_check};
+  return alias;
+}
+
+}  // namespace
+
+std::vector<ArrayRef> TracePorts::commit_states(Engine& engine, std::vector<ArrayRef>& slots) const {
+  std::vector<ArrayRef> values;
+  for (const State& state : states) values.push_back(state.output ? slots[*state.output] : ArrayRef());
+  const auto is_committed = [&](std::size_t i) { return values[i] && states[i].is_guarded; };
+  std::vector<Update> updates;
+  for (std::size_t i = 0; i < states.size(); ++i) {
+    if (is_committed(i)) updates.push_back({std::move(slots[states[i].input]), values[i]});
+  }
+  commit(engine, updates);
+  auto update = updates.begin();
+  for (std::size_t i = 0; i < states.size(); ++i) {
+    if (is_committed(i)) values[i] = std::move(update++->next);
+  }
+  return values;
+}
 
 TraceGraph::Home::Home(const Array& array)
     : buffer_(array.buffer()), layout_(array.layout()), dtype_(array.dtype()) {
@@ -28,6 +62,8 @@ TraceGraph::TraceGraph(const Trace& trace, const TracePorts& ports, std::span<co
   for (const ArrayRef& constant : trace.initial_slots()) {
     if (constant) constant_checks_ = engine_.faults().merge(constant_checks_, constant->checks);
   }
+  build_.entry_passed = number(engine_, true);
+  build_.launch_number = number(engine_, 0);
 
   const std::int64_t before = Launcher::launches_of_thread();
   record_parts(trace);
@@ -42,8 +78,13 @@ TraceGraph::Home TraceGraph::new_home(const Array& like) const {
 void TraceGraph::record_parts(const Trace& trace) {
   const ScopedModes modes({.graph = &build_});
   std::vector<ArrayRef> slots = trace.initial_slots();
+  for (ArrayRef& constant : slots) {
+    // The trace's own reference to the buffer keeps the constant from being written over.
+    if (constant)
+      constant = entering(*constant, engine_.faults().verdict(constant->checks) != Verdict::passed);
+  }
   for (std::size_t i = 0; i < argument_homes_.size(); ++i)
-    slots[ports_.arguments[i]] = argument_homes_[i].share();
+    slots[ports_.arguments[i]] = entering(*argument_homes_[i].share(), true);
   for (std::size_t i = 0; i < state_homes_.size(); ++i) {
     slots[ports_.states[i].input] =
         ports_.states[i].output ? state_homes_[i].borrow() : state_homes_[i].share();
@@ -63,16 +104,23 @@ void TraceGraph::record_parts(const Trace& trace) {
 
 // An update usually ends in its own home. One that does not is copied there, after everything that lies in
 // such a home has been moved out of the way.
-void TraceGraph::record_returns(const std::vector<ArrayRef>& slots) {
+void TraceGraph::record_returns(std::vector<ArrayRef>& slots) {
   for (const std::size_t slot : ports_.results) results_.push_back(outside_updated_homes(slots[slot]));
+  const std::vector<ArrayRef> values = ports_.commit_states(engine_, slots);
   std::vector<std::pair<ArrayRef, ArrayRef>> returns;
   for (std::size_t i = 0; i < state_homes_.size(); ++i) {
-    const std::optional<std::size_t> output = ports_.states[i].output;
-    if (output && !state_homes_[i].holds(*slots[*output])) {
-      returns.emplace_back(outside_updated_homes(slots[*output]), state_homes_[i].borrow());
-    }
+    if (values[i] && !state_homes_[i].holds(*values[i]))
+      returns.emplace_back(outside_updated_homes(values[i]), state_homes_[i].borrow());
   }
   for (const auto& [value, home] : returns) engine_.copy(*value, *home);
+}
+
+void TraceGraph::set_entry(CheckRange checks) {
+  const bool has_passed = engine_.faults().verdict(checks) == Verdict::passed;
+  if (has_passed && is_entry_clear_) return;
+  is_entry_clear_ = false;
+  verdict_flag(engine_, checks, build_.entry_passed);
+  is_entry_clear_ = has_passed;
 }
 
 ArrayRef TraceGraph::outside_updated_homes(const ArrayRef& array) const {
@@ -110,14 +158,13 @@ TraceGraph::Outcome TraceGraph::launch(std::span<const ArrayRef> arguments,
     engine_.copy(*arguments[i], *argument_homes_[i].share());
     checks = faults.merge(checks, arguments[i]->checks);
   }
+  set_entry(checks);
   for (std::size_t i = 0; i < states.size(); ++i) {
     const Array& value = *states[i].array;
     const bool is_home = state_homes_[i].holds(value);
     ArrayRef& next = outcome.states.emplace_back(
         is_home && !ports_.states[i].output ? ArrayRef() : state_homes_[i].share());
     if (!is_home) engine_.copy(value, *next);
-    if (next) next->checks = value.checks;
-    checks = faults.merge(checks, value.checks);
   }
 
   for (std::size_t i = 0, check = 0; i < parts_.size(); ++i) {
@@ -130,7 +177,7 @@ TraceGraph::Outcome TraceGraph::launch(std::span<const ArrayRef> arguments,
   engine_.count_graph_launch(launches_);
 
   for (std::size_t i = 0; i < states.size(); ++i) {
-    if (ports_.states[i].output) outcome.states[i]->checks = checks;
+    if (ports_.states[i].output && !ports_.states[i].is_guarded) outcome.states[i]->checks = checks;
   }
   for (std::size_t i = 0; i < results_.size(); ++i) {
     engine_.copy(*results_[i], *outcome.results[i]);

@@ -19,11 +19,21 @@ struct TracePorts {
   struct State {
     std::size_t input;
     std::optional<std::size_t> output;
+    /// Whether it keeps its value if the next one fails.
+    bool is_guarded = true;
+
+    friend bool operator==(const State&, const State&) = default;
   };
 
   std::vector<std::size_t> arguments;
   std::vector<State> states;
   std::vector<std::size_t> results;
+
+  /// After a run: for each state its committed next value, or null if it has none. It takes the memory of
+  /// their present values from `slots`, so the results must have been copied from there.
+  std::vector<ArrayRef> commit_states(Engine& engine, std::vector<ArrayRef>& slots) const;
+
+  friend bool operator==(const TracePorts&, const TracePorts&) = default;
 };
 
 /// A trace as a command graph, which its effects cut into parts.
@@ -52,6 +62,7 @@ class TraceGraph {
   /// False if a launch would write over memory that someone can still see.
   bool can_launch(std::span<const StateValue> states) const;
 
+  /// The states must not depend on a check that is open or has failed.
   Outcome launch(std::span<const ArrayRef> arguments, std::span<const StateValue> states);
 
  private:
@@ -84,7 +95,8 @@ class TraceGraph {
 
   Home new_home(const Array& like) const;
   void record_parts(const Trace& trace);
-  void record_returns(const std::vector<ArrayRef>& slots);
+  void record_returns(std::vector<ArrayRef>& slots);
+  void set_entry(CheckRange checks);
   ArrayRef outside_updated_homes(const ArrayRef& array) const;
 
   Engine& engine_;
@@ -95,6 +107,8 @@ class TraceGraph {
   std::vector<ArrayRef> results_;
   /// The checks that the trace's constants depend on.
   CheckRange constant_checks_;
+  /// Whether the device's flag for the entry check is known to be true.
+  bool is_entry_clear_ = true;
   std::int64_t launches_ = 0;
   /// One before each effect and one after the last. Null between two effects that follow each other.
   std::vector<std::unique_ptr<CommandGraph>> parts_;

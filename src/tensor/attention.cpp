@@ -7,7 +7,7 @@
 #include "core/shape_math.hpp"
 #include "kiln/ops/autocast.hpp"
 #include "ops/operators.hpp"
-#include "tensor/random_stream.hpp"
+#include "tensor/dropout_stream.hpp"
 
 namespace kiln::detail {
 namespace {
@@ -100,7 +100,7 @@ AnyTensor attention(AnyTensor query, AnyTensor key, AnyTensor value, const Atten
   if (descriptor.has_mask) inputs.push_back(prepared_mask(options.mask, outer, inputs[0].dtype()));
   if (descriptor.dropout > 0) {
     check_spec(op, {scores});
-    auto [seed, offset] = take_random_words(executor, scores.numel());
+    auto [seed, offset] = take_dropout_words(executor, scores.numel());
     inputs.push_back(std::move(seed));
     inputs.push_back(std::move(offset));
   }

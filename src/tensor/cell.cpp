@@ -1,6 +1,9 @@
 #include "kiln/tensor/cell.hpp"
 
+#include <utility>
+
 #include "core/fail.hpp"
+#include "runtime/stack.hpp"
 #include "tensor/cell_state.hpp"
 
 namespace kiln::detail {
@@ -11,8 +14,14 @@ AnyCell::AnyCell(const AnyTensor& value, Adopt adopt) : state_(Ref<State>::make(
 
 AnyCell::AnyCell(const AnyCell& other) noexcept = default;
 AnyCell::AnyCell(AnyCell&& other) noexcept = default;
-AnyCell& AnyCell::operator=(const AnyCell& other) noexcept = default;
-AnyCell& AnyCell::operator=(AnyCell&& other) noexcept = default;
+AnyCell& AnyCell::operator=(const AnyCell& other) noexcept { return *this = AnyCell(other); }
+
+AnyCell& AnyCell::operator=(AnyCell&& other) noexcept {
+  if (state_ && state_ != other.state_) ++state_->reassignments;
+  state_ = std::move(other.state_);
+  return *this;
+}
+
 AnyCell::~AnyCell() = default;
 
 AnyCell::State& AnyCell::state() const {
@@ -21,14 +30,47 @@ AnyCell::State& AnyCell::state() const {
 }
 
 AnyTensor AnyCell::value() const {
+  if (const LockedCell locked(*this); cell_observer == nullptr && !locked.initializer())
+    return locked.value();
+  initialize(*this);
   return cell_observer != nullptr ? cell_observer->read(*this) : LockedCell(*this).value();
 }
 
 void AnyCell::set(const AnyTensor& value) const {
   if (cell_observer != nullptr) return cell_observer->write(*this, value);
-  LockedCell(*this).set(value);
+  LockedCell(*this).update(value);
 }
 
 bool AnyCell::is_last_reference() const { return state_.unique(); }
+
+void LockedCell::update(const AnyTensor& value) {
+  set(state_->reverts ? runtime::outcome_of_update(state_->value, value.checked(), runtime::OnFailure::revert)
+                      : value);
+}
+
+void LockedCell::set(const AnyTensor& value) {
+  state_->value = adopted(value);
+  state_->initializer = nullptr;
+  if (state_->listener) state_->listener->on_store(state_->value, true);
+}
+
+void LockedCell::replace(const AnyTensor& value) {
+  state_->value = value;
+  if (state_->listener) state_->listener->on_store(state_->value, false);
+}
+
+void initialize(const AnyCell& cell) {
+  const auto [initializer, placeholder] = [&] {
+    const LockedCell locked(cell);
+    return std::pair(locked.initializer(), locked.initializer() ? locked.value() : AnyTensor());
+  }();
+  if (!initializer) return;
+  // Drawing numbers takes the locks of other cells.
+  const AnyTensor value = (*initializer)(placeholder);
+  LockedCell locked(cell);
+  if (locked.initializer() != initializer) return;
+  locked.restate(value);
+  locked.initializer() = nullptr;
+}
 
 }  // namespace kiln::detail

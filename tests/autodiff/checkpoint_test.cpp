@@ -9,7 +9,7 @@ KILN_DEVICE_SUITE(Checkpoints);
 
 using T = Tensor<>;
 
-TEST_P(Checkpoints, RunTheFunctionOnceMoreForEachBackward) {
+TEST_P(Checkpoints, CallTheFunctionOnceAndServeEachBackward) {
   const T x = leaf({1, 2});
   int calls = 0;
   const auto fourth = [&](const T& t) {
@@ -17,11 +17,9 @@ TEST_P(Checkpoints, RunTheFunctionOnceMoreForEachBackward) {
     return square(square(t));
   };
   const T y = sum(checkpoint(fourth, x));
-  EXPECT_EQ(calls, 1);
   EXPECT_TRUE(holds(y.backward({.retain_graph = true})[x], {4, 32}));
-  EXPECT_EQ(calls, 2);
   EXPECT_TRUE(holds(y.backward()[x], {4, 32}));
-  EXPECT_EQ(calls, 3);
+  EXPECT_EQ(calls, 1);
   EXPECT_ERROR("an earlier backward freed what mul saved", y.backward());
 }
 
@@ -87,15 +85,28 @@ TEST_P(Checkpoints, MayCallBackwardInside) {
   EXPECT_TRUE(holds(checkpoint(slope, x).backward()[x], {12}));
 }
 
-TEST_P(Checkpoints, RefuseAFunctionThatChanges) {
+TEST_P(Checkpoints, DoNotDependOnVariablesThatChangeOrEnd) {
   const T x = leaf({2});
-  const Cell<> cell(ones({1}));
-  int calls = 0;
-  EXPECT_ERROR("checkpoint: the function did not repeat",
-               checkpoint([&](const T& t) { return ++calls == 1 ? sin(t) : cos(t); }, x).backward());
-  EXPECT_ERROR(
-      "checkpoint: the function did not repeat",
-      checkpoint([&](const T& t) { return sin(++calls == 3 ? t : t + cell.value()); }, x).backward());
+  const std::vector<nn::Linear<>> layers(2, nn::Linear<>(1, 1));
+  const auto gradients = [&](bool recomputes) {
+    T h = x;
+    std::size_t next = 0;
+    for (int i = 1; i <= 2; ++i) {
+      const T factor = full({1}, i + 1.0);
+      const auto block = [&](const std::vector<nn::Linear<>>& all, const T& t) {
+        return sin(all[next++](t) * factor * i);
+      };
+      h = recomputes ? checkpoint(block, layers, h) : block(layers, h);
+    }
+    return h.backward();
+  };
+  const Gradients want = gradients(false);
+  const Gradients got = gradients(true);
+  EXPECT_TRUE(agrees(got[x], want[x], 1e-6) && agrees(got[layers[0].weight], want[layers[0].weight], 1e-6));
+}
+
+TEST_P(Checkpoints, LeaveNothingOpenAfterAnError) {
+  const T x = leaf({2});
   EXPECT_ERROR("inner sizes", checkpoint([](const T& t) { return matmul(t, ones({2})); }, x));
   EXPECT_TRUE(holds((x * x).backward()[x], {4}));
 }

@@ -115,6 +115,24 @@ TEST_P(HigherOrder, ACustomRuleIsChecked) {
                custom_gradient(arange(2), {x}, [](const T& g) { return std::vector{g}; }));
 }
 
+TEST_P(HigherOrder, ACustomRuleMustNotReadAVariableThatHasChanged) {
+  const T x = leaf({3});
+  const auto slope = [&](const auto& square_of) {
+    T h = x;
+    for (int i = 0; i < 2; ++i) h = square_of(h);
+    return h.backward()[x];
+  };
+  EXPECT_ERROR("capture the tensor by value", slope([](const T& h) {
+                 return custom_gradient(h * h, {h},
+                                        [&](const T& g) { return std::vector{2 * g * h.detach()}; });
+               }));
+  const auto rule = [](const T& g, const T& h, double factor) {
+    return std::vector{factor * g * h + 0 * rand({1})};
+  };
+  EXPECT_TRUE(holds(
+      slope([&](const T& h) { return custom_gradient(h * h + 0 * rand({1}), {h}, rule, h, 2.0); }), {108}));
+}
+
 TEST_P(HigherOrder, ACustomRuleMayCallBackwardAndBeDifferentiated) {
   const T x = leaf({2});
   const T cube = custom_gradient(tensor({8.0}), {x}, [x](const T& g) {

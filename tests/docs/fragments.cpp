@@ -85,7 +85,6 @@ void fragments() {
   } {
 #include "training_1.inc"
 #include "training_2.inc"
-#include "training_3.inc"
   } {
 #include "trainer_1.inc"
   } {

@@ -116,6 +116,41 @@ TEST_F(Training, AllRanksSkipTheStepThatOneSpoils) {
   EXPECT_TRUE(holds_about(w.value(), {-2}));
 }
 
+TEST_F(Training, AShardedLoaderNeedsEveryTrainedParameterDistributed) {
+  Task task(world);
+  const auto step = [&](auto& model, optim::Optimizer<>& optimizer) {
+    const auto [x, y] = task.training.next();
+    optimizer.step(cross_entropy(model(x), y).backward());
+  };
+  nn::Sequential<> clone = nn::clone(task.model);
+  optim::Sgd of_clone(nn::parameters(clone), {.lr = 0.2});
+  const T before = nn::parameters(clone)[0].value();
+  EXPECT_ERROR("is not distributed", step(clone, of_clone));
+  EXPECT_TRUE(agrees(nn::parameters(clone)[0].value(), before));
+
+  distributed::keep_local(clone);
+  step(clone, of_clone);
+  EXPECT_FALSE(agrees(nn::parameters(clone)[0].value(), before));
+
+  optim::Sgd of_model(nn::parameters(task.model), {.lr = 0.2});
+  task.model.at<nn::Linear<>>(2) = nn::Linear<>(16, 3);
+  EXPECT_ERROR("is not distributed", step(task.model, of_model));
+  distribute(world, task.model.at<nn::Linear<>>(2));
+  step(task.model, of_model);
+  for (const auto& [name, value] : nn::state_dict(task.model))
+    EXPECT_TRUE(agrees(broadcast(world, value), value)) << name;
+}
+
+TEST_F(Training, RanksWithOneSeedDrawTheSameDataAndDifferentDropoutMasks) {
+  nn::Linear<> model(2, 2);
+  distribute(world, model);
+  manual_seed(3);
+  const T data = rand({256});
+  const T masked = dropout(ones({256}), 0.5);
+  EXPECT_TRUE(agrees(broadcast(world, data), data));
+  EXPECT_EQ(static_cast<bool>(agrees(broadcast(world, masked), masked)), world.rank() == 0);
+}
+
 TEST_F(Training, RanksStillDrawDifferentNumbersAfterALoad) {
   const std::filesystem::path file = shared_folder() / "run.safetensors";
   manual_seed(7 + world.rank());

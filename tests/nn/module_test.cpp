@@ -191,11 +191,11 @@ TEST_P(Modules, AMovedFromLayerSharesNothingWithWhereItWent) {
   EXPECT_FALSE(layers[0].weight.cell() == layers[1].weight.cell());
 }
 
-TEST_P(Modules, AnOptimizerWhoseModelWasReplacedSaysSo) {
-  nn::Linear<> model(1, 1);
-  optim::Sgd optimizer(nn::parameters(model));
-  model = nn::Linear<>(1, 1);
-  EXPECT_ERROR("needs a new optimizer", optimizer.step(sum(model(ones({1}))).backward()));
+TEST_P(Modules, AnOptimizerWhoseModelIsGoneSaysSo) {
+  std::optional<nn::Linear<>> model(std::in_place, 1, 1);
+  optim::Sgd optimizer(nn::parameters(*model));
+  model.emplace(1, 1);
+  EXPECT_ERROR("needs a new optimizer", optimizer.step(sum((*model)(ones({1}))).backward()));
 }
 
 }  // namespace

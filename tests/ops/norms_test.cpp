@@ -113,7 +113,7 @@ TEST_P(Norms, RefuseWhatDoesNotFit) {
                layer_norm(x, 2));
   EXPECT_ERROR("rms_norm: expected a f32 weight of shape [3], got a f32 one of shape [1]",
                rms_norm(x, 3, ones({1})));
-  EXPECT_ERROR("layer_norm: expected a floating input, got i64", layer_norm(arange(3), 3));
+  EXPECT_TRUE(agrees(layer_norm(arange(3), 3), layer_norm(arange(3.0), 3))) << "integers count as f32";
   EXPECT_ERROR("group_norm: cannot divide 3 channels into 2 groups", group_norm(x, 2));
   EXPECT_ERROR("batch_norm: expected both a running mean and a running variance", batch_norm(x, {}, {}));
   EXPECT_ERROR("more than one value for each channel",

@@ -36,7 +36,7 @@ class Gradients {
   /// Replaces or adds the gradient of `key`, which is tracked and has its shape, dtype and device.
   template <Differentiable B>
   void set(const detail::GradientKey& key, const Tensor<B>& gradient) {
-    assign(key.tensor, detail::erase(gradient));
+    assign(key.tensor, detail::erase(gradient)).is_given = true;
   }
 
   /// Accumulates those of another backward pass, whose keys may differ.
@@ -58,6 +58,8 @@ class Gradients {
     detail::autodiff::Edge history = {};
     /// The key's backend, if there is a history.
     detail::Executor* top = nullptr;
+    /// Whether it comes from `set`, and so may have been combined over the ranks by hand.
+    bool is_given = false;
 
     /// The gradient as a tensor of `executor`, or of the backend below if that is null, and the reverse.
     detail::AnyTensor on(detail::Executor* executor) const;
@@ -67,7 +69,7 @@ class Gradients {
   /// An undefined tensor if there is no gradient.
   detail::AnyTensor find(const detail::AnyTensor& key) const;
   detail::AnyTensor at(const detail::AnyTensor& key) const;
-  void assign(const detail::AnyTensor& key, const detail::AnyTensor& gradient);
+  Entry& assign(const detail::AnyTensor& key, const detail::AnyTensor& gradient);
   Entry* entry_of(const detail::autodiff::Edge& key);
   const Entry* entry_of(const detail::AnyTensor& key) const;
   void change_each(const std::function<detail::AnyTensor(detail::AnyTensor)>& change);
@@ -94,6 +96,14 @@ struct GradientsAccess {
                      bool is_recorded);
   static void change_each(Gradients& gradients, const std::function<AnyTensor(AnyTensor)>& change) {
     gradients.change_each(change);
+  }
+  /// Whether the gradient of `key` comes from `Gradients::set`.
+  static bool is_given(const Gradients& gradients, const AnyTensor& key) {
+    const Gradients::Entry* const entry = gradients.entry_of(key);
+    return entry != nullptr && entry->is_given;
+  }
+  static void for_each_node(const Gradients& gradients, const auto& visit) {
+    for (const auto& [node, entry] : gradients.entries_) visit(*entry.key.node);
   }
   static auto& is_usable(auto& gradients) { return gradients.is_usable_; }
   static auto& reduced(auto& gradients) { return gradients.reduced_; }

@@ -13,9 +13,13 @@
 
 namespace kiln::detail::autodiff {
 
+class Leaf;
 class MarkedLeaf;
 class Node;
 struct Step;
+
+/// Advances with each new node and each backward pass, on any thread.
+inline constinit std::atomic<std::uint64_t> graph_clock{0};
 
 /// Where a tensor came from: one of a node's results. No node means that it is not tracked.
 struct Edge {
@@ -33,7 +37,7 @@ class Node : public RefCounted {
   explicit Node(Edges inputs = {});
   ~Node() override;
 
-  const Edges& inputs() const { return inputs_; }
+  const Edges& inputs() const { return has_inputs_.load(std::memory_order_acquire) ? inputs_ : no_inputs(); }
   /// Larger than that of every node that this one depends on.
   std::uint64_t sequence() const { return sequence_; }
 
@@ -47,11 +51,19 @@ class Node : public RefCounted {
   /// Whether the result is the input with its last two axes swapped.
   virtual bool is_transpose() const { return false; }
 
-  /// Null unless it is a distributed leaf.
+  /// Null unless it was made as a leaf, or as a distributed one.
+  virtual Leaf* as_leaf() { return nullptr; }
   virtual const MarkedLeaf* as_marked() const { return nullptr; }
 
+ protected:
+  /// Gives a leaf an input, which is older than it. Other threads may be reading the graph.
+  void set_input(Edge input);
+
  private:
+  static const Edges& no_inputs();
+
   std::atomic<bool> retains_gradients_{false};
+  std::atomic<bool> has_inputs_;
   Edges inputs_;
   std::uint64_t sequence_;
 };
@@ -67,6 +79,13 @@ struct Variable final : ops::Value {
   Ref<RefCounted> recipe;
   /// A `Mark` if the leaves that are made of this value are distributed.
   Ref<RefCounted> mark;
+  /// The `graph_clock` when the value was computed.
+  std::uint64_t time = graph_clock.load(std::memory_order_relaxed);
+  /// The value's slot in the tape of the `checkpoint` that computed it.
+  struct {
+    std::uint64_t tape = 0;
+    std::size_t slot = 0;
+  } taped;
 };
 
 inline const Variable& variable_of(const AnyTensor& tensor) {

@@ -4,8 +4,8 @@
 
 namespace kiln::detail::autodiff {
 
-/// Calls `first`, and drops what the ops in it have saved. When backward needs that, it calls `again`, which
-/// must do the same. This is the compiled body of `checkpoint`.
-void run_checkpointed(const std::function<void()>& first, std::function<void()> again);
+/// Calls `function`, and keeps a list of its ops in place of what they saved. This is the compiled body of
+/// `checkpoint`.
+void run_checkpointed(const std::function<void()>& function);
 
 }  // namespace kiln::detail::autodiff

@@ -67,7 +67,7 @@ void fill(T& item, std::span<AnyTensor> tensors) {
 
 }  // namespace detail::capture
 
-/// A function that records its ops on the first call and replays them on later ones; see `capture`.
+/// A function that records its ops on the first two calls and replays them on later ones; see `capture`.
 template <class Function>
 class Captured {
  public:
@@ -111,11 +111,15 @@ class Captured {
 /// Makes a function of tensors cheap to repeat: as one CUDA graph on CUDA, as a list of planned ops
 /// elsewhere.
 ///
-/// Every call has the effect of one call of `function`. A replay sees its new arguments and the present
-/// contents of the cells that `function` used (parameters, buffers, optimizer state, learning rates, the
-/// random stream); every other host value stays as it was when recorded. New shapes, dtypes, devices or modes
-/// record again. The function must keep to one device and must not read a tensor to the host, and gradients
-/// do not flow into or out of the call.
+/// It runs `function` until two calls have done the same, and then replays their ops. A replay sees its new
+/// arguments and the present contents of the cells that `function` used (parameters, buffers, optimizer
+/// state, learning rates, the random stream). New shapes, dtypes, devices or modes record again, and so does
+/// a tensor or a module that was assigned to. A function whose calls differ, or that stores a tensor outside,
+/// is never replayed.
+///
+/// By calling this you promise that the host numbers and branches that were the same in those two calls stay
+/// so. The function must keep to one device and must not read a tensor to the host, and gradients do not flow
+/// into or out of the call.
 template <class Function>
 Captured<Function> capture(Function function) {
   return Captured<Function>(std::move(function));

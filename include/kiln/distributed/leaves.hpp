@@ -12,6 +12,7 @@ namespace detail::distributed {
 
 AnyTensor mark(const World& world, const AnyTensor& leaf, std::string_view id, ReduceOp op);
 void distribute(const World& world, const Inventory& model, ReduceOp op);
+void keep_local(const Inventory& model);
 
 }  // namespace detail::distributed
 
@@ -26,10 +27,17 @@ Tensor<B> mark(const World& world, const Tensor<B>& leaf, std::string_view id, R
 }
 
 /// Gives all ranks the parameters and buffers of rank 0, and marks the parameters. A copy of the model is not
-/// marked.
+/// marked. From now on each rank draws dropout masks of its own, whatever its seed.
 template <detail::Mutable M>
 void distribute(const World& world, M& model, ReduceOp op = ReduceOp::mean) {
   detail::distributed::distribute(world, detail::inventory_of(model), op);
+}
+
+/// Says that the ranks are meant to differ in these parameters, or that the application combines them itself.
+/// While a sharded loader exists, an optimizer refuses any other parameter that is not distributed.
+template <class M>
+void keep_local(const M& module) {
+  detail::distributed::keep_local(detail::inventory_of(module));
 }
 
 /// Does for the sum of several backward passes what `BackwardOptions::skip_reduction` left out of each.

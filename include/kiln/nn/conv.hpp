@@ -26,7 +26,7 @@ template <class B>
 std::optional<nn::Parameter<B>> conv_bias(const nn::Parameter<B>& weight, std::int64_t size,
                                           const auto& options) {
   return make_parameter_if<B>(options.bias, [&] {
-    return Maker::of<B>("Conv", options).uniform(size, fan_in_of(weight.value().shape()));
+    return Maker::of<B>("Conv", options).uniform(size, fan_in_of(spec_of(cell_of(weight)).shape));
   });
 }
 

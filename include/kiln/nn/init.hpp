@@ -11,8 +11,8 @@
 namespace kiln {
 namespace nn {
 
-/// While one of these lives, this thread's layers start as zeros that take no memory, and `nn::init` does
-/// nothing. It is for a model whose weights are about to be loaded.
+/// While one of these lives, this thread's layers and `nn::init` put off drawing each weight until it is
+/// first read. A weight that is loaded before that is never drawn, and takes no memory meanwhile.
 class SkipInit {
  public:
   [[nodiscard]] SkipInit();
@@ -38,6 +38,15 @@ struct KaimingOptions {
 
 namespace detail {
 
+/// A parameter's first value.
+struct Initial {
+  AnyTensor value;
+  /// If set, the value is a placeholder for numbers that are uniform within this bound.
+  std::optional<double> bound = {};
+};
+
+void init_uniform(const AnyCell& cell, double low, double high);
+
 /// Where a layer's tensors are made. `layer` names it in errors.
 struct Maker {
   template <class B>
@@ -46,8 +55,8 @@ struct Maker {
   }
 
   /// Uniform within one over the root of `fan_in`, which is how PyTorch starts most layers.
-  AnyTensor uniform(const Shape& shape, std::int64_t fan_in) const;
-  AnyTensor constant(const Shape& shape, double value) const;
+  Initial uniform(const Shape& shape, std::int64_t fan_in) const;
+  Initial constant(const Shape& shape, double value) const;
 
   std::string_view layer;
   Executor& executor;
@@ -55,8 +64,10 @@ struct Maker {
 };
 
 template <class B>
-nn::Parameter<B> make_parameter(AnyTensor value) {
-  return nn::Parameter<B>(typed<B>(std::move(value)));
+nn::Parameter<B> make_parameter(Initial initial) {
+  nn::Parameter<B> parameter(typed<B>(std::move(initial.value)));
+  if (initial.bound) init_uniform(CellAccess::any(parameter.cell()), -*initial.bound, *initial.bound);
+  return parameter;
 }
 
 /// `make()` runs only if the parameter is wanted, since it may draw random numbers.
@@ -81,7 +92,6 @@ const AnyCell& cell_of(const auto& field) {
 }
 
 void init_constant(const AnyCell& cell, double value);
-void init_uniform(const AnyCell& cell, double low, double high);
 void init_normal(const AnyCell& cell, double mean, double deviation);
 void init_trunc_normal(const AnyCell& cell, double mean, double deviation, double low, double high);
 void init_embedding(const AnyCell& weight, std::optional<std::int64_t> padding_idx);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -15,7 +16,8 @@
 #define KILN_MODULE(...)                                         \
   auto kiln_fields() const { return std::tie(__VA_ARGS__); }     \
   static const char* kiln_field_names() { return #__VA_ARGS__; } \
-  static_assert(true, "a semicolon follows")
+  using KilnFieldsAbove = decltype(std::tie(__VA_ARGS__));       \
+  ::kiln::detail::ModuleTag kiln_tag { this }
 
 namespace kiln {
 namespace nn {
@@ -55,29 +57,43 @@ struct Inventory {
     /// Its fields and its children's.
     std::size_t first_field;
     std::size_t end_field;
+    /// The object, which may be of a class that is derived from the tag's.
+    const void* address;
+    std::size_t bytes;
+    const ModuleTag* tag;
   };
 
   std::vector<Field> fields;
   std::vector<Module> modules;
   std::vector<const Setting*> modes;
+  /// Those of the fields and the modes.
+  std::vector<const Resident*> residents;
+
+  /// Adds a field or a mode.
+  void add(const Resident& resident, const std::string& path);
+
+  /// Adds the fields and the modes that `copy` copies, such as those that a lambda holds. The fields are
+  /// named by their positions.
+  void add_copied_by(const std::function<void()>& copy, const std::string& path);
 
   /// `B` is the backend of all parameters and buffers.
   template <class B, class Item>
   void add(const Item& item, const std::string& path) {
     if constexpr (nn::Module<Item>) {
       const std::size_t index = modules.size();
-      modules.push_back({path, type_signature<Item>(), fields.size(), 0});
+      modules.push_back(
+          {path, type_signature<Item>(), fields.size(), 0, &item, sizeof(Item), &item.kiln_tag});
       const std::vector<std::string_view> names = split_field_names(item.kiln_field_names());
       [[maybe_unused]] std::size_t next = 0;
       std::apply([&](const auto&... members) { (add_member<B>(members, path, names[next++]), ...); },
                  item.kiln_fields());
       modules[index].end_field = fields.size();
     } else if constexpr (std::is_same_v<Item, nn::Mode>) {
-      modes.push_back(&item.setting_);
+      add(item.resident_, path);
     } else if constexpr (requires { item.cell(); }) {
       static_assert(std::is_same_v<decltype(item.value()), Tensor<B>>,
                     "a module's fields must share one backend type");
-      fields.push_back({path, &CellAccess::any(item.cell()), std::is_base_of_v<nn::Parameter<B>, Item>});
+      add(item.resident_, path);
     } else if constexpr (requires { item.has_value(); }) {
       if (item) add<B>(*item, path);
     } else {
@@ -132,9 +148,15 @@ template <class M>
 using BackendOf = typename FirstBackend<std::tuple<>, M>::Type;
 
 template <class M>
+void ModuleTag::list_module(const void* module, Inventory& inventory) {
+  inventory.add<BackendOf<M>>(*static_cast<const M*>(module), "");
+}
+
+template <class M>
 Inventory inventory_of(const M& module) {
   Inventory inventory;
   inventory.add<BackendOf<M>>(module, "");
+  for (const Resident* const resident : inventory.residents) resident->is_known = true;
   return inventory;
 }
 

@@ -21,14 +21,22 @@ class AnyKvCache {
   ~AnyKvCache() = default;
 
   std::int64_t capacity() const { return capacity_; }
-  std::int64_t length() const { return length_.get(); }
+  std::int64_t length() const;
   void truncate(std::int64_t length);
 
   std::pair<AnyTensor, AnyTensor> append(const AnyTensor& keys, const AnyTensor& values);
 
  private:
+  enum class Wait : bool { no, yes };
+
+  /// Takes back the last `append` if it has failed, and says whether it did.
+  bool undo_failure(Wait wait) const;
+  void add_cell(const AnyTensor& value);
+
   std::int64_t capacity_;
   Setting length_;
+  /// The length up to which the positions are known to be good.
+  Setting good_length_;
   /// The keys and the values, from the first `append` on.
   std::vector<AnyCell> cells_;
 };
@@ -38,7 +46,8 @@ class AnyKvCache {
 namespace nn {
 
 /// One attention layer's keys and values for the positions so far, up to a fixed capacity. It takes its
-/// memory at the first `append`, and is written in place from then on. A copy is independent.
+/// memory at the first `append`, and is written in place from then on. A copy is independent. An `append`
+/// of keys or values that fail, as those of a bad token do, is taken back.
 template <class B = Default>
 class KvCache : public detail::AnyKvCache {
  public:

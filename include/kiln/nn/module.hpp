@@ -54,6 +54,8 @@ StateDict<B> typed_all(const NamedTensors& erased) {
 /// Each cell once, under its first name.
 std::vector<Inventory::Field> distinct_fields(const Inventory& inventory);
 std::vector<AnyCell> parameters(const Inventory& inventory);
+/// Notes where each parameter is, so that an optimizer can tell when the module has changed.
+void note_listing(const Inventory& inventory);
 NamedTensors state_dict(const Inventory& inventory);
 Commit prepare_load(const Inventory& inventory, const NamedTensors& values, bool strict,
                     nn::LoadReport& report);
@@ -63,7 +65,7 @@ void move_to(const Inventory& inventory, Executor& target);
 void cast_to(const Inventory& inventory, DType dtype);
 void quantize_weights(const Inventory& inventory);
 /// The copy must not be const.
-void copy_ties(const Inventory& original, const Inventory& copy);
+void finish_clone(const Inventory& original, const Inventory& copy);
 std::string summary(const Inventory& inventory);
 
 }  // namespace detail
@@ -74,7 +76,9 @@ namespace nn {
 template <class M>
 std::vector<Cell<detail::BackendOf<M>>> parameters(const M& module) {
   std::vector<Cell<detail::BackendOf<M>>> cells;
-  for (const detail::AnyCell& cell : detail::parameters(detail::inventory_of(module)))
+  const detail::Inventory inventory = detail::inventory_of(module);
+  detail::note_listing(inventory);
+  for (const detail::AnyCell& cell : detail::parameters(inventory))
     cells.push_back(detail::CellAccess::typed<detail::BackendOf<M>>(cell));
   return cells;
 }
@@ -83,7 +87,9 @@ std::vector<Cell<detail::BackendOf<M>>> parameters(const M& module) {
 template <class M>
 std::map<std::string, Cell<detail::BackendOf<M>>> named_parameters(const M& module) {
   std::map<std::string, Cell<detail::BackendOf<M>>> cells;
-  for (const auto& [path, cell, is_parameter] : detail::distinct_fields(detail::inventory_of(module))) {
+  const detail::Inventory inventory = detail::inventory_of(module);
+  detail::note_listing(inventory);
+  for (const auto& [path, cell, is_parameter] : detail::distinct_fields(inventory)) {
     if (is_parameter) cells.emplace(path, detail::CellAccess::typed<detail::BackendOf<M>>(*cell));
   }
   return cells;
@@ -96,7 +102,8 @@ StateDict<detail::BackendOf<M>> state_dict(const M& module) {
 }
 
 /// Gives each parameter and buffer the value of its name, in its own dtype and on its own device. Shapes must
-/// match. A tied one needs only one of its names. After an `Error` the module is as it was.
+/// match. A tied one needs only one of its names, and several must agree. After an `Error` the module is as
+/// it was.
 template <detail::Mutable M, class B>
 LoadReport load_state_dict(M& module, const StateDict<B>& values, const LoadStateDictOptions& options = {}) {
   LoadReport report;
@@ -104,11 +111,12 @@ LoadReport load_state_dict(M& module, const StateDict<B>& values, const LoadStat
   return report;
 }
 
-/// A copy with cells of its own that are tied among each other as the original's are.
+/// A copy that never passes a gradient on to the original. It keeps all ties, also between a vector's
+/// modules.
 template <class M>
 M clone(const M& module) {
   M copy = module;
-  detail::copy_ties(detail::inventory_of(module), detail::inventory_of(copy));
+  detail::finish_clone(detail::inventory_of(module), detail::inventory_of(copy));
   return copy;
 }
 
@@ -130,7 +138,7 @@ void freeze(M& module) {
   if constexpr (Differentiable<detail::BackendOf<M>>)
     detail::set_trainable(detail::inventory_of(module), false);
 }
-/// A quantized parameter has no gradient until it is given reals again.
+/// A quantized parameter gets its reals back, since only those can be trained.
 template <detail::Mutable M>
 void unfreeze(M& module) {
   if constexpr (Differentiable<detail::BackendOf<M>>)

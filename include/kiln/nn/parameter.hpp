@@ -1,19 +1,16 @@
 #pragma once
 
 #include <optional>
+#include <utility>
 
-#include "kiln/tensor/cell.hpp"
-#include "kiln/tensor/setting.hpp"
+#include "kiln/nn/resident.hpp"
 
 namespace kiln {
-namespace detail {
-struct Inventory;
-}
-
 namespace nn {
 
 /// The base of `Parameter` and `Buffer`, which owns a cell. It copies like a value, so `auto best = model` is
-/// a snapshot.
+/// a snapshot. A copy that ends unchanged, as one that a loop or a call makes does, passes its gradient on to
+/// the original.
 template <class B, bool Trainable>
 class Field {
  public:
@@ -21,21 +18,23 @@ class Field {
   explicit Field(const Tensor<B>& value) : cell_(initial(value)) {}
 
   /// A copy has a cell of its own; a moved field takes its cell along, so optimizers follow it.
-  Field(const Field& other) : cell_(other.copy()) {}
-  Field(Field&& other) noexcept = default;
+  Field(const Field& other) : cell_(other.copy()) { resident_.note_copy_of(other.resident_); }
+  Field(Field&& other) noexcept : cell_(std::move(other.cell_)) { resident_.note_move_from(other.resident_); }
 
   /// Assigning a copy keeps this field's cell, so `model = best` leaves its optimizer working.
   Field& operator=(const Field& other) {
     if (this == &other) return *this;
-    if (detail::CellAccess::any(cell_).identity() == nullptr) {
-      cell_ = other.copy();
-    } else {
-      set(other.value());
-    }
+    if (detail::CellAccess::any(cell_).identity() == nullptr) return *this = Field(other);
+    set(other.value());
     return *this;
   }
-  /// Assigning by a move replaces the cell, which an existing optimizer then no longer trains.
-  Field& operator=(Field&& other) noexcept = default;
+  /// Assigning by a move replaces the cell. An optimizer of the module goes on with the new one.
+  Field& operator=(Field&& other) noexcept {
+    if (this == &other) return *this;
+    cell_ = std::move(other.cell_);
+    resident_.note_move_from(other.resident_);
+    return *this;
+  }
   ~Field() = default;
 
   /// A snapshot of the value.
@@ -45,17 +44,22 @@ class Field {
   void set(const Tensor<B>& value) { cell_.set(value); }
 
   /// From now on this field shares the cell of `other`.
-  void tie(const Field& other) { cell_ = other.cell_; }
+  void tie(const Field& other) {
+    cell_ = other.cell_;
+    resident_.rebind();
+  }
 
   /// A reference to the cell.
   const Cell<B>& cell() const { return cell_; }
 
  private:
+  friend struct detail::Inventory;
+
   /// The id of a distributed leaf stays with the original.
   Cell<B> copy() const {
-    if constexpr (Differentiable<B>)
-      return Cell<B>(detail::typed<B>(detail::GraphOf<B>::unmarked(detail::erase(value()))));
-    return Cell<B>(value());
+    detail::AnyTensor value = detail::value_to_copy(detail::CellAccess::any(cell_));
+    if constexpr (Differentiable<B>) value = detail::GraphOf<B>::unmarked(value);
+    return Cell<B>(detail::typed<B>(std::move(value)));
   }
 
   static Tensor<B> initial(const Tensor<B>& value) {
@@ -66,6 +70,7 @@ class Field {
   }
 
   Cell<B> cell_;
+  detail::Resident resident_{detail::CellAccess::any(cell_), Trainable};
 };
 
 /// A tensor that a module learns. On a differentiable backend its value is a leaf, unless it is frozen or
@@ -87,12 +92,29 @@ class Buffer : public Field<B, false> {
 /// `nn::eval` set it.
 class Mode {
  public:
+  Mode() = default;
+  Mode(const Mode& other) : setting_(other.setting_) { resident_.note_copy_of(other.resident_); }
+  Mode(Mode&& other) noexcept : setting_(std::move(other.setting_)) {
+    resident_.note_move_from(other.resident_);
+  }
+  Mode& operator=(const Mode& other) {
+    if (this != &other) setting_ = other.setting_;
+    return *this;
+  }
+  Mode& operator=(Mode&& other) noexcept {
+    setting_ = std::move(other.setting_);
+    resident_.note_move_from(other.resident_);
+    return *this;
+  }
+  ~Mode() = default;
+
   bool is_training() const { return setting_.get() != 0; }
 
  private:
   friend struct detail::Inventory;
 
   detail::Setting setting_{1};
+  detail::Resident resident_{setting_};
 };
 
 }  // namespace nn

@@ -37,7 +37,7 @@ namespace detail {
 /// A recurrent network apart from its parameters.
 struct RecurrentNetwork {
   /// The name and first value of each parameter, in the order that `run` takes them.
-  std::vector<std::pair<std::string, AnyTensor>> make_weights(const Maker& maker) const;
+  std::vector<std::pair<std::string, Initial>> make_weights(const Maker& maker) const;
   /// The output, the hidden state and an LSTM's cell state. Undefined first states are zeros.
   std::array<AnyTensor, 3> run(AnyTensor x, std::array<AnyTensor, 2> states,
                                const std::vector<AnyTensor>& weights, bool is_training) const;

@@ -46,7 +46,11 @@ struct Layers {
     }
     Tensor<B> call(Tensor<B> x) const override { return layer(std::move(x)); }
     void list_in(Inventory& inventory, const std::string& path) const override {
-      if constexpr (nn::Module<F>) inventory.add<B>(layer, path);
+      if constexpr (nn::Module<F>) {
+        inventory.add<B>(layer, path);
+      } else {
+        inventory.add_copied_by([this] { static_cast<void>(F(layer)); }, path);
+      }
     }
 
     F layer;
@@ -82,7 +86,7 @@ struct Layers {
 namespace nn {
 
 /// Layers that run one after the other, and are named "0", "1" and so on. A layer is a module, or any
-/// function, from a tensor to a tensor.
+/// function, from a tensor to a tensor. The parameters that a function holds by value are numbered, as "1.0".
 ///
 ///     nn::Sequential<> net{nn::Linear<>{4, 8}, nn::Relu{}, nn::Linear<>{8, 1}};
 template <class B = Default>

@@ -1,10 +1,13 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
+#include <unordered_set>
 #include <vector>
 
 #include "kiln/autodiff/gradients.hpp"
@@ -15,8 +18,10 @@
 
 namespace kiln {
 namespace detail {
+class Audit;
+class Membership;
 struct OptimizerAccess;
-}
+}  // namespace detail
 
 namespace optim {
 
@@ -33,7 +38,11 @@ class Optimizer : public detail::Resumable {
   virtual ~Optimizer() = default;
 
   /// Updates each parameter that has a gradient, and leaves the others and their state alone. If a gradient
-  /// is known to have failed, as when memory ran out, it changes nothing, and the next read or `sync` throws.
+  /// has failed, as after a bad label, it changes nothing, and the next read or `sync` throws.
+  ///
+  /// A parameter that its module has replaced gives its place to the new one. It is an `Error` if a gradient
+  /// that was meant for the module would be dropped: that of a lasting copy, of a layer that was added later
+  /// or is not listed, or of int8 weights that were not frozen.
   void step(const Gradients& gradients);
 
   /// The parameters given to the constructor are group 0.
@@ -48,6 +57,7 @@ class Optimizer : public detail::Resumable {
  private:
   template <class Options, class B>
   friend class TypedOptimizer;
+  friend class detail::Audit;
   friend struct detail::OptimizerAccess;
 
   Optimizer(const std::vector<detail::AnyCell>& parameters, const detail::OptimizerOptions& options);
@@ -59,6 +69,7 @@ class Optimizer : public detail::Resumable {
   struct Slot {
     detail::AnyCell parameter;
     std::vector<detail::AnyCell> state;
+    std::shared_ptr<detail::Membership> membership;
   };
 
   struct Group {
@@ -69,6 +80,8 @@ class Optimizer : public detail::Resumable {
     /// What a `Scheduler` has multiplied by its factor. Empty if the rate was last set directly.
     std::optional<double> base_lr = {};
 
+    /// `number` names the parameter in errors.
+    Slot make_slot(const detail::AnyCell& cell, std::size_t number);
     detail::AnyCell rate_for(const detail::AnyTensor& parameter);
     void set_lr(double lr);
   };
@@ -77,11 +90,17 @@ class Optimizer : public detail::Resumable {
   detail::SavedState save() const override;
   detail::Commit prepare_load(const detail::SavedState& state) override;
 
+  /// For each slot its gradient, or an undefined tensor.
+  std::vector<detail::AnyTensor> find_gradients(const Gradients& gradients) const;
   void secure_memory(const std::vector<detail::AnyTensor>& gradients) const;
 
   std::vector<Group> groups_;
   /// Counts the changes of groups and options, which a captured step has built in.
   detail::Setting revision_;
+  /// By the `graph_clock`.
+  std::uint64_t creation_time_ = detail::autodiff::graph_clock.load(std::memory_order_relaxed);
+  /// The creation times of the other parameters that an `Audit` has found to be none of its own.
+  std::unordered_set<std::uint64_t> strangers_;
 };
 
 }  // namespace optim

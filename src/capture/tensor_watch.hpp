@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <utility>
+
+#include "kiln/ops/backend.hpp"
+
+namespace kiln::detail {
+
+/// Notices when a variable that holds a tensor is assigned to or destroyed. It cannot tell which of the
+/// variables that hold that tensor it was.
+class TensorWatch {
+ public:
+  explicit TensorWatch(ops::Handle tensor) : tensor_(std::move(tensor)) {
+    ++tensor_->watches_;
+    holders_ = holders();
+    reassignments_ = tensor_->reassignments_;
+  }
+  TensorWatch(TensorWatch&&) noexcept = default;
+  TensorWatch& operator=(TensorWatch&&) = delete;
+  ~TensorWatch() {
+    if (tensor_) --tensor_->watches_;
+  }
+
+  bool has_changed() const { return holders() < holders_ || tensor_->reassignments_ != reassignments_; }
+
+ private:
+  std::int64_t holders() const { return std::int64_t{tensor_.use_count()} - tensor_->watches_; }
+
+  ops::Handle tensor_;
+  std::int64_t holders_;
+  std::uint32_t reassignments_;
+};
+
+}  // namespace kiln::detail

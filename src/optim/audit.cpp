@@ -1,0 +1,204 @@
+#include "optim/audit.hpp"
+
+#include <algorithm>
+#include <map>
+#include <unordered_set>
+#include <utility>
+
+#include "autodiff/data_parallel.hpp"
+#include "autodiff/marks.hpp"
+#include "core/fail.hpp"
+#include "nn/registry.hpp"
+#include "nn/unlisted.hpp"
+#include "ops/quantized.hpp"
+#include "optim/rules.hpp"
+
+namespace kiln::detail {
+namespace {
+
+/// A program that keeps making modules must not make the optimizer grow.
+constexpr std::size_t most_remembered_strangers = 1 << 16;
+
+bool is_orphan(const AnyCell& parameter, const Membership& membership) {
+  return membership.provenance ? membership.provenance->fields == 0 : parameter.is_last_reference();
+}
+
+}  // namespace
+
+Membership::Membership(const AnyCell& parameter) : provenance(Provenance::of(parameter)) {
+  if (!provenance) return;
+  ++provenance->optimizers;
+  provenance->forget_original();
+  listing = provenance->listing();
+}
+
+Membership::~Membership() {
+  if (provenance) --provenance->optimizers;
+}
+
+void Audit::refuse(const std::string& problem) const {
+  fail("{}: {}", rule_of(optimizer_.options_of(0)).name, problem);
+}
+
+std::string Audit::name_of(const Entry& entry) const {
+  const std::string& path = entry.slot->membership->listing.path;
+  return path.empty() ? fmt::format("parameter {}", &entry - entries_.data()) : fmt::format("'{}'", path);
+}
+
+void Audit::run(std::vector<AnyTensor>& found) {
+  for (Group& group : optimizer_.groups_) {
+    for (Slot& slot : group.slots) entries_.push_back({&group, &slot, &found[entries_.size()]});
+  }
+  const auto has_gradient = [](const Entry& entry) { return entry.gradient->defined(); };
+  if (std::cmp_greater(gradients_.size(), std::ranges::count_if(entries_, has_gradient))) {
+    std::vector<Provenance*> strangers;
+    GradientsAccess::for_each_node(gradients_, [&](autodiff::Node& node) {
+      Provenance* const provenance = Provenance::of(node);
+      if (provenance != nullptr && provenance->optimizers == 0) strangers.push_back(provenance);
+    });
+    check_copies(strangers);
+    check_newcomers(std::move(strangers));
+  }
+
+  const auto is_lost = [](const Entry& entry) {
+    return !entry.gradient->defined() && is_orphan(entry.slot->parameter, *entry.slot->membership) &&
+           entry.slot->parameter.is_last_reference();
+  };
+  if (std::ranges::all_of(entries_, is_lost))
+    refuse("no module holds its parameters any more; their replacements need a new optimizer");
+  for (const Entry& entry : entries_) check_own(entry);
+  for (const Entry& entry : entries_) entry.slot->membership->has_had_gradient |= has_gradient(entry);
+}
+
+// A copy that is used beside its original is a teacher or a target network. One that is used in its place is
+// a mistake.
+void Audit::check_copies(const std::vector<Provenance*>& strangers) const {
+  std::unordered_set<const Provenance*> originals;
+  for (const Provenance* const stranger : strangers) {
+    // A copy of a copy, such as a lambda's that was passed by value, stands for the first original too.
+    for (Ref<autodiff::Node> source = stranger->original(); source;
+         source = Provenance::of(*source)->original())
+      originals.insert(Provenance::of(*source));
+  }
+  if (originals.empty()) return;
+  const bool trains_any =
+      std::ranges::any_of(entries_, [](const Entry& entry) { return entry.gradient->defined(); });
+  const Entry* bypassed = nullptr;
+  for (const Entry& entry : entries_) {
+    const Membership& membership = *entry.slot->membership;
+    if (!originals.contains(membership.provenance.get())) continue;
+    if (entry.gradient->defined()) return;
+    const bool is_frozen = !autodiff::Graph::is_tracked(LockedCell(entry.slot->parameter).value());
+    if (bypassed == nullptr && !is_frozen && !(trains_any && membership.has_had_gradient)) bypassed = &entry;
+  }
+  if (bypassed == nullptr) return;
+  refuse(fmt::format(
+      "{} has no gradient, but a copy of it has, so it would never train; pass and capture modules by "
+      "reference, or freeze the copy if it is meant to stay as it is",
+      name_of(*bypassed)));
+}
+
+void Audit::check_newcomers(std::vector<Provenance*> strangers) {
+  std::unordered_set<std::uint64_t>& cleared = optimizer_.strangers_;
+  std::erase_if(strangers,
+                [&](const Provenance* stranger) { return cleared.contains(stranger->creation_time); });
+  if (strangers.empty()) return;
+  std::ranges::sort(strangers, {}, &Provenance::creation_time);
+  const std::vector<Provenance*> all = strangers;
+
+  std::map<std::uint64_t, Listing> modules;
+  for (const Entry& entry : entries_) {
+    const Listing& listing = entry.slot->membership->listing;
+    if (listing.module != 0) modules.try_emplace(listing.module, listing);
+  }
+  for (const auto& [id, listing] : modules) check_module(listing, strangers);
+
+  // Without a module to look in, a lost parameter and a new one at the same time are the evidence.
+  for (const Entry& entry : entries_) {
+    const Membership& membership = *entry.slot->membership;
+    if (!membership.provenance || membership.provenance->fields > 0) continue;
+    if (membership.listing.module != 0 && find_module(membership.listing.module) != nullptr) continue;
+    const auto is_successor = [&](const Provenance* stranger) {
+      return stranger->creation_time >= optimizer_.creation_time_ && stranger->fields > 0 &&
+             !stranger->original();
+    };
+    if (std::ranges::any_of(strangers, is_successor))
+      refuse(
+          fmt::format("no module holds {} any more; its replacement needs a new optimizer", name_of(entry)));
+  }
+
+  if (cleared.size() > most_remembered_strangers) cleared.clear();
+  for (const Provenance* const stranger : all) cleared.insert(stranger->creation_time);
+}
+
+void Audit::check_module(const Listing& listing, std::vector<Provenance*>& strangers) {
+  const ModuleTag* const tag = find_module(listing.module);
+  if (tag == nullptr) return;
+  Inventory inventory = tag->inventory();
+  // The object that was listed may be of a derived class, with layers of its own.
+  if (const auto* const start = static_cast<const std::byte*>(listing.address); start == tag->module())
+    inventory.modules[0].bytes = listing.bytes;
+  const auto take = [&](const AnyCell& cell) -> const Provenance* {
+    Provenance* const provenance = cell.identity() != nullptr ? Provenance::of(cell).get() : nullptr;
+    return std::erase(strangers, provenance) > 0 ? provenance : nullptr;
+  };
+
+  for (const Inventory::Field& field : inventory.fields) {
+    const Provenance* const stranger = take(*field.cell);
+    if (stranger == nullptr) continue;
+    const auto replaced = std::ranges::find_if(entries_, [&](const Entry& entry) {
+      const Membership& membership = *entry.slot->membership;
+      return membership.listing.module == listing.module && membership.listing.path == field.path;
+    });
+    if (replaced != entries_.end() && is_orphan(replaced->slot->parameter, *replaced->slot->membership)) {
+      replace(*replaced, *field.cell);
+    } else if (replaced != entries_.end() || stranger->creation_time >= optimizer_.creation_time_) {
+      refuse(fmt::format(
+          "'{}' joined the module after the optimizer was made, so it would never train; give it to "
+          "add_param_group, or freeze it",
+          field.path));
+    }
+  }
+  if (strangers.empty()) return;
+  for (const Unlisted& part : search_unlisted(inventory)) {
+    if (part.resident->cell == nullptr || take(*part.resident->cell) == nullptr) continue;
+    refuse(fmt::format("{}, so it would neither train nor be saved; add the member there, or freeze it",
+                       part.describe()));
+  }
+}
+
+void Audit::replace(const Entry& entry, const AnyCell& successor) {
+  if (autodiff::mark_of(LockedCell(entry.slot->parameter).value()) != nullptr &&
+      autodiff::mark_of(LockedCell(successor).value()) == nullptr) {
+    refuse(fmt::format(
+        "{} was replaced by a parameter that is not distributed, so the ranks would drift apart; call "
+        "distribute on the new layer",
+        name_of(entry)));
+  }
+  Slot slot = entry.group->make_slot(successor, static_cast<std::size_t>(&entry - entries_.data()));
+  slot.membership->listing = entry.slot->membership->listing;
+  *entry.slot = std::move(slot);
+  *entry.gradient = GradientsAccess::find_unwidened(gradients_, successor.value());
+  optimizer_.revision_.set(optimizer_.revision_.get() + 1);
+}
+
+void Audit::check_own(const Entry& entry) const {
+  const Provenance* const provenance = entry.slot->membership->provenance.get();
+  if (entry.gradient->defined() && !autodiff::splits_batches_among_ranks()) return;
+  const AnyTensor value = LockedCell(entry.slot->parameter).value();
+  if (value.is_quantized()) {
+    if (!Quantized::of(value).stands_for_leaf || provenance == nullptr || provenance->was_quantized) return;
+    refuse(fmt::format(
+        "{} holds int8 weights, which cannot train; call nn::unfreeze to train it as reals, or nn::freeze",
+        name_of(entry)));
+  }
+  if (!entry.gradient->defined() || autodiff::mark_of(value) != nullptr ||
+      GradientsAccess::is_given(gradients_, value) || (provenance != nullptr && provenance->is_rank_local))
+    return;
+  refuse(fmt::format(
+      "the loader gives each rank its own samples, but {} is not distributed, so the ranks would drift "
+      "apart; call distribute on its module, or distributed::keep_local if they are meant to",
+      name_of(entry)));
+}
+
+}  // namespace kiln::detail

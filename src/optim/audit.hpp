@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "kiln/optim/optimizer.hpp"
+#include "nn/provenance.hpp"
+
+namespace kiln::detail {
+
+/// An optimizer's claim on a parameter.
+class Membership {
+ public:
+  explicit Membership(const AnyCell& parameter);
+  Membership(const Membership&) = delete;
+  Membership& operator=(const Membership&) = delete;
+  ~Membership();
+
+  /// Null for a cell that no module has held.
+  const std::shared_ptr<Provenance> provenance;
+  Listing listing;
+  bool has_had_gradient = false;
+};
+
+/// Sets the gradients of a step against the optimizer's parameters, to find a weight that is meant to train
+/// and would not. Gradients of other parameters are usual, as those of a backbone or of a GAN's other network
+/// are, so it needs evidence that one belongs to the optimizer's own module.
+class Audit {
+ public:
+  Audit(optim::Optimizer& optimizer, const Gradients& gradients)
+      : optimizer_(optimizer), gradients_(gradients) {}
+
+  /// `found` has each slot's gradient. It gains those of the parameters that take the place of replaced ones.
+  void run(std::vector<AnyTensor>& found);
+
+ private:
+  using Slot = optim::Optimizer::Slot;
+  using Group = optim::Optimizer::Group;
+
+  struct Entry {
+    Group* group;
+    Slot* slot;
+    AnyTensor* gradient;
+  };
+
+  [[noreturn]] void refuse(const std::string& problem) const;
+  std::string name_of(const Entry& entry) const;
+
+  void check_copies(const std::vector<Provenance*>& strangers) const;
+  void check_newcomers(std::vector<Provenance*> strangers);
+  /// Removes the strangers that are now listed in the module.
+  void check_module(const Listing& listing, std::vector<Provenance*>& strangers);
+  void replace(const Entry& entry, const AnyCell& successor);
+  void check_own(const Entry& entry) const;
+
+  optim::Optimizer& optimizer_;
+  const Gradients& gradients_;
+  std::vector<Entry> entries_;
+};
+
+}  // namespace kiln::detail

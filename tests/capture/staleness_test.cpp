@@ -1,0 +1,119 @@
+// A captured function never replays what has visibly changed.
+#include <optional>
+
+#include "support/checks.hpp"
+#include "support/devices.hpp"
+
+namespace kiln::test {
+namespace {
+
+KILN_SUITE_ON(Staleness, main_device_names());
+
+using T = Tensor<>;
+
+TEST_P(Staleness, TwoEqualCallsAreNeededForAReplay) {
+  int calls = 0;
+  auto function = capture([&](const T& x) {
+    ++calls;
+    return x + tensor(0.5F);
+  });
+  for (int i = 0; i < 5; ++i) EXPECT_TRUE(holds(function(tensor({1.F * static_cast<float>(i)})), {i + 0.5}));
+  EXPECT_EQ(calls, 2);
+  for (int i = 0; i < 5; ++i) EXPECT_TRUE(holds(function(tensor({1, 2})), {1.5, 2.5}));
+  EXPECT_TRUE(holds(function(tensor({1.F})), {1.5}));
+  EXPECT_EQ(calls, 4);
+}
+
+TEST_P(Staleness, AFunctionThatHasDifferedIsNeverReplayed) {
+  float number = 0;
+  const std::vector<std::function<T(const T&)>> functions{
+      [&](const T& x) { return x * number; }, [&](const T& x) { return x * tensor(number); },
+      [&](const T& x) { return number == 1   ? x
+                               : number == 2 ? x + x
+                                             : x + x + x; },
+      [&](const T& x) { return x * arange(4.0)[static_cast<std::int64_t>(number)]; }};
+  for (const auto& function : functions) {
+    auto captured = capture(function);
+    for (const float next : {1.F, 2.F, 2.F, 2.F, 2.F, 3.F}) {
+      number = next;
+      EXPECT_TRUE(holds(captured(ones({1})), {number}));
+    }
+  }
+}
+
+TEST_P(Staleness, AssignmentsInsideAreRepeated) {
+  T total = zeros({1});
+  T latest;
+  std::vector<T> history;
+  auto add = capture([&](const T& x) { total += x; });
+  auto store = capture([&](const T& x) { return latest = x * 2; });
+  auto append = capture([&](const T& x) { history.push_back(x); });
+  for (int i = 1; i <= 5; ++i) {
+    const T x = full({1}, static_cast<double>(i));
+    add(x);
+    static_cast<void>(store(x));
+    append(x);
+  }
+  EXPECT_TRUE(holds(total, {15}) && holds(latest, {10}) && holds(cat(history), {1, 2, 3, 4, 5}));
+}
+
+TEST_P(Staleness, AssignmentsOutsideAreNoticed) {
+  const std::vector<T> masks{tensor(1.F), tensor(2.F)};
+  T factor = masks[0];
+  std::optional<T> offset = tensor(0.F);
+  Cell<> cell(tensor(0.F));
+  int calls = 0;
+  auto function = capture([&](const T& x) {
+    ++calls;
+    return x * factor + *offset + cell.value();
+  });
+  const auto expect_replays = [&](double want) {
+    const int before = calls;
+    for (int i = 0; i < 4; ++i) EXPECT_TRUE(holds(function(ones({1})), {want}));
+    EXPECT_EQ(calls - before, 2);
+  };
+  expect_replays(1);
+  const T earlier = factor;
+  factor = masks[1];
+  expect_replays(2);
+  factor += 1;
+  expect_replays(3);
+  offset.emplace(tensor(10.F));
+  expect_replays(13);
+  const Cell<> kept = cell;
+  cell = Cell<>(tensor(100.F));
+  expect_replays(113);
+}
+
+TEST_P(Staleness, ReplacedSwappedAndTiedLayersAreNoticed) {
+  nn::Linear<> first(1, 1);
+  nn::Linear<> second(1, 1);
+  const auto kept = nn::parameters(first);
+  const auto plain = [&](const T& x) { return (first(x) + 10 * second(x)).detach(); };
+  auto captured = capture(plain);
+  const auto expect_follows = [&] {
+    for (int i = 0; i < 4; ++i) EXPECT_TRUE(agrees(captured(ones({1})), plain(ones({1})), 1e-6));
+  };
+  expect_follows();
+  first = nn::Linear<>(1, 1);
+  expect_follows();
+  std::swap(first, second);
+  expect_follows();
+  second.weight.tie(first.weight);
+  expect_follows();
+}
+
+TEST_P(Staleness, CellsAndModulesOfItsOwnAreReplayed) {
+  int calls = 0;
+  auto function = capture([&](const T& x) {
+    ++calls;
+    const Cell<> local(x * 2);
+    local.set(local.value() + 1);
+    return nn::Dropout<>(0)(local.value());
+  });
+  for (int i = 0; i < 4; ++i) EXPECT_TRUE(holds(function(full({1}, static_cast<double>(i))), {2.0 * i + 1}));
+  EXPECT_EQ(calls, 2);
+}
+
+}  // namespace
+}  // namespace kiln::test

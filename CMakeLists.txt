@@ -1,6 +1,12 @@
 cmake_minimum_required(VERSION 3.25)
 project(kiln VERSION 0.1.0 DESCRIPTION "A C++20 tensor library" LANGUAGES CXX)
 
+if((CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 12) OR
+   (CMAKE_CXX_COMPILER_ID STREQUAL "Clang" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 16))
+  message(FATAL_ERROR "Kiln needs g++ 12 or clang 16 or later, and ${CMAKE_CXX_COMPILER} is version "
+    "${CMAKE_CXX_COMPILER_VERSION}. Configure a new folder with -DCMAKE_CXX_COMPILER=g++-12")
+endif()
+
 option(KILN_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(KILN_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(KILN_BUILD_BENCHMARKS "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})
@@ -20,6 +26,7 @@ if(PROJECT_IS_TOP_LEVEL)
   endif()
 endif()
 
+include(cmake/kiln-optional.cmake)
 include(cmake/targets.cmake)
 
 find_package(Threads REQUIRED)

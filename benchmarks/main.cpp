@@ -1,6 +1,6 @@
 // Times Kiln on random data, and a peer right after it on the same case.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cstdio>

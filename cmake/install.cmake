@@ -30,9 +30,13 @@ endif()
 
 write_basic_package_version_file(kiln-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(EXPORT kiln-targets NAMESPACE kiln:: DESTINATION ${package_folder})
+set(links_glslang OFF)
+if(TARGET kiln::vulkan AND NOT BUILD_SHARED_LIBS)
+  set(links_glslang ON)
+endif()
 configure_file(cmake/kiln-config.cmake.in kiln-config.cmake @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/kiln-config.cmake ${PROJECT_BINARY_DIR}/kiln-config-version.cmake
-  cmake/kiln-decoders.cmake DESTINATION ${package_folder})
+  cmake/kiln-decoders.cmake cmake/kiln-optional.cmake DESTINATION ${package_folder})
 
 if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_GENERATOR TGZ)

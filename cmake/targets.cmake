@@ -22,7 +22,7 @@ function(kiln_add_library name)
   target_link_libraries(kiln_${name} PRIVATE fmt::fmt Threads::Threads)
   # Reading these again for each source is a third of the build.
   target_precompile_headers(kiln_${name} PRIVATE <algorithm> <atomic> <chrono> <cmath> <filesystem> <functional> <map>
-    <mutex> <fmt/core.h> <kiln/ops/any_tensor.hpp>)
+    <mutex> <fmt/format.h> <kiln/ops/any_tensor.hpp>)
 endfunction()
 
 # Declares the option of a part that needs more than the core does. Leaves the calling file if it is off.

@@ -44,7 +44,7 @@ else()
   message(STATUS "Kiln: no gpt2 example, as PCRE2 was not found")
 endif()
 
-find_package(tomlplusplus 3 CONFIG QUIET)
+kiln_find_optional_package(tomlplusplus 3)
 if(tomlplusplus_FOUND)
   add_library(kiln_bdh_settings STATIC bdh/settings.cpp bdh/toml_table.cpp)
   kiln_configure_target(kiln_bdh_settings)

@@ -87,6 +87,10 @@ if(TARGET kiln::vulkan AND KILN_VALIDATION_LAYER)
     PROPERTIES ENVIRONMENT "${layer};KILN_PROVOKE_VALIDATION=1" PASS_REGULAR_EXPRESSION ${finding})
 endif()
 
+string(JOIN , features_that_gpus_may_lack shaderFloat64 shaderBufferInt64Atomics shaderSharedInt64Atomics
+  shaderBufferFloat32AtomicAdd storageBuffer8BitAccess storageBuffer16BitAccess computeFullSubgroups
+  subgroupSizeControl cooperativeMatrixKHR cooperativeMatrixNV)
+
 foreach(folder cases compile docs fuzz mpi package stress)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})

@@ -1,6 +1,6 @@
 // kiln-info: what Kiln finds on this machine.
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cstdio>
 #include <exception>
@@ -34,6 +34,7 @@ void print_backend(const FamilyDefinition& definition) {
     print_line(member.plain().name, fmt::format("{}, {:.1f} GiB{}", info.hardware,
                                                 static_cast<double>(info.memory_bytes) / (1 << 30),
                                                 info.is_software ? ", in software" : ""));
+    if (!info.limitation.empty()) print_line("", "auto passes it over: " + info.limitation);
   }
   for (const auto& [name, version] : parts_of(definition.names.front())) print_line(name, version);
 }

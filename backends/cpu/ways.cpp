@@ -1,6 +1,6 @@
 #include "cpu/ways.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <string>
 

@@ -19,8 +19,8 @@ endif()
 
 kiln_add_library(cuda
   about.cpp algorithm.cpp attention.cpp attention_kernels.cpp compiler.cpp context.cpp cublas.cpp cuda.cpp device.cpp
-  dialect.cpp libraries.cpp matmul.cpp module.cpp recurrence.cpp recurrence_kernels.cpp row_tiling.cpp transfer.cpp
-  conv/conv.cpp conv/dgrad_gather.cpp conv/dgrad_kernels.cpp
+  dialect.cpp libraries.cpp library_search.cpp matmul.cpp module.cpp recurrence.cpp recurrence_kernels.cpp row_tiling.cpp
+  transfer.cpp conv/conv.cpp conv/dgrad_gather.cpp conv/dgrad_kernels.cpp
   conv/dgrad_phases.cpp conv/dgrad_plan.cpp conv/even_padding.cpp conv/regrouped.cpp conv/thin.cpp)
 target_include_directories(kiln_cuda
   PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
@@ -57,3 +57,15 @@ else()
   target_sources(kiln_cuda PRIVATE no_nccl.cpp)
   message(STATUS "Kiln: ranks exchange CUDA tensors through the host, as NCCL was not found (set NCCL_ROOT)")
 endif()
+
+# The libraries of wheels, conda and archives lie beside their headers, where the loader does not look.
+set(roots "")
+foreach(headers IN ITEMS ${KILN_CUDNN_INCLUDE_DIR} ${KILN_NCCL_INCLUDE_DIR} ${KILN_CUDA_INCLUDE_DIR})
+  if(IS_DIRECTORY ${headers})
+    get_filename_component(root ${headers}/.. ABSOLUTE)
+    list(APPEND roots ${root})
+  endif()
+endforeach()
+list(JOIN roots ":" roots)
+set_source_files_properties(library_search.cpp
+  PROPERTIES COMPILE_DEFINITIONS KILN_CUDA_ROOTS="${roots}" SKIP_PRECOMPILE_HEADERS ON)

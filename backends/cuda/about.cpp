@@ -1,6 +1,6 @@
 #include "runtime/about.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "cuda/compiler.hpp"
 #include "cuda/conv/cudnn.hpp"

@@ -1,6 +1,6 @@
 #include "cuda/algorithm.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <utility>
 

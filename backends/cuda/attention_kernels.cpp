@@ -1,6 +1,6 @@
 #include "cuda/attention_kernels.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 #include <nvrtc.h>
 
+#include <algorithm>
 #include <utility>
 #include <vector>
 
@@ -31,6 +32,8 @@ struct NvrtcApi {
   KILN_DETAIL_IMPORT(library, nvrtcGetProgramLog);
   KILN_DETAIL_IMPORT(library, nvrtcGetCUBINSize);
   KILN_DETAIL_IMPORT(library, nvrtcGetCUBIN);
+  KILN_DETAIL_IMPORT(library, nvrtcGetPTXSize);
+  KILN_DETAIL_IMPORT(library, nvrtcGetPTX);
 };
 
 NvrtcApi open_nvrtc() {
@@ -58,12 +61,13 @@ void check(nvrtcResult result, std::string_view action) {
     fail("cuda: NVRTC could not {}: {}", action, nvrtc().nvrtcGetErrorString(result));
 }
 
-std::vector<std::string> options_for(int sm) {
+std::vector<std::string> options_for(const Target& target) {
   // Without contraction a product rounds alike wherever it is computed. With it, `x * s - max(x * s)` would
   // not be 0 at the maximum.
   std::vector<std::string> options = {"--std=c++17", "--fmad=false"};
   // The suffix unlocks Hopper's own instructions. No other GPU runs the code of sm_90 anyway.
-  options.push_back(fmt::format("--gpu-architecture=sm_{}{}", sm, sm == 90 ? "a" : ""));
+  options.push_back(fmt::format("--gpu-architecture={}_{}{}", target.is_ptx ? "compute" : "sm", target.sm,
+                                target == Target{90} ? "a" : ""));
   // Leaves out the declarations of textures and of the device runtime, which take long to parse.
   if (nvrtc_version() >= std::pair(12, 4)) options.emplace_back("--minimal");
   return options;
@@ -82,8 +86,8 @@ std::string messages_of(nvrtcProgram program) {
   return messages.substr(0, messages.find('\0'));
 }
 
-std::string compile(const std::string& name, const std::string& text,
-                    const std::vector<std::string>& options) {
+std::string compile(const std::string& name, const std::string& text, const Target& target) {
+  const std::vector<std::string> options = options_for(target);
   nvrtcProgram program = nullptr;
   check(nvrtc().nvrtcCreateProgram(&program, text.c_str(), name.c_str(), 0, nullptr, nullptr),
         "read a kernel");
@@ -100,10 +104,12 @@ std::string compile(const std::string& name, const std::string& text,
   }
 
   std::size_t size = 0;
-  check(nvrtc().nvrtcGetCUBINSize(program, &size), "give the machine code");
-  std::string cubin(size, '\0');
-  check(nvrtc().nvrtcGetCUBIN(program, cubin.data()), "give the machine code");
-  return cubin;
+  check((target.is_ptx ? nvrtc().nvrtcGetPTXSize : nvrtc().nvrtcGetCUBINSize)(program, &size),
+        "give its code");
+  std::string image(size, '\0');
+  check((target.is_ptx ? nvrtc().nvrtcGetPTX : nvrtc().nvrtcGetCUBIN)(program, image.data()),
+        "give its code");
+  return image;
 }
 
 }  // namespace
@@ -114,34 +120,42 @@ std::pair<int, int> nvrtc_version() {
   return version;
 }
 
-std::optional<int> target_architecture(int sm) {
+std::vector<int> known_architectures() {
   int count = 0;
   check(nvrtc().nvrtcGetNumSupportedArchs(&count), "list its architectures");
   std::vector<int> ascending(count);
   check(nvrtc().nvrtcGetSupportedArchs(ascending.data()), "list its architectures");
+  return ascending;
+}
 
-  // Machine code also runs on the later GPUs of its own major version.
-  std::optional<int> target;
-  for (const int known : ascending) {
-    if (known >= oldest_architecture && known <= sm && known / 10 == sm / 10) target = known;
+std::optional<Target> target_for(int sm, std::span<const int> known) {
+  if (sm < oldest_architecture) return std::nullopt;
+  if (std::ranges::count(known, sm) > 0) return Target{sm};
+  // A generation's first architecture is the common ground. Code for a later one may run only on a Tegra.
+  std::optional<Target> target;
+  for (const int earlier : known) {
+    if (earlier >= oldest_architecture && earlier < sm &&
+        (earlier % 10 == 0 || earlier == oldest_architecture))
+      target = {earlier, true};
   }
   return target;
 }
 
 std::string compile_to_cubin(const ir::DeviceProgram& program, int sm) {
-  return compile(program.name, after_prelude(kernel_source(program)), options_for(sm));
+  return compile(program.name, after_prelude(kernel_source(program)), {sm});
 }
 
-Compiler::Compiler(int sm, runtime::DiskCache cache) : sm_(sm), cache_(std::move(cache)) {}
+Compiler::Compiler(const Target& target, runtime::DiskCache cache)
+    : target_(target), cache_(std::move(cache)) {}
 
-std::string Compiler::cubin(const std::string& name, std::string_view source) {
+std::string Compiler::image(const std::string& name, std::string_view source) {
   const std::string text = after_prelude(source);
-  const std::vector<std::string> options = options_for(sm_);
   const auto [major, minor] = nvrtc_version();
-  const std::string key = fmt::format("// NVRTC {}.{} {}\n{}", major, minor, fmt::join(options, " "), text);
+  const std::string key =
+      fmt::format("// NVRTC {}.{} {}\n{}", major, minor, fmt::join(options_for(target_), " "), text);
   if (std::optional<std::string> cached = cache_.load(key)) return *std::move(cached);
 
-  std::string compiled = compile(name, text, options);
+  std::string compiled = compile(name, text, target_);
   compilations_.fetch_add(1, std::memory_order_relaxed);
   cache_.store(key, compiled);
   return compiled;

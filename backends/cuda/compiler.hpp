@@ -3,9 +3,11 @@
 #include <atomic>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "ir/device_program.hpp"
 #include "runtime/disk_cache.hpp"
@@ -18,8 +20,20 @@ namespace kiln::detail::cuda {
 /// Major and minor.
 std::pair<int, int> nvrtc_version();
 
-/// The architecture to compile for so that the code runs on a GPU of `sm`, if Kiln and NVRTC have one.
-std::optional<int> target_architecture(int sm);
+/// What NVRTC is to make.
+struct Target {
+  int sm = 0;
+  /// Whether that is PTX, which the driver compiles for any later GPU, as opposed to machine code.
+  bool is_ptx = false;
+
+  friend bool operator==(const Target&, const Target&) = default;
+};
+
+/// The architectures that NVRTC compiles for, in ascending order.
+std::vector<int> known_architectures();
+
+/// The target for a GPU of `sm`, unless that is too old.
+std::optional<Target> target_for(int sm, std::span<const int> known = known_architectures());
 
 /// Compiles a program with no cache. The `Error` for one that does not compile holds NVRTC's messages.
 std::string compile_to_cubin(const ir::DeviceProgram& program, int sm);
@@ -27,16 +41,16 @@ std::string compile_to_cubin(const ir::DeviceProgram& program, int sm);
 /// Compiles for one architecture, through a cache on disk.
 class Compiler {
  public:
-  Compiler(int sm, runtime::DiskCache cache);
+  Compiler(const Target& target, runtime::DiskCache cache);
 
-  /// The machine code of the prelude followed by `source`. `name` is for messages.
-  std::string cubin(const std::string& name, std::string_view source);
+  /// The machine code or the PTX of the prelude followed by `source`. `name` is for messages.
+  std::string image(const std::string& name, std::string_view source);
 
   /// How many times the cache did not have the code.
   std::int64_t compilations() const { return compilations_.load(std::memory_order_relaxed); }
 
  private:
-  int sm_;
+  Target target_;
   runtime::DiskCache cache_;
   std::atomic<std::int64_t> compilations_ = 0;
 };

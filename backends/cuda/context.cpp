@@ -1,6 +1,8 @@
 #include "cuda/context.hpp"
 
+#include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <exception>
 #include <utility>
 
@@ -49,6 +51,8 @@ class Graph final : public runtime::CommandGraph {
 
 }  // namespace
 
+std::optional<Target> Gpu::target() const { return poses_as_earlier ? Target{sm, true} : target_for(sm); }
+
 Gpu Gpu::query(int index) {
   Gpu gpu{.index = index};
   check(api().cuDeviceGet(&gpu.handle, index), "find a GPU");
@@ -65,6 +69,16 @@ Gpu Gpu::query(int index) {
   std::array<char, 256> name{};
   check(api().cuDeviceGetName(name.data(), name.size(), gpu.handle), "query a GPU's name");
   gpu.name = name.data();
+  if (const char* const asked = std::getenv("KILN_CUDA_ARCH"); asked != nullptr && *asked != '\0') {
+    constexpr std::array<std::string_view, 4> earlier = {"75", "80", "86", "89"};
+    if (std::ranges::count(earlier, asked) == 0)
+      fail("KILN_CUDA_ARCH: expected 75, 80, 86 or 89, got '{}'", asked);
+    if (const int sm = std::stoi(asked); sm < gpu.sm) {
+      gpu.sm = sm;
+      gpu.poses_as_earlier = true;
+      gpu.name += fmt::format(" as sm_{}", sm);
+    }
+  }
   gpu.can_start_early = gpu.sm >= 90 && driver_version() >= std::pair(12, 3);
   return gpu;
 }

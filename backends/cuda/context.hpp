@@ -12,6 +12,7 @@
 #include <thread>
 
 #include "core/fork.hpp"
+#include "cuda/compiler.hpp"
 #include "cuda/libraries.hpp"
 #include "runtime/driver.hpp"
 
@@ -23,14 +24,18 @@ inline constexpr int warp_size = 32;
 struct Gpu {
   int index = 0;
   CUdevice handle = 0;
-  /// The compute capability without its dot, such as 90.
+  /// The compute capability without its dot, such as 90, or an earlier one that `KILN_CUDA_ARCH` asks for.
   int sm = 0;
+  bool poses_as_earlier = false;
   int multiprocessors = 0;
   int threads_per_multiprocessor = 0;
   std::size_t memory_bytes = 0;
   std::string name = {};
   /// Whether a kernel can start before the one ahead of it has ended, in a graph too.
   bool can_start_early = false;
+
+  /// What to compile for, unless the GPU is too old.
+  std::optional<Target> target() const;
 
   static Gpu query(int index);
 };

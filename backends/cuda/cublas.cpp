@@ -39,7 +39,8 @@ const std::optional<CublasApi>& cublas() {
   static const auto functions = []() -> std::optional<CublasApi> {
     try {
       return CublasApi{open_toolkit_library("cublasLt")};
-    } catch (const Error&) {
+    } catch (const Error& error) {
+      warn_of_slow_kernels("matrix products", "cuBLASLt", error);
       return std::nullopt;
     }
   }();

@@ -27,12 +27,11 @@ std::vector<CudaDevice> find_usable_devices() {
 
   std::vector<CudaDevice> usable;
   for (int index = 0; index < count; ++index) {
-    if (target_architecture(Gpu::query(index).sm)) usable.push_back({index});
+    if (Gpu::query(index).target()) usable.push_back({index});
   }
   if (usable.empty()) {
     const int sm = Gpu::query(0).sm;
-    fail("cuda: expected a GPU of compute capability 7.5 or later that the installed NVRTC knows, got {}.{}",
-         sm / 10, sm % 10);
+    fail("cuda: expected a GPU of compute capability 7.5 or later, got {}.{}", sm / 10, sm % 10);
   }
   return usable;
 }

@@ -46,7 +46,7 @@ class CudaDriver final : public runtime::Driver {
  public:
   CudaDriver(int index, std::optional<CUstream> adopted)
       : context_(index, adopted),
-        compiler_(target_architecture(context_.gpu().sm).value(), runtime::DiskCache::for_user("cuda")) {}
+        compiler_(context_.gpu().target().value(), runtime::DiskCache::for_user("cuda")) {}
 
   CUstream stream() const { return context_.main_stream(); }
 

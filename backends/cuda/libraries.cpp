@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/fail.hpp"
+#include "cuda/library_search.hpp"
 
 namespace kiln::detail::cuda {
 namespace {
@@ -68,12 +69,14 @@ std::pair<int, int> driver_version() { return version_of(api()); }
 
 runtime::SharedLibrary open_toolkit_library(std::string_view name) {
   std::vector<std::string> files;
-  for (int major = newest_usable_version(); major >= oldest_major_version; --major) {
+  for (int major = newest_usable_version(); major >= oldest_major_version; --major)
     files.push_back(fmt::format("lib{}.so.{}", name, major));
-    // NVIDIA's installer does not always tell the loader about this folder.
-    files.push_back(fmt::format("/usr/local/cuda/lib64/lib{}.so.{}", name, major));
-  }
-  return runtime::SharedLibrary(files);
+  return find_library(files);
+}
+
+void warn_of_slow_kernels(std::string_view ops, std::string_view library, const Error& error) {
+  fmt::print(stderr, "kiln: {} on CUDA run slowly, since {} could not be loaded: {}\n", ops, library,
+             error.what());
 }
 
 void fail_driver_call(CUresult result, std::string_view action) {

@@ -8,6 +8,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "kiln/core/error.hpp"
 #include "runtime/shared_library.hpp"
 
 namespace kiln::detail::cuda {
@@ -71,6 +72,9 @@ std::pair<int, int> driver_version();
 
 /// Opens a library of the toolkit, such as "nvrtc", in the newest major version that the driver can run.
 runtime::SharedLibrary open_toolkit_library(std::string_view name);
+
+/// Says on the standard error that `ops` do without an optional library.
+void warn_of_slow_kernels(std::string_view ops, std::string_view library, const Error& error);
 
 [[noreturn]] void fail_driver_call(CUresult result, std::string_view action);
 

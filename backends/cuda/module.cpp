@@ -19,8 +19,8 @@ std::size_t parameter_count(const ir::DeviceProgram& program) {
 
 class ProgramKernel final : public runtime::Kernel {
  public:
-  ProgramKernel(const Context& context, const std::string& cubin, const ir::DeviceProgram& program)
-      : module_(context, cubin),
+  ProgramKernel(const Context& context, const std::string& image, const ir::DeviceProgram& program)
+      : module_(context, image),
         function_(module_.function(entry_point(program), program.workgroup_size, {.starts_early = true})),
         parameter_count_(parameter_count(program)) {}
 
@@ -71,10 +71,10 @@ int Function::resident_blocks() const {
   return blocks * context_.gpu().multiprocessors;
 }
 
-Module::Module(const Context& context, const std::string& cubin)
-    : context_(context), cubin_bytes_(cubin.size()) {
+Module::Module(const Context& context, const std::string& image)
+    : context_(context), image_bytes_(image.size()) {
   const Context::Scope scope(context_);
-  check(api().cuModuleLoadData(&handle_, cubin.data()), "load a kernel");
+  check(api().cuModuleLoadData(&handle_, image.data()), "load a kernel");
 }
 
 Module::~Module() {
@@ -99,7 +99,7 @@ std::unique_ptr<runtime::Kernel> load_program(const Context& context, Compiler& 
     fail("cuda: expected at most {} buffers and arguments in kernel {}, got {}", max_parameters, program.name,
          parameter_count(program));
   }
-  return std::make_unique<ProgramKernel>(context, compiler.cubin(program.name, kernel_source(program)),
+  return std::make_unique<ProgramKernel>(context, compiler.image(program.name, kernel_source(program)),
                                          program);
 }
 

@@ -47,7 +47,7 @@ class Function {
 /// Machine code that is loaded on a GPU.
 class Module {
  public:
-  Module(const Context& context, const std::string& cubin);
+  Module(const Context& context, const std::string& image);
   Module(const Module&) = delete;
   Module& operator=(const Module&) = delete;
   ~Module();
@@ -55,11 +55,11 @@ class Module {
   Function function(const std::string& name, int threads, const LaunchOptions& options = {}) const;
 
   /// About the memory that the driver spends on it, on the host and on the GPU.
-  std::size_t bytes() const { return (std::size_t{32} << 10) + 3 * cubin_bytes_; }
+  std::size_t bytes() const { return (std::size_t{32} << 10) + 3 * image_bytes_; }
 
  private:
   const Context& context_;
-  std::size_t cubin_bytes_;
+  std::size_t image_bytes_;
   CUmodule handle_ = nullptr;
 };
 

@@ -10,6 +10,7 @@
 #include "core/fail.hpp"
 #include "core/hash.hpp"
 #include "cuda/device.hpp"
+#include "cuda/library_search.hpp"
 
 namespace kiln::detail::cuda {
 namespace {
@@ -33,7 +34,7 @@ struct NcclApi {
 };
 
 const NcclApi& nccl() {
-  static const NcclApi functions{runtime::SharedLibrary(std::array{std::string("libnccl.so.2")})};
+  static const NcclApi functions{find_library(std::array{std::string("libnccl.so.2")})};
   return functions;
 }
 

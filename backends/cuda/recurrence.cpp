@@ -1,6 +1,6 @@
 #include "cuda/recurrence.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <utility>
 

@@ -1,6 +1,6 @@
 #include "cuda/recurrence_kernels.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "core/hash.hpp"
 #include "cuda/kernels/sources.hpp"

@@ -39,7 +39,7 @@ class RowKernels {
   void launch(const Variant& variant, std::int64_t heads, std::int64_t rows, const Problem& problem) {
     const auto kernel = kernels_.find_or_make(variant, variant.hash(), [&] {
       const auto made = std::make_shared<const Kernel>(
-          context_, compiler_.cubin(Variant::name, variant.source()), *variant.tiling());
+          context_, compiler_.image(Variant::name, variant.source()), *variant.tiling());
       return Weighed<const Kernel>{made, made->module.bytes()};
     });
     kernel->function.launch_with(heads * ceil_div(rows, kernel->block_rows), problem);
@@ -47,8 +47,8 @@ class RowKernels {
 
  private:
   struct Kernel {
-    Kernel(const Context& context, const std::string& cubin, const RowTiling& tiling)
-        : module(context, cubin),
+    Kernel(const Context& context, const std::string& image, const RowTiling& tiling)
+        : module(context, image),
           function(
               module.function("kiln_rows", tiling.warps * warp_size, {.shared_bytes = tiling.shared_bytes})),
           block_rows(tiling.block_rows()) {}

@@ -1,6 +1,6 @@
 #include "cuda/row_tiling.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 
@@ -17,7 +17,7 @@ int most_shared_bytes(int sm) { return (sm == 90 ? 220 : sm >= 80 ? 94 : 59) << 
 }  // namespace
 
 RowTiling::Units RowTiling::units_for(int sm, DType dtype, bool allows_tf32) {
-  if (sm < 80) return Units::plain;
+  if (sm < 80) return dtype == DType::f16 ? Units::half : Units::plain;
   if (is_half(dtype)) return sm == 90 ? Units::hopper : Units::half;
   return dtype == DType::f32 && allows_tf32 ? Units::tf32 : Units::plain;
 }

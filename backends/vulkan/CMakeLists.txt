@@ -9,7 +9,7 @@ if(EXISTS ${KILN_VULKAN_INCLUDE_DIR}/vulkan/vulkan_core.h)
   file(STRINGS ${KILN_VULKAN_INCLUDE_DIR}/vulkan/vulkan_core.h version_line REGEX "^#define VK_HEADER_VERSION ")
   string(REGEX MATCH "[0-9]+" header_version "${version_line}")
 endif()
-find_package(glslang CONFIG QUIET GLOBAL)
+kiln_find_optional_package(glslang)
 if(header_version LESS 239 OR NOT TARGET glslang::glslang-default-resource-limits)
   kiln_go_without(KILN_VULKAN "the Vulkan backend"
     "the headers of Vulkan 1.3.239 or later and glslang 12 or later were not both found")

@@ -1,6 +1,6 @@
 #include "runtime/about.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <glslang/Public/ShaderLang.h>
 
 #include "vulkan/gpu.hpp"
@@ -17,8 +17,15 @@ runtime::Parts parts() {
     return names;
   };
   const glslang::Version version = glslang::GetVersion();
-  return {{"drivers", runtime::version_or_reason(drivers)},
-          {"glslang", fmt::format("{}.{}.{}", version.major, version.minor, version.patch)}};
+  runtime::Parts parts = {{"drivers", runtime::version_or_reason(drivers)},
+                          {"glslang", fmt::format("{}.{}.{}", version.major, version.minor, version.patch)}};
+  try {
+    for (const Gpu& gpu : query_gpus()) {
+      if (!gpu.obstacle.empty()) parts.emplace_back("passed over", gpu.hardware + ": " + gpu.obstacle);
+    }
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the line of the drivers reports it.
+  }
+  return parts;
 }
 
 }  // namespace kiln::detail::vulkan

@@ -1,6 +1,6 @@
 #include "vulkan/attention.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
@@ -168,8 +168,12 @@ runtime::Arrays Attentions::run(runtime::Engine& engine, const ops::Call& call,
           .uses_matrix_unit = true,
           .may_contract = true};
     });
-    const std::int64_t blocks = ceil_div(rows, std::int64_t{subgroups} * device.matrix_unit->m);
-    const Launch all{pipeline, a.batch * heads * blocks, std::as_bytes(std::span(&parameters, 1))};
+    const std::int64_t block_rows = std::int64_t{subgroups} * device.matrix_unit->m;
+    const std::int64_t passing = pass == Pass::key_grad ? a.heads / a.key_heads * a.queries : a.keys;
+    const std::int64_t features = a.key->shape()[3] + a.value->shape()[3];
+    const Launch all{pipeline, a.batch * heads * ceil_div(rows, block_rows),
+                     std::as_bytes(std::span(&parameters, 1)),
+                     work_of_tile(block_rows, passing, pass == Pass::forward ? features : 2 * features)};
     stream_.dispatch({&all, 1}, accesses_of(pass, a, summaries));
   };
   launch(a.is_backward() ? Pass::query_grad : Pass::forward, a.heads, a.queries);

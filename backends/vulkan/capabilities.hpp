@@ -17,13 +17,15 @@ struct Features {
   // A kernel that needs one of these is refused where it is missing.
   bool int64 = false;
   bool float64 = false;
-  /// In device and in workgroup memory.
-  bool int64_atomics = false;
+  bool buffer_int64_atomics = false;
+  bool shared_int64_atomics = false;
 
   // These are emulated or done without.
   bool storage8 = false;
   bool storage16 = false;
   bool full_subgroups = false;
+  /// Naming the size of a pipeline's subgroups.
+  bool sized_subgroups = false;
   /// Adding to an f32 in device memory.
   bool float_atomics = false;
   /// Each includes the f16 arithmetic and the memory model that it needs.
@@ -58,6 +60,8 @@ struct Capabilities {
 
   /// The size of a subgroup if shaders can shuffle within full ones, else 1.
   int subgroup_size = 1;
+  /// Whether the device has several sizes, so that a pipeline must name that one.
+  bool names_subgroup_size = false;
   /// Whether shaders can vote and add within a subgroup.
   bool sums_subgroups = false;
   /// Multiprocessors or their like. A guess where the driver does not tell.
@@ -74,6 +78,8 @@ struct Capabilities {
   /// masked `vpternlog` with a broadcast operand the wrong truth table.
   bool needs_hidden_masks = false;
 
+  /// The estimated work of one submission, which keeps it clear of the system's watchdog.
+  double most_work = 0;
   std::int64_t most_workgroups = 0;
   int most_threads = 0;
   std::size_t most_shared_bytes = 0;

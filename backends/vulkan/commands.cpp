@@ -18,6 +18,10 @@ constexpr VkAccessFlags own_accesses = own_writes | VK_ACCESS_SHADER_READ_BIT | 
 
 }  // namespace
 
+double work_of(const Launch& launch, const Capabilities& device) {
+  return launch.work * static_cast<double>(std::max<std::int64_t>(launch.workgroups, device.compute_units));
+}
+
 Commands::Commands(Context& context) : context_(context) {
   const DeviceApi& api = context.api();
   const VkCommandPoolCreateInfo pool{.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
@@ -35,6 +39,7 @@ void Commands::begin(VkCommandBufferUsageFlags usage) {
   const VkCommandBufferBeginInfo info{.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO, .flags = usage};
   check(api.vkBeginCommandBuffer(handle_, &info), "begin a command buffer");
   bound_ = nullptr;
+  work_ = 0;
   parameter_bytes_ = uploaded_bytes_ = 0;
 }
 
@@ -57,9 +62,10 @@ void Commands::dispatch(const Launch& launch) {
     api.vkCmdBindPipeline(handle_, VK_PIPELINE_BIND_POINT_COMPUTE, launch.pipeline->handle());
   }
 
+  work_ += work_of(launch, context_.capabilities());
   const std::int64_t most = context_.capabilities().most_workgroups;
   for (std::int64_t first = 0; first < launch.workgroups; first += most) {
-    const LaunchHeader header{static_cast<std::int32_t>(first)};
+    const LaunchHeader header{static_cast<std::int32_t>(launch.first_workgroup + first)};
     push(0, std::as_bytes(std::span(&header, 1)));
     api.vkCmdDispatch(handle_, static_cast<std::uint32_t>(std::min(most, launch.workgroups - first)), 1, 1);
   }
@@ -75,7 +81,7 @@ VkDeviceAddress Commands::keep_parameters(std::span<const std::byte> parameters)
     start = round_up(start, parameter_page_bytes);
   }
   if (start / parameter_page_bytes == parameter_pages_.size()) {
-    parameter_pages_.emplace_back(context_, parameter_page_bytes, Allocation::Use::parameters);
+    parameter_pages_.emplace_back(context_, parameter_page_bytes, MemoryPurpose::parameters);
   }
   parameter_bytes_ = start + parameters.size();
   const Allocation& page = parameter_pages_[start / parameter_page_bytes];
@@ -84,7 +90,7 @@ VkDeviceAddress Commands::keep_parameters(std::span<const std::byte> parameters)
 }
 
 void Commands::upload(std::span<const std::byte> source, Place target) {
-  if (!uploads_) uploads_.emplace(context_, upload_bytes, Allocation::Use::uploads);
+  if (!uploads_) uploads_.emplace(context_, upload_bytes, MemoryPurpose::uploads);
   std::memcpy(uploads_->mapped() + uploaded_bytes_, source.data(), source.size());
   copy({uploads_->buffer(), uploaded_bytes_}, target, source.size());
   uploaded_bytes_ += round_up<std::size_t>(source.size(), 256);

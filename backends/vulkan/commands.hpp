@@ -19,7 +19,14 @@ struct Launch {
   std::int64_t workgroups = 0;
   /// Laid out as the shader declares them.
   std::span<const std::byte> parameters;
+  /// About what one workgroup does, as `runtime::WorkEstimate` counts it.
+  double work = 0;
+  /// Of a part of a longer launch.
+  std::int64_t first_workgroup = 0;
 };
+
+/// That of all workgroups. Fewer than the device has compute units take as long as that many.
+double work_of(const Launch& launch, const Capabilities& device);
 
 /// A command buffer, with the host-written memory that its commands read. One thread uses it at a time.
 class Commands {
@@ -35,6 +42,8 @@ class Commands {
   VkCommandBuffer handle() const { return handle_; }
 
   void dispatch(const Launch& launch);
+  /// The estimated work of the launches so far.
+  double work() const { return work_; }
 
   bool can_upload(std::size_t bytes) const { return uploaded_bytes_ + bytes <= upload_bytes; }
   void upload(std::span<const std::byte> source, Place target);
@@ -55,6 +64,7 @@ class Commands {
   Owned<VkCommandPool> pool_;
   VkCommandBuffer handle_ = nullptr;
   const Pipeline* bound_ = nullptr;
+  double work_ = 0;
 
   std::deque<Allocation> parameter_pages_;
   /// Counted through the pages as if they were one.

@@ -26,7 +26,8 @@ runtime::DeviceTraits VulkanDriver::traits() const {
           .records_graphs = true,
           .hardware = context_.gpu().hardware,
           .exclusive_buffers = options_.memory == Vulkan::Memory::exclusive,
-          .largest_workgroup = device.most_threads >= 1024 ? 1024 : runtime::Schedule::usual_workgroup_size};
+          .largest_workgroup = device.most_threads >= 1024 ? 1024 : runtime::Schedule::usual_workgroup_size,
+          .has_f64 = device.features.float64};
 }
 
 void VulkanDriver::release(std::byte* address, std::size_t /*bytes*/) noexcept {

@@ -57,7 +57,7 @@ Devices::Slot& Devices::slot_of(const VulkanDevice& device) {
 DeviceInfo Devices::info(const VulkanDevice& device) {
   const std::scoped_lock lock(mutex_);
   const Gpu& gpu = *slot_of(device).gpu;
-  return {gpu.hardware, gpu.memory_bytes, gpu.capabilities.is_software};
+  return {gpu.hardware, gpu.memory_bytes, gpu.capabilities.is_software, gpu.limitation()};
 }
 
 void Devices::configure(const VulkanDevice& device, const Vulkan::Options& options) {

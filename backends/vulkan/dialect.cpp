@@ -105,7 +105,8 @@ class MemoryUse {
 
   /// The names of the buffers that meet an atomic. Workgroup memory is then declared as words.
   std::set<std::string> atomic_buffers;
-  bool has_wide_atomics = false;
+  bool has_wide_buffer_atomics = false;
+  bool has_wide_shared_atomics = false;
 
   /// Whether a thread may read from device memory what another has stored before a barrier.
   bool shares_device_memory() const {
@@ -125,7 +126,7 @@ class MemoryUse {
     if (statement.kind != Kind::load && buffer.is_bound()) stored_.insert(statement.immediate);
     if (statement.kind == Kind::atomic) {
       atomic_buffers.insert(buffer.name);
-      has_wide_atomics |= size_of(buffer.dtype) == 8;
+      (buffer.is_bound() ? has_wide_buffer_atomics : has_wide_shared_atomics) |= size_of(buffer.dtype) == 8;
     }
     return false;
   }
@@ -374,12 +375,14 @@ ProgramShader to_shader(const ir::DeviceProgram& program, const Capabilities& de
   shader.uses_float64 = types.contains(DType::f64);
 
   const MemoryUse memory(program);
-  shader.uses_int64_atomics = memory.has_wide_atomics;
+  shader.uses_buffer_int64_atomics = memory.has_wide_buffer_atomics;
+  shader.uses_shared_int64_atomics = memory.has_wide_shared_atomics;
   shader.shares_device_memory = memory.shares_device_memory();
   if (!memory.atomic_buffers.empty()) {
     shader.text += fmt::format(
         "#define HAS_INT64_ATOMICS {:d}\n#define HAS_FLOAT_ATOMICS {:d}\n#define SUMS_SUBGROUPS {:d}\n{}",
-        memory.has_wide_atomics, device.features.float_atomics, device.sums_subgroups, atomics_source);
+        memory.has_wide_buffer_atomics || memory.has_wide_shared_atomics, device.features.float_atomics,
+        device.sums_subgroups, atomics_source);
   }
   for (const DType type : needs.libraries) shader.text += library_for(type);
   shader.text += runtime::print_source(program, GlslDialect(memory, made.guards_loops, device));

@@ -1,6 +1,12 @@
 #include "vulkan/features.hpp"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
+#include <ranges>
+#include <utility>
+
+#include "core/fail.hpp"
 
 namespace kiln::detail::vulkan {
 namespace {
@@ -46,13 +52,16 @@ Features read_features(const VkPhysicalDeviceFeatures* core, const void* chain) 
   on.timeline_semaphores = KILN_IS_ON_SINCE(2, TIMELINE_SEMAPHORE, TimelineSemaphore, timelineSemaphore);
   on.int64 = core != nullptr && core->shaderInt64 == VK_TRUE;
   on.float64 = core != nullptr && core->shaderFloat64 == VK_TRUE;
-  on.int64_atomics = KILN_IS_ON_SINCE(2, SHADER_ATOMIC_INT64, ShaderAtomicInt64, shaderBufferInt64Atomics) &&
-                     KILN_IS_ON_SINCE(2, SHADER_ATOMIC_INT64, ShaderAtomicInt64, shaderSharedInt64Atomics);
+  on.buffer_int64_atomics =
+      KILN_IS_ON_SINCE(2, SHADER_ATOMIC_INT64, ShaderAtomicInt64, shaderBufferInt64Atomics);
+  on.shared_int64_atomics =
+      KILN_IS_ON_SINCE(2, SHADER_ATOMIC_INT64, ShaderAtomicInt64, shaderSharedInt64Atomics);
   on.float_atomics = KILN_IS_ON(SHADER_ATOMIC_FLOAT_FEATURES_EXT, ShaderAtomicFloatFeaturesEXT,
                                 shaderBufferFloat32AtomicAdd);
   on.storage8 = KILN_IS_ON_SINCE(2, 8BIT_STORAGE, 8BitStorage, storageBuffer8BitAccess);
   on.storage16 = KILN_IS_ON_SINCE(1, 16BIT_STORAGE, 16BitStorage, storageBuffer16BitAccess);
   on.full_subgroups = KILN_IS_ON_SINCE(3, SUBGROUP_SIZE_CONTROL, SubgroupSizeControl, computeFullSubgroups);
+  on.sized_subgroups = KILN_IS_ON_SINCE(3, SUBGROUP_SIZE_CONTROL, SubgroupSizeControl, subgroupSizeControl);
   if (KILN_IS_ON_SINCE(2, SHADER_FLOAT16_INT8, ShaderFloat16Int8, shaderFloat16) &&
       KILN_IS_ON_SINCE(2, VULKAN_MEMORY_MODEL, VulkanMemoryModel, vulkanMemoryModel) &&
       KILN_IS_ON_SINCE(2, VULKAN_MEMORY_MODEL, VulkanMemoryModel, vulkanMemoryModelDeviceScope)) {
@@ -74,7 +83,9 @@ FeatureChain::FeatureChain(const Features& features) {
   head_.features.shaderFloat64 = features.float64;
   version11_.storageBuffer16BitAccess = features.storage16;
   version12_.storageBuffer8BitAccess = features.storage8;
-  version12_.shaderBufferInt64Atomics = version12_.shaderSharedInt64Atomics = features.int64_atomics;
+  version12_.shaderBufferInt64Atomics = features.buffer_int64_atomics;
+  version12_.shaderSharedInt64Atomics = features.shared_int64_atomics;
+  subgroups_.subgroupSizeControl = features.sized_subgroups;
   version12_.bufferDeviceAddress = features.device_addresses;
   version12_.timelineSemaphore = features.timeline_semaphores;
   // With the memory model on, the atomics of every other shader need its device scope.
@@ -108,6 +119,31 @@ Features offered_features(const InstanceApi& api, VkPhysicalDevice device,
                       .cooperative_nv = has(VK_NV_COOPERATIVE_MATRIX_EXTENSION_NAME)});
   api.vkGetPhysicalDeviceFeatures2(device, &query.head());
   return read_features(nullptr, &query.head());
+}
+
+Features without(Features features, std::string_view names) {
+  constexpr std::pair<std::string_view, bool Features::*> optional[] = {
+      {"shaderInt64", &Features::int64},
+      {"shaderFloat64", &Features::float64},
+      {"shaderBufferInt64Atomics", &Features::buffer_int64_atomics},
+      {"shaderSharedInt64Atomics", &Features::shared_int64_atomics},
+      {"shaderBufferFloat32AtomicAdd", &Features::float_atomics},
+      {"storageBuffer8BitAccess", &Features::storage8},
+      {"storageBuffer16BitAccess", &Features::storage16},
+      {"computeFullSubgroups", &Features::full_subgroups},
+      {"subgroupSizeControl", &Features::sized_subgroups},
+      {"cooperativeMatrixKHR", &Features::cooperative_khr},
+      {"cooperativeMatrixNV", &Features::cooperative_nv}};
+  for (const auto word : std::views::split(names, ',')) {
+    const std::string_view name(word.begin(), word.end());
+    const auto* const found = std::ranges::find(optional, name, [](const auto& row) { return row.first; });
+    if (found == std::end(optional)) {
+      fail("KILN_VULKAN_DISABLE: expected any of {}, got '{}'",
+           fmt::to_string(fmt::join(std::views::keys(optional), ", ")), name);
+    }
+    features.*found->second = false;
+  }
+  return features;
 }
 
 Features enabled_features(const VkDeviceCreateInfo& info) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "vulkan/capabilities.hpp"
@@ -37,6 +38,9 @@ class FeatureChain {
 /// What a physical device of Vulkan 1.2 or later with these extensions offers.
 Features offered_features(const InstanceApi& api, VkPhysicalDevice device,
                           const std::vector<std::string>& extensions);
+
+/// With those turned off that a list with commas gives by their names in Vulkan.
+Features without(Features features, std::string_view names);
 
 /// What a device that was created from `info` has, whichever of Vulkan's structs turned it on.
 Features enabled_features(const VkDeviceCreateInfo& info);

@@ -4,11 +4,13 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstdlib>
 #include <tuple>
 
 #include "core/fail.hpp"
 #include "runtime/schedule.hpp"
 #include "vulkan/features.hpp"
+#include "vulkan/memory_types.hpp"
 
 namespace kiln::detail::vulkan {
 namespace {
@@ -16,12 +18,18 @@ namespace {
 /// More would make every command larger, for the few kernels that have so many parameters.
 constexpr std::size_t most_useful_push_bytes = 256;
 
+/// The slowest compute units do this much in a quarter of a second at their best. amdgpu and Windows reset a
+/// GPU whose submission takes two seconds.
+constexpr double most_work_of_compute_unit = 5e9;
+
 struct Properties {
   VkPhysicalDeviceProperties2 head{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2};
   VkPhysicalDeviceVulkan11Properties version11{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES};
   VkPhysicalDeviceVulkan12Properties version12{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES};
   VkPhysicalDeviceMaintenance4Properties buffers{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_4_PROPERTIES,
                                                  nullptr, VK_WHOLE_SIZE};
+  VkPhysicalDeviceSubgroupSizeControlProperties subgroups{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_PROPERTIES};
   VkPhysicalDeviceShaderSMBuiltinsPropertiesNV nvidia{
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV};
   VkPhysicalDeviceShaderCoreProperties2AMD amd{
@@ -118,6 +126,7 @@ Capabilities capabilities_of(const Gpu& gpu, const Properties& properties, const
       .fuses_fma = properties.version12.driverID == VK_DRIVER_ID_NVIDIA_PROPRIETARY,
       .cuts_long_loops = properties.version12.driverID == VK_DRIVER_ID_MESA_LLVMPIPE,
       .needs_hidden_masks = properties.version12.driverID == VK_DRIVER_ID_MESA_LLVMPIPE,
+      .most_work = most_work_of_compute_unit * count_compute_units(properties),
       .most_workgroups = limits.maxComputeWorkGroupCount[0],
       .most_threads = static_cast<int>(
           std::min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0])),
@@ -134,6 +143,8 @@ Capabilities capabilities_of(const Gpu& gpu, const Properties& properties, const
       has_subgroup_operations(VK_SUBGROUP_FEATURE_VOTE_BIT | VK_SUBGROUP_FEATURE_ARITHMETIC_BIT);
   if (has_subgroup_operations(VK_SUBGROUP_FEATURE_SHUFFLE_BIT) && features.full_subgroups) {
     found.subgroup_size = static_cast<int>(properties.version11.subgroupSize);
+    if (features.sized_subgroups)
+      name_subgroup_size(found, properties.head.properties.vendorID, properties.subgroups);
     found.matrix_unit = best_matrix_unit(gpu, features);
   }
   return found;
@@ -141,11 +152,7 @@ Capabilities capabilities_of(const Gpu& gpu, const Properties& properties, const
 
 void describe_memory_and_queues(Gpu& gpu) {
   gpu.instance->vkGetPhysicalDeviceMemoryProperties(gpu.handle, &gpu.memory);
-  for (const VkMemoryHeap& heap : std::span(gpu.memory.memoryHeaps, gpu.memory.memoryHeapCount)) {
-    if ((heap.flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT) != 0) {
-      gpu.memory_bytes = std::max<std::size_t>(gpu.memory_bytes, heap.size);
-    }
-  }
+  gpu.memory_bytes = bytes_for_tensors(gpu);
   const auto families =
       list(VkQueueFamilyProperties{}, gpu.instance->vkGetPhysicalDeviceQueueFamilyProperties, gpu.handle);
   for (std::uint32_t family = 0; family < families.size(); ++family) {
@@ -186,6 +193,7 @@ Gpu Gpu::query(const InstanceApi& instance, VkPhysicalDevice handle, const std::
   chain(properties.head, properties.version11);
   chain(properties.head, properties.version12);
   if (has(VK_KHR_MAINTENANCE_4_EXTENSION_NAME)) chain(properties.head, properties.buffers);
+  if (has(VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME)) chain(properties.head, properties.subgroups);
   if (has(VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME)) chain(properties.head, properties.nvidia);
   if (has(VK_AMD_SHADER_CORE_PROPERTIES_2_EXTENSION_NAME)) chain(properties.head, properties.amd);
   instance.vkGetPhysicalDeviceProperties2(handle, &properties.head);
@@ -197,23 +205,37 @@ Gpu Gpu::query(const InstanceApi& instance, VkPhysicalDevice handle, const std::
                                  fmt::join(core.pipelineCacheUUID, ""));
   gpu.is_portability_subset = has("VK_KHR_portability_subset");
   describe_memory_and_queues(gpu);
-  gpu.capabilities =
-      capabilities_of(gpu, properties, enabled ? *enabled : offered_features(instance, handle, extensions));
+  const char* const disabled = std::getenv("KILN_VULKAN_DISABLE");
+  const Features features = enabled ? *enabled : offered_features(instance, handle, extensions);
+  gpu.capabilities = capabilities_of(gpu, properties, without(features, disabled != nullptr ? disabled : ""));
   gpu.obstacle = obstacle_of(gpu);
   return gpu;
 }
 
-std::vector<Gpu> find_gpus() {
+std::string Gpu::limitation() const {
+  return capabilities.features.int64
+             ? ""
+             : "it lacks the feature shaderInt64, which indices and random numbers need";
+}
+
+std::vector<Gpu> query_gpus() {
   const InstanceApi& instance = own_instance();
+  std::vector<Gpu> gpus;
+  for (VkPhysicalDevice handle :
+       list<VkPhysicalDevice>(nullptr, instance.vkEnumeratePhysicalDevices, instance.instance)) {
+    gpus.push_back(Gpu::query(instance, handle));
+  }
+  return gpus;
+}
+
+std::vector<Gpu> find_gpus() {
   const auto rank = [](const Gpu& gpu) {
-    return std::tuple(gpu.capabilities.is_software, gpu.type != VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU,
-                      gpu.api != Vulkan::Api::vulkan);
+    return std::tuple(gpu.capabilities.is_software, !gpu.limitation().empty(),
+                      gpu.type != VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU, gpu.api != Vulkan::Api::vulkan);
   };
   std::vector<Gpu> usable;
   std::string refused;
-  for (VkPhysicalDevice handle :
-       list<VkPhysicalDevice>(nullptr, instance.vkEnumeratePhysicalDevices, instance.instance)) {
-    Gpu gpu = Gpu::query(instance, handle);
+  for (Gpu& gpu : query_gpus()) {
     if (gpu.obstacle.empty()) {
       const auto place = std::ranges::upper_bound(usable, rank(gpu), {}, rank);
       usable.insert(place, std::move(gpu));
@@ -223,6 +245,22 @@ std::vector<Gpu> find_gpus() {
   }
   if (usable.empty()) fail("vulkan: the installed drivers have no usable device{}", refused);
   return usable;
+}
+
+void name_subgroup_size(Capabilities& device, std::uint32_t vendor,
+                        const VkPhysicalDeviceSubgroupSizeControlProperties& offered) {
+  if (offered.minSubgroupSize == offered.maxSubgroupSize ||
+      (offered.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT) == 0) {
+    return;
+  }
+  // Intel's driver reports 32, which leaves a thread so few registers that most shaders spill.
+  constexpr std::uint32_t intel = 0x8086;
+  if (vendor == intel)
+    device.subgroup_size =
+        static_cast<int>(std::clamp(16U, offered.minSubgroupSize, offered.maxSubgroupSize));
+  device.names_subgroup_size = true;
+  device.most_threads = static_cast<int>(std::min<std::int64_t>(
+      device.most_threads, std::int64_t{device.subgroup_size} * offered.maxComputeWorkgroupSubgroups));
 }
 
 const Gpu& choose_gpu(std::span<const Gpu> gpus, Vulkan::Api api, int index) {

@@ -38,14 +38,24 @@ struct Gpu {
   /// Why Kiln cannot use the device. Empty if it can.
   std::string obstacle;
 
+  /// As `DeviceInfo::limitation`.
+  std::string limitation() const;
+
   /// With `enabled`, it is described as having only those features.
   static Gpu query(const InstanceApi& instance, VkPhysicalDevice handle,
                    const std::optional<Features>& enabled = {});
 };
 
+/// All devices of Kiln's instance, whether they are usable or not.
+std::vector<Gpu> query_gpus();
+
 /// The usable devices of Kiln's instance: discrete ones first, software last. If there is none, it throws an
 /// `Error` that says why.
 std::vector<Gpu> find_gpus();
+
+/// Picks the size of subgroups where the device offers several.
+void name_subgroup_size(Capabilities& device, std::uint32_t vendor,
+                        const VkPhysicalDeviceSubgroupSizeControlProperties& offered);
 
 /// The `index`-th of the `gpus` that go through `api`, or an `Error` that lists them all.
 const Gpu& choose_gpu(std::span<const Gpu> gpus, Vulkan::Api api, int index);

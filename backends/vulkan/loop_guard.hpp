@@ -14,7 +14,7 @@ namespace kiln::detail::vulkan {
 class LoopGuard {
  public:
   explicit LoopGuard(Context& context)
-      : name_(context.capabilities().name), memory_(context, 8, Allocation::Use::downloads) {
+      : name_(context.capabilities().name), memory_(context, 8, MemoryPurpose::downloads) {
     words()[0] = 0;
     words()[1] = 4;
   }

@@ -1,7 +1,5 @@
 #include "vulkan/memory.hpp"
 
-#include <array>
-
 #include "core/arithmetic.hpp"
 #include "core/fail.hpp"
 
@@ -11,20 +9,6 @@ namespace {
 /// What the engine expects of an address.
 constexpr std::size_t alignment = 256;
 
-/// The properties that memory should have, and those that will do.
-std::array<VkMemoryPropertyFlags, 2> preferences(Allocation::Use use) {
-  constexpr VkMemoryPropertyFlags local = VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT;
-  constexpr VkMemoryPropertyFlags mapped =
-      VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
-  switch (use) {
-    case Allocation::Use::tensors: return {local, local};
-    case Allocation::Use::parameters: return {mapped | local, mapped};
-    case Allocation::Use::uploads: return {mapped, mapped};
-    case Allocation::Use::downloads: break;
-  }
-  return {mapped | VK_MEMORY_PROPERTY_HOST_CACHED_BIT, mapped};
-}
-
 VkDeviceAddress address_of(const DeviceApi& api, VkBuffer buffer) {
   const VkBufferDeviceAddressInfo info{.sType = VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO,
                                        .buffer = buffer};
@@ -33,7 +17,7 @@ VkDeviceAddress address_of(const DeviceApi& api, VkBuffer buffer) {
 
 }  // namespace
 
-Allocation::Allocation(Context& context, std::size_t bytes, Use use) : context_(context) {
+Allocation::Allocation(Context& context, std::size_t bytes, MemoryPurpose purpose) : context_(context) {
   const DeviceApi& api = context.api();
   if (context.allocations >= context.capabilities().most_allocations) {
     throw OutOfMemory(fmt::format("{}: out of memory: the driver allows {} allocations",
@@ -47,37 +31,27 @@ Allocation::Allocation(Context& context, std::size_t bytes, Use use) : context_(
   buffer_ = context.create(info, api.vkCreateBuffer, api.vkDestroyBuffer, "create a buffer");
   VkMemoryRequirements requirements{};
   api.vkGetBufferMemoryRequirements(api.device, buffer(), &requirements);
-  allocate(requirements, use);
+  allocate(requirements, purpose);
   check(api.vkBindBufferMemory(api.device, buffer(), memory_.get(), 0), "bind memory");
   address_ = address_of(api, buffer());
-  if (use != Use::tensors) {
+  if (purpose != MemoryPurpose::tensors) {
     check(api.vkMapMemory(api.device, memory_.get(), 0, VK_WHOLE_SIZE, 0, &mapped_), "map memory");
   }
   ++context.allocations;
 }
 
-// Drivers list their types so that the first with some properties is the best with them.
-void Allocation::allocate(const VkMemoryRequirements& requirements, Use use) {
+void Allocation::allocate(const VkMemoryRequirements& requirements, MemoryPurpose purpose) {
   const DeviceApi& api = context_.api();
-  const VkPhysicalDeviceMemoryProperties& offered = context_.gpu().memory;
   const VkMemoryAllocateFlagsInfo flags{.sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_FLAGS_INFO,
                                         .flags = VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT};
   VkResult result = VK_ERROR_OUT_OF_DEVICE_MEMORY;
-  for (const VkMemoryPropertyFlags wanted : preferences(use)) {
-    for (std::uint32_t index = 0; index < offered.memoryTypeCount; ++index) {
-      const VkMemoryType& type = offered.memoryTypes[index];
-      if ((requirements.memoryTypeBits >> index & 1U) == 0 || (type.propertyFlags & wanted) != wanted ||
-          offered.memoryHeaps[type.heapIndex].size < requirements.size) {
-        continue;
-      }
-      const VkMemoryAllocateInfo info{VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, &flags, requirements.size,
-                                      index};
-      VkDeviceMemory memory = nullptr;
-      result = api.vkAllocateMemory(api.device, &info, nullptr, &memory);
-      if (result != VK_SUCCESS) break;
-      memory_ = context_.own(memory, api.vkFreeMemory);
-      return;
-    }
+  for (const std::uint32_t type : memory_types_for(context_.gpu(), purpose, requirements)) {
+    const VkMemoryAllocateInfo info{VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, &flags, requirements.size, type};
+    VkDeviceMemory memory = nullptr;
+    result = api.vkAllocateMemory(api.device, &info, nullptr, &memory);
+    if (result != VK_SUCCESS) continue;
+    memory_ = context_.own(memory, api.vkFreeMemory);
+    return;
   }
   fail_call(result, "allocate memory");
 }
@@ -93,11 +67,11 @@ std::byte* TensorMemory::allocate(std::size_t bytes) {
 
   std::unique_ptr<Allocation> allocation;
   try {
-    allocation = std::make_unique<Allocation>(context_, bytes, Allocation::Use::tensors);
+    allocation = std::make_unique<Allocation>(context_, bytes, MemoryPurpose::tensors);
     // Only a software driver's memory needs the room to align, which would cost a GPU a whole page.
     if (allocation->address() % alignment != 0) {
       allocation.reset();
-      allocation = std::make_unique<Allocation>(context_, bytes + alignment, Allocation::Use::tensors);
+      allocation = std::make_unique<Allocation>(context_, bytes + alignment, MemoryPurpose::tensors);
     }
   } catch (const OutOfMemory&) {
     return nullptr;

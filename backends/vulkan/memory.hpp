@@ -8,6 +8,7 @@
 
 #include "core/fork.hpp"
 #include "vulkan/context.hpp"
+#include "vulkan/memory_types.hpp"
 
 namespace kiln::detail::vulkan {
 
@@ -28,11 +29,8 @@ struct Place {
 /// A buffer with memory of its own.
 class Allocation {
  public:
-  /// All but `tensors` are mapped.
-  enum class Use : std::uint8_t { tensors, parameters, uploads, downloads };
-
   /// Throws `OutOfMemory`.
-  Allocation(Context& context, std::size_t bytes, Use use);
+  Allocation(Context& context, std::size_t bytes, MemoryPurpose purpose);
   Allocation(const Allocation&) = delete;
   Allocation& operator=(const Allocation&) = delete;
   ~Allocation() { --context_.allocations; }
@@ -42,7 +40,7 @@ class Allocation {
   std::byte* mapped() const { return static_cast<std::byte*>(mapped_); }
 
  private:
-  void allocate(const VkMemoryRequirements& requirements, Use use);
+  void allocate(const VkMemoryRequirements& requirements, MemoryPurpose purpose);
 
   Context& context_;
   Owned<VkDeviceMemory> memory_;

@@ -42,7 +42,13 @@ Pipeline::Pipeline(Context& context, Compiler& compiler, const Shader& shader)
                                              .module = module.get(),
                                              .pName = "main"},
                                    .layout = context.pipeline_layout()};
-  if (shader.uses_subgroups) info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
+  const VkPipelineShaderStageRequiredSubgroupSizeCreateInfo subgroup_size{
+      .sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO,
+      .requiredSubgroupSize = static_cast<std::uint32_t>(context.capabilities().subgroup_size)};
+  if (shader.uses_subgroups) {
+    info.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT;
+    if (context.capabilities().names_subgroup_size) info.stage.pNext = &subgroup_size;
+  }
   VkPipeline pipeline = nullptr;
   check(api.vkCreateComputePipelines(api.device, cache.get(), 1, &info, nullptr, &pipeline),
         "create the pipeline of " + shader.name);

@@ -1,12 +1,11 @@
 #include "vulkan/products.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <array>
 #include <string>
 
 #include "core/arithmetic.hpp"
+#include "runtime/work_estimate.hpp"
 
 namespace kiln::detail::vulkan {
 namespace {
@@ -87,10 +86,9 @@ std::vector<runtime::Estimate> Products::estimates(std::string_view family, cons
                                      const Ref<runtime::Buffer>& /*workspace*/) {
       run(operands, form, tiling, products);
     };
-    estimates.push_back({{.name = fmt::format("{}/{}x{}", family, tiling.m, tiling.n),
-                          .run = run_tiled,
-                          .version = context_.gpu().pipeline_key},
-                         estimate_time(device, tiling, size_together(products))});
+    estimates.push_back(
+        estimate_of(device, form.dtype, tiling, size_together(products),
+                    {.name = std::string(family), .run = run_tiled, .version = context_.gpu().pipeline_key}));
   }
   return estimates;
 }
@@ -124,8 +122,12 @@ void Products::run(const runtime::Operands& operands, const ProductForm& form, c
 }
 
 Launch Products::launch_of(const ProductKey& key, const ProductParameters& product, std::int64_t workgroups) {
+  const double work = key.summing_lanes == 0
+                          ? work_of_tile(key.tiling.m, key.tiling.n, product.part_depth)
+                          : runtime::work_of_access * 4 * ProductKey::summing_threads *
+                                ceil_div(ceil_div(product.depth, product.part_depth), key.summing_lanes);
   return {pipelines_.get(key, key.hash(), [&] { return product_shader(key, context_.capabilities()); }),
-          workgroups, std::as_bytes(std::span(&product, 1)).first(key.form.parameter_bytes())};
+          workgroups, std::as_bytes(std::span(&product, 1)).first(key.form.parameter_bytes()), work};
 }
 
 void Products::run_in_parts(runtime::Engine& engine, ProductKey key, ProductParameters product,

@@ -6,6 +6,7 @@
 
 #include "core/fail.hpp"
 #include "kiln/core/small_vector.hpp"
+#include "runtime/work_estimate.hpp"
 #include "vulkan/dialect.hpp"
 
 namespace kiln::detail::vulkan {
@@ -19,7 +20,8 @@ class ProgramKernel final : public runtime::Kernel {
         pipeline_(std::make_shared<const Pipeline>(context, compiler, made.shader)),
         guard_(made.guards_loops ? guard : nullptr),
         arguments_(std::move(made.arguments)),
-        parameter_bytes_(made.shader.parameter_bytes) {
+        parameter_bytes_(made.shader.parameter_bytes),
+        work_(program) {
     for (const ir::DeviceProgram::Buffer& buffer : program.buffers) {
       if (buffer.is_bound()) kinds_.push_back(buffer.kind);
     }
@@ -46,7 +48,7 @@ class ProgramKernel final : public runtime::Kernel {
     for (std::size_t i = 0; i < arguments.size(); ++i) {
       std::memcpy(&parameters[arguments_[i].offset], &arguments[i], arguments_[i].bytes);
     }
-    const Launch launch{pipeline_, workgroups, parameters};
+    const Launch launch{pipeline_, workgroups, parameters, work_.of_workgroup(workgroups, arguments)};
     stream_.dispatch({&launch, 1}, accesses);
   }
 
@@ -57,6 +59,7 @@ class ProgramKernel final : public runtime::Kernel {
   std::vector<ir::DeviceProgram::Buffer::Kind> kinds_;
   std::vector<ProgramShader::Field> arguments_;
   std::size_t parameter_bytes_;
+  runtime::WorkEstimate work_;
 };
 
 }  // namespace

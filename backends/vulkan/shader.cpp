@@ -15,10 +15,13 @@ void require_support(const Shader& shader, const Capabilities& device) {
   if (shader.uses_float64 && !device.features.float64) {
     refuse("f64, and the device lacks the feature shaderFloat64");
   }
-  if (shader.uses_int64_atomics && !(device.features.int64 && device.features.int64_atomics))
+  if (shader.uses_buffer_int64_atomics && !(device.features.int64 && device.features.buffer_int64_atomics))
+    refuse("atomics on i64 or f64, and the device lacks the feature shaderBufferInt64Atomics");
+  if (shader.uses_shared_int64_atomics && !(device.features.int64 && device.features.shared_int64_atomics)) {
     refuse(
-        "atomics on i64 or f64, and the device lacks the feature shaderBufferInt64Atomics or "
+        "atomics on i64 or f64 in workgroup memory, and the device lacks the feature "
         "shaderSharedInt64Atomics");
+  }
   if (shader.threads > device.most_threads) {
     refuse(
         fmt::format("{} threads in a workgroup, and the device has {}", shader.threads, device.most_threads));

@@ -20,7 +20,8 @@ struct Shader {
   std::size_t shared_bytes = 0;
   bool uses_int64 = false;
   bool uses_float64 = false;
-  bool uses_int64_atomics = false;
+  bool uses_buffer_int64_atomics = false;
+  bool uses_shared_int64_atomics = false;
   /// Whether its threads may read what others have stored in device memory.
   bool shares_device_memory = false;
   bool uses_subgroups = false;

@@ -1,7 +1,9 @@
 #include "vulkan/stream.hpp"
 
+#include <algorithm>
 #include <utility>
 
+#include "core/arithmetic.hpp"
 #include "core/fail.hpp"
 #include "core/scoped_value.hpp"
 #include "kiln/core/small_vector.hpp"
@@ -12,9 +14,38 @@ namespace {
 /// How far the host may run ahead of the device.
 constexpr std::size_t most_in_flight = 16;
 
+bool has_room(const Commands& commands, double work, const Capabilities& device) {
+  return commands.work() == 0 || commands.work() + work <= device.most_work;
+}
+
+/// Cuts a launch into about equal parts, each of which fits a submission.
+template <class Visit>
+void for_each_part(const Launch& launch, const Capabilities& device, const Visit& visit) {
+  if (work_of(launch, device) <= device.most_work) return visit(launch);
+  const auto most =
+      std::max<std::int64_t>(static_cast<std::int64_t>(device.most_work / launch.work), device.compute_units);
+  const std::int64_t size =
+      ceil_div(launch.workgroups, std::max<std::int64_t>(ceil_div(launch.workgroups, most), 1));
+  for (Launch part = launch; part.first_workgroup < launch.workgroups; part.first_workgroup += size) {
+    part.workgroups = std::min(size, launch.workgroups - part.first_workgroup);
+    visit(part);
+  }
+}
+
 struct Recording {
+  void begin_buffer() { buffers.emplace_back(context).begin(VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT); }
+
+  void dispatch(const Launch& launch) {
+    if (!has_room(buffers.back(), work_of(launch, context.capabilities()), context.capabilities())) {
+      buffers.back().end();
+      begin_buffer();
+    }
+    buffers.back().dispatch(launch);
+  }
+
   const Stream& stream;
-  Commands& commands;
+  Context& context;
+  std::deque<Commands>& buffers;
   Hazards hazards;
 };
 
@@ -22,26 +53,26 @@ constinit thread_local Recording* recording = nullptr;
 
 }  // namespace
 
-/// A command buffer that is submitted again and again.
+/// Command buffers that are submitted again and again, each by itself.
 class Stream::Graph final : public runtime::CommandGraph {
  public:
-  explicit Graph(Stream& stream) : stream_(stream), commands_(stream.context_) {}
+  explicit Graph(Stream& stream) : stream_(stream) {}
   Graph(const Graph&) = delete;
   Graph& operator=(const Graph&) = delete;
   ~Graph() override {
     if (was_launched_) stream_.drain();
   }
 
-  Commands& commands() { return commands_; }
+  std::deque<Commands>& buffers() { return buffers_; }
 
   void launch() const override {
-    stream_.launch_graph(commands_);
     was_launched_ = true;
+    stream_.launch_graph(buffers_);
   }
 
  private:
   Stream& stream_;
-  Commands commands_;
+  std::deque<Commands> buffers_;
   mutable std::atomic<bool> was_launched_{false};
 };
 
@@ -55,16 +86,21 @@ void Stream::order(Commands& commands, Hazards& hazards, std::span<const Access>
 }
 
 void Stream::dispatch(std::span<const Launch> launches, std::span<const Access> accesses) {
-  if (recording != nullptr && &recording->stream == this) {
-    order(recording->commands, recording->hazards, accesses);
-    for (const Launch& launch : launches) recording->commands.dispatch(launch);
+  const Capabilities& device = context_.capabilities();
+  if (is_recording()) {
+    order(recording->buffers.back(), recording->hazards, accesses);
+    for (const Launch& launch : launches)
+      for_each_part(launch, device, [](const Launch& part) { recording->dispatch(part); });
     return;
   }
   const std::scoped_lock lock(mutex_);
   order(open(), hazards_, accesses);
   for (const Launch& launch : launches) {
-    open().dispatch(launch);
-    if (++tasks_ >= tasks_max_) submit();
+    for_each_part(launch, device, [&](const Launch& part) {
+      if (!has_room(open(), work_of(part, device), device)) submit();
+      open().dispatch(part);
+      if (++tasks_ >= tasks_max_) submit();
+    });
   }
 }
 
@@ -123,15 +159,15 @@ void Stream::drain() noexcept {
 std::unique_ptr<runtime::CommandGraph> Stream::record(const std::function<void()>& work) {
   refuse_while_recording("start a recording");
   auto graph = std::make_unique<Graph>(*this);
-  Recording mine{*this, graph->commands(), {}};
-  mine.commands.begin(VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT);
-  mine.commands.barrier();
+  Recording mine{*this, context_, graph->buffers(), {}};
+  mine.begin_buffer();
+  mine.buffers.back().barrier();
   {
     const ScopedValue<Recording*> scope(recording, &mine);
     work();
   }
-  mine.commands.barrier();
-  mine.commands.end();
+  mine.buffers.back().barrier();
+  mine.buffers.back().end();
   return graph;
 }
 
@@ -143,12 +179,12 @@ void Stream::refuse_while_recording(std::string_view action) const {
   }
 }
 
-Ticket Stream::launch_graph(const Commands& graph) {
+void Stream::launch_graph(const std::deque<Commands>& graph) {
   refuse_while_recording("launch a graph");
   const std::scoped_lock lock(mutex_);
-  const Ticket ticket = submit(&graph);
+  if (open_ && !has_room(*open_, graph.front().work(), context_.capabilities())) submit();
+  for (const Commands& buffer : graph) submit(&buffer);
   hazards_.clear();
-  return ticket;
 }
 
 Commands& Stream::open() {

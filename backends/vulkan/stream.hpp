@@ -20,7 +20,8 @@
 namespace kiln::detail::vulkan {
 
 /// A device's work as if it ran in the order of the calls. Commands gather in a command buffer until it is
-/// full or someone waits, with a barrier only before one that conflicts with an earlier one. Any thread may
+/// full or someone waits, with a barrier only before one that conflicts with an earlier one. No submission
+/// holds more than `Capabilities::most_work`, unless one workgroup for each compute unit does. Any thread may
 /// call.
 class Stream {
  public:
@@ -66,7 +67,7 @@ class Stream {
   };
 
   void order(Commands& commands, Hazards& hazards, std::span<const Access> accesses);
-  Ticket launch_graph(const Commands& graph);
+  void launch_graph(const std::deque<Commands>& graph);
 
   // These need the mutex.
   Commands& open();

@@ -1,8 +1,12 @@
 #include "vulkan/tiling.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
+#include <utility>
 
 #include "core/arithmetic.hpp"
+#include "runtime/work_estimate.hpp"
 
 namespace kiln::detail::vulkan {
 namespace {
@@ -33,7 +37,7 @@ constexpr std::int64_t least_part_depth = 64;
 constexpr std::int64_t most_part_depth = 1 << 15;
 
 bool can_run(const Capabilities& device, DType dtype, const Tiling& tiling) {
-  if (tiling.is_cooperative != (dtype == DType::f16 && device.matrix_unit)) return false;
+  if (tiling.is_cooperative && (dtype != DType::f16 || !device.matrix_unit)) return false;
   // More results of f64 would not fit a thread's registers.
   if (dtype == DType::f64 && tiling.piece_m * tiling.piece_n > 16) return false;
   // llvmpipe takes minutes to compile larger ones.
@@ -59,6 +63,10 @@ std::size_t Tiling::shared_bytes(DType dtype) const {
   return is_cooperative ? std::max(steps, strips) : steps;
 }
 
+double work_of_tile(std::int64_t m, std::int64_t n, std::int64_t depth) {
+  return static_cast<double>(m * n) * (static_cast<double>(depth) + runtime::work_of_access);
+}
+
 std::int64_t count_tiles(const Tiling& tiling, const ProductSize& size) {
   return size.batch * ceil_div<std::int64_t>(size.m, tiling.m) * ceil_div<std::int64_t>(size.n, tiling.n);
 }
@@ -70,6 +78,18 @@ std::vector<Tiling> tilings_for(const Capabilities& device, DType dtype) {
   }
   if (tilings.empty()) tilings.push_back(std::rbegin(rated_tilings)->tiling);
   return tilings;
+}
+
+std::string name_of(const Tiling& tiling, const Capabilities& device, DType dtype) {
+  const bool has_rivals = !tiling.is_cooperative && dtype == DType::f16 && device.matrix_unit;
+  return fmt::format("{}{}x{}", has_rivals ? "plain-" : "", tiling.m, tiling.n);
+}
+
+runtime::Estimate estimate_of(const Capabilities& device, DType dtype, const Tiling& tiling,
+                              const ProductSize& size, runtime::Candidate candidate) {
+  candidate.name += '/' + name_of(tiling, device, dtype);
+  return {std::move(candidate), estimate_time(device, tiling, size),
+          tiling.is_cooperative ? "matrix units" : "registers"};
 }
 
 double estimate_time(const Capabilities& device, const Tiling& tiling, const ProductSize& size) {

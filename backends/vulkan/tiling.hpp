@@ -2,9 +2,11 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string>
 #include <vector>
 
 #include "kiln/core/dtype.hpp"
+#include "runtime/candidate.hpp"
 #include "vulkan/capabilities.hpp"
 
 namespace kiln::detail::vulkan {
@@ -42,6 +44,13 @@ struct ProductSize {
 /// The tilings that the device can run for `dtype`. If it can run none, one whose compilation says why.
 std::vector<Tiling> tilings_for(const Capabilities& device, DType dtype);
 
+/// Such as "128x64", or "plain-128x64" where there are cooperative tilings for `dtype` too.
+std::string name_of(const Tiling& tiling, const Capabilities& device, DType dtype);
+
+/// `candidate`, with the tiling's name after its own.
+runtime::Estimate estimate_of(const Capabilities& device, DType dtype, const Tiling& tiling,
+                              const ProductSize& size, runtime::Candidate candidate);
+
 /// In seconds on an H100. On a software device the smallest tiling is fastest, as the time goes into
 /// compiling.
 double estimate_time(const Capabilities& device, const Tiling& tiling, const ProductSize& size);
@@ -49,6 +58,10 @@ double estimate_time(const Capabilities& device, const Tiling& tiling, const Pro
 /// How much of the depth one workgroup should sum: less than all of it if the tiles are too few to fill the
 /// device.
 std::int64_t choose_part_depth(const Capabilities& device, const Tiling& tiling, const ProductSize& size);
+
+/// Of a block of results, as `runtime::WorkEstimate` counts it. Matrix units count as no faster than
+/// registers, since some drivers only imitate them.
+double work_of_tile(std::int64_t m, std::int64_t n, std::int64_t depth);
 
 std::int64_t count_tiles(const Tiling& tiling, const ProductSize& size);
 

@@ -21,7 +21,7 @@ void Transfers::upload(std::span<const std::byte> source, std::byte* target) {
 void Transfers::download(const std::byte* source, std::span<std::byte> target) {
   if (target.empty()) return stream_.wait(stream_.flush());
   const std::scoped_lock lock(download_mutex_);
-  if (!downloads_) downloads_.emplace(context_, 2 * piece_bytes, Allocation::Use::downloads);
+  if (!downloads_) downloads_.emplace(context_, 2 * piece_bytes, MemoryPurpose::downloads);
 
   const auto room_for = [](std::size_t start) { return start % (2 * piece_bytes); };
   const auto bytes_at = [&](std::size_t start) { return std::min(piece_bytes, target.size() - start); };

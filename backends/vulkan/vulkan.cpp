@@ -1,6 +1,6 @@
 #include "kiln/vulkan.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "vulkan/devices.hpp"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <string_view>
 
@@ -14,7 +14,11 @@ namespace kiln::detail {
 /// Throws an `Error` with a formatted message.
 template <class... Arguments>
 [[noreturn]] void fail(fmt::format_string<const Arguments&...> format, const Arguments&... arguments) {
+#if FMT_VERSION >= 100000
+  throw_error(format.get(), fmt::make_format_args(arguments...));
+#else
   throw_error(format, fmt::make_format_args(arguments...));
+#endif
 }
 
 /// Formats whatever has a `kiln::to_string`.

@@ -9,6 +9,8 @@
 namespace kiln::detail {
 namespace {
 
+bool is_passed_over(const DeviceInfo& info) { return info.is_software || !info.limitation.empty(); }
+
 std::optional<std::size_t> parse_number(std::string_view digits) {
   std::size_t number = 0;
   const char* const end = digits.data() + digits.size();
@@ -47,7 +49,7 @@ class Lookup {
     if (digits_) refuse("auto takes no number");
     for (Family* family : families_) {
       for (const Family::Member& member : family->members()) {
-        if (!member.plain().info().is_software) return member.entries[variant_in(*family)];
+        if (!is_passed_over(member.plain().info())) return member.entries[variant_in(*family)];
       }
     }
     refuse("there is no device");
@@ -117,10 +119,10 @@ const DeviceEntry& find_entry(const std::vector<Family*>& families, std::string_
 
 std::vector<Device> devices_in(const std::vector<Family*>& families) {
   std::vector<Device> present;
-  for (const bool software : {false, true}) {
+  for (const bool passed_over : {false, true}) {
     for (Family* family : families) {
       for (const Family::Member& member : family->members()) {
-        if (member.plain().info().is_software == software) present.push_back(member.plain().device());
+        if (is_passed_over(member.plain().info()) == passed_over) present.push_back(member.plain().device());
       }
     }
   }

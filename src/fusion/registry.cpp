@@ -1,6 +1,6 @@
 #include "kiln/fusion/registry.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

@@ -1,6 +1,7 @@
 #include "kiln/nn/module.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <atomic>
 #include <set>

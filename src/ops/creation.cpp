@@ -6,6 +6,7 @@
 #include "core/elements.hpp"
 #include "core/fail.hpp"
 #include "kiln/ops/functions.hpp"
+#include "ops/tabulate.hpp"
 
 namespace kiln::detail {
 namespace {
@@ -56,6 +57,8 @@ AnyTensor arange(Executor& executor, Scalar start, Scalar end, Scalar step, std:
                        .dtype = dtype.value_or(is_real ? DType::f32 : DType::i64),
                        .start = is_real ? Scalar(start.real()) : Scalar(start.integer()),
                        .step = is_real ? Scalar(step.real()) : Scalar(step.integer())};
+  if (is_real && !executor.has_f64())
+    return tabulate(executor, op.count, op.dtype, [&](double i) { return start.real() + i * step.real(); });
   return std::move(run(executor, op, {})[0]);
 }
 

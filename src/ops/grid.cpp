@@ -1,6 +1,6 @@
 #include "ops/grid.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <limits>
 #include <utility>

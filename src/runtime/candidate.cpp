@@ -13,8 +13,12 @@ Candidates rank_candidates(std::vector<Estimate> estimates, std::size_t most_pro
   });
   Candidates ranked;
   for (Estimate& estimate : estimates) {
+    const bool leads_its_units =
+        !estimate.units.empty() &&
+        &*std::ranges::find(estimates, estimate.units, &Estimate::units) == &estimate;
     estimate.candidate.is_promising =
-        ranked.size() < most_promising && estimate.time <= most_error * estimates.front().time;
+        leads_its_units ||
+        (ranked.size() < most_promising && estimate.time <= most_error * estimates.front().time);
     ranked.push_back(std::move(estimate.candidate));
   }
   return ranked;

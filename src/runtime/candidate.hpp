@@ -48,9 +48,12 @@ using Candidates = std::vector<Candidate>;
 struct Estimate {
   Candidate candidate;
   double time;
+  /// What does its arithmetic. How those compare differs between devices, so no estimate can tell.
+  std::string_view units = {};
 };
 
-/// Sorts by the estimates. Only the best few are promising, since each costs a compilation to try.
+/// Sorts by the estimates. Only the best few and the best on each kind of units are promising, since each
+/// costs a compilation to try.
 Candidates rank_candidates(std::vector<Estimate> estimates, std::size_t most_promising = 4);
 
 }  // namespace kiln::detail::runtime

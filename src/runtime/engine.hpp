@@ -31,6 +31,7 @@ class Engine final : public Executor {
   void download(const ops::Handle& handle, std::span<std::byte> target) override;
   void sync() override;
   void flush() override;
+  bool has_f64() override { return traits_.has_f64; }
   /// If a nest or a product throws, the inputs that are still intact are back in their places.
   Handles run(const ops::Call& call, std::span<ops::Handle> inputs) override;
 

@@ -17,13 +17,13 @@ std::string loader_message() {
 }  // namespace
 
 SharedLibrary::SharedLibrary(std::span<const std::string> names) {
-  std::string reason;
+  std::string reasons;
   for (const std::string& name : names) {
     handle_ = dlopen(name.c_str(), RTLD_LAZY | RTLD_LOCAL);
     if (handle_ != nullptr) return;
-    if (reason.empty()) reason = loader_message();
+    reasons += (reasons.empty() ? "" : "; ") + loader_message();
   }
-  fail("{}", reason);
+  fail("{}", reasons);
 }
 
 void SharedLibrary::preload_beside(const char* name, const std::string& file) const {

@@ -9,7 +9,7 @@ namespace kiln::detail::runtime {
 /// It is never closed, since a driver's own threads and exit handlers outlive every user.
 class SharedLibrary {
  public:
-  /// Opens the first of `names` that loads. If none does, the `Error` gives the reason for the first.
+  /// Opens the first of `names` that loads. If none does, the `Error` gives the reason for each.
   explicit SharedLibrary(std::span<const std::string> names);
 
   /// Throws an `Error` if the library has no such function.

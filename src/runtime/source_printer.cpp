@@ -1,6 +1,6 @@
 #include "runtime/source_printer.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <array>
 #include <cctype>

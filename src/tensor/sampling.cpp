@@ -1,4 +1,5 @@
 #include <bit>
+#include <cmath>
 #include <limits>
 #include <utility>
 
@@ -38,13 +39,25 @@ AnyTensor as_chances(std::string_view op, AnyTensor x) {
   return widen(run(Composite(Detach{}), std::move(x)));
 }
 
+/// Uniform integers below `limit`, which is below 2^62: its product with a fraction, in digits of 31 bits.
+AnyTensor random_below(const AnyTensor& limit, const Shape& shape) {
+  const auto high = [](AnyTensor x) { return map(Fn::shift_right, std::move(x), 31); };
+  const auto low = [](AnyTensor x) { return map(Fn::bitwise_and, std::move(x), 0x7FFF'FFFF); };
+  const AnyTensor fraction = map(Fn::shift_right, random_bits(limit.executor(), shape), 1);
+  return high(fraction) * high(limit) + high(high(fraction) * low(limit)) + high(low(fraction) * high(limit));
+}
+
 /// Throws darts at the running sum of each row's weights, and finds where each lands by bisection.
 AnyTensor draw_with_replacement(const AnyTensor& weights, std::int64_t count) {
-  // In f64, or a small weight would vanish behind a long row's sum.
-  const AnyTensor bounds = scan(ops::Scan::Kind::sum, cast(weights, DType::f64), -1);
-  const Shape shape = with_size(weights.shape(), -1, count);
   const std::int64_t classes = weights.shape()[-1];
-  const AnyTensor darts = random(weights.executor(), {{shape, DType::f64}}) * slice(bounds, -1, -1, {}, 1);
+  // The sum is in fixed point, since in f32 a small weight would vanish behind it and many GPUs have no f64.
+  const double unit =
+      std::ldexp(1.0, 62 - static_cast<int>(std::bit_width(static_cast<std::uint64_t>(classes))));
+  const AnyTensor shares =
+      cast(weights / reduce(ops::Reduce::Kind::max, weights, -1, true) * unit, DType::i64);
+  const AnyTensor bounds = scan(ops::Scan::Kind::sum, shares, -1);
+  const Shape shape = with_size(weights.shape(), -1, count);
+  const AnyTensor darts = random_below(slice(bounds, -1, -1, {}, 1), shape);
   AnyTensor passed = full(weights.executor(), {shape, DType::i64}, 0);
   for (auto step = std::bit_floor(static_cast<std::uint64_t>(classes - 1)); step > 0; step /= 2) {
     const AnyTensor further = map(Fn::minimum, passed + step, classes - 1);

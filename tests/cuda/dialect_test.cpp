@@ -98,13 +98,13 @@ TEST_F(CudaDialect, CompilesControlFlowShufflesAndExtremeConstants) {
 }
 
 TEST_F(CudaDialect, CompilesTheThinConvolutions) {
-  Compiler compiler(75, runtime::DiskCache(""));
+  Compiler compiler({75}, runtime::DiskCache(""));
   ConvProblem problem{.batch = 2, .in_channels = 3, .out_channels = 20, .alignments = {16, 16, 16}};
   problem.window = {.rank = 2, .axes = {{{9, 5, 3, 2, 1, 1}, {7, 7, 2, 1, 0, 2}, {}}}};
   for (const DType dtype : {DType::f16, DType::bf16, DType::f32}) {
     problem.dtype = dtype;
     ASSERT_TRUE(is_thin(problem));
-    EXPECT_TRUE(is_cubin(compiler.cubin("thin_conv", thin_conv_kernels(problem))));
+    EXPECT_TRUE(is_cubin(compiler.image("thin_conv", thin_conv_kernels(problem))));
   }
 }
 
@@ -119,7 +119,7 @@ TEST_F(CudaDialect, CompilesTheDataGradients) {
     for (const int sm : {80, 90}) {
       const DgradVariant variant = dgrad_variants(problem, form, sm).front();
       EXPECT_EQ(variant.tiling.is_for_hopper(), sm == 90 && (tf32 || is_half(dtype)));
-      EXPECT_TRUE(is_cubin(Compiler(sm, runtime::DiskCache("")).cubin("dgrad", dgrad_kernels(variant))));
+      EXPECT_TRUE(is_cubin(Compiler({sm}, runtime::DiskCache("")).image("dgrad", dgrad_kernels(variant))));
     }
   }
 }

@@ -127,8 +127,8 @@ TEST_F(CudaDriverOnGpu, AKernelWaitsForOneThatLetsItStartEarly) {
       *counter = 10;
     })";
   const Context application(device.index, stream_of(*driver));
-  Compiler compiler(target_architecture(application.gpu().sm).value(), runtime::DiskCache::for_user("cuda"));
-  const Module module(application, compiler.cubin("set_late", source));
+  Compiler compiler(application.gpu().target().value(), runtime::DiskCache::for_user("cuda"));
+  const Module module(application, compiler.image("set_late", source));
   const auto increment = compile_increment();
   std::byte* const counter = new_counter();
   module.function("set_late", 1).launch_with(1, counter);

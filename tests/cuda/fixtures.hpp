@@ -18,7 +18,7 @@ class NeedsNvrtc : public testing::Test {
  protected:
   void SetUp() override {
     try {
-      ASSERT_EQ(target_architecture(90), 90);
+      ASSERT_EQ(target_for(90), Target{90});
     } catch (const Error& error) {
       GTEST_SKIP() << error.what();
     }

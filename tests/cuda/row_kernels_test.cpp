@@ -12,8 +12,8 @@ using RowKernels = detail::cuda::NeedsNvrtc;
 template <class Variant>
 void expect_compiled(std::initializer_list<Variant> variants) {
   for (const Variant& variant : variants) {
-    EXPECT_FALSE(detail::cuda::Compiler(variant.sm, detail::runtime::DiskCache({}))
-                     .cubin(Variant::name, variant.source())
+    EXPECT_FALSE(detail::cuda::Compiler({variant.sm}, detail::runtime::DiskCache({}))
+                     .image(Variant::name, variant.source())
                      .empty());
   }
 }
@@ -27,11 +27,20 @@ TEST_F(RowKernels, AttentionCompilesForEachKindOfUnit) {
   EXPECT_FALSE((AttentionVariant{key_grad, 75, DType::f64, 256, 256}.tiling()));
 }
 
+TEST_F(RowKernels, AttentionInF16UsesTuringsTensorCores) {
+  const AttentionVariant variant{AttentionVariant::Pass::forward, 75, DType::f16, 64, 64};
+  const std::string ptx =
+      detail::cuda::Compiler({75, true}, detail::runtime::DiskCache({})).image("attention", variant.source());
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "mma.sync.aligned.m16n8k8", ptx);
+  expect_compiled({variant});
+  expect_compiled<RecurrenceVariant>({{RecurrenceVariant::Pass::result, 75, DType::f16, 16, 16}});
+}
+
 TEST_F(RowKernels, TheRecurrenceCompilesForTensorCores) {
   using enum RecurrenceVariant::Pass;
   expect_compiled<RecurrenceVariant>({{states, 80, DType::f16, 5, 3, 2}, {result, 90, DType::bf16, 24, 72}});
   EXPECT_TRUE((RecurrenceVariant{result, 86, DType::bf16, 256, 256}.tiling()));
-  EXPECT_FALSE((RecurrenceVariant{result, 75, DType::f16, 16, 16}.tiling()));
+  EXPECT_FALSE((RecurrenceVariant{result, 75, DType::bf16, 16, 16}.tiling()));
   EXPECT_FALSE((RecurrenceVariant{result, 90, DType::f32, 16, 16}.tiling()));
 }
 

@@ -38,6 +38,20 @@ TEST_F(MadeUpFamilies, AutoSkipsSoftwareDevices) {
   EXPECT_EQ(name_of("auto"), "host");
 }
 
+TEST_F(MadeUpFamilies, AutoSkipsADeviceOnWhichOrdinaryOpsDoNotRun) {
+  Family small{{{"small"}, [] {
+                  FoundDevice device = found("small:0");
+                  device.info = [] {
+                    return DeviceInfo{.hardware = "Made-up", .limitation = "it has no i64"};
+                  };
+                  return std::vector{device};
+                }}};
+  all = {&small, &host};
+  EXPECT_EQ(name_of("auto"), "host");
+  EXPECT_EQ(name_of("small"), "small:0");
+  EXPECT_ERROR("Devices present: host, small:0", name_of("absent"));
+}
+
 TEST_F(MadeUpFamilies, AutoLooksNoFurtherThanItMust) {
   Family costly{{{"costly"}, []() -> std::vector<FoundDevice> { throw std::logic_error("was opened"); }}};
   all.push_back(&costly);

@@ -119,6 +119,7 @@ extern VkQueue queue;
 extern std::uint32_t family;
 extern VkBuffer pixels;
 extern std::size_t size;
+void recycle(VkBuffer);
 
 void fragments() {
 #include "vulkan_1.inc"

@@ -31,11 +31,14 @@ foreach(file IN LISTS package_files)
   endforeach()
 endforeach()
 
-run(${CMAKE_CTEST_COMMAND} --build-and-test ${CMAKE_CURRENT_LIST_DIR}/application ${scratch}/application
-  --build-generator ${generator}
-  --build-options -DCMAKE_CXX_COMPILER=${compiler} -DCMAKE_CXX_FLAGS=${flags} -DHAS_MPI=${has_mpi}
-                  "-DCMAKE_PREFIX_PATH=${scratch}/moved;${dependencies}"
-  --test-command application)
+# The second round only links again, against a glslang of which the libraries alone can be used.
+foreach(glslang "" ${CMAKE_CURRENT_LIST_DIR}/half_installed)
+  run(${CMAKE_CTEST_COMMAND} --build-and-test ${CMAKE_CURRENT_LIST_DIR}/application ${scratch}/application
+    --build-generator ${generator} --build-noclean
+    --build-options -DCMAKE_CXX_COMPILER=${compiler} -DCMAKE_CXX_FLAGS=${flags} -DHAS_MPI=${has_mpi}
+                    "-DCMAKE_PREFIX_PATH=${scratch}/moved;${dependencies}" -Dglslang_DIR=${glslang}
+    --test-command application)
+endforeach()
 
 file(GLOB_RECURSE application ${scratch}/application/application)
 file(STRINGS ${application} decoders REGEX "^lib(jpeg|png|webp|tiff|gif)[a-z0-9]*[.]so")

@@ -129,7 +129,8 @@ std::string compile_general_programs_for_cuda() {
 #if defined(KILN_WITH_CUDA)
   constexpr int sm = 90;
   try {
-    if (detail::cuda::target_architecture(sm) != sm) return "this NVRTC cannot compile for sm_90";
+    if (detail::cuda::target_for(sm) != detail::cuda::Target{sm})
+      return "this NVRTC cannot compile for sm_90";
   } catch (const Error& error) {
     return error.what();
   }

@@ -44,7 +44,7 @@ class Application {
 
   /// The floats of one of Kiln's buffers, copied by the application's own commands.
   std::vector<float> read(const Vulkan::Buffer& source) {
-    const Allocation target(*context, source.bytes, Allocation::Use::downloads);
+    const Allocation target(*context, source.bytes, MemoryPurpose::downloads);
     Commands commands(*context);
     commands.begin(0);
     commands.download({source.buffer, source.offset}, {target.buffer(), 0}, source.bytes);
@@ -94,7 +94,7 @@ TEST_F(InteropOnVulkan, TensorsAndBuffersShareMemoryOnTheApplicationsDevice) {
     const Vulkan::Device device = Vulkan::adopt(application.external);
     EXPECT_EQ(Vulkan::adopt(application.external), device);
 
-    const Allocation memory(*application.context, 64, Allocation::Use::parameters);
+    const Allocation memory(*application.context, 64, MemoryPurpose::parameters);
     auto* const floats = reinterpret_cast<float*>(memory.mapped());
     const Timeline written(*application.context);
     bool is_released = false;

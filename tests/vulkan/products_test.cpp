@@ -44,11 +44,10 @@ class ProductsOnVulkan : public NeedsVulkan {
     const DeviceGuard guard(Device("vulkan-nofusion"));
     const detail::vulkan::Capabilities device = detail::vulkan::find_gpus().front().capabilities;
     const auto tilings = tilings_for(device, dtype);
-    // A software device is offered one cooperative tiling, since larger ones take it minutes to compile.
-    ASSERT_GE(tilings.size(), device.is_software && tilings.front().is_cooperative ? 1 : 2);
+    ASSERT_GE(tilings.size(), 2);
     for (const Tiling& tiling : tilings) {
       SCOPED_TRACE(testing::Message() << dtype << " in tiles of " << Shape(tiling.m, tiling.n, tiling.k));
-      const std::string tile = std::to_string(tiling.m) + "x" + std::to_string(tiling.n);
+      const std::string tile = name_of(tiling, device, dtype);
       const Forced product(TunedOp::matmul, "tiles/" + tile);
       const Forced forward(TunedOp::conv, "tiles/" + tile);
       const Forced data_grad(TunedOp::conv_data_grad, "phases/tiles/" + tile);

@@ -292,10 +292,7 @@ std::shared_ptr<CudnnHandles> Cudnn::handles() {
   return handles_;
 }
 
-std::size_t Cudnn::version() {
-  if (!cudnn()) fail("libcudnn.so.9, or the cuBLASLt of its own toolkit, cannot be loaded");
-  return cudnn()->cudnnGetVersion();
-}
+std::size_t Cudnn::version() { return open_cudnn().cudnnGetVersion(); }
 
 runtime::Candidates Cudnn::candidates(const ConvProblem& problem) {
   const ConvProblem even = evenly_padded(problem);

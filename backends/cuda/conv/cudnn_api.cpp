@@ -5,24 +5,10 @@
 #include <string>
 
 #include "core/fail.hpp"
-#include "cuda/cublas.hpp"
+#include "cuda/library_search.hpp"
 
 namespace kiln::detail::cuda {
 namespace {
-
-std::optional<CudnnApi> open_cudnn() {
-  // cuDNN opens its own toolkit's cuBLASLt by itself, and some versions end the process if that fails.
-  if (!Cublas::is_installed()) return std::nullopt;
-  try {
-    const runtime::SharedLibrary library(std::array{std::string("libcudnn.so.9")});
-    const std::size_t toolkit =
-        library.function<decltype(cudnnGetCudartVersion)>("cudnnGetCudartVersion")() / 1000;
-    const runtime::SharedLibrary cublas(std::array{fmt::format("libcublasLt.so.{}", toolkit)});
-    return CudnnApi{library};
-  } catch (const Error&) {
-    return std::nullopt;
-  }
-}
 
 cudnnBackendDescriptor_t create(cudnnBackendDescriptorType_t type) {
   cudnnBackendDescriptor_t descriptor = nullptr;
@@ -37,8 +23,24 @@ bool is_lack_of_memory(cudnnStatus_t status) {
 
 }  // namespace
 
+CudnnApi open_cudnn() {
+  const runtime::SharedLibrary library = find_library(std::array{std::string("libcudnn.so.9")});
+  // cuDNN opens its own toolkit's cuBLASLt by its bare name, and some versions end the process if that fails.
+  const std::size_t toolkit =
+      library.function<decltype(cudnnGetCudartVersion)>("cudnnGetCudartVersion")() / 1000;
+  find_library(std::array{fmt::format("libcublasLt.so.{}", toolkit)});
+  return {library};
+}
+
 const std::optional<CudnnApi>& cudnn() {
-  static const std::optional<CudnnApi> functions = open_cudnn();
+  static const auto functions = []() -> std::optional<CudnnApi> {
+    try {
+      return open_cudnn();
+    } catch (const Error& error) {
+      warn_of_slow_kernels("convolutions", "cuDNN", error);
+      return std::nullopt;
+    }
+  }();
   return functions;
 }
 

@@ -29,6 +29,9 @@ struct CudnnApi {
   KILN_DETAIL_IMPORT(library, cudnnBackendExecute);
 };
 
+/// Throws an `Error` that says where it looked.
+CudnnApi open_cudnn();
+
 /// The library, if it is installed. The first call opens it.
 const std::optional<CudnnApi>& cudnn();
 

@@ -1,6 +1,6 @@
 #include "cuda/conv/dgrad_phases.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <numeric>
@@ -97,8 +97,8 @@ std::vector<DgradVariant> dgrad_variants(const ConvProblem& problem, const runti
   return variants;
 }
 
-DgradPhases::Kernels::Kernels(const Context& context, const std::string& cubin, const DgradTiling& tiling)
-    : module(context, cubin),
+DgradPhases::Kernels::Kernels(const Context& context, const std::string& image, const DgradTiling& tiling)
+    : module(context, image),
       pack(module.function("kiln_dgrad_pack", 2 * tiling.columns)),
       multiply(
           module.function("kiln_dgrad", tiling.threads(),
@@ -107,7 +107,7 @@ DgradPhases::Kernels::Kernels(const Context& context, const std::string& cubin, 
 std::shared_ptr<const DgradPhases::Kernels> DgradPhases::kernels(const DgradVariant& variant) {
   return kernels_.find_or_make(variant, variant.hash(), [&] {
     const auto made = std::make_shared<const Kernels>(
-        context_, compiler_.cubin("dgrad", dgrad_kernels(variant)), variant.tiling);
+        context_, compiler_.image("dgrad", dgrad_kernels(variant)), variant.tiling);
     return Weighed<const Kernels>{made, made->module.bytes()};
   });
 }

@@ -21,7 +21,7 @@ std::vector<DgradVariant> dgrad_variants(const ConvProblem& problem, const runti
 class DgradPhases {
  public:
   struct Kernels {
-    Kernels(const Context& context, const std::string& cubin, const DgradTiling& tiling);
+    Kernels(const Context& context, const std::string& image, const DgradTiling& tiling);
 
     Module module;
     Function pack;

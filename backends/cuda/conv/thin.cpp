@@ -1,6 +1,6 @@
 #include "cuda/conv/thin.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
@@ -100,8 +100,8 @@ struct PixelKernel {
 
 class ThinForward final : public Algorithm {
  public:
-  ThinForward(const Context& context, const std::string& cubin, const ConvProblem& problem)
-      : module_(context, cubin), convolve_(module_, "kiln_thin_conv", problem) {}
+  ThinForward(const Context& context, const std::string& image, const ConvProblem& problem)
+      : module_(context, image), convolve_(module_, "kiln_thin_conv", problem) {}
 
   std::size_t workspace_bytes() const override { return 0; }
   std::size_t retained_bytes() const override { return module_.bytes(); }
@@ -117,8 +117,8 @@ class ThinForward final : public Algorithm {
 
 class ThinWeightGrad final : public Algorithm {
  public:
-  ThinWeightGrad(const Context& context, const std::string& cubin, const ConvProblem& problem)
-      : module_(context, cubin),
+  ThinWeightGrad(const Context& context, const std::string& image, const ConvProblem& problem)
+      : module_(context, image),
         make_parts_(module_, "kiln_thin_conv_weight_grad", problem),
         add_parts_(module_.function("kiln_thin_conv_add_parts", warp_size)),
         weights_(problem.out_channels * patch_size(problem)) {}
@@ -159,10 +159,10 @@ std::string thin_conv_kernels(const ConvProblem& problem) {
 
 std::unique_ptr<Algorithm> load_thin_conv(const Context& context, Compiler& compiler,
                                           const ConvProblem& problem) {
-  const std::string cubin = compiler.cubin("thin_conv", thin_conv_kernels(problem));
+  const std::string image = compiler.image("thin_conv", thin_conv_kernels(problem));
   if (problem.pass == ConvProblem::Pass::forward)
-    return std::make_unique<ThinForward>(context, cubin, problem);
-  return std::make_unique<ThinWeightGrad>(context, cubin, problem);
+    return std::make_unique<ThinForward>(context, image, problem);
+  return std::make_unique<ThinWeightGrad>(context, image, problem);
 }
 
 }  // namespace kiln::detail::cuda

@@ -77,7 +77,7 @@ __device__ inline void finish_copies() {
 // Two neighbours in one word, for a half type.
 __device__ __forceinline__ unsigned packed(const Real* pair) {
   unsigned word = 0;
-#if defined(UNITS_HOPPER) || defined(UNITS_HALF)
+#if (defined(UNITS_HOPPER) || defined(UNITS_HALF)) && __CUDA_ARCH__ >= 800
   asm("cvt.rn." OPERAND "x2.f32 %0, %1, %2;" : "=r"(word) : "f"(pair[1]), "f"(pair[0]));
 #else
   const kiln::Pack<Element, 2> pack = {

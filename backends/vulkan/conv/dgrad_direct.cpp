@@ -1,6 +1,6 @@
 #include "vulkan/conv/dgrad_direct.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
@@ -10,6 +10,7 @@
 #include "core/arithmetic.hpp"
 #include "core/divisor.hpp"
 #include "core/hash.hpp"
+#include "runtime/work_estimate.hpp"
 #include "vulkan/kernels/sources.hpp"
 #include "vulkan/products.hpp"
 
@@ -160,6 +161,7 @@ struct DirectDataGrad::Plan {
   Parameters parameters;
   std::int64_t packets;
   std::int64_t workgroups;
+  double work;
 };
 
 std::vector<runtime::Estimate> DirectDataGrad::estimates(const ops::Conv& conv, const PhaseForm& form,
@@ -184,8 +186,13 @@ std::vector<runtime::Estimate> DirectDataGrad::estimates(const ops::Conv& conv, 
     const std::string macros = describe(conv.window, form, *operands.inputs[1]) +
                                fmt::format("#define ROW_UNITS {}\n#define COLUMN_UNITS {}\n#define RUN {}\n",
                                            row_units, column_units, run_length);
-    const Plan plan{macros, stable_hash(macros), parameters, packets,
-                    ceil_div<std::int64_t>(row_pieces, subgroups) * form.products() * pieces};
+    const Plan plan{
+        macros,
+        stable_hash(macros),
+        parameters,
+        packets,
+        ceil_div<std::int64_t>(row_pieces, subgroups) * form.products() * pieces,
+        work_of_tile(subgroups * row_units * unit, column_units * unit, form.most_taps() * dy.shape()[1])};
     const double time =
         estimate_time(row_units, column_units, row_pieces * pieces * form.all_taps() * tap_steps,
                       row_pieces * pieces * form.products());
@@ -231,7 +238,8 @@ void DirectDataGrad::run(const Plan& plan, const runtime::Operands& operands, co
   const auto packer = packers_.get(plan.macros, plan.hash, [&] { return packing_shader(plan.macros); });
   const auto product = products_.get(plan.macros, plan.hash, [&] { return multiplying_shader(plan.macros); });
   const Launch pack{packer, ceil_div<std::int64_t>(plan.packets, packing_threads),
-                    std::as_bytes(std::span(addresses))};
+                    std::as_bytes(std::span(addresses)),
+                    packing_threads * packet_bytes * runtime::work_of_access};
   stream_.dispatch({&pack, 1}, std::array{weight, packing});
 
   const std::array accesses = {access_to(*operands.inputs[0], false),
@@ -242,7 +250,7 @@ void DirectDataGrad::run(const Plan& plan, const runtime::Operands& operands, co
   parameters.packed = accesses[1].address;
   parameters.result = accesses[2].address;
   parameters.weight = weight.address;
-  const Launch multiply{product, plan.workgroups, std::as_bytes(std::span(&parameters, 1))};
+  const Launch multiply{product, plan.workgroups, std::as_bytes(std::span(&parameters, 1)), plan.work};
   stream_.dispatch({&multiply, 1}, accesses);
 }
 

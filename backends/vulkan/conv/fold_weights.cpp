@@ -1,6 +1,6 @@
 #include "vulkan/conv/fold_weights.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
@@ -8,6 +8,7 @@
 
 #include "core/arithmetic.hpp"
 #include "core/divisor.hpp"
+#include "runtime/work_estimate.hpp"
 #include "vulkan/kernels/sources.hpp"
 #include "vulkan/products.hpp"
 
@@ -85,7 +86,7 @@ runtime::ArrayRef WeightFolder::fold(runtime::Engine& engine, const runtime::Arr
   SmallVector<Launch, 4> launches;
   for (const Parameters& matrix : matrices) {
     launches.push_back({pipeline_for(size_of(weight.dtype())), ceil_div(matrix.count, threads),
-                        std::as_bytes(std::span(&matrix, 1))});
+                        std::as_bytes(std::span(&matrix, 1)), 2 * threads * runtime::work_of_access});
   }
   if (!launches.empty()) stream_.dispatch(launches, accesses);
   return folded;

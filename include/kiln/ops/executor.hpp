@@ -41,6 +41,8 @@ class Executor {
   virtual void flush() {}
   /// Whether it has such a queue, in which a result that only one op reads takes no memory.
   virtual bool fuses() const { return false; }
+  /// Whether the device can compute in f64. Many GPUs cannot, so only an f64 tensor may depend on it.
+  virtual bool has_f64() { return below() == nullptr || below()->has_f64(); }
 };
 
 /// Starts this thread's queued ops on the device. An error among them is thrown by the next read or `sync`.

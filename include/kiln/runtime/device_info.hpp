@@ -13,6 +13,8 @@ struct DeviceInfo {
   std::size_t memory_bytes = 0;
   /// Whether it only imitates a GPU on the host's processors, so that the CPU backend is faster.
   bool is_software = false;
+  /// Why some ordinary ops do not run on it, so that `auto` passes it over. Empty if all do.
+  std::string limitation = {};
 };
 
 }  // namespace kiln

@@ -35,6 +35,8 @@ struct DeviceTraits {
   bool runs_in_order = false;
   /// The most threads that the engine may give a workgroup: a power of two, at least 256.
   int largest_workgroup = 256;
+  /// Whether programs may compute in f64. If not, Kiln sends such a program only for an f64 tensor.
+  bool has_f64 = true;
 };
 
 /// All that a device must supply: memory, copies and "launch this program". An `EngineBackend` builds every

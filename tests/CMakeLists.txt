@@ -39,7 +39,8 @@ endif()
 if(TARGET kiln::vulkan)
   target_compile_definitions(kiln_tests PRIVATE KILN_WITH_VULKAN)
   target_include_directories(kiln_tests SYSTEM PRIVATE ${KILN_VULKAN_INCLUDE_DIR})
-  set_property(SOURCE vulkan/interop_test.cpp PROPERTY COMPILE_OPTIONS -Wno-missing-field-initializers)
+  set_property(SOURCE vulkan/interop_test.cpp vulkan/other_gpus_test.cpp
+    PROPERTY COMPILE_OPTIONS -Wno-missing-field-initializers)
 endif()
 
 # A ctest test is a group of tests, since each process pays for a CUDA context and for its kernels. A group

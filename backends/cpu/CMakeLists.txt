@@ -46,6 +46,8 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   set(specs ${CMAKE_CURRENT_BINARY_DIR}/no_unique_symbols.specs)
   file(CONFIGURE OUTPUT ${specs} CONTENT "*cc1plus:\n+ -fno-gnu-unique\n")
   set(compiler_options -specs=${specs})
+  # g++ 14 reports an overflow in the unreachable remainder of a vectorized loop over bytes.
+  set_property(SOURCE simd/folds.cpp PROPERTY COMPILE_OPTIONS -Wno-stringop-overflow)
 else()
   # Sealing would break the table of globals that AddressSanitizer otherwise shares between objects.
   # A loop that calls the C library stays scalar, which is no cause for a warning.

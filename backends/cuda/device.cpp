@@ -140,8 +140,9 @@ class CudaDriver final : public runtime::Driver {
 
   bool is_recording() const override { return context_.is_recording(); }
 
-  /// Even the smallest problems differ by a microsecond, which counts in a captured step.
-  double least_timed_work() const override { return 0; }
+  /// Even small problems differ by a microsecond, which counts in a captured step. Among the very smallest,
+  /// timing would only pick another rounding in each process.
+  double least_timed_work() const override { return 1 << 12; }
 
   std::function<void()> batch(const std::function<void()>& work) override {
     return [graph = std::shared_ptr(context_.record(work))] { graph->launch(); };

@@ -159,6 +159,7 @@ class Recorder final : public CellObserver, public InputObserver {
       (use.state || use.result ? recording_.cells : recording_.constants).push_back(use);
     }
     cells_.clear();
+    recording_.module_parts = living_module_parts;
   }
 
   void finish_write(Seen& entry) {

@@ -73,8 +73,9 @@ bool Recording::is_outdated() const {
     return use.cell.is_last_reference() || LockedCell(use.cell).rebindings() != use.rebindings;
   };
   const auto is_retired = [](const auto& entry) { return entry.first->load() == Setting::retired; };
-  return std::ranges::any_of(watches, &TensorWatch::has_changed) || std::ranges::any_of(cells, is_rebound) ||
-         std::ranges::any_of(constants, is_rebound) || std::ranges::any_of(settings, is_retired);
+  return module_parts != living_module_parts || std::ranges::any_of(watches, &TensorWatch::has_changed) ||
+         std::ranges::any_of(cells, is_rebound) || std::ranges::any_of(constants, is_rebound) ||
+         std::ranges::any_of(settings, is_retired);
 }
 
 bool Recording::fits_state() const {

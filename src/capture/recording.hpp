@@ -13,6 +13,7 @@
 #include "runtime/precision.hpp"
 #include "runtime/trace_graph.hpp"
 #include "tensor/cell_state.hpp"
+#include "tensor/module_census.hpp"
 
 namespace kiln::detail::capture {
 
@@ -81,6 +82,8 @@ struct Recording {
   std::vector<CellUse> constants;
   /// The tensors from outside that it read.
   std::vector<TensorWatch> watches;
+  /// `living_module_parts` at the end of the call.
+  std::int64_t module_parts = 0;
   runtime::Trace trace;
   runtime::TracePorts ports;
   /// In the order in which they are locked.

@@ -47,7 +47,7 @@ class InputFile {
   template <class... Arguments>
   [[noreturn]] void refuse(fmt::format_string<const Arguments&...> format,
                            const Arguments&... arguments) const {
-    fail("{}: {}", subject_, fmt::vformat(format, fmt::make_format_args(arguments...)));
+    fail("{}: {}", subject_, fmt::format(format, arguments...));
   }
 
  private:

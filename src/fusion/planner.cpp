@@ -113,7 +113,8 @@ class Candidate {
       if (is_blocked[op]) continue;
       const bool takes_over = is_always_stored && std::ranges::any_of(work_.ops[op].inputs, is_only_reader);
       if (!is_due[op] && !dependencies_.must_store(op) && !takes_over) continue;
-      refusals = offer(dependencies_.with_ancestors(op, is_member_)) ? 0 : refusals + 1;
+      std::vector<std::size_t> ops = dependencies_.with_ancestors(op, is_member_);
+      refusals = offer(ops) || (add_last_readers(ops) && offer(ops)) ? 0 : refusals + 1;
     }
     return fuser_->score(group_);
   }
@@ -136,6 +137,29 @@ class Candidate {
   }
 
  private:
+  /// Appends the ops right after `ops` that only make other results of their values, as those of an update
+  /// with several results do. Returns whether there are any.
+  bool add_last_readers(std::vector<std::size_t>& ops) const {
+    const auto is_offered = [&](std::size_t slot) {
+      return std::ranges::binary_search(ops, dependencies_.pending_producer(slot));
+    };
+    const auto is_at_hand = [&](std::size_t slot) {
+      const std::size_t source = dependencies_.pending_producer(slot);
+      return source == none || is_member_[source] || is_offered(slot);
+    };
+    const std::size_t count = ops.size();
+    for (std::size_t next = ops.back() + 1; next < work_.ops.size(); ++next) {
+      const Work::Op& op = work_.ops[next];
+      if (!dependencies_.is_pending[next] || is_member_[next] || dependencies_.reads[op.first_result] > 0 ||
+          !is_cheap(op.call.op) || !fuser_->handles(op.call.op) ||
+          std::ranges::none_of(op.inputs, is_offered) || !std::ranges::all_of(op.inputs, is_at_hand)) {
+        break;
+      }
+      ops.push_back(next);
+    }
+    return ops.size() > count;
+  }
+
   bool offer(const std::vector<std::size_t>& ops) {
     const std::size_t node_count = ops_.size();
     const std::size_t value_count = slots_.size();

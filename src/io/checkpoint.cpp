@@ -71,7 +71,7 @@ class OptimizerAndExtras final : public Resumable {
     const NoGrad no_grad;
     std::vector<std::pair<AnyCell, AnyTensor>> changes;
     for (std::size_t i = 0; i < parameters_.size(); ++i) {
-      if (!state.tensors.contains(key(i))) continue;
+      if (!state.tensors.contains(key(i)) || in_models_.contains(parameters_[i].identity())) continue;
       const AnyTensor old = parameters_[i].value();
       const AnyTensor& value = state.tensor(key(i));
       if (value.shape() != old.shape())

@@ -71,7 +71,7 @@ class Planner {
   template <class... Arguments>
   [[noreturn]] void refuse(fmt::format_string<const Arguments&...> format,
                            const Arguments&... arguments) const {
-    fail("launch of {}: {}", definition_.name, fmt::vformat(format, fmt::make_format_args(arguments...)));
+    fail("launch of {}: {}", definition_.name, fmt::format(format, arguments...));
   }
 
   void check_numbers() const {

@@ -31,7 +31,7 @@ class Writer {
   template <class... Arguments>
   [[noreturn]] void refuse(fmt::format_string<const Arguments&...> format,
                            const Arguments&... arguments) const {
-    fail("kernel {}: {}", definition_.name, fmt::vformat(format, fmt::make_format_args(arguments...)));
+    fail("kernel {}: {}", definition_.name, fmt::format(format, arguments...));
   }
 
   bool is_taken(const std::string& name) const { return names_.contains(name); }

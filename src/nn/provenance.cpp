@@ -14,6 +14,14 @@ autodiff::Leaf* leaf_of(const AnyTensor& value) {
 
 }  // namespace
 
+/// The copies that a thread has made in a row, as it does those of one module's fields.
+struct Provenance::Siblings {
+  std::atomic<bool> takes_more{true};
+  Mutex mutex;
+  bool has_ended_with_update = false;
+  std::weak_ptr<Provenance> original_in_use;
+};
+
 std::shared_ptr<Provenance> Provenance::of(const AnyCell& cell) {
   return std::static_pointer_cast<Provenance>(LockedCell(cell).listener());
 }
@@ -28,23 +36,52 @@ void Provenance::on_store(const AnyTensor& value, bool is_update) {
     leaf->owner = shared_from_this();
   if (!is_update) return;
   updates_.fetch_add(1, std::memory_order_relaxed);
+  if (siblings_) siblings_->takes_more = false;
   forget_original();
 }
 
 void Provenance::on_end(const AnyTensor& value) {
+  if (!siblings_) return;
   const Ref<autodiff::Node> source = original();
   autodiff::Leaf* const leaf = leaf_of(value);
-  if (source && leaf != nullptr && of(*source)->updates_ == updates_of_original_) leaf->forward_to({source});
+  const bool forwards = source && leaf != nullptr && of(*source)->updates_ == updates_of_original_;
+  if (forwards) leaf->forward_to({source});
+
+  const std::scoped_lock lock(siblings_->mutex);
+  siblings_->takes_more = false;
+  if (forwards && autodiff::variable_of(value).edge.node.use_count() > 1)
+    siblings_->original_in_use = of(*source)->weak_from_this();
+  siblings_->has_ended_with_update |= leaf == nullptr && updates_ > 0;
+  const std::shared_ptr<Provenance> trained = siblings_->original_in_use.lock();
+  if (trained && siblings_->has_ended_with_update) trained->has_lost_buffers = true;
 }
 
 void Provenance::note_copy_of(const AnyCell& original) {
+  static thread_local std::weak_ptr<Siblings> latest;
+  siblings_ = latest.lock();
+  if (!siblings_ || !siblings_->takes_more) latest = siblings_ = std::make_shared<Siblings>();
+
   const LockedCell locked(original);
   autodiff::Leaf* const leaf = leaf_of(locked.value());
   if (leaf == nullptr) return;
+  of(*leaf)->skip_ended_originals();
   const std::scoped_lock lock(mutex_);
   original_ = autodiff::variable_of(locked.value()).edge.node;
   updates_of_original_ = of(*leaf)->updates_;
   is_copy_ = true;
+}
+
+// Otherwise a module that is replaced by its copy again and again would keep all of its ancestors.
+void Provenance::skip_ended_originals() {
+  for (Ref<autodiff::Node> source = original(); source; source = original()) {
+    const Provenance& ended = *of(*source);
+    if (ended.fields > 0 || ended.optimizers > 0) return;
+    const std::scoped_lock own(mutex_);
+    const std::scoped_lock others(ended.mutex_);
+    original_ = ended.original_;
+    updates_of_original_ = ended.updates_of_original_;
+    is_copy_ = static_cast<bool>(original_);
+  }
 }
 
 void Provenance::forget_original() {

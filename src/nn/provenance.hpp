@@ -52,14 +52,22 @@ class Provenance final : public CellListener, public std::enable_shared_from_thi
   std::atomic<bool> was_quantized{false};
   /// Whether the ranks are meant to differ in it.
   std::atomic<bool> is_rank_local{false};
+  /// Whether a copy that passed its gradient on to this took an update of a buffer with it when it ended.
+  std::atomic<bool> has_lost_buffers{false};
 
  private:
+  struct Siblings;
+
+  void skip_ended_originals();
+
   std::atomic<std::uint64_t> updates_{0};
   std::atomic<bool> is_copy_{false};
 
   mutable Mutex mutex_;
   Ref<autodiff::Node> original_;
   std::uint64_t updates_of_original_ = 0;
+  /// Set, before another thread can see the cell, if it is a copy.
+  std::shared_ptr<Siblings> siblings_;
   Listing listing_;
 };
 

@@ -9,6 +9,7 @@
 #include "core/fork.hpp"
 #include "kiln/core/immortal.hpp"
 #include "nn/provenance.hpp"
+#include "tensor/module_census.hpp"
 
 namespace kiln::detail {
 namespace {
@@ -26,6 +27,7 @@ Registry& registry() {
 void enter(const Resident* resident) {
   const std::scoped_lock lock(registry().mutex);
   registry().residents.insert(resident);
+  ++living_module_parts;
 }
 
 /// Spares a program without ties the lists of each module that it copies.
@@ -63,6 +65,7 @@ Resident::~Resident() {
   release(provenance_);
   const std::scoped_lock lock(registry().mutex);
   registry().residents.erase(this);
+  --living_module_parts;
 }
 
 void Resident::note_copy_of(const Resident& original) {
@@ -128,6 +131,25 @@ const ModuleTag* find_module(std::uint64_t id) {
     return resident->module != nullptr && resident->module->id == id;
   });
   return found != registry().residents.end() ? (*found)->module : nullptr;
+}
+
+const ModuleTag* module_at(const void* address) {
+  const std::scoped_lock lock(registry().mutex);
+  const ModuleTag* found = nullptr;
+  const auto& residents = registry().residents;
+  // Its tag comes after its fields, of which the first is near its start.
+  constexpr std::uintptr_t near = 256;
+  auto next = residents.lower_bound(address);
+  if (next == residents.end() ||
+      reinterpret_cast<std::uintptr_t>(*next) - reinterpret_cast<std::uintptr_t>(address) > near)
+    return nullptr;
+  for (; next != residents.end(); ++next) {
+    const ModuleTag* const tag = (*next)->module;
+    if (tag == nullptr) continue;
+    if (std::less<const void*>()(tag->module(), address)) break;
+    if (tag->module() == address) found = tag;
+  }
+  return found;
 }
 
 void copy_ties(const Inventory& original, const Inventory& copy) {

@@ -18,6 +18,9 @@ std::vector<const Resident*> residents_within(const void* first, std::size_t byt
 /// The module whose `ModuleTag::id` this is, or null if it has ended.
 const ModuleTag* find_module(std::uint64_t id);
 
+/// The outermost module that starts at `address`, or null.
+const ModuleTag* module_at(const void* address);
+
 /// Gives each field of `copy` the cell of the first that `original` ties it to.
 void copy_ties(const Inventory& original, const Inventory& copy);
 

@@ -34,6 +34,20 @@ class Search {
       }
     }
     if (opens_vectors_) look_in_vectors(static_cast<const std::byte*>(first), bytes, holder);
+    if (opens_vectors_) look_behind_pointers(static_cast<const std::byte*>(first), bytes, holder);
+  }
+
+  /// A pointer may also lead to another network, such as a teacher, which the application has then named.
+  void look_behind_pointers(const std::byte* first, std::size_t bytes, const Inventory::Module& holder) {
+    const void* pointer = nullptr;
+    for (std::size_t offset = 0; offset + sizeof(pointer) <= bytes; offset += alignof(void*)) {
+      std::memcpy(static_cast<void*>(&pointer), first + offset, sizeof(pointer));
+      const ModuleTag* const tag = module_at(pointer);
+      if (tag == nullptr || !tags_.insert(tag).second) continue;
+      for (const Resident* const part : tag->inventory().residents) {
+        if (!part->is_known) add(*part, holder);
+      }
+    }
   }
 
   /// A vector is three ascending pointers, of which the first is its first element's address.

@@ -21,7 +21,12 @@ class Membership {
   /// Null for a cell that no module has held.
   const std::shared_ptr<Provenance> provenance;
   Listing listing;
+  /// The cell's `departures` when it was last looked for in its module.
+  std::uint32_t departures = 0;
   bool has_had_gradient = false;
+  /// A copy whose gradient the latest step left out, and whether the step before left it out too.
+  std::shared_ptr<Provenance> rival;
+  bool has_lasting_rival = false;
 };
 
 /// Sets the gradients of a step against the optimizer's parameters, to find a weight that is meant to train
@@ -29,11 +34,12 @@ class Membership {
 /// are, so it needs evidence that one belongs to the optimizer's own module.
 class Audit {
  public:
-  Audit(optim::Optimizer& optimizer, const Gradients& gradients)
-      : optimizer_(optimizer), gradients_(gradients) {}
+  explicit Audit(optim::Optimizer& optimizer);
 
-  /// `found` has each slot's gradient. It gains those of the parameters that take the place of replaced ones.
-  void run(std::vector<AnyTensor>& found);
+  /// Puts each parameter that has taken the place of another in a module in that one's slot.
+  void follow_modules();
+  /// Returns each slot's gradient, which may be undefined.
+  std::vector<AnyTensor> run(const Gradients& gradients);
 
  private:
   using Slot = optim::Optimizer::Slot;
@@ -42,21 +48,24 @@ class Audit {
   struct Entry {
     Group* group;
     Slot* slot;
-    AnyTensor* gradient;
+    AnyTensor gradient = {};
   };
 
   [[noreturn]] void refuse(const std::string& problem) const;
   std::string name_of(const Entry& entry) const;
 
+  void follow_module(std::uint64_t id);
+  void check_rivals(const std::vector<Provenance*>& strangers) const;
   void check_copies(const std::vector<Provenance*>& strangers) const;
   void check_newcomers(std::vector<Provenance*> strangers);
   /// Removes the strangers that are now listed in the module.
   void check_module(const Listing& listing, std::vector<Provenance*>& strangers);
-  void replace(const Entry& entry, const AnyCell& successor);
+  void replace(Entry& entry, const AnyCell& successor);
+  void check_buffers() const;
   void check_own(const Entry& entry) const;
 
   optim::Optimizer& optimizer_;
-  const Gradients& gradients_;
+  const Gradients* gradients_ = nullptr;
   std::vector<Entry> entries_;
 };
 

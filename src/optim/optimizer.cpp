@@ -26,9 +26,12 @@ void update(const Rule& rule, const AnyCell& parameter, const std::vector<AnyCel
   for (std::size_t i = 0; i < state.size(); ++i)
     inputs.push_back(cast(transfer(state[i].value(), executor), rule.state_spec(i, inputs[0].spec()).dtype));
   const auto before = is_usable.defined() ? inputs : decltype(inputs)();
+  // The count of steps is chosen first, so that it is stored before the update reads it, and so in place.
+  const bool has_step = !state.empty();
+  if (is_usable.defined() && has_step) inputs.back() = where(is_usable, inputs.back(), inputs.back() - 1);
 
   AnyTensors results = run(executor, rule.update, inputs);
-  for (std::size_t i = 0; i < results.size() && is_usable.defined(); ++i)
+  for (std::size_t i = 0; is_usable.defined() && i < results.size() - (has_step ? 1 : 0); ++i)
     results[i] = where(is_usable, std::move(results[i]), before[i == 0 ? 0 : i + 2]);
   parameter.set(results[0]);
   for (std::size_t i = 0; i < state.size(); ++i) state[i].set(results[i + 1]);
@@ -48,6 +51,8 @@ std::map<Executor*, AnyTensor> conditions_of(std::vector<AnyTensor>& gradients, 
     if (is_usable.defined()) tensors.push_back(&(condition = transfer(is_usable, *device)));
     if (const AnyTensor has_passed = runtime::screen(tensors); has_passed.defined())
       condition = condition.defined() ? condition * has_passed : has_passed;
+    // While it is queued it connects all updates, which then cannot share a launch.
+    if (is_usable.defined()) flush(*device);
   }
   return conditions;
 }
@@ -141,23 +146,13 @@ std::map<std::string, AnyCell> Optimizer::state_of(const AnyCell& parameter) con
        parameter.value().shape());
 }
 
-std::vector<AnyTensor> Optimizer::find_gradients(const Gradients& gradients) const {
-  std::vector<AnyTensor> found;
-  for (const Group& group : groups_) {
-    for (const Slot& slot : group.slots)
-      found.push_back(GradientsAccess::find_unwidened(gradients, slot.parameter.value()));
-  }
-  return found;
-}
-
 void Optimizer::step(const Gradients& gradients) {
   revision_.get();
   if (GradientsAccess::reduced(gradients) == Reduced::not_yet) {
     fail("{}: the gradients are this rank's alone; give them to distributed::reduce_gradients first",
          rule_of(options_of(0)).name);
   }
-  std::vector<AnyTensor> found = find_gradients(gradients);
-  Audit(*this, gradients).run(found);
+  std::vector<AnyTensor> found = Audit(*this).run(gradients);
   // Backward runs first. If it failed, the parameters keep their values, and the next read reports why.
   const auto has_failed = [](const AnyTensor& x) {
     return x.defined() && runtime::is_known_to_have_failed(x);

@@ -4,18 +4,29 @@
 #include <vector>
 
 #include "kiln/optim/optimizer.hpp"
+#include "optim/audit.hpp"
 
 namespace kiln::detail {
 
 /// What schedulers, checkpoints and the trainer need of an optimizer.
 struct OptimizerAccess {
   /// Those of all groups, in order.
-  static std::vector<AnyCell> parameters(const optim::Optimizer& optimizer) {
+  static std::vector<AnyCell> parameters(optim::Optimizer& optimizer) {
+    Audit(optimizer).follow_modules();
     std::vector<AnyCell> cells;
     for (const auto& group : optimizer.groups_) {
       for (const auto& slot : group.slots) cells.push_back(slot.parameter);
     }
     return cells;
+  }
+
+  static bool has_any_gradient(const optim::Optimizer& optimizer, const Gradients& gradients) {
+    for (const auto& group : optimizer.groups_) {
+      for (const auto& slot : group.slots) {
+        if (GradientsAccess::find_unwidened(gradients, slot.parameter.value()).defined()) return true;
+      }
+    }
+    return false;
   }
 
   static const OptimizerOptions& options(const optim::Optimizer& optimizer, std::size_t group) {

@@ -84,7 +84,7 @@ ArrayRef scatter(Engine& engine, ScatterProgram program, std::string_view caller
     const auto [index, origins] = sort(engine, {axis, length}, without_repeats(*inputs[1], axis));
     operands[0] = view_of(*index, index->layout().expanded(shape));
     operands.push_back(view_of(*origins, origins->layout().expanded(shape)));
-    numbers = {steps_to_bisect(length)};
+    numbers.push_back(steps_to_bisect(length));
   }
   const bool by_lines = program.method == Method::serial;
   const AxisOrder axes = row_major(shape.rank());
@@ -92,7 +92,7 @@ ArrayRef scatter(Engine& engine, ScatterProgram program, std::string_view caller
                  {caller, axis, inputs[0]->shape()[axis]}, [&](std::span<const ArrayRef> outputs) {
                    launch<ops::Scatter>(engine, program, operands, outputs,
                                         by_lines ? drop_axis(axes, axis) : axes,
-                                        by_lines ? lines : shape.numel(), numbers);
+                                        by_lines ? lines : shape.numel(), std::move(numbers));
                  });
 }
 

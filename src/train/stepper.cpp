@@ -202,6 +202,9 @@ capture::Returned Stepper::step(std::span<AnyTensor> tensors, std::size_t batche
   require(is_finite * map(Fn::gt, total, 0));
   if (options_.max_grad_norm) clip_grad_norm(gradients, parameters_, *options_.max_grad_norm, 2);
   std::move(snapshot).restore_unless(is_finite);
+  if (!OptimizerAccess::has_any_gradient(parts_.optimizer, gradients))
+    fail(
+        "fit: the loss depends on none of the optimizer's parameters; is it the optimizer of another model?");
   parts_.optimizer.step(gradients);
 
   for (std::vector<Reading>& batch : readings) keep_only_if(is_finite, batch);

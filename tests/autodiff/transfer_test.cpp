@@ -201,7 +201,7 @@ TEST(RandomStreams, LetACaptureReplayAfterAnotherBackendHasDrawn) {
     EXPECT_EQ(rand<Cpu>({4}).to_vector<float>(), whole.select(0, turn).select(0, 0).to_vector<float>());
     EXPECT_EQ(draw().to_vector<float>(), whole.select(0, turn).select(0, 1).to_vector<float>());
   }
-  EXPECT_EQ(recordings, 1);
+  EXPECT_EQ(recordings, 2);
 }
 
 TEST(RandomStreams, AreSharedByAllBackendsOnADevice) {

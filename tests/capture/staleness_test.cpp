@@ -41,6 +41,23 @@ TEST_P(Staleness, AFunctionThatHasDifferedIsNeverReplayed) {
   }
 }
 
+TEST_P(Staleness, ASwapAndANewLayerAreNoticed) {
+  T a = ones({1, 1});
+  T b = a * 2;
+  std::vector<nn::Parameter<>> factors;
+  factors.reserve(2);
+  auto function = capture([&] {
+    T product = a + 0;
+    for (const nn::Parameter<>& factor : factors) product = product * factor.value().detach();
+    return product;
+  });
+  for (int i = 0; i < 4; ++i) EXPECT_TRUE(holds(function(), {1}));
+  std::swap(a, b);
+  for (int i = 0; i < 4; ++i) EXPECT_TRUE(holds(function(), {2}));
+  factors.emplace_back(tensor(3.F));
+  EXPECT_TRUE(holds(function(), {6}));
+}
+
 TEST_P(Staleness, AssignmentsInsideAreRepeated) {
   T total = zeros({1});
   T latest;

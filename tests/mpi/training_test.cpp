@@ -118,7 +118,7 @@ TEST_F(Training, AllRanksSkipTheStepThatOneSpoils) {
 
 TEST_F(Training, AShardedLoaderNeedsEveryTrainedParameterDistributed) {
   Task task(world);
-  const auto step = [&](auto& model, optim::Optimizer<>& optimizer) {
+  const auto step = [&](auto& model, optim::Optimizer& optimizer) {
     const auto [x, y] = task.training.next();
     optimizer.step(cross_entropy(model(x), y).backward());
   };

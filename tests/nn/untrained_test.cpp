@@ -2,6 +2,9 @@
 #include <functional>
 #include <memory>
 
+#include "kiln/io.hpp"
+#include "nn/provenance.hpp"
+#include "runtime/scratch_folder.hpp"
 #include "support/checks.hpp"
 #include "support/devices.hpp"
 
@@ -251,6 +254,84 @@ TEST_P(Untrained, BatchNormLoadsWithAnyCounterOrNone) {
   values.erase("0.num_batches_tracked");
   EXPECT_TRUE(nn::load_state_dict(net, values).missing_keys.empty());
   EXPECT_TRUE(agrees(nn::state_dict(net).at("0.num_batches_tracked"), tensor(5)));
+}
+
+TEST_P(Untrained, ASnapshotThatIsMovedBackGoesOnTraining) {
+  Net net;
+  optim::Adam optimizer(nn::parameters(net), {.lr = 0.1});
+  Net best = net;
+  train(std::ref(net), optimizer);
+  net = std::move(best);
+  EXPECT_TRUE(moves(net.body.weight, std::ref(net), optimizer));
+  const nn::Linear<> kept = std::move(net.head);
+  net.head = nn::Linear<>(3, 1);
+  EXPECT_TRUE(moves(net.head.weight, std::ref(net), optimizer));
+}
+
+TEST_P(Untrained, ACheckpointFollowsAReplacementAndASwap) {
+  struct Pair {
+    nn::Linear<> a{2, 2}, b{2, 2}, head{2, 1};
+    KILN_MODULE(a, b, head);
+    T operator()(const T& x) const { return head(b(tanh(a(x)))); }
+  };
+  const ScratchFolder folder;
+  Pair net, other;
+  optim::Adam optimizer(nn::parameters(net), {.lr = 0.1});
+  optim::Adam of_other(nn::parameters(other), {.lr = 0.1});
+  train(std::ref(net), optimizer);
+  std::swap(net.a, net.b);
+  net.head = nn::Linear<>(2, 3);
+  other.head = nn::Linear<>(2, 3);
+  io::save_checkpoint(folder.path() / "run.safetensors", net, optimizer);
+  io::load_checkpoint(folder.path() / "run.safetensors", other, of_other);
+  train(std::ref(net), optimizer);
+  train(std::ref(other), of_other);
+  EXPECT_TRUE(agrees(other(input()), net(input())));
+}
+
+TEST_P(Untrained, AnArgumentThatOutlastsBackwardIsRefusedBesideItsOriginal) {
+  Net net;
+  optim::Sgd optimizer(nn::parameters(net), {.lr = 0.1});
+  const auto step = [&] { optimizer.step((sum(Net(net)(input())) + sum(net(input()))).backward()); };
+  EXPECT_ERROR("goes to a new copy in each step", (step(), step()));
+
+  optim::Sgd with_teachers(nn::parameters(net), {.lr = 0.1});
+  for (int round = 0; round < 3; ++round) {
+    const Net teacher = net;  // NOLINT(performance-unnecessary-copy-initialization)
+    EXPECT_TRUE(moves(net.body.weight, [&](const T& x) { return net(x) + teacher(x); }, with_teachers));
+  }
+}
+
+TEST_P(Untrained, ACopyMayNotTakeAnUpdateOfItsBuffersWithIt) {
+  nn::Sequential<> net{nn::Linear<>{2, 3}, nn::BatchNorm1d<>{3}};
+  optim::Sgd optimizer(nn::parameters(net), {.lr = 0.1});
+  EXPECT_ERROR("batch norm's statistics",
+               train([&](const T& x) { return nn::Sequential<>(net)(x); }, optimizer));
+  {
+    const NoGrad no_grad;
+    static_cast<void>(nn::Sequential<>(net)(input()));
+  }
+  EXPECT_TRUE(moves(net.at<nn::Linear<>>(0).weight, std::ref(net), optimizer));
+}
+
+TEST_P(Untrained, ALayerBehindAnUnlistedPointerIsRefused) {
+  struct Holder {
+    nn::Linear<> body{2, 3};
+    std::unique_ptr<nn::Linear<>> head = std::make_unique<nn::Linear<>>(3, 1);
+    KILN_MODULE(body);
+  } net;
+  optim::Sgd optimizer(nn::parameters(net), {.lr = 0.1});
+  const Model model = [&](const T& x) { return (*net.head)(net.body(x)); };
+  EXPECT_ERROR("does not list", train(model, optimizer));
+  nn::freeze(*net.head);
+  EXPECT_TRUE(moves(net.body.weight, model, optimizer));
+}
+
+TEST_P(Untrained, AModuleThatIsReplacedByItsCopyKeepsNoAncestors) {
+  nn::Parameter<> weight(ones({1}));
+  const std::weak_ptr first = detail::Provenance::of(detail::CellAccess::any(weight.cell()));
+  for (int round = 0; round < 3; ++round) weight = nn::Parameter<>(weight);
+  EXPECT_TRUE(first.expired());
 }
 
 }  // namespace

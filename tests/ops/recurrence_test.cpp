@@ -143,9 +143,18 @@ TEST_P(LinearRecurrence, PassesTheStateThroughNoSteps) {
 }
 
 TEST_P(RecurrenceInTiles, HoldsAtSizesOnAndOffTheTiles) {
+  for (const char* name : {"tiles/256", "tiles/512", "tiles/1024"}) {
+    const Forced tiles(TunedOp::linear_recurrence, name);
+    expect_right({600, 24, 72, {}, false, false, DType::f16});
+  }
+  const Forced tiles(TunedOp::linear_recurrence, "tiles/256");
+  expect_right({2, 24, 72, {}, true, false, DType::f16, Placement::reversed});
+}
+
+TEST_P(RecurrenceInTiles, HoldsInBf16WithDecays) {
   if (error_from([] {
         const Forced tiles(TunedOp::linear_recurrence, "tiles");
-        const T x = ones({1, 1, 2, 1}, {.dtype = DType::f16});
+        const T x = ones({1, 1, 2, 1}, {.dtype = DType::bf16});
         EXPECT_TRUE(holds(linear_recurrence(x, x, x).output, {0, 1}));
       })
           .value_or("")
@@ -164,11 +173,9 @@ TEST_P(RecurrenceInTiles, HoldsAtSizesOnAndOffTheTiles) {
                   DType::bf16,
                   Placement::misaligned,
                   false});
-    expect_right({600, 24, 72, {}, false, false, DType::f16});
   }
   const Forced tiles(TunedOp::linear_recurrence, "tiles/256");
   expect_right({257, 256, 256, {0.55, 0.999}, false, true, DType::bf16, Placement::dense, false});
-  expect_right({2, 24, 72, {}, true, false, DType::f16, Placement::reversed});
 }
 
 TEST_P(RecurrenceOnHost, HoldsAtEveryChunkLengthDtypeAndPlacement) {

@@ -50,6 +50,25 @@ TEST_P(LastGood, AnUpdateFromABadIndexDoesNotHappen) {
   }
 }
 
+TEST_P(LastGood, AGuardedStepTakesNoLaunchesForEachParameter) {
+  if (GetParam().ends_with("nofusion") || GetParam().starts_with("cpu") || GetParam() == "toy")
+    GTEST_SKIP() << "Only a GPU's fused updates share launches.";
+  const auto launches_for = [](int count) {
+    std::vector<nn::Parameter<>> weights(count, nn::Parameter<>(ones({4})));
+    optim::Adam optimizer(nn::parameters(weights));
+    auto step = capture([&](const T& index) {
+      Gradients gradients;
+      const T gradient = pick(index) * ones({4});
+      for (const nn::Parameter<>& weight : weights) gradients.set(weight.value(), gradient);
+      optimizer.step(gradients);
+    });
+    const T index = tensor({1});
+    for (int i = 0; i < 4; ++i) step(index);
+    return cost_of([&] { step(index); }).launches;
+  };
+  EXPECT_EQ(launches_for(6), launches_for(2));
+}
+
 TEST_P(LastGood, OtherCellsGoOn) {
   const Cell<> spoilt(ones({1}));
   const Cell<> sound(ones({1}));

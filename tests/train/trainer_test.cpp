@@ -18,6 +18,13 @@ KILN_SUITE_ON(Fitting, (std::vector<std::string>{"cpu", "general", "cuda"}));
 using T = Tensor<>;
 using End = FitResult::End;
 
+TEST_P(Fitting, RefusesTheOptimizerOfAnotherModel) {
+  Task task;
+  const Task other;
+  optim::Sgd optimizer(nn::parameters(other.model));
+  EXPECT_ERROR("the optimizer of another model", task.fit(optimizer, {}));
+}
+
 TEST_P(Fitting, LearnsValidatesAndLogs) {
   const ScratchFolder folder;
   Task task;

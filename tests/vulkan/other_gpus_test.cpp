@@ -2,6 +2,7 @@
 #include <cstdlib>
 
 #include "fixtures.hpp"
+#include "kiln/ir.hpp"
 #include "support/checks.hpp"
 #include "support/fresh_process.hpp"
 #include "vulkan/features.hpp"
@@ -94,7 +95,7 @@ TEST_F(OtherGpusOnVulkan, NoSubmissionHoldsMoreThanItsShareOfWork) {
   const std::vector<double> want = matmul(on_cpu, matmul(on_cpu, on_cpu)).to_vector<double>();
 
   T cube;
-  EXPECT_LE(submissions_of([&] { cube = reals + 1 + 1 + 1; }), 3);
+  EXPECT_LE(submissions_of([&] { cube = reals[0] + 1 + 1 + 1; }), 3);
   // Integers take the general kernel, whose work is read off its loops.
   for (const T& x : {reals, integers}) {
     auto captured = capture([](const T& a) { return matmul(a, matmul(a, a)); });

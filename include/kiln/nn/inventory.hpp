@@ -16,7 +16,7 @@
 #define KILN_MODULE(...)                                         \
   auto kiln_fields() const { return std::tie(__VA_ARGS__); }     \
   static const char* kiln_field_names() { return #__VA_ARGS__; } \
-  using KilnFieldsAbove = decltype(std::tie(__VA_ARGS__));       \
+  static_assert(sizeof(decltype(std::tie(__VA_ARGS__))) > 0);    \
   ::kiln::detail::ModuleTag kiln_tag { this }
 
 namespace kiln {

@@ -90,8 +90,6 @@ class Optimizer : public detail::Resumable {
   detail::SavedState save() const override;
   detail::Commit prepare_load(const detail::SavedState& state) override;
 
-  /// For each slot its gradient, or an undefined tensor.
-  std::vector<detail::AnyTensor> find_gradients(const Gradients& gradients) const;
   void secure_memory(const std::vector<detail::AnyTensor>& gradients) const;
 
   std::vector<Group> groups_;

@@ -90,7 +90,8 @@ class [[nodiscard]] Tensor {
   Tensor(Tensor&&) noexcept = default;
   /// Only a variable can be assigned to. `x[0] = y` would change a temporary and leave `x` as it is.
   Tensor& operator=(Tensor other) & noexcept {
-    any_.note_reassignment();
+    // In a swap, both variables have been moved from before they are assigned to.
+    (any_.defined() ? any_ : other.any_).note_reassignment();
     any_ = std::move(other.any_);
     return *this;
   }

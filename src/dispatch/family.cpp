@@ -34,12 +34,12 @@ class Lookup {
     if (family_ == "auto") return best();
     const auto family = std::ranges::find_if(families_, [&](Family* f) { return f->is_called(family_); });
     if (family == families_.end()) refuse("unknown name");
-    const std::optional<std::size_t> number = digits_ ? parse_number(*digits_) : std::nullopt;
-    if (digits_ && !number) refuse("expected a number after the colon");
+    const std::optional<std::size_t> number = parse_number(digits_.value_or("0"));
+    if (!number) refuse("expected a number after the colon");
     const std::size_t variant = variant_in(**family);
 
     for (const Family::Member& member : (*family)->members()) {
-      if (!number || member.number == *number) return member.entries[variant];
+      if (!digits_ || member.number == *number) return member.entries[variant];
     }
     refuse((*family)->members().empty() ? (*family)->absence() : "there is no device with that number");
   }

@@ -255,9 +255,9 @@ void Audit::check_module(const Listing& listing, std::vector<Provenance*>& stran
 }
 
 void Audit::replace(Entry& entry, const AnyCell& successor) {
+  const AnyTensor value = LockedCell(successor).value();
   if (autodiff::mark_of(LockedCell(entry.slot->parameter).value()) != nullptr &&
-      autodiff::Graph::is_tracked(LockedCell(successor).value()) &&
-      autodiff::mark_of(LockedCell(successor).value()) == nullptr) {
+      autodiff::Graph::is_tracked(value) && autodiff::mark_of(value) == nullptr) {
     refuse(fmt::format(
         "{} was replaced by a parameter that is not distributed, so the ranks would drift apart; call "
         "distribute on the new layer",

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <ranges>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -86,8 +87,8 @@ void prepare_updates(Work& work) {
   const auto is_chained = [](const Update& update) { return lazy_of(update.previous).is_pending(); };
   if (std::ranges::any_of(work.updates, is_chained)) join_chains(work);
   // The latest first, since dropping one may leave the one before it unused.
-  for (auto update = work.updates.rbegin(); update != work.updates.rend(); ++update) {
-    if (update->outcome.unique()) *update = {};
+  for (Update& update : std::views::reverse(work.updates)) {
+    if (update.outcome.unique()) update = {};
   }
   std::erase_if(work.updates, [](const Update& update) { return !update.outcome; });
 

@@ -4,6 +4,7 @@
 #include <array>
 #include <cctype>
 #include <cstring>
+#include <ranges>
 #include <unordered_set>
 
 #include "core/fail.hpp"
@@ -18,8 +19,8 @@ class Search {
       : opens_vectors_(opens_vectors), seen_(inventory.residents.begin(), inventory.residents.end()) {
     for (const Inventory::Module& module : inventory.modules) tags_.insert(module.tag);
     // Inner modules come later in the list, and are the better name for where something is.
-    for (auto module = inventory.modules.rbegin(); module != inventory.modules.rend(); ++module)
-      look_within(module->address, module->bytes, *module);
+    for (const Inventory::Module& module : std::views::reverse(inventory.modules))
+      look_within(module.address, module.bytes, module);
   }
 
   std::vector<Unlisted> found;
@@ -54,7 +55,7 @@ class Search {
   void look_in_vectors(const std::byte* first, std::size_t bytes, const Inventory::Module& holder) {
     std::array<const std::byte*, 3> words{};
     for (std::size_t offset = 0; offset + sizeof(words) <= bytes; offset += alignof(void*)) {
-      std::memcpy(words.data(), first + offset, sizeof(words));
+      std::memcpy(static_cast<void*>(words.data()), first + offset, sizeof(words));
       const auto [begin, end, end_of_storage] = words;
       if (!std::less()(begin, end) || std::less()(end_of_storage, end)) continue;
       const auto size = static_cast<std::size_t>(end - begin);

@@ -27,6 +27,7 @@ ArrayRef entering(const Array& array, bool may_have_failed) {
 
 std::vector<ArrayRef> TracePorts::commit_states(Engine& engine, std::vector<ArrayRef>& slots) const {
   std::vector<ArrayRef> values;
+  values.reserve(states.size());
   for (const State& state : states) values.push_back(state.output ? slots[*state.output] : ArrayRef());
   const auto is_committed = [&](std::size_t i) { return values[i] && states[i].is_guarded; };
   std::vector<Update> updates;

@@ -154,8 +154,8 @@ TEST_P(RecurrenceInTiles, HoldsAtSizesOnAndOffTheTiles) {
 TEST_P(RecurrenceInTiles, HoldsInBf16WithDecays) {
   if (error_from([] {
         const Forced tiles(TunedOp::linear_recurrence, "tiles");
-        const T x = ones({1, 1, 2, 1}, {.dtype = DType::bf16});
-        EXPECT_TRUE(holds(linear_recurrence(x, x, x).output, {0, 1}));
+        const T x = ones({1, 1, 600, 1}, {.dtype = DType::bf16});
+        EXPECT_TRUE(holds(linear_recurrence(x, x, x).output.slice(2, 0, 2), {0, 1}));
       })
           .value_or("")
           .find("does not take") != std::string::npos)

@@ -13,10 +13,10 @@
 
 /// Makes a struct a module by listing its parameters, buffers, modes and modules, or vectors and optionals of
 /// those. It goes after the fields, in a public section.
-#define KILN_MODULE(...)                                         \
-  auto kiln_fields() const { return std::tie(__VA_ARGS__); }     \
-  static const char* kiln_field_names() { return #__VA_ARGS__; } \
-  static_assert(sizeof(decltype(std::tie(__VA_ARGS__))) > 0);    \
+#define KILN_MODULE(...)                                           \
+  auto kiln_fields() const { return std::tie(__VA_ARGS__); }       \
+  static const char* kiln_field_names() { return #__VA_ARGS__; }   \
+  static_assert(std::is_class_v<decltype(std::tie(__VA_ARGS__))>); \
   ::kiln::detail::ModuleTag kiln_tag { this }
 
 namespace kiln {

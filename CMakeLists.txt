@@ -37,6 +37,7 @@ find_path(KILN_STB_INCLUDE_DIR stb_image.h PATH_SUFFIXES stb DOC "The stb header
 
 add_subdirectory(src)
 add_subdirectory(src/data/images)
+include(cmake/npz.cmake)
 add_subdirectory(backends/cpu)
 # These define no target where their headers are missing.
 add_subdirectory(backends/cuda)
@@ -57,15 +58,19 @@ foreach(backend cuda vulkan)
   endif()
 endforeach()
 target_compile_definitions(kiln_kiln PRIVATE ${backend_macros})
-# The linker takes it only into programs that load images.
+# The linker takes these only into programs that load images or use npz files.
 foreach(backend cpu ${gpu_backends})
-  target_link_libraries(kiln_${backend} INTERFACE kiln::images)
+  target_link_libraries(kiln_${backend} INTERFACE kiln::images kiln::npz)
 endforeach()
 
 # This defines no target where MPI is missing.
 add_subdirectory(src/distributed/mpi)
 
-if(KILN_BUILD_TOOLS)
+# This defines no target where CLI11 is missing.
+if(KILN_BUILD_TOOLS OR KILN_BUILD_TESTS OR KILN_BUILD_EXAMPLES OR KILN_BUILD_BENCHMARKS)
+  add_subdirectory(examples/common)
+endif()
+if(KILN_BUILD_TOOLS AND TARGET kiln_command_line)
   add_subdirectory(tools)
 endif()
 if(KILN_INSTALL)
@@ -78,7 +83,7 @@ endif()
 if(KILN_BUILD_EXAMPLES)
   add_subdirectory(examples)
 endif()
-if(KILN_BUILD_BENCHMARKS)
+if(KILN_BUILD_BENCHMARKS AND TARGET kiln_command_line)
   add_subdirectory(benchmarks)
 endif()
 if(PROJECT_IS_TOP_LEVEL AND CMAKE_EXPORT_COMPILE_COMMANDS)

@@ -1,14 +1,20 @@
-add_executable(kiln_bench attention.cpp cases.cpp compile_time.cpp dgrad.cpp kernels.cpp main.cpp peer.cpp
-  recurrence.cpp shell.cpp table.cpp)
+# The workloads register themselves, so they are linked as objects.
+file(GLOB workloads CONFIGURE_DEPENDS workloads/*.cpp)
+if(NOT TARGET kiln_example_models)
+  list(FILTER workloads EXCLUDE REGEX "/models\\.cpp$")
+endif()
+add_executable(kiln_bench main.cpp model.cpp ${workloads})
 kiln_configure_target(kiln_bench)
-target_include_directories(kiln_bench PRIVATE ${PROJECT_SOURCE_DIR}/examples)
-target_link_libraries(kiln_bench PRIVATE kiln::kiln fmt::fmt)
-set_property(SOURCE compile_time.cpp PROPERTY COMPILE_DEFINITIONS KILN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_include_directories(kiln_bench PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(kiln_bench PRIVATE $<TARGET_NAME_IF_EXISTS:kiln_example_models> kiln_command_line fmt::fmt
+  nlohmann_json::nlohmann_json)
+set_property(SOURCE workloads/overhead.cpp PROPERTY COMPILE_DEFINITIONS KILN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
-if(TARGET kiln_example_models)
-  add_executable(kiln_workload workload.cpp)
-  kiln_configure_target(kiln_workload)
-  target_link_libraries(kiln_workload PRIVATE kiln_example_models)
+find_program(KILN_PYTHON3 python3 DOC "Python, for the test of the benchmark harness")
+if(KILN_BUILD_TESTS AND KILN_PYTHON3 AND TARGET kiln_example_models)
+  add_test(NAME bench COMMAND ${KILN_PYTHON3} ${CMAKE_CURRENT_SOURCE_DIR}/bench.py $<TARGET_FILE:kiln_bench>
+    --device cpu --alone --rounds 1 --out results add_chain:4 cnn:2:4)
+  set_tests_properties(bench PROPERTIES PASS_REGULAR_EXPRESSION "add_chain .* 4 floats.*batch 2, width 4.*first step")
 endif()
 
 kiln_add_unbuilt_sources(kiln_compiled_program compile/training.cpp)

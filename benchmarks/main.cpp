@@ -1,148 +1,97 @@
-// Times Kiln on random data, and a peer right after it on the same case.
-
-#include <fmt/format.h>
+// Kiln's side of bench.py. It lists the workloads or runs one, and prints a line of JSON for each result.
 
 #include <algorithm>
-#include <cstdio>
-#include <optional>
-#include <stdexcept>
-#include <string>
-#include <vector>
+#include <iostream>
+#include <kiln/kiln.hpp>
+#include <nlohmann/json.hpp>
 
-#include "cases.hpp"
-#include "dgrad.hpp"
-#include "kiln/dispatch/dispatch.hpp"
-#include "kiln/runtime/settings.hpp"
-#include "kiln/tensor/device.hpp"
-#include "peer.hpp"
-#include "table.hpp"
+#include "common/command_line.hpp"
+#include "workload.hpp"
 
 namespace bench {
 namespace {
 
-constexpr const char* usage = R"(usage: kiln_bench [--device NAME] [--peer COMMAND] [FILTER]
-  --device NAME   the device to time (default: KILN_DEVICE, else the best one present)
-  --peer COMMAND  what times the same cases in PyTorch; ./dev bench passes torch_peer.py
-  FILTER          run only the cases whose names contain this; dgrad runs the strided data gradients instead
-)";
-
-struct Options {
-  std::optional<std::string> device;
-  std::optional<std::string> peer;
-  std::optional<std::string> filter;
-  bool help = false;
+struct Entry : Workload {
+  std::string_view group;
+  Kind kind;
 };
 
-Options parse_options(const std::vector<std::string>& arguments) {
-  Options options;
-  for (auto next = arguments.begin(); next != arguments.end();) {
-    const std::string& argument = *next++;
-    if (argument == "--device" || argument == "--peer") {
-      if (next == arguments.end()) throw std::invalid_argument(argument + " needs a value");
-      (argument == "--device" ? options.device : options.peer) = *next++;
-    } else if (argument == "--help" || argument == "-h") {
-      options.help = true;
-    } else if (argument.starts_with('-') || options.filter) {
-      throw std::invalid_argument("expected --device, --peer, --help or one filter, got '" + argument + "'");
-    } else {
-      options.filter = argument;
-    }
-  }
-  return options;
+std::vector<Entry>& entries() {
+  static std::vector<Entry> registered;
+  return registered;
 }
 
-class Runner {
- public:
-  explicit Runner(std::optional<std::string> peer) : peer_(std::move(peer)) {}
+/// The sizes for the default device, or else those for the other kind, and whether they are its own.
+std::pair<std::vector<std::int64_t>, bool> default_sizes(const Workload& workload) {
+  const std::string device = kiln::default_device().name();
+  const bool is_on_cpu = device.starts_with("cpu");
+  const Sizes& own = is_on_cpu ? workload.cpu : workload.gpu;
+  const Sizes& sizes = own[0] != 0 ? own : is_on_cpu ? workload.gpu : workload.cpu;
+  return {{sizes.begin(), std::ranges::find(sizes, 0)},
+          own[0] != 0 && (is_on_cpu || device.starts_with(workload.backend))};
+}
 
-  /// Returns whether every case could be measured.
-  bool run(const std::string& filter) {
-    fmt::print("device {}, {} CPU threads\n", device_, kiln::get_num_threads());
-    if (filter == "dgrad") {
-      run_dgrad(peer_);
-      return true;
-    }
-    const std::vector<Case> chosen = choose(filter);
-    fmt::print("\n");
-    print_head(peer_.has_value());
-    bool passed = true;
-    for (const Case& which : chosen) {
-      try {
-        report(which);
-      } catch (const std::exception& error) {
-        fmt::print(stderr, "error: {}: {}\n", which.name, error.what());
-        passed = false;
-      }
-    }
-    if (chosen.size() == 1) {
-      const kiln::Stats memory = stats(kiln::default_device());
-      fmt::print("\nKiln's tensors took at most {} MiB, tuning included\n", memory.peak_bytes_in_use >> 20);
-    }
-    return passed;
+void list(CommandLine& line) {
+  line.device();
+  line.parse();
+  std::cout << nlohmann::json{{"device", kiln::default_device().name()}, {"threads", kiln::get_num_threads()}}
+            << '\n';
+  constexpr const char* work_names[] = {"", "flops", "bytes", "images"};
+  for (const Entry& entry : entries()) {
+    const auto [sizes, applies] = default_sizes(entry);
+    const char* const work = work_names[static_cast<int>(entry.work)];
+    const bool is_model = entry.kind == Kind::whole_model;
+    std::cout << nlohmann::json{{"name", entry.name}, {"group", entry.group}, {"is_model", is_model},
+                                {"sizes", sizes},     {"applies", applies},   {"label", entry.label},
+                                {"work", work}}
+              << '\n';
   }
+}
 
- private:
-  std::int64_t size_of(const Case& which) const {
-    return device_.starts_with("cpu") ? which.cpu_size : which.gpu_size;
-  }
+void run_one(CommandLine& line) {
+  // It comes first, so that the time of a first step includes opening the device.
+  Run run;
+  std::string name;
+  std::vector<std::int64_t> given;
+  std::string folder = ".";
+  std::string stage = "all";
+  line.text("NAME", name, "The workload");
+  line.counts("SIZES", given, "Its sizes (default: those for the device)");
+  line.text("--folder", folder, "Where it writes the inputs of PyTorch's side, and profiles");
+  line.choice("--stage", stage, {"inputs", "first_step", "all"}, "How far a whole model is run");
+  line.device();
+  line.parse();
 
-  std::vector<Case> choose(const std::string& filter) const {
-    std::vector<Case> chosen;
-    std::string names;
-    for (const Case& which : cases()) {
-      if (size_of(which) == 0) continue;
-      names += fmt::format(" {}", which.name);
-      if (which.name.find(filter) != std::string_view::npos) chosen.push_back(which);
-    }
-    if (chosen.empty()) {
-      throw std::invalid_argument(
-          fmt::format("no case matches '{}'; those for {} are:{}", filter, device_, names));
-    }
-    return chosen;
-  }
-
-  Result measure(const Case& which) const {
-    kiln::set_tf32(false);
-    Result result{size_of(which), which.measure(size_of(which)), {}};
-    if (peer_) result.peer = run_peer(*peer_, device_, which.name, result.size);
-    return result;
-  }
-
-  const Result& copy_result() {
-    if (!copy_result_) copy_result_ = measure(copy_case());
-    return *copy_result_;
-  }
-
-  /// The faster side's, so that a slow copy in Kiln cannot flatter its other cases.
-  double copy_rate() {
-    double seconds = copy_result().seconds;
-    for (const PeerTime& peer : copy_result().peer) seconds = std::min(seconds, peer.seconds);
-    return amount_of(Work::bytes, copy_result().size) / seconds;
-  }
-
-  void report(const Case& which) {
-    if (which.name == copy_case().name) return print_rows(which, copy_result(), {}, peer_.has_value());
-    const auto reference = which.work == Work::bytes ? std::optional(copy_rate()) : std::nullopt;
-    print_rows(which, measure(which), reference, peer_.has_value());
-  }
-
-  std::string device_ = kiln::default_device().name();
-  std::optional<std::string> peer_;
-  std::optional<Result> copy_result_;
-};
+  const auto workload = std::ranges::find(entries(), name, &Workload::name);
+  if (workload == entries().end()) throw kiln::Error("there is no workload '" + name + "'");
+  const std::vector<std::int64_t> usual = default_sizes(*workload).first;
+  if (!given.empty() && given.size() != usual.size())
+    throw kiln::Error(name + " takes " + std::to_string(usual.size()) + " size(s)");
+  std::ranges::copy(given.empty() ? usual : given, run.sizes.begin());
+  run.folder = folder;
+  run.stage = stage == "all" ? Stage::all : stage == "inputs" ? Stage::inputs : Stage::first_step;
+  kiln::manual_seed(0);
+  workload->run(run);
+}
 
 }  // namespace
+
+Group::Group(std::string_view name, std::span<const Workload> workloads, Kind kind) noexcept {
+  for (const Workload& workload : workloads) entries().push_back({workload, name, kind});
+}
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Time, seconds, part, mode, note, losses, uses_half)
+
+void report(const Time& time) {
+  nlohmann::json record = time;
+  record["peak_bytes"] = stats(kiln::default_device()).peak_bytes_in_use;
+  std::cout << record << '\n';
+}
+
 }  // namespace bench
 
-int main(int argc, char** argv) try {
-  const bench::Options options = bench::parse_options({argv + 1, argv + argc});
-  if (options.help) {
-    std::fputs(bench::usage, stdout);
-    return 0;
-  }
-  if (options.device) kiln::set_default_device(kiln::Device(*options.device));
-  return bench::Runner(options.peer).run(options.filter.value_or("")) ? 0 : 1;
-} catch (const std::exception& error) {
-  std::fprintf(stderr, "error: %s\n", error.what());
-  return 1;
+int main(int argc, char** argv) {
+  return run_subcommand(
+      argc, argv, "kiln_bench", "Kiln's side of ./dev bench.",
+      {{"list", "Lists the workloads.", bench::list}, {"run", "Times one.", bench::run_one}});
 }

@@ -8,7 +8,7 @@
 namespace bench {
 
 /// The seconds that one `call` takes: the median over batches of calls, each of which ends with `finish`.
-/// torch_peer.py times PyTorch in the same way.
+/// torch_timing.py times PyTorch in the same way.
 template <class Call, class Finish>
 double median_seconds(Call call, Finish finish) {
   const auto time_batch = [&](std::int64_t calls) {

@@ -1,9 +1,5 @@
-"""Times PyTorch on one of the cases of cases.cpp, and prints a line `SECONDS VARIANT` for each way to run it.
+"""The twins of the workloads that are not whole models. Each yields its variants with their seconds."""
 
-`./dev bench` calls this. By hand: python3 torch_peer.py BUILD_FOLDER DEVICE CASE SIZE
-"""
-
-import argparse
 import hashlib
 import math
 import os
@@ -18,7 +14,8 @@ import torch
 from torch.nn import functional
 from torch_bdh import Bdh
 from torch_models import SmallCnn
-from torch_timing import as_graph, compiled, device_for, do_nothing, median_seconds, time_each_result
+from torch_timing import as_graph, compiled, do_nothing, median_seconds, time_each_result
+from torch_twin import twin
 
 HERE = Path(__file__).resolve().parent
 TORCH = Path(torch.__file__).parent
@@ -33,28 +30,32 @@ def spelled_out(formula, built_in, *inputs):
     yield "built-in op", time_each_result(partial(built_in, *inputs), device)
 
 
-def copy(device, size):
-    source, target = torch.randn(size, device=device), torch.randn(size, device=device)
-    yield "eager", time_each_result(partial(target.copy_, source), device)
+@twin("copy")
+def copy(run, size):
+    source, target = torch.randn(size, device=run.device), torch.randn(size, device=run.device)
+    yield "eager", time_each_result(partial(target.copy_, source), run.device)
 
 
-def gelu(device, size):
+@twin("gelu")
+def gelu(run, size):
     def formula(x):
         return 0.5 * x * (1 + torch.tanh(0.7978845608 * (x + 0.044715 * x * x * x)))
 
-    return spelled_out(formula, partial(functional.gelu, approximate="tanh"), torch.randn(size, device=device))
+    return spelled_out(formula, partial(functional.gelu, approximate="tanh"), torch.randn(size, device=run.device))
 
 
-def softmax(device, size):
+@twin("softmax")
+def softmax(run, size):
     def formula(x):
         powers = torch.exp(x - x.amax(-1, keepdim=True))
         return powers / powers.sum(-1, keepdim=True)
 
-    x = torch.randn(size // ROW_LENGTH, ROW_LENGTH, device=device)
+    x = torch.randn(size // ROW_LENGTH, ROW_LENGTH, device=run.device)
     return spelled_out(formula, partial(torch.softmax, dim=-1), x)
 
 
-def layer_norm(device, size):
+@twin("layer_norm")
+def layer_norm(run, size):
     def formula(x, weight, bias):
         centred = x - x.mean(-1, keepdim=True)
         return centred * torch.rsqrt((centred * centred).mean(-1, keepdim=True) + 1e-5) * weight + bias
@@ -62,14 +63,14 @@ def layer_norm(device, size):
     def built_in(x, weight, bias):
         return functional.layer_norm(x, [ROW_LENGTH], weight, bias)
 
-    x = torch.randn(size // ROW_LENGTH, ROW_LENGTH, device=device)
-    weight, bias = torch.randn(ROW_LENGTH, device=device), torch.randn(ROW_LENGTH, device=device)
+    x = torch.randn(size // ROW_LENGTH, ROW_LENGTH, device=run.device)
+    weight, bias = torch.randn(ROW_LENGTH, device=run.device), torch.randn(ROW_LENGTH, device=run.device)
     return spelled_out(formula, built_in, x, weight, bias)
 
 
-def square_matmul(dtype, device, size):
-    a, b = (torch.randn(size, size, device=device, dtype=dtype) for _ in range(2))
-    yield "eager", time_each_result(partial(torch.matmul, a, b), device)
+def square_matmul(dtype, run, size):
+    a, b = (torch.randn(size, size, device=run.device, dtype=dtype) for _ in range(2))
+    yield "eager", time_each_result(partial(torch.matmul, a, b), run.device)
 
 
 def time_cnn_step(device, batch_size, layout, graphed):
@@ -92,28 +93,30 @@ def time_cnn_step(device, batch_size, layout, graphed):
     return median_seconds(as_graph(step) if graphed else step, finish)
 
 
-def cnn_step(device, batch_size):
+@twin("cnn_step", "cnn_step_captured")
+def cnn_step(run, batch_size):
     """Each variant is timed in both layouts, and the faster counts."""
     layouts = {"NCHW": torch.contiguous_format, "NHWC": torch.channels_last}
     variants = {"eager": False}
-    if device.type == "cuda":
+    if run.device.type == "cuda":
         variants["compiled, graphed"] = True
         torch.backends.cudnn.benchmark = True
         torch.set_float32_matmul_precision("high")  # TF32, which convolutions use by default.
     for variant, graphed in variants.items():
-        times = {name: time_cnn_step(device, batch_size, layout, graphed) for name, layout in layouts.items()}
+        times = {name: time_cnn_step(run.device, batch_size, layout, graphed) for name, layout in layouts.items()}
         faster = min(times, key=times.get)
         yield f"{variant}, {faster}", times[faster]
 
 
-def attention(device, length):
-    shape, dtype = ((16, 12, length, 64), torch.bfloat16) if device.type == "cuda" else ((1, 12, length, 64), None)
-    *inputs, gradient = (torch.randn(shape, device=device, dtype=dtype, requires_grad=True) for _ in range(4))
+@twin("attention")
+def attention(run, length):
+    shape, dtype = ((16, 12, length, 64), torch.bfloat16) if run.device.type == "cuda" else ((1, 12, length, 64), None)
+    *inputs, gradient = (torch.randn(shape, device=run.device, dtype=dtype, requires_grad=True) for _ in range(4))
 
     def both_ways():
         torch.autograd.grad(functional.scaled_dot_product_attention(*inputs, is_causal=True), inputs, gradient)
 
-    yield "built-in op", time_each_result(both_ways, device)
+    yield "built-in op", time_each_result(both_ways, run.device)
 
 
 def bdh_step(device, batch_size, length):
@@ -146,20 +149,22 @@ def bdh_step(device, batch_size, length):
         yield f"{variant}, {torch.cuda.max_memory_allocated() / 2**30:.1f} GiB", seconds
 
 
-def silu_backward(device, size):
-    x, gradient = torch.randn(size, device=device), torch.randn(size, device=device)
-    yield "built-in op", time_each_result(partial(torch.ops.aten.silu_backward, gradient, x), device)
+@twin("kernel_derived", "kernel_written")
+def silu_backward(run, size):
+    x, gradient = torch.randn(size, device=run.device), torch.randn(size, device=run.device)
+    yield "built-in op", time_each_result(partial(torch.ops.aten.silu_backward, gradient, x), run.device)
 
 
-def splat_step(device, count):
+@twin("kernel_splats")
+def splat_step(run, count):
     """The model of examples/splats. What depends on only a row or a column is computed once for it."""
     side = 256
     pixel_size = math.sqrt(count) / side
     rest = torch.tensor([1.5, 0, 1.5, 0.1, 0.1, 0.1]).expand(count, 6)
-    splats = torch.cat([torch.rand(count, 2) * side * pixel_size, rest], 1).to(device).requires_grad_()
+    splats = torch.cat([torch.rand(count, 2) * side * pixel_size, rest], 1).to(run.device).requires_grad_()
     optimizer = torch.optim.AdamW([splats], lr=0.02, weight_decay=0, fused=True)
-    picture = torch.rand(side, side, 3, device=device)
-    places = (torch.arange(side, device=device) + 0.5) * pixel_size
+    picture = torch.rand(side, side, 3, device=run.device)
+    places = (torch.arange(side, device=run.device) + 0.5) * pixel_size
 
     def step():
         x, y, a, b, c = splats[:, :5].unbind(1)
@@ -170,11 +175,14 @@ def splat_step(device, count):
         functional.mse_loss(weights @ splats[:, 5:], picture).backward()
         optimizer.step()
 
-    yield "eager", median_seconds(step, torch.cuda.synchronize)
+    yield "eager", median_seconds(step, torch.cuda.synchronize if run.device.type == "cuda" else do_nothing)
 
 
-def dgrad(dtype, layers, device, graphed_calls):
+def dgrad(dtype, run, graphed_calls):
     """A time for each layer, in the faster layout on the CPU. On the GPU cuDNN tries all its algorithms."""
+    if run.kiln_device.startswith("vulkan"):
+        return  # PyTorch has no Vulkan, and its time on CUDA would stand in for that of Kiln's rival candidate.
+    device = run.device
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.benchmark_limit = 0
 
@@ -195,12 +203,13 @@ def dgrad(dtype, layers, device, graphed_calls):
         return median_seconds(as_graph(partial(backward, graphed_calls)), torch.cuda.synchronize) / graphed_calls
 
     layouts = [torch.channels_last, *([torch.contiguous_format] if device.type == "cpu" else [])]
-    for layer in layers:
-        yield "eager", min(time_layer(layout, *map(int, layer.split(","))) for layout in layouts)
+    for line in (run.folder / "layers.txt").read_text().splitlines():
+        name, layer = line.split(":")
+        yield "eager", min(time_layer(layout, *map(int, layer.split(","))) for layout in layouts), name
 
 
 def compile_command(source):
-    """The compiler and the flags are those of compile_time.cpp."""
+    """The compiler and the flags are those of workloads/overhead.cpp."""
     return [
         *shlex.split(os.environ.get("CXX") or "c++"),
         "-std=c++20",
@@ -212,7 +221,8 @@ def compile_command(source):
     ]
 
 
-def compile_time(_device, _size):
+@twin("compile")
+def compile_time(_run, _size):
     def processor_time_of_children():
         usage = resource.getrusage(resource.RUSAGE_CHILDREN)
         return usage.ru_utime + usage.ru_stime
@@ -223,11 +233,13 @@ def compile_time(_device, _size):
     yield "LibTorch, hello world", processor_time_of_children() - before
 
 
-def libtorch_add(folder, name, _device, size):
+def libtorch_add(name, run, size):
     """Runs libtorch/add.cpp, which is built once for each version of its sources and of PyTorch."""
+    if run.device.type != "cpu":
+        return
     sources = (HERE / "libtorch/add.cpp").read_text() + (HERE / "timing.hpp").read_text()
     key = hashlib.sha256(f"{TORCH} {torch.__version__} {sources}".encode()).hexdigest()[:12]
-    program = folder / f"libtorch_add_{key}"
+    program = run.build_folder / f"libtorch_add_{key}"
     if not program.exists():
         if os.environ.get("KILN_BUILD_DIR"):
             print(f"{name}: no LibTorch time, as its program is not built in KILN_BUILD_DIR", file=sys.stderr)
@@ -239,55 +251,11 @@ def libtorch_add(folder, name, _device, size):
         yield variant, float(seconds)
 
 
-def cases(folder, layers):
-    """Each case takes a device and a size, and yields its variants with their seconds."""
-    adds = "add", "add_tracked", "add_chain", "add_chain_tracked"
-    kiln_only = "bdh_twice_as_long", "recurrence_fused", "recurrence_looped", "rollout_fused", "rollout_unfused"
-    return {
-        "copy": copy,
-        "gelu": gelu,
-        "softmax": softmax,
-        "layer_norm": layer_norm,
-        "matmul_f32": partial(square_matmul, torch.float32),
-        "matmul_f16": partial(square_matmul, torch.float16),
-        "matmul_bf16": partial(square_matmul, torch.bfloat16),
-        "cnn_step": cnn_step,
-        "cnn_step_captured": cnn_step,
-        "attention": attention,
-        "bdh_short": lambda device, size: bdh_step(device, size, 512),
-        "bdh_long": lambda device, size: bdh_step(device, 4 if device.type == "cuda" else 1, size),
-        **{name: lambda _device, _size: () for name in kiln_only},
-        "kernel_derived": silu_backward,
-        "kernel_written": silu_backward,
-        "kernel_splats": splat_step,
-        "dgrad_bf16": partial(dgrad, torch.bfloat16, layers),
-        "dgrad_tf32": partial(dgrad, torch.float32, layers),  # Convolutions on the GPU use TF32 by default.
-        "dgrad_f32": partial(dgrad, torch.float32, layers),
-        **{name: partial(libtorch_add, folder, name) for name in adds},
-        "compile": compile_time,
-    }
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="where the LibTorch program is kept")
-    parser.add_argument("device", help="Kiln's name for the device")
-    parser.add_argument("case", choices=cases(None, None))
-    parser.add_argument("size", type=int)
-    parser.add_argument("--layer", action="append", help="for dgrad: the numbers of a Layer in dgrad.cpp")
-    arguments = parser.parse_args()
-
-    device = device_for(arguments.device)
-    if device.type == "cuda":
-        if not torch.cuda.is_available():
-            print(f"{arguments.case}: no PyTorch time, as this PyTorch cannot use CUDA", file=sys.stderr)
-            return
-        torch.cuda.set_device(device.index or 0)
-    torch.manual_seed(0)
-    case = cases(arguments.folder.resolve(), arguments.layer)[arguments.case]
-    for variant, seconds in case(device, arguments.size):
-        print(seconds, variant)
-
-
-if __name__ == "__main__":
-    main()
+for name in "add", "add_tracked", "add_chain", "add_chain_tracked":
+    twin(name)(partial(libtorch_add, name))
+for name, dtype in ("f32", torch.float32), ("f16", torch.float16), ("bf16", torch.bfloat16):
+    twin(f"matmul_{name}")(partial(square_matmul, dtype))
+twin("bdh_short")(lambda run, size: bdh_step(run.device, size, 512))
+twin("bdh_long")(lambda run, size: bdh_step(run.device, 4 if run.device.type == "cuda" else 1, size))
+twin("dgrad_bf16")(partial(dgrad, torch.bfloat16))
+twin("dgrad_tf32", "dgrad_f32")(partial(dgrad, torch.float32))  # Convolutions on the GPU use TF32 by default.

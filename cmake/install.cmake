@@ -3,7 +3,7 @@
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
-set(libraries kiln_kiln kiln_core kiln_cpu kiln_images)
+set(libraries kiln_kiln kiln_core kiln_cpu kiln_images kiln_npz)
 set(header_folders include/ backends/cpu/include/)
 foreach(backend IN LISTS gpu_backends)
   list(APPEND libraries kiln_${backend})
@@ -28,7 +28,7 @@ if(TARGET kiln-info)
   install(TARGETS kiln-info)
 endif()
 
-write_basic_package_version_file(kiln-config-version.cmake COMPATIBILITY AnyNewerVersion)
+write_basic_package_version_file(kiln-config-version.cmake COMPATIBILITY SameMinorVersion)
 install(EXPORT kiln-targets NAMESPACE kiln:: DESTINATION ${package_folder})
 set(links_glslang OFF)
 if(TARGET kiln::vulkan AND NOT BUILD_SHARED_LIBS)
@@ -36,7 +36,7 @@ if(TARGET kiln::vulkan AND NOT BUILD_SHARED_LIBS)
 endif()
 configure_file(cmake/kiln-config.cmake.in kiln-config.cmake @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/kiln-config.cmake ${PROJECT_BINARY_DIR}/kiln-config-version.cmake
-  cmake/kiln-decoders.cmake cmake/kiln-optional.cmake DESTINATION ${package_folder})
+  cmake/kiln-decoders.cmake cmake/kiln-libzip.cmake cmake/kiln-optional.cmake DESTINATION ${package_folder})
 
 if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_GENERATOR TGZ)

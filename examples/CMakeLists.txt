@@ -5,12 +5,6 @@ function(kiln_add_example name)
   target_link_libraries(${name} PRIVATE kiln::kiln)
 endfunction()
 
-kiln_add_example(fashion_mnist fashion_mnist/main.cpp)
-if(TARGET kiln::distributed)
-  kiln_add_example(fashion_mnist_mpi fashion_mnist/main.cpp)
-  target_link_libraries(fashion_mnist_mpi PRIVATE kiln::distributed)
-  target_compile_definitions(fashion_mnist_mpi PRIVATE WITH_MPI)
-endif()
 kiln_add_example(custom_fusion custom_fusion/main.cpp)
 kiln_add_example(custom_backend custom_backend/main.cpp custom_backend/toy.cpp)
 kiln_add_example(oscillator oscillator/main.cpp)
@@ -18,6 +12,19 @@ if(KILN_BUILD_TESTS)
   add_test(NAME oscillator_example COMMAND oscillator)
   add_test(NAME custom_backend_example COMMAND custom_backend)
   add_test(NAME custom_fusion_example COMMAND custom_fusion)
+endif()
+
+if(NOT TARGET kiln_command_line)
+  return()
+endif()
+# The remaining examples have options.
+link_libraries(kiln_command_line)
+
+kiln_add_example(fashion_mnist fashion_mnist/main.cpp)
+if(TARGET kiln::distributed)
+  kiln_add_example(fashion_mnist_mpi fashion_mnist/main.cpp)
+  target_link_libraries(fashion_mnist_mpi PRIVATE kiln::distributed)
+  target_compile_definitions(fashion_mnist_mpi PRIVATE WITH_MPI)
 endif()
 
 # The tests use these two models as well.

@@ -1,11 +1,12 @@
-# Every layer but dispatch, which needs the backends and so belongs to kiln::kiln.
-file(GLOB sources CONFIGURE_DEPENDS */*.cpp)
-list(FILTER sources EXCLUDE REGEX "/dispatch/[^/]*$")
+# Dispatch needs the backends, and so belongs to kiln::kiln. Images, npz files and MPI have targets of their own.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp ${PROJECT_SOURCE_DIR}/backends/common/*.cpp)
+list(FILTER sources EXCLUDE REGEX "/src/(dispatch|data/images|io/npz|distributed/mpi)/[^/]*$")
 
 kiln_add_library(core ${sources})
-target_include_directories(kiln_core PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_include_directories(kiln_core PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+  PRIVATE ${PROJECT_SOURCE_DIR}/backends)
 target_link_libraries(kiln_core PRIVATE ZLIB::ZLIB ${CMAKE_DL_LIBS})
-set_property(SOURCE runtime/tuner.cpp PROPERTY COMPILE_DEFINITIONS KILN_VERSION="${PROJECT_VERSION}")
+set_property(SOURCE runtime/tuning/tuner.cpp PROPERTY COMPILE_DEFINITIONS KILN_VERSION="${PROJECT_VERSION}")
 
 # It is headers only, so an application does not need it.
 target_include_directories(kiln_core SYSTEM PRIVATE

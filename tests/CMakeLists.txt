@@ -2,7 +2,7 @@ find_package(GTest CONFIG REQUIRED)
 
 # One binary holds every test that runs, so that it can be copied to a machine with a GPU.
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*.cpp)
-list(FILTER sources EXCLUDE REGEX "^(bdh|cases|compile|docs|fuzz|mpi|oracle|package|stress)/")
+list(FILTER sources EXCLUDE REGEX "^(bdh|cases|command_line|compile|docs|fuzz|mpi|oracle|package|stress)/")
 foreach(backend cuda vulkan)
   if(NOT TARGET kiln::${backend})
     list(FILTER sources EXCLUDE REGEX "^${backend}/")
@@ -32,6 +32,8 @@ if(CMAKE_CROSSCOMPILING_EMULATOR)
 endif()
 list(JOIN image_formats " " formats)
 set_property(SOURCE data/images_test.cpp PROPERTY COMPILE_DEFINITIONS KILN_IMAGE_FORMATS="PNM ${formats}")
+set_property(SOURCE io/numpy_test.cpp io/safetensors_test.cpp
+  PROPERTY COMPILE_DEFINITIONS KILN_HAS_NPZ=$<TARGET_EXISTS:kiln::libzip>)
 if(TARGET kiln::cuda)
   target_compile_definitions(kiln_tests PRIVATE KILN_WITH_CUDA)
   target_include_directories(kiln_tests SYSTEM PRIVATE ${KILN_CUDA_INCLUDE_DIR})
@@ -92,7 +94,7 @@ string(JOIN , features_that_gpus_may_lack shaderFloat64 shaderBufferInt64Atomics
   shaderBufferFloat32AtomicAdd storageBuffer8BitAccess storageBuffer16BitAccess computeFullSubgroups
   subgroupSizeControl cooperativeMatrixKHR cooperativeMatrixNV)
 
-foreach(folder cases compile docs fuzz mpi package stress)
+foreach(folder cases command_line compile docs fuzz mpi package stress)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
   endif()

@@ -2,13 +2,12 @@
 
 #include <fmt/format.h>
 
-#include <cstdio>
-#include <exception>
 #include <string_view>
 
+#include "common/command_line.hpp"
 #include "dispatch/family.hpp"
 #include "runtime/about.hpp"
-#include "runtime/disk_cache.hpp"
+#include "runtime/cache/disk_cache.hpp"
 
 namespace kiln::detail {
 namespace {
@@ -39,7 +38,8 @@ void print_backend(const FamilyDefinition& definition) {
   for (const auto& [name, version] : parts_of(definition.names.front())) print_line(name, version);
 }
 
-void print_all() {
+void print_all(CommandLine& line) {
+  line.parse();
   fmt::print("Kiln {}, built by {}\n", KILN_VERSION, KILN_COMPILER);
   print_line("default device", runtime::version_or_reason([] { return default_device().name(); }));
   const std::filesystem::path caches = runtime::DiskCache::for_user("tuning").folder().parent_path();
@@ -50,16 +50,8 @@ void print_all() {
 }  // namespace
 }  // namespace kiln::detail
 
-int main(int argc, char** argv) try {
-  if (argc == 1) {
-    kiln::detail::print_all();
-    return 0;
-  }
-  const bool wants_help = argv[1] == std::string_view("--help") || argv[1] == std::string_view("-h");
-  std::fputs("usage: kiln-info\nLists the devices, libraries and cache folder that Kiln finds.\n",
-             wants_help ? stdout : stderr);
-  return wants_help ? 0 : 1;
-} catch (const std::exception& error) {
-  std::fprintf(stderr, "error: %s\n", error.what());
-  return 1;
+int main(int argc, char** argv) {
+  return run_program(argc, argv,
+                     {"kiln-info", "Lists the devices, libraries and cache folder that Kiln finds.",
+                      kiln::detail::print_all});
 }

@@ -1,13 +1,14 @@
 find_package(Eigen3 REQUIRED NO_MODULE)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp conv/*.cpp nest/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/kernels/[^/]*$")
 kiln_add_library(cpu ${sources})
 target_include_directories(kiln_cpu
   PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
   PRIVATE ${PROJECT_SOURCE_DIR}/backends)
 target_link_libraries(kiln_cpu PUBLIC kiln::core)
 
-# The sources in simd/ are compiled once for each instruction set.
+# The sources in kernels/ are compiled once for each instruction set.
 set(known_isas baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   list(APPEND known_isas avx2 avx512)
@@ -47,19 +48,19 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   file(CONFIGURE OUTPUT ${specs} CONTENT "*cc1plus:\n+ -fno-gnu-unique\n")
   set(compiler_options -specs=${specs})
   # g++ 14 reports an overflow in the unreachable remainder of a vectorized loop over bytes.
-  set_property(SOURCE simd/folds.cpp PROPERTY COMPILE_OPTIONS -Wno-stringop-overflow)
+  set_property(SOURCE kernels/folds.cpp PROPERTY COMPILE_OPTIONS -Wno-stringop-overflow)
 else()
   # Sealing would break the table of globals that AddressSanitizer otherwise shares between objects.
   # A loop that calls the C library stays scalar, which is no cause for a warning.
   set(compiler_options -fno-sanitize-address-globals-dead-stripping -Wno-pass-failed)
 endif()
 
-file(GLOB simd_sources CONFIGURE_DEPENDS simd/*.cpp)
-set_property(SOURCE simd/products.cpp PROPERTY COMPILE_OPTIONS -ffp-contract=fast)
+file(GLOB kernel_sources CONFIGURE_DEPENDS kernels/*.cpp)
+set_property(SOURCE kernels/products.cpp PROPERTY COMPILE_OPTIONS -ffp-contract=fast)
 foreach(isa IN LISTS isas)
   set(objects kiln_cpu_${isa})
   set(entry kiln_cpu_kernels_${isa})
-  add_library(${objects} OBJECT ${simd_sources})
+  add_library(${objects} OBJECT ${kernel_sources})
   kiln_configure_target(${objects})
   set_target_properties(${objects} PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
   target_include_directories(${objects} PRIVATE

@@ -1,10 +1,10 @@
 #include "cpu/isa.hpp"
 
 #include <algorithm>
-#include <cstdlib>
 #include <string>
 
 #include "core/fail.hpp"
+#include "platform/host.hpp"
 
 extern "C" {
 const kiln::detail::cpu::Kernels* kiln_cpu_kernels_baseline();
@@ -20,12 +20,12 @@ constexpr std::string_view isa_names[] = {"baseline", "avx2", "avx512"};
 struct BuiltIsa {
   std::string_view name;
   bool supported;
-  /// Holds wide instructions itself, so it may be called only where they are supported.
+  /// The entry point is itself compiled for the instruction set, so call it only if `supported`.
   const Kernels* (*entry)();
 };
 
 #if defined(KILN_CPU_HAS_AVX2) || defined(KILN_CPU_HAS_AVX512)
-/// Every processor with these two also has F16C.
+/// Every processor with AVX2 and FMA also has F16C.
 bool has_avx2() {
   __builtin_cpu_init();
   return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
@@ -76,8 +76,8 @@ std::vector<Isa> usable_isas(std::string_view cap) {
 }
 
 const Kernels& best_kernels() {
-  const char* const cap = std::getenv("KILN_CPU_ISA");
-  return *(cap != nullptr && *cap != '\0' ? usable_isas(cap) : usable_isas()).back().kernels;
+  const std::string cap = environment_variable("KILN_CPU_ISA");
+  return *(cap.empty() ? usable_isas() : usable_isas(cap)).back().kernels;
 }
 
 }  // namespace kiln::detail::cpu

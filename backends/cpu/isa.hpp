@@ -3,7 +3,7 @@
 #include <string_view>
 #include <vector>
 
-#include "cpu/kernels.hpp"
+#include "cpu/kernels/kernels.hpp"
 
 namespace kiln::detail::cpu {
 
@@ -13,8 +13,8 @@ struct Isa {
   const Kernels* kernels;
 };
 
-/// From the narrowest to the widest, and none wider than `cap`: "baseline", "avx2" or "avx512".
-/// Another cap, or an empty result, is an `Error`.
+/// The usable sets from narrowest to widest, up to `cap`: "baseline", "avx2" or "avx512". Any other cap, or
+/// an empty result, is an `Error`.
 std::vector<Isa> usable_isas(std::string_view cap = "avx512");
 
 /// The kernels of the widest usable instruction set, capped by the environment variable KILN_CPU_ISA.

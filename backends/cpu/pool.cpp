@@ -1,4 +1,4 @@
-#include "cpu/pool.hpp"
+#include "cpu/tuned_call.hpp"
 
 #include <vector>
 
@@ -44,7 +44,7 @@ runtime::Arrays run_op(const TunedCall& call, const ops::MaxPool& pool) {
   return results;
 }
 
-/// Each pixel collects from the windows that hold it, so nothing is written twice.
+/// Each pixel gathers from the windows that contain it, so no two threads write the same element.
 runtime::Arrays run_op(const TunedCall& call, const ops::MaxPoolGrad& grad) {
   const AxisOrder order = channels_last(grad.window.rank + 2);
   const ArrayRef& given = call.inputs[1];

@@ -8,8 +8,8 @@ namespace kiln::detail::cpu {
 
 inline constexpr std::size_t cache_line_bytes = 64;
 
-/// Uninitialised working memory for one task, aligned to a cache line. It lies on the stack unless it is
-/// large: that costs no more than a thread-local buffer, and still works once those have been destroyed.
+/// Uninitialised working memory for one task, aligned to a cache line. Unless large, it is on the stack,
+/// which is as cheap as a thread-local buffer and still works after thread-locals have been destroyed.
 class Scratch {
  public:
   explicit Scratch(std::size_t bytes) {

@@ -86,7 +86,7 @@ class alignas(cache_line_bytes) Worker {
     if (asleep_.load()) wake();
   }
 
-  /// Returns once the worker has no more to do with the offered job.
+  /// Withdraws the offer, or waits for the worker to finish if it has already accepted.
   void recall() {
     State expected = State::offered;
     if (state_.compare_exchange_strong(expected, State::idle)) return;
@@ -121,7 +121,7 @@ class alignas(cache_line_bytes) Worker {
   }
 
   void wake() {
-    // Once the lock has been free, the sleeper has either seen the new state or begun to wait.
+    // After this lock and unlock, the sleeper has either seen the new state or begun to wait.
     mutex_.lock();
     mutex_.unlock();
     changed_.notify_all();
@@ -137,16 +137,16 @@ class alignas(cache_line_bytes) Worker {
 
 class Pool {
  public:
-  /// Runs `job` with up to `helpers` workers, or returns false if the pool is serving another.
+  /// Runs `job` with up to `helpers` workers, or returns false if the pool is busy with another job.
   bool try_run(Job& job, std::size_t helpers) {
     const std::uint32_t process = fork_depth.load(std::memory_order_relaxed) + 1;
     if (busy_in_.exchange(process, std::memory_order_acquire) == process) return false;
     if (origin_.is_inherited()) {
-      // The old workers have no threads here, and the fork may have caught the list as it grew.
+      // After `fork` the workers have no threads, and the vector may have been mid-resize, so it is leaked.
       std::construct_at(&workers_);
       origin_ = {};
     }
-    const std::size_t count = hire(helpers);
+    const std::size_t count = spawn(helpers);
     for (std::size_t i = 0; i < count; ++i) workers_[i]->offer(job);
     job.work();
     for (std::size_t i = 0; i < count; ++i) workers_[i]->recall();
@@ -155,8 +155,8 @@ class Pool {
   }
 
  private:
-  /// How many of the `wanted` workers there are. The system may refuse more threads.
-  std::size_t hire(std::size_t wanted) noexcept {
+  /// Starts workers up to `wanted`, and returns how many are available. The system may refuse more threads.
+  std::size_t spawn(std::size_t wanted) noexcept {
     try {
       workers_.reserve(wanted);
       while (workers_.size() < wanted) workers_.push_back(std::make_unique<Worker>());
@@ -166,7 +166,7 @@ class Pool {
     }
   }
 
-  /// 0 while idle. It tells processes apart, since a job that ran during `fork` never ends in the child.
+  /// 0 while idle, else `fork_depth + 1`: a job that was running during `fork` never ends in the child.
   std::atomic<std::uint32_t> busy_in_{0};
   Origin origin_;
   std::vector<std::unique_ptr<Worker>> workers_;

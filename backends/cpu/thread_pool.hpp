@@ -4,7 +4,7 @@
 
 namespace kiln::detail::cpu {
 
-/// A borrowed callable that takes a range of items.
+/// A non-owning reference to a callable that takes a range of items.
 struct RangeTask {
   const void* body;
   void (*call)(const void* body, std::int64_t begin, std::int64_t end);

@@ -3,12 +3,12 @@
 #include <span>
 #include <utility>
 
-#include "cpu/kernels.hpp"
+#include "cpu/kernels/kernels.hpp"
 #include "runtime/engine.hpp"
 
 namespace kiln::detail::cpu {
 
-/// What a tuned op works with. It computes in f32 or f64; half types are widened first and rounded once.
+/// The context of an op with a dedicated CPU kernel. Half types are widened to f32 first and rounded once.
 struct TunedCall {
   TunedCall(const Kernels& table, runtime::Engine& owner, const ops::Call& op_call,
             std::span<const runtime::ArrayRef> arrays)
@@ -45,7 +45,6 @@ struct TunedCall {
   /// The address `elements` of the compute type after `base`.
   std::byte* at(std::byte* base, std::int64_t elements) const { return base + elements * element_bytes; }
 
-  /// Adds `count` elements of `source` to those of `target`.
   void add(std::byte* target, const std::byte* source, std::int64_t count) const {
     kernels.function(ir::Fn::add).map[dtype](count, target, target, source, nullptr);
   }
@@ -59,5 +58,16 @@ struct TunedCall {
   std::int64_t element_bytes;
   const RealLoops& loops;
 };
+
+/// Eigen's product on blocks of the result, or `multiply_by_panels` for large matrices. The order of each sum
+/// depends on the sizes alone and not on the threads.
+runtime::Arrays run_op(const TunedCall& call, const ops::Matmul& matmul);
+
+/// Runs attention or its gradient in blocks, without the full score matrix. Returns nothing for other ops.
+runtime::Arrays run_op(const TunedCall& call, const ops::Composite& op);
+
+// Max pooling on channels-last images, with a lane for each channel.
+runtime::Arrays run_op(const TunedCall& call, const ops::MaxPool& pool);
+runtime::Arrays run_op(const TunedCall& call, const ops::MaxPoolGrad& grad);
 
 }  // namespace kiln::detail::cpu

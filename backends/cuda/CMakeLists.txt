@@ -17,11 +17,10 @@ if(toolkit_version LESS 12000)
     "cuda.h, nvrtc.h and cublasLt.h of CUDA 12 or later were not found (set CUDAToolkit_ROOT)")
 endif()
 
-kiln_add_library(cuda
-  about.cpp algorithm.cpp attention.cpp attention_kernels.cpp compiler.cpp context.cpp cublas.cpp cuda.cpp device.cpp
-  dialect.cpp libraries.cpp library_search.cpp matmul.cpp module.cpp recurrence.cpp recurrence_kernels.cpp row_tiling.cpp
-  transfer.cpp conv/conv.cpp conv/dgrad_gather.cpp conv/dgrad_kernels.cpp
-  conv/dgrad_phases.cpp conv/dgrad_plan.cpp conv/even_padding.cpp conv/regrouped.cpp conv/thin.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+# Those that need cuDNN or NCCL are chosen below.
+list(FILTER sources EXCLUDE REGEX "(cudnn|nccl)[^/]*$")
+kiln_add_library(cuda ${sources})
 target_include_directories(kiln_cuda
   PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
   PRIVATE ${PROJECT_SOURCE_DIR}/backends)
@@ -30,7 +29,7 @@ target_link_libraries(kiln_cuda PUBLIC kiln::core PRIVATE ${CMAKE_DL_LIBS})
 
 kiln_embed_kernels(cuda
   kernels/attention.cu kernels/dgrad_hopper.cu kernels/dgrad_phases.cuh kernels/dgrad_warps.cu kernels/prelude.cuh
-  kernels/recurrence.cu kernels/row_products.cuh kernels/row_products_hopper.cuh kernels/row_tiles.cuh
+  kernels/recurrence.cu kernels/row_products.cuh kernels/row_tiles.cuh kernels/tensor_cores.cuh
   kernels/thin_conv.cu)
 
 find_path(KILN_CUDNN_INCLUDE_DIR cudnn_graph.h
@@ -51,10 +50,10 @@ find_path(KILN_NCCL_INCLUDE_DIR nccl.h
   PATH_SUFFIXES include
   DOC "The header of NCCL 2")
 if(EXISTS ${KILN_NCCL_INCLUDE_DIR}/nccl.h)
-  target_sources(kiln_cuda PRIVATE nccl.cpp)
+  target_sources(kiln_cuda PRIVATE api/nccl.cpp)
   target_include_directories(kiln_cuda SYSTEM PRIVATE ${KILN_NCCL_INCLUDE_DIR})
 else()
-  target_sources(kiln_cuda PRIVATE no_nccl.cpp)
+  target_sources(kiln_cuda PRIVATE api/no_nccl.cpp)
   message(STATUS "Kiln: ranks exchange CUDA tensors through the host, as NCCL was not found (set NCCL_ROOT)")
 endif()
 
@@ -67,5 +66,5 @@ foreach(headers IN ITEMS ${KILN_CUDNN_INCLUDE_DIR} ${KILN_NCCL_INCLUDE_DIR} ${KI
   endif()
 endforeach()
 list(JOIN roots ":" roots)
-set_source_files_properties(library_search.cpp
+set_source_files_properties(api/library_search.cpp
   PROPERTIES COMPILE_DEFINITIONS KILN_CUDA_ROOTS="${roots}" SKIP_PRECOMPILE_HEADERS ON)

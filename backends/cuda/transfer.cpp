@@ -34,7 +34,7 @@ std::byte* Transfers::reserve(std::size_t bytes) {
 
 void Transfers::upload(std::span<const std::byte> source, std::byte* target) {
   context_.refuse_while_recording("copy from the host");
-  const Context::Scope scope(context_);
+  const PrimaryContext::Scope scope(context_);
   const std::lock_guard lock(upload_mutex_);
   for (std::size_t start = 0; start < source.size(); start += stage_bytes) {
     const std::size_t bytes = std::min(stage_bytes, source.size() - start);
@@ -48,7 +48,7 @@ void Transfers::upload(std::span<const std::byte> source, std::byte* target) {
 void Transfers::download(const std::byte* source, std::span<std::byte> target) {
   context_.refuse_while_recording("copy to the host");
   if (target.empty()) return context_.wait();
-  const Context::Scope scope(context_);
+  const PrimaryContext::Scope scope(context_);
   const std::lock_guard lock(download_mutex_);
   const auto stage_at = [&](std::size_t start) -> Stage& {
     return get(download_ring_[start / stage_bytes % download_ring_.size()]);

@@ -2,12 +2,11 @@
 
 #include <array>
 #include <cstddef>
-#include <mutex>
 #include <optional>
 #include <span>
 
 #include "core/fork.hpp"
-#include "cuda/context.hpp"
+#include "cuda/api/context.hpp"
 
 namespace kiln::detail::cuda {
 
@@ -15,14 +14,14 @@ namespace kiln::detail::cuda {
 /// fills or empties one piece while the GPU moves another. Any thread may call.
 class Transfers {
  public:
-  explicit Transfers(const Context& context) : context_(context) {}
+  explicit Transfers(const PrimaryContext& context) : context_(context) {}
 
   /// Waits only if the GPU is a whole ring of stages behind.
   void upload(std::span<const std::byte> source, std::byte* target);
   void download(const std::byte* source, std::span<std::byte> target);
 
  private:
-  /// Small enough to stay in the host's cache, large enough that a copy's fixed cost does not show.
+  /// A staging buffer stays in the host's cache, yet is large enough to hide a copy's fixed cost.
   static constexpr std::size_t stage_bytes = std::size_t{2} << 20;
 
   struct Stage {
@@ -30,17 +29,17 @@ class Transfers {
     std::byte* data() const { return static_cast<std::byte*>(memory.get()); }
 
     Owned<void*> memory;
-    /// Follows the last copy that uses the memory.
+    /// This is recorded after the last copy that uses the memory.
     Event done;
   };
 
   /// Pinning is slow, so a stage is made when it is first needed.
   static Stage& get(std::optional<Stage>& stage) { return stage ? *stage : stage.emplace(); }
 
-  /// Room for an upload of at most `stage_bytes`.
+  /// Returns pinned memory for an upload of at most `stage_bytes`.
   std::byte* reserve(std::size_t bytes);
 
-  const Context& context_;
+  const PrimaryContext& context_;
 
   Mutex upload_mutex_;
   std::array<std::optional<Stage>, 16> upload_ring_;

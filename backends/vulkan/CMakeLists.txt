@@ -15,7 +15,7 @@ if(header_version LESS 239 OR NOT TARGET glslang::glslang-default-resource-limit
     "the headers of Vulkan 1.3.239 or later and glslang 12 or later were not both found")
 endif()
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp conv/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 kiln_add_library(vulkan ${sources})
 target_include_directories(kiln_vulkan
   PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
@@ -24,7 +24,7 @@ target_include_directories(kiln_vulkan SYSTEM PRIVATE ${KILN_VULKAN_INCLUDE_DIR}
 # Vulkan's structs are meant to be left partly zero.
 target_compile_options(kiln_vulkan PRIVATE -Wno-missing-field-initializers)
 # glslang is built without the type information that this check of UBSan needs.
-set_source_files_properties(compiler.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=vptr SKIP_PRECOMPILE_HEADERS ON)
+set_source_files_properties(compile/compiler.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=vptr SKIP_PRECOMPILE_HEADERS ON)
 target_link_libraries(kiln_vulkan PUBLIC kiln::core
   PRIVATE glslang::glslang glslang::SPIRV glslang::glslang-default-resource-limits)
 

@@ -6,8 +6,7 @@
 
 #include "core/fail.hpp"
 #include "kiln/core/immortal.hpp"
-#include "vulkan/exit.hpp"
-#include "vulkan/features.hpp"
+#include "vulkan/api/features.hpp"
 
 namespace kiln::detail::vulkan {
 namespace {

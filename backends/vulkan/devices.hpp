@@ -2,7 +2,6 @@
 
 #include <atomic>
 #include <deque>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
@@ -10,8 +9,8 @@
 #include "core/fork.hpp"
 #include "kiln/vulkan.hpp"
 #include "runtime/engine.hpp"
-#include "vulkan/device.hpp"
-#include "vulkan/gpu.hpp"
+#include "vulkan/api/gpu.hpp"
+#include "vulkan/driver.hpp"
 
 namespace kiln::detail::vulkan {
 
@@ -35,7 +34,7 @@ class Devices {
     const Gpu* gpu;
     Vulkan::Options options = {};
     std::atomic<runtime::Engine*> engine = nullptr;
-    /// Belongs to the engine.
+    /// The engine owns the driver.
     VulkanDriver* driver = nullptr;
     std::optional<Vulkan::ExternalDevice> adopted = {};
     std::optional<InstanceApi> adopted_instance = {};
@@ -50,5 +49,10 @@ class Devices {
   Mutex mutex_;
   std::deque<Slot> slots_;
 };
+
+/// When the program ends, waits for the work of `driver` and refuses its use from then on, since Vulkan's
+/// driver may be unloaded next. An application's own device may be gone by then, so it is not waited for.
+/// `driver` must never be destroyed.
+void stop_at_exit(VulkanDriver& driver, bool is_adopted);
 
 }  // namespace kiln::detail::vulkan

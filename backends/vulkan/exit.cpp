@@ -1,4 +1,4 @@
-#include "vulkan/exit.hpp"
+#include "vulkan/devices.hpp"
 
 #include <cstdlib>
 #include <mutex>
@@ -14,7 +14,7 @@ namespace {
 struct Running {
   Mutex mutex;
   std::vector<Stream*> own_streams;
-  std::vector<Context*> contexts;
+  std::vector<LogicalDevice*> contexts;
 };
 
 Running& running() {
@@ -30,7 +30,7 @@ void drain_all() {
 void stop_all() {
   drain_all();
   const std::scoped_lock lock(running().mutex);
-  for (Context* const context : running().contexts) context->abandon();
+  for (LogicalDevice* const context : running().contexts) context->abandon();
 }
 
 // Lavapipe compiles while it works, with static objects that it makes on the way. Those are destroyed before

@@ -3,7 +3,7 @@
 
 #include "core/fail.hpp"
 #include "kiln/vulkan.hpp"
-#include "runtime/borrow.hpp"
+#include "runtime/memory/borrow.hpp"
 #include "runtime/stack.hpp"
 #include "vulkan/devices.hpp"
 
@@ -45,22 +45,22 @@ AnyTensor from_buffer(Executor& executor, const Vulkan::Buffer& buffer, const Te
 
   driver.stream().follow_application(buffer.semaphore, buffer.value);
   TensorMemory& memory = driver.memory();
-  const auto loan = memory.borrow({buffer.buffer, buffer.offset}, bytes);
-  std::function<void()> end_loan;
+  const auto imported = memory.import_buffer({buffer.buffer, buffer.offset}, bytes);
+  std::function<void()> end_import;
   if (release) {
-    end_loan = [&memory, loan, release = std::move(release)] {
-      memory.end_loan(loan);
+    end_import = [&memory, imported, release = std::move(release)] {
+      memory.end_import(imported);
       release();
     };
   }
-  const bool is_copied = !end_loan;
+  const bool is_copied = !end_import;
   try {
-    AnyTensor tensor = runtime::borrow_memory(op, executor, engine_address(loan->address), layout, spec.dtype,
-                                              std::move(end_loan));
-    if (is_copied) memory.end_loan(loan);
+    AnyTensor tensor = runtime::borrow_memory(op, executor, engine_address(imported->address), layout,
+                                              spec.dtype, std::move(end_import));
+    if (is_copied) memory.end_import(imported);
     return tensor;
   } catch (...) {
-    memory.end_loan(loan);
+    memory.end_import(imported);
     throw;
   }
 }
@@ -69,16 +69,17 @@ AnyTensor from_buffer(Executor& executor, const Vulkan::Buffer& buffer, const Te
 
 Vulkan::Buffer Vulkan::buffer(const Blob& blob) {
   using namespace detail::vulkan;
-  const detail::runtime::Loan& loan = detail::runtime::Loan::of(blob);
-  VulkanDriver& driver = driver_of("Vulkan::buffer", loan.engine);
-  const std::size_t bytes = span_in_bytes(loan.array->layout(), loan.array->dtype());
-  const Place place = driver.memory().find(bytes > 0 ? loan.array->data() : loan.array->address_of(0), bytes);
+  const detail::runtime::SharedArray& shared = detail::runtime::SharedArray::of(blob);
+  VulkanDriver& driver = driver_of("Vulkan::buffer", shared.engine);
+  const std::size_t bytes = span_in_bytes(shared.array->layout(), shared.array->dtype());
+  const Place place =
+      driver.memory().find(bytes > 0 ? shared.array->data() : shared.array->address_of(0), bytes);
   return {.device = driver.context().api().device,
           .buffer = place.buffer,
           .offset = place.offset,
           .bytes = bytes,
           .semaphore = driver.stream().timeline().handle(),
-          .value = static_cast<const TicketCompletion&>(*loan.completion).ticket()};
+          .value = static_cast<const TicketCompletion&>(*shared.completion).ticket()};
 }
 
 }  // namespace kiln

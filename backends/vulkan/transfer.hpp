@@ -1,13 +1,12 @@
 #pragma once
 
 #include <cstddef>
-#include <mutex>
 #include <optional>
 #include <span>
 
 #include "core/fork.hpp"
-#include "vulkan/memory.hpp"
-#include "vulkan/stream.hpp"
+#include "vulkan/api/memory.hpp"
+#include "vulkan/api/stream.hpp"
 
 namespace kiln::detail::vulkan {
 
@@ -15,7 +14,7 @@ namespace kiln::detail::vulkan {
 /// moves another. Any thread may call.
 class Transfers {
  public:
-  Transfers(Context& context, Stream& stream, const TensorMemory& memory)
+  Transfers(LogicalDevice& context, Stream& stream, const TensorMemory& memory)
       : context_(context), stream_(stream), memory_(memory) {}
 
   /// Waits only if the device is many submissions behind.
@@ -24,12 +23,12 @@ class Transfers {
   void download(const std::byte* source, std::span<std::byte> target);
 
  private:
-  Context& context_;
+  LogicalDevice& context_;
   Stream& stream_;
   const TensorMemory& memory_;
 
   Mutex download_mutex_;
-  /// Room for two pieces.
+  /// This staging buffer holds two pieces, so that the copies overlap.
   std::optional<Allocation> downloads_;
 };
 

@@ -1,4 +1,4 @@
-// Times LibTorch on the add cases of cases.cpp, without Python's overhead. Usage: add CASE SIZE
+// Times LibTorch on the adds of workloads/overhead.cpp, without Python's overhead. Usage: add CASE SIZE
 
 #include <ATen/TensorOperators.h>
 #include <ATen/core/Tensor.h>

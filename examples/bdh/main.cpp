@@ -5,8 +5,8 @@
 #include <kiln/io.hpp>
 #include <kiln/train.hpp>
 
+#include "../common/command_line.hpp"
 #include "../common/files.hpp"
-#include "../common/flags.hpp"
 #include "../common/sampling.hpp"
 #include "reader.hpp"
 #include "settings.hpp"
@@ -18,16 +18,6 @@ using bdh::Model;
 using bdh::Phase;
 using bdh::Settings;
 using std::filesystem::path;
-
-constexpr const char* usage = R"(usage: bdh COMMAND ... [--device NAME]
-  train SETTINGS TEXT OUT [--capture on]
-      Trains the model of a TOML file, such as examples/bdh/bdh.toml, into the folder OUT. The last tenth of
-      the text validates. Ctrl-C saves, and the same command goes on from there. --capture replays a recording
-      of the step.
-  generate MODEL [--prompt TEXT] [--tokens 500] [--temperature 1] [--top-k 40] [--seed 0] [--settings FILE]
-      Continues the prompt with the model in a folder. With a temperature of 0 it takes the likeliest byte
-      each time. --settings stands in for the folder's bdh.toml.
-)";
 
 constexpr const char* settings_name = "bdh.toml";
 constexpr const char* weights_name = "model.safetensors";
@@ -53,20 +43,30 @@ void require_own_folder(const path& out, const bdh::Config& model) {
     throw Error(out.string() + " holds another model; choose a new folder for the result");
 }
 
-void train(const Flags& flags) {
-  const std::string text = read_text(flags.text("SETTINGS"));
-  const Settings settings = Settings::parse(text, flags.text("SETTINGS"));
+void train(CommandLine& line) {
+  std::string settings_file;
+  std::string text_file;
+  std::string folder;
+  bool captures = false;
+  line.text("SETTINGS", settings_file, "A TOML file, such as examples/bdh/bdh.toml");
+  line.text("TEXT", text_file, "A text file, of which the last tenth validates");
+  line.text("OUT", folder, "The folder for the model");
+  line.capture(captures);
+  line.device();
+  line.parse();
+
+  const std::string text = read_text(settings_file);
+  const Settings settings = Settings::parse(text, settings_file);
   const bdh::Training& t = settings.training;
-  const path out = flags.text("OUT");
+  const path out = folder;
   require_own_folder(out, settings.model);
   Model model = make_model(settings, Phase::training);
 
-  const Tensor<> tokens = load_text(flags.text("TEXT"));
+  const Tensor<> tokens = load_text(text_file);
   const std::int64_t split = tokens.size(0) * 9 / 10;
   if (tokens.size(0) - split <= t.context || split - t.context < t.batch) {
-    throw Error(flags.text("TEXT") + ": " + std::to_string(tokens.size(0)) +
-                " bytes are too few for a context of " + std::to_string(t.context) + " and a batch of " +
-                std::to_string(t.batch));
+    throw Error(text_file + ": " + std::to_string(tokens.size(0)) + " bytes are too few for a context of " +
+                std::to_string(t.context) + " and a batch of " + std::to_string(t.batch));
   }
   DataLoader training(TextDataset(tokens.slice(0, 0, split), t.context, 1),
                       {.batch_size = t.batch,
@@ -89,7 +89,7 @@ void train(const Flags& flags) {
            .max_grad_norm = 1,
            .schedule = optim::schedule::warmup(warmup, optim::schedule::cosine(t.steps - warmup, 0.1)),
            .autocast = t.autocast,
-           .capture = flags.is_on("--capture"),
+           .capture = captures,
            .folder = out,
            .stream = stdout});
   io::save_safetensors(out / weights_name, nn::state_dict(model));
@@ -99,21 +99,33 @@ void train(const Flags& flags) {
               static_cast<long long>(result.steps));
 }
 
-void generate(const Flags& flags) {
-  const path folder = flags.text("MODEL");
-  const Sampling sampling{flags.real("--temperature"), flags.count("--top-k")};
-  const std::int64_t count = flags.count("--tokens");
-  Model model = make_model(
-      load_settings(flags.has("--settings") ? path(flags.text("--settings")) : folder / settings_name),
-      Phase::inference);
-  nn::load_state_dict(model, io::load_safetensors(folder / weights_name));
-  nn::eval(model);
-  manual_seed(flags.count("--seed", 0));
+void generate(CommandLine& line) {
+  std::string folder;
+  std::string prompt;
+  std::string settings_file;
+  std::int64_t count = 500;
+  std::int64_t seed = 0;
+  Sampling sampling{.temperature = 1};
+  line.text("MODEL", folder, "The model's folder");
+  line.text("--prompt", prompt, "The text to continue");
+  line.count("--tokens", count, "The number of bytes to generate");
+  line.real("--temperature", sampling.temperature, "With 0 it takes the likeliest byte each time");
+  line.count("--top-k", sampling.top_k, "It draws from so many of the likeliest bytes");
+  line.count("--seed", seed, "The seed of the draws", 0);
+  line.text("--settings", settings_file, "A file that stands in for the folder's bdh.toml");
+  line.device();
+  line.parse();
 
-  const std::string prompt = flags.has("--prompt") ? flags.text("--prompt") : "\n";
+  Model model =
+      make_model(load_settings(settings_file.empty() ? path(folder) / settings_name : path(settings_file)),
+                 Phase::inference);
+  nn::load_state_dict(model, io::load_safetensors(path(folder) / weights_name));
+  nn::eval(model);
+  manual_seed(seed);
+
   std::vector<std::int64_t> unread;
-  for (const char byte : prompt) unread.push_back(static_cast<unsigned char>(byte));
-  std::fputs(flags.text("--prompt").c_str(), stdout);
+  for (const char byte : prompt.empty() ? "\n" : prompt) unread.push_back(static_cast<unsigned char>(byte));
+  std::fputs(prompt.c_str(), stdout);
   bdh::Reader reader(model);
   const InterruptGuard interrupt;
   for (std::int64_t done = 0; done < count && std::fflush(stdout) == 0 && !InterruptGuard::is_raised();
@@ -127,19 +139,11 @@ void generate(const Flags& flags) {
                static_cast<double>(stats(default_device()).peak_bytes_in_use) / 1e6);
 }
 
-void run(const Flags::Words& words) {
-  run_command(words, {{"train", train, {"SETTINGS", "TEXT", "OUT"}, {{"--capture", "off"}}},
-                      {"generate",
-                       generate,
-                       {"MODEL"},
-                       {{"--prompt", ""},
-                        {"--tokens", "500"},
-                        {"--temperature", "1"},
-                        {"--top-k", "40"},
-                        {"--seed", "0"},
-                        {"--settings", ""}}}});
-}
-
 }  // namespace
 
-int main(int argc, char** argv) { return run_program(argc, argv, usage, run); }
+int main(int argc, char** argv) {
+  return run_subcommand(
+      argc, argv, "bdh", "Trains the BDH language model on bytes, and generates text with it.",
+      {{"train", "Trains a model. Ctrl-C saves, and the same command goes on from there.", train},
+       {"generate", "Continues a prompt.", generate}});
+}

@@ -43,7 +43,7 @@ World join_world() {
 }
 
 /// Returns false if Ctrl-C ended it.
-bool train(const World& world, SmallCnn& model, const Examples& data, const Flags& options) {
+bool train(const World& world, SmallCnn& model, const Examples& data, const DemoOptions& options) {
   distribute(world, model);
   optim::AdamW optimizer(nn::parameters(model), {.lr = 1e-3});
   std::function<Tensor<>(Tensor<>, Tensor<>)> step = [&](const Tensor<>& images, const Tensor<>& labels) {
@@ -52,15 +52,14 @@ bool train(const World& world, SmallCnn& model, const Examples& data, const Flag
     return loss;
   };
   auto captured = capture(step);
-  if (options.is_on("--capture")) step = std::ref(captured);
+  if (options.captures) step = std::ref(captured);
 
   nn::Buffer<> images_seen(tensor(0));
-  if (options.has("--resume"))
-    load_checkpoint(world, options.text("--resume"), model, optimizer, images_seen);
+  if (!options.resume.empty()) load_checkpoint(world, options.resume, model, optimizer, images_seen);
   auto seen = images_seen.value().item<std::int64_t>();
 
   const InterruptGuard interrupt;
-  for (std::int64_t epoch = seen / data.size() + 1; epoch <= options.count("--epochs"); ++epoch) {
+  for (std::int64_t epoch = seen / data.size() + 1; epoch <= options.epochs; ++epoch) {
     const Tensor<> order = shuffled_indices(data.size(), epoch);
     Tensor<> loss;
     ProgressBar bar(epoch * data.size() - seen, {.label = "epoch " + std::to_string(epoch),
@@ -70,7 +69,7 @@ bool train(const World& world, SmallCnn& model, const Examples& data, const Flag
     for (std::int64_t start = seen % data.size(); start < data.size(); start += batch_size) {
       if (on_any_rank(world, InterruptGuard::is_raised())) {
         images_seen.set(tensor(seen));
-        save_checkpoint(world, options.text("--save"), model, optimizer, images_seen);
+        save_checkpoint(world, options.save, model, optimizer, images_seen);
         return false;
       }
       const Tensor<> batch = order.slice(0, start, start + batch_size);
@@ -95,18 +94,17 @@ double test_accuracy(const World& world, const SmallCnn& model, const Examples& 
   return all_reduce(world, correct).item<double>() / static_cast<double>(data.size());
 }
 
-void demo(const Flags::Words& words) {
-  const Flags options = parse_options(words);
-  options.choose_device();
+void demo(CommandLine& line) {
+  const DemoOptions options(line);
   const World world = join_world();
-  const auto say = [&](const std::string& line) {
-    if (world.rank() == 0) std::puts(line.c_str());
+  const auto say = [&](const std::string& text) {
+    if (world.rank() == 0) std::puts(text.c_str());
   };
   set_tf32(true);
   manual_seed(0);
 
-  const Examples train_set = load_dataset(options.text("--data"), "train");
-  const Examples test_set = load_dataset(options.text("--data"), "t10k");
+  const Examples train_set = load_dataset(options.data, "train");
+  const Examples test_set = load_dataset(options.data, "t10k");
   say("training on " + default_device().name() +
       (world.size() > 1 ? " as one of " + std::to_string(world.size()) + " ranks" : ""));
 
@@ -114,10 +112,12 @@ void demo(const Flags::Words& words) {
   if (train(world, model, train_set, options)) {
     say("test accuracy " + std::to_string(test_accuracy(world, model, test_set)).substr(0, 6));
   } else {
-    say("saved; go on with --resume " + options.text("--save"));
+    say("saved; go on with --resume " + options.save);
   }
 }
 
 }  // namespace
 
-int main(int argc, char** argv) { return run_program(argc, argv, usage, demo); }
+int main(int argc, char** argv) {
+  return run_program(argc, argv, {"fashion_mnist", "Trains a small CNN on Fashion-MNIST.", demo});
+}

@@ -1,22 +1,21 @@
 #pragma once
 
-#include "../common/flags.hpp"
+#include "../common/command_line.hpp"
 
-inline constexpr const char* usage =
-    R"(usage: fashion_mnist [--device NAME] [--epochs N] [--data DIR] [--save FILE] [--resume FILE] [--capture on]
-  --device NAME  auto, cpu, cuda[:N] or vulkan[:N] (default: KILN_DEVICE, else the best one present)
-  --epochs N     passes over the training set (default: 2)
-  --data DIR     the four IDX files, plain or .gz (default: /usr/share/datasets/fashion-mnist)
-  --save FILE    where Ctrl-C saves the run (default: fashion_mnist.safetensors)
-  --resume FILE  such a file, to go on from
-  --capture on   records the step once and replays it, which is faster on a GPU (default: off)
-)";
+struct DemoOptions {
+  explicit DemoOptions(CommandLine& line) {
+    line.device();
+    line.count("--epochs", epochs, "Passes over the training set");
+    line.text("--data", data, "The folder of the four IDX files, plain or .gz");
+    line.text("--save", save, "The file in which Ctrl-C saves the run");
+    line.text("--resume", resume, "Such a file, to go on from");
+    line.capture(captures);
+    line.parse();
+  }
 
-inline Flags parse_options(const Flags::Words& words) {
-  return {words,
-          {{"--epochs", "2"},
-           {"--data", "/usr/share/datasets/fashion-mnist"},
-           {"--save", "fashion_mnist.safetensors"},
-           {"--resume", ""},
-           {"--capture", "off"}}};
-}
+  std::int64_t epochs = 2;
+  std::string data = "/usr/share/datasets/fashion-mnist";
+  std::string save = "fashion_mnist.safetensors";
+  std::string resume;
+  bool captures = false;
+};

@@ -4,7 +4,7 @@
 #include <kiln/data.hpp>
 #include <kiln/train.hpp>
 
-#include "../common/flags.hpp"
+#include "../common/command_line.hpp"
 #include "../common/model_folder.hpp"
 #include "generate.hpp"
 #include "pretrained.hpp"
@@ -15,21 +15,6 @@ namespace {
 using namespace kiln;
 using gpt2::Model;
 using gpt2::Tokenizer;
-
-constexpr const char* usage = R"(usage: gpt2 COMMAND ... [--device NAME]
-MODEL and OUT are folders as Hugging Face has them, such as a download of openai-community/gpt2.
-
-  generate MODEL [--prompt TEXT] [--tokens 50] [--temperature 0] [--top-k 40] [--seed 0]
-      Continues the prompt. With a temperature of 0 it takes the likeliest token each time.
-  train TEXT OUT [--from MODEL] [--steps 2000] [--batch 64] [--context 128] [--lr 1e-3] [--dropout 0.1]
-                 [--precision f32|bf16|f16] [--width 256] [--layers 4] [--heads 4] [--seed 0] [--capture on]
-      Fine-tunes MODEL, or trains a new one of that size on bytes. The last tenth of the text validates.
-      Ctrl-C saves, and the same command goes on from there. --capture replays a recording of the step.
-  quantize MODEL OUT
-      Writes the model with int8 weights.
-  perplexity MODEL TEXT [--tokens N]
-      Over the first N tokens, in whole contexts.
-)";
 
 Tokenizer tokenizer_of(const Model& model, const std::string& folder) {
   Tokenizer tokenizer(folder);
@@ -43,20 +28,32 @@ Tokenizer tokenizer_of(const Model& model, const std::string& folder) {
   return tokenizer;
 }
 
-void generate(const Flags& flags) {
-  const Model model = gpt2::load(flags.text("MODEL"));
-  const Tokenizer tokenizer = tokenizer_of(model, flags.text("MODEL"));
-  const Sampling sampling{flags.real("--temperature"), flags.count("--top-k")};
-  const std::int64_t count = flags.count("--tokens");
-  manual_seed(flags.count("--seed", 0));
+void generate(CommandLine& line) {
+  std::string folder;
+  std::string prompt;
+  std::int64_t count = 50;
+  std::int64_t seed = 0;
+  Sampling sampling;
+  line.text("MODEL", folder, "The model's folder");
+  line.text("--prompt", prompt, "The text to continue");
+  line.count("--tokens", count, "The number of tokens to generate");
+  line.real("--temperature", sampling.temperature, "With 0 it takes the likeliest token each time");
+  line.count("--top-k", sampling.top_k, "It draws from so many of the likeliest tokens");
+  line.count("--seed", seed, "The seed of the draws", 0);
+  line.device();
+  line.parse();
+
+  const Model model = gpt2::load(folder);
+  const Tokenizer tokenizer = tokenizer_of(model, folder);
+  manual_seed(seed);
   const InterruptGuard interrupt;
   const auto show = [](const std::string& text) {
     std::fwrite(text.data(), 1, text.size(), stdout);
     return std::fflush(stdout) == 0 && !InterruptGuard::is_raised();
   };
-  show(flags.text("--prompt"));
-  gpt2::generate(model, tokenizer.encode(flags.has("--prompt") ? flags.text("--prompt") : "\n"), count,
-                 sampling, [&](std::int64_t token) { return show(tokenizer.decode(token)); });
+  show(prompt);
+  gpt2::generate(model, tokenizer.encode(prompt.empty() ? "\n" : prompt), count, sampling,
+                 [&](std::int64_t token) { return show(tokenizer.decode(token)); });
   show("\n");
   std::fprintf(stderr, "at most %.1f MB of tensors on %s\n",
                static_cast<double>(stats(default_device()).peak_bytes_in_use) / 1e6,
@@ -74,33 +71,68 @@ optim::AdamW<> optimizer_for(const Model& model, double lr) {
   return optimizer;
 }
 
-void train(const Flags& flags) {
-  const std::string& out = flags.text("OUT");
-  const std::string& from = flags.text("--from");
+struct TrainOptions {
+  explicit TrainOptions(CommandLine& line) {
+    line.text("TEXT", text, "A text file, of which the last tenth validates");
+    line.text("OUT", out, "The folder for the result");
+    line.text("--from", from, "The folder of a model to fine-tune (default: a new model on bytes)");
+    line.count("--steps", steps, "The number of training steps");
+    line.count("--batch", batch, "Sequences in a batch");
+    line.count("--context", context, "Tokens in a sequence");
+    line.real("--lr", lr, "The peak learning rate");
+    line.real("--dropout", dropout, "The probability of dropout");
+    line.precision(autocast);
+    line.count("--width", width, "The width of a new model");
+    line.count("--layers", layers, "The layers of a new model");
+    line.count("--heads", heads, "The attention heads of a new model");
+    line.count("--seed", seed, "The seed of the weights and of the batches", 0);
+    line.capture(captures);
+    line.device();
+    line.parse();
+  }
+
+  std::string text;
+  std::string out;
+  std::string from;
+  std::int64_t steps = 2000;
+  std::int64_t batch = 64;
+  std::int64_t context = 128;
+  double lr = 1e-3;
+  /// It stays text because a checkpoint identifies its run by this spelling.
+  std::string dropout = "0.1";
+  std::optional<DType> autocast;
+  std::int64_t width = 256;
+  std::int64_t layers = 4;
+  std::int64_t heads = 4;
+  std::int64_t seed = 0;
+  bool captures = false;
+};
+
+void train(CommandLine& line) {
+  const TrainOptions options(line);
+  const std::string& out = options.out;
+  const std::string& from = options.from;
   require_free_folder(from, out, /*resumes=*/true);
-  const std::int64_t context = flags.count("--context");
-  const std::int64_t steps = flags.count("--steps");
-  const auto seed = static_cast<std::uint64_t>(flags.count("--seed", 0));
+  const std::int64_t context = options.context;
+  const std::int64_t steps = options.steps;
+  const double dropout = std::stod(options.dropout);
+  const auto seed = static_cast<std::uint64_t>(options.seed);
   manual_seed(seed);
-  Model model = from.empty() ? Model({256, context, flags.count("--width"), flags.count("--layers"),
-                                      flags.count("--heads"), flags.real("--dropout")})
-                             : gpt2::load(from, flags.real("--dropout"));
+  Model model = from.empty() ? Model({256, context, options.width, options.layers, options.heads, dropout})
+                             : gpt2::load(from, dropout);
   if (context > model.config.context)
     throw Error("--context: the model's is only " + std::to_string(model.config.context));
   nn::train(model);
 
   const Tensor<> tokens =
-      tensor((from.empty() ? Tokenizer() : tokenizer_of(model, from)).encode(read_text(flags.text("TEXT"))));
+      tensor((from.empty() ? Tokenizer() : tokenizer_of(model, from)).encode(read_text(options.text)));
   const std::int64_t split = tokens.size(0) * 9 / 10;
-  DataLoader training(TextDataset(tokens.slice(0, 0, split), context, 1),
-                      {.batch_size = flags.count("--batch"),
-                       .shuffle = true,
-                       .num_workers = 1,
-                       .drop_last = true,
-                       .seed = seed});
-  DataLoader validation(TextDataset(tokens.slice(0, split), context), {.batch_size = flags.count("--batch")});
+  DataLoader training(
+      TextDataset(tokens.slice(0, 0, split), context, 1),
+      {.batch_size = options.batch, .shuffle = true, .num_workers = 1, .drop_last = true, .seed = seed});
+  DataLoader validation(TextDataset(tokens.slice(0, split), context), {.batch_size = options.batch});
 
-  optim::AdamW optimizer = optimizer_for(model, flags.real("--lr"));
+  optim::AdamW optimizer = optimizer_for(model, options.lr);
   const InterruptGuard interrupt;
   const FitResult result =
       fit(model, optimizer, training, validation,
@@ -109,12 +141,12 @@ void train(const Flags& flags) {
            .validate_every = (steps + 9) / 10,
            .max_grad_norm = 1,
            .schedule = optim::schedule::warmup(steps / 20, optim::schedule::cosine(steps - steps / 20, 0.1)),
-           .autocast = flags.precision("--precision"),
-           .capture = flags.is_on("--capture"),
+           .autocast = options.autocast,
+           .capture = options.captures,
            .folder = out,
            .stream = stdout,
-           .config = "--from " + from + " --heads " + flags.text("--heads") + " --dropout " +
-                     flags.text("--dropout")});
+           .config = "--from " + from + " --heads " + std::to_string(options.heads) + " --dropout " +
+                     options.dropout});
   gpt2::save(model, out);
   if (!from.empty()) Tokenizer::copy(from, out);
   std::printf("%s %s after %lld steps\n",
@@ -122,22 +154,36 @@ void train(const Flags& flags) {
               static_cast<long long>(result.steps));
 }
 
-void quantize_model(const Flags& flags) {
-  require_free_folder(flags.text("MODEL"), flags.text("OUT"), /*resumes=*/false);
-  Model model = gpt2::load(flags.text("MODEL"));
+void quantize_model(CommandLine& line) {
+  std::string folder;
+  std::string out;
+  line.text("MODEL", folder, "The model's folder");
+  line.text("OUT", out, "The folder for the result");
+  line.device();
+  line.parse();
+
+  require_free_folder(folder, out, /*resumes=*/false);
+  Model model = gpt2::load(folder);
   // The embedding is also the output's weight, and a few features meet it at many times the others' size.
   // With a scale for each token, those lose their digits and the perplexity rises by 5%.
   model.wte.weight.set(quantize(model.wte.weight.value(), 1));
   nn::quantize(model);
-  gpt2::save(model, flags.text("OUT"));
-  Tokenizer::copy(flags.text("MODEL"), flags.text("OUT"));
+  gpt2::save(model, out);
+  Tokenizer::copy(folder, out);
 }
 
-void perplexity(const Flags& flags) {
-  const Model model = gpt2::load(flags.text("MODEL"));
-  const Tensor<> tokens =
-      tensor(tokenizer_of(model, flags.text("MODEL")).encode(read_text(flags.text("TEXT"))))
-          .slice(0, 0, flags.count("--tokens") + 1);
+void perplexity(CommandLine& line) {
+  std::string folder;
+  std::string text;
+  std::int64_t count = 2'000'000'000;
+  line.text("MODEL", folder, "The model's folder");
+  line.text("TEXT", text, "A text file");
+  line.count("--tokens", count, "It reads at most so many tokens, in whole contexts");
+  line.device();
+  line.parse();
+
+  const Model model = gpt2::load(folder);
+  const Tensor<> tokens = tensor(tokenizer_of(model, folder).encode(read_text(text))).slice(0, 0, count + 1);
   DataLoader loader(
       TextDataset(tokens, std::clamp<std::int64_t>(tokens.size(0) - 1, 1, model.config.context)));
   const NoGrad no_grad;
@@ -146,32 +192,14 @@ void perplexity(const Flags& flags) {
   std::printf("perplexity %.4f\n", std::exp(total / static_cast<double>(loader.size())));
 }
 
-void run(const Flags::Words& words) {
-  run_command(
-      words,
-      {{"generate",
-        generate,
-        {"MODEL"},
-        {{"--prompt", ""}, {"--tokens", "50"}, {"--temperature", "0"}, {"--top-k", "40"}, {"--seed", "0"}}},
-       {"train",
-        train,
-        {"TEXT", "OUT"},
-        {{"--from", ""},
-         {"--steps", "2000"},
-         {"--batch", "64"},
-         {"--context", "128"},
-         {"--lr", "1e-3"},
-         {"--dropout", "0.1"},
-         {"--precision", "f32"},
-         {"--width", "256"},
-         {"--layers", "4"},
-         {"--heads", "4"},
-         {"--seed", "0"},
-         {"--capture", "off"}}},
-       {"quantize", quantize_model, {"MODEL", "OUT"}},
-       {"perplexity", perplexity, {"MODEL", "TEXT"}, {{"--tokens", "2000000000"}}}});
-}
-
 }  // namespace
 
-int main(int argc, char** argv) { return run_program(argc, argv, usage, run); }
+int main(int argc, char** argv) {
+  return run_subcommand(
+      argc, argv, "gpt2",
+      "A model is a folder as Hugging Face has it, such as a download of openai-community/gpt2.",
+      {{"generate", "Continues a prompt.", generate},
+       {"train", "Trains or fine-tunes. Ctrl-C saves, and the same command goes on from there.", train},
+       {"quantize", "Writes a model with int8 weights.", quantize_model},
+       {"perplexity", "Measures a model on a text.", perplexity}});
+}

@@ -4,7 +4,7 @@
 #include <kiln/train.hpp>
 #include <string>
 
-#include "../common/flags.hpp"
+#include "../common/command_line.hpp"
 #include "picture.hpp"
 #include "splats.hpp"
 
@@ -12,39 +12,29 @@ namespace {
 
 using namespace kiln;
 
-constexpr const char* usage =
-    R"(usage: splats [--picture FILE] [--out FILE] [--size N] [--splats N] [--steps N] [--device NAME]
-              [--capture on]
-  --picture FILE  an image file to fit (default: a Julia set)
-  --out FILE      the PNG file to write (default: splats.png)
-  --size N        the picture is shrunk to at most so many pixels a side (default: 256)
-  --splats N      (default: 2000)
-  --steps N       (default: 500)
-  --device NAME   (default: KILN_DEVICE, else the best one present)
-  --capture on    records the step once and replays it, which is faster on a GPU (default: off)
-Ctrl-C writes the picture so far.
-)";
-
 double decibels(const Tensor<>& squared_error) { return -10 * std::log10(squared_error.item<double>()); }
 
-void fit_picture(const Flags::Words& words) {
-  const Flags options(words, {{"--picture", ""},
-                              {"--out", "splats.png"},
-                              {"--size", "256"},
-                              {"--splats", "2000"},
-                              {"--steps", "500"},
-                              {"--capture", "off"}});
-  options.choose_device();
-  manual_seed(0);
-  const std::string& path = options.text("--picture");
-  const Tensor<> picture =
-      path.empty() ? julia_set(options.count("--size")) : read_picture(path, options.count("--size"));
-  const std::int64_t steps = options.count("--steps");
-  const bool captures = options.is_on("--capture");
+void fit_picture(CommandLine& line) {
+  std::string path;
+  std::string out = "splats.png";
+  std::int64_t size = 256;
+  std::int64_t count = 2000;
+  std::int64_t steps = 500;
+  bool captures = false;
+  line.text("--picture", path, "An image file to fit (default: a Julia set)");
+  line.text("--out", out, "The PNG file to write");
+  line.count("--size", size, "The picture is shrunk to at most so many pixels a side");
+  line.count("--splats", count, "The number of splats");
+  line.count("--steps", steps, "The number of training steps");
+  line.capture(captures);
+  line.device();
+  line.parse();
 
-  Splats splats(options.count("--splats"), picture.size(0), picture.size(1));
+  manual_seed(0);
+  const Tensor<> picture = path.empty() ? julia_set(size) : read_picture(path, size);
+  Splats splats(count, picture.size(0), picture.size(1));
   // Now, so that a path that cannot be written costs no training.
-  write_png(options.text("--out"), splats.draw());
+  write_png(out, splats.draw());
   const auto step = [&] { return splats.learn(picture); };
   auto captured = capture(step);
   Tensor<> loss;
@@ -56,11 +46,14 @@ void fit_picture(const Flags::Words& words) {
     bar.advance();
   }
   const Tensor<> drawn = splats.draw();
-  write_png(options.text("--out"), drawn);
-  std::printf("wrote %s, with a PSNR of %.1f dB\n", options.text("--out").c_str(),
-              decibels(mse_loss(drawn, picture)));
+  write_png(out, drawn);
+  std::printf("wrote %s, with a PSNR of %.1f dB\n", out.c_str(), decibels(mse_loss(drawn, picture)));
 }
 
 }  // namespace
 
-int main(int argc, char** argv) { return run_program(argc, argv, usage, fit_picture); }
+int main(int argc, char** argv) {
+  return run_program(
+      argc, argv,
+      {"splats", "Fits a picture with 2D Gaussian splats. Ctrl-C writes the picture so far.", fit_picture});
+}

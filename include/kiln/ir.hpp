@@ -2,7 +2,7 @@
 
 // The kernel language: write a kernel once, launch it on any device, and have its gradient derived.
 
-#include "kiln/kernel/builder.hpp"
-#include "kiln/kernel/grad.hpp"
-#include "kiln/kernel/math.hpp"
+#include "kiln/ir/builder.hpp"
+#include "kiln/ir/grad.hpp"
+#include "kiln/ir/math.hpp"
 #include "kiln/tensor/launch.hpp"

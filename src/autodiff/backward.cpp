@@ -22,7 +22,7 @@ class Frontier {
  public:
   struct Entry {
     Ref<Node> node;
-    /// For each of the node's results.
+    /// One sum for each of the node's results.
     SmallVector<GradientSum, 1> sums;
   };
 
@@ -38,7 +38,7 @@ class Frontier {
   /// Whether no gradient will reach the node of that sequence number any more, nor any newer one.
   bool has_passed(std::uint64_t sequence) const { return empty() || entries_.rbegin()->first < sequence; }
 
-  /// An undefined tensor if it has received none.
+  /// Removes and returns the leaf's gradient, which is undefined if it has received none.
   AnyTensor take_gradient_of(const Node& leaf) {
     const auto entry = entries_.extract(leaf.sequence());
     return entry ? entry.mapped().sums[0].take() : AnyTensor();
@@ -50,7 +50,7 @@ class Frontier {
   std::map<std::uint64_t, Entry> entries_;
 };
 
-/// Whether this thread is inside a pass. One that a custom rule starts leaves the reduction to that.
+/// Whether this thread is in a backward pass. A nested pass leaves the all-reduce to the outer one.
 constinit thread_local bool is_in_pass = false;
 
 /// One call of backward. It shares nothing with another, so passes may nest and run side by side.
@@ -80,7 +80,7 @@ class Pass {
     frontier_.sum_for(root_).add(std::move(gradient));
     for (hand_over_complete_leaves(); !frontier_.empty(); hand_over_complete_leaves()) {
       auto [node, sums] = frontier_.take_newest();
-      // Whoever reads a leaf's gradient widens it on the way, which spares a pass over each weight.
+      // A leaf's gradient stays in its half type and each reader widens it, which saves a pass per weight.
       const bool is_final = node->inputs().empty() && !options_.create_graph;
       AnyTensors gradients;
       for (GradientSum& sum : sums) gradients.push_back(is_final ? sum.take_unwidened() : sum.take());
@@ -93,7 +93,7 @@ class Pass {
   }
 
  private:
-  /// Leaves are the oldest nodes, so their own turn would come only when there is nothing left to overlap.
+  /// Reduces complete leaves early: as the oldest nodes they come last, too late to overlap other work.
   void hand_over_complete_leaves() {
     if (!round_) return;
     while (handed_over_ < marked_.leaves.size() && frontier_.has_passed(marked_.last_consumers[handed_over_]))
@@ -123,7 +123,7 @@ class Pass {
     if (selection_ && !selection_->passes_through(*node)) return;
 
     AnyTensors passed = node->backward(step);
-    // So that a sum can take the place of a gradient that went through unchanged.
+    // Drop these references, so that a sum can overwrite a gradient that passed through unchanged.
     step.gradients.clear();
     for (std::size_t i = 0; i < passed.size(); ++i) {
       if (!step.wanted[i] || !passed[i].defined()) continue;
@@ -178,7 +178,7 @@ Gradients Graph::backward(const AnyTensor& root, const AnyTensor* gradient, cons
         "backward: the tensor is not tracked: no input came from require_grad() or a parameter, or NoGrad "
         "was in force");
   }
-  // For a recorded pass, and for custom rules that call backward themselves.
+  // Recording must be on for `create_graph`, and for custom rules that call backward themselves.
   const ScopedValue recording(grad_enabled, true);
   const Autocast as_recorded(DType::bf16, /*enabled=*/false);
   return Pass(root, options).run(first_gradient(root, gradient, options.create_graph));

@@ -4,7 +4,7 @@
 #include <memory>
 #include <mutex>
 
-#include "autodiff/rule_scope.hpp"
+#include "autodiff/modes.hpp"
 #include "autodiff/step.hpp"
 #include "core/fail.hpp"
 #include "core/fork.hpp"
@@ -22,7 +22,7 @@ class CustomNode final : public Node {
 
   AnyTensors backward(Step& step) override {
     AnyTensor given = std::move(step.gradients[0]);
-    // It is made anew in any case, since the caller of backward may have computed it after this node.
+    // Always make a new variable: a gradient computed after this node would fail `RuleScope::check`.
     given = step.is_recorded ? make_variable(executor_, variable_of(given).value, variable_of(given).edge)
                              : make_variable(executor_, std::move(given));
     const RuleScope scope{sequence(), step.start};
@@ -58,7 +58,7 @@ class CustomNode final : public Node {
     return edges;
   }
 
-  /// What the rule has captured is what this node has saved.
+  /// The rule's captures are this node's saved tensors, so the rule is released unless the graph is retained.
   std::shared_ptr<CustomRule> take_rule(bool retain) {
     const std::scoped_lock lock(mutex_);
     if (!rule_) refuse_freed("custom_gradient");
@@ -74,7 +74,7 @@ class CustomNode final : public Node {
 }  // namespace
 
 void RuleScope::check(const Variable& read) const {
-  // The position of the random stream is such a number, and a rule may draw from there.
+  // A rank-0 i64 is exempt, since the random stream's offset is one and a rule may draw random numbers.
   const bool is_counter = read.dtype() == DType::i64 && read.shape().rank() == 0;
   if (read.time <= node_time || read.time > pass_time || is_counter) return;
   fail(

@@ -6,7 +6,7 @@
 // what they train is distributed.
 namespace kiln::detail::autodiff {
 
-/// Adds one to a count while it lives.
+/// Increments a counter for its lifetime.
 class Counted {
  public:
   explicit Counted(std::atomic<int>& count) : count_(count) { ++count_; }

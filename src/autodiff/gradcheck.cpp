@@ -33,14 +33,14 @@ AnyTensor like(const AnyTensor& model, const Values& values) {
   return upload(model.executor(), model.spec(), DType::f64, std::as_bytes(std::span(values)));
 }
 
-/// From a generator of its own, so that a check repeats and leaves the devices' streams alone.
+/// Uses a private generator, so that a check is reproducible and does not advance the devices' streams.
 Values random_values(std::size_t count, std::mt19937_64& generator) {
   Values values(count);
   for (double& value : values) value = std::ldexp(static_cast<double>(generator() >> 11), -52) - 1;
   return values;
 }
 
-/// Zeros if there is none.
+/// The gradient of `input`, or zeros if it has none.
 AnyTensor gradient_of(const AnyTensor& input, const Gradients& gradients) {
   const AnyTensor gradient = GradientsAccess::find(gradients, input);
   return gradient.defined() ? gradient : full(input.executor(), input.spec(), 0);
@@ -131,7 +131,7 @@ class Check {
   }
 
  private:
-  /// By result, its direction, input, and its direction.
+  /// Indexed by [result][result direction][input][input direction].
   using Derivatives = std::vector<std::vector<std::vector<Values>>>;
 
   static double total(const std::vector<Directions>& all) {
@@ -232,7 +232,7 @@ bool gradcheck(int order, const Checked& function, const AnyTensors& inputs,
          options.atol, options.rtol);
   }
   const ScopedValue recording(grad_enabled, true);
-  // Each input is moved by itself, so each must be a leaf of its own.
+  // Each input is perturbed separately, so each must be a separate leaf.
   AnyTensors leaves;
   for (const AnyTensor& input : inputs)
     leaves.push_back(Graph::is_tracked(input) ? Graph::require_grad(Graph::detach(input)) : input);

@@ -4,7 +4,6 @@
 #include <vector>
 
 #include "core/fail.hpp"
-#include "ops/accumulate.hpp"
 #include "ops/operators.hpp"
 
 namespace kiln::detail::autodiff {
@@ -47,8 +46,8 @@ void GradientSum::add_to_total(AnyTensor gradient) {
                             : std::move(gradient);
 }
 
-// Rows are added one by one, and a larger sum from elsewhere would round each of them away. One that is still
-// of a half type has lost more than that already, so widening it can stand in for writing zeros.
+// Rows are added one by one, and would be rounded away in a larger total, so they get their own table. A
+// total that is still in a half type has lost more than that already, so its widened copy serves instead.
 AnyTensor GradientSum::table_for_gathers(Executor& executor) {
   if (gathered_.defined()) return std::exchange(gathered_, {});
   if (total_.defined() && total_.dtype() != dtype()) return cast(std::exchange(total_, {}), dtype());

@@ -7,20 +7,20 @@
 
 namespace kiln::detail::autodiff {
 
-/// An op whose first input's gradient is only its result's, put in the right place or dtype. Doing that for
-/// each use of a tensor would cost a pass over all of it, so it is left to the sum.
+/// An op whose input gradient is just the result's gradient, scattered or cast. Doing that for each use of a
+/// tensor would cost a pass over the whole tensor, so it is deferred to the `GradientSum`.
 struct Placement {
-  /// Whether `op` is one: a slice, a gather that may repeat positions, or a cast from f32 to a half type.
+  /// Whether `op` qualifies: a slice, a gather that may repeat positions, or a cast from f32 to a half type.
   static bool suits(const ops::Op& op, const TensorSpec& input);
 
   const ops::Op* op;
   const TensorSpec* input;
-  /// A gather's.
+  /// The index, if the op is a gather.
   AnyTensor index = {};
 };
 
-/// A tensor's gradient so far. Those of slices that do not overlap are kept as they are and joined once,
-/// those of gathers share one table, and a lone one of a half type is widened only when it is taken.
+/// A tensor's accumulated gradient. Gradients of disjoint slices are concatenated once, gradients of gathers
+/// share one table, and a single half-type gradient is widened only when it is taken.
 class GradientSum {
  public:
   void add(AnyTensor gradient);
@@ -29,7 +29,7 @@ class GradientSum {
 
   /// Undefined if nothing was added.
   AnyTensor take();
-  /// The same, but it may have a half type in place of `dtype()`.
+  /// Like `take`, but the result may have a half type instead of `dtype()`.
   AnyTensor take_unwidened();
   DType dtype() const { return spec_.dtype; }
 
@@ -51,7 +51,7 @@ class GradientSum {
   TensorSpec spec_;
   AnyTensor total_;
   AnyTensor gathered_;
-  /// By their starts, all along one axis.
+  /// The pending slice gradients, keyed by start. All are along one axis.
   std::map<std::int64_t, Part> parts_;
 };
 

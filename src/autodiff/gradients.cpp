@@ -15,7 +15,7 @@ using detail::autodiff::variable_of;
 
 namespace {
 
-/// By the age of the keys and not by their addresses, so that a loop's queue repeats and keeps its plan.
+/// Sorts by the keys' age, not address, so that each iteration queues the same ops and reuses its plan.
 auto in_order(auto& entries) {
   std::vector<decltype(&entries.begin()->second)> sorted;
   sorted.reserve(entries.size());
@@ -130,7 +130,7 @@ namespace detail {
 AnyTensor GradientsAccess::find_unwidened(const Gradients& gradients, const AnyTensor& key) {
   const Gradients::Entry* const entry = gradients.entry_of(key);
   if (entry == nullptr) return {};
-  // Only here is a half gradient told from one that stands for an f32 one.
+  // The caller cannot tell a true half gradient from an unwidened f32 one, so the dtype is checked here.
   if (entry->dtype != key.dtype())
     fail("Gradients: the gradient is {}, but its parameter has since become {}", entry->dtype, key.dtype());
   return autodiff::make_variable(key.executor(), entry->gradient);

@@ -8,14 +8,14 @@
 #include "core/fail.hpp"
 #include "core/scoped_value.hpp"
 #include "kiln/core/immortal.hpp"
-#include "ops/quantized.hpp"
+#include "ops/encoded.hpp"
 
 namespace kiln::detail::autodiff {
 namespace {
 
 using Orphans = SmallVector<Ref<Node>, 8>;
 
-/// The list of the outermost node that this thread is destroying.
+/// The nodes left to destroy, owned by the outermost `~Node` on this thread.
 constinit thread_local Orphans* orphans = nullptr;
 
 using MarkRef = Ref<RefCounted>;
@@ -28,7 +28,7 @@ AnyTensor with_edge(const AnyTensor& tensor, Edge edge, MarkRef mark) {
   return {std::move(variable), tensor.executor()};
 }
 
-/// Without a `leaf`, it makes one.
+/// Attaches `tensor` to `leaf`, or to a new leaf if that is null.
 AnyTensor as_leaf(std::string_view op, const AnyTensor& tensor, Ref<Node> leaf, MarkRef mark) {
   if (!is_floating(tensor.dtype()))
     fail("{}: only floating tensors have gradients, got {}", op, tensor.dtype());
@@ -95,18 +95,17 @@ AnyTensor Graph::unmarked(const AnyTensor& tensor) {
 }
 
 AnyTensor Graph::succeed(const AnyTensor& previous, const AnyTensor& next) {
-  const bool is_leaf =
-      previous.is_quantized() ? Quantized::of(previous).stands_for_leaf : is_tracked(previous);
-  const MarkRef mark = previous.is_quantized() ? MarkRef() : variable_of(previous).mark;
-  if (next.is_quantized()) {
+  const bool is_leaf = previous.is_encoded() ? Encoded::of(previous).stands_for_leaf() : is_tracked(previous);
+  const MarkRef mark = previous.is_encoded() ? MarkRef() : variable_of(previous).mark;
+  if (next.is_encoded()) {
     if (mark)
       fail("set: the distributed leaf '{}' cannot be quantized; quantize a copy", mark_of(previous)->id);
-    return Quantized::of(next).marked(is_leaf);
+    return Encoded::of(next).marked(is_leaf);
   }
   if (!is_leaf) return is_tracked(next) || variable_of(next).mark != mark ? with_edge(next, {}, mark) : next;
-  // Gradients from before a move to another device are of no use there, so the leaf is a new one. A marked
-  // one also stands for a shape and a dtype.
-  const bool is_new = previous.is_quantized() || &previous.executor() != &next.executor() ||
+  // Gradients from before a move to another device are of no use there, so a move makes a new leaf. A
+  // distributed leaf is also tied to its shape and dtype.
+  const bool is_new = previous.is_encoded() || &previous.executor() != &next.executor() ||
                       (mark && previous.spec() != next.spec());
   return as_leaf("set", next, is_new ? Ref<Node>() : variable_of(previous).edge.node, mark);
 }

@@ -10,7 +10,7 @@ class CellListener;
 
 namespace kiln::detail::autodiff {
 
-/// Where a gradient ends.
+/// A node at which gradients accumulate, such as a parameter's.
 class Leaf : public Node {
  public:
   Leaf* as_leaf() final { return this; }
@@ -19,7 +19,7 @@ class Leaf : public Node {
   void forward_to(Edge original) { set_input(std::move(original)); }
   AnyTensors backward(Step& step) final;
 
-  /// Set, before another thread can see the leaf, if it is that of a module's parameter.
+  /// Set if the leaf belongs to a module's parameter, before another thread can see the leaf.
   std::shared_ptr<CellListener> owner;
 };
 

@@ -12,7 +12,7 @@
 namespace kiln::detail::autodiff {
 namespace {
 
-/// Spares a program without marks the walk through its graphs.
+/// Lets a program without distributed leaves skip the walk through its graphs.
 std::atomic<bool> has_made_marks{false};
 
 /// A device's name without its number and its variant.

@@ -10,32 +10,32 @@
 #include "autodiff/selection.hpp"
 #include "kiln/autodiff/gradients.hpp"
 
-// Distributed leaves, as far as backward knows them.
+// The interface between backward and distributed (data-parallel) leaves.
 namespace kiln::detail::autodiff {
 
-/// Combines the gradients of such leaves with those of the other ranks.
+/// Reduces the gradients of distributed leaves across ranks.
 class Reducer {
  public:
-  /// Its part in one backward pass.
+  /// The reduction of one backward pass.
   class Round {
    public:
     virtual ~Round() = default;
-    /// Takes the whole gradient of the next of the round's leaves, which is undefined if none has arrived.
+    /// Takes the complete gradient of the round's next leaf, which is undefined if the leaf received none.
     virtual void take(AnyTensor gradient) = 0;
-    /// Enters the gradient of each leaf that any rank had.
+    /// Stores in `gradients` the reduced gradient of each leaf for which any rank had one.
     virtual void finish(Gradients& gradients) = 0;
   };
 
   virtual ~Reducer() = default;
 
-  /// From now on this leaf receives the gradient for its id, also in a pass that does not reach it.
+  /// From now on `leaf` receives the gradient for its id, even in a pass that does not reach it.
   virtual void enroll(const Ref<MarkedLeaf>& leaf) = 0;
 
   /// The leaves are in the order in which their gradients will be taken. Null if there are no other ranks.
   virtual std::unique_ptr<Round> begin(std::span<const Ref<MarkedLeaf>> leaves) = 0;
 };
 
-/// What a `Variable` carries.
+/// Marks a `Variable` as distributed, and names its reducer and its id across ranks.
 struct Mark final : RefCounted {
   Mark(std::shared_ptr<Reducer> owner, std::string name, bool is_mean);
 
@@ -55,25 +55,25 @@ class MarkedLeaf final : public Leaf {
 
   const MarkedLeaf* as_marked() const override { return this; }
 
-  /// Weak, since it keeps its leaves.
+  /// Weak, since the reducer owns its leaves.
   const std::weak_ptr<Reducer> reducer;
   const std::string id;
   const bool averages;
   const TensorSpec spec;
-  /// The differentiable one.
+  /// The leaf's `Autodiff` executor.
   Executor& executor;
 };
 
 /// The distributed leaves that a pass will reach.
 struct MarkedLeaves {
-  /// Refuses a leaf that the pass could not reduce. A null `selection` stands for all.
+  /// Throws for a leaf that the pass could not reduce. A null `selection` means all leaves.
   static MarkedLeaves behind(const AnyTensor& root, const Selection* selection);
 
-  /// Null if there are none.
+  /// Null if there are no distributed leaves.
   std::shared_ptr<Reducer> reducer;
   /// In the order in which their gradients are complete.
   std::vector<Ref<MarkedLeaf>> leaves;
-  /// For each, the sequence number of the last node that adds to its gradient.
+  /// For each leaf, the sequence number of the last node that adds to its gradient.
   std::vector<std::uint64_t> last_consumers;
 };
 

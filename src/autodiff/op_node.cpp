@@ -3,9 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "autodiff/kernel_rule.hpp"
 #include "autodiff/modes.hpp"
-#include "autodiff/rule_scope.hpp"
+#include "autodiff/rules/families.hpp"
 #include "autodiff/step.hpp"
 #include "autodiff/tape.hpp"
 
@@ -63,9 +62,9 @@ void OpNode::save_results(const Handles& results, Executor& below, const Ref<Rec
   });
 }
 
-SavedTensors OpNode::give_up_saved(Ref<Lender> lender, std::size_t position) {
+SavedTensors OpNode::give_up_saved(Ref<Recomputer> recomputer, std::size_t position) {
   const std::scoped_lock lock(mutex_);
-  if (!saved_.empty()) lender_ = std::move(lender);
+  if (!saved_.empty()) recomputer_ = std::move(recomputer);
   position_ = position;
   return std::move(saved_);
 }
@@ -73,10 +72,10 @@ SavedTensors OpNode::give_up_saved(Ref<Lender> lender, std::size_t position) {
 SavedTensors OpNode::take_saved(bool retain) {
   if (!saves_anything()) return {};
   std::unique_lock lock(mutex_);
-  if (!lender_) return retain ? saved_ : std::move(saved_);
-  const Ref<Lender> lender = retain ? lender_ : std::move(lender_);
+  if (!recomputer_) return retain ? saved_ : std::move(saved_);
+  const Ref<Recomputer> recomputer = retain ? recomputer_ : std::move(recomputer_);
   lock.unlock();
-  return lender->lend(position_);
+  return recomputer->recompute(position_);
 }
 
 AnyTensors OpNode::backward(Step& step) {
@@ -104,7 +103,8 @@ bool OpNode::is_transpose() const {
   return permute != nullptr && permute->axes[-2] == permute->axes.rank() - 1;
 }
 
-Handles run(Executor& below, const ops::Call& call, std::span<ops::Handle> inputs, Strategy strategy) {
+[[gnu::flatten]] Handles run(Executor& below, const ops::Call& call, std::span<ops::Handle> inputs,
+                             Strategy strategy) {
   const auto is_tracked = [](const ops::Handle& input) {
     return static_cast<bool>(variable_in(input).edge.node);
   };

@@ -1,21 +1,20 @@
 #pragma once
 
-#include <mutex>
 #include <span>
 
-#include "autodiff/rules.hpp"
+#include "autodiff/rules/rules.hpp"
 #include "autodiff/saved.hpp"
 #include "core/fork.hpp"
 
 namespace kiln::detail::autodiff {
 
-/// Where a node finds what it saved, after it has given that up.
-class Lender : public RefCounted {
+/// Supplies the saved tensors that a node has given up, by recomputing them.
+class Recomputer : public RefCounted {
  public:
-  virtual SavedTensors lend(std::size_t position) = 0;
+  virtual SavedTensors recompute(std::size_t position) = 0;
 };
 
-/// The node of an op. Only its first result is differentiable, or each real one of a kernel.
+/// The node of an op. Only its first result is differentiable, or each floating result of a user's kernel.
 class OpNode final : public Node {
  public:
   OpNode(const ops::Op& op, std::span<const ops::Handle> inputs);
@@ -23,9 +22,8 @@ class OpNode final : public Node {
   void save_results(const Handles& results, Executor& below, const Ref<Recipe>& first);
   bool saves_anything() const { return saves_.inputs != 0 || saves_.results != 0 || is_kernel(); }
 
-  /// Gives up what the node still has saved. If there is any, backward asks `lender` for its `position`
-  /// instead.
-  SavedTensors give_up_saved(Ref<Lender> lender, std::size_t position);
+  /// Moves the saved tensors out. If there were any, backward gets them from `recomputer` at `position`.
+  SavedTensors give_up_saved(Ref<Recomputer> recomputer, std::size_t position);
 
   AnyTensors backward(Step& step) override;
   bool is_transpose() const override;
@@ -40,7 +38,7 @@ class OpNode final : public Node {
   /// Threads may run backward through one graph at once.
   Mutex mutex_;
   SavedTensors saved_;
-  Ref<Lender> lender_;
+  Ref<Recomputer> recomputer_;
   std::size_t position_ = 0;
 };
 

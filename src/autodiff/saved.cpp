@@ -7,17 +7,17 @@
 namespace kiln::detail::autodiff {
 namespace {
 
-/// Bounds the recursion of following and of dropping a recipe. A spelled-out GELU with its bias is 10 deep.
+/// Bounds the recursion in running and in destroying a recipe. An unfused GELU with its bias is 10 deep.
 constexpr int deepest = 24;
 
-/// A recipe keeps its sources alive. Those of a gated product with a mask pay off, since other nodes save
-/// them anyway; those of a long sum do not.
+/// A recipe keeps its sources alive. These limits admit a gated product with a mask, whose sources other
+/// nodes save anyway, but not a long sum.
 constexpr std::size_t most_sources = 8;
 constexpr std::size_t source_bytes_per_byte = 3;
 
 bool is_memory_bound(const ops::Op& op) {
-  const auto* const composite = std::get_if<Composite>(&op);
-  if (composite != nullptr) return std::holds_alternative<Normalize>(*composite);
+  const auto* const composite = std::get_if<ops::Composite>(&op);
+  if (composite != nullptr) return std::holds_alternative<ops::Normalize>(*composite);
   return std::holds_alternative<ops::Map>(op) || is_view(op);
 }
 

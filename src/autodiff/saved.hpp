@@ -47,7 +47,7 @@ class Recipe final : public RefCounted {
   ops::Op op_;
   SmallVector<Saved, 2> inputs_;
   SmallVector<Source, 2> sources_;
-  /// That of the op's node. No older node can have saved the recipe.
+  /// The sequence number of the op's node. No older node can have saved the recipe.
   std::uint64_t sequence_ = 0;
   int depth_ = 1;
 };
@@ -57,7 +57,7 @@ inline Saved Saved::of(const Variable& variable) {
   return {variable.value, {}};
 }
 
-/// The recipes that a backward pass has followed, so that it follows each only once.
+/// The values that a backward pass has recomputed, so that each recipe runs only once.
 class Recomputed {
  public:
   AnyTensor value_of(Saved saved) { return saved.recipe ? follow(*saved.recipe) : std::move(saved.value); }

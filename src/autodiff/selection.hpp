@@ -18,9 +18,9 @@ class Selection {
  public:
   Selection(const Edge& root, std::span<const GradientKey> keys);
 
-  /// Whether that result of the node is one of the tensors.
+  /// Whether that result of the node is a selected tensor.
   bool names(const Node& node, std::size_t result) const { return named_.contains({&node, result}); }
-  /// Whether the node made one of the tensors, or depends on one.
+  /// Whether the node made a selected tensor, or depends on one.
   bool needs(const Node& node) const { return needed_.contains(&node); }
   /// Whether an input of the node is needed.
   bool passes_through(const Node& node) const;

@@ -12,8 +12,8 @@ namespace kiln::detail::autodiff {
 /// One node's turn in a backward pass.
 struct Step {
   const Ref<Node>& node;
-  /// Of each of the node's results. These and the gradients that the node returns are tensors of the backend
-  /// below, or `Variable`s if the pass is recorded.
+  /// The gradient of each of the node's results. These and the gradients that the node returns are tensors of
+  /// the backend below, or `Variable`s if the pass is recorded.
   AnyTensors gradients;
   /// Whether the gradient of each input is wanted.
   SmallVector<bool, 8> wanted;
@@ -27,7 +27,7 @@ struct Step {
   std::optional<Placement> placement = {};
 };
 
-/// The error of a second backward through a node whose `op` has given up what it saved.
+/// Throws the error for a second backward through a node that has freed its saved tensors.
 [[noreturn]] void refuse_freed(std::string_view op);
 
 }  // namespace kiln::detail::autodiff

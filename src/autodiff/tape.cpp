@@ -37,7 +37,7 @@ void Tape::finish(const Ref<Tape>& tape) {
     }
     return slots;
   };
-  // The latest first, so that a node that leads to no result has lost its last consumer by its turn.
+  // Go backwards, so that a node that leads to no result has lost its last consumer when it is visited.
   for (std::size_t index = tape->ops_.size(); index-- > 0;) {
     Op& op = tape->ops_[index];
     const Ref<OpNode> node = std::move(op.node);
@@ -99,14 +99,14 @@ void Tape::run() {
     answers_[i] = {saved_at(requests_[i].inputs), saved_at(requests_[i].results)};
 }
 
-SavedTensors Tape::lend(std::size_t position) {
+SavedTensors Tape::recompute(std::size_t position) {
   const std::scoped_lock lock(mutex_);
   if (answers_[position].empty()) run();
   return std::move(answers_[position]);
 }
 
 void run_checkpointed(const std::function<void()>& function) {
-  // Inside another checkpoint the ops become part of that one.
+  // A nested checkpoint's ops become part of the outer one.
   if (!grad_enabled || open_tape != nullptr) return function();
   const auto tape = Ref<Tape>::make();
   {

@@ -11,20 +11,20 @@
 
 namespace kiln::detail::autodiff {
 
-/// The ops of a checkpointed function. Its nodes are recorded like any others, and then borrow what they had
-/// saved from another run of these ops. Values are numbered by slots.
-class Tape final : public Lender {
+/// The ops of a checkpointed function. Its nodes are recorded as usual, but give up their saved tensors, and
+/// get them back from a rerun of these ops. Values are numbered by slots.
+class Tape final : public Recomputer {
  public:
   /// Appends an op, whose inputs are `Variable`s. The op's node may be null.
   void add_op(Executor& below, const ops::Call& call, std::span<const ops::Handle> inputs, Ref<OpNode> node);
   /// Gives the `Variable`s that the last op returned their slots.
   void stamp(const Handles& results) const;
 
-  /// Takes from the nodes what they saved, and drops the ops and tensors that are not needed to compute that.
+  /// Frees the nodes' saved tensors, and drops the ops and constants that are not needed to recompute them.
   static void finish(const Ref<Tape>& tape);
 
-  /// Each position is lent once for each run, so that a retained graph holds no more than before backward.
-  SavedTensors lend(std::size_t position) override;
+  /// Moves the tensors out, rerunning if needed, so that a retained graph holds no more than before backward.
+  SavedTensors recompute(std::size_t position) override;
 
  private:
   struct Op {
@@ -57,7 +57,7 @@ class Tape final : public Lender {
   std::vector<SavedTensors> answers_;
 };
 
-/// That of the checkpointed function that this thread is in.
+/// The tape of the checkpointed function that this thread is running.
 inline constinit thread_local Tape* open_tape = nullptr;
 
 }  // namespace kiln::detail::autodiff

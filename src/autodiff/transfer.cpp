@@ -2,7 +2,7 @@
 
 #include "autodiff/step.hpp"
 #include "core/fail.hpp"
-#include "ops/quantized.hpp"
+#include "ops/encoded.hpp"
 
 namespace kiln::detail::autodiff {
 namespace {
@@ -37,8 +37,8 @@ class TransferNode final : public Node {
 
 AnyTensor transfer(const AnyTensor& source, bool is_differentiable, const Terminal& target, Copy forward,
                    Copy backward) {
-  if (source.is_quantized()) {
-    return Quantized::of(source).with_each_part(
+  if (source.is_encoded()) {
+    return Encoded::of(source).with_each_part(
         [&](const AnyTensor& part) { return transfer(part, is_differentiable, target, forward, backward); });
   }
   const bool is_recorded = is_differentiable && Graph::is_tracked(source) && is_grad_enabled();

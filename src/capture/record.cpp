@@ -5,9 +5,9 @@
 
 #include "capture/recording.hpp"
 #include "core/scoped_value.hpp"
-#include "fusion/stream.hpp"
+#include "fusion/queue.hpp"
 #include "kiln/autodiff/graph.hpp"
-#include "ops/input_observer.hpp"
+#include "ops/scopes.hpp"
 #include "runtime/modes.hpp"
 #include "runtime/stack.hpp"
 
@@ -29,7 +29,7 @@ class Recorder final : public CellObserver, public InputObserver {
   Returned record(std::span<AnyTensor> arguments, const Body& body) {
     for (AnyTensor& argument : arguments) argument = as_input(argument, ports_.arguments.emplace_back());
     Returned returned = run(arguments, body);
-    // An error that is waiting for the next read is not this call's to throw.
+    // A pending error belongs to the next read, so this call does not throw it.
     if (trace_.is_abandoned()) return returned;
 
     recording_.shell = returned.shell;
@@ -43,7 +43,7 @@ class Recorder final : public CellObserver, public InputObserver {
     finish_cells();
     finish_trace();
 
-    // A replay repeats the results and the cells' values, and nothing else may be left of the call.
+    // A replay reproduces only the results and the cells' values, so no other array may outlive the call.
     recording_.has_leaked = trace_.has_live_arrays();
     std::erase_if(recording_.settings, [](const auto& entry) { return entry.first.use_count() == 1; });
     for (auto& [address, tensor] : outside_) {
@@ -53,11 +53,11 @@ class Recorder final : public CellObserver, public InputObserver {
   }
 
   void on_input(const AnyTensor& input) override {
-    // What the engine does within one op is no part of the trace.
+    // Ignore the ops that the engine runs inside one op, which are not part of the trace.
     if (runtime::thread_modes.trace == &trace_) note_if_outside(input);
   }
 
-  /// A new cell is only a variable of the function. If it outlasts the call, the next call finds it as state.
+  /// A new cell is a local of the function. If it outlives the call, the next call sees it as state.
   void on_creation(const AnyCell& cell) override {
     new_cells_.insert(cell.identity());
     recording_.has_made_cell = true;
@@ -69,7 +69,7 @@ class Recorder final : public CellObserver, public InputObserver {
     if (entry.value.defined()) return entry.value;
     const AnyTensor held = LockedCell(cell).value();
     entry.use.signature = Signature::of(held);
-    if (held.is_quantized()) return entry.value = held;
+    if (held.is_encoded()) return entry.value = held;
     std::size_t slot = 0;
     entry.value = as_input(held, slot);
     entry.use.state = ports_.states.size();
@@ -82,7 +82,7 @@ class Recorder final : public CellObserver, public InputObserver {
     if (new_cells_.contains(cell.identity())) return LockedCell(cell).update(value);
     Seen& entry = seen(cell);
     LockedCell locked(cell);
-    // Only the stand-in must be left of the previous value, so that the update can be in place.
+    // The trace's alias must be the only reference to the previous value, so that the update can be in place.
     if (entry.value.defined()) locked.restate(entry.value);
     locked.update(value);
     entry.value = locked.value();
@@ -103,7 +103,7 @@ class Recorder final : public CellObserver, public InputObserver {
  private:
   struct Seen {
     Recording::CellUse use;
-    /// As the function last read or set it.
+    /// The value that the function last read or set.
     AnyTensor value = {};
     bool is_written = false;
   };
@@ -128,8 +128,8 @@ class Recorder final : public CellObserver, public InputObserver {
   }
 
   void note_if_outside(const AnyTensor& tensor) {
-    const runtime::Array* const array = tensor.is_quantized() ? nullptr : runtime::computed_array(tensor);
-    if (tensor.is_quantized() || (array != nullptr && !trace_.has_made(*array)))
+    const runtime::Array* const array = tensor.is_encoded() ? nullptr : runtime::computed_array(tensor);
+    if (tensor.is_encoded() || (array != nullptr && !trace_.has_made(*array)))
       outside_.try_emplace(tensor.stored().get(), tensor.stored());
   }
 
@@ -192,7 +192,7 @@ class Recorder final : public CellObserver, public InputObserver {
   Recording& recording_;
   runtime::Trace& trace_;
   runtime::TracePorts& ports_;
-  /// By address, which is the order that all replays lock cells in.
+  /// Ordered by address, which is the lock order of every replay.
   std::map<const void*, Seen> cells_;
   std::unordered_set<const void*> new_cells_;
   /// The tensors that the function used and that no op of its own computed.

@@ -7,7 +7,7 @@
 
 #include "core/fail.hpp"
 #include "core/fork.hpp"
-#include "fusion/stream.hpp"
+#include "fusion/queue.hpp"
 #include "kiln/autodiff/graph.hpp"
 #include "kiln/autodiff/no_grad.hpp"
 #include "runtime/log.hpp"
@@ -20,7 +20,7 @@ namespace {
 using autodiff::Node;
 using autodiff::Variable;
 
-/// On CUDA each recording keeps the memory of a whole call. The one that has gone unused longest makes room.
+/// On CUDA each recording keeps the memory of a whole call, so the least recently used is evicted.
 constexpr std::size_t most_recordings = 8;
 
 const Node* node_of(const AnyTensor& tensor) {
@@ -30,7 +30,7 @@ const Node* node_of(const AnyTensor& tensor) {
 
 class Barrier final : public Node {
  public:
-  /// With an edge, so that it is not taken for a leaf.
+  /// One empty edge keeps the barrier from being taken for a leaf.
   Barrier() : Node(Edges(1)) {}
 
   AnyTensors backward(autodiff::Step& /*step*/) override {
@@ -45,7 +45,7 @@ class Barrier final : public Node {
 Signature Signature::of(const AnyTensor& tensor) {
   const Node* const node = node_of(tensor);
   return {tensor.spec(), &tensor.executor(), node != nullptr, node != nullptr && node->as_marked() != nullptr,
-          tensor.is_quantized() ? tensor.stored() : ops::Handle()};
+          tensor.is_encoded() ? tensor.stored() : ops::Handle()};
 }
 
 Conditions Conditions::of(std::span<const AnyTensor> arguments) {
@@ -100,7 +100,7 @@ bool Recording::repeats(const Recording& other) const {
 }
 
 struct Recordings::Impl {
-  /// Runs the function and keeps its recording, in the place of an `earlier` one that is not verified yet.
+  /// Runs the function and keeps its recording, which replaces the unverified `earlier` one if there is one.
   Returned record_call(const Conditions& conditions, std::span<AnyTensor> arguments, const Body& body,
                        std::list<Recording>::iterator earlier) {
     std::list<Recording> fresh(1);
@@ -118,7 +118,7 @@ struct Recordings::Impl {
     return returned;
   }
 
-  /// A function that has once differed for no reason that can be watched may do so at any later call.
+  /// A function that has once differed for no observable reason may do so again, so it is never replayed.
   void judge(const Recording& earlier, Recording& later) {
     if (later.has_leaked) {
       if (earlier.has_leaked) give_up("it stores a tensor outside; return that, or keep it in a Cell");
@@ -148,7 +148,7 @@ Recordings::~Recordings() = default;
 
 Returned Recordings::call(std::span<AnyTensor> arguments, const Body& body) {
   if (!impl_) fail("capture: the function has been moved from");
-  // Inside another capture the ops become part of that one.
+  // A nested capture's ops become part of the outer one.
   if (runtime::thread_modes.trace != nullptr) return body(arguments);
 
   const Conditions conditions = Conditions::of(arguments);

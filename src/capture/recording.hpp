@@ -5,26 +5,24 @@
 #include <memory>
 #include <optional>
 #include <span>
-#include <utility>
 #include <vector>
 
 #include "capture/tensor_watch.hpp"
 #include "kiln/capture/capture.hpp"
+#include "runtime/graph/trace_graph.hpp"
 #include "runtime/precision.hpp"
-#include "runtime/trace_graph.hpp"
 #include "tensor/cell_state.hpp"
-#include "tensor/module_census.hpp"
 
 namespace kiln::detail::capture {
 
-/// All about a tensor that a recording depends on.
+/// The properties of a tensor that a recording depends on.
 struct Signature {
   TensorSpec spec;
   Executor* executor = nullptr;
   bool is_tracked = false;
   bool is_distributed = false;
-  /// A quantized tensor is a constant of the recording, so it must be this very one.
-  ops::Handle quantized;
+  /// An encoded tensor is a constant of the recording, so it is compared by identity.
+  ops::Handle encoded;
 
   static Signature of(const AnyTensor& tensor);
   friend bool operator==(const Signature&, const Signature&) = default;
@@ -49,7 +47,7 @@ struct Recording {
     AnyCell cell;
     Signature signature;
     std::optional<std::size_t> state = {};
-    /// The trace's result that the cell is set to, where that is not the state's next value.
+    /// The trace result that the cell is set to, unless the cell is updated as a state.
     std::optional<std::size_t> result = {};
     Executor* result_executor = nullptr;
     /// `LockedCell::rebindings` at the end of the call.
@@ -60,7 +58,7 @@ struct Recording {
     }
   };
 
-  /// A setting as the function found it, if it read that, and as it left it, if it set it.
+  /// A setting's value before the call if the function read it, and after the call if the function set it.
   struct SettingUse {
     std::optional<std::int64_t> before;
     std::optional<std::int64_t> after;
@@ -68,49 +66,48 @@ struct Recording {
     friend bool operator==(const SettingUse&, const SettingUse&) = default;
   };
 
-  /// Whether the function may by now reach other tensors or cells than it did.
+  /// Whether the function may now reach other tensors or cells than when it was recorded.
   bool is_outdated() const;
-  /// Whether the settings and the cells are as the function found them. Once it is verified, the states are
-  /// left to `replay`, which holds their locks.
+  /// Whether the settings and the cells are as the function found them. For a verified recording, `replay`
+  /// checks the states instead, under their locks.
   bool fits_state() const;
-  /// Whether the two calls did the same.
+  /// Whether the two calls ran the same ops on the same state.
   bool repeats(const Recording& other) const;
 
   Conditions conditions;
   std::map<Setting::Shared, SettingUse> settings;
-  /// The cells whose quantized values the function read.
+  /// The cells whose encoded values the function read.
   std::vector<CellUse> constants;
-  /// The tensors from outside that it read.
+  /// The tensors from outside that the function read.
   std::vector<TensorWatch> watches;
   /// `living_module_parts` at the end of the call.
   std::int64_t module_parts = 0;
   runtime::Trace trace;
   runtime::TracePorts ports;
-  /// In the order in which they are locked.
+  /// The cells in lock order.
   std::vector<CellUse> cells;
-  /// For each tensor that the function returned; nothing for an undefined one. The defined ones are the first
-  /// of the trace's results.
+  /// The signature of each returned tensor, empty for an undefined one. The defined tensors come first among
+  /// the trace's results.
   std::vector<std::optional<Signature>> returned;
   std::shared_ptr<const void> shell;
 
-  /// Whether the function stored a tensor that it computed anywhere but in its result or in a cell that it
-  /// found.
+  /// Whether the function stored a computed tensor anywhere but in its result or in a preexisting cell.
   bool has_leaked = false;
-  /// Whether it made a cell. One that lasts is not made again by the next call.
+  /// Whether the function created a cell. If the cell persists, the next call does not create it again.
   bool has_made_cell = false;
-  /// Whether a second call has repeated it. Only then is it replayed.
+  /// Whether a second call has matched this recording. Only then is it replayed.
   bool is_verified = false;
 
   std::unique_ptr<runtime::TraceGraph> graph;
-  /// The calls in a row at which a snapshot kept the graph from running.
+  /// How many consecutive calls could not launch the graph because a snapshot of a state existed.
   int blocked_calls = 0;
   bool has_memory_for_graph = true;
 };
 
-/// Runs `body` and fills in `recording`, whose trace says whether it is whole.
+/// Runs `body` and fills in `recording`. Its trace is marked abandoned if an op failed.
 Returned record(Recording& recording, std::span<AnyTensor> arguments, const Body& body);
 
-/// Nothing, with nothing done, if a state does not fit the recording or has failed.
+/// Returns nothing, with no side effects, if a state does not fit the recording or has failed.
 std::optional<Returned> replay(Recording& recording, std::span<const AnyTensor> arguments);
 
 /// `array` as a result of a captured call. If it was tracked, a backward that reaches it is an error: leaving

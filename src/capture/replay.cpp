@@ -2,7 +2,7 @@
 
 #include "capture/recording.hpp"
 #include "kiln/core/error.hpp"
-#include "runtime/commit.hpp"
+#include "runtime/faults/commit.hpp"
 #include "runtime/stack.hpp"
 
 namespace kiln::detail::capture {
@@ -11,8 +11,8 @@ namespace {
 using runtime::ArrayRef;
 using runtime::TraceGraph;
 
-/// One repeat of a recording. It holds the cells' locks, since it writes over their values: another thread's
-/// snapshot is thus taken either before, and seen, or after.
+/// One replay of a recording. It holds the cells' locks while it overwrites their values, so another thread's
+/// snapshot is taken either before the replay, which then sees it, or after.
 class Replay {
  public:
   explicit Replay(Recording& recording)
@@ -55,8 +55,8 @@ class Replay {
     }
   };
 
-  /// A passing snapshot costs one call without the graph. One that stays gets to keep its memory, and the
-  /// graph is made again elsewhere.
+  /// Returns whether a graph can be launched. A short-lived snapshot of a state costs one call without the
+  /// graph. A lasting snapshot keeps its memory, and the graph is rebuilt at new addresses.
   bool prepare_graph(std::span<const ArrayRef> arguments, std::span<const TraceGraph::StateValue> values) {
     runtime::Engine* const engine = recording_.trace.engine();
     if (engine == nullptr || !engine->traits().records_graphs || !recording_.has_memory_for_graph ||
@@ -91,9 +91,10 @@ class Replay {
     for (std::size_t i = 0; i < states_.size(); ++i) {
       const ArrayRef& value = slots[ports_.states[i].input] =
           runtime::unwrap_array(states_[i].cell->value()).share();
-      // The cell lets go of its value meanwhile, so that the update can be in place.
+      // The cell drops its value during the run, so that the update can be in place.
       if (ports_.states[i].output)
-        states_[i].set(ArrayRef::make(Ref<runtime::Buffer>::make(nullptr), Layout::dense(0), value->dtype()));
+        states_[i].set(
+            ArrayRef::make(Ref<runtime::Allocation>::make(nullptr), Layout::dense(0), value->dtype()));
     }
     unlock_unchanged_cells();
 
@@ -126,13 +127,13 @@ class Replay {
     }
   }
 
-  /// After an error each state has its old value, unless its update has been written over that.
+  /// After an error each state gets its old value back, unless its update has already overwritten it.
   void restore_states(const std::vector<ArrayRef>& slots) const {
     for (std::size_t i = 0; i < states_.size(); ++i) {
       const auto& [input, output, is_guarded] = ports_.states[i];
       if (!output) continue;
       runtime::Update update{{}, slots[input] ? slots[input] : slots[*output]};
-      // Neither is there only if the device failed between two launches of one update.
+      // Both values are missing only if the device failed between two launches of one update.
       if (!update.next) continue;
       if (is_guarded) runtime::commit(*recording_.trace.engine(), {&update, 1});
       states_[i].set(std::move(update.next));

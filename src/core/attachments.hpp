@@ -6,8 +6,7 @@
 
 namespace kiln::detail {
 
-/// What other layers derive from an object, and what goes when the object does. A lookup takes no lock. A
-/// copy starts out empty.
+/// Derived data that is destroyed with its object. Lookups take no lock, and a copy starts out empty.
 class Attachments {
  public:
   Attachments() = default;

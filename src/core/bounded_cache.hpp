@@ -21,27 +21,25 @@ std::size_t heap_bytes(const std::vector<T>& elements) {
 
 /// A value for a cache, and about how many bytes it and its key keep in use.
 template <class Value>
-struct Weighed {
+struct CacheEntry {
   std::shared_ptr<Value> value;
   std::size_t bytes;
 };
 
-/// A thread-safe LRU cache with a capacity in bytes. Values are shared, so one that is evicted lives on for
-/// whoever still uses it. None is made or destroyed under the cache's lock. Equal keys must have equal
-/// hashes.
+/// A thread-safe LRU cache with a capacity in bytes. Values are shared, so an evicted value lives on for its
+/// users. No value is made or destroyed under the lock. Equal keys must have equal hashes.
 template <class Key, class Value>
 class BoundedCache {
  public:
   explicit BoundedCache(std::size_t capacity) : capacity_(capacity) {}
 
-  /// The value under `key`, or null.
   std::shared_ptr<Value> find(const Key& key, std::size_t hash) {
     const std::scoped_lock lock(mutex_);
     return touch(key, hash);
   }
 
-  /// The value under `key`, which is `made` unless another thread was first. It evicts nothing.
-  std::shared_ptr<Value> insert(const Key& key, std::size_t hash, const Weighed<Value>& made) {
+  /// Inserts `made` unless another thread was first, and returns the value under `key`. Evicts nothing.
+  std::shared_ptr<Value> insert(const Key& key, std::size_t hash, const CacheEntry<Value>& made) {
     const std::scoped_lock lock(mutex_);
     if (std::shared_ptr<Value> found = touch(key, hash)) return found;
     Entries fresh{{key, hash, made.value, made.bytes + sizeof(Entry) + index_bytes}};
@@ -51,7 +49,7 @@ class BoundedCache {
     return made.value;
   }
 
-  /// The value under `key`, from the `Weighed` that `make()` returns if there is none.
+  /// The value under `key`, from the `CacheEntry` that `make()` returns if there is none.
   template <class Make>
   std::shared_ptr<Value> find_or_make(const Key& key, std::size_t hash, const Make& make) {
     if (std::shared_ptr<Value> found = find(key, hash)) return found;
@@ -60,8 +58,8 @@ class BoundedCache {
     return value;
   }
 
-  /// If the cache is over its capacity, evicts a quarter of that at once, since destroying a value may wait
-  /// for a device. The latest entry stays, however large it is.
+  /// If the cache is over capacity, shrinks it to three quarters of capacity in one go, since destroying a
+  /// value may wait for a device. The most recent entry stays, however large it is.
   void trim() {
     Entries evicted;
     const std::scoped_lock lock(mutex_);
@@ -89,7 +87,7 @@ class BoundedCache {
     return bytes_;
   }
 
-  /// The most recently used first.
+  /// All values, the most recently used first.
   std::vector<std::shared_ptr<Value>> values() const {
     const std::scoped_lock lock(mutex_);
     std::vector<std::shared_ptr<Value>> all;
@@ -107,7 +105,7 @@ class BoundedCache {
   };
   using Entries = std::list<Entry>;
 
-  /// What the list and the index spend on an entry.
+  /// The approximate overhead of the list and the index for each entry.
   static constexpr std::size_t index_bytes = 80;
 
   std::shared_ptr<Value> touch(const Key& key, std::size_t hash) {
@@ -122,7 +120,7 @@ class BoundedCache {
   mutable Mutex mutex_;
   const std::size_t capacity_;
   std::size_t bytes_ = 0;
-  /// The most recently used first.
+  /// Ordered from the most to the least recently used.
   Entries entries_;
   std::unordered_multimap<std::size_t, typename Entries::iterator> index_;
 };

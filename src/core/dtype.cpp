@@ -1,24 +1,37 @@
 #include "kiln/core/dtype.hpp"
 
 #include <algorithm>
-#include <array>
 #include <ostream>
 
 namespace kiln {
 
+using detail::DTypeTraits;
+
+static_assert(std::ranges::all_of(detail::dtype_table, [](const DTypeTraits& row) {
+  return &detail::traits_of(row.dtype) == &row;
+}));
+
 DType promote_types(DType a, DType b) {
-  const auto [narrow, wide] = std::minmax(a, b);
-  // The two pairs in which neither type holds the other's values.
-  if (narrow == DType::u8 && wide == DType::i8) return DType::i16;
-  if (narrow == DType::f16 && wide == DType::bf16) return DType::f32;
-  return wide;
+  const DTypeTraits& first = detail::traits_of(a);
+  const DTypeTraits& second = detail::traits_of(b);
+  if (first.kind != second.kind) return first.kind > second.kind ? a : b;
+  // Within a kind, the result is the smallest type that holds the values of both.
+  const DTypeTraits* smallest = nullptr;
+  for (const DTypeTraits& row : detail::dtype_table) {
+    const auto holds = [&](const DTypeTraits& other) {
+      return row.kind == other.kind && row.digits >= other.digits && row.range >= other.range &&
+             (row.is_signed || !other.is_signed);
+    };
+    if (holds(first) && holds(second) && (smallest == nullptr || row.bytes < smallest->bytes))
+      smallest = &row;
+  }
+  return smallest != nullptr ? smallest->dtype : DType::f64;
 }
 
 std::string to_string(DType dtype) {
-  constexpr std::array<const char*, detail::dtype_count> names{"bool", "u8",  "i8",   "i16", "i32",
-                                                               "i64",  "f16", "bf16", "f32", "f64"};
-  const auto index = static_cast<std::size_t>(dtype);
-  return index < names.size() ? names[index] : "dtype " + std::to_string(index);
+  const int index = static_cast<int>(dtype);
+  return index < detail::dtype_count ? std::string(detail::traits_of(dtype).name)
+                                     : "dtype " + std::to_string(index);
 }
 
 std::ostream& operator<<(std::ostream& stream, DType dtype) { return stream << to_string(dtype); }

@@ -36,7 +36,7 @@ struct Half {
   }
 };
 
-/// The upper half of a float.
+/// bfloat16: the upper 16 bits of a float.
 struct BFloat16 {
   std::uint16_t bits;
 
@@ -51,12 +51,6 @@ struct BFloat16 {
 
 template <class T>
 concept HalfElement = std::is_same_v<T, Half> || std::is_same_v<T, BFloat16>;
-
-/// The bits of a float's significand.
-constexpr int precision_of(DType dtype) {
-  if (is_half(dtype)) return dtype == DType::f16 ? 11 : 8;
-  return dtype == DType::f32 ? 24 : 53;
-}
 
 /// Converts an element. Half types round to nearest even, from a float. A real becomes an integer by
 /// truncating and saturating in i32 or i64, with 0 for NaN; integers then wrap.

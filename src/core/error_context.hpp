@@ -8,12 +8,12 @@
 
 namespace kiln::detail {
 
-/// What an error about a file starts with.
+/// The prefix of an error message about a file.
 inline std::string about_file(std::string_view op, const std::filesystem::path& path) {
   return fmt::format("{}: '{}'", op, path.string());
 }
 
-/// `work()`, with `subject` put before the message of an `Error`.
+/// Calls `work()`, and prefixes the message of any `Error` that it throws with `subject`.
 decltype(auto) in_context(std::string_view subject, const auto& work) {
   try {
     return work();

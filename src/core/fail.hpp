@@ -11,7 +11,6 @@ namespace kiln::detail {
 
 [[noreturn]] void throw_error(fmt::string_view format, fmt::format_args arguments);
 
-/// Throws an `Error` with a formatted message.
 template <class... Arguments>
 [[noreturn]] void fail(fmt::format_string<const Arguments&...> format, const Arguments&... arguments) {
 #if FMT_VERSION >= 100000
@@ -26,7 +25,7 @@ template <class T>
 struct ToStringFormatter {
   constexpr auto parse(fmt::format_parse_context& context) { return context.begin(); }
   auto format(const T& value, fmt::format_context& context) const {
-    // Not `fmt::format_to`, which does not link when clang uses an fmt 9 that g++ built.
+    // Avoids `fmt::format_to`, which does not link when clang uses an fmt 9 that g++ built.
     auto out = context.out();
     for (const char c : kiln::to_string(value)) *out++ = c;
     return out;

@@ -72,7 +72,7 @@ class Printer {
     return value;
   }
 
-  /// One notation for all elements, so that columns line up.
+  /// All elements share one notation, so that columns line up.
   void choose_notation(const std::vector<std::int64_t>& shown) {
     bool extreme = false;
     bool whole = true;

@@ -9,13 +9,12 @@
 
 namespace kiln::detail {
 
-/// Gives equal values one address for as long as any of them is in use, and keeps none alive itself. Any
-/// thread may call. It must outlive its values.
+/// Gives equal values one address for as long as any of them is in use, and keeps none alive itself. The
+/// interner is thread-safe, and must outlive its values.
 template <class T>
 class Interner {
  public:
-  /// The living value with this hash that `is_equal` accepts, or else the one that `make()` returns as a
-  /// `std::unique_ptr`.
+  /// Returns the live value with this hash that `is_equal` accepts, or else adopts `make()`'s `unique_ptr`.
   template <class IsEqual, class Make>
   std::shared_ptr<const T> intern(std::size_t hash, const IsEqual& is_equal, const Make& make) {
     const std::scoped_lock lock(mutex_);
@@ -33,7 +32,7 @@ class Interner {
 
  private:
   struct Entry {
-    /// It is valid even when the owners are gone, since a value is forgotten before it is destroyed.
+    /// Valid even after `owner` has expired, since an entry is erased before its value is destroyed.
     const T* address;
     std::weak_ptr<const T> owner;
   };
@@ -47,7 +46,7 @@ class Interner {
     }
   }
 
-  /// Recursive, since a value that fails to be entered is destroyed under the lock.
+  /// Recursive, since a value whose insertion throws is destroyed under the lock.
   RecursiveMutex mutex_;
   std::unordered_multimap<std::size_t, Entry> entries_;
 };

@@ -4,7 +4,6 @@
 
 namespace kiln::detail {
 
-/// A visitor made of lambdas.
 template <class... Cases>
 struct Overloaded : Cases... {
   using Cases::operator()...;

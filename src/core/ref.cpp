@@ -11,7 +11,7 @@ namespace kiln {
 namespace {
 
 constexpr std::size_t granule = 64;
-/// Under AddressSanitizer nothing is kept, so that it sees every use after free.
+/// Under AddressSanitizer no block is cached, so that every use after free is detected.
 constexpr std::size_t size_classes = detail::has_address_sanitizer ? 0 : 16;
 constexpr int most_kept = 256;
 
@@ -21,7 +21,7 @@ struct FreeList {
   };
 
   Block* head = nullptr;
-  /// Zero before the thread's first free and after its end.
+  /// How many more blocks the list may take. Zero before the thread's first free and after its exit.
   int room = 0;
 };
 

@@ -5,7 +5,7 @@
 
 namespace kiln::detail {
 
-/// Gives a variable another value while it lives.
+/// Sets a variable for the duration of a scope, and then restores its old value.
 template <class T>
 class ScopedValue {
  public:

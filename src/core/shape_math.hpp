@@ -15,7 +15,7 @@ void check_spec(std::string_view op, const TensorSpec& spec);
 /// `axis` counted from the start. As in PyTorch, a rank-0 tensor accepts 0 and -1.
 int wrap_axis(std::string_view op, std::int64_t axis, const Shape& shape);
 
-/// Like `wrap_axis`, for an op that needs the axis to be there.
+/// Like `wrap_axis`, but rejects a rank-0 tensor.
 int wrap_existing_axis(std::string_view op, std::int64_t axis, const Shape& shape);
 
 /// The place, counted from the start, at which an axis is to be inserted.
@@ -24,11 +24,9 @@ int wrap_new_axis(std::string_view op, std::int64_t axis, const Shape& shape);
 /// The set of `axes`, each named at most once; all axes if the list is empty.
 AxisSet axis_set(std::string_view op, const Axes& axes, const Shape& shape);
 
-/// The shape that both broadcast to, if there is one.
 std::optional<Shape> broadcast_shapes(const Shape& a, const Shape& b);
 bool broadcasts_to(const Shape& from, const Shape& to);
 
-/// The product of the sizes of `axes`.
 std::int64_t count_along(const Shape& shape, AxisSet axes);
 
 /// `shape` with `axes` set to size 1, or taken out.
@@ -39,13 +37,12 @@ Shape with_size(Shape shape, int axis, std::int64_t size);
 Shape drop_axis(const Shape& shape, int axis);
 Shape insert_axis(const Shape& shape, int axis, std::int64_t size);
 
-/// Three sizes: the product of those before `axis`, that of the axis, and the product of those after it.
+/// [outer, length, inner]: the product of the sizes before `axis`, its own size, and the product after it.
 Shape around_axis(const Shape& shape, int axis);
 
 /// A shape of `rank` axes that have size 1, except that `axis` has `size`.
 Shape line_shape(int rank, int axis, std::int64_t size);
 
-/// The permutation that undoes `axes`.
 Axes inverse_permutation(const Axes& axes);
 
 /// The sizes of the axes from `first` up to but not including `last`.

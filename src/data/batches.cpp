@@ -74,7 +74,7 @@ std::vector<std::int64_t> Batches::samples_of(std::int64_t number) const {
 }
 
 AnyTensors Batches::sample(std::int64_t index, std::uint64_t epoch_seed) const {
-  // The caller's scopes, which a worker would not be in.
+  // Override the caller's scopes, so that a sample is the same on the calling thread as on a worker.
   const NoGrad no_grad;
   const Autocast no_autocast(DType::bf16, /*enabled=*/false);
   const ScopedValue own(private_stream,

@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <functional>
 #include <map>
-#include <mutex>
 #include <optional>
 #include <vector>
 
@@ -13,7 +12,7 @@
 
 namespace kiln::detail {
 
-/// Makes any batch of any epoch from its number alone. Several threads may call.
+/// Makes any batch of any epoch from its number alone. Its const functions are thread-safe.
 class Batches {
  public:
   Batches(const AnyLoader::Plan& plan, std::function<AnyTensors(std::int64_t)> get, Executor& target);
@@ -21,14 +20,14 @@ class Batches {
   const AnyLoader::Plan& plan() const { return plan_; }
   std::int64_t per_epoch() const;
   AnyLoader::Portion portion_of(std::int64_t number) const;
-  /// There must be a seed.
+  /// Requires that `seed()` is set.
   AnyTensors make(std::int64_t number) const;
-  /// What `get` returns with the random numbers of `epoch_seed`.
+  /// Calls `get` with a random stream that depends only on `epoch_seed` and `index`.
   AnyTensors sample(std::int64_t index, std::uint64_t epoch_seed) const;
 
-  /// The plan's, or the one that has replaced it.
+  /// The plan's seed, unless `reseed` has replaced it.
   std::optional<std::uint64_t> seed() const { return seed_; }
-  /// No `make` may be running.
+  /// Must not be called while `make` is running.
   void reseed(std::optional<std::uint64_t> seed);
 
  private:
@@ -43,7 +42,7 @@ class Batches {
   std::optional<autodiff::Counted> as_sharded_;
 
   mutable Mutex mutex_;
-  /// By epoch. Workers are in two at once when one ends.
+  /// The shuffled order of each epoch. Near the end of an epoch, workers use two orders at once.
   mutable std::map<std::int64_t, Order> orders_;
 };
 

@@ -4,11 +4,11 @@
 
 namespace kiln::detail {
 
-/// What a file that is not of the expected format seems to be, such as "a Git LFS pointer". Empty if it is
-/// nothing that a failed download or a mix-up tends to leave.
+/// Names the format that a file seems to have, such as "a Git LFS pointer". It knows only what failed
+/// downloads and mix-ups tend to leave, and returns an empty string otherwise.
 std::string_view guess_format(std::string_view start);
 
-/// Throws an `Error` that says so if the file seems to be of another format than the `expected` one.
+/// Throws an `Error` if the file is empty, or if `guess_format` recognizes it.
 void refuse_other_format(std::string_view expected, std::string_view start);
 
 }  // namespace kiln::detail

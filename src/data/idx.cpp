@@ -26,7 +26,7 @@ std::size_t read_word(InputFile& file, Word& word) {
   std::array<char, 64> rest{};
   std::string start(magic.begin(), magic.end());
   start.append(rest.data(), file.read(std::as_writable_bytes(std::span(rest))));
-  // `InputFile` has taken off one layer.
+  // `InputFile` has already removed one layer of gzip.
   if (start.starts_with("\x1f\x8b"))
     file.refuse("not an IDX file: it looks like gzip that was compressed twice");
   if (const std::string_view format = guess_format(start); !format.empty()) {
@@ -71,7 +71,7 @@ TensorSpec read_header(InputFile& file) {
 }
 
 void check_declared_size(const InputFile& file, const TensorSpec& spec) {
-  // An empty axis does not excuse the others, since strides are products of them.
+  // The other sizes must not overflow even if one axis is empty, since strides are their products.
   auto bytes = static_cast<std::int64_t>(size_of(spec.dtype));
   for (const std::int64_t size : spec.shape) {
     if (size == 0) continue;

@@ -34,7 +34,6 @@ class InputFile {
   /// checksum is verified by the read that reaches the end.
   std::size_t read(std::span<std::byte> target);
 
-  /// All that is left.
   std::string read_rest();
 
   /// The size on disk; a pipe has none.

@@ -16,7 +16,7 @@
 namespace kiln::detail {
 namespace {
 
-/// Threads that run tasks in the order of their arrival. Those that have not started end with it.
+/// A FIFO thread pool. Destroying it drops the tasks that have not started.
 class Workers {
  public:
   explicit Workers(int count) {
@@ -50,11 +50,10 @@ class Workers {
   std::mutex mutex_;
   std::condition_variable_any has_tasks_;
   std::deque<std::packaged_task<AnyTensors()>> tasks_;
-  /// Last, so that they end first.
+  /// Declared last, so that the threads are joined before the other members are destroyed.
   std::vector<std::jthread> threads_;
 };
 
-/// The batches that are being made ahead.
 struct Prefetch {
   explicit Prefetch(int count) : workers(count) {}
 
@@ -63,8 +62,7 @@ struct Prefetch {
   Workers workers;
 };
 
-/// In the child of `fork` the threads are gone, so they cannot be joined, and what they were doing is not
-/// freed.
+/// Leaks the `Prefetch` in the child of a `fork`, where its threads are gone and cannot be joined.
 struct EndPrefetch {
   void operator()(const Prefetch* prefetch) const {
     if (!prefetch->origin.is_inherited()) delete prefetch;
@@ -74,7 +72,7 @@ struct EndPrefetch {
 std::uint64_t draw_seed(const AnyLoader::Plan& plan) {
   const std::uint64_t seed = derive_seed();
   if (plan.shard.count == 1 || !plan.shuffle) return seed;
-  // Parts in different orders would overlap, and ranks are often seeded differently.
+  // Shards that shuffled differently would overlap, and ranks are often seeded differently.
   return plan.shard.agree_on_seed ? plan.shard.agree_on_seed(seed) : 0;
 }
 
@@ -112,7 +110,7 @@ class AnyLoader::State {
   std::int64_t position = 0;
   /// Whether `seek` or a checkpoint has set the position since the last batch.
   bool is_position_chosen = false;
-  /// The number of loops that have begun, and that of the one that took a batch last.
+  /// The number of range-for loops that have begun, and the id of the loop that took the latest batch.
   std::int64_t loops = 0;
   std::int64_t latest_loop = 0;
 

@@ -1,43 +1,27 @@
 #include "kiln/data/text.hpp"
 
-#include <iconv.h>
-
 #include <string_view>
 
 #include "data/input_file.hpp"
+#include "platform/host.hpp"
 
 namespace kiln {
-namespace {
 
 using namespace std::string_view_literals;
-
-std::string to_utf8(std::string text, const char* encoding, const detail::InputFile& file) {
-  iconv_t converter = iconv_open("UTF-8", encoding);
-  if (reinterpret_cast<std::intptr_t>(converter) == -1) file.refuse("this system cannot read {}", encoding);
-  std::string converted(2 * text.size(), '\0');
-  char* source = text.data();
-  char* target = converted.data();
-  std::size_t unread = text.size();
-  std::size_t room = converted.size();
-  iconv(converter, &source, &unread, &target, &room);
-  iconv_close(converter);
-  if (unread > 0)
-    file.refuse("it starts like {}, but is not from byte {} on", encoding, text.size() - unread);
-  converted.resize(converted.size() - room);
-  return converted;
-}
-
-}  // namespace
 
 std::string read_text(const std::filesystem::path& path) {
   detail::InputFile file("read_text", path);
   std::string text = file.read_rest();
   if (text.starts_with("version https://git-lfs"))
     file.refuse("it is a Git LFS pointer, and not the text itself");
-  if (text.starts_with("\xFF\xFE\0\0"sv) || text.starts_with("\0\0\xFE\xFF"sv)) {
-    text = to_utf8(std::move(text), "UTF-32", file);
-  } else if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
-    text = to_utf8(std::move(text), "UTF-16", file);
+  const bool is_utf32 = text.starts_with("\xFF\xFE\0\0"sv) || text.starts_with("\0\0\xFE\xFF"sv);
+  if (is_utf32 || text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
+    const char* const encoding = is_utf32 ? "UTF-32" : "UTF-16";
+    std::string_view rest = text;
+    std::string converted = detail::to_utf8(rest, encoding);
+    if (!rest.empty())
+      file.refuse("it starts like {}, but is not from byte {} on", encoding, text.size() - rest.size());
+    text = std::move(converted);
   }
   std::size_t kept = 0;
   for (std::size_t i = text.starts_with("\xEF\xBB\xBF") ? 3 : 0; i < text.size(); ++i) {

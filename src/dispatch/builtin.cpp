@@ -34,7 +34,7 @@ std::vector<FoundDevice> find_vulkan() {
 
 std::vector<FamilyDefinition> builtin_families() {
   FamilyDefinition vulkan{{"vulkan", "wgpu"}, &find_vulkan};
-  // It runs as the plain name does. An application sees it in the name, and turns its fused ops on.
+  // "-fused-core" runs like the plain name. An application can check for it to enable its own fused ops.
   vulkan.variants.push_back({"-fused-core"});
   return {{{"cuda"}, &find_cuda}, vulkan, {{"cpu"}, &find_devices<Cpu>}};
 }

@@ -1,4 +1,3 @@
-#include <cstdlib>
 #include <mutex>
 #include <optional>
 #include <utility>
@@ -7,6 +6,7 @@
 #include "core/fork.hpp"
 #include "kiln/core/immortal.hpp"
 #include "kiln/dispatch/device.hpp"
+#include "platform/host.hpp"
 
 namespace kiln {
 namespace {
@@ -24,8 +24,8 @@ ProcessDefault& process_default() {
 }
 
 Device from_environment() {
-  const char* const name = std::getenv("KILN_DEVICE");
-  if (name == nullptr || *name == '\0') return Device("auto");
+  const std::string name = detail::environment_variable("KILN_DEVICE");
+  if (name.empty()) return Device("auto");
   try {
     return Device(name);
   } catch (const Error& error) {

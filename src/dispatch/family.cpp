@@ -96,7 +96,7 @@ const std::vector<Family::Member>& Family::members() {
   return members_;
 }
 
-// A device keeps the number in its backend's name for it, which may skip those that cannot be used.
+// A device keeps its backend's number for it, so the numbers may skip devices that cannot be used.
 void Family::add(const FoundDevice& device) {
   const std::string& family = definition_.names.front();
   const std::size_t colon = device.name.find(':');

@@ -20,18 +20,18 @@ struct DeviceEntry {
   Device device() const { return Device(*this); }
 };
 
-/// A way to use a device, named by what follows a dash in the device's name.
+/// A mode of a device, named by a suffix such as "-nofusion".
 struct Variant {
-  /// With its dash. Empty for the plain name.
+  /// The suffix includes its dash, and is empty for the plain name.
   std::string_view suffix;
   bool fuses = true;
 };
 
 struct FamilyDefinition {
-  /// The first is the one in the devices' names. All are in lower case.
+  /// The family's names in lower case. The first appears in device names, and the rest are aliases.
   std::vector<std::string> names;
   FindDevices find;
-  /// The plain one comes first.
+  /// The plain variant comes first.
   std::vector<Variant> variants = {{""}, {"-nofusion", false}};
 };
 
@@ -71,7 +71,7 @@ class Family {
 /// The device that `given` names among `families`, which are in the order in which `auto` tries them.
 const DeviceEntry& find_entry(const std::vector<Family*>& families, std::string_view given);
 
-/// Hardware first, then software devices.
+/// Lists the hardware devices first, then those that `auto` skips.
 std::vector<Device> devices_in(const std::vector<Family*>& families);
 
 std::string lower_case(std::string_view text);

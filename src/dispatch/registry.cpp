@@ -11,14 +11,14 @@ namespace kiln {
 namespace detail {
 namespace {
 
-/// The built-in families, then the registered ones. Those come after the CPU, so `auto` never reaches them.
+/// The built-in families, then the registered ones, which follow the CPU so that `auto` never picks them.
 class Families {
  public:
   Families() {
     for (FamilyDefinition& builtin : builtin_families()) all_.emplace_back(std::move(builtin));
   }
 
-  /// A copy, so that no lock is held while a backend looks for its devices.
+  /// Returns a copy, so that no lock is held while a backend looks for its devices.
   std::vector<Family*> list() {
     const std::scoped_lock lock(mutex_);
     std::vector<Family*> families;

@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "core/fail.hpp"
-#include "distributed/passage.hpp"
+#include "distributed/device_collective.hpp"
 #include "ops/operators.hpp"
-#include "runtime/effect.hpp"
+#include "runtime/graph/effect.hpp"
 #include "runtime/stack.hpp"
 
 namespace kiln::detail::distributed {
@@ -23,10 +23,10 @@ using Span = std::span<const ArrayRef>;
 /// A small first bucket starts the overlap early.
 constexpr std::int64_t first_bucket_bytes = 1 << 20;
 
-/// For each leaf, its place from 1 on in the order of a rank's gradients, or 0 if it has none.
-using Turns = std::vector<std::int32_t>;
+/// For each leaf, its 1-based position in the order of a rank's gradients, or 0 if it has no gradient.
+using GradientOrder = std::vector<std::int32_t>;
 
-/// In the order of their first leaves.
+/// The leaves' distinct devices, in order of first appearance.
 std::vector<Executor*> devices_of(std::span<const Ref<MarkedLeaf>> leaves) {
   std::vector<Executor*> devices;
   for (const Ref<MarkedLeaf>& leaf : leaves) {
@@ -84,41 +84,41 @@ class Buckets final : public autodiff::Reducer::Round {
   }
 
  private:
-  /// Shared by the two effects of a bucket, which a recording keeps.
-  struct Flight {
+  /// A bucket's all-reduce in flight, shared by the effects that start and finish it. A recording keeps both.
+  struct PendingReduce {
     std::shared_ptr<Group> group;
-    std::optional<Passage> passage = {};
+    std::optional<DeviceCollective> passage = {};
   };
 
-  /// For the device of each leaf. Each run of a recording fills it anew.
+  /// The device interconnect (NCCL) of each leaf's engine, or null. Each replay fills the map anew.
   using Fabrics = std::map<const Engine*, runtime::Fabric*>;
 
   /// Gradients of one device and one compute type, side by side.
   struct Bucket {
-    /// The backend below the leaves'.
+    /// The executor that the leaves' `Autodiff` executor wraps.
     Executor* executor;
     DType dtype;
     std::int64_t count = 0;
     std::vector<std::size_t> members = {};
-    /// How many of this rank's gradients must have been taken.
+    /// The bucket is full once this many of this rank's gradients have arrived.
     std::size_t last_turn = 0;
-    std::shared_ptr<Flight> flight = {};
-    /// This rank's gradients and the sums, both of which the flight uses until it ends.
+    std::shared_ptr<PendingReduce> flight = {};
+    /// This rank's gradients and the sums, which must stay alive until the all-reduce ends.
     std::array<ArrayRef, 2> arrays = {};
   };
 
   Engine& engine_of(Executor& executor) const { return runtime::engine_below(op_, executor); }
 
-  /// The latest turn that any rank has for each leaf. A replay finds out whether it is still so.
-  Turns agree_on_turns(const MarkedLeaf& any) const {
-    const auto agreed = std::make_shared<std::optional<Turns>>();
+  /// Returns each leaf's maximum position over all ranks. A replay throws if the result has changed.
+  GradientOrder agree_on_turns(const MarkedLeaf& any) const {
+    const auto agreed = std::make_shared<std::optional<GradientOrder>>();
     std::vector<Engine*> engines;
     for (Executor* const device : devices_of(leaves_)) engines.push_back(&engine_of(*device));
     const runtime::Effect effect = [op = op_, group = group_, own = turns_, agreed, engines,
                                     fabrics = fabrics_, text = describe(group_->bucket_bytes, leaves_)](
                                        Engine& /*engine*/, Span /*inputs*/, Span /*results*/) {
       group->wire.agree(op, text);
-      const Turns latest = group->wire.exchange_values<std::int32_t>(
+      const GradientOrder latest = group->wire.exchange_values<std::int32_t>(
           op, {Collective::Kind::all_reduce, DType::i32, std::ssize(own), /*takes_max=*/true}, own);
       if (agreed->value_or(latest) != latest) {
         group->wire.abandon("a rank used other distributed leaves than the recordings of the others expect");
@@ -131,7 +131,7 @@ class Buckets final : public autodiff::Reducer::Round {
     return **agreed;
   }
 
-  void plan(const Turns& latest) {
+  void plan(const GradientOrder& latest) {
     std::vector<std::size_t> order(leaves_.size());
     std::iota(order.begin(), order.end(), 0);
     std::erase_if(order, [&](std::size_t i) { return latest[i] == 0; });
@@ -176,12 +176,13 @@ class Buckets final : public autodiff::Reducer::Round {
   }
 
   void start(Bucket& bucket) {
-    bucket.flight = std::make_shared<Flight>(group_);
+    bucket.flight = std::make_shared<PendingReduce>(group_);
     const Collective collective{Collective::Kind::all_reduce, bucket.dtype, bucket.count};
     const runtime::Effect effect = [flight = bucket.flight, fabrics = fabrics_, collective](
                                        Engine& engine, Span inputs, Span results) {
-      flight->passage.emplace(*flight->group, Passage::Route{fabrics->at(&engine), Link::Lane::buckets},
-                              collective, engine, inputs[0], results[0]);
+      flight->passage.emplace(*flight->group,
+                              DeviceCollective::Route{fabrics->at(&engine), Link::Lane::buckets}, collective,
+                              engine, inputs[0], results[0]);
     };
     auto& [own, sums] = bucket.arrays;
     own = runtime::unwrap_array(packed(bucket)).share();
@@ -211,12 +212,12 @@ class Buckets final : public autodiff::Reducer::Round {
 
   std::string_view op_;
   std::shared_ptr<Group> group_;
-  /// All of the world's, by id, and this rank's turn for each.
+  /// One leaf for each id in the world, sorted by id, and its position among this rank's gradients.
   std::vector<Ref<MarkedLeaf>> leaves_;
-  Turns turns_;
-  /// For each, the leaf that this rank used, or else all of that id.
+  GradientOrder turns_;
+  /// For each id, the leaves that get the result: the one that this rank used, or else all with that id.
   std::vector<std::vector<Ref<MarkedLeaf>>> receivers_;
-  /// By turn.
+  /// This rank's gradients, in order of arrival.
   std::vector<AnyTensor> gradients_;
   std::shared_ptr<Fabrics> fabrics_ = std::make_shared<Fabrics>();
   std::vector<Bucket> buckets_;

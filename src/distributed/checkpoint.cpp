@@ -3,7 +3,7 @@
 #include <exception>
 
 #include "core/fail.hpp"
-#include "distributed/fail_together.hpp"
+#include "distributed/checked_link.hpp"
 #include "distributed/group.hpp"
 #include "io/checkpoint_parts.hpp"
 #include "tensor/random_stream.hpp"
@@ -11,7 +11,7 @@
 namespace kiln {
 namespace detail::distributed {
 
-void fail_together(Wire& wire, std::string_view op, const std::function<void()>& work) {
+void fail_together(CheckedLink& wire, std::string_view op, const std::function<void()>& work) {
   if (!wire.has_link()) return work();
   std::exception_ptr own;
   std::string message;
@@ -32,7 +32,7 @@ void fail_together(Wire& wire, std::string_view op, const std::function<void()>&
 void load_checkpoint(const World& world, const std::filesystem::path& path,
                      const std::vector<CheckpointPart>& parts) {
   constexpr std::string_view op = "load_checkpoint";
-  Wire& wire = wire_of(world);
+  CheckedLink& wire = wire_of(world);
   const auto seed = [] { return static_cast<std::uint64_t>(random_streams().save().integer("seed")); };
   const std::uint64_t own = seed();
   wire.agree(op, "a checkpoint to load");

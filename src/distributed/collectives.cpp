@@ -5,14 +5,14 @@
 
 #include "core/fail.hpp"
 #include "core/shape_math.hpp"
+#include "distributed/device_collective.hpp"
 #include "distributed/group.hpp"
-#include "distributed/passage.hpp"
 #include "kiln/autodiff/custom_gradient.hpp"
 #include "nn/tracking.hpp"
 #include "ops/along_axis.hpp"
+#include "ops/encoded.hpp"
 #include "ops/operators.hpp"
-#include "ops/quantized.hpp"
-#include "runtime/effect.hpp"
+#include "runtime/graph/effect.hpp"
 #include "runtime/modes.hpp"
 #include "runtime/stack.hpp"
 
@@ -27,7 +27,6 @@ constexpr std::array<std::string_view, 4> kind_names = {"all_reduce", "broadcast
                                                         "reduce_scatter"};
 constexpr std::array<std::string_view, 3> op_names = {"sum", "mean", "max"};
 
-/// A collective as the caller asked for it.
 struct Call {
   Kind kind;
   Shape result;
@@ -37,7 +36,7 @@ struct Call {
   std::string_view name() const { return kind_names.at(static_cast<std::size_t>(kind)); }
   bool reduces() const { return kind == Kind::all_reduce || kind == Kind::reduce_scatter; }
 
-  /// What the ranks must agree on.
+  /// The text that `CheckedLink::agree` compares between the ranks.
   std::string describe(const TensorSpec& spec) const {
     std::string text = fmt::format("{} of {} {}", name(), spec.dtype, spec.shape);
     if (reduces()) text += fmt::format(" by {}", op_names.at(static_cast<std::size_t>(op)));
@@ -55,20 +54,20 @@ void check(const Call& call, const AnyTensor& x) {
     fail("{}: expected fewer than 2^31 elements, got shape {}", call.name(), x.shape());
 }
 
-/// The result without a history.
+/// Runs the collective without recording it for autodiff.
 AnyTensor exchanged(const World& world, const Call& call, const AnyTensor& x) {
   const NoGrad no_grad;
   const std::shared_ptr<Group>& group = WorldAccess::group(world);
   if (!group->wire.has_link()) return reshape(x, call.result);
 
-  const AnyTensor given = call.reduces() && is_half(x.dtype()) ? widen(x) : dequantize(x);
+  const AnyTensor given = call.reduces() && is_half(x.dtype()) ? widen(x) : decode(x);
   const Collective collective{call.kind, given.dtype(), given.shape().numel(), call.op == ReduceOp::max,
                               call.root};
   const runtime::Effect effect = [group, call, collective, text = call.describe(x.spec())](
                                      runtime::Engine& engine, Span inputs, Span results) {
     group->wire.agree(call.name(), text);
-    Passage(*group, {fabric_among(call.name(), *group, engine), Link::Lane::calls}, collective, engine,
-            inputs[0], results[0])
+    DeviceCollective(*group, {fabric_among(call.name(), *group, engine), Link::Lane::calls}, collective,
+                     engine, inputs[0], results[0])
         .finish(call.name());
   };
   const runtime::ArrayRef input = runtime::unwrap_array(given).share();
@@ -102,9 +101,8 @@ AnyTensor all_reduce(const World& world, const AnyTensor& x, ReduceOp op) {
 AnyTensor broadcast(const World& world, const AnyTensor& x, int root) {
   if (root < 0 || root >= world.size())
     fail("broadcast: expected a root from 0 to {}, got {}", world.size() - 1, root);
-  if (x.is_quantized())
-    return Quantized::of(x).with_each_part(
-        [&](const AnyTensor& part) { return broadcast(world, part, root); });
+  if (x.is_encoded())
+    return Encoded::of(x).with_each_part([&](const AnyTensor& part) { return broadcast(world, part, root); });
   return differentiable(
       world, {Kind::broadcast, x.shape(), ReduceOp::sum, root}, x, [world, root](const AnyTensor& gradient) {
         AnyTensor is_root = full(gradient.executor(), {{}, DType::boolean}, world.rank() == root);
@@ -150,7 +148,7 @@ void barrier(const World& world) {
 bool on_any_rank(const World& world, bool condition) {
   using detail::distributed::Collective;
   refuse_in_capture("on_any_rank");
-  detail::distributed::Wire& wire = detail::distributed::wire_of(world);
+  detail::distributed::CheckedLink& wire = detail::distributed::wire_of(world);
   wire.agree("on_any_rank", "on_any_rank");
   return wire.exchange("on_any_rank", {Collective::Kind::all_reduce, DType::u8, 1, /*takes_max=*/true},
                        {static_cast<std::byte>(condition)})[0] != std::byte{0};

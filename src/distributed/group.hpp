@@ -2,7 +2,6 @@
 
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <utility>
@@ -11,7 +10,7 @@
 #include "autodiff/data_parallel.hpp"
 #include "autodiff/marks.hpp"
 #include "core/fork.hpp"
-#include "distributed/wire.hpp"
+#include "distributed/checked_link.hpp"
 #include "kiln/distributed/init.hpp"
 #include "kiln/nn/inventory.hpp"
 
@@ -36,11 +35,11 @@ class Group final : public autodiff::Reducer, public std::enable_shared_from_thi
   void enroll(const Ref<MarkedLeaf>& leaf) override;
   std::unique_ptr<Round> begin(std::span<const Ref<MarkedLeaf>> leaves) override;
 
-  /// For each id its leaves that may be in use, with the latest last. There are several after a parameter's
-  /// value has been detached and tracked again.
+  /// For each id, the leaves that may be in use, oldest first. There are several after a parameter's value
+  /// has been detached and tracked again.
   Leaves leaves() const;
 
-  Wire wire;
+  CheckedLink wire;
   const std::int64_t bucket_bytes = 0;
   const bool allows_nccl = false;
   kiln::distributed::Traffic traffic;
@@ -48,7 +47,7 @@ class Group final : public autodiff::Reducer, public std::enable_shared_from_thi
   int models = 0;
 
  private:
-  /// Any thread may make a leaf.
+  /// Guards `leaves_`, since any thread may create a leaf.
   mutable Mutex mutex_;
   Leaves leaves_;
   std::optional<autodiff::Counted> counted_;
@@ -59,7 +58,7 @@ struct WorldAccess {
   static World world(std::shared_ptr<Group> group) { return World(std::move(group)); }
 };
 
-inline Wire& wire_of(const World& world) { return WorldAccess::group(world)->wire; }
+inline CheckedLink& wire_of(const World& world) { return WorldAccess::group(world)->wire; }
 
 /// The world in which the model's parameters are marked, or else one of this process alone.
 World world_of(const Inventory& model);

@@ -9,7 +9,7 @@
 #include "nn/tracking.hpp"
 #include "ops/operators.hpp"
 #include "tensor/cell_state.hpp"
-#include "tensor/dropout_stream.hpp"
+#include "tensor/random_stream.hpp"
 
 namespace kiln {
 namespace detail::distributed {
@@ -42,7 +42,7 @@ void distribute(const World& world, const Inventory& model, ReduceOp op) {
   std::string text = "a model to distribute\n";
   for (const auto& [path, cell, is_parameter] : fields) {
     const AnyTensor value = cell->value();
-    if (is_parameter && !value.is_quantized() &&
+    if (is_parameter && !value.is_encoded() &&
         dynamic_cast<const autodiff::Variable*>(value.stored().get()) == nullptr)
       fail("distribute: the backend of '{}' has no Autodiff", path);
     text += fmt::format("the {} '{}' of {} {}\n", is_parameter ? "parameter" : "buffer", path, value.dtype(),
@@ -59,7 +59,7 @@ void distribute(const World& world, const Inventory& model, ReduceOp op) {
   for (std::size_t i = 0; i < fields.size(); ++i) {
     LockedCell cell(*fields[i].cell);
     cell.set(values[i]);
-    if (fields[i].is_parameter && !values[i].is_quantized())
+    if (fields[i].is_parameter && !values[i].is_encoded())
       cell.replace(mark(world, cell.value(), prefix + fields[i].path, op));
   }
 }
@@ -92,7 +92,7 @@ void distributed::reduce_gradients(const World& world, Gradients& gradients) {
     const auto round = begin_buckets("reduce_gradients", group, own);
     for (AnyTensor& gradient : found) round->take(std::move(gradient));
     round->finish(gradients);
-    // A loss scaler has seen only this rank's, but one that overflowed has now spoilt them all.
+    // The loss scaler checked only this rank's gradients, but an overflow on any rank has now reached all.
     if (AnyTensor& is_usable = GradientsAccess::is_usable(gradients); is_usable.defined())
       is_usable =
           equal(detail::distributed::all_reduce(world, equal(is_usable, false), ReduceOp::max), false);

@@ -14,8 +14,8 @@ using runtime::Request;
 /// Moves host memory between the ranks.
 class Link {
  public:
-  /// Collectives are matched by their order within a lane. Where a rank's buckets fall among its other
-  /// collectives depends on its graph, so they have their own.
+  /// Collectives are matched by their order within a lane. Gradient buckets have their own lane, because
+  /// their order relative to a rank's other collectives depends on its graph.
   enum class Lane : std::uint8_t { calls, buckets };
 
   struct Place {
@@ -29,11 +29,11 @@ class Link {
 
   virtual Place place() const = 0;
 
-  /// Works in place. `all_gather` finds this rank's elements where they belong among all, and
-  /// `reduce_scatter` leaves its part at the start.
+  /// Works in place. `all_gather` expects this rank's elements at their final offset, and `reduce_scatter`
+  /// leaves this rank's part at the start.
   virtual std::unique_ptr<Request> start(Lane lane, const Collective& collective, std::byte* elements) = 0;
 
-  /// The ranks are out of step, so from now on nothing may wait for them, not even at exit.
+  /// Declares the ranks out of step: from now on nothing may wait for them, not even at exit.
   virtual void abandon() noexcept = 0;
 };
 

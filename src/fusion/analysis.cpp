@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "codegen/lower_nest.hpp"
 #include "core/shape_math.hpp"
-#include "ops/lower_nest.hpp"
 
 namespace kiln::detail::fusion {
 namespace {

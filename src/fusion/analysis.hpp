@@ -10,14 +10,14 @@
 // What the planner and the built-in fusers need to know about ops and groups.
 namespace kiln::detail::fusion {
 
-/// Element-wise ops, creation ops, reductions and views.
+/// Whether the op is element-wise, a creation op, a reduction or a view.
 bool fits_in_nest(const ops::Op& op);
 
-/// Those of them that cost next to nothing inside another op's nest: all but reductions.
+/// Whether the op costs next to nothing inside another op's nest: it `fits_in_nest` and is no reduction.
 bool is_cheap(const ops::Op& op);
 
-/// For each node, the first node of the part of the group that it is connected to. Nodes are connected by the
-/// values that they share, except for inputs of one element, such as a learning rate.
+/// For each node, the first node of its connected component. Nodes are connected by the values that they
+/// share, except for inputs of one element, such as a learning rate.
 std::vector<std::size_t> components_of(const Group& group);
 
 /// How a group's values relate to the rows that it reduces.
@@ -31,16 +31,16 @@ struct Rows {
   bool reduces = false;
   Shape space;
   AxisSet axes;
-  /// The space with size 1 along the axes.
+  /// `space` with size 1 along the reduced axes.
   Shape row_shape;
-  /// For each value.
+  /// Indexed by value.
   std::vector<Role> roles;
 
   /// Whether `shape` broadcasts to the space row by row.
   bool is_aligned(const Shape& shape) const;
 };
 
-/// Nothing if the reductions differ in their rows, or if a node uses one outside its own row.
+/// Empty if the reductions differ in their rows, or if a node uses a reduced value outside its own row.
 std::optional<Rows> rows_of(const Group& group);
 
 }  // namespace kiln::detail::fusion

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "core/fail.hpp"
-#include "fusion/updates.hpp"
+#include "fusion/run_plan.hpp"
 
 namespace kiln {
 namespace detail::fusion {

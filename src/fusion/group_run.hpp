@@ -8,7 +8,7 @@
 
 namespace kiln::detail::fusion {
 
-/// One run of a fused step on a queue's tensors: what is behind a `Context`.
+/// One run of a fused step on a queue's tensors. It implements `Context`.
 class GroupRun {
  public:
   GroupRun(Work& work, const Plan::Step& step, Executor& below)
@@ -22,9 +22,9 @@ class GroupRun {
   Executor& below() const { return below_; }
   const ops::Call& call(std::size_t node) const;
 
-  /// Null if the value is not there.
+  /// Null if the value has not been computed or has been released.
   ops::Handle& handle(std::size_t value) const;
-  /// Throws if the value is not there.
+  /// Like `handle`, but throws instead of returning null.
   const ops::Handle& present(std::size_t value) const;
 
   /// Runs the optimization, and checks that it gave every output a value.
@@ -32,16 +32,16 @@ class GroupRun {
 
   void run_unfused(std::size_t node);
 
-  /// A node, and for each of its inputs whether no later one of the list reads that.
+  /// A node, and for each of its inputs whether this is the last use among the remaining nodes.
   struct Remaining {
     std::size_t node;
     std::vector<bool> is_last_use;
   };
 
-  /// The nodes that the outputs still lack, in order.
+  /// The nodes that must still run to produce the outputs, in order.
   std::vector<Remaining> remaining() const;
 
-  /// Runs those unfused. False, with nothing run, if an input that they need has been written over.
+  /// Runs the remaining nodes unfused. Returns false and runs nothing if a needed input was overwritten.
   bool complete_unfused();
 
   /// Runs an op on the backend below. An input that the optimization is done with and that nothing needs

@@ -28,8 +28,8 @@ struct Lazy final : runtime::Promise {
   ops::Handle value;
   std::exception_ptr failure;
   ops::Handle last_good;
-  /// The number of the last queue that gave the tensor a slot, in the upper half, and that slot. The outcome
-  /// of an update has the slot of the update's next value while it is pending.
+  /// The id of the last queue that gave the tensor a slot (upper 32 bits), and that slot (lower 32). While it
+  /// is pending, the outcome of an update has the slot of the update's next value.
   std::atomic<std::uint64_t> last_slot{0};
   bool is_outcome = false;
 };

@@ -17,7 +17,7 @@ struct FusedGroup {
   Structure structure;
   std::shared_ptr<Provider> provider;
   std::unique_ptr<Optimization> optimization;
-  /// For each of the group's values: its slot, and whether nothing needs that after the group.
+  /// For each of the group's values: its slot, and whether the slot is dead after the group.
   std::vector<std::size_t> slots;
   std::vector<bool> is_dead_after;
   mutable std::atomic<bool> has_failed{false};
@@ -38,7 +38,7 @@ struct Plan {
   std::vector<Step> steps;
   /// The inputs that only dropped ops would have read.
   std::vector<std::size_t> unread;
-  /// For each op, whether a fuser has seen it. The sizes of the others have had no say in the plan.
+  /// For each op, whether a fuser has seen it. The sizes of the other ops did not affect the plan.
   std::vector<bool> was_offered;
   mutable std::atomic<bool> is_logged{false};
 };
@@ -48,7 +48,7 @@ std::shared_ptr<const Plan> make_plan(const Work& work, std::span<const std::sha
 /// About the memory that a plan takes once its optimizations have been compiled.
 std::size_t bytes_of(const Plan& plan);
 
-/// The steps, a line each, and what their optimizations say.
+/// The plan as text: a line for each step, followed by its optimization's description.
 std::string describe(const Plan& plan, const Work& work);
 
 }  // namespace kiln::detail::fusion

@@ -50,10 +50,10 @@ std::shared_ptr<const Plan> PlanCache::plan_for(const Work& work, const Structur
 
   if (planned_in != generation_) return plan;
   plan = plans_.find_or_make(
-      structure, hash, [&] { return Weighed<const Plan>{plan, bytes_of(*plan) + heap_bytes(structure)}; });
+      structure, hash, [&] { return CacheEntry<const Plan>{plan, bytes_of(*plan) + heap_bytes(structure)}; });
   const Reusable latest{plan, sizes_of(work, plan->was_offered)};
   *latest_.find_or_make(outline, hash_of(outline), [&] {
-    return Weighed<Reusable>{std::make_shared<Reusable>(), heap_bytes(outline) + heap_bytes(latest.sizes)};
+    return CacheEntry<Reusable>{std::make_shared<Reusable>(), heap_bytes(outline) + heap_bytes(latest.sizes)};
   }) = latest;
   return plan;
 }

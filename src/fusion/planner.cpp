@@ -7,15 +7,14 @@
 #include "fusion/analysis.hpp"
 #include "fusion/plan.hpp"
 
-// Ops are planned in the order of the calls, except that a cheap op waits for the op that reads it. By then
-// the products and convolutions in between have been planned, and the cheap op can fuse with everything
-// around it.
+// Ops are planned in call order, except that a cheap op waits for the op that reads it. By then the matmuls
+// and convolutions in between are planned, and the cheap op can fuse with everything around it.
 namespace kiln::detail::fusion {
 namespace {
 
 constexpr std::size_t none = ~std::size_t{0};
 
-/// How many ops a cheap one waits at most, since its inputs stay in memory meanwhile.
+/// The most ops for which a cheap op is deferred, since its inputs stay in memory meanwhile.
 constexpr std::size_t longest_wait = 64;
 
 /// A fuser that has refused this many offers in a row gets no more.
@@ -80,9 +79,9 @@ struct Dependencies {
 };
 
 /// One fuser's group as it grows.
-class Candidate {
+class GroupBuilder {
  public:
-  Candidate(const Dependencies& dependencies, std::vector<bool>& was_offered, std::unique_ptr<Fuser> fuser)
+  GroupBuilder(const Dependencies& dependencies, std::vector<bool>& was_offered, std::unique_ptr<Fuser> fuser)
       : dependencies_(dependencies),
         was_offered_(was_offered),
         work_(dependencies.work),
@@ -90,8 +89,8 @@ class Candidate {
         is_member_(work_.ops.size()),
         value_of_slot_(work_.slots.size(), none) {}
 
-  /// Starts from `seed`, and offers the ops that are due or must be stored. Any other op is better left to
-  /// wait, unless it could be stored in place of the result of a seed that no nest can compute.
+  /// Starts from `seed`, offers the ops that are due or must be stored, and returns the score. Other ops
+  /// wait, unless the seed fits no nest and their result could be stored instead of the seed's.
   int grow(std::size_t seed, std::size_t oldest, const std::vector<bool>& is_due) {
     if (!offer({seed})) return 0;
     std::vector<bool> is_blocked(work_.ops.size());
@@ -137,8 +136,8 @@ class Candidate {
   }
 
  private:
-  /// Appends the ops right after `ops` that only make other results of their values, as those of an update
-  /// with several results do. Returns whether there are any.
+  /// Appends the cheap ops right after `ops` that read their values and that no queued op reads, such as the
+  /// other results of an optimizer update. Returns whether it added any.
   bool add_last_readers(std::vector<std::size_t>& ops) const {
     const auto is_offered = [&](std::size_t slot) {
       return std::ranges::binary_search(ops, dependencies_.pending_producer(slot));
@@ -212,9 +211,9 @@ class Candidate {
   std::vector<std::size_t> value_of_slot_;
 };
 
-class Planner {
+class QueuePlanner {
  public:
-  Planner(const Work& work, std::span<const std::shared_ptr<Provider>> providers)
+  QueuePlanner(const Work& work, std::span<const std::shared_ptr<Provider>> providers)
       : work_(work), providers_(providers), dependencies_(work), nothing_(work.ops.size()) {}
 
   std::shared_ptr<const Plan> plan() {
@@ -232,7 +231,7 @@ class Planner {
   }
 
  private:
-  /// Plans `op` and what it needs. The waiting ops before `due_end` may join their groups too.
+  /// Plans `op` and its pending ancestors. Deferred ops before `due_end` may join their groups too.
   void plan_through(std::size_t op, std::size_t due_end) {
     if (!dependencies_.is_pending[op]) return;
     const std::vector<std::size_t> needed = dependencies_.with_ancestors(op, nothing_);
@@ -245,16 +244,16 @@ class Planner {
   }
 
   Plan::Step best_step(std::size_t seed, const std::vector<bool>& is_due) const {
-    // A view of what is in memory costs nothing. As a seed it would draw in readers that can still wait.
+    // A view of a stored value is free. As a seed it would pull in readers that can still be deferred.
     if (is_view(work_.ops[seed].call.op) && dependencies_.must_exist[seed]) return {{seed}, nullptr, {}};
-    std::unique_ptr<Candidate> best;
+    std::unique_ptr<GroupBuilder> best;
     const std::shared_ptr<Provider>* winner = nullptr;
     int best_score = 0;
     for (const std::shared_ptr<Provider>& provider : providers_) {
       std::unique_ptr<Fuser> fuser = provider->make_fuser();
       if (!fuser) fail("fusion: the provider \"{}\" made no fuser", provider->name());
       if (!fuser->handles(work_.ops[seed].call.op)) continue;
-      auto candidate = std::make_unique<Candidate>(dependencies_, plan_->was_offered, std::move(fuser));
+      auto candidate = std::make_unique<GroupBuilder>(dependencies_, plan_->was_offered, std::move(fuser));
       if (const int score = candidate->grow(seed, oldest_, is_due); score > best_score) {
         best = std::move(candidate);
         winner = &provider;
@@ -308,11 +307,11 @@ class Planner {
 
 std::shared_ptr<const Plan> make_plan(const Work& work,
                                       std::span<const std::shared_ptr<Provider>> providers) {
-  return Planner(work, providers).plan();
+  return QueuePlanner(work, providers).plan();
 }
 
 std::size_t bytes_of(const Plan& plan) {
-  // An optimization does not tell its size, so this is what the built-in ones take.
+  // An optimization does not report its size, so these are estimates for the built-in ones.
   constexpr std::size_t compiled_group = 1024;
   constexpr std::size_t compiled_value = 512;
   std::size_t bytes = sizeof(Plan) + heap_bytes(plan.steps) + heap_bytes(plan.unread);

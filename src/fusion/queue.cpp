@@ -4,22 +4,20 @@
 #include <utility>
 
 #include "core/fail.hpp"
-#include "core/fork.hpp"
 #include "core/scoped_value.hpp"
 #include "fusion/analysis.hpp"
 #include "fusion/run_plan.hpp"
-#include "fusion/updates.hpp"
-#include "ops/autocast_mode.hpp"
-#include "runtime/commit.hpp"
+#include "ops/scopes.hpp"
+#include "runtime/faults/commit.hpp"
+#include "runtime/graph/trace.hpp"
 #include "runtime/log.hpp"
-#include "runtime/trace.hpp"
 
 namespace kiln::detail::fusion {
 namespace {
 
 constexpr std::size_t most_queued_ops = 1024;
-/// From here on the queue runs before an op that needs its inputs in memory anyway. A cut anywhere else would
-/// store the temporaries of a formula.
+/// Past this length the queue is flushed before an op that needs its inputs in memory anyway. A cut anywhere
+/// else would store the temporaries of a formula.
 constexpr std::size_t enough_queued_ops = 768;
 constexpr std::size_t most_uploaded_bytes = std::size_t{64} << 20;
 
@@ -59,7 +57,7 @@ ops::Handle Lazy::or_else(const ops::Handle& previous, runtime::OnFailure on_fai
 Queue::Queue(Executor& below, PlanCache& cache)
     : below_(below), cache_(cache), number_(++last_queue_number) {}
 
-Handles Queue::push(const ops::Call& call, std::span<ops::Handle> inputs, bool may_flush) {
+[[gnu::flatten]] Handles Queue::push(const ops::Call& call, std::span<ops::Handle> inputs, bool may_flush) {
   const auto lock = lock_outside_run(mutex_);
   const runtime::Precision precision = runtime::Precision::current();
   const bool is_full = work_.ops.size() >= most_queued_ops ||
@@ -96,9 +94,9 @@ Handles Queue::append(const ops::Call& call, SmallVector<std::size_t, 3> inputs)
   return results;
 }
 
-// Each reader that can fuse with it gets a cast of its own. One that two groups shared would be stored,
-// though its source takes less memory.
-std::size_t Queue::widened_for(const ops::Op& reader, std::size_t slot) {
+// Each reader that can fuse with a widening cast gets its own copy of the cast. A cast that two groups shared
+// would be stored, though its source takes less memory.
+[[gnu::noinline]] std::size_t Queue::widened_for(const ops::Op& reader, std::size_t slot) {
   Work::Slot::Widening& widening = *work_.slots[slot].widening;
   if (!std::exchange(widening.is_read, true) || !fits_in_nest(reader) || is_view(reader)) return slot;
   const Work::Op cast = work_.ops[widening.op];
@@ -124,7 +122,8 @@ std::size_t Queue::add_slot(ops::Handle tensor, bool is_input) {
   return slot;
 }
 
-ops::Handle Queue::add_update(const ops::Handle& previous, Lazy& next, runtime::OnFailure on_failure) {
+[[gnu::flatten]] ops::Handle Queue::add_update(const ops::Handle& previous, Lazy& next,
+                                               runtime::OnFailure on_failure) {
   const auto lock = lock_outside_run(mutex_);
   if (!next.is_pending()) return {};
   if (previous.get() == &next) return previous;
@@ -145,7 +144,7 @@ void Queue::note_upload(std::size_t bytes) {
   uploaded_bytes_ += bytes;
 }
 
-void Queue::flush() {
+[[gnu::flatten]] void Queue::flush() {
   const auto lock = lock_outside_run(mutex_);
   run();
 }
@@ -155,7 +154,7 @@ void Queue::flush_if_full() {
   if (work_.ops.size() >= most_queued_ops) run();
 }
 
-std::exception_ptr Queue::flush_and_take_error() {
+[[gnu::flatten]] std::exception_ptr Queue::flush_and_take_error() {
   const auto lock = lock_outside_run(mutex_);
   run();
   return std::exchange(error_, nullptr);
@@ -168,7 +167,7 @@ void Queue::drop_leftovers() {
   if (std::ranges::none_of(work_.slots, is_wanted)) clear();
 }
 
-const Plan& Queue::plan() {
+[[gnu::noinline]] const Plan& Queue::plan() {
   const std::uint64_t generation = cache_.generation();
   try {
     const std::span<const std::uint64_t> structure = encode(work_, scratch_);
@@ -188,10 +187,10 @@ const Plan& Queue::plan() {
   return *last_.plan;
 }
 
-void Queue::run() {
+[[gnu::noinline, gnu::flatten]] void Queue::run() {
   uploaded_bytes_ = 0;
   if (work_.ops.empty()) return;
-  prepare_updates(work_);
+  if (!work_.updates.empty()) prepare_updates(work_);
   for (Work::Slot& slot : work_.slots) {
     Lazy& tensor = lazy_of(slot.tensor);
     slot.is_held = !slot.tensor.unique();

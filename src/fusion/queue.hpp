@@ -1,13 +1,10 @@
 #pragma once
 
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <exception>
 #include <memory>
-#include <mutex>
 #include <span>
-#include <vector>
 
 #include "core/fork.hpp"
 #include "fusion/lazy.hpp"
@@ -25,18 +22,18 @@ class Queue {
   /// Moves from the inputs, none of which may be pending in another queue.
   Handles push(const ops::Call& call, std::span<ops::Handle> inputs, bool may_flush);
 
-  /// `Promise::or_else` for a `next` that was pending here. `previous` must not be pending in another queue.
+  /// `Promise::or_else` for a `next` that was queued here. `previous` must not be pending in another queue.
   ops::Handle add_update(const ops::Handle& previous, Lazy& next, runtime::OnFailure on_failure);
 
-  /// Counts bytes that were uploaded for queued ops to read. They stay in memory until those have run.
+  /// Counts bytes uploaded for queued ops, which stay allocated until the ops run. Flushes past a limit.
   void note_upload(std::size_t bytes);
 
-  /// Runs the queue. An error stays with the results that it affects, and for `flush_and_take_error`.
+  /// Runs the queue. An error is stored with the affected results, and for `flush_and_take_error`.
   void flush();
   void flush_if_full();
   std::exception_ptr flush_and_take_error();
 
-  /// For the end of a thread: forgets its error, and its ops if none of their results is held.
+  /// Called at thread exit. Drops the stored error, and the queued ops if none of their results is held.
   void drop_leftovers();
 
  private:
@@ -61,12 +58,15 @@ class Queue {
   std::exception_ptr error_;
 
   Structure scratch_;
-  /// The last plan, which a loop asks for again.
+  /// The last plan, cached because a loop asks for it again.
   struct {
     Structure structure;
     std::uint64_t generation = 0;
     std::shared_ptr<const Plan> plan;
   } last_;
 };
+
+/// Runs this thread's queues on all devices.
+void flush_thread();
 
 }  // namespace kiln::detail::fusion

@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "core/fail.hpp"
-#include "fusion/updates.hpp"
 #include "fusion/verify.hpp"
 #include "ops/shape_rules.hpp"
 #include "runtime/log.hpp"
@@ -34,7 +33,7 @@ class PlanRunner {
     const Work::Op& op = work_.ops[0];
     const std::span<const Work::Slot> results = std::span(work_.slots).subspan(op.first_result);
     if (std::ranges::none_of(results, &Work::Slot::is_held) && !checks_indices(op.call.op)) return nullptr;
-    // Each slot but the results' is an input, so there are as many exactly if none is read twice.
+    // The slots before the results are the distinct inputs, so the counts match only if none is read twice.
     attempt(std::array<std::size_t, 1>{},
             [&] { run_op(op, [&](std::size_t) { return op.first_result == op.inputs.size(); }); });
     return first_error_;
@@ -73,7 +72,7 @@ class PlanRunner {
     attempt({&op, 1}, [&] { run_op(work_.ops[op], [&](std::size_t i) { return is_last_use[i]; }); });
   }
 
-  /// An input that is handed over may be written over.
+  /// Input `i` is moved into the op, which may overwrite it, if `hands_over(i)`.
   template <class HandsOver>
   void run_op(const Work::Op& op, const HandsOver& hands_over) {
     if (const std::exception_ptr* const failure = failure_among_inputs(op)) return fail_results(op, *failure);
@@ -82,14 +81,18 @@ class PlanRunner {
       ops::Handle& value = work_.slots[op.inputs[i]].value;
       inputs.emplace_back(hands_over(i) ? std::move(value) : ops::Handle(value));
     }
-    SmallVector<std::size_t, 4> slots;
-    while (slots.size() < op.call.results.size()) slots.push_back(op.first_result + slots.size());
-    Handles results = run_launch(work_, below_, op.call, inputs, slots);
-    for (std::size_t i = 0; i < slots.size(); ++i) work_.slots[slots[i]].value = std::move(results[i]);
+    Handles results = work_.updates.empty() ? below_.run(op.call, inputs) : run_update(op, inputs);
+    for (std::size_t i = 0; i < results.size(); ++i)
+      work_.slots[op.first_result + i].value = std::move(results[i]);
   }
 
-  /// A group with a failed input, or too little memory, runs op by op, so that its other results are
-  /// unharmed.
+  Handles run_update(const Work::Op& op, std::span<ops::Handle> inputs) {
+    SmallVector<std::size_t, 4> slots;
+    while (slots.size() < op.call.results.size()) slots.push_back(op.first_result + slots.size());
+    return run_launch(work_, below_, op.call, inputs, slots);
+  }
+
+  /// A group that has a failed input or runs out of memory runs op by op, to save its other results.
   void run_fused(const Plan::Step& step) {
     GroupRun run(work_, step, below_);
     const auto reads_failure = [&](std::size_t op) { return failure_among_inputs(work_.ops[op]) != nullptr; };
@@ -103,7 +106,7 @@ class PlanRunner {
     });
   }
 
-  /// An op fails with `cause` if the fused launches have written over its input.
+  /// Runs the remaining ops unfused. An op whose input the fused launches overwrote fails with `cause`.
   void salvage(const GroupRun& run, const Plan::Step& step, const std::exception_ptr& cause) {
     const auto is_lost = [&](std::size_t slot) {
       return !work_.slots[slot].value && !work_.slots[slot].failure;
@@ -155,7 +158,7 @@ std::exception_ptr run_plan(const Plan& plan, Work& work, Executor& below, PlanC
   return PlanRunner(work, below, cache).run(plan);
 }
 
-std::exception_ptr run_lone_op(Work& work, Executor& below, PlanCache& cache) {
+[[gnu::flatten]] std::exception_ptr run_lone_op(Work& work, Executor& below, PlanCache& cache) {
   return PlanRunner(work, below, cache).run_alone();
 }
 

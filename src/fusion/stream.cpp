@@ -1,28 +1,26 @@
-#include "fusion/stream.hpp"
+#include "fusion/queue.hpp"
 
 #include <list>
 #include <utility>
 
 #include "core/fork.hpp"
-#include "core/scoped_value.hpp"
-#include "fusion/queue.hpp"
 #include "kiln/fusion/fusion.hpp"
-#include "ops/definitions.hpp"
+#include "ops/composite/composite.hpp"
+#include "ops/scopes.hpp"
 #include "runtime/stack.hpp"
 
 namespace kiln::detail::fusion {
 
-/// A queue is never destroyed, because tensors that outlive its thread point to it. It goes to the next new
-/// thread.
+/// Queues are never destroyed, since tensors that outlive a thread point to them. New threads reuse them.
 class Stream {
  public:
-  struct Seat {
-    Seat(Stream& owner, Executor& below, PlanCache& cache) : stream(owner), queue(below, cache) {}
+  struct ThreadQueue {
+    ThreadQueue(Stream& owner, Executor& below, PlanCache& cache) : stream(owner), queue(below, cache) {}
 
     Stream& stream;
     Queue queue;
-    /// The same thread's seat on another device.
-    Seat* next = nullptr;
+    /// The same thread's queue on another device.
+    ThreadQueue* next = nullptr;
   };
 
   Stream(Executor& self, Executor& below, Registry& registry)
@@ -31,27 +29,34 @@ class Stream {
   Executor& self() const { return self_; }
   Executor& below() const { return below_; }
 
-  Seat& take_seat() {
-    const std::scoped_lock lock(mutex_);
-    if (vacant_.empty()) return seats_.emplace_back(*this, below_, cache_);
-    Seat& seat = *vacant_.back();
-    vacant_.pop_back();
-    has_leftovers_ = !vacant_.empty();
-    return seat;
+  /// Whether a composite op is queued undecomposed, for the driver's kernel or the tuner's choice of variant.
+  bool takes_whole(const ops::Composite& op, Specs inputs) const {
+    runtime::Engine* const engine = runtime::find_engine(below_);
+    return engine != nullptr &&
+           (engine->driver().takes_whole(op, inputs) || variants_of(op, inputs).size() > 1);
   }
 
-  void vacate(Seat& seat) {
-    seat.queue.drop_leftovers();
+  ThreadQueue& acquire() {
     const std::scoped_lock lock(mutex_);
-    vacant_.push_back(&seat);
+    if (idle_.empty()) return queues_.emplace_back(*this, below_, cache_);
+    ThreadQueue& entry = *idle_.back();
+    idle_.pop_back();
+    has_leftovers_ = !idle_.empty();
+    return entry;
+  }
+
+  void release(ThreadQueue& entry) {
+    entry.queue.drop_leftovers();
+    const std::scoped_lock lock(mutex_);
+    idle_.push_back(&entry);
     has_leftovers_ = true;
   }
 
-  /// Runs what threads that have ended left queued.
+  /// Runs the ops that exited threads left queued.
   void flush_leftovers() {
     if (!has_leftovers_.load(std::memory_order_relaxed)) return;
     const std::scoped_lock lock(mutex_);
-    for (Seat* seat : vacant_) seat->queue.flush_and_take_error();
+    for (ThreadQueue* entry : idle_) entry->queue.flush_and_take_error();
     has_leftovers_ = false;
   }
 
@@ -60,39 +65,36 @@ class Stream {
   Executor& below_;
   PlanCache& cache_;
   Mutex mutex_;
-  std::list<Seat> seats_;
-  std::vector<Seat*> vacant_;
+  std::list<ThreadQueue> queues_;
+  std::vector<ThreadQueue*> idle_;
   std::atomic<bool> has_leftovers_{false};
 };
 
 namespace {
 
-/// A plain pointer, so that destructors of static tensors can still use it after `SeatKeeper` is gone.
-constinit thread_local Stream::Seat* seats = nullptr;
+/// A raw pointer, so that destructors of static tensors can use it after `ReleaseAtThreadExit` is gone.
+constinit thread_local Stream::ThreadQueue* own_queues = nullptr;
 
-/// Whether this thread is queuing a composite op's definition, which a flush should not cut in two.
-constinit thread_local bool is_opening = false;
-
-struct SeatKeeper {
-  SeatKeeper() = default;
-  SeatKeeper(const SeatKeeper&) = delete;
-  SeatKeeper& operator=(const SeatKeeper&) = delete;
-  ~SeatKeeper() {
-    while (Stream::Seat* const seat = seats) {
-      seats = seat->next;
-      seat->stream.vacate(*seat);
+struct ReleaseAtThreadExit {
+  ReleaseAtThreadExit() = default;
+  ReleaseAtThreadExit(const ReleaseAtThreadExit&) = delete;
+  ReleaseAtThreadExit& operator=(const ReleaseAtThreadExit&) = delete;
+  ~ReleaseAtThreadExit() {
+    while (Stream::ThreadQueue* const entry = own_queues) {
+      own_queues = entry->next;
+      entry->stream.release(*entry);
     }
   }
 };
 
 Queue& own_queue(Stream& stream) {
-  for (Stream::Seat* seat = seats; seat != nullptr; seat = seat->next) {
-    if (&seat->stream == &stream) return seat->queue;
+  for (Stream::ThreadQueue* entry = own_queues; entry != nullptr; entry = entry->next) {
+    if (&entry->stream == &stream) return entry->queue;
   }
-  thread_local const SeatKeeper keeper;
-  Stream::Seat& seat = stream.take_seat();
-  seat.next = std::exchange(seats, &seat);
-  return seat.queue;
+  thread_local const ReleaseAtThreadExit releaser;
+  Stream::ThreadQueue& entry = stream.acquire();
+  entry.next = std::exchange(own_queues, &entry);
+  return entry.queue;
 }
 
 const Lazy& lazy_of(const ops::Value& value) { return static_cast<const Lazy&>(value); }
@@ -124,22 +126,23 @@ void download(Stream& stream, const ops::Handle& handle, std::span<std::byte> ta
 
 Handles enqueue(Stream& stream, const ops::Call& call, std::span<ops::Handle> inputs) {
   Queue& queue = own_queue(stream);
-  if (has_definition(call.op) && !runtime::runs_whole(stream.below(), call, inputs)) {
-    if (!is_opening) queue.flush_if_full();
-    const ScopedValue opening(is_opening, true);
-    return run_definition(stream.self(), call.op, inputs);
+  const auto* const composite = std::get_if<ops::Composite>(&call.op);
+  if (composite != nullptr && !stream.takes_whole(*composite, specs_of<ops::Handle>(inputs))) {
+    const FormulaScope formula;
+    return run_definition(stream.self(), *composite, inputs);
   }
+  if (std::exchange(FormulaScope::is_empty, false)) queue.flush_if_full();
   for (const ops::Handle& input : inputs) {
     const Lazy& tensor = lazy_of(*input);
     if (tensor.queue.load(std::memory_order_acquire) != &queue) tensor.resolve();
   }
-  return queue.push(call, inputs, !is_opening);
+  return queue.push(call, inputs, !FormulaScope::is_open);
 }
 
 void flush(Stream& stream) { own_queue(stream).flush(); }
 
 void flush_thread() {
-  for (Stream::Seat* seat = seats; seat != nullptr; seat = seat->next) seat->queue.flush();
+  for (Stream::ThreadQueue* entry = own_queues; entry != nullptr; entry = entry->next) entry->queue.flush();
 }
 
 void sync(Stream& stream) {

@@ -9,19 +9,19 @@
 namespace kiln::detail::fusion {
 namespace {
 
-/// By name, so that a row can be added anywhere in the table of functions.
+/// Functions are encoded by a hash of their name, so that adding a row to the table changes no saved state.
 constexpr auto function_codes = [] {
   std::array<std::uint64_t, ir::function_count> codes{};
   for (int row = 0; row < ir::function_count; ++row) codes[row] = stable_hash(ir::function_table[row].name);
   return codes;
 }();
 
-/// Tells an input's spec from the 0 or 1 that says whether a result is needed.
+/// Distinguishes an input's spec from the 0 or 1 that says whether a result is needed.
 constexpr unsigned spec_tag = 2;
 
 class Encoder {
  public:
-  /// Makes room for the longest encoding of so many tensors and ops, so that no word needs a check.
+  /// Reserves the longest possible encoding of the tensors and ops, so that `add` needs no bounds check.
   Encoder(Structure& words, std::size_t tensors, const auto& ops, bool has_sizes = true)
       : has_sizes_(has_sizes) {
     constexpr std::size_t most_for_op = 3 + sizeof(ops::Window) / sizeof(std::int64_t);
@@ -46,7 +46,7 @@ class Encoder {
     for (const std::int64_t size : spec.shape) add_size(size);
   }
 
-  /// The inputs' specs and this decide the results' specs.
+  /// The results' specs are not encoded, since the op and its inputs' specs determine them.
   void add_call(const ops::Call& call, const auto& inputs) {
     add(call.op.index() | inputs.size() << 8);
     for (const std::size_t input : inputs) add(input);
@@ -90,7 +90,9 @@ class Encoder {
     add(stable_hash(op.program.name()), op.outputs.size());
     for (const TensorSpec& spec : op.outputs) add_spec(spec);
   }
-  void operator()(const ops::Matmul& op) { add(op.activation); }
+  void operator()(const ops::Matmul& op) {
+    add(static_cast<unsigned>(op.triangle) << 8 | static_cast<unsigned>(op.activation));
+  }
   void operator()(const ops::Conv& op) {
     add_window(op.window);
     add(op.groups);
@@ -98,8 +100,8 @@ class Encoder {
   void operator()(const OneOf<ops::ConvDataGrad, ops::ConvWeightGrad> auto& op) { (*this)(op.conv); }
   void operator()(const OneOf<ops::MaxPool, ops::MaxPoolGrad> auto& op) { add_window(op.window); }
 
-  /// One that a device runs whole. The others are queued as their definitions.
-  void operator()(const Composite& op) { add(op.index()); }
+  /// Only a composite op that runs undecomposed gets here. The others are queued as their definitions.
+  void operator()(const ops::Composite& op) { add(op.index()); }
   void operator()(const Fused& op) { fail("fusion: {} cannot be queued", ops::name(op)); }
 
  private:
@@ -122,7 +124,7 @@ class Encoder {
 std::span<const std::uint64_t> encode(const Work& work, Structure& scratch, bool has_sizes) {
   Encoder encoder(scratch, work.slots.size(), work.ops, has_sizes);
   for (const Work::Slot& slot : work.slots) {
-    // Whether an input is held only decides, as it runs, whether its memory can be reused.
+    // Whether an input is held is not encoded: it only decides at run time whether its memory is reused.
     if (slot.is_input) {
       encoder.add_spec(slot.tensor->spec());
     } else {

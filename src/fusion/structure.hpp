@@ -11,7 +11,7 @@
 // which results are needed. It leaves out the numbers that reach kernels as arguments.
 namespace kiln::detail::fusion {
 
-/// Equal exactly if the structures are.
+/// An encoding of a structure. Two encodings are equal exactly if the structures are.
 using Structure = std::vector<std::uint64_t>;
 
 /// The result lies in `scratch`, which only grows, so that a repeated queue allocates nothing.
@@ -21,7 +21,7 @@ std::span<const std::uint64_t> encode(const Work& work, Structure& scratch);
 Structure outline_of(const Work& work);
 Structure sizes_of(const Work& work, const std::vector<bool>& is_wanted);
 
-/// This encoding is what the built-in optimizations save, so changing it takes a new version of theirs.
+/// The built-in optimizations save this encoding, so changing it requires a new `Provider::version`.
 Structure encode(const Group& group);
 
 /// `call` with zeros for the numbers that are not structure.

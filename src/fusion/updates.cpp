@@ -1,4 +1,4 @@
-#include "fusion/updates.hpp"
+#include "fusion/run_plan.hpp"
 
 #include <algorithm>
 #include <optional>
@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "fusion/lazy.hpp"
-#include "ops/fuses.hpp"
-#include "runtime/commit.hpp"
+#include "ops/scopes.hpp"
+#include "runtime/faults/commit.hpp"
 
 namespace kiln::detail::fusion {
 namespace {
@@ -20,8 +20,8 @@ using Update = Work::Update;
 /// Null unless the handles of `below` are arrays.
 runtime::Engine* engine_of(Executor& below) { return fuses(below) ? nullptr : runtime::find_engine(below); }
 
-/// Joins each update to the one before it if it reads nothing else and so cannot fail on its own, as a
-/// counter's does. The value in between then need not be stored.
+/// Merges an update into the preceding one of its cell if it reads nothing else, and so cannot fail on its
+/// own, as with a counter. The intermediate value then need not be stored.
 void join_chains(Work& work) {
   std::unordered_map<const ops::Value*, Update*> by_outcome;
   for (Update& update : work.updates) {
@@ -50,7 +50,7 @@ void publish(const Update& update, ops::Handle value) {
   outcome.queue.store(nullptr, std::memory_order_release);
 }
 
-/// Updates that only the device can decide, which share its launches.
+/// Updates whose checks are still open. They are committed together on the device, to share launches.
 class OpenUpdates {
  public:
   explicit OpenUpdates(runtime::Engine* engine) : engine_(engine) {}
@@ -86,7 +86,7 @@ class OpenUpdates {
 void prepare_updates(Work& work) {
   const auto is_chained = [](const Update& update) { return lazy_of(update.previous).is_pending(); };
   if (std::ranges::any_of(work.updates, is_chained)) join_chains(work);
-  // The latest first, since dropping one may leave the one before it unused.
+  // Go backwards, since dropping an update may leave the one before it unused.
   for (Update& update : std::views::reverse(work.updates)) {
     if (update.outcome.unique()) update = {};
   }
@@ -108,7 +108,7 @@ Handles run_launch(Work& work, Executor& below, const ops::Call& call, std::span
   runtime::Engine* const engine = engine_of(below);
   std::optional<runtime::OverwritePolicy> policy;
   if (engine != nullptr) policy.emplace(*engine, call, inputs);
-  // For each result, the input that is its previous value if the launch has been given that.
+  // For each result, the input that holds its previous value, if the launch may overwrite that input.
   SmallVector<ops::Handle*, 8> given(result_slots.size());
   for (std::size_t i = 0; i < given.size(); ++i) {
     Update* const update = work.slots[result_slots[i]].update;
@@ -130,7 +130,7 @@ Handles run_launch(Work& work, Executor& below, const ops::Call& call, std::span
     throw;
   }
 
-  // A result that is safe takes the previous value's place at once, which lets that go.
+  // A result that cannot fail replaces the previous value at once, which frees that value's memory.
   for (std::size_t i = 0; i < given.size(); ++i) {
     Update* const update = work.slots[result_slots[i]].update;
     if (update == nullptr) continue;

@@ -7,6 +7,7 @@
 
 #include "core/fail.hpp"
 #include "kiln/fusion/debug.hpp"
+#include "platform/host.hpp"
 #include "runtime/log.hpp"
 #include "runtime/modes.hpp"
 
@@ -15,7 +16,7 @@ namespace detail::fusion {
 namespace {
 
 std::atomic<bool>& verify_switch() {
-  static std::atomic<bool> enabled{runtime::is_switched_on("KILN_FUSION_VERIFY")};
+  static std::atomic<bool> enabled{is_switched_on("KILN_FUSION_VERIFY")};
   return enabled;
 }
 
@@ -37,7 +38,7 @@ std::vector<T> elements_of(const AnyTensor& tensor) {
   return elements;
 }
 
-/// Says where the two first differ, or nothing.
+/// Describes the first element in which the tensors differ, if any.
 template <class T>
 std::optional<std::string> first_difference(const AnyTensor& fused, const AnyTensor& unfused,
                                             double tolerance) {

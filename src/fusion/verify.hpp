@@ -8,18 +8,17 @@ namespace kiln::detail::fusion {
 
 bool is_verifying();
 
-/// A group's outputs as its ops give them unfused.
+/// A group's outputs computed unfused, for comparison with the fused ones.
 class Reference {
  public:
   /// Leaves the group's values as they were.
   explicit Reference(GroupRun& run);
 
-  /// Throws an `Error` that names the first element of the group's outputs that differs by more than
-  /// rounding.
+  /// Throws an `Error` that names the first output element that differs by more than rounding.
   void compare(const GroupRun& run) const;
 
  private:
-  /// For each value that is an output.
+  /// Indexed by value, and null unless the value is an output.
   std::vector<ops::Handle> outputs_;
 };
 

@@ -30,32 +30,32 @@ struct Work {
 
   /// A cell was given a value that these ops compute. All but `kept` are handles of `Fusion`.
   struct Update {
-    /// What the cell holds now. It becomes `next`, or `previous` if that fails.
+    /// The handle that the cell holds now. It resolves to `next`, or to `previous` if `next` fails.
     ops::Handle outcome;
     ops::Handle previous;
     ops::Handle next;
-    /// The op that computes `next`, and the slot of that.
+    /// The op that computes `next`, and the slot of `next`.
     std::size_t op = 0;
     std::size_t slot = 0;
-    /// If not, a failure passes to the outcome, and `previous` is only kept aside.
+    /// Whether a failure restores `previous`. If not, the outcome fails and `previous` is only kept aside.
     bool reverts = true;
 
     // Set when the queue runs.
     /// The last good value, as a handle of the backend below.
     ops::Handle kept = {};
-    /// Whether that is the outcome, since the launch has guarded its own writes.
+    /// Whether `kept` is already the outcome, because the launch guarded its own writes.
     bool is_decided = false;
   };
 
   struct Slot {
-    Slot(ops::Handle queued, bool is_computed) : tensor(std::move(queued)), is_input(is_computed) {}
+    Slot(ops::Handle queued, bool input) : tensor(std::move(queued)), is_input(input) {}
 
     /// The handle of `Fusion`.
     ops::Handle tensor;
     /// Whether the tensor was computed before this queue.
     bool is_input;
 
-    /// Set if it is the result of a cast to a larger dtype.
+    /// Set if the tensor is the result of a cast to a larger dtype.
     struct Widening {
       std::size_t op;
       bool is_read;
@@ -65,7 +65,7 @@ struct Work {
     // Set when the queue runs.
     /// Whether anything but the queue refers to the tensor.
     bool is_held = false;
-    /// The handle of the backend below, or why there is none.
+    /// The tensor's handle in the backend below, or the error that prevented it.
     ops::Handle value = {};
     std::exception_ptr failure = {};
     /// Set if the tensor is a cell's next value.

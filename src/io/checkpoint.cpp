@@ -8,7 +8,6 @@
 
 #include "core/error_context.hpp"
 #include "io/checkpoint_parts.hpp"
-#include "io/save_safetensors.hpp"
 #include "io/shards.hpp"
 #include "kiln/autodiff/no_grad.hpp"
 #include "kiln/core/immortal.hpp"
@@ -45,7 +44,7 @@ class Model final : public Resumable {
   const Inventory& inventory_;
 };
 
-/// An optimizer, with the values of the parameters that it trains beside those of the models.
+/// An optimizer, together with the values of those of its parameters that belong to none of the models.
 class OptimizerAndExtras final : public Resumable {
  public:
   OptimizerAndExtras(optim::Optimizer& optimizer, const std::set<const void*>& in_models)
@@ -58,7 +57,7 @@ class OptimizerAndExtras final : public Resumable {
 
   SavedState save() const override {
     SavedState state = optimizer_.save();
-    // Whoever saves an optimizer alone keeps the weights elsewhere.
+    // An optimizer that is saved without a model stores no weights: the caller keeps them elsewhere.
     if (in_models_.empty()) return state;
     for (std::size_t i = 0; i < parameters_.size(); ++i) {
       if (!in_models_.contains(parameters_[i].identity())) state.tensors[key(i)] = parameters_[i].value();
@@ -92,7 +91,6 @@ class OptimizerAndExtras final : public Resumable {
   const std::set<const void*>& in_models_;
 };
 
-/// The given parts, with their names.
 struct Parts {
   Parts(const std::vector<CheckpointPart>& given, bool with_random_streams) {
     for (const CheckpointPart& part : given) {
@@ -120,7 +118,7 @@ struct Parts {
   std::vector<std::pair<std::string, Resumable*>> all;
 };
 
-/// Tensors that are still in the file, so that each goes straight to the device of the part that takes it.
+/// An executor for tensors that are still in the file, so that each is copied straight to its final device.
 class FileMemory final : public Executor {
  public:
   static AnyTensor wrap_array(const StoredArray& array) {

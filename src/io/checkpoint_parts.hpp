@@ -12,7 +12,7 @@ namespace kiln::detail {
 
 using Notes = std::map<std::string, std::string>;
 
-/// The notes whose keys start with `prefix`, without that.
+/// The notes whose keys start with `prefix`, with the prefix removed.
 Notes notes_under(const Notes& notes, const std::string& prefix);
 
 /// Whether loading these parts resumes a run. Modules alone are weights, and leave the seed as it is.

@@ -28,38 +28,38 @@ DType dtype_of_tensor(const dlpack::Tensor& tensor) {
        tensor.lanes);
 }
 
-/// All that a lent tensor points to.
+/// Owns everything that an exported DLPack tensor points to.
 template <class Wrapper>
-struct Loan {
+struct Export {
   Blob blob;
   std::vector<std::int64_t> sizes = {};
   Wrapper wrapper = {};
 };
 
 template <class Wrapper>
-Wrapper* lend(const AnyTensor& tensor) {
+Wrapper* export_tensor(const AnyTensor& tensor) {
   const std::string device = bottom_of(tensor.executor()).name();
   const bool is_cuda = device.starts_with("cuda:");
   if (!is_cuda && device != "cpu")
     fail("to_dlpack: expected a tensor on the CPU or on CUDA, got one on {}", device);
-  auto loan = std::make_unique<Loan<Wrapper>>(Loan<Wrapper>{to_blob(tensor, {.keep_strides = true})});
-  const Blob& blob = loan->blob;
+  auto exported = std::make_unique<Export<Wrapper>>(Export<Wrapper>{to_blob(tensor, {.keep_strides = true})});
+  const Blob& blob = exported->blob;
   blob.wait();
   for (const Shape& list : {blob.shape(), blob.strides()})
-    loan->sizes.insert(loan->sizes.end(), list.begin(), list.end());
-  loan->wrapper.tensor = {.data = tensor.shape().numel() == 0 ? nullptr : const_cast<void*>(blob.data()),
-                          .device_type = is_cuda ? dlpack::cuda : dlpack::cpu,
-                          .device_index = is_cuda ? std::stoi(device.substr(device.find(':') + 1)) : 0,
-                          .rank = tensor.rank(),
-                          .code = code_of(tensor.dtype()),
-                          .bits = static_cast<std::uint8_t>(8 * size_of(tensor.dtype())),
-                          .lanes = 1,
-                          .shape = loan->sizes.data(),
-                          .strides = loan->sizes.data() + tensor.rank(),
-                          .byte_offset = 0};
-  loan->wrapper.context = loan.get();
-  loan->wrapper.deleter = [](Wrapper* self) { delete static_cast<Loan<Wrapper>*>(self->context); };
-  return &loan.release()->wrapper;
+    exported->sizes.insert(exported->sizes.end(), list.begin(), list.end());
+  exported->wrapper.tensor = {.data = tensor.shape().numel() == 0 ? nullptr : const_cast<void*>(blob.data()),
+                              .device_type = is_cuda ? dlpack::cuda : dlpack::cpu,
+                              .device_index = is_cuda ? std::stoi(device.substr(device.find(':') + 1)) : 0,
+                              .rank = tensor.rank(),
+                              .code = code_of(tensor.dtype()),
+                              .bits = static_cast<std::uint8_t>(8 * size_of(tensor.dtype())),
+                              .lanes = 1,
+                              .shape = exported->sizes.data(),
+                              .strides = exported->sizes.data() + tensor.rank(),
+                              .byte_offset = 0};
+  exported->wrapper.context = exported.get();
+  exported->wrapper.deleter = [](Wrapper* self) { delete static_cast<Export<Wrapper>*>(self->context); };
+  return &exported.release()->wrapper;
 }
 
 const dlpack::Tensor& tensor_in(const void* managed, bool is_versioned) {
@@ -79,11 +79,11 @@ void give_back(void* managed) {
 }  // namespace
 
 DLManagedTensor* to_dlpack(const AnyTensor& tensor) {
-  return reinterpret_cast<DLManagedTensor*>(lend<Managed>(tensor));
+  return reinterpret_cast<DLManagedTensor*>(export_tensor<Managed>(tensor));
 }
 
 DLManagedTensorVersioned* to_dlpack_versioned(const AnyTensor& tensor) {
-  auto* const versioned = lend<ManagedVersioned>(tensor);
+  auto* const versioned = export_tensor<ManagedVersioned>(tensor);
   versioned->major = 1;
   versioned->flags = dlpack::read_only;
   return reinterpret_cast<DLManagedTensorVersioned*>(versioned);

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-// The layouts and numbers that DLPack 1 fixes. Distributions still ship a dlpack.h from before it.
+// The structs and constants of the DLPack 1 ABI. Linux distributions still ship an older dlpack.h.
 namespace kiln::detail::dlpack {
 
 enum DeviceType : std::int32_t { cpu = 1, cuda = 2, cuda_host = 3, cuda_managed = 13 };

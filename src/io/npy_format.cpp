@@ -61,7 +61,7 @@ class Literals {
     const auto [end, error] = std::from_chars(rest_.begin(), rest_.end(), number);
     if (error != std::errc() || number < 0) refuse("a size from 0 to 2^63 - 1");
     rest_.remove_prefix(end - rest_.begin());
-    take("L");  // Python 2 wrote that.
+    take("L");  // Python 2 wrote this suffix after long integers.
     return number;
   }
 

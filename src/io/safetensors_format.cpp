@@ -16,14 +16,14 @@ using Json = nlohmann::json;
 
 constexpr const char* metadata_key = "__metadata__";
 
-/// Without the library's own number for it.
+/// The exception's message, without the JSON library's error id.
 std::string_view reason_of(const Json::exception& error) {
   const std::string_view message = error.what();
   return message.substr(message.find("] ") + 2, 200);
 }
 
-/// Those outside strings. It refuses deep nesting: the formats nest three deep, and a file of nothing but
-/// brackets would take a hundred times its size in memory.
+/// Counts the colons outside strings. It also refuses deep nesting: the formats nest three deep, and a file
+/// of nothing but brackets would take a hundred times its size in memory.
 std::size_t count_colons(std::string_view what, std::string_view text) {
   constexpr int deepest = 32;
   int depth = 0;
@@ -43,7 +43,7 @@ std::size_t count_colons(std::string_view what, std::string_view text) {
   return colons;
 }
 
-/// Compares the keys that were parsed with the colons in the text. The parser's own callback is quadratic.
+/// Finds duplicates by comparing the counts of keys and colons, since the parser's callback is quadratic.
 void refuse_repeated_keys(std::string_view what, std::size_t colons, const Json& parsed) {
   const auto count_keys = [](const auto& self, const Json& json) -> std::size_t {
     std::size_t count = json.is_object() ? json.size() : 0;
@@ -118,7 +118,7 @@ Entry parse_entry(const Json& json, std::string_view data) {
   return entry;
 }
 
-/// The format forbids gaps too, so that a file cannot hide anything.
+/// Refuses overlaps and gaps. The format forbids gaps so that a file cannot hide anything.
 void check_coverage(const Contents& contents, std::string_view data) {
   std::vector<std::tuple<std::size_t, std::size_t, std::string_view>> ranges;
   for (const auto& [name, entry] : contents.entries) {
@@ -140,7 +140,7 @@ void check_coverage(const Contents& contents, std::string_view data) {
 }  // namespace
 
 Contents parse(std::string_view file) {
-  // A length may look like any signature, but then a header follows.
+  // A valid header length may resemble another format's signature, so check for the JSON header first.
   const bool seems_right = file.size() > 8 && read_number(file, 0, 8) <= most_header_bytes && file[8] == '{';
   if (!seems_right) refuse_other_format("a safetensors file", file);
   const std::uint64_t length = read_number(file, 0, 8);

@@ -9,17 +9,16 @@
 
 #include "io/stored_array.hpp"
 
-// A safetensors file is the length of a JSON header in 8 bytes, that header, and the tensors' bytes with no
-// gaps.
+// A safetensors file is an 8-byte header length, the JSON header, and the tensors' bytes without gaps.
 namespace kiln::detail::safetensors {
 
 using Strings = std::map<std::string, std::string>;
 
-/// That of the format's reference reader. It holds for an index too.
+/// The header limit of the format's reference reader. Kiln applies it to an index too.
 inline constexpr std::uint64_t most_header_bytes = 100'000'000;
 
 struct Entry {
-  /// Its type is null if Kiln has none for `type_name`.
+  /// `array.type` is null if Kiln has no dtype for `type_name`.
   StoredArray array;
   std::string type_name;
 };
@@ -32,11 +31,11 @@ struct Contents {
 /// The result points into `file`.
 Contents parse(std::string_view file);
 
-/// All that precedes the data of these tensors, which follow in this order.
+/// The bytes that precede the data of these tensors, which must follow in this order.
 std::string header_for(const std::vector<std::pair<std::string, TensorSpec>>& tensors,
                        const Strings& metadata);
 
-/// The index of a sharded model names a file in its own folder for each tensor.
+/// Parses the index of a sharded model, which maps each tensor to a file in the index's folder.
 Strings parse_index(std::string_view file);
 std::string index_for(const Strings& files, std::uint64_t total_bytes);
 

@@ -1,4 +1,4 @@
-#include "io/save_safetensors.hpp"
+#include "io/shards.hpp"
 
 #include <algorithm>
 #include <random>
@@ -6,17 +6,15 @@
 #include <system_error>
 
 #include "core/error_context.hpp"
-#include "io/atomic_file.hpp"
-#include "io/file_lock.hpp"
-#include "io/shards.hpp"
-#include "ops/quantized.hpp"
+#include "platform/atomic_file.hpp"
+#include "platform/file_lock.hpp"
+#include "quantization/int8.hpp"
 
 namespace kiln::detail {
 namespace {
 
 namespace fs = std::filesystem;
 
-/// What goes into one file.
 struct Shard {
   NamedTensors arrays;
   io::Metadata metadata;
@@ -28,7 +26,7 @@ struct Shard {
   }
 
   void write(const fs::path& path, const fs::path& like = {}) const {
-    // The widest first, so that all are aligned.
+    // The widest dtypes go first, so that every tensor is aligned.
     std::vector<std::pair<std::string, TensorSpec>> order;
     for (const std::size_t width : {8, 4, 2, 1}) {
       for (const auto& [name, array] : arrays) {
@@ -48,11 +46,11 @@ std::vector<Shard> divide(const NamedTensors& tensors, io::Metadata metadata, st
   for (const auto& [name, tensor] : tensors) {
     if (!tensor.defined()) fail("the tensor '{}' is undefined", name);
     Shard own;
-    if (tensor.is_quantized()) {
+    if (const Int8* const encoded = Int8::in(tensor)) {
       if (tensors.contains(name + scales_suffix))
         fail("the name '{0}{1}' is needed for the scales of '{0}'", name, scales_suffix);
-      own.add_array(name, Quantized::of(tensor).values);
-      own.add_array(name + scales_suffix, Quantized::of(tensor).scales);
+      own.add_array(name, encoded->values());
+      own.add_array(name + scales_suffix, encoded->scales());
       own.metadata[quantized_prefix + name] = StoredType::of(tensor.dtype()).safetensors;
     } else {
       own.add_array(name, tensor);
@@ -77,8 +75,8 @@ std::set<std::string> files_of_index(const fs::path& index) {
   return files;
 }
 
-/// The shards that only this index names. Another may be a copy of it, and a file that is not named like a
-/// shard is a model of its own.
+/// The shards that only this index names, which are safe to delete. Another index may be a copy of this one,
+/// and a file that is not named like a shard is a model of its own.
 std::set<std::string> own_shards(const fs::path& folder, const fs::path& index) {
   std::set<std::string> files = files_of_index(index);
   std::erase_if(files, [](const std::string& file) { return file.find("-of-") == std::string::npos; });
@@ -92,7 +90,7 @@ std::set<std::string> own_shards(const fs::path& folder, const fs::path& index) 
   return files;
 }
 
-/// Of the index and its shards, the file that the fewest may read.
+/// The file with the strictest read permissions among the index and its shards.
 fs::path most_private(const fs::path& folder, const fs::path& index) {
   const auto readers = [](const fs::path& path) {
     std::error_code absent;
@@ -106,8 +104,7 @@ fs::path most_private(const fs::path& folder, const fs::path& index) {
   return found;
 }
 
-/// The new shards get names that no file has, so that replacing the index is the one step that changes the
-/// model.
+/// The new shards get unused names, so that replacing the index switches the model atomically.
 void write_shards(const fs::path& given, const std::vector<Shard>& shards) {
   std::error_code ignored;
   const fs::path folder = (fs::path(".") / given).parent_path();
@@ -120,7 +117,7 @@ void write_shards(const fs::path& given, const std::vector<Shard>& shards) {
   const auto file_name = [&](std::size_t number, std::string_view tag) {
     return fmt::format("{}{}-{:05}-of-{:05}.safetensors", stem, tag, number + 1, shards.size());
   };
-  // Two saves would pick the same names, and each would remove the other's shards.
+  // Without the lock, concurrent saves would pick the same names and remove each other's shards.
   const FileLock lock(folder / fmt::format(".{}.lock", stem), FileLock::IfHeld::wait);
   std::string tag;
   for (std::size_t i = 0; i < shards.size(); ++i) {

@@ -4,7 +4,7 @@
 
 #include "core/error_context.hpp"
 #include "core/shape_math.hpp"
-#include "ops/quantized.hpp"
+#include "quantization/int8.hpp"
 
 namespace kiln::detail {
 namespace {
@@ -101,7 +101,7 @@ AnyTensor Shards::tensor(const std::string& name,
   AnyTensor made = in_context(subject_, [&] {
     const auto quantized = quantized_.find(name);
     if (quantized == quantized_.end()) return make(array(name));
-    return Quantized::make(make(array(name)), make(array(name + scales_suffix)), quantized->second);
+    return Int8::make(make(array(name)), make(array(name + scales_suffix)), quantized->second);
   });
   for (const MappedFile& file : files_) file.release_pages();
   return made;

@@ -4,33 +4,36 @@
 #include <functional>
 #include <list>
 #include <string>
+#include <string_view>
 
-#include "io/mapped_file.hpp"
 #include "io/safetensors_format.hpp"
+#include "kiln/io/numpy.hpp"
+#include "kiln/io/safetensors.hpp"
 #include "kiln/ops/any_tensor.hpp"
+#include "platform/mapped_file.hpp"
 
 namespace kiln::detail {
 
-/// A quantized tensor is its integers under its own name, its scales under that name with the suffix, and a
-/// note in the metadata, under the prefix and its name, of the dtype that they stand for.
+/// A quantized tensor is stored as its integers under `name`, its scales under `name + scales_suffix`, and
+/// its dequantized dtype in the metadata under `quantized_prefix + name`.
 inline constexpr const char* scales_suffix = "_scale";
 inline constexpr const char* quantized_prefix = "kiln.quantized.";
 
 bool is_index(const std::filesystem::path& path);
 
-/// The safetensors files of one model, or just one, open for reading.
+/// The safetensors file or shards of one model, open for reading.
 class Shards {
  public:
   /// `op` names the caller in errors.
   Shards(std::string_view op, const std::filesystem::path& path);
 
-  /// What errors start with.
+  /// The prefix of error messages, which names the caller and the file.
   const std::string& subject() const { return subject_; }
   const safetensors::Strings& metadata() const { return contents_.metadata; }
-  /// Without those of scales.
+  /// The names of the tensors, without the scales of quantized tensors.
   std::vector<std::string> names() const;
 
-  /// The tensor, from what `make` makes of its arrays.
+  /// Builds the tensor by calling `make` on its array, or on its integers and scales if it is quantized.
   AnyTensor tensor(const std::string& name, const std::function<AnyTensor(const StoredArray&)>& make) const;
 
  private:
@@ -45,7 +48,12 @@ class Shards {
   std::map<std::string, DType> quantized_;
 };
 
-/// The array's elements on a device.
 AnyTensor upload(Executor& executor, const StoredArray& array);
+
+/// Like `save_safetensors`, but errors name neither the function nor the path.
+void write_safetensors(const std::filesystem::path& path, const NamedTensors& tensors,
+                       const io::SafetensorsOptions& options);
+
+AnyTensor tensor_from_npy(std::string_view file, Executor& executor);
 
 }  // namespace kiln::detail

@@ -54,7 +54,7 @@ std::span<const std::byte> StoredArray::decode(std::string& buffer) const {
     if (is_big_endian) bits = __builtin_bswap64(bits) >> (64 - 8 * type->bytes);
     if (type->is_foreign && bits > std::numeric_limits<std::int64_t>::max())
       fail("the unsigned value {} does not fit in i64", bits);
-    // Kernels take a bool to be 0 or 1.
+    // Kernels assume that a bool is 0 or 1.
     if (is_bool) bits = bits != 0 ? 1 : 0;
     std::memcpy(&buffer[i * width], &bits, width);
   }

@@ -1,26 +1,25 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 
 #include "kiln/core/shape.hpp"
 
-// Elements as files hold them. Kiln runs on little-endian machines only.
+// Arrays as files store them. Kiln runs on little-endian machines only.
 namespace kiln::detail {
 
 struct StoredType {
-  /// Its names in the two formats. NumPy's is empty for bf16, and has no byte order.
+  /// The type's names in the two formats. NumPy's is empty for bf16, and has no byte-order prefix.
   std::string_view safetensors;
   std::string_view numpy;
-  /// What it is loaded as. An unsigned type that Kiln lacks becomes a signed one.
+  /// The dtype after loading. An unsigned type that Kiln lacks becomes a signed one.
   DType dtype;
   std::size_t bytes;
   bool is_foreign = false;
 
-  /// Null if there is none.
+  /// Returns null if no type has this name in the format.
   static const StoredType* named(std::string_view StoredType::* format, std::string_view name);
   static const StoredType& of(DType dtype);
 };
@@ -28,7 +27,7 @@ struct StoredType {
 struct StoredArray {
   const StoredType* type = nullptr;
   Shape shape = {};
-  /// At any address.
+  /// The bytes may be unaligned.
   std::string_view data = {};
   bool is_big_endian = false;
 

@@ -27,9 +27,8 @@ Term recurring(Term term) {
   return term;
 }
 
-/// The gradient of each operand. Kinks and NaN are treated as PyTorch treats them. Where there is a choice a
-/// formula reads the result `y`, since the next op usually keeps that anyway. Operands that are always
-/// numbers are left out.
+/// The gradient of each operand, except those that are always scalars. Kinks and NaN follow PyTorch. Where
+/// there is a choice a formula reads the result `y`, since the next op usually saves that anyway.
 ///
 /// Second derivatives are those of these formulas, so a branch that `where` drops must not overflow: its zero
 /// gradient would become NaN.
@@ -40,7 +39,7 @@ std::vector<Term> gradients_of(Fn fn) {
   const Term y(Term::Kind::result, 0);
   const Term g(Term::Kind::gradient, 0);
   const Term shared_on_tie = where(equal(a, b), g * 0.5, g);
-  // As a product, which keeps its digits near 1.
+  // The factored form avoids cancellation near |a| = 1.
   const Term one_minus_square = (1.0 - a) * (1.0 + a);
   const Term slope_of_erf = 2 * std::numbers::inv_sqrtpi * of(Fn::exp, -(a * a));
 

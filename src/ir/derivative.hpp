@@ -19,7 +19,7 @@ struct Term {
   double number = 0;
   Fn fn = Fn::copy;
   std::vector<Term> operands = {};
-  /// Whether the formula has this term more than once, so that its value is worth keeping.
+  /// Whether the term is a common subexpression of its formula, so that its value is worth keeping.
   bool recurs = false;
 
   Term(double constant) : number(constant) {}
@@ -34,11 +34,11 @@ struct Derivative {
   Term term;
   std::array<bool, 3> reads_operand = {};
   bool reads_result = false;
-  /// How many of its operations round their results.
+  /// How many operations in `term` round their results.
   int roundings = 0;
 };
 
-/// For `fn`'s real operand at `position`. An `Error` if the function has no derivative.
+/// The derivative of `fn` with respect to operand `position`. Throws if there is none.
 const Derivative& derivative(Fn fn, int position);
 
 }  // namespace kiln::detail::ir

@@ -15,7 +15,6 @@ namespace {
 
 using Kind = Nest::Instruction::Kind;
 
-/// Compares what the builders gave, not what is derived.
 bool have_one_structure(const Nest& a, const Nest& b) {
   return a.inputs == b.inputs && a.arguments == b.arguments && a.body == b.body && a.outputs == b.outputs;
 }
@@ -36,7 +35,7 @@ bool keeps_precision(Fn fn) {
          fn == Fn::ceil || fn == Fn::round || fn == Fn::trunc;
 }
 
-/// Whether the value is a bool as a number.
+/// Whether the value is a bool converted to a number.
 bool is_zero_or_one(const Nest& nest, int value) {
   const Nest::Instruction& instruction = nest.body[value];
   return instruction.kind == Kind::convert && nest.body[instruction.operands[0]].type() == DType::boolean;
@@ -233,7 +232,7 @@ bool is_representable(const Nest& nest, int value, DType dtype) {
   return fits[value];
 }
 
-// Most of it is a few of the CPU's plans, which have a step for each instruction.
+// The estimate is dominated by a few attached CPU plans, which have a step for each instruction.
 std::size_t bytes_of(const Nest& nest) { return 1024 + 256 * nest.body.size(); }
 
 Word identity(Fn fn, DType dtype) {

@@ -14,8 +14,8 @@
 
 namespace kiln::detail::ir {
 
-/// A scalar body that runs at every point of an iteration space, on strided operands. The nest holds only
-/// structure; sizes, strides, addresses and scalars come with each launch, so one kernel serves them all.
+/// A loop nest: a scalar body that runs at every point of an iteration space, on strided operands. Sizes,
+/// strides, addresses and scalars come with each launch, so one kernel serves them all.
 ///
 /// A nest may reduce. Then the space's axes are either kept or reduced, and the points that share their kept
 /// coordinates form a row. A row is swept once for each level of reductions that depend on each other:
@@ -25,9 +25,9 @@ namespace kiln::detail::ir {
 struct Nest : std::enable_shared_from_this<Nest> {
   struct Input {
     DType dtype = DType::f32;
-    /// It has no memory: its value is the i64 position that its strides lead to.
+    /// An index input has no memory: its value is the i64 offset that its strides give at the point.
     bool is_index = false;
-    /// Its strides are zero on every reduced axis. False in a nest that does not reduce.
+    /// Whether the input's strides are zero on every reduced axis. False in a nest that does not reduce.
     bool per_row = false;
 
     friend bool operator==(const Input&, const Input&) = default;
@@ -41,14 +41,14 @@ struct Nest : std::enable_shared_from_this<Nest> {
       constant,  ///< The word `immediate`.
       apply,     ///< `fn` of the operands.
       convert,   ///< The operand converted to `dtype`, as `convert_element` does, then widened again.
-      reduce,    ///< The operand combined over the row by `fn`: add, maximum or minimum.
+      reduce,    ///< The operand combined over the row by `fn`: add, mul, maximum or minimum.
     };
 
     Kind kind = Kind::constant;
     Fn fn = Fn::copy;
     /// A compute type, except in a `convert`.
     DType dtype = DType::f32;
-    /// Earlier values, then -1.
+    /// The numbers of earlier values, padded with -1.
     std::array<int, 3> operands = {-1, -1, -1};
     Word immediate = 0;
 
@@ -72,19 +72,18 @@ struct Nest : std::enable_shared_from_this<Nest> {
   std::vector<Instruction> body;
   std::vector<Output> outputs;
 
-  // The rest is derived from the above by `intern`.
+  // `intern` derives the remaining members from those above.
 
   /// One walk over the points of a row, or over the whole space of a nest that does not reduce.
   struct Sweep {
     /// The values that vary within a row and that this sweep needs, in the body's order.
     std::vector<int> values;
-    /// The `reduce` instructions that it accumulates, and the outputs that it stores at each point.
+    /// The `reduce` instructions that the sweep accumulates, and the outputs that it stores at each point.
     std::vector<int> reductions;
     std::vector<int> outputs;
   };
 
-  /// For each value: whether it is the same along a row. In a nest that does not reduce, such a value is
-  /// the same everywhere.
+  /// For each value: whether it is constant along a row (or everywhere, if the nest does not reduce).
   std::vector<bool> per_row;
   /// For each value: how many sweeps must have ended before it can be computed.
   std::vector<int> level;
@@ -101,7 +100,7 @@ struct Nest : std::enable_shared_from_this<Nest> {
 
 using NestRef = std::shared_ptr<const Nest>;
 
-/// The one nest with these inputs, arguments, body and outputs. A malformed nest is an `Error`.
+/// The unique nest with these inputs, arguments, body and outputs. A malformed nest is an `Error`.
 NestRef intern(Nest nest);
 
 /// Whether `dtype` can be shown to hold every result of `value`, so that converting to it changes nothing.
@@ -110,10 +109,10 @@ bool is_representable(const Nest& nest, int value, DType dtype);
 /// Whether `fn` only passes on one of its operands, or zero.
 bool selects(Fn fn);
 
-/// About the memory that a nest takes with its attachments.
+/// The approximate memory that a nest takes with its attachments.
 std::size_t bytes_of(const Nest& nest);
 
-/// What a reduction by `fn` starts from, in the compute type `dtype`.
+/// The identity element of a reduction by `fn`, in the compute type `dtype`.
 Word identity(Fn fn, DType dtype);
 
 std::string to_string(const Nest& nest);

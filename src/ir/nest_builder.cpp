@@ -9,7 +9,7 @@ using Kind = Nest::Instruction::Kind;
 
 namespace {
 
-/// Whether a value is another of its own compute type, rounded to `dtype`.
+/// Whether `value` only rounds another value of the same compute type to `dtype`.
 bool only_narrows(const Nest& nest, int value, DType dtype) {
   const Nest::Instruction& last = nest.body[value];
   return last.kind == Kind::convert && last.dtype == dtype &&
@@ -18,36 +18,36 @@ bool only_narrows(const Nest& nest, int value, DType dtype) {
 
 }  // namespace
 
-Value NestBuilder::input(const Nest::Input& input) {
+Expr NestBuilder::input(const Nest::Input& input) {
   nest_.inputs.push_back(input);
   return emit(
       {.kind = Kind::input, .dtype = compute_type(input.dtype), .immediate = nest_.inputs.size() - 1});
 }
 
-Value NestBuilder::argument(DType type) {
+Expr NestBuilder::argument(DType type) {
   nest_.arguments.push_back(type);
   return emit({.kind = Kind::argument, .dtype = type, .immediate = nest_.arguments.size() - 1});
 }
 
-Value NestBuilder::constant(Word word, DType type) {
+Expr NestBuilder::constant(Word word, DType type) {
   return emit({.kind = Kind::constant, .dtype = type, .immediate = word});
 }
 
-Value NestBuilder::reduce(Fn fn, const Value& value) {
+Expr NestBuilder::reduce(Fn fn, const Expr& value) {
   return emit({.kind = Kind::reduce, .fn = fn, .dtype = value.type(), .operands = {value.id(), -1, -1}});
 }
 
-void NestBuilder::output(const Value& value, DType dtype, bool per_row) {
-  // The store narrows anyway, so it can skip a conversion that does no more than that.
+void NestBuilder::output(const Expr& value, DType dtype, bool per_row) {
+  // The store narrows anyway, so a conversion that only narrows is skipped.
   const int id = value.id();
   nest_.outputs.push_back({dtype, only_narrows(nest_, id, dtype) ? nest_.body[id].operands[0] : id, per_row});
 }
 
-Value NestBuilder::emit_apply(Fn fn, std::span<const Value> operands, DType type) {
+Expr NestBuilder::emit_apply(Fn fn, std::span<const Expr> operands, DType type) {
   Nest::Instruction instruction{.kind = Kind::apply, .fn = fn, .dtype = type};
-  std::ranges::transform(operands, instruction.operands.begin(), &Value::id);
+  std::ranges::transform(operands, instruction.operands.begin(), &Expr::id);
   if (fn == Fn::where) {
-    // A choice between rounded values is rounded once instead, where a store can take the rounding over.
+    // where(round(a), round(b)) becomes round(where(a, b)), and a store can then absorb the rounding.
     const std::span choices = std::span(instruction.operands).subspan(1);
     const DType dtype = nest_.body[choices[0]].dtype;
     if (std::ranges::all_of(choices, [&](int choice) { return only_narrows(nest_, choice, dtype); })) {
@@ -58,12 +58,12 @@ Value NestBuilder::emit_apply(Fn fn, std::span<const Value> operands, DType type
   return emit(instruction);
 }
 
-Value NestBuilder::emit_convert(const Value& value, DType dtype) {
+Expr NestBuilder::emit_convert(const Expr& value, DType dtype) {
   if (is_representable(nest_, value.id(), dtype)) return value;
   return emit({.kind = Kind::convert, .dtype = dtype, .operands = {value.id(), -1, -1}});
 }
 
-Value NestBuilder::emit(const Nest::Instruction& instruction) {
+Expr NestBuilder::emit(const Nest::Instruction& instruction) {
   const auto id = static_cast<int>(std::ranges::find(nest_.body, instruction) - nest_.body.begin());
   if (id == std::ssize(nest_.body)) nest_.body.push_back(instruction);
   return {*this, id, instruction.type()};

@@ -1,26 +1,26 @@
 #pragma once
 
+#include "ir/expr.hpp"
 #include "ir/nest.hpp"
-#include "ir/value.hpp"
 
 namespace kiln::detail::ir {
 
-/// Builds a `Nest`, computing equal expressions once. Each call of `input` and `argument` declares a new one.
+/// Builds a `Nest`, sharing common subexpressions. Each `input` or `argument` call declares a new operand.
 class NestBuilder final : public Builder {
  public:
-  Value input(const Nest::Input& input);
-  Value argument(DType type);
-  Value constant(Word word, DType type) override;
-  Value reduce(Fn fn, const Value& value);
-  void output(const Value& value, DType dtype, bool per_row);
+  Expr input(const Nest::Input& input);
+  Expr argument(DType type);
+  Expr constant(Word word, DType type) override;
+  Expr reduce(Fn fn, const Expr& value);
+  void output(const Expr& value, DType dtype, bool per_row);
 
-  /// The nest, without the values that no output needs.
+  /// Returns the interned nest, without dead values.
   NestRef finish() const;
 
  private:
-  Value emit_apply(Fn fn, std::span<const Value> operands, DType type) override;
-  Value emit_convert(const Value& value, DType dtype) override;
-  Value emit(const Nest::Instruction& instruction);
+  Expr emit_apply(Fn fn, std::span<const Expr> operands, DType type) override;
+  Expr emit_convert(const Expr& value, DType dtype) override;
+  Expr emit(const Nest::Instruction& instruction);
 
   Nest nest_;
 };

@@ -16,40 +16,40 @@ ProgramBuilder::Buffer ProgramBuilder::buffer(DeviceProgram::Buffer buffer) {
   return Buffer{program_.buffers.size() - 1};
 }
 
-Value ProgramBuilder::argument(std::string name, DType type) {
+Expr ProgramBuilder::argument(std::string name, DType type) {
   program_.arguments.push_back({std::move(name), type});
   return emit({.kind = Kind::argument, .dtype = type, .immediate = program_.arguments.size() - 1}, type);
 }
 
-Value ProgramBuilder::constant(Word word, DType type) {
+Expr ProgramBuilder::constant(Word word, DType type) {
   return emit({.kind = Kind::constant, .dtype = type, .immediate = word}, type);
 }
 
-Value ProgramBuilder::workgroup() { return emit({.kind = Kind::workgroup, .dtype = DType::i32}, DType::i32); }
+Expr ProgramBuilder::workgroup() { return emit({.kind = Kind::workgroup, .dtype = DType::i32}, DType::i32); }
 
-Value ProgramBuilder::local() { return emit({.kind = Kind::local, .dtype = DType::i32}, DType::i32); }
+Expr ProgramBuilder::local() { return emit({.kind = Kind::local, .dtype = DType::i32}, DType::i32); }
 
-Values ProgramBuilder::load(Buffer buffer, const Value& position, int count) {
+Exprs ProgramBuilder::load(Buffer buffer, const Expr& position, int count) {
   const auto index = static_cast<std::size_t>(buffer);
   const DType type = compute_type(program_.buffers[index].dtype);
   Statement statement{
       .kind = Kind::load, .dtype = type, .immediate = index, .operands = {typed(position, DType::i32).id()}};
-  Values elements;
+  Exprs elements;
   for (int i = 0; i < count; ++i) statement.results.push_back(elements.emplace_back(declare(type)).id());
   program_.body.push_back(std::move(statement));
   return elements;
 }
 
-void ProgramBuilder::store(Buffer buffer, const Value& position, const Values& values) {
+void ProgramBuilder::store(Buffer buffer, const Expr& position, const Exprs& values) {
   const auto index = static_cast<std::size_t>(buffer);
   const DType type = compute_type(program_.buffers[index].dtype);
   Statement statement{
       .kind = Kind::store, .dtype = type, .immediate = index, .operands = {typed(position, DType::i32).id()}};
-  for (const Value& value : values) statement.operands.push_back(typed(value, type).id());
+  for (const Expr& value : values) statement.operands.push_back(typed(value, type).id());
   program_.body.push_back(std::move(statement));
 }
 
-Value ProgramBuilder::atomic(Fn fn, Buffer buffer, const Value& position, const Value& value, bool returns) {
+Expr ProgramBuilder::atomic(Fn fn, Buffer buffer, const Expr& position, const Expr& value, bool returns) {
   const auto index = static_cast<std::size_t>(buffer);
   const DType type = program_.buffers[index].dtype;
   Statement statement{.kind = Kind::atomic,
@@ -62,27 +62,27 @@ Value ProgramBuilder::atomic(Fn fn, Buffer buffer, const Value& position, const 
   return {};
 }
 
-void ProgramBuilder::branch(const Value& condition, const std::function<void()>& body) {
+void ProgramBuilder::branch(const Expr& condition, const std::function<void()>& body) {
   Statement statement{.kind = Kind::branch, .operands = {typed(condition, DType::boolean).id()}};
   statement.body = collect(body);
   program_.body.push_back(std::move(statement));
 }
 
-Values ProgramBuilder::loop(const Value& begin, const Value& end, const Value& step, const Values& initial,
-                            const LoopBody& body) {
+Exprs ProgramBuilder::loop(const Expr& begin, const Expr& end, const Expr& step, const Exprs& initial,
+                           const LoopBody& body) {
   const DType type = end.is_literal() ? DType::i32 : end.type();
-  const Value counter = declare(type);
+  const Expr counter = declare(type);
   Statement statement{.kind = Kind::loop,
                       .dtype = type,
                       .operands = {typed(begin, type).id(), typed(end, type).id(), typed(step, type).id()},
                       .results = {counter.id()}};
-  Values carried;
-  for (const Value& value : initial) {
+  Exprs carried;
+  for (const Expr& value : initial) {
     statement.operands.push_back(value.id());
     statement.results.push_back(carried.emplace_back(declare(value.type())).id());
   }
   statement.body = collect([&] {
-    for (const Value& value : body(counter, carried)) statement.next.push_back(value.id());
+    for (const Expr& value : body(counter, carried)) statement.next.push_back(value.id());
   });
   program_.body.push_back(std::move(statement));
   return carried;
@@ -90,7 +90,7 @@ Values ProgramBuilder::loop(const Value& begin, const Value& end, const Value& s
 
 void ProgramBuilder::barrier() { program_.body.push_back({.kind = Kind::barrier}); }
 
-Value ProgramBuilder::shuffle_xor(const Value& value, int mask) {
+Expr ProgramBuilder::shuffle_xor(const Expr& value, int mask) {
   return emit({.kind = Kind::shuffle_xor,
                .dtype = value.type(),
                .immediate = static_cast<Word>(mask),
@@ -103,23 +103,23 @@ DeviceProgram ProgramBuilder::finish() {
   return std::move(program_);
 }
 
-Value ProgramBuilder::emit_apply(Fn fn, std::span<const Value> operands, DType type) {
+Expr ProgramBuilder::emit_apply(Fn fn, std::span<const Expr> operands, DType type) {
   Statement statement{.kind = Kind::apply, .fn = fn, .dtype = type};
-  for (const Value& operand : operands) statement.operands.push_back(operand.id());
+  for (const Expr& operand : operands) statement.operands.push_back(operand.id());
   return emit(std::move(statement), type);
 }
 
-Value ProgramBuilder::emit_convert(const Value& value, DType dtype) {
+Expr ProgramBuilder::emit_convert(const Expr& value, DType dtype) {
   return emit({.kind = Kind::convert, .dtype = dtype, .operands = {value.id()}}, compute_type(dtype));
 }
 
-Value ProgramBuilder::declare(DType type) {
+Expr ProgramBuilder::declare(DType type) {
   program_.values.push_back(type);
   return {*this, static_cast<int>(program_.values.size()) - 1, type};
 }
 
-Value ProgramBuilder::emit(Statement statement, DType type) {
-  const Value result = declare(type);
+Expr ProgramBuilder::emit(Statement statement, DType type) {
+  const Expr result = declare(type);
   statement.results = {result.id()};
   program_.body.push_back(std::move(statement));
   return result;
@@ -131,10 +131,10 @@ std::vector<Statement> ProgramBuilder::collect(const std::function<void()>& body
   return std::exchange(program_.body, std::move(outer));
 }
 
-Values unravel(Value position, std::span<const Value> sizes) {
-  Values coordinates(sizes.size());
+Exprs unravel(Expr position, std::span<const Expr> sizes) {
+  Exprs coordinates(sizes.size());
   for (std::size_t axis = sizes.size(); axis-- > 1;) {
-    const Value outer = position / sizes[axis];
+    const Expr outer = position / sizes[axis];
     coordinates[axis] = position - outer * sizes[axis];
     position = outer;
   }

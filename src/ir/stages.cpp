@@ -15,8 +15,8 @@ using Binding = Stage::Binding;
 /// The sweep whose combining stage computes a value that is the same along a row.
 int combining_sweep(const Nest& nest, int value) { return std::max(nest.level[value] - 1, 0); }
 
-/// The values that a combining stage stores for the later stages: the reductions, and what the points need of
-/// the arithmetic on rows, which they would otherwise repeat for every element.
+/// Marks the values that a combining stage stores for later stages: the reductions, and the per-row results
+/// that later sweeps would otherwise recompute for every element.
 std::vector<bool> find_totals(const Nest& nest) {
   std::vector<bool> totals(nest.body.size());
   std::vector<bool> is_from_memory(nest.body.size());
@@ -41,7 +41,6 @@ std::vector<bool> find_totals(const Nest& nest) {
   return totals;
 }
 
-/// Builds one stage for one sweep of the whole.
 class StageBuilder {
  public:
   StageBuilder(const Nest& whole, int level, Stage::Space space)
@@ -71,7 +70,7 @@ class StageBuilder {
  private:
   bool is_earlier_total(int value) const { return totals_[value] && combining_sweep(whole_, value) < level_; }
 
-  /// What this stage stores for later ones.
+  /// The values that this stage stores for later stages.
   std::vector<int> handed_on() const {
     if (space_ != Stage::Space::combine) return sweep_.reductions;
     std::vector<int> values;
@@ -81,7 +80,7 @@ class StageBuilder {
     return values;
   }
 
-  /// The outputs per row that this sweep completes. The first sweep takes those that wait for none.
+  /// The per-row outputs that this sweep completes. The first sweep also takes those that need no reduction.
   std::vector<int> finished_row_outputs() const {
     std::vector<int> outputs;
     for (int index = 0; index < std::ssize(whole_.outputs); ++index) {
@@ -120,7 +119,7 @@ class StageBuilder {
     return bytes;
   }
 
-  /// The value that an output holds exactly, or else the end of the body.
+  /// The value that an output holds exactly, or the body's size if there is none.
   int value_in(const Nest::Output& output) const {
     if (is_representable(whole_, output.value, output.dtype)) return output.value;
     const Nest::Instruction narrowing{
@@ -128,7 +127,7 @@ class StageBuilder {
     return static_cast<int>(std::ranges::find(whole_.body, narrowing) - whole_.body.begin());
   }
 
-  /// What an earlier sweep has stored is read back, if its own inputs would take more reading.
+  /// Reads an earlier sweep's output back wherever that loads fewer bytes than recomputing it.
   void choose_reloads(const std::vector<int>& outputs) {
     for (int level = 0; level < level_; ++level) {
       for (const int index : whole_.sweeps[level].outputs) {
@@ -144,19 +143,19 @@ class StageBuilder {
   void copy_values(const std::vector<int>& outputs) {
     choose_reloads(outputs);
     const std::vector<bool> needed = needed_for(outputs);
-    // In the same order as the whole, since that is what lets an output overwrite an input.
+    // Values keep their order in the whole, since `Nest::may_overwrite` relies on that order.
     for (int value = 0; value < std::ssize(needed); ++value) {
       if (needed[value]) values_[value] = copy(value);
     }
   }
 
-  Value copy(int value) {
+  Expr copy(int value) {
     const Nest::Instruction& instruction = whole_.body[value];
     if (const auto stored = reloaded_.find(value); stored != reloaded_.end())
       return load({Binding::Kind::output, stored->second}, {.dtype = whole_.outputs[stored->second].dtype});
     if (is_earlier_total(value))
       return load({Binding::Kind::total, value}, {.dtype = instruction.dtype, .per_row = true});
-    std::vector<Value> operands;
+    std::vector<Expr> operands;
     for (const int operand : instruction.operands) {
       if (operand >= 0) operands.push_back(values_[operand]);
     }
@@ -175,13 +174,13 @@ class StageBuilder {
                            load({Binding::Kind::partial, value}, {.dtype = instruction.dtype}));
   }
 
-  Value load(Binding binding, Nest::Input input) {
+  Expr load(Binding binding, Nest::Input input) {
     operands_.push_back(binding);
     input.per_row = input.per_row && space_ != Stage::Space::points;
     return builder_.input(input);
   }
 
-  void store(Binding binding, const Value& value, DType dtype, bool per_row) {
+  void store(Binding binding, const Expr& value, DType dtype, bool per_row) {
     operands_.push_back(binding);
     builder_.output(value, dtype, per_row);
   }
@@ -192,10 +191,10 @@ class StageBuilder {
   Stage::Space space_;
   std::vector<bool> totals_;
   NestBuilder builder_;
-  std::vector<Value> arguments_;
-  std::vector<Value> values_;
+  std::vector<Expr> arguments_;
+  std::vector<Expr> values_;
   std::vector<Binding> operands_;
-  /// For values that are read from an output, its number.
+  /// Maps each value that is read back from an output to that output's index.
   std::map<int, int> reloaded_;
 };
 

@@ -6,15 +6,14 @@
 
 namespace kiln::detail::ir {
 
-/// A nest that does part of another's work. It takes the same arguments as the whole.
+/// A nest that does part of the work of another nest, "the whole". Both take the same arguments.
 struct Stage {
-  /// What one of the stage's operands is.
   struct Binding {
     enum class Kind : std::uint8_t {
       input,    ///< Input `index` of the whole.
       output,   ///< Output `index` of the whole.
       partial,  ///< The reduction that is value `index` of the whole, for each part of each row.
-      total,    ///< Value `index` of the whole for each row: a reduction, or what follows from some.
+      total,    ///< Value `index` of the whole for each row: a reduction, or a value derived from reductions.
     };
 
     Kind kind;
@@ -33,8 +32,8 @@ struct Stage {
   std::vector<Binding> operands;
 };
 
-/// The nests that, run in order, compute a reducing nest whose rows are cut into parts. This is how a few
-/// long rows fill a device whose workgroups cannot wait for each other. They live as long as `nest`.
+/// Splits a reducing nest into stages that reduce parts of rows and then combine the parts. This is how a few
+/// long rows fill a device whose workgroups cannot wait for each other. The stages live as long as `nest`.
 const std::vector<Stage>& stages_of(const Nest& nest);
 
 }  // namespace kiln::detail::ir

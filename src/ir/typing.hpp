@@ -11,12 +11,11 @@ namespace kiln::detail::ir {
 /// Whether operand `position` of `fn` is a bool whatever the other operands' type.
 constexpr bool is_condition(Fn fn, int position) { return fn == Fn::where && position == 0; }
 
-/// Whether `fn` has a formula for operands of `dtype`.
 constexpr bool takes(Fn fn, DType dtype) {
   return is_floating(dtype) ? info(fn).takes_reals() : info(fn).takes_integers();
 }
 
-/// The type of `fn` of operands of these compute types, if it takes them.
+/// The result type of `fn` on operands of these compute types, or nothing if it does not accept them.
 inline std::optional<DType> result_type(Fn fn, std::span<const DType> operands) {
   if (std::ssize(operands) != info(fn).operands || !takes(fn, operands.back())) return std::nullopt;
   for (int position = 0; position < std::ssize(operands); ++position) {

@@ -4,14 +4,14 @@
 
 #include "kernel/checked.hpp"
 #include "kernel/writer.hpp"
-#include "kiln/kernel/builder.hpp"
+#include "kiln/ir/builder.hpp"
 
 namespace kiln::detail::kernel {
 
 using kiln::ir::Program;
 using kiln::ir::Value;
 
-/// The only way between the public classes and what they stand for.
+/// The friend through which the implementation reaches the internals of the public kernel classes.
 struct Access {
   static Value value(Id id) { return {Writer::current().serial(), id}; }
   static kiln::ir::Builder builder(const Writer& writer) { return kiln::ir::Builder(writer.serial()); }

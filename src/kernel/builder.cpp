@@ -5,7 +5,7 @@
 #include "kernel/access.hpp"
 #include "kernel/checked.hpp"
 #include "kernel/print.hpp"
-#include "kiln/kernel/math.hpp"
+#include "kiln/ir/math.hpp"
 
 namespace kiln {
 namespace detail::kernel {
@@ -28,7 +28,7 @@ void require_new_name(const Writer& writer, const std::string& name) {
   if (writer.is_taken(name)) writer.refuse("the name {} is declared twice", name);
 }
 
-Place declare(std::uint64_t serial, Buffer buffer) {
+Place declare(std::uint64_t serial, Declaration buffer) {
   Writer& writer = Writer::current(serial);
   require_new_name(writer, buffer.name);
   if (buffer.dtype && static_cast<int>(*buffer.dtype) >= dtype_count)
@@ -36,33 +36,33 @@ Place declare(std::uint64_t serial, Buffer buffer) {
   return {serial, writer.declare(std::move(buffer))};
 }
 
-const Buffer& buffer_at(const Place& place) {
+const Declaration& buffer_at(const Place& place) {
   return Writer::current(place.writer).definition().buffers[place.buffer];
 }
 
-/// `role` says what the value is for.
+/// Converts `value` to an integer node, or throws an error that calls it `role`.
 Id integer(const Value& value, const std::string& role, DType at_least = DType::i32) {
   const Writer& writer = Writer::current();
   if (is_floating(value.dtype())) {
     writer.refuse("{} must be an integer, but {} is {}; use ir::cast", role,
                   quote(writer.definition(), Access::node(value)), value.dtype());
   }
-  return Access::node(value, std::max(value.dtype(), at_least));
+  return Access::node(value, promote_types(value.dtype(), at_least));
 }
 
 Id index_into(const Place& place, const Value& index) {
   return integer(index, "an index of " + buffer_at(place).name);
 }
 
-/// `value` in the type of the place. Memory rounds what it is given, as a tensor does, but a variable that
-/// did would lose digits unnoticed.
+/// Converts `value` to the type of `place`. A store to memory may narrow, as with a tensor, but an assignment
+/// to a variable may not, since it would lose digits unnoticed.
 Id assigned_to(const Place& place, const Value& value) {
   const Writer& writer = Writer::current(place.writer);
-  const Buffer& buffer = buffer_at(place);
+  const Declaration& buffer = buffer_at(place);
   const DType from = value.dtype();
   const DType to = buffer.type();
   const bool is_same_kind = is_floating(from) == is_floating(to) && to != DType::boolean;
-  if (from > to && (!is_same_kind || buffer.kind == Buffer::Kind::variable)) {
+  if (promote_types(from, to) != to && (!is_same_kind || buffer.kind == Declaration::Kind::variable)) {
     writer.refuse("{} is {}, and cannot hold {}, which is {}; use ir::cast, or declare it with another type",
                   buffer.name, buffer.dtype.value_or(to), quote(writer.definition(), Access::node(value)),
                   from);
@@ -137,11 +137,11 @@ Value Output::atomic_exchange(const Value& index, const Value& value) const {
 }
 
 Input Builder::input(std::string name, std::optional<DType> dtype) {
-  return Input(declare(writer_, {std::move(name), Buffer::Kind::input, dtype}));
+  return Input(declare(writer_, {std::move(name), Declaration::Kind::input, dtype}));
 }
 
 Output Builder::output(std::string name, std::optional<DType> dtype) {
-  return Output(declare(writer_, {std::move(name), Buffer::Kind::output, dtype}));
+  return Output(declare(writer_, {std::move(name), Declaration::Kind::output, dtype}));
 }
 
 Value Builder::scalar(std::string name, DType dtype) {
@@ -155,8 +155,8 @@ Value Builder::scalar(std::string name, DType dtype) {
 Output Builder::shared(std::string name, int size, std::optional<DType> dtype) {
   Writer& writer = Writer::current(writer_);
   if (size < 1) writer.refuse("the size of {} must be positive, got {}", name, size);
-  return Output(
-      declare(writer_, {std::move(name), Buffer::Kind::shared, dtype, writer.constant(size, DType::i32)}));
+  return Output(declare(
+      writer_, {std::move(name), Declaration::Kind::shared, dtype, writer.constant(size, DType::i32)}));
 }
 
 Variable Builder::var(const Value& initial) { return var("_t", initial); }

@@ -21,7 +21,7 @@ std::uint64_t hash_of(const Definition& definition) {
   return hash;
 }
 
-std::vector<std::string> names_of(const Definition& definition, Buffer::Kind kind) {
+std::vector<std::string> names_of(const Definition& definition, Declaration::Kind kind) {
   std::vector<std::string> names;
   for (const Id buffer : definition.buffers_of(kind)) names.push_back(definition.buffers[buffer].name);
   return names;
@@ -70,16 +70,16 @@ std::size_t bytes_of(const Checked& program) {
 
 namespace ir {
 
-using detail::kernel::Buffer;
+using detail::kernel::Declaration;
 
 const std::string& Program::name() const { return checked_->definition.name; }
 int Program::workgroup_size() const { return checked_->definition.workgroup_size; }
 
 std::vector<std::string> Program::inputs() const {
-  return detail::kernel::names_of(checked_->definition, Buffer::Kind::input);
+  return detail::kernel::names_of(checked_->definition, Declaration::Kind::input);
 }
 std::vector<std::string> Program::outputs() const {
-  return detail::kernel::names_of(checked_->definition, Buffer::Kind::output);
+  return detail::kernel::names_of(checked_->definition, Declaration::Kind::output);
 }
 
 std::vector<std::string> Program::scalars() const {

@@ -16,21 +16,21 @@ struct Checked : std::enable_shared_from_this<Checked> {
   struct Use {
     std::vector<Id> accesses;
     bool is_read = false;
-    /// Whether it meets an `atomic` or a `take`.
+    /// Whether the buffer is the target of an `atomic` or a `take`.
     bool is_contended = false;
   };
 
   Definition definition;
-  /// By node: whether it is still in the program, and whether its value is an operand there.
+  /// For each node: whether it survived pruning, and whether a live node uses its value.
   std::vector<bool> is_live;
   std::vector<bool> is_used;
-  /// By node, for integers.
+  /// For each integer node, its value as a polynomial.
   std::vector<Polynomial> polynomials;
-  /// By buffer.
+  /// Indexed by buffer id.
   std::vector<Use> uses;
   /// The leaves that a launch passes.
   std::vector<Id> arguments;
-  /// The leaf, if the program has it.
+  /// The `Node::Kind::thread` leaf, if the program uses it.
   Id thread = none;
   bool has_barrier = false;
 };
@@ -41,14 +41,14 @@ using CheckedRef = std::shared_ptr<const Checked>;
 /// be cached under its address.
 CheckedRef check(Definition definition);
 
-/// About the memory that a program takes, with the one that it was derived from.
+/// The approximate memory that a program takes, including the forward program of a gradient.
 std::size_t bytes_of(const Checked& program);
 
 /// Throws an `Error` in the kernel's own names if a value or a variable is used outside its block, if a
 /// barrier may be reached by only some threads, or if there is no output.
 void validate(const Definition& definition);
 
-/// Takes out of the blocks what no output depends on, and returns which nodes are left. Ids stay as they are.
+/// Removes dead nodes from the blocks, and returns which nodes are live. Ids do not change.
 std::vector<bool> prune(Definition& definition);
 
 }  // namespace kiln::detail::kernel

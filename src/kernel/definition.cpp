@@ -29,7 +29,7 @@ std::vector<Id> Definition::loops_around(Id id) const {
   return loops;
 }
 
-std::vector<Id> Definition::buffers_of(Buffer::Kind kind) const {
+std::vector<Id> Definition::buffers_of(Declaration::Kind kind) const {
   std::vector<Id> found;
   for (Id id = 0; id < std::ssize(buffers); ++id) {
     if (buffers[id].kind == kind) found.push_back(id);

@@ -23,16 +23,16 @@ inline constexpr Id none = -1;
 using Block = std::vector<Id>;
 
 /// A statement, and its value if it has one. Operands have lower ids than their users, and a loop or a branch
-/// a lower one than what it holds.
+/// has a lower id than the nodes inside it.
 struct Node {
   enum class Kind : std::uint8_t {
     // Leaves. They are in no block, and visible everywhere.
-    constant,    ///< `number` is the bits of a double for a real type, else the integer.
-    scalar,      ///< The launch's scalar `number`.
-    size,        ///< The elements of `buffer`.
-    axis_size,   ///< The size of axis `number` of `buffer`.
-    threads,     ///< The launch's.
-    most_trips,  ///< No thread goes through loop `number` of the forward program more often.
+    constant,        ///< `number` is the bits of a double for a real type, else the integer.
+    scalar,          ///< The launch's scalar `number`.
+    size,            ///< The number of elements of `buffer`.
+    axis_size,       ///< The size of axis `number` of `buffer`.
+    threads,         ///< The number of threads in the launch.
+    max_trip_count,  ///< An upper bound on the trip count of loop `number` of the forward program.
     thread,
     workgroup,
     local,
@@ -43,7 +43,7 @@ struct Node {
     load,    ///< (index). Accesses to a variable have no index.
     store,   ///< (index, value)
     atomic,  ///< (index, value) -> the old element, which becomes `fn(old, value)`, or the value for `copy`.
-    take,    ///< (index) -> the old element, which becomes zero. Of several threads only one gets it.
+    take,    ///< (index) -> the old element, which is atomically replaced by zero.
     branch,  ///< (condition)
     loop,    ///< (begin, end) -> the counter. If `number` is 1 it counts down from `end - 1`.
     barrier,
@@ -55,42 +55,42 @@ struct Node {
   Id buffer = none;
   std::int64_t number = 0;
   std::vector<Id> operands = {};
-  /// The loop or branch that holds it.
+  /// The enclosing loop or branch.
   Id parent = none;
   Block body = {};
   Block otherwise = {};
 
   bool is_leaf() const { return kind <= Kind::local; }
-  /// Whether the launch passes it, so that the host knows it.
-  bool is_argument() const { return kind >= Kind::scalar && kind <= Kind::most_trips; }
+  /// Whether the node is a launch argument, whose value the host knows.
+  bool is_argument() const { return kind >= Kind::scalar && kind <= Kind::max_trip_count; }
   bool is_compound() const { return kind == Kind::branch || kind == Kind::loop; }
   bool writes() const { return kind == Kind::store || kind == Kind::atomic || kind == Kind::take; }
   bool reads() const { return kind == Kind::load || kind == Kind::atomic || kind == Kind::take; }
-  /// Of a constant.
+  /// The value of a `constant` node.
   Scalar value() const;
 
   friend bool operator==(const Node&, const Node&) = default;
 };
 
-struct Buffer {
+struct Declaration {
   enum class Kind : std::uint8_t {
     input,
     output,
     scratch,  ///< Device memory that the launch supplies.
     shared,
-    array,  ///< A thread's own. Only the gradient transform has them, and their indices are not checked.
+    array,  ///< Per-thread memory with unchecked indices, which only the gradient transform declares.
     variable,
   };
   enum class Start : std::uint8_t { zeros, ones, copy, undefined };
 
   std::string name;
   Kind kind = Kind::input;
-  /// None for any real type, which is f32 as a node's type.
+  /// Empty if the buffer accepts any floating dtype; its nodes then have the type f32.
   std::optional<DType> dtype = {};
-  /// The node of its number of elements. For scratch memory it may be a product of leaves.
+  /// The node that gives the number of elements. For scratch memory it may be a product of leaves.
   Id size = none;
   Start start = Start::zeros;
-  /// The input that it has the shape of, and that `Start::copy` copies.
+  /// The input whose shape this buffer has, and which `Start::copy` copies.
   Id like = none;
   /// A variable's first store.
   Id declaration = none;
@@ -99,7 +99,7 @@ struct Buffer {
   bool is_tensor() const { return kind == Kind::input || kind == Kind::output; }
   bool is_global() const { return kind <= Kind::scratch; }
 
-  friend bool operator==(const Buffer&, const Buffer&) = default;
+  friend bool operator==(const Declaration&, const Declaration&) = default;
 };
 
 /// The dtype of a buffer for values of `type`.
@@ -112,7 +112,7 @@ struct Definition {
   int workgroup_size = 256;
   /// A gradient's buffers start with those of the program that it was derived from, under the same ids.
   std::shared_ptr<const struct Checked> forward = {};
-  std::vector<Buffer> buffers = {};
+  std::vector<Declaration> buffers = {};
   struct Scalar {
     std::string name;
     DType type;
@@ -122,15 +122,15 @@ struct Definition {
   std::vector<Node> nodes = {};
   Block body = {};
 
-  /// Calls `visit` for each node of the block and of the blocks within, in the order of the text.
+  /// Calls `visit` for each node of the block and of its nested blocks, in program order.
   void walk(const Block& block, const std::function<void(Id, const Node&)>& visit) const;
-  /// The same for what a loop or a branch holds.
+  /// Like `walk`, over the blocks of a loop or a branch.
   void walk_inside(Id compound, const std::function<void(Id, const Node&)>& visit) const;
   /// The loops around a node, from the outermost.
   std::vector<Id> loops_around(Id id) const;
-  std::vector<Id> buffers_of(Buffer::Kind kind) const;
+  std::vector<Id> buffers_of(Declaration::Kind kind) const;
   bool is_variable(Id buffer) const {
-    return buffer != none && buffers[buffer].kind == Buffer::Kind::variable;
+    return buffer != none && buffers[buffer].kind == Declaration::Kind::variable;
   }
 
   friend bool operator==(const Definition&, const Definition&) = default;

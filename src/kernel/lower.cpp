@@ -14,11 +14,11 @@ namespace kiln::detail::kernel {
 namespace {
 
 using Kind = Node::Kind;
-using ir::Value;
+using ir::Expr;
 using Memory = ir::ProgramBuilder::Buffer;
 using MemoryKind = ir::DeviceProgram::Buffer::Kind;
 
-/// The user's names may be keywords of a kernel language, or not be allowed in it.
+/// A user's name may be a keyword of the target language, or contain characters that it forbids.
 std::string safe_name(std::string_view prefix, std::string name) {
   std::erase_if(name, [](unsigned char c) { return c >= 0x80 || std::isalnum(c) == 0; });
   return std::string(prefix) + name;
@@ -34,7 +34,7 @@ class Lowering {
         values_(definition_.nodes.size()) {}
 
   ir::DeviceProgram finish() {
-    const Value threads = builder_.argument("threads", DType::i32);
+    const Expr threads = builder_.argument("threads", DType::i32);
     thread_ = builder_.workgroup() * definition_.workgroup_size + builder_.local();
     for (Id id = 0; id < std::ssize(values_); ++id) {
       if (program_.is_live[id] && definition_.nodes[id].is_leaf()) values_[id] = leaf(id);
@@ -65,18 +65,18 @@ class Lowering {
   /// A buffer in registers. If no loop or branch touches it, its cells are plain values.
   struct Cells {
     std::optional<Memory> memory;
-    ir::Values values;
+    ir::Exprs values;
   };
 
   DType type_in(Id buffer) const { return variant_.type_of(definition_.buffers[buffer].type()); }
   DType type_of(Id id) const { return variant_.type_of(definition_.nodes[id].type); }
-  const Home& home_of(Id buffer) const { return variant_.homes[buffer]; }
-  Value size_of_buffer(Id buffer) const { return values_[definition_.buffers[buffer].size]; }
+  const Placement& home_of(Id buffer) const { return variant_.homes[buffer]; }
+  Expr size_of_buffer(Id buffer) const { return values_[definition_.buffers[buffer].size]; }
 
-  Value leaf(Id id) {
+  Expr leaf(Id id) {
     const Node& node = definition_.nodes[id];
     if (node.is_argument()) return builder_.argument(fmt::format("argument{}", id), type_of(id));
-    if (node.kind == Kind::constant) return builder_.typed(Value::of(node.value()), type_of(id));
+    if (node.kind == Kind::constant) return builder_.typed(Expr::of(node.value()), type_of(id));
     return node.kind == Kind::thread  ? thread_
            : node.kind == Kind::local ? builder_.local()
                                       : builder_.workgroup();
@@ -92,13 +92,13 @@ class Lowering {
     }
   }
 
-  Value get(Id buffer, int cell) {
+  Expr get(Id buffer, int cell) {
     const Cells& cells = registers_.at(buffer);
     return cells.memory ? builder_.load(*cells.memory, cell)
                         : builder_.typed(cells.values[cell], type_in(buffer));
   }
 
-  void set(Id buffer, int cell, const Value& value) {
+  void set(Id buffer, int cell, const Expr& value) {
     Cells& cells = registers_.at(buffer);
     if (cells.memory) return builder_.store(*cells.memory, cell, {value});
     cells.values[cell] = value;
@@ -106,42 +106,42 @@ class Lowering {
 
   void declare_memory() {
     for (Id id = 0; id < std::ssize(definition_.buffers); ++id) {
-      const Buffer& buffer = definition_.buffers[id];
-      const Home& home = home_of(id);
+      const Declaration& buffer = definition_.buffers[id];
+      const Placement& home = home_of(id);
       const std::string name = safe_name(fmt::format("b{}n", id), buffer.name);
-      if (home.kind == Home::Kind::registers) declare_cells(id, name + "cells");
+      if (home.kind == Placement::Kind::registers) declare_cells(id, name + "cells");
       if (variant_.is_bound(id)) {
         memory_[id] = builder_.buffer(
-            {name, home.dtype, buffer.kind == Buffer::Kind::input ? MemoryKind::input : MemoryKind::output});
-      } else if (!buffer.is_global() && home.kind != Home::Kind::unused) {
+            {name, home.dtype,
+             buffer.kind == Declaration::Kind::input ? MemoryKind::input : MemoryKind::output});
+      } else if (!buffer.is_global() && home.kind != Placement::Kind::unused) {
         const auto size = static_cast<int>(buffer.size == none ? 1 : definition_.nodes[buffer.size].number);
         memory_[id] = builder_.buffer(
             {name, home.dtype,
-             buffer.kind == Buffer::Kind::shared ? MemoryKind::workgroup : MemoryKind::thread, size});
+             buffer.kind == Declaration::Kind::shared ? MemoryKind::workgroup : MemoryKind::thread, size});
       }
     }
   }
 
   void clear_shared_memory() {
     bool has_any = false;
-    for (const Id id : definition_.buffers_of(Buffer::Kind::shared)) {
+    for (const Id id : definition_.buffers_of(Declaration::Kind::shared)) {
       if (!memory_.contains(id)) continue;
       has_any = true;
       builder_.loop(builder_.local(), size_of_buffer(id), definition_.workgroup_size, {},
-                    [&](const Value& position, const ir::Values& /*carried*/) {
+                    [&](const Expr& position, const ir::Exprs& /*carried*/) {
                       builder_.store(memory_.at(id), position, {0});
-                      return ir::Values();
+                      return ir::Exprs();
                     });
     }
     if (has_any) builder_.barrier();
   }
 
-  /// Calls `visit` with each cell of a buffer in registers and its position, in the threads where that
-  /// exists.
-  void for_each_cell(Id buffer, const std::function<void(int, const Value&)>& visit) {
+  /// Calls `visit` with each cell of a register buffer and its position in memory, if that is in range.
+  void for_each_cell(Id buffer, const std::function<void(int, const Expr&)>& visit) {
     const int cells = home_of(buffer).cells;
     for (int cell = 0; cell < cells; ++cell) {
-      const Value position = thread_ * cells + cell;
+      const Expr position = thread_ * cells + cell;
       if (home_of(buffer).is_safe) {
         visit(cell, position);
       } else {
@@ -152,11 +152,11 @@ class Lowering {
 
   void start_registers() {
     for (const Id id : registers_ | std::views::keys) {
-      const Buffer& buffer = definition_.buffers[id];
+      const Declaration& buffer = definition_.buffers[id];
       for (int cell = 0; cell < home_of(id).cells; ++cell)
-        set(id, cell, buffer.start == Buffer::Start::ones ? 1 : 0);
-      if (buffer.start != Buffer::Start::copy) continue;
-      for_each_cell(id, [&](int cell, const Value& position) {
+        set(id, cell, buffer.start == Declaration::Start::ones ? 1 : 0);
+      if (buffer.start != Declaration::Start::copy) continue;
+      for_each_cell(id, [&](int cell, const Expr& position) {
         set(id, cell, builder_.convert(builder_.load(memory_.at(buffer.like), position), type_in(id)));
       });
     }
@@ -165,13 +165,13 @@ class Lowering {
   void store_registers() {
     for (const Id id : registers_ | std::views::keys) {
       if (memory_.contains(id))
-        for_each_cell(id, [&](int cell, const Value& position) { store(id, position, get(id, cell)); });
+        for_each_cell(id, [&](int cell, const Expr& position) { store(id, position, get(id, cell)); });
     }
   }
 
-  // One thread wins the flag, so that the buffer and the index belong together.
+  // Only the thread that sets the flag writes the report, so that its buffer and index belong together.
   void report_fault() {
-    const Value buffer = builder_.load(fault_, 0);
+    const Expr buffer = builder_.load(fault_, 0);
     builder_.branch(buffer >= 0, [&] {
       builder_.branch(builder_.atomic(Fn::copy, report_, 0, 1) == 0, [&] {
         builder_.store(report_, 2, {buffer});
@@ -180,9 +180,9 @@ class Lowering {
     });
   }
 
-  /// Whether `index` lies in the buffer. If not, the thread notes it.
-  Value check(Id buffer, const Value& index) {
-    const Value is_inside = (index >= 0) & (index < builder_.convert(size_of_buffer(buffer), index.type()));
+  /// Whether `index` lies in the buffer. The thread records its first failure in `fault_`.
+  Expr check(Id buffer, const Expr& index) {
+    const Expr is_inside = (index >= 0) & (index < builder_.convert(size_of_buffer(buffer), index.type()));
     builder_.branch((!is_inside) & (builder_.load(fault_, 0) < 0), [&] {
       using Limits = std::numeric_limits<std::int32_t>;
       builder_.store(fault_, 0, {buffer});
@@ -193,44 +193,44 @@ class Lowering {
     return is_inside;
   }
 
-  void store(Id buffer, const Value& position, const Value& value) {
+  void store(Id buffer, const Expr& position, const Expr& value) {
     builder_.store(memory_.at(buffer), position,
                    {builder_.convert(value, compute_type(home_of(buffer).dtype))});
   }
 
-  /// The element after an access that writes.
-  Value updated(const Node& node, const Value& old) {
+  /// The element's new value after a store, an atomic or a `take`.
+  Expr updated(const Node& node, const Expr& old) {
     if (node.kind == Kind::take) return builder_.typed(0, variant_.type_of(node.type));
-    const Value& value = values_[node.operands.back()];
+    const Expr& value = values_[node.operands.back()];
     return node.kind == Kind::store || node.fn == Fn::copy ? value : ir::apply(node.fn, {old, value});
   }
 
-  Value access_cell(const Node& node) {
+  Expr access_cell(const Node& node) {
     const auto cell = static_cast<int>(program_.polynomials[node.operands[0]].coefficient({}));
-    const Value old = node.reads() ? get(node.buffer, cell) : Value();
+    const Expr old = node.reads() ? get(node.buffer, cell) : Expr();
     if (!node.writes()) return old;
     const DType dtype = home_of(node.buffer).dtype;
-    const Value value = updated(node, old);
+    const Expr value = updated(node, old);
     set(node.buffer, cell, is_floating(dtype) ? value : builder_.convert(value, dtype));
     return old;
   }
 
-  Value access(Id id) {
+  Expr access(Id id) {
     const Node& node = definition_.nodes[id];
-    const Home& home = home_of(node.buffer);
-    const Value index = definition_.is_variable(node.buffer) ? Value(0) : values_[node.operands[0]];
-    const Value is_inside = home.is_safe ? Value(true) : check(node.buffer, index);
-    if (home.kind == Home::Kind::registers) return access_cell(node);
+    const Placement& home = home_of(node.buffer);
+    const Expr index = definition_.is_variable(node.buffer) ? Expr(0) : values_[node.operands[0]];
+    const Expr is_inside = home.is_safe ? Expr(true) : check(node.buffer, index);
+    if (home.kind == Placement::Kind::registers) return access_cell(node);
 
-    // The launch has failed if this differs from the index, so any element of the buffer will do.
-    const Value position = builder_.convert(home.is_safe ? index : where(is_inside, index, 0), DType::i32);
+    // An out-of-range index has already failed the launch, so element 0 can stand in.
+    const Expr position = builder_.convert(home.is_safe ? index : where(is_inside, index, 0), DType::i32);
     const Memory memory = memory_.at(node.buffer);
-    if (node.reads() && node.writes() && home.kind != Home::Kind::partitioned) {
+    if (node.reads() && node.writes() && home.kind != Placement::Kind::partitioned) {
       const bool takes = node.kind == Kind::take;
       return builder_.atomic(takes ? Fn::copy : node.fn, memory, position,
-                             takes ? Value(0) : values_[node.operands[1]], program_.is_used[id]);
+                             takes ? Expr(0) : values_[node.operands[1]], program_.is_used[id]);
     }
-    const Value old = node.reads() ? builder_.convert(builder_.load(memory, position), type_of(id)) : Value();
+    const Expr old = node.reads() ? builder_.convert(builder_.load(memory, position), type_of(id)) : Expr();
     const auto write = [&] { store(node.buffer, position, updated(node, old)); };
     if (node.writes()) home.is_safe ? write() : builder_.branch(is_inside, write);
     return old;
@@ -238,19 +238,19 @@ class Lowering {
 
   void run_loop(Id id) {
     const Node& node = definition_.nodes[id];
-    const Value& begin = values_[node.operands[0]];
-    const Value& end = values_[node.operands[1]];
-    builder_.loop(begin, end, 1, {}, [&](const Value& counter, const ir::Values& /*carried*/) {
+    const Expr& begin = values_[node.operands[0]];
+    const Expr& end = values_[node.operands[1]];
+    builder_.loop(begin, end, 1, {}, [&](const Expr& counter, const ir::Exprs& /*carried*/) {
       values_[id] = node.number != 0 ? end - 1 - (counter - begin) : counter;
       run(node.body);
-      return ir::Values();
+      return ir::Exprs();
     });
   }
 
   void run(const Block& block) {
     for (const Id id : block) {
       const Node& node = definition_.nodes[id];
-      ir::Values operands;
+      ir::Exprs operands;
       for (const Id operand : node.operands) operands.push_back(values_[operand]);
       switch (node.kind) {
         case Kind::apply: values_[id] = builder_.apply(node.fn, operands); break;
@@ -274,8 +274,8 @@ class Lowering {
   const Checked& program_;
   const Definition& definition_;
   ir::ProgramBuilder builder_;
-  std::vector<Value> values_;
-  Value thread_;
+  std::vector<Expr> values_;
+  Expr thread_;
   std::map<Id, Memory> memory_;
   std::map<Id, Cells> registers_;
   Memory report_{};

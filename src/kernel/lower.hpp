@@ -8,12 +8,11 @@
 
 namespace kiln::detail::kernel {
 
-/// The program for a driver. If the variant may fault, its last buffer is the report of an index out of
-/// range: two i64, of which the first is then not zero. Bound memory must have at least one element, which
-/// such an index stands for.
+/// Lowers a variant to a device program. If it may fault, the last buffer is the fault report: two i64, the
+/// first nonzero after an out-of-range index. Such an index reads element 0, so bound memory is never empty.
 ir::DeviceProgram lower(const Variant& variant);
 
-/// What the second i64 of a report means.
+/// The error message for the second i64 of a fault report.
 std::string describe_fault(const Checked& program, std::span<const Shape> shapes, std::int64_t report);
 
 }  // namespace kiln::detail::kernel

@@ -14,24 +14,24 @@ namespace {
 
 using Kind = Node::Kind;
 
-/// A kernel counts in i32.
+/// Kernels index in i32.
 constexpr std::int64_t most_elements = std::numeric_limits<std::int32_t>::max();
-/// The last workgroup's spare threads have numbers too.
+/// The indices of the last workgroup's idle threads must fit in i32 too.
 constexpr std::int64_t most_threads = most_elements - 1023;
 constexpr std::size_t most_shared_bytes = 48 << 10;
 constexpr int most_cells = 16;
 
-class Planner {
+class LaunchPlanner {
  public:
-  Planner(const Checked& program, std::int64_t threads, std::span<const Scalar> scalars)
+  LaunchPlanner(const Checked& program, std::int64_t threads, std::span<const Scalar> scalars)
       : program_(program), definition_(program.definition), threads_(threads), scalars_(scalars) {
-    plan_.variant = {.program = &program, .homes = std::vector<Home>(definition_.buffers.size())};
+    plan_.variant = {.program = &program, .homes = std::vector<Placement>(definition_.buffers.size())};
     plan_.shapes.resize(definition_.buffers.size());
     check_numbers();
   }
 
   void bind(Id id, const TensorSpec& spec) {
-    const Buffer& buffer = definition_.buffers[id];
+    const Declaration& buffer = definition_.buffers[id];
     if (buffer.dtype ? spec.dtype != *buffer.dtype : !is_floating(spec.dtype)) {
       refuse("{} is declared as {}, got {}", buffer.name, buffer.dtype ? to_string(*buffer.dtype) : "a real",
              spec.dtype);
@@ -51,8 +51,8 @@ class Planner {
     std::size_t shared_bytes = 0;
     for (Id id = 0; id < std::ssize(definition_.buffers); ++id) {
       if (!program_.uses[id].accesses.empty()) place(id);
-      const Home& home = plan_.variant.homes[id];
-      if (definition_.buffers[id].kind == Buffer::Kind::shared && home.kind != Home::Kind::unused)
+      const Placement& home = plan_.variant.homes[id];
+      if (definition_.buffers[id].kind == Declaration::Kind::shared && home.kind != Placement::Kind::unused)
         shared_bytes += TensorSpec{plan_.shapes[id], home.dtype}.bytes();
     }
     if (shared_bytes > most_shared_bytes)
@@ -101,38 +101,40 @@ class Planner {
                  definition_.buffers[leaf.buffer].name, shape);
         return shape[static_cast<int>(leaf.number)];
       }
-      case Kind::most_trips:
-        return Ranges(*definition_.forward, arguments_).most_trips(static_cast<Id>(leaf.number));
+      case Kind::max_trip_count:
+        return Ranges(*definition_.forward, arguments_).max_trip_count(static_cast<Id>(leaf.number));
       default: return threads_;
     }
   }
 
   void place(Id id) {
-    const Buffer& buffer = definition_.buffers[id];
+    const Declaration& buffer = definition_.buffers[id];
     const Checked::Use& use = program_.uses[id];
-    Home& home = plan_.variant.homes[id];
-    home.kind = Home::Kind::memory;
+    Placement& home = plan_.variant.homes[id];
+    home.kind = Placement::Kind::memory;
     if (!buffer.is_tensor()) {
       home.dtype = buffer.dtype.value_or(plan_.variant.real);
       plan_.shapes[id] = buffer.size == none ? 1 : elements_of(buffer);
     }
-    home.is_safe = buffer.kind > Buffer::Kind::shared || is_in_range(use, plan_.shapes[id].numel());
-    if (buffer.kind == Buffer::Kind::input) return;
-    if (buffer.start == Buffer::Start::copy) plan_.variant.homes[buffer.like].kind = Home::Kind::memory;
+    home.is_safe = buffer.kind > Declaration::Kind::shared || is_in_range(use, plan_.shapes[id].numel());
+    if (buffer.kind == Declaration::Kind::input) return;
+    if (buffer.start == Declaration::Start::copy)
+      plan_.variant.homes[buffer.like].kind = Placement::Kind::memory;
 
     home.cells = buffer.is_global() ? cells_of(use) : 0;
     if (home.cells > 0) {
       home.is_safe = threads_ * home.cells <= plan_.shapes[id].numel();
-      home.kind = Home::Kind::registers;
+      home.kind = Placement::Kind::registers;
       return;
     }
-    // Memory that is read back must hold what registers would have.
+    // Memory that is read back keeps the compute type, so that results match the register path.
     if (use.is_read && is_floating(home.dtype) && (buffer.is_global() || use.is_contended))
       home.dtype = plan_.variant.type_of(buffer.type());
-    if (buffer.is_global() && use.is_contended && is_partitioned(use)) home.kind = Home::Kind::partitioned;
+    if (buffer.is_global() && use.is_contended && is_partitioned(use))
+      home.kind = Placement::Kind::partitioned;
   }
 
-  std::int64_t elements_of(const Buffer& buffer) {
+  std::int64_t elements_of(const Declaration& buffer) {
     const double count = ranges_.of(program_.polynomials[buffer.size]).high;
     if (count > most_elements) {
       refuse(
@@ -162,7 +164,7 @@ class Planner {
     return parts;
   }
 
-  /// Not zero if each index is `thread * cells` plus a constant below `cells`.
+  /// Returns `cells` if every index is `thread * cells` plus a constant below `cells`, and otherwise 0.
   int cells_of(const Checked::Use& use) const {
     const double cells = split(use.accesses[0]).stride.coefficient({});
     const auto is_cell = [&](Id access) {
@@ -208,18 +210,19 @@ bool Variant::may_fault() const {
 }
 
 bool Variant::is_bound(Id buffer) const {
-  const Buffer& declared = program->definition.buffers[buffer];
-  const Home::Kind kind = homes[buffer].kind;
-  return declared.is_global() && kind != Home::Kind::unused &&
-         (declared.is_tensor() || kind != Home::Kind::registers);
+  const Declaration& declared = program->definition.buffers[buffer];
+  const Placement::Kind kind = homes[buffer].kind;
+  return declared.is_global() && kind != Placement::Kind::unused &&
+         (declared.is_tensor() || kind != Placement::Kind::registers);
 }
 
-// Sums of integers and extremes come out the same in any order. Threads that `take` one element wrote the
-// same value.
+// Integer sums, minima and maxima do not depend on order. Threads that `take` the same element stored the
+// same value in the forward pass.
 bool Variant::depends_on_order() const {
   for (Id id = 0; id < std::ssize(program->is_live); ++id) {
     const Node& node = program->definition.nodes[id];
-    if (node.kind != Kind::atomic || !program->is_live[id] || homes[node.buffer].kind != Home::Kind::memory)
+    if (node.kind != Kind::atomic || !program->is_live[id] ||
+        homes[node.buffer].kind != Placement::Kind::memory)
       continue;
     if (program->is_used[id] || node.fn == Fn::copy || (node.fn == Fn::add && is_floating(node.type)))
       return true;
@@ -230,10 +233,10 @@ bool Variant::depends_on_order() const {
 LaunchPlan plan_launch(const Checked& program, std::int64_t threads,
                        std::span<const TensorSpec* const> inputs, std::span<const TensorSpec> outputs,
                        std::span<const Scalar> scalars) {
-  Planner planner(program, threads, scalars);
-  for (std::size_t i = 0; const Id id : program.definition.buffers_of(Buffer::Kind::input))
+  LaunchPlanner planner(program, threads, scalars);
+  for (std::size_t i = 0; const Id id : program.definition.buffers_of(Declaration::Kind::input))
     planner.bind(id, *inputs[i++]);
-  for (std::size_t i = 0; const Id id : program.definition.buffers_of(Buffer::Kind::output))
+  for (std::size_t i = 0; const Id id : program.definition.buffers_of(Declaration::Kind::output))
     planner.bind(id, outputs[i++]);
   return planner.finish();
 }

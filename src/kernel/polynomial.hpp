@@ -7,11 +7,10 @@
 
 namespace kiln::detail::kernel {
 
-/// An integer as a sum of products of nodes. It lets terms cancel: `(i + 1) * n - i * n` is `n`, whatever `i`
-/// is.
+/// An integer as a sum of products of nodes, so that terms cancel: `(i + 1) * n - i * n` is `n` for any `i`.
 class Polynomial {
  public:
-  /// Sorted.
+  /// Node ids in increasing order.
   using Factors = std::vector<Id>;
 
   Polynomial() = default;
@@ -35,8 +34,9 @@ class Polynomial {
   std::map<Factors, double> terms_;
 };
 
-/// Each integer node's. One that is no sum or product, or that would be a long one, is its own only factor.
-/// The counter of a loop over a thread's own span is its start plus the trip, for which the loop then stands.
+/// The polynomial of each integer node. A node that is not a short sum or product is a single factor. If a
+/// loop's start depends on the thread but its length does not, its counter is `start + loop`, where the
+/// factor `loop` counts iterations from 0.
 std::vector<Polynomial> expand(const Definition& definition);
 
 }  // namespace kiln::detail::kernel

@@ -13,7 +13,7 @@ namespace {
 using Kind = Node::Kind;
 
 constexpr std::size_t longest_inline_value = 60;
-/// How deep a message spells a value out.
+/// The depth to which an error message expands an expression.
 constexpr int quoted_depth = 4;
 
 struct Operator {
@@ -54,10 +54,10 @@ std::string number_text(const Node& constant) {
   return digits.find_first_of(".ein") == std::string::npos ? digits + ".0" : digits;
 }
 
-/// Spells out nodes, down to those that have a name.
-class Speller {
+/// Prints nodes as expressions, expanding operands until it reaches a named node.
+class ExpressionPrinter {
  public:
-  Speller(const Definition& definition, std::span<const std::string> names, int most_depth)
+  ExpressionPrinter(const Definition& definition, std::span<const std::string> names, int most_depth)
       : definition_(definition), names_(names), most_depth_(most_depth) {}
 
   std::string value(Id id, int context = 0, int depth = 0) const {
@@ -75,7 +75,7 @@ class Speller {
       case Kind::axis_size:
         return fmt::format("{}.size({})", definition_.buffers[node.buffer].name, node.number);
       case Kind::threads: return "threads";
-      case Kind::most_trips: return fmt::format("most_trips{}", node.number);
+      case Kind::max_trip_count: return fmt::format("most_trips{}", node.number);
       case Kind::thread: return "thread";
       case Kind::workgroup: return "workgroup";
       case Kind::local: return "local";
@@ -134,11 +134,11 @@ class Speller {
   int most_depth_;
 };
 
-Speller in_full(const Definition& definition, std::span<const std::string> names) {
+ExpressionPrinter in_full(const Definition& definition, std::span<const std::string> names) {
   return {definition, names, static_cast<int>(definition.nodes.size())};
 }
 
-std::string type_text(const Buffer& buffer) { return buffer.dtype ? to_string(*buffer.dtype) : "real"; }
+std::string type_text(const Declaration& buffer) { return buffer.dtype ? to_string(*buffer.dtype) : "real"; }
 
 }  // namespace
 
@@ -168,15 +168,15 @@ void Listing::declare_all() {
     if (node.buffer != none) is_accessed[node.buffer] = true;
   });
   for (Id id = 0; id < std::ssize(is_accessed); ++id) {
-    const Buffer& buffer = definition_.buffers[id];
-    const bool is_seed = buffer.start == Buffer::Start::ones;
-    if (buffer.kind == Buffer::Kind::variable || !(buffer.is_tensor() || is_seed || is_accessed[id]))
+    const Declaration& buffer = definition_.buffers[id];
+    const bool is_seed = buffer.start == Declaration::Start::ones;
+    if (buffer.kind == Declaration::Kind::variable || !(buffer.is_tensor() || is_seed || is_accessed[id]))
       continue;
     text_ += fmt::format("  {} {}: {}", kinds[static_cast<std::size_t>(buffer.kind)], buffer.name,
                          type_text(buffer));
     if (!buffer.is_tensor() || buffer.like != none) text_ += fmt::format("[{}]", expression(buffer.size));
     if (is_seed) text_ += " = ones";
-    if (buffer.start == Buffer::Start::copy) text_ += " = " + definition_.buffers[buffer.like].name;
+    if (buffer.start == Declaration::Start::copy) text_ += " = " + definition_.buffers[buffer.like].name;
     text_ += '\n';
   }
   for (const auto& [name, type] : definition_.scalars)
@@ -188,7 +188,6 @@ void Listing::list(const Block& block, int depth) {
   const auto has_effect = [](const Node& node) {
     return node.writes() || node.is_compound() || node.kind == Kind::barrier;
   };
-  // How many statements with an effect precede each one.
   std::map<Id, int> effects_before;
   for (int count = 0; const Id id : block) {
     effects_before[id] = count;
@@ -216,11 +215,11 @@ void Listing::list(const Block& block, int depth) {
 }
 
 std::string quote(const Definition& definition, Id id) {
-  return fmt::format("`{}`", Speller(definition, {}, quoted_depth).value(id));
+  return fmt::format("`{}`", ExpressionPrinter(definition, {}, quoted_depth).value(id));
 }
 
 std::string quote_statement(const Definition& definition, Id id) {
-  return fmt::format("`{}`", Speller(definition, {}, quoted_depth).statement(id));
+  return fmt::format("`{}`", ExpressionPrinter(definition, {}, quoted_depth).statement(id));
 }
 
 }  // namespace kiln::detail::kernel

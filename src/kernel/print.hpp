@@ -7,14 +7,14 @@
 
 namespace kiln::detail::kernel {
 
-/// A definition as text. A value that is used once, before anything is written, stands where it is used; the
-/// others are named v0, v1 and so on.
+/// A definition as text. A value that is used once, with no write in between, is printed inline; the others
+/// are named v0, v1 and so on.
 class Listing {
  public:
   explicit Listing(const Definition& definition);
 
   const std::string& text() const { return text_; }
-  /// What computes a value of the text, in the names of the text.
+  /// The expression that computes a value, in terms of the listing's names.
   std::string expression(Id id) const;
   /// A statement's first line.
   std::string statement(Id id) const;
@@ -31,8 +31,7 @@ class Listing {
   std::string text_;
 };
 
-/// A value or a statement for a message, spelled out in backquotes. The definition need not be valid or
-/// finished.
+/// A value or a statement in backquotes, for an error message. The definition may be invalid or unfinished.
 std::string quote(const Definition& definition, Id id);
 std::string quote_statement(const Definition& definition, Id id);
 

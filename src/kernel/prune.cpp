@@ -13,7 +13,7 @@ class Liveness {
       if (node.writes()) writers_[node.buffer].push_back(id);
       if (node.kind == Node::Kind::barrier) keep(id);
     });
-    for (const Id output : definition.buffers_of(Buffer::Kind::output)) need(output);
+    for (const Id output : definition.buffers_of(Declaration::Kind::output)) need(output);
 
     while (!pending_.empty()) {
       const Node& node = definition.nodes[pending_.back()];

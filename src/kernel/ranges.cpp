@@ -15,7 +15,7 @@ Range operator*(const Range& a, const Range& b) {
   return {low, high};
 }
 
-/// Gives up a bound that a double may have rounded.
+/// Drops a bound that is large enough for double arithmetic to have rounded it.
 Range exact(const Range& a) {
   constexpr double limit = 0x1p48;
   const Range unknown;
@@ -51,7 +51,7 @@ Range Ranges::of(const Polynomial& polynomial) {
   return sum;
 }
 
-double Ranges::most_trips(Id loop) {
+double Ranges::max_trip_count(Id loop) {
   const Node& node = program_.definition.nodes[loop];
   return std::max(of(program_.polynomials[node.operands[1]] - program_.polynomials[node.operands[0]]).high,
                   0.0);
@@ -85,14 +85,14 @@ Range Ranges::derive(Id id) {
       const Range end = of_node(node.operands[1]);
       if (program_.polynomials[id] == Polynomial({id}, 1))
         return {begin.low, std::max(end.high - 1, begin.low)};
-      return either(begin, end).fits(node.type) ? Range{0, std::max(most_trips(id) - 1, 0.0)} : Range();
+      return either(begin, end).fits(node.type) ? Range{0, std::max(max_trip_count(id) - 1, 0.0)} : Range();
     }
     case Kind::convert: {
       const DType from = definition.nodes[node.operands[0]].type;
       if (from == DType::boolean) return {0, 1};
       if (is_floating(from) || static_cast<DType>(node.number) != node.type) return {};
       const Range range = of_node(node.operands[0]);
-      return from < node.type || range.fits(node.type) ? range : Range();
+      return promote_types(from, node.type) != from || range.fits(node.type) ? range : Range();
     }
     case Kind::apply: return derive_application(node);
     default: return {};
@@ -107,7 +107,7 @@ Range Ranges::derive_application(const Node& node) {
     case Fn::maximum: return greatest(operand(0), operand(1));
     case Fn::clamp: return least(greatest(operand(0), operand(1)), operand(2));
     case Fn::where: return either(operand(1), operand(2));
-    // The least integer is its own negative.
+    // The absolute value of the smallest integer wraps.
     case Fn::abs: return unless_wrapped({0, magnitude(operand(0))});
     case Fn::floor_divide:
     case Fn::trunc_divide:

@@ -8,7 +8,7 @@
 
 namespace kiln::detail::kernel {
 
-/// Bounds on an integer, both included. They are infinite where nothing is known.
+/// Inclusive bounds on an integer. They are infinite where nothing is known.
 struct Range {
   double low = -std::numeric_limits<double>::infinity();
   double high = std::numeric_limits<double>::infinity();
@@ -17,7 +17,7 @@ struct Range {
   bool fits(DType type) const;
 };
 
-/// Bounds a program's integers over all threads of a launch, from what the host knows of it.
+/// Interval analysis: bounds a program's integers over all threads of a launch, given its arguments.
 class Ranges {
  public:
   /// Gives the value of a leaf for which `Node::is_argument` holds.
@@ -25,11 +25,11 @@ class Ranges {
 
   Ranges(const Checked& program, Arguments arguments) : program_(program), arguments_(std::move(arguments)) {}
 
-  /// As if nothing wrapped.
+  /// The polynomial's range, ignoring integer overflow.
   Range of(const Polynomial& polynomial);
   Range of_node(Id id);
-  /// No thread goes through the loop more often. It may be infinite.
-  double most_trips(Id loop);
+  /// An upper bound on the loop's trip count in any thread. It may be infinite.
+  double max_trip_count(Id loop);
 
  private:
   Range of_factor(Id id);

@@ -37,7 +37,7 @@ class Scopes {
         definition_.name, quote(definition_, id));
   }
 
-  void require_declared(const Buffer& variable) const {
+  void require_declared(const Declaration& variable) const {
     if (is_visible_[variable.declaration]) return;
     fail("kernel {}: the variable {} is used outside the loop or branch that declares it", definition_.name,
          variable.name);
@@ -47,14 +47,15 @@ class Scopes {
   std::vector<bool> is_visible_;
 };
 
-/// Which values may differ within a workgroup, and which loops and branches its threads may part in.
+/// Marks the values that may differ within a workgroup, and the loops and branches where threads may diverge.
 std::vector<bool> find_divergent(const Definition& definition) {
   std::vector<bool> diverges(definition.nodes.size());
-  // Memory that threads share may change under a thread's eyes.
+  // Another thread may write to an output, scratch or shared buffer at any time, so loads from these diverge.
   std::vector<bool> holds_divergent;
   holds_divergent.reserve(definition.buffers.size());
-  for (const Buffer& buffer : definition.buffers)
-    holds_divergent.push_back(buffer.kind > Buffer::Kind::input && buffer.kind <= Buffer::Kind::shared);
+  for (const Declaration& buffer : definition.buffers)
+    holds_divergent.push_back(buffer.kind > Declaration::Kind::input &&
+                              buffer.kind <= Declaration::Kind::shared);
 
   for (bool has_changed = true; std::exchange(has_changed, false);) {
     for (Id id = 0; id < std::ssize(diverges); ++id) {
@@ -73,7 +74,7 @@ std::vector<bool> find_divergent(const Definition& definition) {
   return diverges;
 }
 
-// A GPU would hang.
+// A barrier in divergent control flow would hang a GPU.
 void check_barriers(const Definition& definition) {
   const std::vector<bool> diverges = find_divergent(definition);
   definition.walk(definition.body, [&](Id /*id*/, const Node& node) {
@@ -91,7 +92,7 @@ void check_barriers(const Definition& definition) {
 }  // namespace
 
 void validate(const Definition& definition) {
-  if (definition.buffers_of(Buffer::Kind::output).empty())
+  if (definition.buffers_of(Declaration::Kind::output).empty())
     fail("kernel {}: it declares no output", definition.name);
   Scopes(definition).check(definition.body);
   check_barriers(definition);

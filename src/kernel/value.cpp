@@ -4,7 +4,7 @@
 #include "ir/typing.hpp"
 #include "kernel/access.hpp"
 #include "kernel/print.hpp"
-#include "kiln/kernel/math.hpp"
+#include "kiln/ir/math.hpp"
 
 namespace kiln {
 namespace detail::kernel {
@@ -33,12 +33,11 @@ Id Access::node(const Value& value, DType dtype) {
                         dtype);
 }
 
-// The compute types are declared in the order of their promotion.
 Value apply(Fn fn, std::initializer_list<Value> operands) {
   Writer& writer = Writer::current();
   const std::span values = std::span(operands).subspan(ir::is_condition(fn, 0) ? 1 : 0);
   DType type = is_logical(fn) ? DType::boolean : DType::i32;
-  for (const Value& value : values) type = std::max(type, value.dtype());
+  for (const Value& value : values) type = promote_types(type, value.dtype());
   if (!ir::takes(fn, type) && is_floating(type)) {
     const Value& real = *std::ranges::find(values, type, &Value::dtype);
     writer.refuse("{} takes integers, but {} is {}; use ir::cast", ir::info(fn).name,

@@ -11,7 +11,7 @@ namespace {
 
 using Kind = Node::Kind;
 
-/// C++ loops unroll into the program, and compilers take minutes over more.
+/// C++ loops unroll into the program, and device compilers take minutes on programs larger than this.
 constexpr std::size_t most_nodes = 1 << 20;
 
 std::atomic<std::uint64_t> last_serial{0};
@@ -32,7 +32,7 @@ Writer& Writer::current(std::uint64_t serial) {
   return *current_writer;
 }
 
-Id Writer::declare(Buffer buffer) {
+Id Writer::declare(Declaration buffer) {
   const std::string stem = buffer.name;
   for (int count = 2; !names_.insert(buffer.name).second; ++count)
     buffer.name = fmt::format("{}_{}", stem, count);
@@ -50,7 +50,7 @@ Id Writer::declare_scalar(std::string name, DType type) {
 }
 
 Id Writer::variable(std::string name, Id initial) {
-  const Id id = declare({std::move(name), Buffer::Kind::variable, declared_as((*this)[initial].type)});
+  const Id id = declare({std::move(name), Declaration::Kind::variable, declared_as((*this)[initial].type)});
   const Id declaration = store(id, none, initial);
   definition_.buffers[id].declaration = declaration;
   return id;
@@ -63,7 +63,7 @@ Id Writer::leaf(Node::Kind kind, DType type, Id buffer, std::int64_t number) {
   return entry->second;
 }
 
-// A real keeps all its digits, since a launch may compute in f64.
+// A floating constant is kept as a double, since a launch may compute in f64.
 Id Writer::constant(Scalar value, DType type) {
   return leaf(Kind::constant, type, none,
               is_floating(type) ? std::bit_cast<std::int64_t>(value.real())

@@ -14,13 +14,13 @@
 
 namespace kiln::detail::kernel {
 
-/// Appends nodes to a definition. It checks no types: the public functions have done that.
+/// Appends nodes to a definition, without type checks: the public functions have made them.
 class Writer {
  public:
-  /// It is this thread's current one while it lives.
+  /// The new writer is this thread's `current` one for its lifetime.
   explicit Writer(Definition start);
 
-  /// The writer that public values are written to. An `Error` if there is none, or if `serial` is another's.
+  /// This thread's active writer. Throws if there is none, or if a nonzero `serial` is another writer's.
   static Writer& current(std::uint64_t serial = 0);
   std::uint64_t serial() const { return serial_; }
 
@@ -35,10 +35,9 @@ class Writer {
   }
 
   bool is_taken(const std::string& name) const { return names_.contains(name); }
-  /// A name that is taken gains a number. A tensor gets its size here.
-  Id declare(Buffer buffer);
+  /// A name that is already taken gets a numeric suffix. An input or output gets its size node here.
+  Id declare(Declaration buffer);
   Id declare_scalar(std::string name, DType type);
-  /// A new variable that holds `initial`.
   Id variable(std::string name, Id initial);
 
   /// Equal leaves are one node.

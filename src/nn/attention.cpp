@@ -1,6 +1,5 @@
 #include "kiln/nn/attention.hpp"
 
-#include <algorithm>
 #include <limits>
 #include <tuple>
 
@@ -14,7 +13,6 @@ namespace {
 
 constexpr std::string_view layer = "MultiheadAttention";
 
-/// The projected query, key and value.
 std::array<AnyTensor, 3> project(const Heads& heads, Heads::Call& call) {
   const std::array<std::int64_t, 4> bounds{0, heads.embed_dim, heads.embed_dim + heads.shared_dim(),
                                            heads.embed_dim + 2 * heads.shared_dim()};
@@ -22,7 +20,7 @@ std::array<AnyTensor, 3> project(const Heads& heads, Heads::Call& call) {
     return packed.defined() ? slice(packed, axis, bounds[i], bounds[i + 1], 1) : packed;
   };
   const auto apply = [](const AnyTensor& x, const AnyTensor& weight, const AnyTensor& bias) {
-    return linear(lowered(x), lowered(weight), lowered(bias));
+    return linear(cast_down(x), cast_down(weight), cast_down(bias));
   };
   const bool is_self = !call.inputs[1].defined();
   const bool is_packed = !call.weights[1].defined();
@@ -38,7 +36,7 @@ std::array<AnyTensor, 3> project(const Heads& heads, Heads::Call& call) {
   return projected;
 }
 
-/// The mask in `attention`'s form, after checking that it has one of two shapes.
+/// Checks that the mask has one of two shapes. Inverts a bool mask, since true means visible in `attention`.
 AnyTensor converted(std::string_view name, const AnyTensor& mask, const Shape& one, const Shape& other) {
   if ((mask.shape() != one && mask.shape() != other) ||
       !(mask.dtype() == DType::boolean || is_floating(mask.dtype()))) {
@@ -48,7 +46,7 @@ AnyTensor converted(std::string_view name, const AnyTensor& mask, const Shape& o
   return mask.dtype() == DType::boolean ? equal(mask, false) : mask;
 }
 
-/// For scores [N, H, L, S].
+/// Combines the padding mask and the attention mask into one mask for scores [N, H, L, S].
 AnyTensor joint_mask(const Heads::Call& call, const Shape& scores) {
   const std::int64_t batch = scores[0];
   const std::int64_t keys = scores[3];

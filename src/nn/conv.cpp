@@ -6,7 +6,7 @@
 namespace kiln::detail {
 namespace {
 
-/// The checks that both kinds share. Returns the kernel's sizes.
+/// Checks the arguments common to plain and transposed convolutions, and returns the kernel's sizes.
 Sizes check_layer(const std::string& layer, int rank, std::int64_t in_channels, std::int64_t out_channels,
                   const Sizes& kernel_size, const auto& options) {
   if (options.groups < 1 || in_channels % options.groups != 0 || out_channels % options.groups != 0) {

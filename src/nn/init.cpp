@@ -38,7 +38,7 @@ AnyTensor draw(Executor& executor, const TensorSpec& spec, Distribution distribu
 
 using Make = std::function<AnyTensor(Executor&, const TensorSpec&)>;
 
-/// The copies of a field share it, and so get the same numbers.
+/// The copies of a field share the returned initializer, and so get the same numbers.
 Initializer deferred(Make make) {
   struct Shared {
     Mutex mutex;
@@ -49,7 +49,7 @@ Initializer deferred(Make make) {
         const std::scoped_lock lock(shared->mutex);
         AnyTensor value =
             shared->value.defined() ? shared->value : make(placeholder.executor(), placeholder.spec());
-        // The cell's first reader is not to find a value that may yet fail.
+        // Compute the value now, so that it cannot fail after the cell has been read.
         shared->value = conformed(value, placeholder.executor(), placeholder.dtype());
         return shared->value;
       });
@@ -66,11 +66,11 @@ void assign(const AnyCell& cell, Make make) {
     return std::pair(&locked.value().executor(), locked.value().spec());
   }();
   const AnyTensor value = make(*executor, spec);
-  // Keeping the previous value in reserve would compute each layer's default weights too.
+  // `AnyCell::set` keeps the old value as a fallback, which would compute the layer's default weights too.
   cell_observer != nullptr ? cell.set(value) : LockedCell(cell).set(value);
 }
 
-/// Sets the cell to `shape_draws(draws)`. That function may run after this one has returned.
+/// Sets the cell to `shape_draws(draws)`. Under `SkipInit`, `shape_draws` runs after this call has returned.
 void fill(std::string_view op, const AnyCell& cell, Distribution distribution,
           std::function<AnyTensor(AnyTensor)> shape_draws) {
   const DType dtype = spec_of(cell).dtype;
@@ -99,7 +99,7 @@ void init_with_deviation(const AnyCell& cell, double deviation, bool is_normal) 
   init_uniform(cell, -std::numbers::sqrt3 * deviation, std::numbers::sqrt3 * deviation);
 }
 
-/// Winitzki's approximation, and two of Newton's steps.
+/// Winitzki's approximation, refined by two Newton steps.
 AnyTensor inverse_erf(const AnyTensor& y) {
   constexpr double a = 0.147;
   const AnyTensor logarithm = map(Fn::log1p, -square(y));
@@ -109,7 +109,7 @@ AnyTensor inverse_erf(const AnyTensor& y) {
   return x;
 }
 
-/// Gram and Schmidt's method, which leaves normal draws uniform among the orthonormal sets.
+/// Gram-Schmidt, which turns normally distributed vectors into a uniformly distributed orthonormal set.
 void orthonormalize(std::span<double> vectors, std::size_t length) {
   for (std::size_t start = 0; start < vectors.size(); start += length) {
     const std::span<double> next = vectors.subspan(start, length);

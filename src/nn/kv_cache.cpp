@@ -6,14 +6,14 @@
 #include "core/fail.hpp"
 #include "core/shape_math.hpp"
 #include "nn/tracking.hpp"
-#include "ops/fuses.hpp"
+#include "ops/scopes.hpp"
+#include "runtime/graph/trace.hpp"
 #include "runtime/modes.hpp"
 #include "runtime/stack.hpp"
-#include "runtime/trace.hpp"
 #include "tensor/cell_state.hpp"
 
-// A failed append spoils only positions past the good length. So the cache needs no guard on the device, as
-// other cells do, and only takes its length back.
+// A failed append corrupts only positions past `good_length_`. So unlike other cells, the cache needs no
+// rollback on the device, and only resets its length.
 namespace kiln::detail {
 namespace {
 
@@ -29,7 +29,7 @@ void write(const AnyCell& cell, const AnyTensor& part, std::int64_t start) {
   AnyTensor all = start == 0 ? detached(cell.value()) : cell.value();
   const std::int64_t end = start + part.shape()[-2];
   if (!fuses(part.executor())) {
-    // The cell lets go meanwhile, so that the op has the last reference.
+    // The cell drops its reference to `all`, so that the scatter can write in place.
     cell.set(part);
     try {
       if (runtime::memory_for_update(all)) cell.set(all);
@@ -68,7 +68,7 @@ bool AnyKvCache::undo_failure(Wait wait) const {
   };
   if (std::ranges::none_of(cells_, has_failed)) return false;
 
-  // A replay must not take the length back too.
+  // Abandon the capture, or its replays would roll the length back too.
   if (runtime::Trace* const trace = runtime::thread_modes.trace) trace->abandon();
   length_.set(std::min(length_.get(), good_length_.get()));
   for (const AnyCell& cell : cells_) {
@@ -95,7 +95,7 @@ void AnyKvCache::truncate(std::int64_t length) {
 std::pair<AnyTensor, AnyTensor> AnyKvCache::append(const AnyTensor& keys, const AnyTensor& values) {
   if (keys.rank() < 2 || values.rank() < 2 || keys.shape()[-2] != values.shape()[-2])
     fail("KvCache: expected keys and values [..., T, features], got {} and {}", keys.shape(), values.shape());
-  // The caller may have used the length that the failed append left, so it must hear of that now.
+  // The caller may have used the length that the failed append left, so `sync` reports the failure now.
   if (undo_failure(Wait::yes)) keys.executor().sync();
   const std::int64_t start = length_.get();
   const std::int64_t end = start + keys.shape()[-2];

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <algorithm>
 
 #include <atomic>
 #include <set>
@@ -16,7 +17,7 @@
 #include "nn/registry.hpp"
 #include "nn/tracking.hpp"
 #include "nn/unlisted.hpp"
-#include "ops/quantized.hpp"
+#include "ops/encoded.hpp"
 #include "runtime/stack.hpp"
 #include "tensor/cell_state.hpp"
 
@@ -32,7 +33,7 @@ Commit committing(Changes changes) {
   };
 }
 
-/// Brings each field to the place that `place_of(value)` names, or leaves all as they are.
+/// Converts each field to the executor and dtype that `place_of(value)` returns. An error changes no field.
 void conform_fields(const Inventory& inventory, const auto& place_of) {
   const NoGrad no_grad;
   Changes changes;
@@ -48,7 +49,7 @@ void conform_fields(const Inventory& inventory, const auto& place_of) {
   committing(std::move(changes))();
 }
 
-/// Refuses a part of the module that nothing has been done with, and that `is_affected`.
+/// Throws for a part that `KILN_MODULE` omits and `is_affected` selects, unless the part is `is_known`.
 void refuse_forgotten(std::string_view op, const Inventory& inventory, const auto& is_affected) {
   for (const Unlisted& part : find_unlisted(inventory)) {
     if (part.resident->is_known || !is_affected(*part.resident)) continue;
@@ -57,12 +58,12 @@ void refuse_forgotten(std::string_view op, const Inventory& inventory, const aut
   }
 }
 
-/// PyTorch loads weights from before it had this counter, which has no effect on a result here.
+/// PyTorch accepts old weights that lack this counter, and in Kiln the counter affects no result.
 bool is_optional(const Inventory::Field& field) {
   return !field.is_parameter && field.path.substr(field.path.rfind('.') + 1) == "num_batches_tracked";
 }
 
-/// The value in the shape of the field. As in PyTorch, a number may come with one axis.
+/// Checks the value against the field's shape and dtype. As in PyTorch, a scalar may come with shape [1].
 AnyTensor shaped_for(const Inventory::Field& field, const AnyTensor& value) {
   const auto [shape, dtype] = spec_of(*field.cell);
   const bool is_number = shape.rank() == 0 && value.shape() == Shape{1};
@@ -185,12 +186,12 @@ void set_trainable(const Inventory& inventory, bool is_trainable) {
   for (const AnyCell& cell : parameters(inventory)) {
     LockedCell locked(cell);
     const AnyTensor value = locked.value();
-    if (!value.is_quantized()) {
+    if (!value.is_encoded()) {
       locked.replace(is_trainable ? Graph::require_grad(value) : Graph::detach(value));
     } else if (is_trainable) {
-      locked.replace(Graph::require_grad(conformed(dequantize(value), value.executor(), value.dtype())));
+      locked.replace(Graph::require_grad(conformed(decode(value), value.executor(), value.dtype())));
     } else {
-      locked.replace(Quantized::of(value).marked(false));
+      locked.replace(Encoded::of(value).marked(false));
     }
   }
 }
@@ -212,8 +213,8 @@ void quantize_weights(const Inventory& inventory) {
   for (const AnyCell& cell : parameters(inventory)) {
     if (spec_of(cell).shape.rank() < 2) continue;
     AnyTensor value = cell.value();
-    if (!value.is_quantized()) value = quantize(value, 0);
-    runtime::throw_if_failed(Quantized::of(value).values);
+    if (!value.is_encoded()) value = quantize(value, 0);
+    std::ranges::for_each(parts_of(value), runtime::throw_if_failed);
     changes.emplace_back(cell, std::move(value));
   }
   committing(changes)();

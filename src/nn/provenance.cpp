@@ -14,7 +14,7 @@ autodiff::Leaf* leaf_of(const AnyTensor& value) {
 
 }  // namespace
 
-/// The copies that a thread has made in a row, as it does those of one module's fields.
+/// State shared by the field copies that one thread makes in a row, as when it copies a module.
 struct Provenance::Siblings {
   std::atomic<bool> takes_more{true};
   Mutex mutex;
@@ -71,7 +71,7 @@ void Provenance::note_copy_of(const AnyCell& original) {
   is_copy_ = true;
 }
 
-// Otherwise a module that is replaced by its copy again and again would keep all of its ancestors.
+// Without this, a module that is repeatedly replaced by its own copy would keep all its ancestors alive.
 void Provenance::skip_ended_originals() {
   for (Ref<autodiff::Node> source = original(); source; source = original()) {
     const Provenance& ended = *of(*source);

@@ -14,9 +14,9 @@ namespace kiln::detail {
 
 /// Where `nn::parameters` found a cell.
 struct Listing {
-  /// The `ModuleTag::id` of what it was given, or 0 if that was no module.
+  /// The `ModuleTag::id` of the argument of `nn::parameters`, or 0 if the argument was not a module.
   std::uint64_t module = 0;
-  /// That object at the time.
+  /// The argument's address and size at the time of the call.
   const void* address = nullptr;
   std::size_t bytes = 0;
   std::string path;
@@ -30,11 +30,11 @@ class Provenance final : public CellListener, public std::enable_shared_from_thi
   static Provenance* of(autodiff::Node& node);
 
   void on_store(const AnyTensor& value, bool is_update) override;
-  /// A copy that nothing has changed was only another name for its original, which now gets its gradient.
+  /// If the cell is an unchanged copy, forwards its gradient to the original.
   void on_end(const AnyTensor& value) override;
 
   void note_copy_of(const AnyCell& original);
-  /// From now on it counts as a parameter in its own right.
+  /// Makes a copy an independent parameter, whose gradient is no longer forwarded.
   void forget_original();
   /// The leaf of the parameter that this is an unchanged copy of, or null.
   Ref<autodiff::Node> original() const;
@@ -42,17 +42,16 @@ class Provenance final : public CellListener, public std::enable_shared_from_thi
   Listing listing() const;
   void set_listing(Listing listing);
 
-  /// By the `graph_clock`.
+  /// A reading of `autodiff::graph_clock`.
   const std::uint64_t creation_time = autodiff::graph_clock.fetch_add(1, std::memory_order_relaxed);
-  /// How many of each have the cell.
+  /// How many module fields and how many optimizers hold the cell.
   std::atomic<int> fields{0};
   std::atomic<int> optimizers{0};
-  /// Whether `nn::quantize` made it int8, and so froze it. A load may do so without the application's
-  /// knowledge.
+  /// Whether `nn::quantize` froze the parameter, as opposed to a load that brought in int8 weights unnoticed.
   std::atomic<bool> was_quantized{false};
-  /// Whether the ranks are meant to differ in it.
+  /// Whether `distributed::keep_local` has allowed the value to differ between ranks.
   std::atomic<bool> is_rank_local{false};
-  /// Whether a copy that passed its gradient on to this took an update of a buffer with it when it ended.
+  /// Whether a temporary copy of the module forwarded a gradient here, but lost a buffer update when it died.
   std::atomic<bool> has_lost_buffers{false};
 
  private:
@@ -66,7 +65,7 @@ class Provenance final : public CellListener, public std::enable_shared_from_thi
   mutable Mutex mutex_;
   Ref<autodiff::Node> original_;
   std::uint64_t updates_of_original_ = 0;
-  /// Set, before another thread can see the cell, if it is a copy.
+  /// Non-null only for a copy. It is set before another thread can see the cell.
   std::shared_ptr<Siblings> siblings_;
   Listing listing_;
 };

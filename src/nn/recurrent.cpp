@@ -15,7 +15,7 @@ using States = std::array<AnyTensor, 2>;
 AnyTensor sigmoid(AnyTensor x) { return map(Fn::sigmoid, std::move(x)); }
 AnyTensor tanh(AnyTensor x) { return map(Fn::tanh, std::move(x)); }
 
-/// Appends the positions of axis 0. It halves, because the gradient of each slice is as large as its source.
+/// Appends the slices along axis 0. It splits by halves, as a slice's gradient is as large as its source.
 void unbind(const AnyTensor& x, AnyTensors& steps) {
   const std::int64_t count = x.shape()[0];
   if (count == 1) return steps.push_back(squeeze(x, 0));
@@ -26,10 +26,10 @@ void unbind(const AnyTensor& x, AnyTensors& steps) {
 /// One direction of one layer.
 class Sweep {
  public:
-  /// Takes its weights from the front of the list.
+  /// Removes this sweep's weights from the front of `weights`.
   Sweep(const RecurrentNetwork& network, std::span<const AnyTensor>& weights) : network_(network) {
     const auto take = [&](bool is_there) {
-      return is_there ? lowered(std::exchange(weights, weights.subspan(1))[0]) : AnyTensor();
+      return is_there ? cast_down(std::exchange(weights, weights.subspan(1))[0]) : AnyTensor();
     };
     weight_ih_ = take(true);
     weight_hh_ = take(true);
@@ -110,15 +110,15 @@ std::array<AnyTensor, 3> RecurrentNetwork::run(AnyTensor x, States states,
     fail("{0}: expected a sequence [{1}, {2}] or [L, {2}] with at least one step, got {3}", name(),
          batch_first ? "N, L" : "L, N", input_size, x.shape());
   }
-  x = lowered(!is_batched ? unsqueeze(std::move(x), 1) : batch_first ? transpose(std::move(x), 0, 1) : x);
+  x = cast_down(!is_batched ? unsqueeze(std::move(x), 1) : batch_first ? transpose(std::move(x), 0, 1) : x);
   const std::size_t state_count = is_lstm ? 2 : 1;
   for (std::size_t i = 0; i < state_count; ++i) {
     const Shape shape{layers * directions, x.shape()[1], i == 0 ? output_size() : hidden_size};
     if (const Shape given = is_batched ? shape : drop_axis(shape, 1);
         states[i].defined() && states[i].shape() != given)
       fail("{}: expected a state of shape {}, got {}", name(), given, states[i].shape());
-    states[i] =
-        states[i].defined() ? reshape(lowered(states[i]), shape) : full(x.executor(), {shape, x.dtype()}, 0);
+    states[i] = states[i].defined() ? reshape(cast_down(states[i]), shape)
+                                    : full(x.executor(), {shape, x.dtype()}, 0);
   }
 
   std::span<const AnyTensor> unused = weights;

@@ -9,7 +9,7 @@
 #include "core/fork.hpp"
 #include "kiln/core/immortal.hpp"
 #include "nn/provenance.hpp"
-#include "tensor/module_census.hpp"
+#include "tensor/cell_state.hpp"
 
 namespace kiln::detail {
 namespace {
@@ -30,7 +30,7 @@ void enter(const Resident* resident) {
   ++living_module_parts;
 }
 
-/// Spares a program without ties the lists of each module that it copies.
+/// Until some field is tied, copying a module skips the inventories that `copy_ties` needs.
 std::atomic<bool> has_ties{false};
 
 std::shared_ptr<Provenance> attached_provenance(const AnyCell& cell) {
@@ -100,7 +100,7 @@ ModuleTag::ModuleTag(const ModuleTag& other)
 ModuleTag::ModuleTag(ModuleTag&& other) noexcept
     : id(other.id.exchange(0)), list_(other.list_), offset_(other.offset_), bytes_(other.bytes_) {}
 
-// The id follows the cells. A module that is given fresh ones keeps its own, and with that its optimizer.
+// The id follows the cells. If `other` has no id, this module keeps its own, and with it its optimizer.
 ModuleTag& ModuleTag::operator=(ModuleTag&& other) noexcept {
   if (const std::uint64_t taken = other.id.exchange(0); taken != 0) id = taken;
   return *this;
@@ -137,7 +137,7 @@ const ModuleTag* module_at(const void* address) {
   const std::scoped_lock lock(registry().mutex);
   const ModuleTag* found = nullptr;
   const auto& residents = registry().residents;
-  // Its tag comes after its fields, of which the first is near its start.
+  // A module's first resident lies near its start, and its tag follows its fields.
   constexpr std::uintptr_t near = 256;
   auto next = residents.lower_bound(address);
   if (next == residents.end() ||

@@ -6,7 +6,7 @@
 #include "kiln/nn/module.hpp"
 #include "nn/tracking.hpp"
 #include "nn/unlisted.hpp"
-#include "ops/quantized.hpp"
+#include "ops/encoded.hpp"
 #include "tensor/cell_state.hpp"
 
 namespace kiln::detail {
@@ -19,14 +19,15 @@ std::string with_commas(std::int64_t number) {
 }
 
 std::size_t bytes_of(const AnyTensor& value) {
-  if (!value.is_quantized()) return value.spec().bytes();
-  return Quantized::of(value).values.spec().bytes() + Quantized::of(value).scales.spec().bytes();
+  std::size_t bytes = 0;
+  for (const AnyTensor& part : parts_of(value)) bytes += part.spec().bytes();
+  return bytes;
 }
 
 }  // namespace
 
 std::string summary(const Inventory& inventory) {
-  // A field belongs to the innermost module around it, which is the last.
+  // A field belongs to the innermost module around it, which comes last in the list.
   std::vector<const Inventory::Module*> owners(inventory.fields.size());
   for (const Inventory::Module& module : inventory.modules)
     std::fill_n(owners.data() + module.first_field, module.end_field - module.first_field, &module);

@@ -2,7 +2,7 @@
 
 #include "kiln/autodiff/graph.hpp"
 
-// `Graph`'s functions for a tensor of any backend, with or without `Autodiff`.
+// `autodiff::Graph` queries that accept a tensor of any backend, with or without `Autodiff`.
 namespace kiln::detail {
 
 inline bool is_tracked(const AnyTensor& tensor) {

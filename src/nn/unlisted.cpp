@@ -1,10 +1,11 @@
 #include "nn/unlisted.hpp"
 
 #include <algorithm>
-#include <array>
+#include <bit>
 #include <cctype>
 #include <cstring>
 #include <ranges>
+#include <set>
 #include <unordered_set>
 
 #include "core/fail.hpp"
@@ -13,61 +14,78 @@
 namespace kiln::detail {
 namespace {
 
+/// Whether the `bytes` at `first` are exactly an array of equally sized modules or fields of `residents`.
+bool is_array(const std::vector<const Resident*>& residents, const std::byte* first, std::size_t bytes) {
+  const auto extent_of = [](const Resident& resident) -> std::pair<const void*, std::size_t> {
+    if (resident.module != nullptr) return {resident.module->module(), resident.module->bytes()};
+    return {resident.cell, sizeof(AnyCell) + sizeof(Resident)};
+  };
+  std::set<std::pair<const void*, std::size_t>> extents;
+  for (const Resident* const resident : residents) extents.insert(extent_of(*resident));
+  return std::ranges::any_of(extents, [&](const auto& extent) {
+    std::size_t filled = 0;
+    while (extent.first == first && filled < bytes && extents.contains({first + filled, extent.second}))
+      filled += extent.second;
+    return filled == bytes;
+  });
+}
+
+/// Reads only the memory of the listed modules. A word found there need not be a pointer, so it is looked up
+/// in the registry and never dereferenced.
 class Search {
  public:
-  Search(const Inventory& inventory, bool opens_vectors)
-      : opens_vectors_(opens_vectors), seen_(inventory.residents.begin(), inventory.residents.end()) {
+  Search(const Inventory& inventory, bool reads_members)
+      : seen_(inventory.residents.begin(), inventory.residents.end()) {
     for (const Inventory::Module& module : inventory.modules) tags_.insert(module.tag);
-    // Inner modules come later in the list, and are the better name for where something is.
-    for (const Inventory::Module& module : std::views::reverse(inventory.modules))
-      look_within(module.address, module.bytes, module);
+    // Inner modules come later in the list, and name a part's location more precisely.
+    for (const Inventory::Module& module : std::views::reverse(inventory.modules)) {
+      add_all(residents_within(module.address, module.bytes), module);
+      if (reads_members) read_members(module);
+    }
   }
 
   std::vector<Unlisted> found;
 
  private:
-  void look_within(const void* first, std::size_t bytes, const Inventory::Module& holder) {
-    for (const Resident* const resident : residents_within(first, bytes)) {
-      if (resident->module == nullptr) {
-        add(*resident, holder);
-      } else if (tags_.insert(resident->module).second) {
-        for (const Resident* const part : resident->module->inventory().residents) add(*part, holder);
-      }
+  void read_members(const Inventory::Module& holder) {
+    const auto* const first = static_cast<const std::byte*>(holder.address);
+    // Listed members count as null, since an empty optional among them may still hold some stale address.
+    std::vector<const std::byte*> words(holder.bytes / sizeof(void*));
+    for (std::size_t i = 0; i < words.size(); ++i) {
+      const std::byte* const word = first + i * sizeof(void*);
+      const auto holds_word = [&](std::span<const std::byte> member) {
+        return !std::less()(word, member.data()) && std::less()(word, member.data() + member.size());
+      };
+      if (std::ranges::none_of(holder.listed, holds_word))
+        std::memcpy(static_cast<void*>(&words[i]), word, sizeof(void*));
     }
-    if (opens_vectors_) look_in_vectors(static_cast<const std::byte*>(first), bytes, holder);
-    if (opens_vectors_) look_behind_pointers(static_cast<const std::byte*>(first), bytes, holder);
-  }
-
-  /// A pointer may also lead to another network, such as a teacher, which the application has then named.
-  void look_behind_pointers(const std::byte* first, std::size_t bytes, const Inventory::Module& holder) {
-    const void* pointer = nullptr;
-    for (std::size_t offset = 0; offset + sizeof(pointer) <= bytes; offset += alignof(void*)) {
-      std::memcpy(static_cast<void*>(&pointer), first + offset, sizeof(pointer));
-      const ModuleTag* const tag = module_at(pointer);
+    // A vector is three ascending pointers, of which the first two bound its elements.
+    for (std::size_t i = 0; i + 2 < words.size(); ++i) {
+      if (words[i] == nullptr || !std::less()(words[i], words[i + 1]) ||
+          std::less()(words[i + 2], words[i + 1]))
+        continue;
+      const std::size_t bytes =
+          std::bit_cast<std::uintptr_t>(words[i + 1]) - std::bit_cast<std::uintptr_t>(words[i]);
+      const std::vector<const Resident*> residents = residents_within(words[i], bytes);
+      if (is_array(residents, words[i], bytes)) add_all(residents, holder);
+    }
+    for (const std::byte* const word : words) {
+      const ModuleTag* const tag = module_at(word);
       if (tag == nullptr || !tags_.insert(tag).second) continue;
+      // A pointer may lead to another network, such as a teacher, whose parts are then `is_known`.
       for (const Resident* const part : tag->inventory().residents) {
         if (!part->is_known) add(*part, holder);
       }
     }
   }
 
-  /// A vector is three ascending pointers, of which the first is its first element's address.
-  void look_in_vectors(const std::byte* first, std::size_t bytes, const Inventory::Module& holder) {
-    std::array<const std::byte*, 3> words{};
-    for (std::size_t offset = 0; offset + sizeof(words) <= bytes; offset += alignof(void*)) {
-      std::memcpy(static_cast<void*>(words.data()), first + offset, sizeof(words));
-      const auto [begin, end, end_of_storage] = words;
-      if (!std::less()(begin, end) || std::less()(end_of_storage, end)) continue;
-      const auto size = static_cast<std::size_t>(end - begin);
-      const auto is_first_element = [start = begin, size](const Resident* resident) {
-        if (resident->module != nullptr)
-          return resident->module->module() == start && size % resident->module->bytes() == 0;
-        return static_cast<const void*>(resident->cell) == start &&
-               size % (sizeof(AnyCell) + sizeof(Resident)) == 0;
-      };
-      if (std::ranges::any_of(residents_within(begin, size), is_first_element) &&
-          vectors_.insert(begin).second)
-        look_within(begin, size, holder);
+  void add_all(const std::vector<const Resident*>& residents, const Inventory::Module& holder) {
+    for (const Resident* const resident : residents) {
+      if (resident->module == nullptr) {
+        add(*resident, holder);
+      } else if (tags_.insert(resident->module).second) {
+        for (const Resident* const part : resident->module->inventory().residents) add(*part, holder);
+      }
     }
   }
 
@@ -76,10 +94,8 @@ class Search {
     if (seen_.insert(&resident).second && !is_moved_from) found.push_back({&resident, &holder});
   }
 
-  bool opens_vectors_;
   std::unordered_set<const Resident*> seen_;
   std::unordered_set<const ModuleTag*> tags_;
-  std::unordered_set<const void*> vectors_;
 };
 
 }  // namespace

@@ -11,22 +11,21 @@ namespace kiln::detail {
 /// A field or a mode that a module holds and its `KILN_MODULE` leaves out.
 struct Unlisted {
   const Resident* resident;
-  /// The innermost listed module around it.
+  /// The innermost listed module that contains the part.
   const Inventory::Module* holder;
 
-  /// For a message: what it is and where it is.
+  /// Says what the part is and where it is, for an error message.
   std::string describe() const;
 };
 
-/// Those that are members of the inventory's modules, or belong to modules that are.
+/// Finds the unlisted parts that lie inside the inventory's module objects, or belong to modules that do.
 std::vector<Unlisted> find_unlisted(const Inventory& inventory);
 
-/// Also those in vectors. That takes a look at each module's bytes, which checkers of uninitialized memory
-/// object to, so it is only for when there is reason to suspect one.
+/// Like `find_unlisted`, but also looks behind vectors and pointers. It scans each module's raw bytes, which
+/// checkers of uninitialized memory report, so call it only when an unlisted part is suspected.
 std::vector<Unlisted> search_unlisted(const Inventory& inventory);
 
-/// The name of a `type_signature`'s type without its scopes and its template's arguments, except that
-/// `Conv<2>` is "Conv2d".
+/// The type in a `type_signature`, without scopes or template arguments. `Conv<2>` becomes "Conv2d".
 std::string type_name(std::string_view signature);
 
 }  // namespace kiln::detail

@@ -7,17 +7,15 @@
 #include "core/shape_math.hpp"
 #include "kiln/ops/functions.hpp"
 
-// What the ops that work along an axis share.
 namespace kiln::detail {
 
-/// `index` as i64. Refuses what is not i64 or i32.
+/// Casts `index` to i64. Throws unless it is i64 or i32.
 AnyTensor as_index(std::string_view op, AnyTensor index);
 
 inline AnyTensor at_least_1d(AnyTensor x) {
   return x.rank() == 0 ? reshape(std::move(x), {1}) : std::move(x);
 }
 
-/// 0, 1, ... below `count`.
 inline AnyTensor iota(Executor& executor, std::int64_t count) { return arange(executor, 0, count, 1, {}); }
 
 /// The position of each of x's elements along `axis`, with size 1 on the other axes.
@@ -33,14 +31,14 @@ inline AnyTensor spread_index(AnyTensor positions, const Shape& shape, int axis)
                 with_size(shape, axis, count));
 }
 
-/// The same `positions` of each line of x.
+/// Gathers the same `positions` from every line of x along the op's axis.
 inline AnyTensor gather_lines(const ops::Gather& op, AnyTensor x, AnyTensor positions) {
   AnyTensor index = spread_index(std::move(positions), x.shape(), op.axis);
   return run(op, std::move(x), std::move(index));
 }
 
-/// A rank-0 i64 zero that has failed unless all of `condition` holds. The device finds that out, and reports
-/// it like a bad index, as "op: complaint"; both are literals.
+/// A device-side assertion: a rank-0 i64 zero whose computation fails unless all of `condition` holds. The
+/// failure is reported like a bad index, as "op: complaint"; both must be string literals.
 AnyTensor zero_if_all(AnyTensor condition, std::string_view op, std::string_view complaint);
 
 /// The only element of an i64 tensor, for a size that depends on the data. Waits for the device.

@@ -1,22 +1,21 @@
 #include "kiln/ops/any_tensor.hpp"
 
-#include <algorithm>
 #include <vector>
 
 #include "core/fail.hpp"
 #include "core/scoped_value.hpp"
 #include "core/shape_math.hpp"
-#include "ops/input_observer.hpp"
-#include "ops/quantized.hpp"
-#include "ops/scalar_observer.hpp"
+#include "ops/encoded.hpp"
+#include "ops/scopes.hpp"
 #include "ops/shape_rules.hpp"
 
 namespace kiln::detail {
 namespace {
 
-Handles run_observed(Executor& executor, const ops::Call& call, std::span<AnyTensor> inputs) {
+[[gnu::noinline]] Handles run_observed(Executor& executor, const ops::Call& call,
+                                       std::span<AnyTensor> inputs) {
   ScalarObserver& observer = *scalar_observer;
-  // The backends below run ops of their own.
+  // The observer must not see the ops that the backends run internally.
   const ScopedValue unobserved(scalar_observer, nullptr);
   const bool is_scalar = call.results.size() == 1 && call.results[0].shape.numel() == 1;
   SmallVector<ops::Handle, 8> handles;
@@ -27,43 +26,54 @@ Handles run_observed(Executor& executor, const ops::Call& call, std::span<AnyTen
   return results;
 }
 
+/// Fills in the call's results, or throws. Returns false if an input is encoded.
+bool check(Executor& executor, ops::Call& call, std::span<AnyTensor> inputs) {
+  SmallVector<const TensorSpec*, 8> specs;
+  bool are_plain = true;
+  for (const AnyTensor& input : inputs) {
+    if (!input.is_plain_on(executor)) {
+      if (&input.executor() != &executor) {
+        fail("{}: expected all tensors on one device, got {} and {}", ops::name(call.op), executor.name(),
+             input.executor().name());
+      }
+      are_plain = false;
+    }
+    specs.push_back(&input.spec());
+    if (input_observer != nullptr) input_observer->on_input(input);
+  }
+  infer_results(call, specs);
+  return are_plain;
+}
+
+Handles run_plain(Executor& executor, const ops::Call& call, std::span<AnyTensor> inputs) {
+  if (scalar_observer != nullptr) return run_observed(executor, call, inputs);
+  SmallVector<ops::Handle, 8> handles;
+  for (AnyTensor& input : inputs) handles.push_back(std::move(input).handle());
+  return executor.run(call, handles);
+}
+
 }  // namespace
 
 void AnyTensor::refuse_undefined() {
   fail("the tensor is undefined: it was default-constructed or moved from");
 }
 
-void AnyTensor::refuse_quantized() const {
-  fail(
-      "the tensor of shape {} is quantized, so it has no gradient and no memory of its own, and cannot enter "
-      "or "
-      "leave a capture; dequantize it",
-      shape());
+void AnyTensor::refuse_encoded() const { Encoded::of(*this).refuse_handle(); }
+
+Executor& AnyTensor::executor_of_parts() const { return Encoded::of(*this).parts()[0].executor(); }
+
+// The calls on the path of every op are flattened, which saves a small op about a tenth of its cost.
+[[gnu::flatten]] AnyTensor run(Executor& executor, ops::Call& call, std::span<AnyTensor> inputs) {
+  if (!check(executor, call, inputs)) return std::move(run_encoded(executor, call.op, inputs)[0]);
+  return {std::move(run_plain(executor, call, inputs)[0]), executor};
 }
 
-Handles run(Executor& executor, ops::Call& call, std::span<AnyTensor> inputs) {
-  SmallVector<const TensorSpec*, 8> specs;
-  for (const AnyTensor& input : inputs) {
-    if (&input.executor() != &executor) {
-      fail("{}: expected all tensors on one device, got {} and {}", ops::name(call.op), executor.name(),
-           input.executor().name());
-    }
-    specs.push_back(&input.spec());
-    if (input_observer != nullptr) input_observer->on_input(input);
-  }
-  infer_results(call, specs);
-  if (std::ranges::any_of(inputs, &AnyTensor::is_quantized)) return run_quantized(executor, call, inputs);
-  if (scalar_observer != nullptr) return run_observed(executor, call, inputs);
-
-  SmallVector<ops::Handle, 8> handles;
-  for (AnyTensor& input : inputs) handles.push_back(std::move(input).handle());
-  return executor.run(call, handles);
-}
-
-AnyTensors run(Executor& executor, ops::Op op, std::span<AnyTensor> inputs) {
+[[gnu::flatten]] AnyTensors run(Executor& executor, ops::Op op, std::span<AnyTensor> inputs) {
   ops::Call call{std::move(op), {}};
+  if (!check(executor, call, inputs)) return run_encoded(executor, call.op, inputs);
   AnyTensors results;
-  for (ops::Handle& handle : run(executor, call, inputs)) results.emplace_back(std::move(handle), executor);
+  for (ops::Handle& handle : run_plain(executor, call, inputs))
+    results.emplace_back(std::move(handle), executor);
   return results;
 }
 
@@ -81,7 +91,7 @@ AnyTensor upload(Executor& executor, const TensorSpec& spec, DType source_dtype,
 }
 
 void download(const AnyTensor& tensor, DType dtype, std::span<std::byte> target) {
-  if (tensor.is_quantized()) return download(dequantize(tensor), dtype, target);
+  if (tensor.is_encoded()) return download(decode(tensor), dtype, target);
   if (dtype == tensor.dtype()) return tensor.executor().download(tensor.handle(), target);
   convert_elements(tensor.dtype(), download(tensor).bytes, dtype, target);
 }

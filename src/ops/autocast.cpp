@@ -3,8 +3,8 @@
 #include <utility>
 
 #include "core/fail.hpp"
-#include "ops/autocast_mode.hpp"
 #include "ops/operators.hpp"
+#include "ops/scopes.hpp"
 
 namespace kiln {
 
@@ -28,9 +28,9 @@ bool is_cast(const AnyTensor& x) {
 
 }  // namespace
 
-AnyTensor lowered(AnyTensor x) { return is_cast(x) ? cast(std::move(x), *autocast_mode) : std::move(x); }
+AnyTensor cast_down(AnyTensor x) { return is_cast(x) ? cast(std::move(x), *autocast_mode) : std::move(x); }
 
-AnyTensor raised(AnyTensor x) { return is_cast(x) ? widen(std::move(x)) : std::move(x); }
+AnyTensor cast_up(AnyTensor x) { return is_cast(x) ? widen(std::move(x)) : std::move(x); }
 
 }  // namespace detail
 }  // namespace kiln

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "core/overloaded.hpp"
-#include "ops/composites.hpp"
 #include "ops/fused_nests.hpp"
 
 namespace kiln::detail {
@@ -48,7 +47,9 @@ std::string_view name(const Op& op) {
           [](const MaxPool&) -> Name { return "max_pool"; },
           [](const MaxPoolGrad&) -> Name { return "max_pool_grad"; },
           [](const Kernel& kernel) -> Name { return kernel.program.name(); },
-          [](const detail::Composite& composite) -> Name { return detail::name_of(composite); },
+          [](const Composite& composite) -> Name {
+            return std::visit([](const auto& known) { return known.name(); }, composite);
+          },
           [](const detail::Fused&) -> Name { return "fused"; },
       },
       op);

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstddef>
 #include <optional>
 #include <vector>
 
@@ -10,11 +9,10 @@
 
 namespace kiln::detail {
 
-/// The body of an `Fused`: nests that do not depend on each other, for one launch.
+/// The body of a `Fused` op: nests that do not depend on each other, for one launch.
 ///
-/// The op has an input for each of the nests' inputs that is not an index, and a result for each output, in
-/// order. Its arguments are, for each nest, the start of each slice among its views and then its own
-/// arguments.
+/// The op has an input for each non-index input of the nests, and a result for each output, in order. Its
+/// arguments are, for each nest, the start of each slice among its views and then the nest's own arguments.
 struct FusedNests {
   /// The operand is broadcast to `shape`, and then `op` views it.
   struct View {
@@ -26,7 +24,7 @@ struct FusedNests {
 
   /// How a nest's input is read. After the views it broadcasts to the space.
   struct Access {
-    /// What an index starts from, in place of a tensor's layout.
+    /// For an index input, the layout that the views apply to, in place of a tensor's layout.
     std::optional<Layout> index;
     std::vector<View> views;
 

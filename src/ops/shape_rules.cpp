@@ -8,12 +8,10 @@
 #include "ir/typing.hpp"
 #include "kernel/access.hpp"
 #include "kernel/plan.hpp"
-#include "ops/composites.hpp"
 
 namespace kiln::detail {
 namespace {
 
-/// Whether `fn` has no meaning for bools.
 bool needs_numbers(ops::Fn fn) {
   using enum ops::Fn;
   constexpr std::array functions{neg,       sub, trunc_divide, floor_divide, fmod,
@@ -21,8 +19,8 @@ bool needs_numbers(ops::Fn fn) {
   return std::ranges::find(functions, fn) != functions.end();
 }
 
-/// The rule of each op. Arguments that only Kiln's own functions build, such as axes and windows, were
-/// checked there; the rules check what comes from the user's tensors.
+/// The shape rule of each op. Arguments that Kiln's own functions build, such as axes and windows, were
+/// checked by those functions; the rules check what comes from the user's tensors.
 class Rules {
  public:
   Rules(ops::Call& call, Specs inputs) : call_(call), inputs_(inputs) {}
@@ -159,8 +157,9 @@ class Rules {
            input(0).dtype});
   }
 
-  void operator()(const Composite& composite) {
-    for (const TensorSpec& result : results_of(composite, inputs_)) yield(result);
+  void operator()(const ops::Composite& composite) {
+    const auto results = [&](const auto& op) { return op.results(inputs_); };
+    for (const TensorSpec& result : std::visit(results, composite)) yield(result);
   }
 
   void operator()(const Fused& /*fused*/) { fail("fused: only a fusion queue can run this op"); }

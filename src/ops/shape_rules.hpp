@@ -1,15 +1,12 @@
 #pragma once
 
 #include <optional>
-#include <span>
 
 #include "core/overloaded.hpp"
 #include "kiln/core/layout.hpp"
 #include "kiln/ops/descriptors.hpp"
 
 namespace kiln::detail {
-
-using Specs = std::span<const TensorSpec* const>;
 
 /// Fills in `call.results`, or throws if the inputs do not suit the op. Every op passes through here once, so
 /// backends check nothing.
@@ -26,7 +23,7 @@ bool is_view(const ops::Op& op);
 /// Whether the device may find an error in the op. Such an op runs even if nothing needs its result.
 bool checks_indices(const ops::Op& op);
 
-/// The layout of a view op's result. Nothing for a reshape that strides cannot express.
+/// The layout of a view op's result. Empty for a reshape that strides cannot express.
 std::optional<Layout> view_layout(const ops::Op& view, const Layout& input);
 
 }  // namespace kiln::detail

@@ -11,13 +11,12 @@
 #include "core/fail.hpp"
 #include "nn/registry.hpp"
 #include "nn/unlisted.hpp"
-#include "ops/quantized.hpp"
-#include "optim/rules.hpp"
+#include "ops/encoded.hpp"
 
 namespace kiln::detail {
 namespace {
 
-/// A program that keeps making modules must not make the optimizer grow.
+/// This limit keeps the optimizer from growing in a program that keeps creating modules.
 constexpr std::size_t most_remembered_strangers = 1 << 16;
 
 bool is_orphan(const AnyCell& parameter, const Membership& membership) {
@@ -39,7 +38,7 @@ Membership::~Membership() {
 }
 
 void Audit::refuse(const std::string& problem) const {
-  fail("{}: {}", rule_of(optimizer_.options_of(0)).name, problem);
+  fail("{}: {}", optimizer_.group_at(0).about.name, problem);
 }
 
 std::string Audit::name_of(const Entry& entry) const {
@@ -63,7 +62,7 @@ void Audit::follow_modules() {
   for (const std::uint64_t id : changed) follow_module(id);
 }
 
-// A checkpoint knows a parameter's state by the slot's number, so a slot stays with its path.
+// A checkpoint identifies a parameter's state by its slot's number, so a slot must keep its path.
 void Audit::follow_module(std::uint64_t id) {
   const ModuleTag* const tag = find_module(id);
   const Inventory inventory = tag != nullptr ? tag->inventory() : Inventory();
@@ -133,8 +132,8 @@ std::vector<AnyTensor> Audit::run(const Gradients& gradients) {
   return found;
 }
 
-// An argument that is passed by value lives to the end of its statement. If backward is in there too, it
-// looks like a teacher, until the next step has a new one.
+// A by-value argument lives to the end of its statement. If backward runs in that statement too, the copy
+// looks like a teacher network, until the next step brings a new copy.
 void Audit::check_rivals(const std::vector<Provenance*>& strangers) const {
   std::map<const Provenance*, Provenance*> copies;
   for (Provenance* const stranger : strangers) {
@@ -157,12 +156,11 @@ void Audit::check_rivals(const std::vector<Provenance*>& strangers) const {
   }
 }
 
-// A copy that is used beside its original is a teacher or a target network. One that is used in its place is
-// a mistake.
+// A copy used beside its original is a teacher or a target network. A copy used instead of it is a mistake.
 void Audit::check_copies(const std::vector<Provenance*>& strangers) const {
   std::unordered_set<const Provenance*> originals;
   for (const Provenance* const stranger : strangers) {
-    // A copy of a copy, such as a lambda's that was passed by value, stands for the first original too.
+    // A copy of a copy, as in a lambda that was passed by value, also counts as a copy of the first original.
     for (Ref<autodiff::Node> source = stranger->original(); source;
          source = Provenance::of(*source)->original())
       originals.insert(Provenance::of(*source));
@@ -200,7 +198,7 @@ void Audit::check_newcomers(std::vector<Provenance*> strangers) {
   }
   for (const auto& [id, listing] : modules) check_module(listing, strangers);
 
-  // Without a module to look in, a lost parameter and a new one at the same time are the evidence.
+  // With no module to inspect, an orphaned parameter together with a new one indicates a replacement.
   for (const Entry& entry : entries_) {
     const Membership& membership = *entry.slot->membership;
     if (!membership.provenance || membership.provenance->fields > 0) continue;
@@ -289,8 +287,8 @@ void Audit::check_own(const Entry& entry) const {
   const Provenance* const provenance = entry.slot->membership->provenance.get();
   if (entry.gradient.defined() && !autodiff::splits_batches_among_ranks()) return;
   const AnyTensor value = LockedCell(entry.slot->parameter).value();
-  if (value.is_quantized()) {
-    if (!Quantized::of(value).stands_for_leaf || provenance == nullptr || provenance->was_quantized) return;
+  if (value.is_encoded()) {
+    if (!Encoded::of(value).stands_for_leaf() || provenance == nullptr || provenance->was_quantized) return;
     refuse(fmt::format(
         "{} holds int8 weights, which cannot train; call nn::unfreeze to train it as reals, or nn::freeze",
         name_of(entry)));

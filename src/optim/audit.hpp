@@ -10,7 +10,7 @@
 
 namespace kiln::detail {
 
-/// An optimizer's claim on a parameter.
+/// An optimizer's record of one parameter. While it lives, it counts in `Provenance::optimizers`.
 class Membership {
  public:
   explicit Membership(const AnyCell& parameter);
@@ -24,19 +24,19 @@ class Membership {
   /// The cell's `departures` when it was last looked for in its module.
   std::uint32_t departures = 0;
   bool has_had_gradient = false;
-  /// A copy whose gradient the latest step left out, and whether the step before left it out too.
+  /// A copy of the parameter whose gradient the latest step ignored, and whether the step before did too.
   std::shared_ptr<Provenance> rival;
   bool has_lasting_rival = false;
 };
 
-/// Sets the gradients of a step against the optimizer's parameters, to find a weight that is meant to train
-/// and would not. Gradients of other parameters are usual, as those of a backbone or of a GAN's other network
-/// are, so it needs evidence that one belongs to the optimizer's own module.
+/// Compares a step's gradients with the optimizer's parameters, to find a weight that should train but would
+/// not. Gradients of parameters that no optimizer holds ("strangers") are normal, as with a backbone, so an
+/// error needs evidence that the parameter belongs to the optimizer's own module.
 class Audit {
  public:
   explicit Audit(optim::Optimizer& optimizer);
 
-  /// Puts each parameter that has taken the place of another in a module in that one's slot.
+  /// Where a module has replaced a parameter, puts the new parameter into the old one's slot.
   void follow_modules();
   /// Returns each slot's gradient, which may be undefined.
   std::vector<AnyTensor> run(const Gradients& gradients);
@@ -58,7 +58,7 @@ class Audit {
   void check_rivals(const std::vector<Provenance*>& strangers) const;
   void check_copies(const std::vector<Provenance*>& strangers) const;
   void check_newcomers(std::vector<Provenance*> strangers);
-  /// Removes the strangers that are now listed in the module.
+  /// Removes from `strangers` the parameters that the module now lists.
   void check_module(const Listing& listing, std::vector<Provenance*>& strangers);
   void replace(Entry& entry, const AnyCell& successor);
   void check_buffers() const;

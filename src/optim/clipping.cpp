@@ -2,16 +2,15 @@
 
 #include <cmath>
 #include <unordered_set>
-#include <utility>
 
 #include "kiln/ops/elementwise.hpp"
 #include "ops/operators.hpp"
-#include "optim/checks.hpp"
+#include "optim/update.hpp"
 
 namespace kiln::detail {
 namespace {
 
-/// Calls `visit(parameter, gradient)` once for each parameter that has one.
+/// Calls `visit(parameter, gradient)` once for each distinct parameter that has a gradient.
 void for_each_gradient(const Gradients& gradients, const std::vector<AnyCell>& parameters,
                        const auto& visit) {
   std::unordered_set<const void*> seen;

@@ -45,7 +45,7 @@ Gradients GradScaler::scaled_backward(const AnyTensor& loss, const BackwardOptio
   Gradients gradients = autodiff::Graph::backward(loss, &seed, options);
 
   AnyTensor is_finite = full(home, {{}, DType::boolean}, true);
-  // Gradients without a history are tensors of the backend below, to which a transfer would end the queue.
+  // Gradients without a history belong to the backend below `Autodiff`, and a transfer would flush its queue.
   const AnyTensor& plain_scale = autodiff::variable_of(scale).value;
   GradientsAccess::change_each(gradients, [&](AnyTensor gradient) {
     Executor& device = gradient.executor();
@@ -61,7 +61,7 @@ Gradients GradScaler::scaled_backward(const AnyTensor& loss, const BackwardOptio
   const AnyTensor is_due = map(Fn::ge, streak, options_.growth_interval);
   const AnyTensor next =
       scale * where(is_finite, where(is_due, options_.growth_factor, 1.0), options_.backoff_factor);
-  // From zero or infinity there would be no way back.
+  // The scale could never recover from zero or infinity.
   cells_->scale.set(where(isfinite(next) * isfinite(1 / next), next, scale));
   cells_->streak.set(where(is_due, 0, streak));
   return gradients;

@@ -4,11 +4,11 @@
 #include <unordered_set>
 #include <utility>
 
+#include "core/error_context.hpp"
 #include "kiln/autodiff/no_grad.hpp"
 #include "ops/operators.hpp"
 #include "optim/audit.hpp"
-#include "optim/checks.hpp"
-#include "optim/rules.hpp"
+#include "optim/update.hpp"
 #include "runtime/stack.hpp"
 #include "tensor/cell_state.hpp"
 
@@ -18,28 +18,8 @@ using namespace detail;
 
 namespace {
 
-/// `is_usable` is undefined, or says on the device whether the update counts.
-void update(const Rule& rule, const AnyCell& parameter, const std::vector<AnyCell>& state, AnyTensor gradient,
-            AnyTensor rate, const AnyTensor& is_usable) {
-  auto inputs = SmallVector<AnyTensor, 8>::of(parameter.value(), std::move(gradient), std::move(rate));
-  Executor& executor = inputs[0].executor();
-  for (std::size_t i = 0; i < state.size(); ++i)
-    inputs.push_back(cast(transfer(state[i].value(), executor), rule.state_spec(i, inputs[0].spec()).dtype));
-  const auto before = is_usable.defined() ? inputs : decltype(inputs)();
-  // The count of steps is chosen first, so that it is stored before the update reads it, and so in place.
-  const bool has_step = !state.empty();
-  if (is_usable.defined() && has_step) inputs.back() = where(is_usable, inputs.back(), inputs.back() - 1);
-
-  AnyTensors results = run(executor, rule.update, inputs);
-  for (std::size_t i = 0; is_usable.defined() && i < results.size() - (has_step ? 1 : 0); ++i)
-    results[i] = where(is_usable, std::move(results[i]), before[i == 0 ? 0 : i + 2]);
-  parameter.set(results[0]);
-  for (std::size_t i = 0; i < state.size(); ++i) state[i].set(results[i + 1]);
-}
-
-/// For each device of the gradients, whether the step counts there. A GPU may yet find that one of them has
-/// failed, and must then skip the whole step. The gradients are replaced by ones that leave that to the
-/// condition.
+/// Returns, for each device, a flag that says whether to apply the step. A GPU may still find that a gradient
+/// has failed, and must then skip the whole step. The gradients' own failure checks move into the flag.
 std::map<Executor*, AnyTensor> conditions_of(std::vector<AnyTensor>& gradients, const AnyTensor& is_usable) {
   std::map<Executor*, std::vector<AnyTensor*>> by_device;
   for (AnyTensor& gradient : gradients) {
@@ -51,7 +31,7 @@ std::map<Executor*, AnyTensor> conditions_of(std::vector<AnyTensor>& gradients, 
     if (is_usable.defined()) tensors.push_back(&(condition = transfer(is_usable, *device)));
     if (const AnyTensor has_passed = runtime::screen(tensors); has_passed.defined())
       condition = condition.defined() ? condition * has_passed : has_passed;
-    // While it is queued it connects all updates, which then cannot share a launch.
+    // A queued condition would connect all updates in the fuser's graph, and they could not share a launch.
     if (is_usable.defined()) flush(*device);
   }
   return conditions;
@@ -59,21 +39,30 @@ std::map<Executor*, AnyTensor> conditions_of(std::vector<AnyTensor>& gradients, 
 
 }  // namespace
 
-Optimizer::Optimizer(const std::vector<AnyCell>& parameters, const OptimizerOptions& options) {
-  add_group(parameters, options);
+Description Optimizer::describe(AnyRule& rule) {
+  Description about;
+  rule.describe(about);
+  if (about.name.empty()) fail("optimizer: its rule's describe must set a name");
+  std::unordered_set<std::string_view> names{"step", "unused"};
+  for (const Description::Moment& moment : about.moments()) {
+    if (!names.insert(moment.name).second) fail("{}: the moment name '{}' is taken", about.name, moment.name);
+  }
+  return about;
 }
 
-void Optimizer::add_group(const std::vector<AnyCell>& parameters, const OptimizerOptions& options) {
-  const Rule rule = rule_of(options);
-  if (parameters.empty()) fail("{}: the list of parameters is empty", rule.name);
+void Optimizer::add_group(const std::vector<AnyCell>& parameters, std::shared_ptr<AnyRule> rule, double lr) {
+  Description about = describe(*rule);
+  Group group{std::move(rule), std::move(about), lr};
+  const std::string& name = group.about.name;
+  require_non_negative(name, "lr", lr);
+  if (parameters.empty()) fail("{}: the list of parameters is empty", name);
   std::unordered_set<const void*> seen;
-  for (const Group& group : groups_) {
-    for (const Slot& slot : group.slots) seen.insert(slot.parameter.identity());
+  for (const Group& other : groups_) {
+    for (const Slot& slot : other.slots) seen.insert(slot.parameter.identity());
   }
-  Group group{options};
   for (const AnyCell& cell : parameters) {
     if (!seen.insert(cell.identity()).second) {
-      fail("{}: parameter {} is in the list twice{}", rule.name, group.slots.size(),
+      fail("{}: parameter {} is in the list twice{}", name, group.slots.size(),
            groups_.empty() ? "" : ", or in another group");
     }
     group.slots.push_back(group.make_slot(cell, group.slots.size()));
@@ -84,47 +73,55 @@ void Optimizer::add_group(const std::vector<AnyCell>& parameters, const Optimize
 
 Optimizer::Slot Optimizer::Group::make_slot(const AnyCell& cell, std::size_t number) {
   const AnyTensor parameter = cell.value();
-  if (std::holds_alternative<MuonOptions>(options) &&
-      (parameter.rank() != 2 || parameter.shape().numel() == 0))
-    fail("Muon: expected matrices, but parameter {} has shape {}", number, parameter.shape());
-  rate_for(parameter);
-  const Rule rule = rule_of(options);
-  Slot slot{cell, {}, std::make_shared<Membership>(cell)};
-  for (std::size_t i = 0; i < rule.state.size(); ++i)
-    slot.state.emplace_back(rule.initial_state(i, parameter));
-  return slot;
+  if (about.takes_only_matrices && (parameter.rank() != 2 || parameter.shape().numel() == 0))
+    fail("{}: expected matrices, but parameter {} has shape {}", about.name, number, parameter.shape());
+  const AnyCell rate = rate_for(parameter);
+  const auto fresh_state = [&] {
+    std::vector<AnyCell> state;
+    while (state.size() < state_count(about))
+      state.emplace_back(initial_state(about, state.size(), parameter));
+    return state;
+  };
+  if (!rule->is_erased() && !parameter.is_encoded() && is_floating(parameter.dtype())) {
+    // A user's rule is tried on a copy, since an error within a step would leave some parameters updated.
+    const NoGrad no_grad;
+    const AnyTensor copy = autodiff::Graph::detach(parameter);
+    in_context(fmt::format("trying {} on parameter {}", about.name, number),
+               [&] { apply_rule(*rule, about, AnyCell(copy), fresh_state(), copy, rate.value(), {}); });
+  }
+  return {cell, fresh_state(), std::make_shared<Membership>(cell)};
 }
 
 AnyCell Optimizer::Group::rate_for(const AnyTensor& parameter) {
   const DType dtype = compute_type(parameter.dtype());
   for (const AnyCell& cell : rates) {
-    // Unobserved, or a capture would take in the rates of other devices.
+    // `LockedCell` hides the read from a capture, which would otherwise take in other devices' rates.
     const AnyTensor rate = LockedCell(cell).value();
     if (&rate.executor() == &parameter.executor() && rate.dtype() == dtype) return cell;
   }
-  return rates.emplace_back(full(parameter.executor(), {{}, dtype}, lr_of(options)));
+  return rates.emplace_back(full(parameter.executor(), {{}, dtype}, lr));
 }
 
-void Optimizer::Group::set_lr(double lr) {
+void Optimizer::Group::set_lr(double next) {
   for (const AnyCell& cell : rates) {
     const AnyTensor rate = cell.value();
-    cell.set(full(rate.executor(), rate.spec(), lr));
+    cell.set(full(rate.executor(), rate.spec(), next));
   }
-  lr_of(options) = lr;
+  lr = next;
   base_lr.reset();
 }
 
-const OptimizerOptions& Optimizer::options_of(std::size_t group) const {
+const Optimizer::Group& Optimizer::group_at(std::size_t group) const {
   if (groups_.empty()) fail("the optimizer has been moved from");
   if (group >= groups_.size())
-    fail("{}: expected a group below {}, got {}", rule_of(groups_[0].options).name, groups_.size(), group);
-  return groups_[group].options;
+    fail("{}: expected a group below {}, got {}", groups_[0].about.name, groups_.size(), group);
+  return groups_[group];
 }
 
-double Optimizer::lr(std::size_t group) const { return lr_of(options_of(group)); }
+double Optimizer::lr(std::size_t group) const { return group_at(group).lr; }
 
 void Optimizer::set_lr(double lr, std::size_t group) {
-  require_non_negative(rule_of(options_of(group)).name, "lr", lr);
+  require_non_negative(group_at(group).about.name, "lr", lr);
   groups_[group].set_lr(lr);
 }
 
@@ -136,13 +133,13 @@ std::map<std::string, AnyCell> Optimizer::state_of(const AnyCell& parameter) con
   for (const Group& group : groups_) {
     for (const Slot& slot : group.slots) {
       if (slot.parameter.identity() != parameter.identity()) continue;
-      const Rule rule = rule_of(group.options);
       std::map<std::string, AnyCell> cells;
-      for (std::size_t i = 0; i < slot.state.size(); ++i) cells.emplace(rule.state[i], slot.state[i]);
+      for (std::size_t i = 0; i < slot.state.size(); ++i)
+        cells.emplace(state_name(group.about, i), slot.state[i]);
       return cells;
     }
   }
-  fail("{}: the parameter of shape {} is not one of its own", rule_of(options_of(0)).name,
+  fail("{}: the parameter of shape {} is not one of its own", group_at(0).about.name,
        parameter.value().shape());
 }
 
@@ -150,7 +147,7 @@ void Optimizer::step(const Gradients& gradients) {
   revision_.get();
   if (GradientsAccess::reduced(gradients) == Reduced::not_yet) {
     fail("{}: the gradients are this rank's alone; give them to distributed::reduce_gradients first",
-         rule_of(options_of(0)).name);
+         group_at(0).about.name);
   }
   std::vector<AnyTensor> found = Audit(*this).run(gradients);
   // Backward runs first. If it failed, the parameters keep their values, and the next read reports why.
@@ -159,31 +156,30 @@ void Optimizer::step(const Gradients& gradients) {
   };
   const AnyTensor& is_usable = GradientsAccess::is_usable(gradients);
   if (std::ranges::any_of(found, has_failed) || has_failed(is_usable)) return;
-  secure_memory(found);
+  reserve_memory(found);
 
   const NoGrad no_grad;
   const std::map<Executor*, AnyTensor> conditions = conditions_of(found, is_usable);
   auto next = found.begin();
   for (Group& group : groups_) {
-    const Rule rule = rule_of(group.options);
     for (const Slot& slot : group.slots) {
       AnyTensor gradient = std::move(*next++);
       if (!gradient.defined()) continue;
       const AnyTensor& condition = conditions.at(&gradient.executor());
-      AnyTensor rate = group.rate_for(gradient).value();
-      update(rule, slot.parameter, slot.state, std::move(gradient), std::move(rate), condition);
+      const AnyTensor rate = group.rate_for(gradient).value();
+      apply_rule(*group.rule, group.about, slot.parameter, slot.state, std::move(gradient), rate, condition);
     }
   }
   for (const auto& [device, condition] : conditions) flush(*device);
 }
 
-// A step that runs out of memory would update only some of the parameters. Only a value of which there is a
-// snapshot cannot be updated in place, so this takes the memory for those, and leaves it in the pool.
-void Optimizer::secure_memory(const std::vector<AnyTensor>& gradients) const {
-  std::vector<Ref<runtime::Buffer>> secured;
+// Running out of memory midway would update only some parameters. Values that have a snapshot cannot be
+// updated in place, so this allocates their new buffers up front, and leaves them in the pool.
+void Optimizer::reserve_memory(const std::vector<AnyTensor>& gradients) const {
+  std::vector<Ref<runtime::Allocation>> secured;
   const auto secure = [&](const AnyCell& cell) {
     const LockedCell locked(cell);
-    if (Ref<runtime::Buffer> buffer = runtime::memory_for_update(locked.value()))
+    if (Ref<runtime::Allocation> buffer = runtime::memory_for_update(locked.value()))
       secured.push_back(std::move(buffer));
   };
   auto gradient = gradients.begin();

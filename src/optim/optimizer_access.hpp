@@ -10,7 +10,7 @@ namespace kiln::detail {
 
 /// What schedulers, checkpoints and the trainer need of an optimizer.
 struct OptimizerAccess {
-  /// Those of all groups, in order.
+  /// The parameters of all groups, in order.
   static std::vector<AnyCell> parameters(optim::Optimizer& optimizer) {
     Audit(optimizer).follow_modules();
     std::vector<AnyCell> cells;
@@ -29,8 +29,8 @@ struct OptimizerAccess {
     return false;
   }
 
-  static const OptimizerOptions& options(const optim::Optimizer& optimizer, std::size_t group) {
-    return optimizer.options_of(group);
+  static const optim::Description& description(const optim::Optimizer& optimizer, std::size_t group) {
+    return optimizer.group_at(group).about;
   }
 
   /// The rate before a schedule's factor. Empty if no `Scheduler` has set the present rate.

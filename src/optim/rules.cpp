@@ -1,134 +1,198 @@
-#include "optim/rules.hpp"
-
+// The built-in rules, with PyTorch's formulas. Checkpoints store the names of their options and moments.
+#include <algorithm>
 #include <cmath>
-#include <type_traits>
+#include <initializer_list>
+#include <utility>
 
-#include "core/overloaded.hpp"
-#include "kiln/autodiff/graph.hpp"
-#include "optim/checks.hpp"
+#include "kiln/ops/elementwise.hpp"
+#include "kiln/optim/options.hpp"
+#include "ops/operators.hpp"
+#include "optim/update.hpp"
 
-namespace kiln::detail {
+namespace kiln::optim {
+
+using namespace detail;
+
 namespace {
 
-using namespace optim;
-
-// Each calls `visit` with every option's name and field. The names are stored in checkpoints.
-
-void list(SgdOptions& o, const auto& visit) {
-  visit("lr", o.lr, "momentum", o.momentum, "dampening", o.dampening, "weight_decay", o.weight_decay,
-        "nesterov", o.nesterov);
-}
-void list(OneOf<AdamOptions, AdamWOptions> auto& o, const auto& visit) {
-  visit("lr", o.lr, "beta1", o.betas[0], "beta2", o.betas[1], "eps", o.eps, "weight_decay", o.weight_decay,
-        "amsgrad", o.amsgrad);
-}
-void list(RmsPropOptions& o, const auto& visit) {
-  visit("lr", o.lr, "alpha", o.alpha, "eps", o.eps, "weight_decay", o.weight_decay, "momentum", o.momentum,
-        "centered", o.centered);
-}
-void list(AdagradOptions& o, const auto& visit) {
-  visit("lr", o.lr, "lr_decay", o.lr_decay, "weight_decay", o.weight_decay, "initial_accumulator_value",
-        o.initial_accumulator_value, "eps", o.eps);
-}
-void list(MuonOptions& o, const auto& visit) {
-  visit("lr", o.lr, "weight_decay", o.weight_decay, "momentum", o.momentum, "nesterov", o.nesterov, "ns_a",
-        o.ns_coefficients[0], "ns_b", o.ns_coefficients[1], "ns_c", o.ns_coefficients[2], "eps", o.eps,
-        "ns_steps", o.ns_steps, "adjust_lr_fn", o.adjust_lr_fn);
-}
-
-struct Exchange {
-  void operator()() const {}
-
-  template <class T>
-  void operator()(const char* name, T& field, auto&&... rest) const {
-    const double value = exchange(name, static_cast<double>(field));
-    if constexpr (!std::is_same_v<T, double>) {
-      if (!(value >= 0 && value <= (std::is_same_v<T, int> ? 99 : 1)) || value != std::floor(value))
-        fail("the option {} cannot be {}", name, value);
-    }
-    field = static_cast<T>(value);
-    (*this)(rest...);
+/// Lists options that cannot be negative.
+void list_amounts(Description& about, std::initializer_list<std::pair<const char*, double&>> amounts) {
+  for (const auto& [key, field] : amounts) {
+    require_non_negative(about.name, key, field);
+    about.option(key, field);
   }
-
-  const std::function<double(const char*, double)>& exchange;
-};
-
-void require_below_one(std::string_view optimizer, std::string_view option, double value) {
-  if (value >= 1) fail("{}: expected a {} below 1, got {}", optimizer, option, value);
 }
 
-Rule rule(const SgdOptions& o) {
-  if (o.nesterov && (o.momentum == 0 || o.dampening != 0))
-    fail("Sgd: nesterov needs momentum and no dampening, got {} and {}", o.momentum, o.dampening);
-  Rule made{"Sgd", SgdUpdate{o.momentum, o.dampening, o.weight_decay, o.nesterov}};
-  if (o.momentum != 0) made.state = {"momentum_buffer"};
-  return made;
+void require_below_one(const Description& about, std::string_view option, double value) {
+  if (value >= 1) fail("{}: expected a {} below 1, got {}", about.name, option, value);
 }
 
-template <OneOf<AdamOptions, AdamWOptions> Options>
-Rule rule(const Options& o) {
-  constexpr bool decouples = std::is_same_v<Options, AdamWOptions>;
-  Rule made{decouples ? "AdamW" : "Adam",
-            AdamUpdate{o.betas[0], o.betas[1], o.eps, o.weight_decay, o.amsgrad, decouples},
-            {"exp_avg", "exp_avg_sq"}};
-  for (const double beta : o.betas) require_below_one(made.name, "beta", beta);
-  if (o.amsgrad) made.state.push_back("max_exp_avg_sq");
-  return made;
+void decay_through_gradient(AnyUpdate& u, double weight_decay) {
+  if (weight_decay != 0) u.gradient = std::move(u.gradient) + u.parameter * weight_decay;
 }
 
-Rule rule(const RmsPropOptions& o) {
-  require_below_one("RmsProp", "smoothing alpha", o.alpha);
-  Rule made{"RmsProp", RmsPropUpdate{o.alpha, o.eps, o.weight_decay, o.momentum, o.centered}, {"square_avg"}};
-  if (o.momentum != 0) made.state.push_back("momentum_buffer");
-  if (o.centered) made.state.push_back("grad_avg");
-  return made;
+void decay_directly(AnyUpdate& u, double weight_decay) {
+  u.parameter = std::move(u.parameter) * (1 - u.lr * weight_decay);
 }
 
-Rule rule(const AdagradOptions& o) {
-  return {"Adagrad", AdagradUpdate{o.lr_decay, o.weight_decay, o.eps}, {"sum"}, o.initial_accumulator_value};
+void descend(AnyUpdate& u, AnyTensor change) { u.parameter = std::move(u.parameter) - std::move(change); }
+
+/// Moves an exponential moving average towards `value`, and returns it.
+const AnyTensor& average(AnyTensor& moment, double memory, AnyTensor value) {
+  return moment = std::move(moment) * memory + std::move(value) * (1 - memory);
 }
 
-Rule rule(const MuonOptions& o) {
-  require_below_one("Muon", "momentum", o.momentum);
-  const bool matches_adamw = o.adjust_lr_fn == MuonOptions::Adjustment::match_rms_adamw;
-  return {
-      "Muon",
-      MuonUpdate{o.weight_decay, o.momentum, o.ns_coefficients, o.eps, o.ns_steps, o.nesterov, matches_adamw},
-      {"momentum_buffer"}};
+/// `average` in one op. It would turn an infinite moment into NaN, so it is not for squares.
+const AnyTensor& mean_of(AnyTensor& moment, double memory, AnyTensor value) {
+  return moment = map(Fn::lerp, std::move(moment), std::move(value), 1 - memory);
+}
+
+/// `1 - beta^step`, without the cancellation that would cost the early steps half their digits.
+AnyTensor bias_correction(double beta, const AnyTensor& step) {
+  return -map(Fn::expm1, step * std::log(beta));
+}
+
+/// Approximates `x` with its singular values set to 1, by a Newton-Schulz iteration that is stable in bf16.
+AnyTensor orthogonalized(const MuonOptions& options, AnyTensor x) {
+  if (x.shape()[0] > x.shape()[1])
+    return transpose(orthogonalized(options, transpose(std::move(x), 0, 1)), 0, 1);
+  const auto [a, b, c] = options.ns_coefficients;
+  x = cast(x / map(Fn::maximum, sqrt(sum(square(x))), options.eps), DType::bf16);
+  for (int i = 0; i < options.ns_steps; ++i) {
+    const AnyTensor gram = matmul(x, transpose(x, 0, 1));
+    AnyTensor polynomial = cast(widen(gram) * b + widen(matmul(gram, gram)) * c, DType::bf16);
+    x = cast(widen(x) * a + widen(matmul(std::move(polynomial), x)), DType::bf16);
+  }
+  return x;
+}
+
+void describe_adam(auto& options, Description& about) {
+  list_amounts(about, {{"beta1", options.betas[0]},
+                       {"beta2", options.betas[1]},
+                       {"eps", options.eps},
+                       {"weight_decay", options.weight_decay}});
+  about.option("amsgrad", options.amsgrad);
+  for (const double beta : options.betas) require_below_one(about, "beta", beta);
+  about.moment("exp_avg");
+  about.moment("exp_avg_sq");
+  if (options.amsgrad) about.moment("max_exp_avg_sq");
+}
+
+AnyTensor adam_change(const auto& options, AnyUpdate& u) {
+  const auto [beta1, beta2] = options.betas;
+  const AnyTensor steps = cast(u.step, u.gradient.dtype());
+  const AnyTensor mean = mean_of(u.moments[0], beta1, u.gradient);
+  AnyTensor mean_square = average(u.moments[1], beta2, square(u.gradient));
+  if (options.amsgrad) mean_square = u.moments[2] = map(Fn::maximum, u.moments[2], mean_square);
+  AnyTensor spread = sqrt(mean_square) * map(Fn::rsqrt, bias_correction(beta2, steps)) + options.eps;
+  return mean / std::move(spread) * (u.lr / bias_correction(beta1, steps));
 }
 
 }  // namespace
 
-AnyTensor Rule::initial_state(std::size_t index, const AnyTensor& parameter) const {
-  const TensorSpec spec = state_spec(index, parameter.spec());
-  const double value = spec.dtype == DType::i64 ? 0 : initial;
-  if (autodiff::Graph::is_tracked(parameter)) return full(parameter.executor(), spec, value);
-  // That of a frozen parameter takes no memory unless it is trained after all.
-  return expand(full(parameter.executor(), {{}, spec.dtype}, value), spec.shape);
+void SgdOptions::describe(Description& about) {
+  about.name = "Sgd";
+  list_amounts(about, {{"momentum", momentum}, {"dampening", dampening}, {"weight_decay", weight_decay}});
+  about.option("nesterov", nesterov);
+  if (nesterov && (momentum == 0 || dampening != 0))
+    fail("Sgd: nesterov needs momentum and no dampening, got {} and {}", momentum, dampening);
+  if (momentum != 0) about.moment("momentum_buffer");
 }
 
-Rule rule_of(const OptimizerOptions& options) {
-  Rule made = std::visit([](const auto& known) { return rule(known); }, options);
-  if (!made.state.empty()) made.state.push_back("step");
-  OptimizerOptions checked = options;
-  exchange_options(checked, [&](std::string_view name, double value) {
-    require_non_negative(made.name, name,
-                         name.starts_with("ns_") && name != "ns_steps" ? std::abs(value) : value);
-    return value;
-  });
-  return made;
+void SgdOptions::update(AnyUpdate& u) const {
+  decay_through_gradient(u, weight_decay);
+  if (momentum == 0) return descend(u, u.gradient * u.lr);
+  // The first gradient becomes the velocity undamped.
+  AnyTensor damped =
+      dampening == 0 ? u.gradient : where(equal(u.step, 1), u.gradient, u.gradient * (1 - dampening));
+  const AnyTensor& velocity = u.moments[0] = u.moments[0] * momentum + std::move(damped);
+  descend(u, (nesterov ? u.gradient + velocity * momentum : velocity) * u.lr);
 }
 
-double& lr_of(OptimizerOptions& options) {
-  return std::visit([](auto& known) -> double& { return known.lr; }, options);
+void AdamOptions::describe(Description& about) {
+  about.name = "Adam";
+  describe_adam(*this, about);
 }
 
-double lr_of(const OptimizerOptions& options) {
-  return std::visit([](const auto& known) { return known.lr; }, options);
+void AdamOptions::update(AnyUpdate& u) const {
+  decay_through_gradient(u, weight_decay);
+  descend(u, adam_change(*this, u));
 }
 
-void exchange_options(OptimizerOptions& options, const std::function<double(const char*, double)>& exchange) {
-  std::visit([&](auto& known) { list(known, Exchange{exchange}); }, options);
+void AdamWOptions::describe(Description& about) {
+  about.name = "AdamW";
+  describe_adam(*this, about);
 }
 
-}  // namespace kiln::detail
+void AdamWOptions::update(AnyUpdate& u) const {
+  AnyTensor change = adam_change(*this, u);
+  decay_directly(u, weight_decay);
+  descend(u, std::move(change));
+}
+
+void RmsPropOptions::describe(Description& about) {
+  about.name = "RmsProp";
+  list_amounts(about,
+               {{"alpha", alpha}, {"eps", eps}, {"weight_decay", weight_decay}, {"momentum", momentum}});
+  about.option("centered", centered);
+  require_below_one(about, "smoothing alpha", alpha);
+  about.moment("square_avg");
+  if (momentum != 0) about.moment("momentum_buffer");
+  if (centered) about.moment("grad_avg");
+}
+
+void RmsPropOptions::update(AnyUpdate& u) const {
+  decay_through_gradient(u, weight_decay);
+  AnyTensor variance = average(u.moments[0], alpha, square(u.gradient));
+  if (centered) variance = variance - square(average(u.moments.back(), alpha, u.gradient));
+  AnyTensor direction = u.gradient / (sqrt(std::move(variance)) + eps);
+  if (momentum != 0) direction = u.moments[1] = u.moments[1] * momentum + direction;
+  descend(u, std::move(direction) * u.lr);
+}
+
+void AdagradOptions::describe(Description& about) {
+  about.name = "Adagrad";
+  list_amounts(about, {{"lr_decay", lr_decay},
+                       {"weight_decay", weight_decay},
+                       {"initial_accumulator_value", initial_accumulator_value},
+                       {"eps", eps}});
+  about.moment("sum", initial_accumulator_value);
+}
+
+void AdagradOptions::update(AnyUpdate& u) const {
+  decay_through_gradient(u, weight_decay);
+  u.moments[0] = u.moments[0] + square(u.gradient);
+  AnyTensor rate = u.lr / (1 + cast(u.step - 1, u.lr.dtype()) * lr_decay);
+  descend(u, u.gradient / (sqrt(u.moments[0]) + eps) * std::move(rate));
+}
+
+void MuonOptions::describe(Description& about) {
+  about.name = "Muon";
+  about.takes_only_matrices = true;
+  list_amounts(about, {{"weight_decay", weight_decay}, {"momentum", momentum}, {"eps", eps}});
+  about.option("nesterov", nesterov);
+  about.option("ns_a", ns_coefficients[0]);
+  about.option("ns_b", ns_coefficients[1]);
+  about.option("ns_c", ns_coefficients[2]);
+  about.option("ns_steps", ns_steps);
+  about.option("adjust_lr_fn", adjust_lr_fn);
+  require_below_one(about, "momentum", momentum);
+  if (ns_steps < 0 || ns_steps > 99) fail("the option ns_steps cannot be {}", ns_steps);
+  if (adjust_lr_fn > Adjustment::match_rms_adamw)
+    fail("the option adjust_lr_fn cannot be {}", static_cast<int>(adjust_lr_fn));
+  about.moment("momentum_buffer");
+}
+
+void MuonOptions::update(AnyUpdate& u) const {
+  const AnyTensor mean = average(u.moments[0], momentum, u.gradient);
+  AnyTensor direction =
+      orthogonalized(*this, nesterov ? u.gradient * (1 - momentum) + mean * momentum : mean);
+  const auto rows = static_cast<double>(mean.shape()[0]);
+  const auto columns = static_cast<double>(mean.shape()[1]);
+  const double gain = adjust_lr_fn == Adjustment::match_rms_adamw ? 0.2 * std::sqrt(std::max(rows, columns))
+                                                                  : std::sqrt(std::max(1.0, rows / columns));
+  decay_directly(u, weight_decay);
+  descend(u, cast(std::move(direction), mean.dtype()) * (u.lr * gain));
+}
+
+}  // namespace kiln::optim

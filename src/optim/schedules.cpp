@@ -1,12 +1,11 @@
 #include "kiln/optim/schedules.hpp"
 
-#include <algorithm>
 #include <cmath>
 #include <numbers>
 #include <utility>
 
-#include "optim/checks.hpp"
 #include "optim/optimizer_access.hpp"
+#include "optim/update.hpp"
 
 namespace kiln::optim {
 

@@ -9,10 +9,10 @@
 
 namespace kiln::detail::runtime {
 
-/// What a backend is made of on this machine, for people to read: each part's name and version.
+/// The name and version of each component of a backend on this machine, for display.
 using Parts = std::vector<std::pair<std::string, std::string>>;
 
-/// The version, or why there is none.
+/// The result of `version()`, or the error that it threw.
 inline std::string version_or_reason(const std::function<std::string()>& version) {
   try {
     return version();
@@ -23,7 +23,7 @@ inline std::string version_or_reason(const std::function<std::string()>& version
 
 }  // namespace kiln::detail::runtime
 
-// Each is defined by its backend. None starts a device.
+// Each backend defines its own `parts`, which must not start a device.
 namespace kiln::detail {
 namespace cpu {
 runtime::Parts parts();

@@ -5,18 +5,18 @@
 
 #include "kiln/core/layout.hpp"
 #include "kiln/ops/backend.hpp"
-#include "runtime/faults.hpp"
-#include "runtime/memory_pool.hpp"
+#include "runtime/faults/fault_log.hpp"
+#include "runtime/memory/pool.hpp"
 
 namespace kiln::detail::runtime {
 
 /// A tensor on a device: a strided view of a buffer.
 class Array : public ops::Value {
  public:
-  Array(Ref<Buffer> buffer, const Layout& layout, DType dtype)
+  Array(Ref<Allocation> buffer, const Layout& layout, DType dtype)
       : Value({layout.shape, dtype}), buffer_(std::move(buffer)), layout_(layout) {}
 
-  const Ref<Buffer>& buffer() const { return buffer_; }
+  const Ref<Allocation>& buffer() const { return buffer_; }
   const Layout& layout() const { return layout_; }
   const Strides& strides() const { return layout_.strides; }
 
@@ -44,7 +44,7 @@ class Array : public ops::Value {
   } stamp;
 
  private:
-  Ref<Buffer> buffer_;
+  Ref<Allocation> buffer_;
   Layout layout_;
 };
 
@@ -52,7 +52,7 @@ using ArrayRef = Ref<Array>;
 using Arrays = ops::Results<ArrayRef>;
 
 /// Whether nothing else can see the memory, so that it may be written over.
-inline bool is_exclusive(const Ref<Buffer>& buffer) { return buffer.unique() && buffer->is_writable(); }
+inline bool is_exclusive(const Ref<Allocation>& buffer) { return buffer.unique() && buffer->is_writable(); }
 inline bool is_exclusive(const ArrayRef& array) { return array.unique() && is_exclusive(array->buffer()); }
 
 /// Whether a result with this dense layout would use at least half of the array's buffer. A smaller one must
@@ -67,15 +67,14 @@ inline ArrayRef view_of(const Array& array, const Layout& layout) {
   return ArrayRef::make(array.buffer(), layout, array.dtype());
 }
 
-/// The same elements as another object.
+/// A new `Array` object with the same elements and checks.
 inline ArrayRef alias_of(const Array& array) {
   ArrayRef alias = view_of(array, array.layout());
   alias->checks = array.checks;
   return alias;
 }
 
-/// The order of an array's axes for a result that should be laid out like it. A broadcast says nothing of
-/// that.
+/// The axis order for a result that should be laid out like `array`: row-major unless `array` is dense.
 inline AxisOrder order_like(const Array& array) {
   const AxisOrder order = array.layout().order();
   return array.layout().is_dense(order) && !array.layout().is_dense() ? order

@@ -1,19 +1,19 @@
 #include "runtime/engine.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <new>
 #include <utility>
 #include <vector>
 
+#include "codegen/lower_nest.hpp"
+#include "codegen/nest_geometry.hpp"
 #include "core/fail.hpp"
 #include "kiln/runtime/engine_backend.hpp"
-#include "ops/lower_nest.hpp"
-#include "runtime/commit.hpp"
+#include "runtime/faults/commit.hpp"
+#include "runtime/graph/trace.hpp"
 #include "runtime/modes.hpp"
-#include "runtime/nest_geometry.hpp"
-#include "runtime/op_cost.hpp"
-#include "runtime/run_op.hpp"
-#include "runtime/trace.hpp"
+#include "runtime/run/op.hpp"
 
 namespace kiln::detail::runtime {
 
@@ -22,7 +22,10 @@ Engine::Engine(std::unique_ptr<Driver> driver)
       traits_(driver_->traits()),
       pool_(*driver_, traits_),
       faults_(*driver_, traits_, pool_),
-      launcher_(*driver_, traits_, pool_) {}
+      launcher_(*driver_, traits_, pool_) {
+  if (traits_.subgroup_size < 1 || !std::has_single_bit(static_cast<unsigned>(traits_.subgroup_size)))
+    fail("{}: expected a power of two as the subgroup size, got {}", traits_.name, traits_.subgroup_size);
+}
 
 ops::Handle Engine::upload(const TensorSpec& spec, std::span<const std::byte> source) {
   ArrayRef array = allocate(spec, row_major(spec.shape.rank()));
@@ -56,7 +59,7 @@ void Engine::flush() {
   releases_.poll();
 }
 
-Handles Engine::run(const ops::Call& call, std::span<ops::Handle> inputs) {
+[[gnu::flatten]] Handles Engine::run(const ops::Call& call, std::span<ops::Handle> inputs) {
   require_device();
   Trace* const trace = thread_modes.trace;
   return erase_all(trace != nullptr ? run_and_trace(*trace, call, inputs) : run_on_arrays(call, inputs));
@@ -91,10 +94,11 @@ Arrays Engine::run_on_arrays(const ops::Call& call, std::span<ops::Handle> input
   }
 }
 
-Arrays Engine::run_and_trace(Trace& trace, const ops::Call& call, std::span<ops::Handle> inputs) {
+[[gnu::noinline]] Arrays Engine::run_and_trace(Trace& trace, const ops::Call& call,
+                                               std::span<ops::Handle> inputs) {
   std::vector<std::size_t> slots;
   for (const ops::Handle& input : inputs) slots.push_back(trace.slot_of(*this, ArrayRef::downcast(input)));
-  // An op's definition comes back through `run`, and is not a step of its own.
+  // A composite op's definition re-enters `run`, and its ops must not be traced as separate steps.
   const ScopedModes untraced({.persistent = thread_modes.persistent});
   Arrays results = run_on_arrays(call, inputs);
   trace.add_step(*this, call, std::move(slots), results);
@@ -149,5 +153,18 @@ ArrayRef Engine::clone(const Array& array) {
 }
 
 Executor& as_executor(Engine& engine) { return engine; }
+
+Executor& start_engine(std::atomic<Executor*>& slot,
+                       const std::function<std::unique_ptr<Driver>()>& make_driver) {
+  // The lock is recursive, since a driver may start by using another backend.
+  static Immortal<RecursiveMutex> mutex;
+  const std::scoped_lock lock(*mutex);
+  if (slot == nullptr) {
+    std::unique_ptr<Driver> driver = make_driver();
+    if (!driver) fail("make_driver: expected a driver, got null");
+    slot = new Engine(std::move(driver));
+  }
+  return *slot;
+}
 
 }  // namespace kiln::detail::runtime

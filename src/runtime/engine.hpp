@@ -11,11 +11,11 @@
 #include "kiln/runtime/stats.hpp"
 #include "runtime/array.hpp"
 #include "runtime/driver.hpp"
-#include "runtime/faults.hpp"
+#include "runtime/faults/fault_log.hpp"
 #include "runtime/launcher.hpp"
-#include "runtime/profiler.hpp"
-#include "runtime/releases.hpp"
-#include "runtime/tuner.hpp"
+#include "runtime/memory/releases.hpp"
+#include "runtime/profile/profiler.hpp"
+#include "runtime/tuning/tuner.hpp"
 
 namespace kiln::detail::runtime {
 
@@ -32,24 +32,24 @@ class Engine final : public Executor {
   void sync() override;
   void flush() override;
   bool has_f64() override { return traits_.has_f64; }
-  /// If a nest or a product throws, the inputs that are still intact are back in their places.
+  /// If a nest or a matmul throws, the inputs that were not overwritten are restored to `inputs`.
   Handles run(const ops::Call& call, std::span<ops::Handle> inputs) override;
 
   Stats stats() const;
 
-  /// Whether the device stayed behind in the parent of `fork`. Only one that is the host itself does not.
-  bool is_left_behind() const { return !traits_.synchronous && origin_.is_inherited(); }
+  /// Whether this process is a child of `fork` and cannot use the device. A synchronous device stays usable.
+  bool is_lost_to_fork() const { return !traits_.synchronous && origin_.is_inherited(); }
 
-  // What ops are built from, the general ones and a driver's tuned ones alike.
+  // Building blocks for both the general kernels and a driver's tuned ones.
 
   /// Uninitialised memory. Throws `OutOfMemory`.
-  Ref<Buffer> allocate(std::size_t bytes) {
+  Ref<Allocation> allocate(std::size_t bytes) {
     require_device();
     return pool_.allocate(bytes);
   }
   ArrayRef allocate(const TensorSpec& spec, const AxisOrder& order);
 
-  /// `array` itself if it has `dtype` and is dense in `order`, else such a copy of it.
+  /// `array` itself if it has `dtype` and is dense in `order`, else a copy that does.
   ArrayRef densify(ArrayRef array, const AxisOrder& order, DType dtype);
 
   /// Writes `source`, broadcast and converted, over the elements of `target`.
@@ -71,7 +71,7 @@ class Engine final : public Executor {
 
  private:
   void require_device() const {
-    if (is_left_behind()) refuse_inherited_device(traits_.name.c_str());
+    if (is_lost_to_fork()) refuse_inherited_device(traits_.name.c_str());
   }
   Arrays run_on_arrays(const ops::Call& call, std::span<ops::Handle> inputs);
   Arrays run_and_trace(Trace& trace, const ops::Call& call, std::span<ops::Handle> inputs);

@@ -3,14 +3,14 @@
 #include <algorithm>
 #include <limits>
 
+#include "codegen/batch.hpp"
 #include "core/arithmetic.hpp"
 #include "core/fail.hpp"
 #include "core/hash.hpp"
 #include "kernel/lower.hpp"
-#include "runtime/batch.hpp"
 #include "runtime/log.hpp"
-#include "runtime/row_split.hpp"
-#include "runtime/tuning_key.hpp"
+#include "runtime/run/row_split.hpp"
+#include "runtime/tuning/key.hpp"
 
 namespace kiln::detail::runtime {
 
@@ -24,10 +24,15 @@ std::size_t count_statements(const std::vector<ir::Statement>& body) {
   return count;
 }
 
-/// How many channels every operand has side by side for one access of at most 16 bytes.
+/// About the memory that a device's runtime spends on the kernel.
+std::size_t kernel_bytes(const ir::DeviceProgram& program) {
+  return (32 << 10) + 256 * count_statements(program.body);
+}
+
+/// The vector width: how many adjacent channels every operand can access at once, in at most 16 bytes.
 int longest_run(const GridLaunch& grid) {
   if (grid.thread_axes[-1] != 1) return 1;
-  // The lowest set bit of this is the answer.
+  // The width must divide every number ORed in here, so it is the lowest set bit.
   std::int64_t multiples = 8;
   for (const std::span<const ArrayRef> arrays : {grid.inputs, grid.outputs}) {
     for (const ArrayRef& array : arrays) {
@@ -43,6 +48,13 @@ int longest_run(const GridLaunch& grid) {
 }
 
 }  // namespace
+
+Launcher::Compiled::~Compiled() {
+  try {
+    if (driver_to_await != nullptr) driver_to_await->sync();
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the next use of the device reports it.
+  }
+}
 
 void Launcher::count_launches(std::int64_t count) {
   launches_.fetch_add(count, std::memory_order_relaxed);
@@ -82,10 +94,10 @@ std::shared_ptr<const Launcher::Compiled> Launcher::kernel_for(DeviceCache<Key, 
   std::shared_ptr<Compiled> compiled = cache.find_or_make(key, hash, [&] {
     const ir::DeviceProgram program = build();
     const auto made = std::make_shared<Compiled>();
-    made->kernel = pool_.with_room([&] { return driver_.compile(program); });
+    made->kernel = pool_.retry_on_oom([&] { return driver_.compile(program); });
     made->referents = referents_of(key);
-    return Weighed<Compiled>{made,
-                             made->referents.bytes + driver_.kernel_bytes(count_statements(program.body))};
+    if (!traits_.synchronous && !traits_.defers_kernel_release) made->driver_to_await = &driver_;
+    return CacheEntry<Compiled>{made, made->referents.bytes + kernel_bytes(program)};
   });
   if (is_logging() && !compiled->is_logged.exchange(true)) write_log(driver_.source_of(build()));
   return compiled;
@@ -97,13 +109,13 @@ void Launcher::launch(const NestLaunch& nest) {
     if (parts > 1 && launch_in_parts(nest, parts, pool_, [&](const NestLaunch& stage) { launch(stage); }))
       return;
   }
-  if (driver_.run_nests({&nest, 1})) return count_launches();
+  if (driver_.run_nests(&nest, 1)) return count_launches();
   launch_scheduled(nest);
 }
 
 void Launcher::launch_together(std::span<const NestLaunch> nests) {
   if (nests.size() == 1) return launch(nests[0]);
-  if (driver_.run_nests(nests)) return count_launches();
+  if (driver_.run_nests(nests.data(), nests.size())) return count_launches();
   launch_batches(nests);
 }
 
@@ -122,7 +134,7 @@ void Launcher::launch_scheduled(const NestLaunch& nest) {
 
 void Launcher::launch_batches(std::span<const NestLaunch> nests) {
   const std::vector<Batch> batches = form_batches(nests);
-  // All are compiled before any runs, so that a failure to compile leaves the inputs as they were.
+  // Compile every batch before launching any, so that a compile error leaves the inputs unchanged.
   SmallVector<std::shared_ptr<const Compiled>, 8> kernels;
   for (const Batch& batch : batches) {
     std::uint64_t hash = 0;

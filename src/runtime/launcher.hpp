@@ -9,17 +9,18 @@
 #include <span>
 #include <vector>
 
+#include "codegen/grid.hpp"
+#include "codegen/schedule.hpp"
 #include "kernel/plan.hpp"
-#include "ops/grid.hpp"
-#include "runtime/device_cache.hpp"
+#include "runtime/array.hpp"
+#include "runtime/cache/device_cache.hpp"
 #include "runtime/driver.hpp"
-#include "runtime/schedule.hpp"
 
 namespace kiln::detail::runtime {
 
-/// A launch of one of the programs in `ops/lower_program.hpp`.
+/// A launch of one of the programs in `codegen/lower_program.hpp`.
 struct GridLaunch {
-  /// Which program: the op's position in `ops::Op`, and the numbers that are built into it.
+  /// The program's cache key: the op's index in `ops::Op`, and the constants compiled into the program.
   std::size_t op = 0;
   std::vector<std::int64_t> constants;
   std::function<ir::DeviceProgram(const GridSignature&)> lower;
@@ -29,14 +30,13 @@ struct GridLaunch {
   AxisOrder thread_axes;
   /// If not set, there is a thread for each position of the first output along the thread axes.
   std::optional<std::int64_t> threads = {};
-  /// For `Grid::number`. None is above the largest operand's number of elements by more than a small factor.
+  /// The values of `Grid::number`. Each is at most a small multiple of the largest operand's element count.
   std::vector<std::int64_t> numbers = {};
   /// Whether the program follows `GridSignature::run_length`.
   bool takes_runs = false;
 };
 
-/// Turns nests and programs into launches on a device. It caches the compiled kernels and counts the
-/// launches.
+/// Turns nests and programs into launches on a device. Caches compiled kernels and counts launches.
 class Launcher {
  public:
   /// `pool` supplies the memory for partial results.
@@ -51,28 +51,32 @@ class Launcher {
   /// Runs independent nests in as few launches as the device allows. If there are several, none reduces.
   void launch_together(std::span<const NestLaunch> nests);
 
-  /// Counts launches that were made some other way.
+  /// Counts launches that bypassed the launcher, such as library calls.
   void count_launches(std::int64_t count = 1);
   std::int64_t launches() const { return launches_.load(std::memory_order_relaxed); }
 
   /// The launches that this thread has made, on any device.
   static std::int64_t launches_of_thread();
 
-  /// What the cached kernels take.
+  /// The estimated memory of the cached kernels.
   std::size_t cached_bytes() const;
   void clear_caches();
 
  private:
-  /// What a cache's key points to. While that lives, nothing else can get its address.
+  /// Owns the objects that a cache key points to, so that their addresses cannot be reused.
   struct Referents {
     std::vector<std::shared_ptr<const void>> owners;
     std::size_t bytes = 0;
   };
 
   struct Compiled {
+    ~Compiled();
+
     std::unique_ptr<Kernel> kernel;
     Referents referents;
     std::atomic<bool> is_logged{false};
+    /// Set if the kernel must outlive its queued launches.
+    Driver* driver_to_await = nullptr;
   };
 
   struct GridKey {
@@ -102,7 +106,7 @@ class Launcher {
   const DeviceTraits& traits_;
   MemoryPool& pool_;
   std::atomic<std::int64_t> launches_{0};
-  // Apart, so that a user's kernel that is rebuilt with new constants cannot evict a model's.
+  // Separate caches, so that a user's kernel that is rebuilt with new constants cannot evict a model's.
   DeviceCache<Schedule, Compiled> nest_kernels_{std::size_t{256} << 20};
   DeviceCache<std::vector<Schedule>, Compiled> batch_kernels_{std::size_t{128} << 20};
   DeviceCache<GridKey, Compiled> grid_kernels_{std::size_t{64} << 20};

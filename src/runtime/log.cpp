@@ -1,12 +1,12 @@
 #include "runtime/log.hpp"
 
 #include <atomic>
-#include <cstdlib>
 #include <iostream>
 #include <mutex>
 
 #include "core/fork.hpp"
 #include "kiln/core/immortal.hpp"
+#include "platform/host.hpp"
 
 namespace kiln::detail::runtime {
 namespace {
@@ -33,11 +33,6 @@ bool is_logging() { return the_log().stream.load(std::memory_order_relaxed) != n
 void write_log(std::string_view text) {
   const std::scoped_lock lock(the_log().mutex);
   if (std::ostream* const stream = the_log().stream) *stream << text << std::flush;
-}
-
-bool is_switched_on(const char* variable) {
-  const char* const value = std::getenv(variable);
-  return value != nullptr && *value != '\0' && std::string_view(value) != "0";
 }
 
 }  // namespace kiln::detail::runtime

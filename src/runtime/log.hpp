@@ -11,7 +11,4 @@ void set_log(std::ostream* stream);
 bool is_logging();
 void write_log(std::string_view text);
 
-/// Whether an environment variable is set to anything but the empty string or 0.
-bool is_switched_on(const char* variable);
-
 }  // namespace kiln::detail::runtime

@@ -7,14 +7,14 @@ namespace kiln::detail::runtime {
 class GraphBuild;
 class Trace;
 
-/// The scopes of a thread that change how the engine runs its ops. A queue notes them with its ops and puts
-/// them back in force while it runs those, whenever and on whichever thread that is.
+/// Thread-local scopes that change how the engine runs ops. A fusion queue saves them with its ops, and
+/// restores them while it runs those ops, on whichever thread.
 struct Modes {
   /// New buffers come from the pool's persistent region.
   bool persistent = false;
-  /// Ops are also appended to this.
+  /// If set, ops are also appended to this trace.
   Trace* trace = nullptr;
-  /// Launches go into a command graph and do not run.
+  /// If set, launches are recorded into this command graph instead of running.
   GraphBuild* graph = nullptr;
 
   friend bool operator==(const Modes&, const Modes&) = default;
@@ -22,7 +22,7 @@ struct Modes {
 
 inline constinit thread_local Modes thread_modes;
 
-/// Gives this thread other modes while it lives.
+/// Overrides this thread's modes for a scope.
 class ScopedModes : ScopedValue<Modes> {
  public:
   [[nodiscard]] explicit ScopedModes(const Modes& modes) : ScopedValue(thread_modes, modes) {}

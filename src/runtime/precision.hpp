@@ -18,21 +18,21 @@ using ForcedCandidates = std::array<std::string, tuned_op_count>;
 struct Precision {
   bool allows_tf32 = false;
   bool is_deterministic = false;
-  /// Null if none is forced. Equal ones have one address, and live for good.
+  /// Null if no candidate is forced. The lists are interned and never freed, so they compare by address.
   const ForcedCandidates* forced_candidates = nullptr;
 
-  /// Empty if none is.
+  /// The candidate forced for `op`, or an empty string.
   std::string_view forced(TunedOp op) const {
     return forced_candidates != nullptr ? (*forced_candidates)[static_cast<std::size_t>(op)]
                                         : std::string_view();
   }
 
-  /// Those that this thread's ops run under.
+  /// The settings that apply to this thread's ops.
   static Precision current();
   friend bool operator==(const Precision&, const Precision&) = default;
 };
 
-/// While a queue runs: the settings under which its ops were called, which hide the present ones.
+/// While a queue runs, the settings under which its ops were called. They override the global ones.
 inline constinit thread_local std::optional<Precision> queued_precision;
 
 }  // namespace kiln::detail::runtime

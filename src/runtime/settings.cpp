@@ -4,16 +4,12 @@
 #include <atomic>
 #include <mutex>
 #include <set>
-#include <thread>
 
 #include "core/fail.hpp"
 #include "core/fork.hpp"
 #include "kiln/core/immortal.hpp"
+#include "platform/host.hpp"
 #include "runtime/precision.hpp"
-
-#if defined(__linux__)
-#include <sched.h>
-#endif
 
 namespace kiln {
 namespace {
@@ -27,17 +23,8 @@ std::atomic<bool> tf32{false};
 std::atomic<bool> deterministic{false};
 std::atomic<const ForcedCandidates*> forced_now{nullptr};
 
-/// The affinity mask counts, since `taskset`, containers and job schedulers narrow it.
-int available_cores() {
-#if defined(__linux__)
-  cpu_set_t cores;
-  if (sched_getaffinity(0, sizeof(cores), &cores) == 0) return CPU_COUNT(&cores);
-#endif
-  return static_cast<int>(std::thread::hardware_concurrency());
-}
-
 std::atomic<int>& threads() {
-  static std::atomic<int> count{std::clamp(available_cores(), 1, most_threads)};
+  static std::atomic<int> count{std::clamp(detail::available_cores(), 1, most_threads)};
   return count;
 }
 

@@ -5,20 +5,19 @@
 #include <vector>
 
 #include "core/fail.hpp"
-#include "ops/quantized.hpp"
-#include "ops/recurrence.hpp"
-#include "runtime/attention_call.hpp"
-#include "runtime/commit.hpp"
+#include "ops/encoded.hpp"
+#include "ops/scopes.hpp"
+#include "runtime/faults/commit.hpp"
+#include "runtime/graph/trace.hpp"
 #include "runtime/modes.hpp"
-#include "runtime/trace.hpp"
 
 namespace kiln::detail::runtime {
 namespace {
 
 /// Wraps a handle of `from`, or of the lowest executor if that is null, into one of `level`.
 ops::Handle wrap_up_to(Executor& level, ops::Handle handle, const Executor* from = nullptr) {
-  Executor* const below = level.below();
-  if (below == nullptr || &level == from) return handle;
+  Executor* const below = &level != from ? level.below() : nullptr;
+  if (below == nullptr) return handle;
   return level.wrap(wrap_up_to(*below, std::move(handle), from));
 }
 
@@ -34,14 +33,15 @@ struct Level {
 /// Goes down to the first executor that queues its ops, or else to the lowest.
 Level queue_level(const AnyTensor& tensor) {
   Level level{&tensor.executor(), &tensor.handle()};
-  for (; !level.executor->fuses() && level.executor->below() != nullptr;
-       level.executor = level.executor->below()) {
+  for (Executor* below = nullptr; !level.executor->fuses(); level.executor = below) {
+    below = level.executor->below();
+    if (below == nullptr) break;
     if (const ops::Handle* const inner = level.executor->unwrap(**level.handle)) level.handle = inner;
   }
   return level;
 }
 
-/// Computes the tensor if it is still queued. The handle is empty if that has failed.
+/// Unwraps to the lowest executor, computing a queued tensor. The handle is empty if the computation failed.
 Level lowest_level(const AnyTensor& tensor) {
   Level level{&tensor.executor(), &tensor.handle()};
   for (; *level.handle && level.executor->below() != nullptr; level.executor = level.executor->below()) {
@@ -60,11 +60,7 @@ Verdict verdict_of(const AnyTensor& tensor) {
 
 }  // namespace
 
-Engine* find_engine(Executor& top) {
-  Executor* level = &top;
-  while (Executor* const below = level->below()) level = below;
-  return dynamic_cast<Engine*>(level);
-}
+Engine* find_engine(Executor& top) { return dynamic_cast<Engine*>(&bottom_of(top)); }
 
 Engine& engine_below(std::string_view op, Executor& top) {
   Engine* const engine = find_engine(top);
@@ -72,19 +68,15 @@ Engine& engine_below(std::string_view op, Executor& top) {
   return *engine;
 }
 
-bool runs_whole(Executor& top, const ops::Call& call, std::span<const ops::Handle> inputs) {
-  // The engine tunes the length of the chunks, where there is a choice.
-  if (recurrence_in(call.op) != nullptr)
-    return find_engine(top) != nullptr &&
-           chunk_lengths(inputs[0]->spec().shape, inputs[2]->spec().shape).size() > 1;
-  if (std::get_if<TriangularProduct>(std::get_if<Composite>(&call.op)) != nullptr)
-    return find_engine(top) != nullptr;
-  // The other composite ops gain more by fusing with their neighbours.
-  if (attention_in(call.op) == nullptr) return false;
-  Engine* const engine = find_engine(top);
-  SmallVector<TensorSpec, 4> specs;
-  for (const ops::Handle& input : inputs) specs.push_back(input->spec());
-  return engine != nullptr && engine->driver().runs_whole(call, specs);
+AnyTensor unwrap_to_queue(const AnyTensor& tensor) {
+  if (input_observer != nullptr) input_observer->on_input(tensor);
+  const auto [executor, handle] = queue_level(tensor);
+  return {*handle, *executor};
+}
+
+AnyTensor wrap_from_queue(Executor& top, AnyTensor tensor) {
+  const Executor* const level = &tensor.executor();
+  return {wrap_up_to(top, std::move(tensor).handle(), level), top};
 }
 
 Unwrapped unwrap_array(const AnyTensor& tensor) {
@@ -93,7 +85,7 @@ Unwrapped unwrap_array(const AnyTensor& tensor) {
   for (Executor* level = &tensor.executor(); level != nullptr; level = level->below()) {
     const ops::Handle* const inner = level->unwrap(**handle);
     if (inner == nullptr) continue;
-    // A decorator has no value to give after a failure, and a read says why.
+    // A decorator has no inner value after a failure, and `download` throws the reason.
     if (!*inner) level->download(*handle, {});
     handle = inner;
     exclusive = exclusive && handle->unique();
@@ -103,14 +95,14 @@ Unwrapped unwrap_array(const AnyTensor& tensor) {
 
 AnyTensor wrap_array(Executor& top, ArrayRef array) { return {wrap_up_to(top, std::move(array)), top}; }
 
-Ref<Buffer> memory_for_update(const AnyTensor& tensor) {
+Ref<Allocation> memory_for_update(const AnyTensor& tensor) {
   Engine* const engine = find_engine(tensor.executor());
   if (engine == nullptr) return {};
   const Unwrapped value = unwrap_array(tensor);
   const Array& array = value.array();
   const bool is_writable = value.exclusive && is_exclusive(array.buffer()) &&
                            array.layout().is_dense(order_like(array)) && fills_buffer(array, array.layout());
-  return is_writable ? Ref<Buffer>() : engine->allocate(array.spec().bytes());
+  return is_writable ? Ref<Allocation>() : engine->allocate(array.spec().bytes());
 }
 
 bool is_known_to_have_failed(const AnyTensor& tensor) { return verdict_of(tensor) == Verdict::failed; }
@@ -120,8 +112,7 @@ void throw_if_failed(const AnyTensor& tensor) {
 }
 
 bool has_succeeded(const AnyTensor& tensor) {
-  if (tensor.is_quantized())
-    return has_succeeded(Quantized::of(tensor).values) && has_succeeded(Quantized::of(tensor).scales);
+  if (tensor.is_encoded()) return std::ranges::all_of(Encoded::of(tensor).parts(), has_succeeded);
   const Verdict verdict = verdict_of(tensor);
   if (verdict != Verdict::open) return verdict == Verdict::passed;
   return find_engine(tensor.executor())->faults().passes(unwrap_array(tensor).array().checks);
@@ -140,8 +131,8 @@ const Array* computed_array(const AnyTensor& tensor) {
 
 AnyTensor outcome_of_update(const AnyTensor& previous, const AnyTensor& next, OnFailure on_failure) {
   Executor& top = next.executor();
-  // Only the host can choose between values of different kinds.
-  if (previous.is_quantized() || next.is_quantized() || &previous.executor() != &top ||
+  // The device can select only between plain tensors of one spec and executor, so the host decides here.
+  if (previous.is_encoded() || next.is_encoded() || &previous.executor() != &top ||
       previous.spec() != next.spec())
     return on_failure == OnFailure::keep_aside || has_succeeded(next) ? next : previous;
 

@@ -7,16 +7,15 @@
 #include "kiln/ops/any_tensor.hpp"
 #include "runtime/engine.hpp"
 
-// Ways down a stack of backends to the engine under it, and up again.
+// Helpers that unwrap a tensor through a stack of backends down to the engine, and wrap it again.
 namespace kiln::detail::runtime {
 
 /// What becomes of a cell whose next value fails.
 enum class OnFailure : std::uint8_t {
-  /// It has its previous value.
+  /// The cell keeps its previous value.
   revert,
-  /// It has the failed value, from which its owner can `salvage` the elements that the update was not to
-  /// change.
-  /// That costs the device nothing.
+  /// The cell takes the failed value, at no cost to the device. Its owner can `salvage` the elements that the
+  /// update was not meant to change.
   keep_aside,
 };
 
@@ -25,10 +24,9 @@ class Promise : public ops::Value {
  public:
   using Value::Value;
 
-  /// Whether its op is still queued.
+  /// Whether the op that computes the value is still queued.
   virtual bool is_pending() const = 0;
-  /// A handle that will have this value, or else what `on_failure` makes of `previous`. Null if this one is
-  /// not pending.
+  /// A handle to this value that follows `on_failure` if the op fails. Null unless this is pending.
   virtual ops::Handle or_else(const ops::Handle& previous, OnFailure on_failure) = 0;
   /// What `OnFailure::keep_aside` has kept, as a handle of the backend below.
   virtual const ops::Handle& kept_aside() const = 0;
@@ -37,11 +35,13 @@ class Promise : public ops::Value {
 /// Null if the stack does not end in an engine.
 Engine* find_engine(Executor& top);
 
-/// An `Error` that names `op` if the stack does not end in an engine.
+/// The engine under `top`. Throws an `Error` that names `op` if there is none.
 Engine& engine_below(std::string_view op, Executor& top);
 
-/// Whether the device under `top` has a way of its own to run a composite op.
-bool runs_whole(Executor& top, const ops::Call& call, std::span<const ops::Handle> inputs);
+/// The tensor without its history, on the fusing executor of its stack, or else on the lowest executor. Ops
+/// on the result skip the overhead of the decorators above.
+AnyTensor unwrap_to_queue(const AnyTensor& tensor);
+AnyTensor wrap_from_queue(Executor& top, AnyTensor tensor);
 
 /// A tensor's array. It is valid as long as the tensor is.
 struct Unwrapped {
@@ -59,33 +59,31 @@ Unwrapped unwrap_array(const AnyTensor& tensor);
 /// An untracked tensor of `top` around an array.
 AnyTensor wrap_array(Executor& top, ArrayRef array);
 
-/// A buffer for the tensor's next value, or null if an op can write that over the present one.
-Ref<Buffer> memory_for_update(const AnyTensor& tensor);
+/// A buffer for the tensor's next value, or null if an op can update the tensor in place.
+Ref<Allocation> memory_for_update(const AnyTensor& tensor);
 
-/// Computes the tensor if it is still queued. Does not wait for the device, and reports nothing.
+/// Computes the tensor if it is still queued, but neither waits for the device nor throws the failure.
 bool is_known_to_have_failed(const AnyTensor& tensor);
 
-/// The same, but throws the failure.
+/// Throws the tensor's error if it `is_known_to_have_failed`.
 void throw_if_failed(const AnyTensor& tensor);
 
-/// Computes the tensor, and waits for the device if it depends on an open check. It reports nothing.
+/// Computes the tensor, and waits for the device if it depends on an open check. Does not throw the failure.
 bool has_succeeded(const AnyTensor& tensor);
 
-/// Whether the op that computes the tensor has yet to run.
 bool is_queued(const AnyTensor& tensor);
 
 /// The tensor's array if it has been computed, else null. Runs no queue.
 const Array* computed_array(const AnyTensor& tensor);
 
-/// What a cell that holds `previous` is to hold after it is given `next`. It may lack the history of either.
+/// The value of a cell that holds `previous` and is set to `next`. It may lack their autodiff history.
 AnyTensor outcome_of_update(const AnyTensor& previous, const AnyTensor& next, OnFailure on_failure);
 
-/// A cell's failed value under `OnFailure::keep_aside`, as a sound tensor. Undefined if nothing is left of
-/// it.
+/// Recovers a valid tensor from a value that failed under `OnFailure::keep_aside`. Undefined if none is left.
 AnyTensor salvage(const AnyTensor& failed);
 
-/// `runtime::screen` for tensors of one device, which it replaces. It returns their flag, or an undefined
-/// tensor if they cannot fail unnoticed.
+/// `runtime::screen` for tensors of one device, which it replaces in place. Returns their verdict flag, or an
+/// undefined tensor if they cannot fail unnoticed.
 AnyTensor screen(std::span<AnyTensor* const> tensors);
 
 }  // namespace kiln::detail::runtime

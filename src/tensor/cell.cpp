@@ -65,7 +65,7 @@ void initialize(const AnyCell& cell) {
     return std::pair(locked.initializer(), locked.initializer() ? locked.value() : AnyTensor());
   }();
   if (!initializer) return;
-  // Drawing numbers takes the locks of other cells.
+  // Run the initializer unlocked, since drawing random numbers locks other cells.
   const AnyTensor value = (*initializer)(placeholder);
   LockedCell locked(cell);
   if (locked.initializer() != initializer) return;

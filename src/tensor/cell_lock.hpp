@@ -6,8 +6,8 @@
 
 namespace kiln::detail {
 
-/// A mutex of which one thread may hold any number. A replay holds those of all its cells, and
-/// ThreadSanitizer ends a program that holds more than 64 of `std::mutex`.
+/// A mutex of which one thread may hold any number. A replay locks all its cells, and ThreadSanitizer aborts
+/// a program that holds more than 64 `std::mutex`es.
 class FutexLock {
  public:
   void lock() {

@@ -12,12 +12,12 @@
 
 namespace kiln::detail {
 
-/// Follows one cell from thread to thread. This is how a parameter knows what it was copied from.
+/// Observes one cell's stores on every thread. A parameter uses it to know what it was copied from.
 class CellListener {
  public:
   virtual ~CellListener() = default;
 
-  /// The cell holds another tensor, whose elements are new ones if it `is_update`.
+  /// Called after each store. `is_update` is false if only the form of the same elements changed.
   virtual void on_store(const AnyTensor& value, bool is_update) = 0;
   virtual void on_end(const AnyTensor& value) = 0;
 
@@ -25,7 +25,7 @@ class CellListener {
   std::atomic<std::uint32_t> departures{0};
 };
 
-/// Gives the values that a placeholder stands for, on its device and in its dtype.
+/// Computes the values that a placeholder stands for, on its device and in its dtype.
 using Initializer = std::shared_ptr<const std::function<AnyTensor(const AnyTensor& placeholder)>>;
 
 struct AnyCell::State : RefCounted {
@@ -40,29 +40,29 @@ struct AnyCell::State : RefCounted {
   /// If set, the value is a placeholder until it is first read.
   Initializer initializer;
   std::shared_ptr<CellListener> listener;
-  /// How often a variable that referred to this cell was given another.
+  /// How often a variable that referred to this cell was assigned another cell.
   std::atomic<std::uint32_t> reassignments{0};
-  /// Whether the readers take a tensor of any backend on the device, as those of the random stream do.
+  /// Whether readers accept a tensor of any backend on the device, as readers of the random stream do.
   bool is_portable = false;
-  /// If not, the cell takes a failed value too, and its owner salvages that.
+  /// Whether a failed update restores the previous value. If not, the owner salvages the failed value.
   bool reverts = true;
 };
 
-/// Access to a cell that keeps other threads out, and that no observer sees. The cell must outlive it.
+/// Exclusive access to a cell, which bypasses the `CellObserver`. The cell must outlive this object.
 class LockedCell {
  public:
   explicit LockedCell(const AnyCell& cell) : state_(&cell.state()), lock_(state_->mutex) {}
 
-  /// It may be a placeholder.
+  /// The value may be a placeholder.
   const AnyTensor& value() const { return state_->value; }
 
-  /// Sets the value, which becomes the present one again if it fails.
+  /// Sets the value. If computing it fails and the cell `reverts`, the previous value is restored.
   void update(const AnyTensor& value);
-  /// Sets the value for good.
+  /// Sets the value with no fallback on failure.
   void set(const AnyTensor& value);
-  /// Puts the same elements in another form, and takes over whether they are tracked.
+  /// Stores the same elements in another form. The cell is then tracked exactly if `value` is.
   void replace(const AnyTensor& value);
-  /// The same, but the value stays tracked if it was.
+  /// Like `replace`, but the cell stays tracked if it was.
   void restate(const AnyTensor& value) { replace(adopted(value)); }
 
   bool is_portable() const { return state_->is_portable; }
@@ -72,7 +72,7 @@ class LockedCell {
   Initializer& initializer() const { return state_->initializer; }
   std::shared_ptr<CellListener>& listener() const { return state_->listener; }
 
-  /// It changes whenever code that reached this cell through some variable may now reach another.
+  /// A counter that changes whenever a variable that led to this cell may now lead to another.
   std::uint32_t rebindings() const {
     return state_->reassignments + (state_->listener ? state_->listener->departures.load() : 0);
   }
@@ -89,15 +89,15 @@ class LockedCell {
 /// Replaces a placeholder by the values that it stands for.
 void initialize(const AnyCell& cell);
 
-/// Stands between a thread and its cells. This is how `capture` finds a function's state.
+/// Intercepts a thread's accesses to cells and settings. This is how `capture` finds a function's state.
 class CellObserver {
  public:
   virtual ~CellObserver() = default;
 
   virtual void on_creation(const AnyCell& cell) = 0;
-  /// What the thread reads, which is not what another thread has set meanwhile.
+  /// Returns the value that this thread sees, which ignores what other threads have set meanwhile.
   virtual AnyTensor read(const AnyCell& cell) = 0;
-  /// Sets the cell, or leaves it as it is.
+  /// Replaces the store: the observer decides whether to set the cell.
   virtual void write(const AnyCell& cell, const AnyTensor& value) = 0;
 
   virtual std::int64_t read(const Setting::Shared& setting) = 0;
@@ -105,5 +105,8 @@ class CellObserver {
 };
 
 inline constinit thread_local CellObserver* cell_observer = nullptr;
+
+/// How many modules, parameters, buffers and modes exist, so that `capture` can notice an added layer.
+inline constinit std::atomic<std::int64_t> living_module_parts{0};
 
 }  // namespace kiln::detail

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <optional>
 
@@ -22,15 +23,21 @@ struct PrivateStream {
   std::int64_t offset = 0;
 };
 
-/// If set, this thread draws from it on every device.
+/// If set, this thread draws from this stream on every device.
 inline constinit thread_local std::optional<PrivateStream> private_stream;
 
-/// The next of the seeds that `manual_seed` determines, for a generator with a stream of its own. It advances
-/// no device's stream.
+/// The next seed derived from `manual_seed`, for a separate generator. No device's stream advances.
 std::uint64_t derive_seed();
 
-/// The streams of all devices. After a load, one that the state does not name goes on from the furthest that
-/// it does, so that a run repeats no numbers when it moves to another device.
+/// The streams of all devices. After a load, a device that the state does not name continues from the largest
+/// saved offset, so that a run repeats no numbers when it moves to another device.
 Resumable& random_streams();
+
+/// The rank of this process in data-parallel training. Ranks with one seed then drop different elements, and
+/// still agree in all other draws, such as those that make or split their data.
+inline constinit std::atomic<int> dropout_stream{0};
+
+/// `take_random_words`, under a key that belongs to this rank.
+RandomWords take_dropout_words(Executor& executor, std::int64_t count);
 
 }  // namespace kiln::detail

@@ -43,7 +43,7 @@ std::int64_t SavedState::count(const std::string& key) const {
 
 AnyTensor conformed(const AnyTensor& value, Executor& executor, DType dtype) {
   AnyTensor result = cast(transfer(value, executor), dtype);
-  if (!result.is_quantized()) runtime::throw_if_failed(result);
+  if (!result.is_encoded()) runtime::throw_if_failed(result);
   return result;
 }
 

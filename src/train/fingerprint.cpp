@@ -6,7 +6,6 @@
 #include "core/hash.hpp"
 #include "nn/tracking.hpp"
 #include "optim/optimizer_access.hpp"
-#include "optim/rules.hpp"
 #include "train/history_text.hpp"
 #include "train/metric_names.hpp"
 #include "train/stepper.hpp"
@@ -42,12 +41,9 @@ Notes fixed_settings(const FitCall& call) {
                  {"config", '"' + as_utf8(call.options.config) + '"'}};
   if (plan.seed) settings["loader's seed"] = text_of(*plan.seed);
   for (std::size_t group = 0; group < call.rates.size(); ++group) {
-    OptimizerOptions options = OptimizerAccess::options(call.parts.optimizer, group);
-    settings["optimizer"] = rule_of(options).name;
-    exchange_options(options, [&](std::string_view name, double value) {
-      if (name != "lr") settings[in_group(name, group)] = text_of(value);
-      return value;
-    });
+    const optim::Description& about = OptimizerAccess::description(call.parts.optimizer, group);
+    settings["optimizer"] = about.name;
+    for (const auto& [name, value] : about.options()) settings[in_group(name, group)] = text_of(value);
   }
   return settings;
 }
@@ -66,7 +62,7 @@ Notes stage_settings(const FitCall& call) {
                  {"max_grad_norm", text_of(call.options.max_grad_norm)}};
   for (std::size_t group = 0; group < call.rates.size(); ++group)
     settings[in_group("lr", group)] = text_of(call.rates[group]);
-  // A longer run usually stretches its schedule, so the keys hold the length, and only equal lengths compare.
+  // A longer run usually stretches its schedule, so the keys hold the length and match only if it is equal.
   constexpr std::int64_t intervals = 8;
   for (std::int64_t i = 0; i <= intervals && call.options.schedule; ++i) {
     const std::int64_t step =
@@ -83,20 +79,20 @@ Notes incidental_settings(const FitCall& call) {
   return {{"autocast", text_of(call.options.autocast)}, {"list of layers", digest(types)}};
 }
 
-/// Of the start of each parameter, which any training or another seed changes.
+/// Sketches the first elements of each parameter, which any training or another seed changes.
 Sketch sketch_weights(const FitParts& parts) {
   constexpr std::int64_t most_elements = 1024;
   const NoGrad no_grad;
   Sketch sketch;
   for (const NamedCell& named : cells_of(parts)) {
     const AnyTensor value = named.cell.value();
-    if (named.is_parameter && !value.is_quantized())
+    if (named.is_parameter && !value.is_encoded())
       sketch.add(download(slice(reshape(value, {value.shape().numel()}), 0, 0, most_elements, 1)));
   }
   return sketch;
 }
 
-/// Empty if there is none.
+/// Describes the first setting that differs, or returns an empty string.
 std::string difference(const Notes& saved, const Notes& present) {
   for (const auto& [name, value] : present) {
     const auto found = saved.find(name);
@@ -168,7 +164,7 @@ Fingerprint::Fingerprint(const FitCall& call, const std::map<std::string, SavedS
   const Notes incidental = incidental_settings(call);
   is_continued_ = record_.saved_weights == weights;
   if (!progress.has_work_left) {
-    // A program of several stages that is run again passes through those that have ended.
+    // A rerun of a multi-stage program passes through the stages that have already ended.
     const auto is_same = [&](const Notes& saved) { return difference(saved, stage).empty(); };
     if (std::ranges::none_of(record_.stages, is_same)) require_same(record_.stages.back(), stage);
     require_same(record_.incidental, incidental);
@@ -177,6 +173,11 @@ Fingerprint::Fingerprint(const FitCall& call, const std::map<std::string, SavedS
     return;
   }
 
+  if (!is_continued_ && record_.best_weights == weights) {
+    fail(
+        "the model has been given the run's best weights, but the run would go on from its last ones; give "
+        "this stage a folder of its own, or leave the loading to fit");
+  }
   if (!is_continued_) require_same(record_.stages.back(), stage);
   if (record_.stages.back() != stage) record_.stages.push_back(stage);
   record_.fixed = fixed;
@@ -186,6 +187,8 @@ Fingerprint::Fingerprint(const FitCall& call, const std::map<std::string, SavedS
   if (!has_fingerprint || !progress.has_rounds)
     record_.validation = parts_.validation != nullptr ? DataSketch::of(*parts_.validation) : DataSketch();
 }
+
+void Fingerprint::note_best() { record_.best_weights = sketch_weights(parts_); }
 
 SavedState Fingerprint::save() const {
   SavedState state;
@@ -200,6 +203,7 @@ SavedState Fingerprint::save() const {
   record_.training.save(state, "training.");
   record_.validation.save(state, "validation.");
   if (record_.first_weights) record_.first_weights->save(state, "first_weights.");
+  if (record_.best_weights) record_.best_weights->save(state, "best_weights.");
   sketch_weights(parts_).save(state, "saved_weights.");
   return state;
 }
@@ -212,7 +216,8 @@ Commit Fingerprint::prepare_load(const SavedState& state) {
                 DataSketch::load(state, "training."),
                 DataSketch::load(state, "validation."),
                 Sketch::load(state, "first_weights."),
-                Sketch::load(state, "saved_weights.")};
+                Sketch::load(state, "saved_weights."),
+                Sketch::load(state, "best_weights.")};
   while (true) {
     Notes stage = notes_under(state.notes, fmt::format("stage.{}.", loaded.stages.size()));
     if (stage.empty()) break;

@@ -16,12 +16,12 @@ struct FitCall {
   const FitParts& parts;
   const FitOptions& options;
   std::int64_t total_steps;
-  /// Those of the optimizer's groups, before a schedule's factor.
+  /// The learning rates of the optimizer's groups, before a schedule's factor.
   std::vector<double> rates;
 };
 
-/// What tells a run from another, so that `fit` goes on only from its own checkpoint. The device, the number
-/// of ranks and the length of the run are no part of it.
+/// Identifies a run, so that `fit` resumes only from its own checkpoint. The device, the number of ranks and
+/// the length of the run are not part of the fingerprint.
 class Fingerprint final : public Resumable {
  public:
   /// How far the run in a checkpoint has come.
@@ -31,10 +31,9 @@ class Fingerprint final : public Resumable {
     bool has_work_left;
   };
 
-  /// That of a new run.
   explicit Fingerprint(const FitCall& call);
-  /// That of the run whose checkpoint has these parts, once the call has joined it. An `Error` names the
-  /// difference if the call is of another run.
+  /// Loads the fingerprint from a checkpoint's parts, and updates it for the call. If the call belongs to
+  /// another run, an `Error` names the difference.
   Fingerprint(const FitCall& call, const std::map<std::string, SavedState>& checkpoint, Progress progress);
   Fingerprint(const Fingerprint&) = delete;
   Fingerprint& operator=(const Fingerprint&) = delete;
@@ -44,25 +43,29 @@ class Fingerprint final : public Resumable {
   /// call may begin a new stage.
   bool is_continued() const { return is_continued_; }
 
+  /// Notes that the model's weights are the run's best so far.
+  void note_best();
+
   std::string_view kind() const override { return "run"; }
   SavedState save() const override;
   Commit prepare_load(const SavedState& state) override;
 
  private:
-  /// Each setting is text under its description. One that only one side has is not compared.
+  /// Each setting is stored as text under its description. A setting that only one side has is not compared.
   struct Record {
-    /// What stays the same throughout a run.
+    /// Settings that stay the same throughout a run.
     Notes fixed;
-    /// What makes the rounds comparable, and so may change until the first has ended.
+    /// Settings that make the rounds comparable, and so may change only until the first round has ended.
     Notes judging;
-    /// The rates and the like of each stage, with the present one last.
+    /// The learning rates, clipping and frozen set of each training stage, with the current stage last.
     std::vector<Notes> stages;
-    /// What may differ when a run goes on, but shows that a finished one is not what the call asks for.
+    /// Settings that may change when a run resumes, but must match if the run has already finished.
     Notes incidental;
     DataSketch training;
     DataSketch validation;
     std::optional<Sketch> first_weights;
     std::optional<Sketch> saved_weights;
+    std::optional<Sketch> best_weights = {};
   };
 
   const FitParts& parts_;

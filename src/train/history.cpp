@@ -8,14 +8,14 @@
 #include <set>
 
 #include "core/error_context.hpp"
-#include "io/atomic_file.hpp"
+#include "platform/atomic_file.hpp"
 #include "train/history_text.hpp"
 
 namespace kiln {
 namespace {
 
 std::string csv_field(std::string text) {
-  // A spreadsheet would run it as a formula.
+  // The apostrophe keeps a spreadsheet from running the field as a formula.
   const std::size_t first = text.find_first_not_of(' ');
   if (first != std::string::npos && first == text.find_first_of("=+-@\t\r\n")) text.insert(0, 1, '\'');
   if (text.find_first_of(",;\"\t\r\n") == std::string::npos) return text;
@@ -45,7 +45,7 @@ std::string xml_text(const std::string& name) {
   return escaped;
 }
 
-/// From numbers to pixels, with round ticks.
+/// A chart axis, which maps values to pixels and has ticks at round numbers.
 class Axis {
  public:
   Axis(double first_pixel, double last_pixel) : first_pixel_(first_pixel), last_pixel_(last_pixel) {}

@@ -26,11 +26,11 @@ class Journal final : public Resumable {
 
   std::int64_t steps = 0;
   History history;
-  /// Of the present round.
+  /// The training metrics of the current round so far.
   Means means;
   /// The name of the function's first metric.
   std::string loss;
-  /// The key in the history that decides which round is best. Empty before the first has ended.
+  /// The key in the history that decides which round is best. Empty until the first round has ended.
   std::string monitored;
   /// Set between a round's last step and the end of its validation: the learning rate of that step.
   std::optional<double> unvalidated_lr;

@@ -11,7 +11,7 @@ namespace {
 using ops::Fn;
 using Terms = std::vector<MeanTerms::Term>;
 
-/// The same for a tensor and for what `detach` makes of it.
+/// A key that is equal for a tensor and its detached version.
 const void* identity_of(const AnyTensor& tensor) {
   const auto* const variable = dynamic_cast<const autodiff::Variable*>(tensor.stored().get());
   return (variable != nullptr ? variable->value : tensor).stored().get();
@@ -27,7 +27,7 @@ std::optional<double> factor_of(const ops::Map& map) {
   return std::nullopt;
 }
 
-/// Whether the op is one of those that keep a divisor from zero, or convert it.
+/// Whether the op may clamp a divisor away from zero, or cast it.
 bool guards_divisor(Fn fn) { return fn == Fn::copy || fn == Fn::add || fn == Fn::maximum || fn == Fn::clamp; }
 
 Terms scaled(Terms terms, double factor) {

@@ -4,25 +4,25 @@
 #include <vector>
 
 #include "core/scoped_value.hpp"
-#include "ops/scalar_observer.hpp"
+#include "ops/scopes.hpp"
 
 namespace kiln::detail {
 
-/// Finds out what the one-element tensors that this thread computes are means over. The quotient of two sums,
-/// such as a cross-entropy over the targets that are not ignored, is a mean over its divisor. Weighted with
-/// that, the means of the batches add up to the same for any batch size.
+/// Observes this thread's ops to find the denominator of each scalar metric. The quotient of two sums, such
+/// as a cross-entropy over the targets that are not ignored, is a mean over its divisor. Weighting each batch
+/// by that divisor makes the overall mean independent of the batch size.
 class MeanTerms final : public ScalarObserver {
  public:
-  /// `factor * value`, which is a mean over `count`, or over the batch's samples if that is undefined.
+  /// `factor * value`, which is a mean over `count`, or over the batch's samples if `count` is undefined.
   struct Term {
     AnyTensor value;
     double factor = 1;
     AnyTensor count = {};
-    /// The elements whose sum `count` is.
+    /// The number of elements that were summed to give `count`.
     std::int64_t elements = 0;
   };
 
-  /// The terms whose sum `value` is.
+  /// Splits `value` into terms that add up to it.
   std::vector<Term> of(const AnyTensor& value) const;
 
   void on_op(const ops::Op& op, std::span<const AnyTensor> inputs, const AnyTensor& result) override;
@@ -31,7 +31,7 @@ class MeanTerms final : public ScalarObserver {
   struct Known {
     /// Keeps the key's address from being reused.
     AnyTensor tensor;
-    /// A sum has one term, whose `count` is itself.
+    /// A sum has one term, whose `count` is the sum itself.
     bool is_sum;
     std::vector<Term> terms;
   };

@@ -58,7 +58,7 @@ Means Means::emptied() const {
 }
 
 Means Means::over(const kiln::distributed::World& world) const {
-  distributed::Wire& wire = distributed::wire_of(world);
+  distributed::CheckedLink& wire = distributed::wire_of(world);
   if (!wire.has_link()) return *this;
   std::string text = "the means of a round\n";
   for (const auto& [name, metric] : metrics_)

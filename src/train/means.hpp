@@ -23,8 +23,7 @@ struct Reading {
   std::vector<Term> terms;
 };
 
-/// The means of metrics over many batches. They are summed on the device, so that a step need not wait for
-/// it.
+/// The means of metrics over many batches. They are summed on the device, so that a step need not wait.
 class Means {
  public:
   void add(const Reading& reading, double samples);
@@ -32,7 +31,7 @@ class Means {
   /// Waits for the device. A mean over nothing is NaN.
   std::map<std::string, double> read() const;
 
-  /// Those of all ranks together.
+  /// Combines the means of all ranks. Every rank must call it.
   Means over(const kiln::distributed::World& world) const;
   /// The same metrics with nothing added yet.
   Means emptied() const;
@@ -49,14 +48,14 @@ class Means {
 
    private:
     double earlier_;
-    /// Includes `earlier_`.
+    /// Once defined, this sum includes `earlier_`.
     AnyTensor running_;
   };
 
   struct Term {
     Sum total = Sum();
     Sum weight = Sum();
-    /// Of the batches that had this term.
+    /// The number of samples in the batches that had this term.
     double samples = 0;
   };
 

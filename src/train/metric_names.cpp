@@ -21,7 +21,7 @@ constexpr std::string_view better_if_larger[] = {"acc",     "accuracy", "ap",   
                                                  "miou",    "mrr",      "ndcg",  "precision", "psnr",  "r2",
                                                  "recall",  "reward",   "right", "rouge",     "ssim",  "top"};
 
-/// The runs of letters and digits, in lower case.
+/// Splits the name into lower-case runs of letters and digits.
 std::vector<std::string> words_of(std::string_view name) {
   std::vector<std::string> words(1);
   for (const char c : name) {
@@ -36,7 +36,7 @@ std::vector<std::string> words_of(std::string_view name) {
   return words;
 }
 
-/// Whether larger is better, where the name is a usual one. "dice_loss" is a loss, and "top5" a "top".
+/// Whether larger is better, if the name is a common one. "dice_loss" counts as "loss", and "top5" as "top".
 std::optional<bool> direction_of(std::string_view name) {
   const auto has_one_of = [&](const auto& known) {
     return std::ranges::any_of(words_of(name), [&](std::string_view word) {

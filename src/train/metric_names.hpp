@@ -17,7 +17,6 @@ inline constexpr const char* validation_prefix = "val_";
 void check_metric_names(const std::vector<std::string>& names, const FitOptions& options,
                         bool has_validation);
 
-/// Whether a larger value of the monitored metric is better.
 bool maximizes(const FitOptions& options);
 
 }  // namespace kiln::detail

@@ -32,7 +32,7 @@ AnyTensor accuracy(AnyTensor logits, AnyTensor targets, std::int64_t ignore_inde
   targets = cast(std::move(targets), DType::i64);
 
   const AnyTensor counts = map(Fn::ge, targets, 0) * map(Fn::ne, targets, ignore_index);
-  // The gather reports a target that is no class.
+  // The gather exists to report a target that is out of range.
   const Shape with_classes = with_size(shape, 1, is_binary ? 2 : shape[1]);
   const AnyTensor classes =
       reshape(iota(logits.executor(), with_classes[1]), line_shape(shape.rank(), 1, with_classes[1]));

@@ -1,17 +1,13 @@
 #include "kiln/train/progress_bar.hpp"
 
-#include <sys/ioctl.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <chrono>
 #include <cmath>
-#include <cstdlib>
-#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "core/fail.hpp"
+#include "platform/host.hpp"
 #include "train/progress_line.hpp"
 
 namespace kiln {
@@ -23,22 +19,13 @@ double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
-bool can_redraw(std::FILE* stream) {
-  const char* const terminal = std::getenv("TERM");
-  return isatty(fileno(stream)) != 0 && (terminal == nullptr || std::string_view(terminal) != "dumb");
-}
-
 /// Leaves out the last column, since some terminals wrap as soon as it is written.
-std::size_t usable_width(std::FILE* stream) {
-  winsize size{};
-  const bool known = ioctl(fileno(stream), TIOCGWINSZ, &size) == 0 && size.ws_col > 0;
-  return (known ? size.ws_col : 80) - 1;
-}
+std::size_t usable_width(std::FILE* stream) { return detail::terminal_columns(stream) - 1; }
 
 /// Goes back to the start of the terminal's line, and erases what is left of the old one.
 std::string redrawn(const std::string& line) { return fmt::format("\r{}\x1b[K", line); }
 
-/// A stream that fails is no reason to stop the work that it reports on.
+/// Ignores errors, since a failing stream is no reason to stop the work that it reports on.
 void write(std::FILE* stream, const std::string& text) {
   std::fputs(text.c_str(), stream);
   std::fflush(stream);
@@ -59,7 +46,7 @@ struct ProgressBar::State {
 
   void draw() {
     for (std::size_t i = 0; i < readers.size(); ++i) progress.fields[i].second = readers[i]();
-    // After the fields, so that the time includes the work that they waited for.
+    // The clock is read after the fields, so that the time includes the work that they waited for.
     progress.elapsed_seconds = seconds_since(start);
     finished = progress.done == progress.total;
     line_is_open = redraws && !finished;
@@ -78,7 +65,7 @@ ProgressBar::ProgressBar(std::int64_t total, ProgressBarOptions options) : state
   state_->progress.total = total;
   state_->stream = options.stream;
   state_->finished = options.stream == nullptr;
-  state_->redraws = options.stream != nullptr && can_redraw(options.stream);
+  state_->redraws = options.stream != nullptr && detail::can_redraw(options.stream);
   state_->interval = options.interval.value_or(state_->redraws ? 0.1 : 5);
   if (std::isnan(state_->interval) || state_->interval < 0) {
     detail::fail("ProgressBar: expected an interval of 0 seconds or more, got {}", state_->interval);

@@ -12,7 +12,7 @@ namespace {
 constexpr std::size_t narrowest_bar = 8;
 constexpr std::size_t widest_bar = 32;
 
-/// Text is UTF-8, and each code point is taken for one column.
+/// Text is UTF-8, and each code point is assumed to take one column.
 bool starts_column(char byte) { return (static_cast<unsigned char>(byte) & 0xc0U) != 0x80U; }
 
 std::size_t columns(std::string_view text) { return std::ranges::count_if(text, starts_column); }
@@ -31,7 +31,7 @@ std::string clock_time(double seconds) {
   return fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
 }
 
-/// Rounded down, so that only a finished loop shows as full.
+/// Rounds down, so that only a finished loop shows as full.
 std::size_t share_of(std::size_t whole, const Progress& progress) {
   if (progress.done == progress.total) return whole;
   const double share =

@@ -8,7 +8,6 @@
 
 namespace kiln::detail {
 
-/// What one line of a `ProgressBar` shows.
 struct Progress {
   std::string label;
   std::string unit;
@@ -21,7 +20,7 @@ struct Progress {
 /// The line for a log: no bar, and no limit to its length.
 std::string plain_line(const Progress& progress);
 
-/// The line in at most `width` columns. Where room is short the bar goes first, then the count, then the end.
+/// The line in at most `width` columns. To fit, it drops the bar, then the count, and then cuts the end off.
 std::string fitted_line(const Progress& progress, std::size_t width);
 
 }  // namespace kiln::detail

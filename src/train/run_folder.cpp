@@ -4,10 +4,10 @@
 
 #include "core/error_context.hpp"
 #include "core/hash.hpp"
-#include "io/atomic_file.hpp"
 #include "io/checkpoint_parts.hpp"
-#include "io/mapped_file.hpp"
 #include "kiln/io/safetensors.hpp"
+#include "platform/atomic_file.hpp"
+#include "platform/mapped_file.hpp"
 #include "train/history_text.hpp"
 #include "train/metric_names.hpp"
 
@@ -47,7 +47,7 @@ RunFolder::RunFolder(fs::path folder, const Inventory& model, const Journal& jou
   const std::string subject = about_file("fit", folder_);
   if (!lock_)
     fail("{}: another run is using the folder; wait for it, or give this run a folder of its own", subject);
-  // An empty log is nobody's work. A run that is killed in its first round leaves one.
+  // Any run may replace an empty log, since a run that is killed in its first round leaves one.
   stamps_[log_name] = stamp_of(csv_text({}));
 
   std::error_code ignored;
@@ -59,7 +59,7 @@ RunFolder::RunFolder(fs::path folder, const Inventory& model, const Journal& jou
     prepare_load(checkpoint_->at("folder"))();
     return;
   }
-  // Its checkpoints have no stamps.
+  // An older Kiln's checkpoint has no stamps, so the reports on disk count as this run's.
   for (const char* const name : report_names) {
     if (const auto stamp = stamp_on_disk(name)) earlier_stamps_[name] = *stamp;
   }

@@ -4,41 +4,38 @@
 #include <functional>
 #include <map>
 #include <optional>
-#include <set>
 #include <string>
 #include <vector>
 
-#include "io/file_lock.hpp"
 #include "kiln/io/checkpoint.hpp"
+#include "platform/file_lock.hpp"
 #include "train/journal.hpp"
 
 namespace kiln::detail {
 
-/// The folder of a run, which it has to itself while this object lives.
+/// A run's folder, which is locked while this object lives.
 ///
-/// The checkpoint is the run. The best weights, the log and the chart are reports, which are written after
-/// it, and which it knows by their stamps. So a report that a kill left behind the checkpoint can be written
-/// again, and a file that the run did not write is never replaced.
+/// The checkpoint is the source of truth. The best weights, the log and the chart are reports, written after
+/// it. The checkpoint stores a stamp (a hash or a step) of each, so a report left stale by a kill can be
+/// rewritten, and a file that the run did not write is never replaced.
 class RunFolder final : public Resumable {
  public:
   static std::filesystem::path checkpoint_in(const std::filesystem::path& folder);
 
-  /// Makes the folder, and locks it.
   RunFolder(std::filesystem::path folder, const Inventory& model, const Journal& journal, bool maximizes);
   RunFolder(const RunFolder&) = delete;
   RunFolder& operator=(const RunFolder&) = delete;
   ~RunFolder() = default;
 
-  /// The notes of the checkpoint's parts, if there is one.
+  /// The notes of each part of the checkpoint, if the folder has a checkpoint.
   const std::optional<std::map<std::string, SavedState>>& checkpoint() const { return checkpoint_; }
 
-  /// Throws unless the run may write all its files, so that a refusal costs no training. A new run starts its
-  /// log.
+  /// Throws unless the run may write all its files, so that it fails before training. Starts a new run's log.
   void begin_writing() const;
 
   /// Writes the checkpoint, and then the reports.
   void write(std::vector<CheckpointPart> parts);
-  /// Writes the reports that a kill kept the loaded checkpoint from writing.
+  /// Writes the reports that are stale because the run was killed after saving the loaded checkpoint.
   void complete() const;
 
   std::string_view kind() const override { return "folder"; }
@@ -53,7 +50,7 @@ class RunFolder final : public Resumable {
   };
 
   std::vector<Report> reports() const;
-  /// Nothing if there is no such file.
+  /// Returns `nullopt` if the file does not exist.
   std::optional<std::string> stamp_on_disk(const std::string& name) const;
   bool is_foreign(const std::string& name) const;
   void require_own(const std::string& name) const;

@@ -11,7 +11,7 @@
 namespace kiln::detail {
 namespace {
 
-/// Steps of this size visit each index once, and any number of them are spread over the whole dataset.
+/// This stride visits each index once, and spreads any number of steps over the whole dataset.
 std::int64_t stride_through(std::int64_t samples) {
   auto stride = static_cast<std::int64_t>(0.618 * static_cast<double>(samples));
   while (std::gcd(stride, samples) != 1) ++stride;
@@ -88,7 +88,7 @@ DataSketch DataSketch::of(const AnyLoader& loader) {
            (sketch.samples_ < least_samples || Clock::now() < deadline))
       sketch.add_next(loader);
   } catch (const std::exception&) {
-    // The loader reports a bad sample with its batch, and the run must be able to go on once it is repaired.
+    // The loader reports a bad sample with its batch, and the run must be resumable once the sample is fixed.
     return sketch;
   }
   return sketch;

@@ -12,18 +12,18 @@
 
 namespace kiln::detail {
 
-/// A few numbers that tell sequences of tensors apart. Shapes and integers are hashed. Reals are projected on
-/// random directions instead, because another device computes them with other last bits.
+/// A few numbers that tell sequences of tensors apart. Shapes and integers are hashed. Floating-point values
+/// are projected on random directions instead, because their last bits differ between devices.
 class Sketch {
  public:
   void add(const HostData& data);
 
-  /// Whether the two agree up to rounding.
+  /// Whether the two sketches agree up to rounding.
   bool resembles(const Sketch& other) const;
   friend bool operator==(const Sketch&, const Sketch&) = default;
 
   void save(SavedState& state, const std::string& prefix) const;
-  /// Nothing if the state has none.
+  /// Returns `nullopt` if the state has no sketch under `prefix`.
   static std::optional<Sketch> load(const SavedState& state, const std::string& prefix);
 
  private:
@@ -43,7 +43,7 @@ class DataSketch {
   bool describes(const AnyLoader& loader) const;
 
   void save(SavedState& state, const std::string& prefix) const;
-  /// One of no samples, which describes any loader, if the state has none.
+  /// If the state has no sketch, returns an empty one, which matches any loader.
   static DataSketch load(const SavedState& state, const std::string& prefix);
 
  private:

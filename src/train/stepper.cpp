@@ -16,7 +16,6 @@
 namespace kiln::detail {
 namespace {
 
-/// The readings of each of a step's batches.
 using StepReadings = std::vector<std::vector<Reading>>;
 
 void for_each_tensor(StepReadings& batches, const auto& visit) {
@@ -49,7 +48,7 @@ Reading reading_of(const std::string& name, const AnyTensor& value, const std::v
       over_samples = over_samples.defined() ? over_samples + part : part;
       continue;
     }
-    // A mean over nothing is NaN, but adds nothing.
+    // A mean over zero elements is NaN, and must add 0 to the total.
     const AnyTensor count = as_scalar(term.count, value.dtype());
     reading.terms.push_back({std::ssize(reading.terms) + 1, where(equal(count, 0), 0, part * count), count});
   }
@@ -133,7 +132,7 @@ Stepper::Measurement Stepper::measure(std::span<AnyTensor> batch, const AnyTenso
 
   const NoGrad no_grad;
   const AnyTensor& loss = metrics[0].second;
-  // A divisor that has a gradient is no count, but a part of the objective.
+  // A divisor that has a gradient is a part of the objective, not a count.
   const MeanTerms::Term& first = terms[0][0];
   const bool is_counted = terms[0].size() == 1 && first.count.defined() && !is_tracked(first.count);
   Measurement measurement{loss,
@@ -150,8 +149,8 @@ Stepper::Measurement Stepper::measure(std::span<AnyTensor> batch, const AnyTenso
   return measurement;
 }
 
-// Each batch's gradient is weighted with what its loss is a mean over, so the step is that of one large
-// batch. A shard's shape does not tell whether it is empty, so that comes as one more tensor.
+// Each batch's gradient is weighted by the denominator of its loss, so the step equals that of one large
+// batch. A shard's shape does not show whether it is empty, so the last tensor holds those flags.
 capture::Returned Stepper::step(std::span<AnyTensor> tensors, std::size_t batches) {
   const AnyTensor are_own = is_sharded() ? tensors.back() : AnyTensor();
   const std::size_t each = (tensors.size() - (is_sharded() ? 1 : 0)) / batches;
@@ -163,7 +162,7 @@ capture::Returned Stepper::step(std::span<AnyTensor> tensors, std::size_t batche
   const auto sum_over_ranks = [&] {
     if (world_.size() > 1) total = distributed::all_reduce(world_, total, distributed::ReduceOp::sum);
   };
-  // Dividing by this keeps the gradients near their true size until the total is known, as f16 needs.
+  // Dividing by this estimate keeps the gradients near their true size, as f16 needs, until `total` is known.
   double expected_total = 0;
   for (std::size_t i = 0; i < batches; ++i) {
     const AnyTensor is_own = is_sharded() ? select(are_own, 0, static_cast<std::int64_t>(i)) : AnyTensor();

@@ -26,20 +26,19 @@ class Stepper {
  public:
   Stepper(const FitParts& parts, const FitOptions& options, const kiln::distributed::World& world);
 
-  /// One step on the training loader's next batches, which end with the epoch at the latest. A step whose
+  /// Runs one step on the training loader's next batches, without crossing into the next epoch. A step whose
   /// loss is not finite changes no parameter or buffer, and adds only to the mean of `skipped_key`.
   void train(Means& means);
-  /// Measures the loader's next batch.
   void validate(AnyLoader& loader, Means& means);
 
-  /// The name of the function's first metric, once it has been called.
+  /// The name of the function's first metric. The function must have been called.
   const std::string& loss_name() const { return names_.at(0); }
   optim::GradScaler& scaler() { return scaler_; }
 
  private:
   struct Measurement {
     AnyTensor loss;
-    /// What the loss is a mean over, and how much that would be without padding.
+    /// The denominator of the loss, and its value if no target were ignored.
     AnyTensor count;
     double full_count = 0;
     std::vector<Reading> readings;

@@ -6,7 +6,7 @@
 
 #include "core/arithmetic.hpp"
 #include "core/error_context.hpp"
-#include "distributed/fail_together.hpp"
+#include "distributed/checked_link.hpp"
 #include "distributed/group.hpp"
 #include "kiln/distributed/checkpoint.hpp"
 #include "kiln/distributed/collectives.hpp"
@@ -27,7 +27,7 @@ using End = FitResult::End;
 using kiln::distributed::on_any_rank;
 using kiln::distributed::on_first_rank;
 
-/// Puts a model into evaluation, and each of its modes back afterwards.
+/// Puts a model into evaluation mode without gradients, and restores each of its modes afterwards.
 class Evaluating {
  public:
   explicit Evaluating(const Inventory& model) {
@@ -45,13 +45,13 @@ class Evaluating {
   std::vector<std::pair<const Setting*, std::int64_t>> earlier_;
 };
 
-/// The names of those that hold a NaN or an infinity. Waits for the device.
+/// The names of the cells that hold a NaN or an infinity. Waits for the device.
 std::set<std::string> not_finite(const std::vector<NamedCell>& cells) {
   const NoGrad no_grad;
   std::vector<std::pair<std::string, AnyTensor>> checks;
   for (const NamedCell& named : cells) {
     const AnyTensor value = named.cell.value();
-    if (is_floating(value.dtype()) && !value.is_quantized())
+    if (is_floating(value.dtype()) && !value.is_encoded())
       checks.emplace_back(named.name, cast(all(isfinite(value), {}, false), DType::i64));
   }
   std::set<std::string> names;
@@ -61,7 +61,7 @@ std::set<std::string> not_finite(const std::vector<NamedCell>& cells) {
   return names;
 }
 
-/// The rates that a run starts from. Only a schedule goes back to those from before an earlier one.
+/// The learning rates that a run starts from. Only a scheduled run undoes an earlier schedule's factor.
 std::vector<double> first_rates(const optim::Optimizer& optimizer, bool has_schedule) {
   std::vector<double> rates(optimizer.group_count());
   for (std::size_t group = 0; group < rates.size(); ++group) {
@@ -87,7 +87,7 @@ class Trainer {
     const FitCall call{parts_, options_, total_steps_,
                        first_rates(parts_.optimizer, static_cast<bool>(options_.schedule))};
     if (options_.schedule) scheduler_.emplace(parts_.optimizer, options_.schedule);
-    // Validation is the same in every run, so that their figures compare.
+    // A fixed seed makes validation the same in every run, so that runs can be compared.
     if (parts_.validation != nullptr) parts_.validation->default_seed_to(0);
     const bool resumes = has_folder() && open_folder(call);
     if (!resumes && !options_.steps) parts_.training.begin_loop();
@@ -127,7 +127,7 @@ class Trainer {
     return parts;
   }
 
-  /// On the first rank. Nothing is loaded or written before the folder has proved to be this run's.
+  /// Runs on rank 0. Nothing is loaded or written until the folder has proved to be this run's.
   void claim_folder(const FitCall& call) {
     folder_.emplace(options_.folder, parts_.model, journal_, maximizes_);
     Journal saved;
@@ -149,8 +149,8 @@ class Trainer {
     const std::filesystem::path path = RunFolder::checkpoint_in(options_.folder);
     distributed::load_checkpoint(world_, path, state_parts());
     leave_means_to_first_rank();
-    // A program that goes on with its own weights also keeps its own rates, as does one that is still on its
-    // way to the stage that the checkpoint is of.
+    // The call's learning rates replace the checkpoint's if the model already had the checkpoint's weights,
+    // or if the call is an earlier stage than the checkpoint's.
     if (on_any_rank(world_, fingerprint_ && fingerprint_->is_continued()) || journal_.steps > total_steps_)
       set_rates(call.rates);
     on_first_rank(world_, [&] { folder_->complete(); });
@@ -171,7 +171,7 @@ class Trainer {
     }
   }
 
-  /// Rank 0 stands for all in the sums of a round that a checkpoint interrupts.
+  /// A mid-round checkpoint holds the sums of all ranks, so only rank 0 may keep them.
   void leave_means_to_first_rank() {
     if (world_.rank() != 0) journal_.means = journal_.means.emptied();
   }
@@ -198,7 +198,7 @@ class Trainer {
          journal_.steps, symptom, has_folder() ? ". The folder is as the last round left it" : "");
   }
 
-  /// A step looks only at its loss, so a gradient that is not finite can still get this far.
+  /// A step checks only its loss, so a non-finite gradient can still reach the weights.
   void require_finite_weights() const {
     std::set<std::string> names = not_finite(cells_);
     for (const std::string& name : not_finite_at_first_) names.erase(name);
@@ -207,7 +207,7 @@ class Trainer {
                                       : fmt::format("'{}' is no longer finite", *names.begin()));
   }
 
-  /// Returns false if it was told to stop.
+  /// Returns false if `should_stop` interrupted it.
   bool train_until(std::int64_t last) {
     ProgressBar bar(last - journal_.steps,
                     {fmt::format("to step {}/{}", last, total_steps_), "steps", stream_});
@@ -223,8 +223,7 @@ class Trainer {
     return true;
   }
 
-  /// The round's means in training. Skipped steps are bad batches while they are few, and otherwise a run
-  /// that has diverged.
+  /// The round's training means. A few skipped steps are tolerated as bad batches; a majority is divergence.
   Record record_training() const {
     Record record{journal_.steps, journal_.means.over(world_).read()};
     record.values[lr_key] = *journal_.unvalidated_lr;
@@ -243,7 +242,7 @@ class Trainer {
     distributed::fail_together(distributed::wire_of(world_), "fit", [&] {
       loader.seek(0);
       while (loader.epoch() == 0) stepper_.validate(loader, means);
-      // An error that the device has found shows only now.
+      // Reading waits for the device, so that its errors surface inside `fail_together`.
       means.read();
     });
     return means.over(world_).read();
@@ -269,30 +268,30 @@ class Trainer {
     std::string line = fmt::format("step {}", record.step);
     for (const auto& [name, value] : record.values) line += fmt::format("  {} {:.5g}", name, value);
     say(line);
+    if (fingerprint_ && journal_.rounds_since_best(maximizes_) == 0) fingerprint_->note_best();
     save();
   }
 
   const FitParts& parts_;
   const FitOptions& options_;
   const kiln::distributed::World world_;
-  /// Null on all ranks but the first.
   std::FILE* const stream_;
   const std::int64_t epoch_steps_;
   const std::int64_t total_steps_;
   const std::int64_t round_steps_;
   const bool maximizes_ = maximizes(options_);
   const std::vector<NamedCell> cells_ = cells_of(parts_);
-  /// Such as a mask of infinities.
+  /// Cells that were non-finite before training, such as a mask of infinities, and so are not checked.
   std::set<std::string> not_finite_at_first_;
   Stepper stepper_;
   std::optional<optim::Scheduler> scheduler_;
   Journal journal_;
-  /// Only the first rank has these two.
+  /// Only rank 0 has a folder and a fingerprint.
   std::optional<RunFolder> folder_;
   std::optional<Fingerprint> fingerprint_;
 };
 
-/// Takes the schedule's last factor off the rates, so that the optimizer can go on without it.
+/// Removes the schedule's last factor from the learning rates, so that the optimizer can be used without it.
 void end_schedule(optim::Optimizer& optimizer, const FitOptions& options) {
   if (!options.schedule) return;
   const std::vector<double> rates = first_rates(optimizer, /*has_schedule=*/true);

@@ -1,85 +1,46 @@
 #include <cstdlib>
 #include <iostream>
 #include <optional>
-#include <span>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "cases/runner.hpp"
-#include "core/fail.hpp"
+#include "common/command_line.hpp"
 #include "kiln/kiln.hpp"
 
 namespace kiln::cases {
 namespace {
 
-constexpr std::string_view usage =
-    R"(usage: kiln_cases DIR [--device NAME] [--only TEXT] [--each-candidate] [--skip-if-absent]
-  Runs the cases of every *.jsonl and *.jsonl.gz file in DIR.
-  --device NAME      run on this device instead of the default one
-  --only TEXT        skip the cases whose id does not contain TEXT
-  --each-candidate   also force each of the tuner's candidates for a convolution's data gradient
-  --skip-if-absent   skip all cases if the device cannot be opened, unless KILN_REQUIRE_GPU is set
-)";
-
 enum ExitStatus : std::uint8_t { all_passed = 0, some_failed = 1, could_not_run = 2, nothing_ran = 77 };
 
-struct Options {
-  std::optional<std::string> folder;
-  std::optional<std::string> device;
+ExitStatus run(CommandLine& line) {
+  std::string folder;
+  std::string device;
   std::string only;
   bool each_candidate = false;
   bool skip_if_absent = false;
-  bool help = false;
-};
+  line.text("DIR", folder, "A folder of *.jsonl and *.jsonl.gz files");
+  line.text("--device", device, "Run on this device instead of the default one");
+  line.text("--only", only, "Skip the cases whose id does not contain this");
+  line.flag("--each-candidate", each_candidate,
+            "Also force each of the tuner's candidates for a convolution's data gradient");
+  line.flag("--skip-if-absent", skip_if_absent,
+            "Skip all cases if the device cannot be opened, unless KILN_REQUIRE_GPU is set");
+  line.parse();
 
-Options parse_options(std::span<char*> words) {
-  Options options;
-  for (std::size_t i = 0; i < words.size(); ++i) {
-    const std::string word = words[i];
-    const std::string name = word.substr(0, word.find('='));
-    const auto value = [&]() -> std::string {
-      if (name != word) return word.substr(name.size() + 1);
-      if (++i == words.size()) detail::fail("cases: {} needs a value", name);
-      return words[i];
-    };
-    if (name == "--device") {
-      options.device = value();
-    } else if (name == "--only") {
-      options.only = value();
-    } else if (word == "--each-candidate") {
-      options.each_candidate = true;
-    } else if (word == "--skip-if-absent") {
-      options.skip_if_absent = std::getenv("KILN_REQUIRE_GPU") == nullptr;
-    } else if (word == "--help" || word == "-h") {
-      options.help = true;
-    } else if (word.starts_with('-') || options.folder) {
-      detail::fail("cases: unexpected argument '{}'; see --help", word);
-    } else {
-      options.folder = word;
-    }
-  }
-  return options;
-}
-
-ExitStatus run(const Options& options) {
-  if (options.help || !options.folder) {
-    (options.help ? std::cout : std::cerr) << usage;
-    return options.help ? all_passed : could_not_run;
-  }
-  std::vector<Case> cases = read_cases(*options.folder);
+  std::vector<Case> cases = read_cases(folder);
   const std::size_t total = cases.size();
-  std::erase_if(cases, [&](const Case& call) { return call.id.find(options.only) == std::string::npos; });
+  std::erase_if(cases, [&](const Case& call) { return call.id.find(only) == std::string::npos; });
 
   std::optional<DeviceGuard> guard;
   try {
-    if (options.device) guard.emplace(Device(*options.device));
+    if (!device.empty()) guard.emplace(Device(device));
   } catch (const Error& error) {
-    if (!options.skip_if_absent) throw;
+    if (!skip_if_absent || std::getenv("KILN_REQUIRE_GPU") != nullptr) throw;
     std::cout << error.what() << '\n';
     cases.clear();
   }
-  const std::size_t failed = count_failures(cases, std::cout, options.each_candidate);
+  const std::size_t failed = count_failures(cases, std::cout, each_candidate);
   std::cout << cases.size() - failed << " passed, " << failed << " failed, " << total - cases.size()
             << " skipped\n";
   if (cases.empty()) return nothing_ran;
@@ -91,7 +52,8 @@ ExitStatus run(const Options& options) {
 
 int main(int argc, char** argv) {
   try {
-    return kiln::cases::run(kiln::cases::parse_options(std::span(argv, argc).subspan(1)));
+    CommandLine line("kiln_cases", "Checks the ops against reference cases.", {argv + 1, argv + argc});
+    return kiln::cases::run(line);
   } catch (const std::exception& error) {
     std::cerr << error.what() << '\n';
     return kiln::cases::could_not_run;

@@ -1,9 +1,11 @@
-# Checks that each layer includes only itself and earlier ones, and that public headers include nothing but
-# each other and the standard library, and leave no macro but KILN_MODULE, and that fork waits for every lock.
-# ROOT is the project's folder.
+# Checks that each layer includes only itself and earlier ones, that only src/platform calls the operating system,
+# that no folder outgrows one job, that public headers include nothing but each other and the standard library and
+# leave no macro but KILN_MODULE, and that fork waits for every lock. ROOT is the project's folder.
 cmake_minimum_required(VERSION 3.25)
 
-set(layers core ir kernel ops runtime tensor fusion autodiff capture dispatch nn optim data io distributed train)
+set(layers core platform ir kernel ops codegen runtime tensor quantization functions fusion autodiff capture dispatch
+  nn optim data io distributed train)
+set(most_files_in_a_folder 32)
 
 file(GLOB_RECURSE files RELATIVE ${ROOT} ${ROOT}/include/*.hpp ${ROOT}/src/*.[ch]pp ${ROOT}/backends/*.[ch]pp)
 if(NOT files)
@@ -35,11 +37,32 @@ foreach(file IN LISTS files)
   endif()
 
   # These own threads, whose locks a child of fork never takes, or implement the waiting.
-  if(NOT file MATCHES "^(src/core/fork|src/data/loader|src/distributed/mpi/|backends/cpu/thread_pool)")
+  if(NOT file MATCHES "^(src/core/fork|src/platform/fork|src/data/loader|src/distributed/mpi/|backends/cpu/thread_pool)")
     file(STRINGS ${ROOT}/${file} locks REGEX "std::(recursive_|shared_)?mutex>? [a-z_]*mutex")
     if(locks)
       message(SEND_ERROR "${file} has a lock that fork does not wait for; use Mutex from core/fork.hpp")
     endif()
+  endif()
+
+  if(NOT file MATCHES "^src/platform/")
+    file(STRINGS ${ROOT}/${file} calls REGEX "getenv\\(|^#include <(sys/|(unistd|fcntl|dlfcn|pthread|sched|signal|iconv)\\.h|csignal)")
+    if(calls)
+      message(SEND_ERROR "${file} calls the operating system, which is the job of src/platform: ${calls}")
+    endif()
+  endif()
+
+  if(file MATCHES "^src/(runtime|codegen|fusion)/|^include/kiln/runtime/")
+    file(STRINGS ${ROOT}/${file} named REGEX "ops::(Softmax|CrossEntropy|Normalize|Attention|Recurrence|Linear|Quantized)")
+    if(named)
+      message(SEND_ERROR "${file} names a composite op; ask it through ops/composite/composite.hpp")
+    endif()
+  endif()
+
+  get_filename_component(folder ${file} DIRECTORY)
+  list(APPEND files_in_${folder} ${file})
+  list(LENGTH files_in_${folder} count)
+  if(count GREATER most_files_in_a_folder)
+    message(SEND_ERROR "${folder} has more than ${most_files_in_a_folder} sources; split it by job")
   endif()
 
   file(STRINGS ${ROOT}/${file} includes REGEX "^#include ")

@@ -1,7 +1,7 @@
 // Each macro turns on one mistake that the compiler must refuse.
 #include "kiln/autodiff/autodiff.hpp"
 #include "kiln/cpu.hpp"
-#include "kiln/kernel/builder.hpp"
+#include "kiln/ir/builder.hpp"
 #include "kiln/tensor/elementwise.hpp"
 #include "kiln/tensor/indexing.hpp"
 

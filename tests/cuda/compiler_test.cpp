@@ -1,4 +1,4 @@
-#include "cuda/compiler.hpp"
+#include "cuda/compile/compiler.hpp"
 
 #include <gtest/gtest.h>
 

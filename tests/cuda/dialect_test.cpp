@@ -1,4 +1,4 @@
-#include "cuda/dialect.hpp"
+#include "cuda/compile/dialect.hpp"
 
 #include <gtest/gtest.h>
 
@@ -15,8 +15,8 @@ namespace kiln::detail::cuda {
 namespace {
 
 using Kind = ir::DeviceProgram::Buffer::Kind;
+using ir::Expr;
 using ir::ProgramBuilder;
-using ir::Value;
 using CudaDialect = NeedsNvrtc;
 
 constexpr std::array compute_types = {DType::boolean, DType::i32, DType::i64, DType::f32, DType::f64};
@@ -35,11 +35,11 @@ TEST_F(CudaDialect, CompilesEveryFunctionOfEveryType) {
     ProgramBuilder builder("exp", 32);
     const auto in = builder.buffer({"in", type, Kind::input});
     const auto out = builder.buffer({"out", DType::f64, Kind::output});
-    const Value condition = builder.argument("condition", DType::boolean);
+    const Expr condition = builder.argument("condition", DType::boolean);
     for (int index = 0; index < ir::function_count; ++index) {
       const auto fn = static_cast<ir::Fn>(index);
       if (!ir::takes(fn, type)) continue;
-      ir::Values operands(ir::info(fn).operands);
+      ir::Exprs operands(ir::info(fn).operands);
       for (int i = 0; i < std::ssize(operands); ++i) {
         operands[i] = ir::is_condition(fn, i) ? condition : builder.load(in, i);
       }
@@ -52,11 +52,11 @@ TEST_F(CudaDialect, CompilesEveryFunctionOfEveryType) {
 TEST_F(CudaDialect, CompilesEveryConversion) {
   ProgramBuilder builder("convert", 32);
   int position = 0;
-  ir::Values sources;
+  ir::Exprs sources;
   for (const DType from : compute_types) sources.push_back(builder.argument("from_" + to_string(from), from));
   for (const DType to : all_dtypes) {
     const auto out = builder.buffer({"to_" + to_string(to), to, Kind::output});
-    for (const Value& source : sources) builder.store(out, position++, {builder.convert(source, to)});
+    for (const Expr& source : sources) builder.store(out, position++, {builder.convert(source, to)});
   }
   expect_compiles(builder.finish());
 }
@@ -68,7 +68,7 @@ TEST_F(CudaDialect, CompilesEveryWidthOfAccess) {
     const auto out = builder.buffer({"out_" + to_string(dtype), dtype, Kind::output});
     const auto shared = builder.buffer({"shared_" + to_string(dtype), dtype, Kind::workgroup, 256});
     for (const int count : {1, 2, 4, 8}) {
-      const Value position = builder.local() * count;
+      const Expr position = builder.local() * count;
       builder.store(shared, position, builder.load(in, builder.convert(position, DType::i64), count));
       builder.barrier();
       builder.store(out, position, builder.load(shared, position, count));
@@ -82,9 +82,9 @@ TEST_F(CudaDialect, CompilesControlFlowShufflesAndExtremeConstants) {
   ProgramBuilder builder("control", 64);
   for (const DType type : compute_types) {
     const auto out = builder.buffer({"out_" + to_string(type), type, Kind::output});
-    const ir::Values swapped =
+    const ir::Exprs swapped =
         builder.loop(builder.local(), builder.workgroup(), 64, builder.load(out, 0, 2),
-                     [](const Value&, const ir::Values& pair) { return ir::Values{pair[1], pair[0]}; });
+                     [](const Expr&, const ir::Exprs& pair) { return ir::Exprs{pair[1], pair[0]}; });
     builder.store(out, 0, {builder.shuffle_xor(swapped[0], 16)});
     builder.branch(builder.local() == 0, [&] {
       int position = 1;
@@ -115,7 +115,7 @@ TEST_F(CudaDialect, CompilesTheDataGradients) {
     problem.dtype = dtype;
     problem.tf32 = tf32;
     problem.window.rank = problem.window.rank % 3 + 1;
-    const runtime::PhaseForm form = runtime::phase_forms(problem.window, problem.in_channels).front();
+    const common::PhaseForm form = common::phase_forms(problem.window, problem.in_channels).front();
     for (const int sm : {80, 90}) {
       const DgradVariant variant = dgrad_variants(problem, form, sm).front();
       EXPECT_EQ(variant.tiling.is_for_hopper(), sm == 90 && (tf32 || is_half(dtype)));

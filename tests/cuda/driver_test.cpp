@@ -14,9 +14,9 @@
 #include <vector>
 
 #include "core/elements.hpp"
-#include "cuda/compiler.hpp"
-#include "cuda/device.hpp"
-#include "cuda/module.hpp"
+#include "cuda/compile/compiler.hpp"
+#include "cuda/compile/module.hpp"
+#include "cuda/driver.hpp"
 #include "fixtures.hpp"
 #include "ir/program_builder.hpp"
 
@@ -24,8 +24,8 @@ namespace kiln::detail::cuda {
 namespace {
 
 using Kind = ir::DeviceProgram::Buffer::Kind;
+using ir::Expr;
 using ir::ProgramBuilder;
-using ir::Value;
 
 class CudaDriverOnGpu : public NeedsGpu {
  protected:
@@ -66,7 +66,7 @@ class CudaDriverOnGpu : public NeedsGpu {
   std::byte* new_counter() { return to_device(std::vector{0}); }
   int count_of(const std::byte* counter) { return to_host<int>(counter, 1)[0]; }
 
-  std::unique_ptr<runtime::Driver> driver;
+  std::unique_ptr<Driver> driver;
 
  private:
   std::vector<std::pair<std::byte*, std::size_t>> allocations_;
@@ -126,7 +126,7 @@ TEST_F(CudaDriverOnGpu, AKernelWaitsForOneThatLetsItStartEarly) {
       for (const int64 start = clock64(); clock64() - start < 50000000;) {}
       *counter = 10;
     })";
-  const Context application(device.index, stream_of(*driver));
+  const PrimaryContext application(device.index, stream_of(*driver));
   Compiler compiler(application.gpu().target().value(), runtime::DiskCache::for_user("cuda"));
   const Module module(application, compiler.image("set_late", source));
   const auto increment = compile_increment();
@@ -140,10 +140,10 @@ TEST_F(CudaDriverOnGpu, TakesHundredsOfArguments) {
   ProgramBuilder builder("total", 1);
   const auto out = builder.buffer({"out", DType::i64, Kind::output});
   std::vector<ir::Word> arguments(500);
-  Value total = 0;
+  Expr total = 0;
   for (std::size_t i = 0; i < arguments.size(); ++i) {
     arguments[i] = i;
-    const Value term = builder.argument("term" + std::to_string(i), i % 3 == 0 ? DType::i32 : DType::i64);
+    const Expr term = builder.argument("term" + std::to_string(i), i % 3 == 0 ? DType::i32 : DType::i64);
     total = total + builder.convert(term, DType::i64) * i;
   }
   builder.store(out, 0, {total});
@@ -155,7 +155,7 @@ TEST_F(CudaDriverOnGpu, TakesHundredsOfArguments) {
 TEST_F(CudaDriverOnGpu, PhiloxGivesThePublishedBlock) {
   ProgramBuilder builder("philox", 4);
   const auto out = builder.buffer({"out", DType::i64, Kind::output});
-  const Value word = builder.convert(builder.local(), DType::i64);
+  const Expr word = builder.convert(builder.local(), DType::i64);
   builder.store(out, word, {ir::apply(ir::Fn::philox, {0, 0, word})});
   std::byte* const block = to_device(std::vector<std::int64_t>(4));
   driver->compile(builder.finish())->launch(1, {{{block, 4 * sizeof(std::int64_t)}}}, {});
@@ -211,12 +211,12 @@ TEST_F(CudaDriverOnGpu, ConvertsAsTheHostDoes) {
   const std::vector<double> values = awkward_values();
   const auto count = static_cast<int>(values.size());
   ProgramBuilder builder("convert", count);
-  const Value value = builder.load(builder.buffer({"in", DType::f64, Kind::input}), builder.local());
+  const Expr value = builder.load(builder.buffer({"in", DType::f64, Kind::input}), builder.local());
   const auto out = builder.buffer({"out", DType::f64, Kind::output});
   std::vector<double> expected;
   for (const DType from : all_dtypes) {
     for (const DType to : all_dtypes) {
-      const Value converted = builder.convert(builder.convert(builder.convert(value, from), to), DType::f64);
+      const Expr converted = builder.convert(builder.convert(builder.convert(value, from), to), DType::f64);
       builder.store(out, builder.local() + expected.size(), {converted});
       for (const double original : values) {
         expected.push_back(with_converted(original, from, [&](auto first) {

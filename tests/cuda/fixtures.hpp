@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "cuda/compiler.hpp"
+#include "cuda/compile/compiler.hpp"
 #include "kiln/core/error.hpp"
 #include "kiln/cuda.hpp"
 

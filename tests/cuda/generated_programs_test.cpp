@@ -15,9 +15,9 @@ namespace kiln::detail::cuda {
 namespace {
 
 /// Looks like a GPU to the engine. It compiles each program and runs none.
-class CompilingDriver final : public runtime::Driver {
+class CompilingDriver final : public Driver {
  public:
-  runtime::DeviceTraits traits() const override {
+  DeviceTraits traits() const override {
     return {.name = "compiler", .memory_bytes = 1 << 30, .subgroup_size = 32, .resident_threads = 1 << 18};
   }
 

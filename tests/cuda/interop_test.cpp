@@ -5,7 +5,7 @@
 #include <bit>
 #include <thread>
 
-#include "cuda/context.hpp"
+#include "cuda/api/context.hpp"
 #include "fixtures.hpp"
 #include "kiln/cpu.hpp"
 #include "kiln/tensor/blob.hpp"
@@ -17,12 +17,12 @@ namespace {
 
 using detail::cuda::api;
 using detail::cuda::check;
-using detail::cuda::Context;
+using detail::cuda::PrimaryContext;
 using B = Fusion<Cuda>;
 
 /// What the application calls and Kiln does not.
 struct ApplicationApi {
-  detail::runtime::SharedLibrary library = api().library;
+  detail::SharedLibrary library = api().library;
 
   KILN_DETAIL_IMPORT(library, cuDevicePrimaryCtxGetState);
   KILN_DETAIL_IMPORT(library, cuLaunchHostFunc);
@@ -78,8 +78,8 @@ struct Application {
     return copy;
   }
 
-  Context context;
-  Context::Scope scope{context};
+  PrimaryContext context;
+  PrimaryContext::Scope scope{context};
   std::array<float, 3> values = {1, 2, 3};
   CUdeviceptr memory = 0;
 };

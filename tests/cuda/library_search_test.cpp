@@ -1,4 +1,4 @@
-#include "cuda/library_search.hpp"
+#include "cuda/api/libraries.hpp"
 
 #include <dlfcn.h>
 #include <unistd.h>

@@ -1,5 +1,5 @@
-#include "cuda/attention_kernels.hpp"
-#include "cuda/recurrence_kernels.hpp"
+#include "cuda/attention/attention_kernels.hpp"
+#include "cuda/attention/recurrence_kernels.hpp"
 #include "fixtures.hpp"
 
 namespace kiln::test {
@@ -18,7 +18,7 @@ void expect_compiled(std::initializer_list<Variant> variants) {
   }
 }
 
-TEST_F(RowKernels, AttentionCompilesForEachKindOfUnit) {
+TEST_F(RowKernels, AttentionCompilesForEachInstruction) {
   using enum AttentionVariant::Pass;
   expect_compiled<AttentionVariant>({{forward, 90, DType::bf16, 16, 16},
                                      {forward, 80, DType::f16, 16, 16, 16, false, {}, false, true},

@@ -1,9 +1,8 @@
-// What the demo makes of its files and flags.
+// What the demo makes of its files.
 
 #include <gtest/gtest.h>
 
 #include "../../examples/fashion_mnist/dataset.hpp"
-#include "../../examples/fashion_mnist/options.hpp"
 #include "data/idx_files.hpp"
 #include "runtime/scratch_folder.hpp"
 #include "support/checks.hpp"
@@ -48,23 +47,6 @@ TEST_F(DemoData, MustHoldMatchingLabels) {
   EXPECT_ERROR("labels-idx1-ubyte: expected a label for each image", load(images, images));
   EXPECT_ERROR("u8 [2], got u8 [3]", load(images, idx(idx_u8, {3}, "\1\2\3")));
   EXPECT_ERROR("labels from 0 to 9, got 10", load(images, idx(idx_u8, {2}, "\1\12")));
-}
-
-TEST(DemoOptions, TakeBothSpellings) {
-  const Flags options = parse_options({"--device", "cpu", "--epochs=3", "--data=a=b"});
-  EXPECT_EQ(options.text("--device"), "cpu");
-  EXPECT_EQ(options.count("--epochs"), 3);
-  EXPECT_EQ(options.text("--data"), "a=b");
-  EXPECT_EQ(parse_options({}).count("--epochs"), 2);
-}
-
-TEST(DemoOptions, RefuseWhatIsNotUnderstood) {
-  for (const char* const epochs : {"0", "-1", "2x", "1.5", "", "99999999999"}) {
-    EXPECT_THROW(parse_options({"--epochs", epochs}).count("--epochs"), std::invalid_argument) << epochs;
-  }
-  EXPECT_THROW(parse_options({"--epoch", "1"}), std::invalid_argument);
-  EXPECT_THROW(parse_options({"--device"}), std::invalid_argument);
-  EXPECT_THROW(parse_options({"--data", "--help"}), std::invalid_argument);
 }
 
 }  // namespace

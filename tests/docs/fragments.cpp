@@ -85,6 +85,7 @@ void fragments() {
   } {
 #include "training_1.inc"
 #include "training_2.inc"
+#include "training_3.inc"
   } {
 #include "trainer_1.inc"
   } {

@@ -116,10 +116,10 @@ TEST_P(Rounding, PassesVerification) {
 TEST(RoundingInNests, IsSkippedWhereItChangesNothing) {
   namespace ir = detail::ir;
   ir::NestBuilder builder;
-  const ir::Value x = builder.input({bf16});
-  const ir::Value other = builder.input({f16});
-  const ir::Value is_kept = x > other;
-  const auto is_skipped = [&](const ir::Value& value) {
+  const ir::Expr x = builder.input({bf16});
+  const ir::Expr other = builder.input({f16});
+  const ir::Expr is_kept = x > other;
+  const auto is_skipped = [&](const ir::Expr& value) {
     return builder.convert(value, bf16).id() == value.id();
   };
   EXPECT_TRUE(is_skipped(ir::apply(ir::Fn::relu, {ir::apply(ir::Fn::neg, {x})})));

@@ -145,10 +145,10 @@ TEST(Stages, ReadBackWhatAnEarlierSweepStoredIfThatIsLess) {
   namespace ir = detail::ir;
   const auto last_reads = [](bool needs_operands_again) {
     ir::NestBuilder builder;
-    const ir::Value a = builder.input({bf16});
-    const ir::Value b = builder.input({bf16});
-    const ir::Value stored = builder.convert(a + b, bf16);
-    const ir::Value centred = stored - builder.reduce(ir::Fn::add, stored);
+    const ir::Expr a = builder.input({bf16});
+    const ir::Expr b = builder.input({bf16});
+    const ir::Expr stored = builder.convert(a + b, bf16);
+    const ir::Expr centred = stored - builder.reduce(ir::Fn::add, stored);
     builder.output(stored, bf16, false);
     builder.output(needs_operands_again ? centred * a * b : centred, f32, false);
     const ir::NestRef nest = builder.finish();

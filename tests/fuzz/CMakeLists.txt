@@ -1,6 +1,6 @@
 # The parsers need little of the library, so the fuzzer is built from just those sources.
 set(parsers data/guess_format.cpp data/idx.cpp data/input_file.cpp io/npy_format.cpp io/safetensors_format.cpp
-  io/stored_array.cpp io/zip_format.cpp core/dtype.cpp core/fail.cpp core/host_data.cpp core/scalar.cpp core/shape.cpp
+  io/stored_array.cpp io/npz/zip_format.cpp core/dtype.cpp core/fail.cpp core/host_data.cpp core/scalar.cpp core/shape.cpp
   core/shape_math.cpp)
 list(TRANSFORM parsers PREPEND ${PROJECT_SOURCE_DIR}/src/)
 add_executable(kiln_fuzz EXCLUDE_FROM_ALL parsers.cpp)
@@ -12,3 +12,7 @@ target_include_directories(kiln_fuzz PRIVATE ${PROJECT_SOURCE_DIR}/include ${PRO
 target_compile_options(kiln_fuzz PRIVATE -fsanitize=fuzzer)
 target_link_options(kiln_fuzz PRIVATE -fsanitize=fuzzer)
 target_link_libraries(kiln_fuzz PRIVATE fmt::fmt nlohmann_json::nlohmann_json ZLIB::ZLIB)
+if(TARGET kiln::libzip)
+  target_compile_definitions(kiln_fuzz PRIVATE KILN_WITH_LIBZIP)
+  target_link_libraries(kiln_fuzz PRIVATE kiln::libzip)
+endif()

@@ -6,8 +6,8 @@
 #include <string>
 
 #include "io/npy_format.hpp"
+#include "io/npz/zip_format.hpp"
 #include "io/safetensors_format.hpp"
-#include "io/zip_format.hpp"
 #include "kiln/core/error.hpp"
 #include "kiln/data/idx.hpp"
 
@@ -37,8 +37,7 @@ void as_index(std::string_view file) { safetensors::parse_index(file); }
 void as_npy(std::string_view file) { decode(npy::parse(file).array); }
 
 void as_npz(std::string_view file) {
-  std::string buffer;
-  for (const zip::Member& member : zip::parse(file)) as_npy(member.content(buffer));
+  for (const zip::Member& member : zip::parse(file)) as_npy(member.content());
 }
 
 void as_idx(std::string_view file) {

@@ -24,6 +24,15 @@ class Numpy : public testing::Test {
   std::filesystem::path path = folder.path() / "x.npy";
 };
 
+class Npz : public Numpy {
+ protected:
+  void SetUp() override {
+    if (KILN_HAS_NPZ != 0) return;
+    EXPECT_ERROR("built without libzip", io::load_npz(fixture("stored.npz")));
+    GTEST_SKIP() << "Kiln was built without libzip";
+  }
+};
+
 TEST_F(Numpy, ReadsEveryVersionAndOrder) {
   for (const int version : {1, 2, 3}) {
     EXPECT_TRUE(agrees(load("{\"shape\":(2L,3L),\"fortran_order\":True,\"descr\":\">i2\",}  \n",
@@ -31,6 +40,11 @@ TEST_F(Numpy, ReadsEveryVersionAndOrder) {
                        tensor({{1, 3, 5}, {2, 4, 256}}, {DType::i16})));
   }
   EXPECT_TRUE(agrees(load_array("'|b1'", "()", "\7"), tensor(true)));
+  io::save_npy(path, tensor({1, 2}));
+  EXPECT_TRUE(agrees(io::load_npy(path, {DType::f32}), tensor({1.0, 2.0})));
+}
+
+TEST_F(Npz, ReadsWhatNumPyWrote) {
   for (const char* const name : {"stored.npz", "deflated.npz"}) {
     const StateDict<> arrays = io::load_npz(fixture(name));
     EXPECT_TRUE(agrees(arrays.at("fortran"), arange(6.0).reshape({2, 3})));
@@ -41,8 +55,6 @@ TEST_F(Numpy, ReadsEveryVersionAndOrder) {
     return name == "tokens" ? std::optional(name) : std::nullopt;
   };
   EXPECT_EQ(io::load_npz(fixture("stored.npz"), {.rename = only_tokens}).size(), 1);
-  io::save_npy(path, tensor({1, 2}));
-  EXPECT_TRUE(agrees(io::load_npy(path, {DType::f32}), tensor({1.0, 2.0})));
   io::save_npz(path, {});
   EXPECT_TRUE(io::load_npz(path).empty());
 }
@@ -60,10 +72,37 @@ TEST_F(Numpy, NamesWhatIsWrong) {
   EXPECT_ERROR("truncated", load_array("'<f4'", "(1000000000000,)"));
   EXPECT_ERROR("trailing data", load_array("'|u1'", "()", "ab"));
   EXPECT_ERROR("does not fit in i64", load_array("'<u8'", "()", std::string(8, '\xFF')));
-  EXPECT_ERROR("it looks like a NumPy array", io::load_npz(path));
 }
 
-TEST_F(Numpy, NoDamageToAnArchiveGoesUnnoticedInItsValues) {
+TEST_F(Npz, NamesWhatIsWrong) {
+  io::save_npy(path, tensor(1));
+  EXPECT_ERROR("it looks like a NumPy array", io::load_npz(path));
+  EXPECT_ERROR("half: NumPy has no bf16", io::save_npz(path, {{"half", ones({1}, {DType::bf16})}}));
+  EXPECT_ERROR("too long for a zip archive", io::save_npz(path, {{std::string(1 << 16, 'a'), tensor(1)}}));
+  EXPECT_ERROR("a zero byte", io::save_npz(path, {{"a\0b"s, tensor(1)}}));
+
+  // The offsets are those of the first entry in the archive's directory.
+  const auto load_altered = [&](const char* name, std::size_t offset, const std::string& bytes) {
+    std::string file = read_file(fixture(name));
+    return io::load_npz(write_file(path, file.replace(file.find("PK\1\2") + offset, bytes.size(), bytes)));
+  };
+  const std::string huge = "\0\0\0\x7F"s;
+  EXPECT_ERROR("is encrypted", load_altered("stored.npz", 8, "\1"));
+  EXPECT_ERROR("by method 12, and not by deflate", load_altered("deflated.npz", 10, "\14"));
+  EXPECT_ERROR("the data is damaged", load_altered("stored.npz", 16, huge));
+  EXPECT_ERROR("overlap or pass its end", load_altered("stored.npz", 20, huge + huge));
+  EXPECT_ERROR("cannot hold", load_altered("deflated.npz", 24, huge));
+  EXPECT_ERROR("the data is damaged", load_altered("deflated.npz", 24, "\1\0\0\0"s));
+}
+
+TEST_F(Npz, KeepsAMemberThatDeflatesWell) {
+  const Tensor<> values = ones({1 << 16});
+  io::save_npz(path, {{"é", values}}, {.compressed = true});
+  EXPECT_LT(file_size(path), 1 << 10);
+  EXPECT_TRUE(agrees(io::load_npz(path).at("é"), values));
+}
+
+TEST_F(Npz, NoDamageToAnArchiveGoesUnnoticedInItsValues) {
   for (const char* const name : {"stored.npz", "deflated.npz"}) {
     const std::string whole = read_file(fixture(name));
     const StateDict<> want = io::load_npz(fixture(name));

@@ -39,6 +39,7 @@ TEST_P(Files, KeepEveryDtypeAndShape) {
   EXPECT_GT(folder.files().size(), 4);
   expect_kept(io::load_safetensors(folder.path()));
 
+  if (KILN_HAS_NPZ == 0) return;
   std::erase_if(tensors, [](const auto& named) { return named.second.dtype() == DType::bf16; });
   for (const bool compressed : {false, true}) {
     io::save_npz(folder.path() / "all.npz", tensors, {compressed});
@@ -154,6 +155,7 @@ TEST_F(Safetensors, AKillOrAFullDiskLeavesThePreviousSaveWhole) {
   for (const char* const name : {"w.safetensors", "w.safetensors.index.json", "w.npz"}) {
     path = folder.path() / name;
     const bool is_npz = path.extension() == ".npz";
+    if (is_npz && KILN_HAS_NPZ == 0) continue;
     const auto save = [&](const StateDict<>& tensors) {
       is_npz ? io::save_npz(path, tensors) : io::save_safetensors(path, tensors, {.max_shard_bytes = 1});
     };

@@ -14,13 +14,12 @@ class Programs : public testing::Test {
   ProgramBuilder builder{"sample", 64};
   ProgramBuilder::Buffer in = builder.buffer({"in", DType::f16, Kind::input});
   ProgramBuilder::Buffer out = builder.buffer({"out", DType::f32, Kind::output});
-  Value thread = builder.local();
-  Value element = builder.load(in, thread);
+  Expr thread = builder.local();
+  Expr element = builder.load(in, thread);
 
   /// A valid program whose last statement is a loop.
   DeviceProgram looping() {
-    builder.loop(0, thread, 1, {element},
-                 [](const Value& /*i*/, const Values& x) { return Values{x[0] * 2}; });
+    builder.loop(0, thread, 1, {element}, [](const Expr& /*i*/, const Exprs& x) { return Exprs{x[0] * 2}; });
     return builder.finish();
   }
 };
@@ -31,7 +30,7 @@ TEST_F(Programs, MayNotWriteAnInput) {
 }
 
 TEST_F(Programs, MayNotUseAValueAfterItsBlock) {
-  Value inner;
+  Expr inner;
   builder.branch(thread < 3, [&] { inner = element * 2; });
   builder.store(out, thread, {inner});
   EXPECT_ERROR("is used outside the block that defines it", builder.finish());
@@ -85,7 +84,7 @@ TEST_F(Programs, MayNotDefineAValueTwice) {
 /// `x - max(x)`, with one expression written twice and one that nothing needs.
 NestRef shift_by_maximum() {
   NestBuilder builder;
-  const Value x = builder.input({DType::f32});
+  const Expr x = builder.input({DType::f32});
   apply(Fn::exp, {x});
   builder.reduce(Fn::maximum, x);
   builder.output(x - builder.reduce(Fn::maximum, x), DType::f32, /*per_row=*/false);
@@ -104,7 +103,7 @@ TEST(Nests, AreInternedWithoutRepeatsOrDeadValues) {
 TEST(Nests, GoWithTheirLastOwnerAndTakeTheirStagesAlong) {
   // No op has this structure, so no cache shares it.
   NestBuilder builder;
-  const Value x = builder.input({DType::f32});
+  const Expr x = builder.input({DType::f32});
   builder.output(x - builder.reduce(Fn::maximum, x) + x * 0.123, DType::f32, /*per_row=*/false);
   NestRef nest = builder.finish();
   const std::weak_ptr<const Nest> stage = stages_of(*nest).back().nest;

@@ -11,7 +11,7 @@ namespace kiln::test {
 namespace {
 
 using detail::distributed::Bytes;
-using detail::distributed::Wire;
+using detail::distributed::CheckedLink;
 using detail::runtime::Collective;
 using detail::runtime::Fabric;
 using distributed::ReduceOp;
@@ -35,10 +35,10 @@ class NotingPort final : public detail::runtime::FabricPort {
       : identity_(identity), invitations_(invitations) {}
 
   std::int64_t identity() const override { return identity_; }
-  Bytes invitation(bool is_first) const override { return {is_first ? std::byte{7} : std::byte{0}}; }
-  std::unique_ptr<Fabric> join(std::span<const std::byte> invitation, int /*rank*/,
+  Bytes unique_id(bool is_first) const override { return {is_first ? std::byte{7} : std::byte{0}}; }
+  std::unique_ptr<Fabric> join(std::span<const std::byte> unique_id, int /*rank*/,
                                int /*size*/) const override {
-    invitations_.emplace_back(invitation.begin(), invitation.end());
+    invitations_.emplace_back(unique_id.begin(), unique_id.end());
     return std::make_unique<IdleFabric>();
   }
 
@@ -50,7 +50,7 @@ class NotingPort final : public detail::runtime::FabricPort {
 using Fabrics = InWorld;
 
 TEST_F(Fabrics, AreJoinedOnceAndOnlyIfEachRankHasADeviceOfItsOwn) {
-  Wire& wire = detail::distributed::wire_of(world);
+  CheckedLink& wire = detail::distributed::wire_of(world);
   std::vector<Bytes> invitations;
   const NotingPort own(world.rank() + 1, invitations);
   const NotingPort first(1, invitations);
@@ -63,7 +63,7 @@ TEST_F(Fabrics, AreJoinedOnceAndOnlyIfEachRankHasADeviceOfItsOwn) {
   EXPECT_EQ(wire.fabric_among("test", &own), fabric);
   EXPECT_EQ(invitations, std::vector<Bytes>{{std::byte{7}}});
 
-  Wire::Transfer under_way(wire, detail::distributed::Link::Lane::buckets, {.count = 1}, Bytes(1));
+  CheckedLink::Transfer under_way(wire, detail::distributed::Link::Lane::buckets, {.count = 1}, Bytes(1));
   EXPECT_EQ(wire.fabric_among("test", &own), nullptr);
   under_way.finish("test");
   EXPECT_EQ(wire.fabric_among("test", &own), fabric);

@@ -18,7 +18,7 @@ loss=$(sed -n 's/^1 rank(s) reached //p' output)
 # Takes the fault, what the job must say, the ranks that meet it and those that go on.
 check() {
   local status=0
-  timeout 120 "$mpiexec" -n "$3" "$job" "$1" "$1" >output 2>&1 || status=$?
+  timeout 120 "$mpiexec" -n "$3" "$job" "$1" --fault "$1" >output 2>&1 || status=$?
   ((status != 0 && status != 124)) || fail "$1: the job ended with status $status"
   grep -qF -- "$2" output || fail "$1: expected '$2' in:"
   timeout 120 "$mpiexec" -n "$4" "$job" "$1" >output 2>&1 || fail "$1: the job did not go on"

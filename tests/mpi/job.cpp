@@ -1,5 +1,4 @@
-// A training job for faults.sh. usage: kiln_mpi_job FOLDER [kill|stall|throw|leave]
-// The last rank meets the fault after 13 steps.
+// A training job for faults.sh.
 #include <unistd.h>
 
 #include <csignal>
@@ -7,6 +6,7 @@
 #include <cstdlib>
 #include <string>
 
+#include "common/command_line.hpp"
 #include "mpi/task.hpp"
 
 namespace {
@@ -29,20 +29,25 @@ void train(const kiln::distributed::World& world, const std::string& folder, con
     std::printf("%d rank(s) reached %.4f\n", world.size(), result.history.back().values.at("val_loss"));
 }
 
-}  // namespace
+void run(CommandLine& line) {
+  std::string folder;
+  std::string fault;
+  line.text("FOLDER", folder, "The run's folder");
+  line.choice("--fault", fault, {"kill", "stall", "throw", "leave"},
+              "What the last rank meets after 13 steps");
+  line.parse();
 
-int main(int argc, char** argv) try {
-  const std::vector<std::string> words(argv + 1, argv + argc);
-  const std::string fault = words.size() > 1 ? words[1] : "";
   const kiln::distributed::World world = kiln::distributed::init({.timeout = fault == "stall" ? 3.0 : 600.0});
   try {
-    train(world, words.at(0), fault);
+    train(world, folder, fault);
   } catch (const Leaving&) {
     // The others' error is the one to be seen, so this rank outlasts them.
     std::atexit([] { pause(); });
   }
-  return 0;
-} catch (const std::exception& error) {
-  std::fprintf(stderr, "error: %s\n", error.what());
-  return 1;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  return run_program(argc, argv, {"kiln_mpi_job", "Trains for 20 steps.", run});
 }

@@ -1,4 +1,6 @@
 // A weight that is meant to train either trains, or the optimizer says why it cannot.
+#include <array>
+#include <bit>
 #include <functional>
 #include <memory>
 
@@ -325,6 +327,16 @@ TEST_P(Untrained, ALayerBehindAnUnlistedPointerIsRefused) {
   EXPECT_ERROR("does not list", train(model, optimizer));
   nn::freeze(*net.head);
   EXPECT_TRUE(moves(net.body.weight, model, optimizer));
+}
+
+TEST_P(Untrained, MembersThatOnlyLookLikeAVectorAreNotFollowed) {
+  const auto backbone = std::make_unique<nn::Linear<>>(2, 2);
+  static_cast<void>(nn::parameters(*backbone));
+  const auto start = std::bit_cast<std::uintptr_t>(backbone.get());
+  const std::uintptr_t far = start + (sizeof(nn::Linear<>) << 30);
+  const Forgetful<std::array<std::uintptr_t, 3>> net{{start, far, far}};
+  optim::Sgd optimizer(nn::parameters(net), {.lr = 0.1});
+  EXPECT_TRUE(moves(net.head.weight, [&](const T& x) { return net.head((*backbone)(x)); }, optimizer));
 }
 
 TEST_P(Untrained, AModuleThatIsReplacedByItsCopyKeepsNoAncestors) {

@@ -3,8 +3,7 @@
 #include <set>
 
 #include "../../examples/bdh/model.hpp"
-#include "ops/definitions.hpp"
-#include "runtime/redo.hpp"
+#include "runtime/run/op.hpp"
 #include "runtime/stack.hpp"
 #include "support/checks.hpp"
 #include "support/devices.hpp"
@@ -257,11 +256,12 @@ TEST_P(NonFinite, IsFoundInAReplay) {
   EXPECT_TRUE(holds(pixels.flatten().slice(0, 78, 85), {2, 1, inf, inf, inf, 1, 2}));
 }
 
-TEST_P(NonFinite, TheDefinitionOfATriangularProductIsExact) {
+TEST_P(NonFinite, ATriangularProductIsExact) {
   const T value = tensor({{1.0}, {inf}, {2.0}});
   const auto product = [&](const T& weights, bool is_upper) {
-    return detail::typed<Default>(detail::run_definition(detail::TriangularProduct{is_upper},
-                                                         {detail::erase(weights), detail::erase(value)})[0]);
+    using Triangle = ops::Matmul::Triangle;
+    const ops::Matmul op{.triangle = is_upper ? Triangle::upper : Triangle::lower};
+    return detail::typed<Default>(detail::run(op, detail::erase(weights), detail::erase(value)));
   };
   EXPECT_TRUE(holds(product(tril(full({3, 3}, 3.0), -1), false), {0, 3, inf}));
   EXPECT_TRUE(holds(product(triu(full({3, 3}, 3.0), 1), true), {inf, 6, 0}));

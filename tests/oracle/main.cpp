@@ -2,7 +2,7 @@
 #include <kiln/data.hpp>
 #include <kiln/io.hpp>
 
-#include "common/flags.hpp"
+#include "common/command_line.hpp"
 #include "gpt2/generate.hpp"
 #include "gpt2/pretrained.hpp"
 #include "gpt2/tokenizer.hpp"
@@ -12,7 +12,7 @@ namespace {
 
 using namespace kiln;
 
-constexpr const char* usage = R"(usage: kiln_oracle TASK A B OUT
+constexpr const char* tasks = R"(The tasks, with their A, B and OUT:
   gpt2 MODEL TOKENS.npy OUT       the logits, and 50 greedy tokens
   resnet MODEL IMAGES.npy OUT     the logits
   preprocess MODEL IMAGE OUT      what the ResNet is given
@@ -30,13 +30,19 @@ void convert(const std::filesystem::path& from, const std::filesystem::path& to)
   io::save_safetensors(to, tensors, {.max_shard_bytes = 256});
 }
 
-void run(const Flags::Words& words) {
-  const Flags flags(words, {}, {"TASK", "A", "B", "OUT"});
-  const std::string& task = flags.text("TASK");
-  const std::string& a = flags.text("A");
-  const std::string& b = flags.text("B");
-  const std::filesystem::path out = flags.text("OUT");
-  flags.choose_device();
+void run(CommandLine& line) {
+  std::string task;
+  std::string a;
+  std::string b;
+  std::string target;
+  line.choice("TASK", task, {"gpt2", "resnet", "preprocess", "tokenize", "random", "copy"}, "What to do");
+  line.text("A", a, "The task's first input");
+  line.text("B", b, "The task's second input");
+  line.text("OUT", target, "Where the result goes");
+  line.device();
+  line.parse();
+
+  const std::filesystem::path out = target;
   const NoGrad no_grad;
   if (task == "gpt2") {
     const gpt2::Model model = gpt2::load(a);
@@ -54,16 +60,14 @@ void run(const Flags::Words& words) {
   } else if (task == "tokenize") {
     io::save_npy(out, tensor(gpt2::Tokenizer(a).encode(read_text(b))));
   } else if (task == "random") {
-    resnet::Config{a, {"only"}, {.size = flags.count("B")}}.save(out);
+    resnet::Config{a, {"only"}, {.size = std::stoi(b)}}.save(out);
     io::save_safetensors(out / "model.safetensors",
                          nn::state_dict(resnet::Model(resnet::Architecture::named(a), 1)));
-  } else if (task == "copy") {
-    convert(a, out);
   } else {
-    throw std::invalid_argument("unknown task '" + task + "'");
+    convert(a, out);
   }
 }
 
 }  // namespace
 
-int main(int argc, char** argv) { return run_program(argc, argv, usage, run); }
+int main(int argc, char** argv) { return run_program(argc, argv, {"kiln_oracle", tasks, run}); }

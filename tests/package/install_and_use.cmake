@@ -35,14 +35,14 @@ endforeach()
 foreach(glslang "" ${CMAKE_CURRENT_LIST_DIR}/half_installed)
   run(${CMAKE_CTEST_COMMAND} --build-and-test ${CMAKE_CURRENT_LIST_DIR}/application ${scratch}/application
     --build-generator ${generator} --build-noclean
-    --build-options -DCMAKE_CXX_COMPILER=${compiler} -DCMAKE_CXX_FLAGS=${flags} -DHAS_MPI=${has_mpi}
+    --build-options -DCMAKE_CXX_COMPILER=${compiler} -DCMAKE_CXX_FLAGS=${flags} -DHAS_MPI=${has_mpi} -DHAS_NPZ=${has_npz}
                     "-DCMAKE_PREFIX_PATH=${scratch}/moved;${dependencies}" -Dglslang_DIR=${glslang}
     --test-command application)
 endforeach()
 
 file(GLOB_RECURSE application ${scratch}/application/application)
-file(STRINGS ${application} decoders REGEX "^lib(jpeg|png|webp|tiff|gif)[a-z0-9]*[.]so")
+file(STRINGS ${application} decoders REGEX "^lib(jpeg|png|webp|tiff|gif|zip)[a-z0-9]*[.]so")
 if(decoders)
-  message(FATAL_ERROR "An application that loads no images needs ${decoders}")
+  message(FATAL_ERROR "An application that uses no images and no npz files needs ${decoders}")
 endif()
 file(REMOVE_RECURSE ${scratch})

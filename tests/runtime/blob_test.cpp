@@ -2,7 +2,7 @@
 #include <numeric>
 
 #include "kiln/tensor/blob.hpp"
-#include "runtime/borrow.hpp"
+#include "runtime/memory/borrow.hpp"
 #include "runtime/stack.hpp"
 #include "support/checks.hpp"
 #include "support/cost.hpp"
@@ -110,8 +110,8 @@ std::vector<float> floats_at(const Blob& blob, std::size_t count) {
   blob.wait();
   EXPECT_TRUE(blob.is_ready());
   std::vector<float> values(count);
-  detail::runtime::Loan::of(blob).engine.driver().download(static_cast<const std::byte*>(blob.data()),
-                                                           std::as_writable_bytes(std::span(values)));
+  detail::runtime::SharedArray::of(blob).engine.driver().download(static_cast<const std::byte*>(blob.data()),
+                                                                  std::as_writable_bytes(std::span(values)));
   return values;
 }
 

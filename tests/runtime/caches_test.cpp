@@ -16,14 +16,14 @@ namespace kiln::test {
 namespace {
 
 using T = Tensor<>;
-using detail::Weighed;
+using detail::CacheEntry;
 
 constexpr std::size_t mebibyte = std::size_t{1} << 20;
 
 template <class Cache>
 std::shared_ptr<int> use(Cache& cache, int key, std::size_t bytes = mebibyte) {
   // Few hashes make entries collide.
-  return cache.find_or_make(key, key % 2, [&] { return Weighed<int>{std::make_shared<int>(key), bytes}; });
+  return cache.find_or_make(key, key % 2, [&] { return CacheEntry<int>{std::make_shared<int>(key), bytes}; });
 }
 
 TEST(BoundedCache, EvictsWhatWasUsedLongestAgo) {

@@ -1,5 +1,5 @@
-#include "cpu/device.hpp"
-#include "runtime/memory_pool.hpp"
+#include "cpu/driver.hpp"
+#include "runtime/memory/pool.hpp"
 #include "support/checks.hpp"
 #include "support/devices.hpp"
 
@@ -9,14 +9,14 @@ namespace {
 namespace runtime = detail::runtime;
 
 using T = Tensor<>;
-using BufferRef = Ref<runtime::Buffer>;
+using BufferRef = Ref<runtime::Allocation>;
 
 constexpr std::int64_t mebibyte = 1 << 20;
 
 class MemoryPool : public testing::Test {
  protected:
-  std::unique_ptr<runtime::Driver> driver = detail::cpu::make_driver();
-  runtime::DeviceTraits traits{.name = "tiny", .memory_bytes = 64 * mebibyte};
+  std::unique_ptr<Driver> driver = detail::cpu::make_driver();
+  DeviceTraits traits{.name = "tiny", .memory_bytes = 64 * mebibyte};
   runtime::MemoryPool pool{*driver, traits};
 };
 

@@ -2,7 +2,7 @@
 #include <atomic>
 #include <thread>
 
-#include "cpu/device.hpp"
+#include "cpu/driver.hpp"
 #include "kiln/cpu.hpp"
 #include "kiln/ir/evaluate.hpp"
 #include "kiln/ops/definition.hpp"
@@ -158,6 +158,96 @@ TEST(OutsideDriver, RunsTheOpsThatItOverridesOnStridedInputs) {
   };
   EXPECT_EQ(product(DType::i64), 3);
   EXPECT_EQ(product(DType::f32), 17);
+}
+
+/// Offers candidates for f32 products and recurrences, and takes softmax whole. Each fills its result with a
+/// number that shows who ran.
+class TuningDriver final : public Driver {
+ public:
+  DeviceTraits traits() const override {
+    return {.name = "tuning", .memory_bytes = 1 << 28, .synchronous = true};
+  }
+  std::byte* allocate(std::size_t bytes) override { return host_->allocate(bytes); }
+  void release(std::byte* address, std::size_t bytes) noexcept override { host_->release(address, bytes); }
+  void upload(std::span<const std::byte> source, std::byte* target) override {
+    host_->upload(source, target);
+  }
+  void download(const std::byte* source, std::span<std::byte> target) override {
+    host_->download(source, target);
+  }
+  void sync() override {}
+  std::unique_ptr<Kernel> compile(const ir::DeviceProgram& program) override {
+    return host_->compile(program);
+  }
+
+  bool takes_whole(const ops::Composite& op, std::span<const TensorSpec* const> /*inputs*/) const override {
+    return std::holds_alternative<ops::Softmax>(op);
+  }
+
+  bool run(Job& job) override {
+    const auto* const composite = std::get_if<ops::Composite>(&job.call().op);
+    if (std::get_if<ops::Softmax>(composite) != nullptr) {
+      fill(job.add_result({1, 0}), static_cast<float>(job.densify(0, {1, 0}, DType::f32).strides[1]));
+      return true;
+    }
+    const auto list = [] {
+      const auto filling = [](float number) {
+        return [number](std::span<const View> /*inputs*/, const View& result, std::byte* workspace) {
+          fill(result, workspace != nullptr ? -number : number);
+        };
+      };
+      return std::vector<Candidate>{{"first", filling(1)}, {"second", filling(2), 64}};
+    };
+    if (std::get_if<ops::Recurrence>(composite) != nullptr) return job.tune({0, 1, 2, 3}, list);
+    return std::holds_alternative<ops::Matmul>(job.call().op) && job.inputs()[0].spec.shape.rank() == 2 &&
+           job.tune({0, 1}, list);
+  }
+
+ private:
+  static void fill(const View& result, float number) {
+    std::fill_n(reinterpret_cast<float*>(result.address), result.spec.shape.numel(), number);
+  }
+
+  std::unique_ptr<Driver> host_ = detail::cpu::make_driver();
+};
+
+struct Tuning;
+
+struct TuningDevice {
+  using Backend = Tuning;
+  friend bool operator==(const TuningDevice&, const TuningDevice&) = default;
+};
+
+struct Tuning : EngineBackend<Tuning, TuningDevice> {
+  static std::string name(const Device& /*device*/) { return "tuning"; }
+  static std::unique_ptr<Driver> make_driver(const Device& /*device*/) {
+    return std::make_unique<TuningDriver>();
+  }
+};
+
+TEST(OutsideDriver, TakesABigOpWholeInTheLayoutThatItChooses) {
+  const Tensor<Fusion<Tuning>> y = softmax(ones<Fusion<Tuning>>({3, 2}), 1);
+  EXPECT_EQ(y.to_vector<float>(), std::vector(6, 3.F));
+  EXPECT_EQ(to_blob(y, {.keep_strides = true}).strides(), (Shape{1, 3}));
+}
+
+TEST(OutsideDriver, OffersCandidatesToTheTuner) {
+  using B = Fusion<Tuning>;
+  const auto under = [](TunedOp op, std::string_view name, const auto& compute) {
+    force_candidate(op, name);
+    const auto last = compute().template to_vector<float>().back();
+    force_candidate(op, "");
+    return last;
+  };
+  const auto product = [] { return matmul(ones<B>({2, 5}), ones<B>({5, 2})); };
+  EXPECT_EQ(under(TunedOp::matmul, "", product), 1);
+  EXPECT_EQ(under(TunedOp::matmul, "second", product), -2);
+  EXPECT_EQ(under(TunedOp::matmul, "general", product), 5);
+
+  const Tensor<B> x = ones<B>({1, 1, 40, 1});
+  const auto recurrence = [&] { return linear_recurrence(x, x, x).output; };
+  EXPECT_EQ(under(TunedOp::linear_recurrence, "first", recurrence), 1);
+  EXPECT_EQ(under(TunedOp::linear_recurrence, "chunks/32", recurrence), 39);
 }
 
 /// Implements the concept directly, and knows no composite op.

@@ -1,4 +1,4 @@
-#include "runtime/tuner.hpp"
+#include "runtime/tuning/tuner.hpp"
 
 #include <gtest/gtest.h>
 
@@ -23,7 +23,7 @@ namespace runtime = detail::runtime;
 using Basis = TuningChoice::Basis;
 
 /// A device that only has memory.
-class IdleDriver final : public runtime::Driver {
+class IdleDriver final : public Driver {
  public:
   DeviceTraits traits() const override {
     return {.name = "idle", .memory_bytes = 1 << 30, .hardware = "Idle"};
@@ -41,7 +41,7 @@ class IdleDriver final : public runtime::Driver {
   double least_work = 100;
 
  private:
-  static runtime::Driver& host() { return engine_of<Cpu>({}).driver(); }
+  static Driver& host() { return engine_of<Cpu>({}).driver(); }
 };
 
 /// A product with the candidates "slow", "fast/0" and "fast/1", and "unlikely", which is not promising.
@@ -78,7 +78,7 @@ class Tuning : public testing::Test {
     runtime::Candidates candidates;
     for (const std::string name : {"slow", "fast/0", "fast/1", "unlikely"}) {
       const auto launch = [this, name](const runtime::Operands& /*operands*/,
-                                       const Ref<runtime::Buffer>& /*workspace*/) {
+                                       const Ref<runtime::Allocation>& /*workspace*/) {
         if (broken == name) throw Error(name + " cannot launch");
         if (starved == name) throw OutOfMemory("no workspace");
         runs.push_back(name);

@@ -1,12 +1,12 @@
-#include "runtime/work_estimate.hpp"
+#include "codegen/work_estimate.hpp"
 
 #include <gtest/gtest.h>
 
 namespace kiln::test {
 namespace {
 
+using detail::WorkEstimate;
 using detail::ir::Statement;
-using detail::runtime::WorkEstimate;
 using Kind = Statement::Kind;
 
 /// Two nested loops in steps of one. The outer runs to the argument, and the inner to the value `inner_end`.

@@ -1,7 +1,11 @@
+if(NOT TARGET kiln_command_line)
+  return()
+endif()
+
 add_executable(kiln_stress main.cpp)
 kiln_configure_target(kiln_stress)
 target_compile_options(kiln_stress PRIVATE -O0)
-target_link_libraries(kiln_stress PRIVATE kiln::kiln)
+target_link_libraries(kiln_stress PRIVATE kiln_command_line)
 
 foreach(device cpu cuda vulkan)
   add_test(NAME stress_${device} COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/run.sh $<TARGET_FILE:kiln_stress>)

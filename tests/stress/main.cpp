@@ -1,15 +1,13 @@
-// usage: kiln_stress exit | result | sizes STEPS
 #include <unistd.h>
 
 #include <algorithm>
 #include <cstdio>
-#include <cstdlib>
 #include <fstream>
 #include <kiln/kiln.hpp>
 #include <random>
-#include <string>
 
 #include "../support/missing_device.hpp"
+#include "common/command_line.hpp"
 
 namespace {
 
@@ -40,22 +38,22 @@ struct {
   Tensor<> computed, queued, tracked;
 } outlasting;
 
-int exit_with_work_left() {
+void exit_with_work_left(CommandLine& line) {
+  line.parse();
   static Training training;
   static auto captured = capture([] { return training.step(2, 3); });
   for (int i = 0; i < 3; ++i) outlasting.computed = captured();
   outlasting.tracked = training.model.head(ones({1, 8}));
   thread_local const Tensor<> of_thread = outlasting.computed * 2;
   outlasting.queued = matmul(ones({64, 64}), ones({64, 64})) + of_thread;
-  return EXIT_SUCCESS;
 }
 
-int print_result() {
+void print_result(CommandLine& line) {
+  line.parse();
   set_deterministic(true);
   Training training;
   static_cast<void>(training.step(3, 5));
   std::printf("%a\n", training.step(3, 5).item<double>());
-  return EXIT_SUCCESS;
 }
 
 double resident_megabytes() {
@@ -66,7 +64,11 @@ double resident_megabytes() {
 }
 
 /// The second half of the steps must need no more than the first.
-int change_sizes(std::int64_t steps) {
+void change_sizes(CommandLine& line) {
+  std::int64_t steps = 0;
+  line.count("STEPS", steps, "The number of training steps");
+  line.parse();
+
   struct Level {
     double host = 0;
     Stats device;
@@ -92,21 +94,20 @@ int change_sizes(std::int64_t steps) {
   const bool is_level = second.host < 1.05 * first.host &&
                         second.device.bytes_reserved <= first.device.bytes_reserved * 21 / 20 &&
                         second.device.kernels_compiled == first.device.kernels_compiled;
-  return is_level ? EXIT_SUCCESS : EXIT_FAILURE;
+  if (!is_level) throw Error("the second half of the steps needed more than the first");
 }
 
 }  // namespace
 
-int main(int argc, char** argv) try {
+int main(int argc, char** argv) {
   try {
     default_device();
   } catch (const Error& error) {
     return test::status_without_device(error);
   }
-  const std::vector<std::string> words(argv + 1, argv + argc);
-  if (words.at(0) == "sizes") return change_sizes(std::stoll(words.at(1)));
-  return words.at(0) == "exit" ? exit_with_work_left() : print_result();
-} catch (const std::exception& error) {
-  std::fprintf(stderr, "error: %s\n", error.what());
-  return EXIT_FAILURE;
+  return run_subcommand(
+      argc, argv, "kiln_stress", "Checks what only a whole process can show.",
+      {{"exit", "Exits with tensors alive and work queued.", exit_with_work_left},
+       {"result", "Prints a deterministic loss.", print_result},
+       {"sizes", "Checks that memory and compilations level off as sizes change.", change_sizes}});
 }

@@ -6,15 +6,15 @@
 #include <utility>
 
 #include "core/scoped_value.hpp"
-#include "cpu/device.hpp"
+#include "cpu/driver.hpp"
+#include "cpu/interpreter/program.hpp"
 #include "cpu/isa.hpp"
-#include "cpu/program.hpp"
 #include "kiln/core/error.hpp"
 #include "runtime/engine.hpp"
 #include "support/devices.hpp"
 
 #if defined(KILN_WITH_CUDA)
-#include "cuda/compiler.hpp"
+#include "cuda/compile/compiler.hpp"
 #endif
 
 namespace kiln::test {
@@ -58,11 +58,11 @@ void refuse_while_recording() {
   if (recorded != nullptr) throw Error("general: a graph cannot hold a copy from or to the host");
 }
 
-class GeneralDriver final : public runtime::Driver {
+class GeneralDriver final : public Driver {
  public:
   explicit GeneralDriver(const GeneralDevice& device) : device_(device) {}
 
-  runtime::DeviceTraits traits() const override {
+  DeviceTraits traits() const override {
     return {.name = General::name(device_),
             .memory_bytes = std::size_t{1} << 30,
             .synchronous = false,
@@ -105,7 +105,7 @@ class GeneralDriver final : public runtime::Driver {
 
  private:
   GeneralDevice device_;
-  std::unique_ptr<runtime::Driver> host_ = detail::cpu::make_driver();
+  std::unique_ptr<Driver> host_ = detail::cpu::make_driver();
   std::atomic<std::int64_t> compilations_{0};
 };
 

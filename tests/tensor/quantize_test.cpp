@@ -11,6 +11,17 @@ KILN_SUITE_ON(QuantizedFusion, (std::vector<std::string>{"cpu", "cuda", "vulkan"
 
 using T = Tensor<>;
 
+TEST_P(Quantized, AProductPassesTheGradientToItsOtherFactor) {
+  for (const std::int64_t rows : {2, 9}) {
+    for (const std::int64_t axis : {0, 1}) {
+      const T weight = quantize(sin(arange(15.0)).reshape({3, 5}), axis);
+      const T x = cos(arange(3.0 * static_cast<double>(rows))).reshape({rows, 3}).require_grad();
+      const auto gradient = [&](const T& factor) { return sum(square(matmul(x, factor))).backward()[x]; };
+      EXPECT_TRUE(agrees(gradient(weight), gradient(dequantize(weight)), 1e-5));
+    }
+  }
+}
+
 TEST_P(Quantized, HasAScaleForTheTensorOrForEachChannel) {
   const T x = tensor({{254.0, -3.2, 1.2}, {0.0, 0.0, 0.0}, {-0.5, 63.5, 10.1}}).require_grad();
   EXPECT_TRUE(holds_about(quantize(x), {254, -4, 2, 0, 0, 0, 0, 64, 10}));

@@ -38,6 +38,17 @@ class RunFolders : public testing::Test {
   FitOptions options{.epochs = 3, .schedule = optim::schedule::one_cycle(15), .folder = folder.path()};
 };
 
+TEST_F(RunFolders, DoNotSilentlyReplaceTheBestWeightsByTheLast) {
+  // The loss falls, so its largest value is the first round's.
+  options = {.epochs = 2, .monitor = "loss", .maximize = true, .folder = folder.path()};
+  Task task;
+  task.fit(options);
+  options.epochs = 3;
+  nn::load_state_dict(task.model, io::load_safetensors(at("best.safetensors")));
+  EXPECT_ERROR("the model has been given the run's best weights", task.fit(options));
+  EXPECT_EQ(Task().fit(options).resumed_steps, 10);
+}
+
 TEST_F(RunFolders, RefuseAnotherRunAndKeepTheirOwn) {
   Task().fit(stopping_after(7));
   const auto before = contents();

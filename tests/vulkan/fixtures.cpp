@@ -6,8 +6,8 @@
 
 #include "dispatch/family.hpp"
 #include "runtime/engine.hpp"
-#include "vulkan/device.hpp"
-#include "vulkan/exit.hpp"
+#include "vulkan/devices.hpp"
+#include "vulkan/driver.hpp"
 
 namespace kiln::test {
 namespace {

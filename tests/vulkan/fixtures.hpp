@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "kiln/kiln.hpp"
-#include "vulkan/gpu.hpp"
+#include "vulkan/api/gpu.hpp"
 
 namespace kiln::test {
 

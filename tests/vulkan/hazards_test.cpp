@@ -1,4 +1,4 @@
-#include "vulkan/hazards.hpp"
+#include "vulkan/api/hazards.hpp"
 
 #include <gtest/gtest.h>
 

@@ -6,9 +6,9 @@
 #include "fixtures.hpp"
 #include "support/checks.hpp"
 #include "support/fresh_process.hpp"
-#include "vulkan/commands.hpp"
-#include "vulkan/features.hpp"
-#include "vulkan/timeline.hpp"
+#include "vulkan/api/commands.hpp"
+#include "vulkan/api/features.hpp"
+#include "vulkan/api/timeline.hpp"
 
 namespace kiln::test {
 namespace {
@@ -74,7 +74,7 @@ class Application {
   }
 
   Vulkan::ExternalDevice external;
-  std::optional<Context> context;
+  std::optional<LogicalDevice> context;
 
  private:
   DeviceApi api() const { return {gpu_.instance->vkGetDeviceProcAddr, external.device}; }

@@ -5,9 +5,9 @@
 #include "kiln/ir.hpp"
 #include "support/checks.hpp"
 #include "support/fresh_process.hpp"
-#include "vulkan/features.hpp"
-#include "vulkan/memory_types.hpp"
-#include "vulkan/tiling.hpp"
+#include "vulkan/api/features.hpp"
+#include "vulkan/api/memory_types.hpp"
+#include "vulkan/matmul/tiling.hpp"
 
 namespace kiln::test {
 namespace {

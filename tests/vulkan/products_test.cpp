@@ -6,7 +6,7 @@
 #include "support/checks.hpp"
 #include "support/devices.hpp"
 #include "support/tuning.hpp"
-#include "vulkan/tiling.hpp"
+#include "vulkan/matmul/tiling.hpp"
 
 namespace kiln::test {
 namespace {

@@ -4,7 +4,7 @@
 #include "runtime/stack.hpp"
 #include "support/checks.hpp"
 #include "support/fresh_process.hpp"
-#include "vulkan/device.hpp"
+#include "vulkan/driver.hpp"
 
 namespace kiln::test {
 namespace {

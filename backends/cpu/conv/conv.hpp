@@ -3,7 +3,7 @@
 #include "cpu/conv/window_walk.hpp"
 #include "cpu/tuned_call.hpp"
 
-// Direct convolutions on channels-last images. Tables of offsets take the place of an unfolded copy.
+// Direct convolutions on channels-last images. Tables of offsets take the place of an im2col copy.
 namespace kiln::detail::cpu {
 
 runtime::Arrays run_op(const TunedCall& call, const ops::Conv& conv);
@@ -16,7 +16,7 @@ Slides backward_slides(const ops::Window& window);
 /// 2, ..., rank - 1, 1, 0: a weight as a matrix with a column for each output channel.
 AxisOrder taps_first(int rank);
 
-/// Slides the call's second input, a weight, over its first: forward, or backward for a data gradient.
+/// Runs a convolution or its data gradient, by sliding the call's second input (the weight) over its first.
 runtime::Arrays correlate(const TunedCall& call, const ops::Conv& conv);
 
 }  // namespace kiln::detail::cpu

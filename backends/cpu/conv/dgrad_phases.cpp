@@ -1,12 +1,12 @@
+#include "common/conv_phases.hpp"
 #include "cpu/conv/conv.hpp"
-#include "runtime/conv_phases.hpp"
 
 namespace kiln::detail::cpu {
 
 Slides backward_slides(const ops::Window& window) {
   Slides slides;
   for (int i = 0; i < window.rank; ++i) {
-    for (const runtime::ConvPhase& phase : runtime::conv_phases(window.axes[i])) {
+    for (const common::ConvPhase& phase : common::conv_phases(window.axes[i])) {
       slides[i].push_back({.positions = phase.positions,
                            .target = phase.residue,
                            .target_step = window.axes[i].stride,

@@ -2,9 +2,9 @@
 #include <vector>
 
 #include "core/arithmetic.hpp"
+#include "cpu/candidates.hpp"
 #include "cpu/conv/conv.hpp"
 #include "cpu/thread_pool.hpp"
-#include "cpu/ways.hpp"
 
 namespace kiln::detail::cpu {
 namespace {
@@ -12,8 +12,8 @@ namespace {
 using runtime::Array;
 using runtime::ArrayRef;
 
-/// A convolution as products whose rows are the pixels of a piece, whose terms are taps and source channels,
-/// and whose columns are the result's channels.
+/// A convolution as matrix products: rows are the pixels of a `WindowWalk` piece, the sum runs over taps and
+/// source channels, and columns are the result's channels.
 class Correlation {
  public:
   Correlation(const TunedCall& call, const ops::Conv& conv, const WindowWalk& walk, const Array& source,
@@ -44,7 +44,7 @@ class Correlation {
     std::vector<Offsets> terms;
   };
 
-  /// Calls `body(tables, piece, part)` for each piece, whose pixels are listed, and each of its `parts`.
+  /// Calls `body(tables, piece, part)` for each of the `parts` of each piece, with `tables.pixels` filled in.
   template <class Body>
   void for_pieces(std::int64_t parts, const Body& body) const {
     const std::int64_t cost =
@@ -95,11 +95,11 @@ class Correlation {
     return rows;
   }
 
-  /// As [group, panel, tap, source channel, column].
-  Ref<runtime::Buffer> pack_panels(std::int64_t panels, std::int64_t panel_stride) const {
+  /// Packs the weight as [group, panel, tap, source channel, column].
+  Ref<runtime::Allocation> pack_panels(std::int64_t panels, std::int64_t panel_stride) const {
     const ArrayRef weight = call_.widened(1);
     const std::vector<Offsets> rows = weight_rows(group_weight(*weight, 0));
-    Ref<runtime::Buffer> packed =
+    Ref<runtime::Allocation> packed =
         call_.engine.allocate(groups_ * panels * panel_stride * call_.element_bytes);
     parallel_for(groups_ * panels, grain_for(8 * panel_stride), [&](std::int64_t begin, std::int64_t end) {
       for (std::int64_t panel = begin; panel < end; ++panel) {
@@ -118,9 +118,9 @@ class Correlation {
     const std::int64_t width = call_.loops.panel_width;
     const std::int64_t panels = ceil_div(columns_, width);
     const std::int64_t panel_stride = taps_ * depth_ * width;
-    const Ref<runtime::Buffer> packed = pack_panels(panels, panel_stride);
+    const Ref<runtime::Allocation> packed = pack_panels(panels, panel_stride);
 
-    // Few pieces are also shared out by columns.
+    // If there are few pieces, tasks are also split by columns.
     constexpr std::int64_t plentiful_tasks = 64;
     const std::int64_t part_panels = ceil_div(panels, ceil_div(plentiful_tasks, walk_.pieces()));
     for_pieces(ceil_div(panels, part_panels), [&](Tables& tables, std::int64_t piece, std::int64_t part) {
@@ -136,10 +136,10 @@ class Correlation {
   }
 
   void run_narrow() const {
-    // As [group, column, tap, source channel].
+    // The weight is packed as [group, column, tap, source channel].
     const std::int64_t column_stride = taps_ * depth_;
     const Array& weight = *call_.inputs[1];
-    const Ref<runtime::Buffer> packed =
+    const Ref<runtime::Allocation> packed =
         call_.engine.allocate(groups_ * columns_ * column_stride * call_.element_bytes);
     for (std::int64_t group = 0; group < groups_; ++group) {
       const Layout from = group_weight(weight, group);
@@ -190,14 +190,15 @@ void run_correlation(const TunedCall& call, const Array& result) {
 }
 
 /// `depth` and `columns` are the channels of one group in the source and in the result.
-SmallVector<Way, 2> ways_for(std::int64_t depth, std::int64_t columns, std::int64_t lanes) {
+SmallVector<CpuCandidate, 2> candidates_for(std::int64_t depth, std::int64_t columns, std::int64_t lanes) {
   using enum Correlation::Loops;
-  if (depth == 1 && columns == 1) return {Way{"depthwise", run_correlation<depthwise>}};
-  SmallVector<Way, 2> ways{Way{"panels", run_correlation<panels>},
-                           Way{"narrow", run_correlation<narrow>, columns <= lanes && depth >= lanes}};
-  // With these few columns, the lanes of a panel would mostly hold padding.
-  if (2 * columns <= lanes && depth >= 2 * lanes) std::swap(ways[0], ways[1]);
-  return ways;
+  if (depth == 1 && columns == 1) return {CpuCandidate{"depthwise", run_correlation<depthwise>}};
+  SmallVector<CpuCandidate, 2> candidates{
+      CpuCandidate{"panels", run_correlation<panels>},
+      CpuCandidate{"narrow", run_correlation<narrow>, columns <= lanes && depth >= lanes}};
+  // With so few columns, the lanes of a panel would mostly hold padding.
+  if (2 * columns <= lanes && depth >= 2 * lanes) std::swap(candidates[0], candidates[1]);
+  return candidates;
 }
 
 }  // namespace
@@ -214,9 +215,9 @@ runtime::Arrays correlate(const TunedCall& call, const ops::Conv& conv) {
   const AxisOrder order = channels_last(conv.window.rank + 2);
   const runtime::Arrays inputs{call.image(0), call.inputs[1]};
   ArrayRef result = call.allocate(order);
-  const auto ways = ways_for(inputs[0]->shape()[1] / conv.groups, result->shape()[1] / conv.groups,
-                             call.loops.vector_lanes);
-  if (!run_best(TunedCall(call.kernels, call.engine, call.call, inputs), *result, ways)) return {};
+  const auto candidates = candidates_for(inputs[0]->shape()[1] / conv.groups,
+                                         result->shape()[1] / conv.groups, call.loops.vector_lanes);
+  if (!run_best(TunedCall(call.kernels, call.engine, call.call, inputs), *result, candidates)) return {};
   return call.finish(std::move(result), order);
 }
 

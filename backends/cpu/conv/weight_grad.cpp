@@ -3,10 +3,10 @@
 #include <vector>
 
 #include "core/arithmetic.hpp"
+#include "cpu/candidates.hpp"
 #include "cpu/conv/conv.hpp"
 #include "cpu/scratch.hpp"
 #include "cpu/thread_pool.hpp"
-#include "cpu/ways.hpp"
 
 namespace kiln::detail::cpu {
 namespace {
@@ -14,10 +14,10 @@ namespace {
 using runtime::Array;
 using runtime::ArrayRef;
 
-/// A weight's gradient as products whose rows are taps and input channels, whose terms are the pixels of a
-/// piece, and whose columns are output channels.
+/// A weight's gradient as matrix products: rows are taps and input channels, the sum runs over the pixels of
+/// a `WindowWalk` piece, and columns are output channels.
 ///
-/// The pieces are dealt into parts, each summed on its own and the sums then added in order. The parts depend
+/// The pieces are divided into parts, which are summed separately and then added in order. The parts depend
 /// on the sizes alone, so the result is the same with any number of threads.
 class WeightGradient {
  public:
@@ -42,7 +42,7 @@ class WeightGradient {
   }
 
   void run() const {
-    // Where there are few parts, they are also shared out by panels of columns.
+    // If there are few parts, tasks are also split by panels of columns.
     const std::int64_t panels = is_depthwise() ? 1 : groups_ * group_panels_;
     const std::int64_t shares = std::min(panels, plentiful_tasks / parts_);
     const std::int64_t task_cost = piece_cost_ * walk_.pieces() / (parts_ * shares);
@@ -64,7 +64,7 @@ class WeightGradient {
 
  private:
   static constexpr std::int64_t plentiful_tasks = 32;
-  /// The most memory that the parts' sums take together.
+  /// The most elements that the partial sums may take together.
   static constexpr std::int64_t partial_elements = 1 << 20;
 
   bool is_depthwise() const { return depth_ == 1 && columns_ == 1; }
@@ -128,14 +128,14 @@ class WeightGradient {
   std::byte* result_;
   std::int64_t size_;
   std::int64_t groups_;
-  /// The input channels of a group, all output channels, and those of a group.
+  /// The numbers of input channels per group, of all output channels, and of output channels per group.
   std::int64_t depth_;
   std::int64_t outputs_;
   std::int64_t columns_;
   std::int64_t group_panels_;
   std::int64_t piece_cost_;
   std::int64_t parts_;
-  Ref<runtime::Buffer> partials_;
+  Ref<runtime::Allocation> partials_;
 };
 
 void sum_pieces(const TunedCall& call, const Array& result) {
@@ -148,8 +148,8 @@ runtime::Arrays run_op(const TunedCall& call, const ops::ConvWeightGrad& grad) {
   const int rank = grad.conv.window.rank + 2;
   const runtime::Arrays inputs{call.image(0), call.image(1)};
   ArrayRef result = call.allocate(taps_first(rank));
-  const Way way{"panels", sum_pieces};
-  if (!run_best(TunedCall(call.kernels, call.engine, call.call, inputs), *result, {&way, 1})) return {};
+  const CpuCandidate candidate{"panels", sum_pieces};
+  if (!run_best(TunedCall(call.kernels, call.engine, call.call, inputs), *result, {&candidate, 1})) return {};
   return call.finish(std::move(result), row_major(rank));
 }
 

@@ -7,7 +7,7 @@
 namespace kiln::detail::cpu {
 namespace {
 
-/// A slab's images are walked before the next one's, so that all its pieces find them in the cache. It has
+/// Images are processed in groups (slabs), so that all pieces of a slab find them in the cache. A slab has
 /// enough pixels that the pieces on the borders fill their register blocks.
 constexpr std::int64_t slab_pixels = 2048;
 

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "cpu/kernels.hpp"
+#include "cpu/kernels/kernels.hpp"
 #include "kiln/core/layout.hpp"
 #include "kiln/ops/descriptors.hpp"
 
@@ -55,7 +55,7 @@ class WindowWalk {
  private:
   using PerAxis = std::array<std::int64_t, 3>;
 
-  /// Some of the pixels of a box, which are numbered through all images of a slab.
+  /// A range of a box's pixels, which are numbered across a slab (a small group of images).
   struct Piece {
     std::array<Slide, 3> box;
     std::int64_t first_pixel;
@@ -65,7 +65,7 @@ class WindowWalk {
     return slab_pieces_[piece % std::ssize(slab_pieces_)];
   }
 
-  /// A window of fewer axes has its own last, so that the innermost loops are the long ones.
+  /// A window with fewer than three axes uses the last entries, to keep the innermost loops long.
   PerAxis window_sizes_;
   PerAxis source_strides_;
   PerAxis target_strides_;

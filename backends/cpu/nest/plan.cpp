@@ -14,8 +14,7 @@ using Instruction = ir::Nest::Instruction;
 
 std::uint8_t bytes_of(DType dtype) { return static_cast<std::uint8_t>(size_of(dtype)); }
 
-/// Gives each step's result a place in the scratch memory. Tiles that are made anew for each tile of the
-/// space share places, so that few cache lines are in use.
+/// Assigns scratch memory to each step's result. Per-tile results reuse dead ones' memory, to stay in cache.
 class TileAllocator {
  public:
   TileAllocator(int slots, std::int64_t lanes) : lanes_(lanes), last_reader_(slots), writer_(slots) {}
@@ -64,13 +63,13 @@ class TileAllocator {
   std::vector<const Step*> last_reader_;
   /// Null unless the slot holds a shared place.
   std::vector<const Step*> writer_;
-  /// By the size of an element, since a loop may write over an operand only if the sizes are equal.
+  /// Free offsets by element size, since a loop may overwrite an operand only if the sizes are equal.
   std::map<int, std::vector<std::size_t>> free_;
 };
 
-class Planner {
+class TilePlanner {
  public:
-  Planner(const Kernels& kernels, const Plan::Key& key)
+  TilePlanner(const Kernels& kernels, const Plan::Key& key)
       : kernels_(kernels),
         key_(key),
         nest_(*key.nest),
@@ -111,7 +110,7 @@ class Planner {
     }
   }
 
-  /// The values of the rows that the sweeps so far have made known.
+  /// Appends steps for the per-row values that the sweeps so far have made computable.
   void add_row_values(std::vector<Step>& steps) {
     for (int value = 0; value < value_count(); ++value) {
       const bool known = std::cmp_less_equal(nest_.level[value], plan_.sweeps.size());
@@ -129,7 +128,7 @@ class Planner {
       if (point_slot_[value] == 0 || !key_.whole_rows) add_point_value(sweep, walk, value);
       add_uses(sweep, walk, value);
     }
-    // These come last, when every input that their outputs may replace has been read.
+    // Fixed and per-row values are stored last, after every input that they may overwrite has been read.
     for (int value = 0; value < value_count(); ++value) {
       if (fixed_[value] || nest_.per_row[value]) add_uses(sweep, walk, value);
     }
@@ -151,7 +150,7 @@ class Planner {
     sweep.per_tile.push_back(step);
   }
 
-  /// The sweep's folds and stores of `value`.
+  /// Appends the sweep's folds and stores of `value`.
   void add_uses(Plan::Sweep& sweep, const ir::Nest::Sweep& walk, int value) {
     for (const int total : walk.reductions) {
       const Instruction& reduction = nest_.body[total];
@@ -239,13 +238,13 @@ class Planner {
   Plan plan_;
   int slots_ = 1;
   std::vector<bool> fixed_;
-  /// For each value: its slot with a lane for each row, and that with a lane for each point.
+  /// For each value: its slot with a lane for each row, and its slot with a lane for each point.
   std::vector<int> row_slot_;
   std::vector<int> point_slot_;
 };
 
 }  // namespace
 
-Plan make_plan(const Kernels& kernels, const Plan::Key& key) { return Planner(kernels, key).build(); }
+Plan make_plan(const Kernels& kernels, const Plan::Key& key) { return TilePlanner(kernels, key).build(); }
 
 }  // namespace kiln::detail::cpu

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "cpu/kernels.hpp"
+#include "cpu/kernels/kernels.hpp"
 #include "ir/nest.hpp"
 
 namespace kiln::detail::cpu {
@@ -19,15 +19,15 @@ struct Step {
     positions,  ///< The positions of index `operand`.
     argument,   ///< Argument `operand` in every lane.
     constant,   ///< `word` in every lane.
-    spread,     ///< The slot `operands[0]`, which has a lane for each row, at each point.
+    spread,     ///< Broadcasts the slot `operands[0]`, which has a lane for each row, to every point.
     fold,       ///< Combines the slot `operands[0]` into the row totals in `operands[1]`.
     store,      ///< Writes the slot `operands[0]` to output `operand`.
   };
 
   Kind kind = Kind::map;
-  /// Whether a load may leave packed elements where they are.
+  /// Whether a load may point its slot at contiguous elements instead of copying them.
   bool in_place = false;
-  /// The bytes of an element of `operand`, and of one of the result.
+  /// The element sizes of `operand` and of the result.
   std::uint8_t operand_bytes = 0;
   std::uint8_t result_bytes = 0;
   /// The slot that the step sets. Slot 0 stands for none.
@@ -35,9 +35,9 @@ struct Step {
   std::array<int, 3> operands = {};
   /// A position in the launch's operands or arguments.
   int operand = 0;
-  /// An operand that the result is stored to next, and may as well be computed into; or -1.
+  /// The output that the result is stored to next, and can be computed into directly; or -1.
   int destination = -1;
-  /// Where in the scratch memory the result goes otherwise.
+  /// The result's offset in the scratch memory, if it is not computed into `destination`.
   std::size_t offset = 0;
   ir::Word word = 0;
   MapLoop map = nullptr;
@@ -45,7 +45,7 @@ struct Step {
   FoldLoop fold = nullptr;
 };
 
-/// A nest as lists of steps.
+/// A nest compiled to lists of steps. `Tiling` defines tiles and strips.
 struct Plan {
   /// What a plan depends on besides the nest.
   struct Key {
@@ -55,28 +55,28 @@ struct Plan {
     /// `tile_lanes` or `long_tile_lanes`.
     std::int64_t lanes;
     bool by_columns;
-    /// A strip is one tile, so a sweep can use the values of the sweeps before it.
+    /// Whether a strip is a single tile, so that a sweep can reuse the values of earlier sweeps.
     bool whole_rows;
 
     friend bool operator==(const Key&, const Key&) = default;
   };
 
   struct Sweep {
-    /// Once for each strip: these with a lane for each row, then these on the first tile.
+    /// `per_row` (a lane for each row) and then `spreads` run once for each strip, before its tiles.
     std::vector<Step> per_row;
     std::vector<Step> spreads;
     std::vector<Step> per_tile;
   };
 
-  /// Once for each task: the values that are the same in every tile.
+  /// Steps that run once for each task, because their values are the same in every tile.
   std::vector<Step> fixed;
   std::vector<Sweep> sweeps;
-  /// After a strip's sweeps, with a lane for each row.
+  /// Steps that run after a strip's sweeps, with a lane for each row.
   std::vector<Step> finish;
 
   /// The scratch memory holds the slots, then the tiles.
   std::size_t scratch_bytes = 0;
-  /// The steps that each tile takes.
+  /// The number of steps that each tile takes.
   std::int64_t cost = 0;
 };
 

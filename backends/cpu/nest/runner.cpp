@@ -9,7 +9,6 @@
 namespace kiln::detail::cpu {
 namespace {
 
-using runtime::NestLaunch;
 using PerAxis = NestLaunch::PerAxis;
 
 /// The lanes that steps work on.
@@ -33,7 +32,7 @@ struct Tile {
   }
 };
 
-/// A tile that is the whole of a space with one axis. Small ops are mostly these, and need no arithmetic.
+/// A tile that covers a whole one-axis space. Most small ops take this path, which needs no index arithmetic.
 struct Line {
   static constexpr std::int64_t outer = 1;
   std::int64_t inner;
@@ -42,7 +41,6 @@ struct Line {
   static std::int64_t position(const PerAxis& /*strides*/) { return 0; }
 };
 
-/// Runs a plan's steps on a `Tile` or a `Line`.
 class StepRunner {
  public:
   StepRunner(const Kernels& kernels, const NestLaunch& launch, std::byte* scratch)
@@ -78,7 +76,6 @@ class StepRunner {
     return operands_[operand].data + tile.position(operands_[operand].strides) * element_bytes;
   }
 
-  /// Chooses where the result of `step` goes.
   template <class Lanes>
   void* place(const Step& step, const Lanes& tile) const {
     const bool direct = step.destination >= 0 && tile.block(operands_[step.destination].strides).is_packed();
@@ -104,7 +101,7 @@ class StepRunner {
     if (values != memory) step.move(memory, values, tile.block(operands_[step.operand].strides));
   }
 
-  /// The steps that make a tile out of fewer values than it has lanes.
+  /// Runs the steps that generate or broadcast values: positions, spreads, arguments and constants.
   template <class Lanes>
   void fill(const Step& step, const Lanes& tile) const {
     void* const result = place(step, tile);
@@ -134,7 +131,7 @@ class Walk {
       : plan_(plan), launch_(launch), tiling_(tiling), steps_(steps) {}
 
   void run(std::int64_t first_strip, std::int64_t end_strip) {
-    // No tile is larger than the first.
+    // The fixed values are computed for the first tile, since no tile is larger.
     execute(plan_.fixed, points());
     if (first_strip > 0) seek(first_strip);
     for (std::int64_t strip = first_strip; strip < end_strip; ++strip) {
@@ -176,7 +173,7 @@ class Walk {
     }
   }
 
-  /// Moves to the next tile along the axes from `first` up to `end`, and from the last one back to the first.
+  /// Moves to the next tile along the axes in [first, end), wrapping around after the last tile.
   void advance(int first, int end) {
     for (int axis = end - 1; axis >= first; --axis) {
       corner_[axis] += tiling_.extent(axis);
@@ -214,7 +211,7 @@ void NestRunner::run(const NestLaunch& launch) {
   }
 }
 
-// A nest has few plans, and they go when it does.
+// A nest has few plans, so they are attached to it and never evicted.
 const Plan& NestRunner::plan_for(const Plan::Key& key) const {
   using Plans = AppendOnlyMap<Plan::Key, Plan, 1>;
   auto& plans =

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "cpu/kernels.hpp"
+#include "codegen/nest_launch.hpp"
+#include "cpu/kernels/kernels.hpp"
 #include "cpu/nest/plan.hpp"
-#include "runtime/nest_launch.hpp"
 
 namespace kiln::detail::cpu {
 
@@ -11,12 +11,12 @@ class NestRunner {
  public:
   explicit NestRunner(const Kernels& kernels) : kernels_(kernels) {}
 
-  void run(const runtime::NestLaunch& launch);
+  void run(const NestLaunch& launch);
 
  private:
   const Plan& plan_for(const Plan::Key& key) const;
-  void run_line(const runtime::NestLaunch& launch);
-  void run_tiles(const runtime::NestLaunch& launch);
+  void run_line(const NestLaunch& launch);
+  void run_tiles(const NestLaunch& launch);
 
   const Kernels& kernels_;
 };

@@ -8,10 +8,10 @@
 namespace kiln::detail::cpu {
 namespace {
 
-/// An axis along which the memory of some operand runs, if the inner one jumps through it.
-std::optional<int> transposed_axis(const runtime::NestLaunch& launch) {
+/// For an operand that is strided along the inner axis, the axis along which it is contiguous.
+std::optional<int> transposed_axis(const NestLaunch& launch) {
   const int inner = launch.rank - 1;
-  for (const runtime::NestLaunch::Operand& operand : launch.operands) {
+  for (const NestLaunch::Operand& operand : launch.operands) {
     if (operand.data == nullptr || operand.strides[inner] <= 1) continue;
     for (int axis = 0; axis < inner; ++axis) {
       if (operand.strides[axis] == 1) return axis;
@@ -22,7 +22,7 @@ std::optional<int> transposed_axis(const runtime::NestLaunch& launch) {
 
 }  // namespace
 
-Tiling::Tiling(const runtime::NestLaunch& launch)
+Tiling::Tiling(const NestLaunch& launch)
     : launch_(launch),
       inner_axis_(launch.inner_axis()),
       outer_axis_(inner_axis_),
@@ -46,7 +46,7 @@ void Tiling::choose_outer_axis() {
   if (launch_.rank > launch_.kept_rank) {
     outer_axis_ = (launch_.by_columns ? launch_.rank : launch_.kept_rank) - 1;
   } else if (const std::optional<int> axis = transposed_axis(launch_)) {
-    // A tile then covers whole cache lines both ways.
+    // The tile then covers whole cache lines along both axes.
     constexpr std::int64_t line_lanes = 16;
     outer_axis_ = *axis;
     inner_ = std::min(inner_, tile_lanes / std::min(launch_.sizes[*axis], line_lanes));
@@ -75,8 +75,8 @@ std::uint64_t Tiling::fixed_inputs() const {
 }
 
 std::int64_t Tiling::row_parts() const {
-  // A total takes one addition for each tile. Each limit is at least twice what a cut aims for, so that the
-  // parts are not cut again.
+  // A total takes one addition for each tile, so very long rows are split for accuracy. Each threshold is at
+  // least twice the target size, so that the parts are not split again.
   constexpr std::int64_t accurate_tiles = 2048;
   constexpr std::int64_t worthwhile_tiles = 64;
   constexpr std::int64_t plentiful_strips = 64;

@@ -2,15 +2,13 @@
 
 #include <cstdint>
 
-#include "runtime/nest_launch.hpp"
+#include "codegen/nest_launch.hpp"
 
 namespace kiln::detail::cpu {
 
-/// The most lanes in a tile: enough to hide the cost of a call, and few enough that a dozen tiles fit in the
-/// first-level cache.
+/// The most lanes in a tile: enough to amortize a call, and few enough that a dozen tiles fit in L1.
 inline constexpr std::int64_t tile_lanes = 512;
-/// A row of up to this many points is one tile if it is swept several times, so that nothing is computed
-/// twice.
+/// A row of up to this many points that is swept several times is one tile, so nothing is computed twice.
 inline constexpr std::int64_t long_tile_lanes = 2048;
 
 /// How a launch's space is cut into tiles, each of which spans two axes. In a nest that reduces, these are
@@ -20,10 +18,10 @@ inline constexpr std::int64_t long_tile_lanes = 2048;
 /// Nothing here depends on the number of threads, and so neither does the order of a sum.
 class Tiling {
  public:
-  explicit Tiling(const runtime::NestLaunch& launch);
+  explicit Tiling(const NestLaunch& launch);
 
   int inner_axis() const { return inner_axis_; }
-  /// The same as the inner axis if there is no other.
+  /// Equals `inner_axis()` if the launch has only one axis.
   int outer_axis() const { return outer_axis_; }
   std::int64_t inner() const { return inner_; }
   std::int64_t outer() const { return outer_; }
@@ -37,8 +35,7 @@ class Tiling {
   std::int64_t strips() const { return strips_; }
   std::int64_t tiles_per_strip() const { return tiles_per_strip_; }
 
-  /// A bit for each of the first 64 inputs whose tile is the same everywhere, such as a scalar or a short
-  /// bias.
+  /// A bit for each of the first 64 inputs whose tile is the same everywhere, like a scalar or a short bias.
   std::uint64_t fixed_inputs() const;
 
   /// The answer to `Driver::row_parts`.
@@ -47,7 +44,7 @@ class Tiling {
  private:
   void choose_outer_axis();
 
-  const runtime::NestLaunch& launch_;
+  const NestLaunch& launch_;
   int inner_axis_;
   int outer_axis_;
   std::int64_t inner_;

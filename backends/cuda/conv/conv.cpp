@@ -4,7 +4,7 @@
 #include <iterator>
 #include <utility>
 
-#include "cuda/conv/regrouped.hpp"
+#include "cuda/conv/rewrites.hpp"
 #include "cuda/conv/thin.hpp"
 #include "kiln/runtime/settings.hpp"
 
@@ -70,7 +70,7 @@ runtime::Arrays Convolutions::run(runtime::Engine& engine, const ops::Call& call
   runtime::ArrayRef output = engine.allocate({result.shape, dtype}, order);
 
   const runtime::Operands operands{engine, call, dense, *output};
-  const Context::Scope scope(context_);
+  const PrimaryContext::Scope scope(context_);
   const auto list = [&] { return candidates(problem_of(pass, conv, operands), multiply_adds(operands)); };
   if (!engine.tuner().run(operands, list)) return {};
   return runtime::Arrays::of(engine.densify(std::move(output), order, result.dtype));

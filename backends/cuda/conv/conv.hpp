@@ -1,7 +1,7 @@
 #pragma once
 
-#include "cuda/compiler.hpp"
-#include "cuda/context.hpp"
+#include "cuda/api/context.hpp"
+#include "cuda/compile/compiler.hpp"
 #include "cuda/conv/cudnn.hpp"
 #include "cuda/conv/dgrad_phases.hpp"
 #include "cuda/conv/problem.hpp"
@@ -12,17 +12,17 @@ namespace kiln::detail::cuda {
 /// A device's convolutions, for which cuDNN's algorithms compete with Kiln's own. Any thread may call.
 class Convolutions {
  public:
-  Convolutions(Context& context, Compiler& compiler)
+  Convolutions(PrimaryContext& context, Compiler& compiler)
       : context_(context), compiler_(compiler), cudnn_(context), dgrad_(context, compiler) {}
 
-  /// As `runtime::Driver::run_tuned`. The result is channels-last.
+  /// Runs the fastest candidate, or returns no results if there is none. The result is channels-last.
   runtime::Arrays run(runtime::Engine& engine, const ops::Call& call, ConvProblem::Pass pass,
                       const ops::Conv& conv, std::span<const runtime::ArrayRef> inputs);
 
  private:
   runtime::Candidates candidates(const ConvProblem& problem, double multiply_adds);
 
-  Context& context_;
+  PrimaryContext& context_;
   Compiler& compiler_;
   Cudnn cudnn_;
   DgradPhases dgrad_;

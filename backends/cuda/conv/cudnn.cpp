@@ -5,9 +5,8 @@
 #include <utility>
 
 #include "core/fail.hpp"
-#include "core/fork.hpp"
 #include "cuda/conv/cudnn_api.hpp"
-#include "cuda/conv/even_padding.hpp"
+#include "cuda/conv/rewrites.hpp"
 #include "kiln/core/error.hpp"
 #include "kiln/core/layout.hpp"
 
@@ -16,7 +15,7 @@ namespace kiln::detail::cuda {
 /// A handle forks streams of its own from the one it is given, and they join a capture along with it. So
 /// each of the context's streams has its own handle.
 struct CudnnHandles {
-  explicit CudnnHandles(const Context& owner)
+  explicit CudnnHandles(const PrimaryContext& owner)
       : context(owner), main(create(owner.main_stream())), capture(create(owner.capture_stream())) {}
 
   static Owned<cudnnHandle_t, cudnnStatus_t> create(CUstream stream) {
@@ -27,7 +26,7 @@ struct CudnnHandles {
     return owned;
   }
 
-  const Context& context;
+  const PrimaryContext& context;
   /// Neither a handle nor a plan may be used by two threads at once. No other lock is taken under this one.
   Mutex mutex;
   Owned<cudnnHandle_t, cudnnStatus_t> main;
@@ -38,7 +37,7 @@ namespace {
 
 using Pass = ConvProblem::Pass;
 
-/// As many as PyTorch tries.
+/// PyTorch tries the same number of algorithms.
 constexpr std::size_t max_candidates = 10;
 
 /// Algorithms that transform whole tensors ask for gigabytes, which the pool would then keep. A workspace may
@@ -57,7 +56,7 @@ struct Geometry {
   Shape paddings = {};
 };
 
-/// For an evenly padded problem. Nothing if a padding is negative.
+/// The problem must be evenly padded. Returns nothing if a padding is negative.
 std::optional<Geometry> geometry_of(const ConvProblem& problem) {
   Geometry geometry{{Shape(problem.batch, problem.in_channels),
                      Shape(problem.out_channels, problem.in_channels / problem.groups),
@@ -118,7 +117,7 @@ CudnnDescriptor describe_window(const ConvProblem& problem, const Geometry& geom
   return window;
 }
 
-/// What a pass calls the parts of its operation.
+/// cuDNN names the attributes of a convolution differently in each pass.
 struct PassNames {
   cudnnBackendDescriptorType_t operation;
   /// x, the weight, y and the window.
@@ -127,7 +126,7 @@ struct PassNames {
   CudnnDescriptor::Name beta;
 };
 
-/// In the order of `Pass`.
+/// The entries are in the order of `Pass`.
 constexpr PassNames pass_names[] = {
     {CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR,
      {CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W,

@@ -1,11 +1,10 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 
 #include "core/fork.hpp"
-#include "cuda/algorithm.hpp"
-#include "cuda/context.hpp"
+#include "cuda/api/algorithm.hpp"
+#include "cuda/api/context.hpp"
 #include "cuda/conv/problem.hpp"
 
 namespace kiln::detail::cuda {
@@ -15,19 +14,19 @@ struct CudnnHandles;
 /// cuDNN on one device. Any thread may call, with the context current.
 class Cudnn {
  public:
-  /// An `Error` if there is none.
+  /// Throws an `Error` if cuDNN is not installed.
   static std::size_t version();
 
-  explicit Cudnn(const Context& context) : context_(context) {}
+  explicit Cudnn(const PrimaryContext& context) : context_(context) {}
 
-  /// What the library proposes at the precision asked for, best first. Nothing if it is not installed.
+  /// Lists cuDNN's algorithms for the precision asked for, best first, or none if it is not installed.
   runtime::Candidates candidates(const ConvProblem& problem);
 
  private:
-  /// Made on first use. Null if the library does not start.
+  /// Creates the handles on first use. Returns null if the library does not start.
   std::shared_ptr<CudnnHandles> handles();
 
-  const Context& context_;
+  const PrimaryContext& context_;
   Mutex mutex_;
   std::shared_ptr<CudnnHandles> handles_;
 };

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "core/fail.hpp"
-#include "cuda/library_search.hpp"
+#include "cuda/api/libraries.hpp"
 
 namespace kiln::detail::cuda {
 namespace {
@@ -24,7 +24,7 @@ bool is_lack_of_memory(cudnnStatus_t status) {
 }  // namespace
 
 CudnnApi open_cudnn() {
-  const runtime::SharedLibrary library = find_library(std::array{std::string("libcudnn.so.9")});
+  const SharedLibrary library = find_library(std::array{std::string("libcudnn.so.9")});
   // cuDNN opens its own toolkit's cuBLASLt by its bare name, and some versions end the process if that fails.
   const std::size_t toolkit =
       library.function<decltype(cudnnGetCudartVersion)>("cudnnGetCudartVersion")() / 1000;
@@ -70,7 +70,7 @@ void CudnnDescriptor::set(Name name, const CudnnDescriptor& value) {
 
 void CudnnDescriptor::finalize() { check(cudnn()->cudnnBackendFinalize(get()), "finalize a descriptor"); }
 
-// A refusal is remembered, so a passing lack of memory must not count as one.
+// The tuner remembers a refusal, so a temporary lack of memory must not count as one.
 bool CudnnDescriptor::try_finalize() {
   const cudnnStatus_t status = cudnn()->cudnnBackendFinalize(get());
   if (is_lack_of_memory(status)) check(status, "finalize a descriptor");

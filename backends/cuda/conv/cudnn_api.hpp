@@ -8,13 +8,13 @@
 #include <string_view>
 #include <vector>
 
-#include "cuda/libraries.hpp"
+#include "cuda/api/libraries.hpp"
 
 namespace kiln::detail::cuda {
 
 /// The functions of cuDNN's graph API that Kiln calls.
 struct CudnnApi {
-  runtime::SharedLibrary library;
+  SharedLibrary library;
 
   KILN_DETAIL_IMPORT(library, cudnnGetVersion);
   KILN_DETAIL_IMPORT(library, cudnnGetErrorString);
@@ -29,7 +29,7 @@ struct CudnnApi {
   KILN_DETAIL_IMPORT(library, cudnnBackendExecute);
 };
 
-/// Throws an `Error` that says where it looked.
+/// If cuDNN is not found, this throws an `Error` that lists the folders searched.
 CudnnApi open_cudnn();
 
 /// The library, if it is installed. The first call opens it.

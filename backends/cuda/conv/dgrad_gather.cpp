@@ -6,7 +6,7 @@
 
 namespace kiln::detail::cuda {
 
-std::optional<DgradGather> DgradGather::of(const ConvProblem& problem, const runtime::PhaseForm& form) {
+std::optional<DgradGather> DgradGather::of(const ConvProblem& problem, const common::PhaseForm& form) {
   const int rank = problem.window.rank;
   // The axes share 16 bits for each corner, which is signed, and 16 for the offset of a tap.
   const std::int64_t offsets = std::int64_t{1} << (16 / rank);
@@ -19,11 +19,11 @@ std::optional<DgradGather> DgradGather::of(const ConvProblem& problem, const run
   gather.sizes_[rank + 1] = problem.batch;
   gather.stride_bytes_[0] = problem.out_channels * size_of(problem.dtype);
   for (int i = 0; i < rank; ++i) {
-    const runtime::PhaseAxis& axis = form.axes[rank - 1 - i];
+    const common::PhaseAxis& axis = form.axes[rank - 1 - i];
     const std::int64_t size = problem.window.axes[rank - 1 - i].output;
     const std::int64_t first = axis.lowest_shift();
     const std::int64_t last = first + (axis.positions - 1) * axis.span - (size - 1);
-    const auto is_too_far = [&](const runtime::PhaseAxis::Group& group) {
+    const auto is_too_far = [&](const common::PhaseAxis::Group& group) {
       return group.taps > 0 && group.shift - first >= offsets;
     };
     if (!is_corner(first) || !is_corner(last) || std::ranges::any_of(axis.groups, is_too_far))
@@ -38,7 +38,7 @@ std::optional<DgradGather> DgradGather::of(const ConvProblem& problem, const run
 }
 
 CUtensorMap DgradGather::tensor_map(std::byte* dy, int tile_rows) const {
-  // The engine rounds to TF32 as it copies.
+  // TMA rounds to TF32 as it copies.
   const CUtensorMapDataType type =
       dtype_ == DType::f32 ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 : CU_TENSOR_MAP_DATA_TYPE_UINT16;
   const auto line_elements = static_cast<cuuint32_t>(dgrad_line_bytes / size_of(dtype_));
@@ -47,7 +47,7 @@ CUtensorMap DgradGather::tensor_map(std::byte* dy, int tile_rows) const {
                                       first_.data(), last_.data(), line_elements, tile_rows, steps_.data(),
                                       CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
                                       CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
-        "describe a tensor to the copy engine");
+        "encode a TMA tensor map");
   return map;
 }
 

@@ -13,11 +13,11 @@ inline constexpr int dgrad_line_bytes = 128;
 struct DgradTiling {
   int rows = 0;
   int columns = 0;
-  int slabs = 0;
-  /// Of kernels/dgrad_hopper.cu. With 0, the kernel is kernels/dgrad_warps.cu.
-  int teams = 0;
+  int m_tiles = 0;
+  /// kernels/dgrad_hopper.cu has 1 or 2 consumers. With 0, the kernel is kernels/dgrad_warps.cu.
+  int consumers = 0;
 
-  bool is_for_hopper() const { return teams > 0; }
+  bool is_for_hopper() const { return consumers > 0; }
   int threads() const;
   int stages() const;
   int shared_bytes() const;
@@ -25,7 +25,7 @@ struct DgradTiling {
   friend bool operator==(const DgradTiling&, const DgradTiling&) = default;
 };
 
-/// All that the kernels are compiled for. Sizes, strides and padding are arguments.
+/// The compile-time parameters of the kernels. Sizes, strides and padding are run-time arguments.
 struct DgradVariant {
   DType dtype = DType::f32;
   bool tf32 = false;
@@ -38,7 +38,7 @@ struct DgradVariant {
   friend bool operator==(const DgradVariant&, const DgradVariant&) = default;
 };
 
-/// Holds `kiln_dgrad_pack` and `kiln_dgrad`.
+/// Returns the source of `kiln_dgrad_pack` and `kiln_dgrad`.
 std::string dgrad_kernels(const DgradVariant& variant);
 
 }  // namespace kiln::detail::cuda

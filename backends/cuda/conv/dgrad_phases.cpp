@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "core/arithmetic.hpp"
-#include "cuda/algorithm.hpp"
+#include "cuda/api/algorithm.hpp"
 #include "cuda/conv/dgrad_gather.hpp"
 #include "cuda/conv/dgrad_plan.hpp"
 
@@ -17,7 +17,7 @@ namespace {
 
 constexpr int hopper = 90;
 constexpr int oldest_architecture = 80;
-/// The workspace is the count of the tiles that were taken, in so many bytes, and then the packed weights.
+/// The workspace starts with the persistent kernel's tile counter, padded to this. The packed weights follow.
 constexpr std::size_t counter_bytes = 256;
 
 class PhasesAlgorithm final : public Algorithm {
@@ -49,28 +49,28 @@ class PhasesAlgorithm final : public Algorithm {
   std::optional<DgradGather> gather_;
 };
 
-std::string name_of(const runtime::PhaseForm& form, const DgradTiling& tiling) {
+std::string name_of(const common::PhaseForm& form, const DgradTiling& tiling) {
   return fmt::format("{}/{}/{}x{}", form.name, tiling.is_for_hopper() ? "hopper" : "warps", tiling.rows,
                      tiling.columns);
 }
 
-/// In cycles, fitted to an H100. A step takes the tensor cores' time or the L2 cache's, whichever is longer.
-/// With two teams, most of the time that storing a tile takes is hidden.
-double estimate_time(const ConvProblem& problem, const runtime::PhaseForm& form, const DgradPlan& plan,
+/// Returns cycles, by a model fitted to an H100. A step takes the tensor cores' time or the L2 cache's,
+/// whichever is longer. Two consumers hide most of the epilogue.
+double estimate_time(const ConvProblem& problem, const common::PhaseForm& form, const DgradPlan& plan,
                      const DgradTiling& tiling, const Gpu& gpu) {
   const double results = tiling.rows * tiling.columns;
   const double step =
       std::max(results / (tiling.is_for_hopper() ? 32 : 20), 3.5 * tiling.rows + 2 * tiling.columns);
   const double steps = static_cast<double>(form.all_taps()) * plan.lines / plan.products;
   const double storing =
-      results * static_cast<double>(size_of(problem.dtype)) / (tiling.teams == 2 ? 48 : 16);
+      results * static_cast<double>(size_of(problem.dtype)) / (tiling.consumers == 2 ? 48 : 16);
   return static_cast<double>(ceil_div<std::int64_t>(plan.tiles(), gpu.multiprocessors)) *
          (steps * step + storing);
 }
 
 }  // namespace
 
-std::vector<DgradVariant> dgrad_variants(const ConvProblem& problem, const runtime::PhaseForm& form, int sm) {
+std::vector<DgradVariant> dgrad_variants(const ConvProblem& problem, const common::PhaseForm& form, int sm) {
   const std::int64_t columns = problem.in_channels * form.width();
   const auto chunk_elements = static_cast<int>(16 / size_of(problem.dtype));
   const DgradVariant common{
@@ -79,6 +79,7 @@ std::vector<DgradVariant> dgrad_variants(const ConvProblem& problem, const runti
       .rank = problem.window.rank,
       .packet = static_cast<int>(std::gcd(form.packet(problem.window, problem.in_channels), chunk_elements)),
       .dy_is_aligned = problem.out_channels % chunk_elements == 0 && problem.alignments[2] >= 16};
+  // kernels/tensor_cores.cuh has a `wgmma` for each width that this can return.
   const auto fitted = [&](std::int64_t most) {
     const std::int64_t step = columns > 64 ? 32 : std::max(16, 4 * common.packet);
     return static_cast<int>(round_up(ceil_div(columns, ceil_div(columns, most)), step));
@@ -88,16 +89,17 @@ std::vector<DgradVariant> dgrad_variants(const ConvProblem& problem, const runti
 
   const bool uses_tensor_cores = problem.dtype != DType::f32 || problem.tf32;
   if (sm == hopper && uses_tensor_cores && common.dy_is_aligned) {
-    add({.rows = 128, .columns = fitted(128), .slabs = 2, .teams = 2});
-    add({.rows = 64, .columns = fitted(128), .slabs = 1, .teams = 2});
-    add({.rows = 256, .columns = fitted(128), .slabs = 2, .teams = 1});
-    if (columns > 128) add({.rows = 128, .columns = fitted(256), .slabs = 1, .teams = 1});
+    add({.rows = 128, .columns = fitted(128), .m_tiles = 2, .consumers = 2});
+    add({.rows = 64, .columns = fitted(128), .m_tiles = 1, .consumers = 2});
+    add({.rows = 256, .columns = fitted(128), .m_tiles = 2, .consumers = 1});
+    if (columns > 128) add({.rows = 128, .columns = fitted(256), .m_tiles = 1, .consumers = 1});
   }
-  add({.rows = 128, .columns = fitted(uses_tensor_cores ? 128 : 64), .slabs = 2});
+  add({.rows = 128, .columns = fitted(uses_tensor_cores ? 128 : 64), .m_tiles = 2});
   return variants;
 }
 
-DgradPhases::Kernels::Kernels(const Context& context, const std::string& image, const DgradTiling& tiling)
+DgradPhases::Kernels::Kernels(const PrimaryContext& context, const std::string& image,
+                              const DgradTiling& tiling)
     : module(context, image),
       pack(module.function("kiln_dgrad_pack", 2 * tiling.columns)),
       multiply(
@@ -108,7 +110,7 @@ std::shared_ptr<const DgradPhases::Kernels> DgradPhases::kernels(const DgradVari
   return kernels_.find_or_make(variant, variant.hash(), [&] {
     const auto made = std::make_shared<const Kernels>(
         context_, compiler_.image("dgrad", dgrad_kernels(variant)), variant.tiling);
-    return Weighed<const Kernels>{made, made->module.bytes()};
+    return CacheEntry<const Kernels>{made, made->module.bytes()};
   });
 }
 
@@ -118,7 +120,7 @@ runtime::Candidates DgradPhases::candidates(const ConvProblem& problem, std::siz
     return {};
   }
   std::vector<runtime::Estimate> estimates;
-  for (const runtime::PhaseForm& form : runtime::phase_forms(problem.window, problem.in_channels)) {
+  for (const common::PhaseForm& form : common::phase_forms(problem.window, problem.in_channels)) {
     const std::optional<DgradGather> gather = DgradGather::of(problem, form);
     for (const DgradVariant& variant : dgrad_variants(problem, form, gpu().sm)) {
       const std::optional<DgradPlan> plan = plan_dgrad(problem, form, variant.tiling);

@@ -8,19 +8,19 @@
 namespace kiln::detail::cuda {
 namespace {
 
-/// A tile may hang over the end.
+/// The kernels index in 32 bits, and the last tile may reach past the end.
 constexpr std::int64_t most_elements = (std::int64_t{1} << 31) - (1 << 16);
-/// The kernels' `nowhere` must stay outside when two coordinates are added.
+/// The kernels' `out_of_bounds` must stay so when two coordinates are added.
 constexpr std::int64_t most_coordinate = std::int64_t{1} << 26;
-/// The part of dx that a band of tiles writes. Its phases should meet in the L2 cache.
+/// A band of tiles writes this much of dx, so that the writes of its phases merge in the L2 cache.
 constexpr std::int64_t band_bytes = std::int64_t{16} << 20;
 
-/// A long window over few channels would be packed into gigabytes of zeros.
+/// Beyond this size, packing may not grow the weights much. A long window could make gigabytes of zeros.
 constexpr std::int64_t small_packed_bytes = std::int64_t{64} << 20;
 
 std::int32_t narrow(std::int64_t value) { return static_cast<std::int32_t>(value); }
 
-DgradPlan::Axis plan_axis(const ops::WindowAxis& window, const runtime::PhaseAxis& phases) {
+DgradPlan::Axis plan_axis(const ops::WindowAxis& window, const common::PhaseAxis& phases) {
   DgradPlan::Axis axis{.positions = Divisor(phases.positions),
                        .width = Divisor(phases.width),
                        .group_count = Divisor(std::ssize(phases.groups)),
@@ -35,7 +35,7 @@ DgradPlan::Axis plan_axis(const ops::WindowAxis& window, const runtime::PhaseAxi
                        .shift_step = narrow(phases.shift_step),
                        .lowest_shift = narrow(phases.lowest_shift()),
                        .groups = {}};
-  std::ranges::transform(phases.groups, axis.groups.begin(), [](const runtime::PhaseAxis::Group& group) {
+  std::ranges::transform(phases.groups, axis.groups.begin(), [](const common::PhaseAxis::Group& group) {
     return DgradPlan::Group{narrow(group.residue), narrow(group.taps), narrow(group.shift)};
   });
   return axis;
@@ -58,7 +58,7 @@ bool has_small_indices(const ConvProblem& problem) {
          most_elements;
 }
 
-std::optional<DgradPlan> plan_dgrad(const ConvProblem& problem, const runtime::PhaseForm& form,
+std::optional<DgradPlan> plan_dgrad(const ConvProblem& problem, const common::PhaseForm& form,
                                     const DgradTiling& tiling) {
   DgradPlan plan{};
   for (std::size_t i = 0; i < form.axes.size(); ++i) {

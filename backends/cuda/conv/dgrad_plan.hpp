@@ -1,18 +1,17 @@
 #pragma once
 
 #include <array>
-#include <cstddef>
 #include <cstdint>
 #include <optional>
 
+#include "common/phase_forms.hpp"
 #include "core/divisor.hpp"
 #include "cuda/conv/dgrad_kernels.hpp"
 #include "cuda/conv/problem.hpp"
-#include "runtime/phase_forms.hpp"
 
 namespace kiln::detail::cuda {
 
-/// A `runtime::PhaseForm` cut into tiles, as the kernels' argument. It mirrors kernels/dgrad_phases.cuh.
+/// A `common::PhaseForm` cut into tiles, as the kernels' argument. It mirrors kernels/dgrad_phases.cuh.
 struct DgradPlan {
   struct Group {
     std::int32_t residue;
@@ -36,14 +35,14 @@ struct DgradPlan {
     std::array<Group, 8> groups;
   };
 
-  /// The blocks of `kiln_dgrad_pack`, each of which lays out one step's weights.
+  /// `kiln_dgrad_pack` has this many blocks, each of which lays out one step's weights.
   std::int64_t packed_steps() const { return std::int64_t{products} * column_tiles * most_steps; }
   std::int64_t tiles() const { return std::int64_t{products} * column_tiles * row_tiles; }
 
   std::array<Axis, 3> axes;
   Divisor in_channels;
   std::int32_t out_channels;
-  /// The steps of one tap, and of the longest product.
+  /// One filter tap takes `lines` steps along K, and the longest product takes `most_steps`.
   std::int32_t lines;
   std::int32_t most_steps;
   std::int32_t rows;
@@ -57,8 +56,8 @@ struct DgradPlan {
 /// Whether the kernels' 32-bit arithmetic holds the problem's tensors and windows.
 bool has_small_indices(const ConvProblem& problem);
 
-/// For a problem that has. Nothing if the form has too many groups, tiles or packed zeros.
-std::optional<DgradPlan> plan_dgrad(const ConvProblem& problem, const runtime::PhaseForm& form,
+/// Needs `has_small_indices(problem)`. Returns nothing for too many groups, tiles or packed zeros.
+std::optional<DgradPlan> plan_dgrad(const ConvProblem& problem, const common::PhaseForm& form,
                                     const DgradTiling& tiling);
 
 }  // namespace kiln::detail::cuda

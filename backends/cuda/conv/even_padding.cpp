@@ -1,4 +1,4 @@
-#include "cuda/conv/even_padding.hpp"
+#include "cuda/conv/rewrites.hpp"
 
 #include <algorithm>
 #include <cstdlib>
@@ -33,7 +33,7 @@ ConvProblem evenly_padded(const ConvProblem& problem) {
   return even;
 }
 
-runtime::Candidate with_own_padding(const Context& context, runtime::Candidate candidate,
+runtime::Candidate with_own_padding(const PrimaryContext& context, runtime::Candidate candidate,
                                     const ConvProblem& problem) {
   const ops::Window even = evenly_padded(problem).window;
   if (even == problem.window) return candidate;
@@ -53,7 +53,7 @@ runtime::Candidate with_own_padding(const Context& context, runtime::Candidate c
 
   candidate.workspace_bytes = start + bytes;
   candidate.run = [=, &context, run = std::move(candidate.run)](const runtime::Operands& given,
-                                                                const Ref<runtime::Buffer>& workspace) {
+                                                                const Ref<runtime::Allocation>& workspace) {
     const ArrayRef enlarged = ArrayRef::make(workspace, whole, problem.dtype);
     if (problem.pass == Pass::data_grad) {
       run({given.engine, given.call, given.inputs, *enlarged}, workspace);

@@ -18,7 +18,7 @@ struct ConvProblem {
   std::int64_t out_channels = 0;
   std::int64_t groups = 1;
   ops::Window window = {};
-  /// Of each of its `Addresses`, in bytes.
+  /// These are the alignments in bytes of the `Addresses` of x, the weight and y.
   std::array<int, 4> alignments = {};
   bool tf32 = false;
   bool deterministic = false;

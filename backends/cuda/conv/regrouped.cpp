@@ -1,4 +1,4 @@
-#include "cuda/conv/regrouped.hpp"
+#include "cuda/conv/rewrites.hpp"
 
 #include <algorithm>
 #include <bit>
@@ -7,7 +7,7 @@
 #include "core/arithmetic.hpp"
 #include "core/shape_math.hpp"
 #include "runtime/engine.hpp"
-#include "runtime/redo.hpp"
+#include "runtime/run/op.hpp"
 
 namespace kiln::detail::cuda {
 namespace {
@@ -17,7 +17,7 @@ using runtime::Array;
 using runtime::ArrayRef;
 
 constexpr std::int64_t most_channels = 4;
-/// So that x grows to at most a few times the result.
+/// This limit keeps the regrouped x within a few times the size of the result.
 constexpr std::int64_t most_regrouped_channels = 256;
 constexpr std::size_t workspace_alignment = 256;
 
@@ -63,10 +63,10 @@ class Regrouping {
 
   std::size_t end() const { return end_; }
   const Shape& shape() const { return regrouped_.shape; }
-  ArrayRef regrouped(const Ref<runtime::Buffer>& workspace) const { return in(workspace, regrouped_); }
+  ArrayRef regrouped(const Ref<runtime::Allocation>& workspace) const { return in(workspace, regrouped_); }
 
-  ArrayRef gather(const Context& context, runtime::Engine& engine, const Array& source,
-                  const Ref<runtime::Buffer>& workspace) const {
+  ArrayRef gather(const PrimaryContext& context, runtime::Engine& engine, const Array& source,
+                  const Ref<runtime::Allocation>& workspace) const {
     const ArrayRef padded = in(workspace, padded_);
     check(api().cuMemsetD8Async(device_pointer(padded->data()), 0, padded->spec().bytes(), context.stream()),
           "fill memory");
@@ -75,8 +75,9 @@ class Regrouping {
     return regrouped(workspace);
   }
 
-  /// The reverse, for the weights, whose groups do not overlap.
-  void scatter(runtime::Engine& engine, const Ref<runtime::Buffer>& workspace, const Array& target) const {
+  /// Undoes `gather`. That works only for the weights, whose groups do not overlap.
+  void scatter(runtime::Engine& engine, const Ref<runtime::Allocation>& workspace,
+               const Array& target) const {
     engine.copy(*in(workspace, dense_groups_), *in(workspace, groups_));
     engine.copy(*in(workspace, inside_), target);
   }
@@ -90,13 +91,13 @@ class Regrouping {
     return layout;
   }
 
-  ArrayRef in(const Ref<runtime::Buffer>& workspace, const Layout& layout) const {
+  ArrayRef in(const Ref<runtime::Allocation>& workspace, const Layout& layout) const {
     return ArrayRef::make(workspace, layout, dtype_);
   }
 
   DType dtype_;
   std::size_t end_;
-  /// The padded copy, the source's place in it, and its pixels group by group.
+  /// These are the padded copy, the source's region within it, and a view of its pixels group by group.
   Layout padded_, inside_, groups_;
   Layout regrouped_, dense_groups_;
 };
@@ -124,7 +125,7 @@ std::optional<ConvProblem> regrouped(const ConvProblem& problem) {
   return wide;
 }
 
-runtime::Candidate with_regrouping(const Context& context, runtime::Candidate candidate,
+runtime::Candidate with_regrouping(const PrimaryContext& context, runtime::Candidate candidate,
                                    const ConvProblem& problem) {
   const Regrouping x(problem, false, candidate.workspace_bytes);
   const Regrouping weights(problem, true, x.end());
@@ -133,7 +134,7 @@ runtime::Candidate with_regrouping(const Context& context, runtime::Candidate ca
   candidate.name.insert(0, "regrouped/");
   candidate.workspace_bytes = weights.end();
   candidate.run = [&context, x, weights, has_zero_taps, pass = problem.pass, run = std::move(candidate.run)](
-                      const runtime::Operands& given, const Ref<runtime::Buffer>& workspace) {
+                      const runtime::Operands& given, const Ref<runtime::Allocation>& workspace) {
     runtime::Engine& engine = given.engine;
     if (pass == Pass::forward) {
       const runtime::Arrays inputs{x.gather(context, engine, *given.inputs[0], workspace),

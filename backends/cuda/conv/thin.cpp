@@ -8,10 +8,10 @@
 #include <cstdint>
 
 #include "core/arithmetic.hpp"
-#include "cuda/algorithm.hpp"
-#include "cuda/dialect.hpp"
+#include "cuda/api/algorithm.hpp"
+#include "cuda/compile/dialect.hpp"
+#include "cuda/compile/module.hpp"
 #include "cuda/kernels/sources.hpp"
-#include "cuda/module.hpp"
 
 namespace kiln::detail::cuda {
 namespace {
@@ -21,9 +21,9 @@ constexpr std::int64_t max_threads = 256;
 
 /// A thread holds five registers for each value under the window.
 constexpr std::int64_t max_patch_size = 32;
-/// So that the weights fit in shared memory.
+/// The weights must fit in shared memory.
 constexpr std::int64_t max_out_channels = 256;
-/// So that pixel numbers and positions along an axis fit in 32 bits, with room to step past the end.
+/// Pixel numbers and positions along an axis must fit in 32 bits, with room to step past the end.
 constexpr std::int64_t max_position = std::int64_t{1} << 30;
 
 std::int64_t patch_size(const ConvProblem& problem) { return problem.window.taps() * problem.in_channels; }
@@ -100,7 +100,7 @@ struct PixelKernel {
 
 class ThinForward final : public Algorithm {
  public:
-  ThinForward(const Context& context, const std::string& image, const ConvProblem& problem)
+  ThinForward(const PrimaryContext& context, const std::string& image, const ConvProblem& problem)
       : module_(context, image), convolve_(module_, "kiln_thin_conv", problem) {}
 
   std::size_t workspace_bytes() const override { return 0; }
@@ -117,7 +117,7 @@ class ThinForward final : public Algorithm {
 
 class ThinWeightGrad final : public Algorithm {
  public:
-  ThinWeightGrad(const Context& context, const std::string& image, const ConvProblem& problem)
+  ThinWeightGrad(const PrimaryContext& context, const std::string& image, const ConvProblem& problem)
       : module_(context, image),
         make_parts_(module_, "kiln_thin_conv_weight_grad", problem),
         add_parts_(module_.function("kiln_thin_conv_add_parts", warp_size)),
@@ -151,13 +151,13 @@ bool is_thin(const ConvProblem& problem) {
 
 std::string thin_conv_kernels(const ConvProblem& problem) {
   return fmt::format(
-      "using Element = {};\nconstexpr int in_channels = {}, out_channels = {}, threads = {};\n{}{}{}{}",
+      "using Element = {};\nconstexpr int in_channels = {}, out_channels = {}, threads = {};\n{}{}{}{}{}",
       storage_type(problem.dtype), problem.in_channels, problem.out_channels, block_threads(problem),
       axis_constants("Depth", problem.window, 0), axis_constants("Height", problem.window, 1),
-      axis_constants("Width", problem.window, 2), thin_conv_source);
+      axis_constants("Width", problem.window, 2), tensor_cores_source, thin_conv_source);
 }
 
-std::unique_ptr<Algorithm> load_thin_conv(const Context& context, Compiler& compiler,
+std::unique_ptr<Algorithm> load_thin_conv(const PrimaryContext& context, Compiler& compiler,
                                           const ConvProblem& problem) {
   const std::string image = compiler.image("thin_conv", thin_conv_kernels(problem));
   if (problem.pass == ConvProblem::Pass::forward)

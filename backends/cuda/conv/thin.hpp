@@ -3,14 +3,14 @@
 #include <memory>
 #include <string>
 
-#include "cuda/compiler.hpp"
+#include "cuda/compile/compiler.hpp"
 #include "cuda/conv/problem.hpp"
 
 // The host's side of kernels/thin_conv.cu.
 namespace kiln::detail::cuda {
 
 class Algorithm;
-class Context;
+class PrimaryContext;
 
 /// Whether the kernels can run the problem. The two functions below take only such problems.
 bool is_thin(const ConvProblem& problem);
@@ -19,7 +19,7 @@ bool is_thin(const ConvProblem& problem);
 /// same source.
 std::string thin_conv_kernels(const ConvProblem& problem);
 
-std::unique_ptr<Algorithm> load_thin_conv(const Context& context, Compiler& compiler,
+std::unique_ptr<Algorithm> load_thin_conv(const PrimaryContext& context, Compiler& compiler,
                                           const ConvProblem& problem);
 
 }  // namespace kiln::detail::cuda

@@ -1,51 +1,52 @@
-// Attention with the scores in registers, after Dao (2023). A block owns some rows of one head, and the other
-// side streams past them. The gradient takes two kernels, for the queries and for the keys and values, so
-// that nothing is added atomically. Before this text come row_tiles.cuh, its products and these:
+// FlashAttention-2 (Dao, 2023), with the scores in registers. A block owns some queries of one head and
+// streams the keys, or the reverse. The gradient takes two kernels, one for dQ and one for dK and dV, so that
+// nothing is added atomically. Before this text come row_tiles.cuh, row_products.cuh and these:
 //
 //   FORWARD, QUERY_GRAD or KEY_GRAD   which kernel to compile
 //   key_features, value_features
 //   has_mask, Mask                    bool or Real
 //   has_dropout
-//   folds_scale                       whether the scale, which is then positive, waits for the exponent
+//   folds_scale                       whether a positive scale is applied inside the exponential
 
 using KeyTile = Tile<key_features>;
 using ValueTile = Tile<value_features>;
-using Scores = Sums<step>;
 template <int Count>
 using Pair = TilePair<Count, KeyTile, ValueTile>;
 
-// exp(x - y). The quick instruction is good to 2 units in the last place.
+// `exp_minus` is exp(x - y). The approximate instruction is good to 2 ulp.
 constexpr float log2e = 1.44269504F;
-__device__ __forceinline__ float power_of_two(float x) {
+__device__ __forceinline__ float fast_exp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
-__device__ __forceinline__ float power(float x, float y) { return power_of_two(fmaf(x, log2e, y * -log2e)); }
-__device__ inline double power(double x, double y) { return exp(x - y); }
+__device__ __forceinline__ float exp_minus(float x, float y) { return fast_exp2(fmaf(x, log2e, y * -log2e)); }
+__device__ inline double exp_minus(double x, double y) { return exp(x - y); }
 
-// Turns a query's scores into weights. A mask can make the peak so large that it must be taken off by itself.
+// Turns a query's scores into softmax weights. An additive mask can make the row's maximum so large that the
+// log of the sum would be lost beside it, so the two are subtracted separately.
 struct Shift {
-  __device__ static Shift of(Real peak, Real log_total) {
-    Shift shift{folds_scale ? (peak + log_total) * -log2e : peak};
+  __device__ static Shift of(Real row_max, Real log_total) {
+    Shift shift{folds_scale ? (row_max + log_total) * -log2e : row_max};
     if constexpr (!folds_scale) shift.terms[1] = log_total;
     return shift;
   }
   __device__ __forceinline__ Real weight(Real score, Real scale) const {
-    if constexpr (folds_scale) return power_of_two(fmaf(score, scale * log2e, terms[0]));
-    return power(score - terms[0], terms[folds_scale ? 0 : 1]);
+    if constexpr (folds_scale) return fast_exp2(fmaf(score, scale * log2e, terms[0]));
+    return exp_minus(score - terms[0], terms[folds_scale ? 0 : 1]);
   }
 
   Real terms[folds_scale ? 1 : 2];
 };
 
-// What the second kernel hands to the third about a query.
+// The dQ kernel writes this about each query, and the dK and dV kernel reads it.
 struct Summary {
   Shift shift;
-  // Of the weights' gradients.
+  // This is the sum of dO * O along the row, which FlashAttention calls D.
   Real mean;
 };
 
-// The names are those of runtime/attention_call.hpp.
+// The names are those of the host's `AttentionCall`. A peak is a query's largest score, and a log total is
+// the log of its softmax's denominator.
 struct Problem {
   View query, key, value, result, gradient, query_grad, key_grad, value_grad;
   const Mask* mask;
@@ -61,16 +62,16 @@ struct Problem {
   unsigned drop_threshold;
 };
 
-__device__ inline Real hidden() { return __int_as_float(0xFF800000); }
+__device__ inline Real minus_infinity() { return __int_as_float(0xFF800000); }
 
-// Over the four threads that share a row.
+// Reduces over the four lanes that share a row of accumulators.
 template <class Combine>
-__device__ __forceinline__ Real across_row(Real x, Combine combine) {
+__device__ __forceinline__ Real quad_reduce(Real x, Combine combine) {
   x = combine(x, __shfl_xor_sync(~0U, x, 1));
   return combine(x, __shfl_xor_sync(~0U, x, 2));
 }
-__device__ inline Real row_sum(Real x) {
-  return across_row(x, [](Real a, Real b) { return a + b; });
+__device__ inline Real quad_sum(Real x) {
+  return quad_reduce(x, [](Real a, Real b) { return a + b; });
 }
 
 // One query head of one sample.
@@ -86,22 +87,22 @@ struct Head {
   int head;
 };
 
-// The scores that a warp has at one time. Its rows are the keys if it is transposed.
+// The tile of scores that a warp holds in one step. If it is transposed, its rows are the keys.
 template <bool IsTransposed>
-struct Patch {
-  static constexpr int queries = IsTransposed ? step : warp_rows;
-  static constexpr int keys = IsTransposed ? warp_rows : step;
+struct ScoreTile {
+  static constexpr int queries = IsTransposed ? step_rows : warp_rows;
+  static constexpr int keys = IsTransposed ? warp_rows : step_rows;
   static constexpr int runs = keys / 16;
 
-  // Whether there is anything to do for the warp's team.
-  __device__ bool is_seen() const {
-    const int query = IsTransposed ? first_query : first_of_team(first_query);
-    const int key = IsTransposed ? first_of_team(first_key) : first_key;
+  // Whether any score is in bounds and causally visible. All warps of one MMA get the same answer.
+  __device__ bool is_visible() const {
+    const int query = IsTransposed ? first_query : first_mma_row(first_query);
+    const int key = IsTransposed ? first_mma_row(first_key) : first_key;
     return query < head.p.queries && key < head.p.keys &&
-           key < query + (IsTransposed ? step : team_rows) + head.p.diagonal;
+           key < query + (IsTransposed ? step_rows : mma_rows) + head.p.diagonal;
   }
 
-  // Calls `visit(element, query, key)`, with both counted within the patch.
+  // Calls `visit(element, query, key)`, with both counted within the tile.
   template <class Visit>
   __device__ __forceinline__ static void each(Scores& scores, Visit visit) {
     scores.each([&](Real& x, int own_row, int column) {
@@ -110,7 +111,7 @@ struct Patch {
     });
   }
 
-  __device__ __forceinline__ void make_scores(Scores& products) const {
+  __device__ __forceinline__ void scale_and_mask(Scores& products) const {
     const Problem& p = head.p;
     const Real scale = p.scale;
     if constexpr (!folds_scale) each(products, [&](Real& x, int, int) { x *= scale; });
@@ -121,21 +122,21 @@ struct Patch {
     each(products, [&](Real& x, int query, int key) {
       query += first_query;
       key += first_key;
-      bool takes_part = query < p.queries && key < p.keys && key <= query + p.diagonal;
-      if (has_mask && takes_part) {
+      bool is_unmasked = query < p.queries && key < p.keys && key <= query + p.diagonal;
+      if (has_mask && is_unmasked) {
         const Mask entry = mask[query * p.mask_strides[2] + key * p.mask_strides[3]];
         if constexpr (sizeof(Mask) == 1) {
-          takes_part = entry;
+          is_unmasked = entry;
         } else {
           x += entry;
         }
       }
-      x = takes_part ? x : hidden();
+      x = is_unmasked ? x : minus_infinity();
     });
   }
 
-  // A bit for each weight that stays. Threads draw runs of 16 keys, since a random block serves four.
-  __device__ __forceinline__ const unsigned short* draw() const {
+  // Returns a bit for each weight that is kept. A lane draws for 16 keys, as a Philox block serves four.
+  __device__ __forceinline__ const unsigned short* draw_dropout() const {
     if constexpr (!has_dropout) return nullptr;
     __shared__ unsigned short all_bits[warps][queries * runs];
     unsigned short* const bits = all_bits[threadIdx.x / 32];
@@ -159,7 +160,7 @@ struct Patch {
     return bits;
   }
 
-  __device__ __forceinline__ void drop(Scores& weights, const unsigned short* bits) const {
+  __device__ __forceinline__ void apply_dropout(Scores& weights, const unsigned short* bits) const {
     if constexpr (!has_dropout) return;
     const Real factor = head.p.factor_of_kept;
     each(weights, [&](Real& x, int query, int key) {
@@ -172,15 +173,15 @@ struct Patch {
   int first_key;
 };
 
-// From the weights' gradients to those of the scores.
+// Turns dP, the gradient of the weights, into dS, that of the scores.
 template <class Mean>
-__device__ __forceinline__ void through_softmax(Scores& slopes, const Scores& weights, Mean mean_of) {
+__device__ __forceinline__ void softmax_backward(Scores& grads, const Scores& weights, Mean mean_of) {
   const Real* weight = &weights.values[0][0][0];
-  slopes.each([&](Real& x, int own_row, int column) { x = *weight++ * (x - mean_of(own_row, column)); });
+  grads.each([&](Real& x, int own_row, int column) { x = *weight++ * (x - mean_of(own_row, column)); });
 }
 
-// Shared memory holds two pairs that stream, one of which is being loaded, and then the block's own.
-__device__ inline Element* stage(int turn) { return tile_memory() + turn * Pair<step>::size; }
+// Shared memory holds a double buffer of streamed tiles, and then the block's own rows as stage 2.
+__device__ inline Element* stage(int buffer) { return tile_memory() + buffer * Pair<step_rows>::size; }
 
 // The queries of a block. The last ones come first, since under a causal mask they take longest.
 struct QueryBlock {
@@ -189,19 +190,19 @@ struct QueryBlock {
         head{p, int(blockIdx.x) / count / p.heads, int(blockIdx.x) / count % p.heads},
         first((count - 1 - blockIdx.x % count) * block_rows) {}
 
-  // Calls `visit(patch, keys and values)` for all that the warp's queries see.
+  // Calls `visit(tile, keys and values)` for each tile of keys that the warp's queries can see.
   template <class Visit>
-  __device__ __forceinline__ void for_each_patch(Visit visit) const {
+  __device__ __forceinline__ void for_each_tile(Visit visit) const {
     const Problem& p = head.p;
     const Rows keys = head.of_keys(p.key);
     const Rows values = head.of_keys(p.value);
     const int end = min(p.keys, first + block_rows + p.diagonal);
-    Pair<step>(stage(0)).start_load(keys, values, 0);
-    for (int key = 0, turn = 0; key < end; key += step, turn ^= 1) {
-      finish_copies();
-      if (key + step < end) Pair<step>(stage(turn ^ 1)).start_load(keys, values, key + step);
-      const Patch<false> patch{head, first + offset, key};
-      if (patch.is_seen()) visit(patch, Pair<step>(stage(turn)));
+    Pair<step_rows>(stage(0)).start_load(keys, values, 0);
+    for (int key = 0, buffer = 0; key < end; key += step_rows, buffer ^= 1) {
+      wait_for_copies();
+      if (key + step_rows < end) Pair<step_rows>(stage(buffer ^ 1)).start_load(keys, values, key + step_rows);
+      const ScoreTile<false> tile{head, first + offset, key};
+      if (tile.is_visible()) visit(tile, Pair<step_rows>(stage(buffer)));
     }
   }
 
@@ -219,47 +220,47 @@ extern "C" __global__ void __launch_bounds__(threads, resident) kiln_rows(const 
   const KeyTile queries{stage(2)};
   queries.start_load<block_rows>(block.head.of_queries(p.query), block.first);
 
-  Sums<ValueTile::width> result;
-  Real peaks[2 * slabs];
-  Real totals[2 * slabs] = {};
-  UNROLL for (Real& peak : peaks) peak = hidden();
-  const auto finite = [](Real peak) { return peak == hidden() ? 0 : peak; };
+  Accumulators<ValueTile::width> result;
+  Real row_maxes[2 * m_tiles];
+  Real row_sums[2 * m_tiles] = {};
+  UNROLL for (Real& row_max : row_maxes) row_max = minus_infinity();
+  const auto finite = [](Real row_max) { return row_max == minus_infinity() ? 0 : row_max; };
 
-  block.for_each_patch([&](const Patch<false>& patch, const Pair<step>& passing) {
+  block.for_each_tile([&](const ScoreTile<false>& tile, const Pair<step_rows>& streamed) {
     Scores scores;
-    compare(scores, queries.from(first_of_team(block.offset)), passing.as_keys);
-    finish(scores);
-    patch.make_scores(scores);
-    Real tops[2 * slabs];
-    UNROLL for (Real& top : tops) top = hidden();
-    scores.each([&](Real& x, int row, int) { tops[row] = fmax(tops[row], x); });
-    Shift shifts[2 * slabs];
-    Real shrinks[2 * slabs];
-    UNROLL for (int row = 0; row < 2 * slabs; ++row) {
-      const Real top = across_row(tops[row], [](Real a, Real b) { return fmax(a, b); });
-      const Real peak = fmax(peaks[row], folds_scale ? top * scale : top);
-      shifts[row] = Shift::of(finite(peak), 0);
-      shrinks[row] = power(peaks[row] - finite(peak), Real(0));
-      totals[row] *= shrinks[row];
-      peaks[row] = peak;
+    matmul_qk(scores, queries.from(first_mma_row(block.offset)), streamed.as_keys);
+    wait_for(scores);
+    tile.scale_and_mask(scores);
+    Real tile_maxes[2 * m_tiles];
+    UNROLL for (Real& tile_max : tile_maxes) tile_max = minus_infinity();
+    scores.each([&](Real& x, int row, int) { tile_maxes[row] = fmax(tile_maxes[row], x); });
+    Shift shifts[2 * m_tiles];
+    Real rescales[2 * m_tiles];
+    UNROLL for (int row = 0; row < 2 * m_tiles; ++row) {
+      const Real tile_max = quad_reduce(tile_maxes[row], [](Real a, Real b) { return fmax(a, b); });
+      const Real row_max = fmax(row_maxes[row], folds_scale ? tile_max * scale : tile_max);
+      shifts[row] = Shift::of(finite(row_max), 0);
+      rescales[row] = exp_minus(row_maxes[row] - finite(row_max), Real(0));
+      row_sums[row] *= rescales[row];
+      row_maxes[row] = row_max;
     }
-    scores.each([&](Real& x, int row, int) { totals[row] += x = shifts[row].weight(x, scale); });
-    result.each([&](Real& x, int row, int) { x *= shrinks[row]; });
-    patch.drop(scores, patch.draw());
-    weigh(result, scores, passing.as_values);
-    finish(result);
+    scores.each([&](Real& x, int row, int) { row_sums[row] += x = shifts[row].weight(x, scale); });
+    result.each([&](Real& x, int row, int) { x *= rescales[row]; });
+    tile.apply_dropout(scores, tile.draw_dropout());
+    matmul_pv(result, scores, streamed.as_values);
+    wait_for(result);
   });
 
-  UNROLL for (int row = 0; row < 2 * slabs; ++row) {
-    Real total = row_sum(totals[row]);
+  UNROLL for (int row = 0; row < 2 * m_tiles; ++row) {
+    Real total = quad_sum(row_sums[row]);
     if (total == 0) total = 1;
-    totals[row] = 1 / total;
+    row_sums[row] = 1 / total;
     const int query = block.first + block.offset + Scores::row(row);
     if (query >= p.queries || lane() % 4 != 0) continue;
-    p.peaks[block.head.first_row() + query] = finite(peaks[row]);
+    p.peaks[block.head.first_row() + query] = finite(row_maxes[row]);
     p.log_totals[block.head.first_row() + query] = log(total);
   }
-  result.each([&](Real& x, int row, int) { x *= totals[row]; });
+  result.each([&](Real& x, int row, int) { x *= row_sums[row]; });
   result.store<value_features>(block.head.of_queries(p.result), block.first + block.offset);
 }
 
@@ -274,8 +275,8 @@ extern "C" __global__ void __launch_bounds__(threads, resident) kiln_rows(const 
   const Pair<block_rows> own(stage(2));
   own.start_load(head.of_queries(p.query), gradients, block.first);
 
-  Summary summaries[2 * slabs];
-  UNROLL for (int row = 0; row < 2 * slabs; ++row) {
+  Summary summaries[2 * m_tiles];
+  UNROLL for (int row = 0; row < 2 * m_tiles; ++row) {
     const int query = min(block.first + block.offset + Scores::row(row), p.queries - 1);
     const int64 place = head.first_row() + query;
     summaries[row].shift = Shift::of(p.peaks[place], p.log_totals[place]);
@@ -293,24 +294,24 @@ extern "C" __global__ void __launch_bounds__(threads, resident) kiln_rows(const 
       UNROLL for (int j = 0; j < access_bytes / sizeof(Element); ++j) mean =
           fma(kiln::widen(a.elements[j]), kiln::widen(b.elements[j]), mean);
     }
-    summaries[row].mean = row_sum(mean);
+    summaries[row].mean = quad_sum(mean);
     if (lane() % 4 == 0) p.summaries[place] = summaries[row];
   }
 
-  Sums<KeyTile::width> query_grad;
-  block.for_each_patch([&](const Patch<false>& patch, const Pair<step>& passing) {
+  Accumulators<KeyTile::width> query_grad;
+  block.for_each_tile([&](const ScoreTile<false>& tile, const Pair<step_rows>& streamed) {
     Scores weights;
-    compare(weights, own.as_keys.from(first_of_team(block.offset)), passing.as_keys);
-    Scores slopes;
-    compare(slopes, own.as_values.from(first_of_team(block.offset)), passing.as_values);
-    finish<1>(weights);
-    patch.make_scores(weights);
+    matmul_qk(weights, own.as_keys.from(first_mma_row(block.offset)), streamed.as_keys);
+    Scores grads;
+    matmul_qk(grads, own.as_values.from(first_mma_row(block.offset)), streamed.as_values);
+    wait_for<1>(weights);
+    tile.scale_and_mask(weights);
     weights.each([&](Real& x, int row, int) { x = summaries[row].shift.weight(x, scale); });
-    finish(slopes);
-    patch.drop(slopes, patch.draw());
-    through_softmax(slopes, weights, [&](int row, int) { return summaries[row].mean; });
-    weigh(query_grad, slopes, passing.as_keys);
-    finish(query_grad);
+    wait_for(grads);
+    tile.apply_dropout(grads, tile.draw_dropout());
+    softmax_backward(grads, weights, [&](int row, int) { return summaries[row].mean; });
+    matmul_pv(query_grad, grads, streamed.as_keys);
+    wait_for(query_grad);
   });
   query_grad.each([&](Real& x, int, int) { x *= scale; });
   query_grad.store<key_features>(head.of_queries(p.query_grad), block.first + block.offset);
@@ -319,7 +320,7 @@ extern "C" __global__ void __launch_bounds__(threads, resident) kiln_rows(const 
 #else
 
 extern "C" __global__ void __launch_bounds__(threads, resident) kiln_rows(const __grid_constant__ Problem p) {
-  __shared__ __align__(16) Summary all_summaries[2][step];
+  __shared__ __align__(16) Summary all_summaries[2][step_rows];
   const Real scale = p.scale;
   const int offset = warp_offset();
   const int count = (p.keys + block_rows - 1) / block_rows;
@@ -330,58 +331,59 @@ extern "C" __global__ void __launch_bounds__(threads, resident) kiln_rows(const 
   const Pair<block_rows> own(stage(2));
   own.start_load(first_head.of_keys(p.key), first_head.of_keys(p.value), first_key);
 
-  // The queries that see any of the block's keys, of one head after the other.
-  const int begin = max(first_key - p.diagonal, 0) / step * step;
+  // The block streams the queries that can see any of its keys, for each query head that shares them.
+  const int begin = max(first_key - p.diagonal, 0) / step_rows * step_rows;
   const int end_head = begin < p.queries ? first_head.head + group : first_head.head;
   Head ahead = first_head;
   int query_ahead = begin;
-  const auto start_next = [&](int turn) {
+  const auto start_next = [&](int buffer) {
     if (ahead.head == end_head) return;
-    Pair<step>(stage(turn)).start_load(ahead.of_queries(p.query), ahead.of_queries(p.gradient), query_ahead);
+    Pair<step_rows>(stage(buffer))
+        .start_load(ahead.of_queries(p.query), ahead.of_queries(p.gradient), query_ahead);
     constexpr int terms = sizeof(Summary) / sizeof(Real);
     const Real* const source = reinterpret_cast<const Real*>(p.summaries + ahead.first_row() + query_ahead);
-    for (int i = threadIdx.x; i < step * terms; i += threads) {
+    for (int i = threadIdx.x; i < step_rows * terms; i += threads) {
       const bool is_present = i < int64(p.queries - query_ahead) * terms;
-      start_copy<sizeof(Real)>(reinterpret_cast<Real*>(all_summaries[turn]) + i,
-                               source + (is_present ? i : 0), is_present);
+      cp_async<sizeof(Real)>(reinterpret_cast<Real*>(all_summaries[buffer]) + i,
+                             source + (is_present ? i : 0), is_present);
     }
-    query_ahead += step;
+    query_ahead += step_rows;
     if (query_ahead < p.queries) return;
     query_ahead = begin;
     ++ahead.head;
   };
 
-  Sums<KeyTile::width> key_grad;
-  Sums<ValueTile::width> value_grad;
-  int turn = 0;
-  start_next(turn);
+  Accumulators<KeyTile::width> key_grad;
+  Accumulators<ValueTile::width> value_grad;
+  int buffer = 0;
+  start_next(buffer);
   for (Head head = first_head; head.head < end_head; ++head.head) {
-    for (int query = begin; query < p.queries; query += step, turn ^= 1) {
-      finish_copies();
-      start_next(turn ^ 1);
-      const Patch<true> patch{head, query, first_key + offset};
-      if (!patch.is_seen()) continue;
-      const Pair<step> passing(stage(turn));
-      const Summary(&summaries)[step] = all_summaries[turn];
+    for (int query = begin; query < p.queries; query += step_rows, buffer ^= 1) {
+      wait_for_copies();
+      start_next(buffer ^ 1);
+      const ScoreTile<true> tile{head, query, first_key + offset};
+      if (!tile.is_visible()) continue;
+      const Pair<step_rows> streamed(stage(buffer));
+      const Summary(&summaries)[step_rows] = all_summaries[buffer];
 
       Scores weights;
-      compare(weights, own.as_keys.from(first_of_team(offset)), passing.as_keys);
-      Scores slopes;
-      compare(slopes, own.as_values.from(first_of_team(offset)), passing.as_values);
-      finish<1>(weights);
-      patch.make_scores(weights);
+      matmul_qk(weights, own.as_keys.from(first_mma_row(offset)), streamed.as_keys);
+      Scores grads;
+      matmul_qk(grads, own.as_values.from(first_mma_row(offset)), streamed.as_values);
+      wait_for<1>(weights);
+      tile.scale_and_mask(weights);
       weights.each([&](Real& x, int, int i) { x = summaries[i].shift.weight(x, scale); });
-      const unsigned short* const kept = patch.draw();
-      finish(slopes);
-      patch.drop(slopes, kept);
-      through_softmax(slopes, weights, [&](int, int i) { return summaries[i].mean; });
-      patch.drop(weights, kept);
-      weigh(value_grad, weights, passing.as_values);
-      weigh(key_grad, slopes, passing.as_keys);
-      finish(value_grad, key_grad);
+      const unsigned short* const kept = tile.draw_dropout();
+      wait_for(grads);
+      tile.apply_dropout(grads, kept);
+      softmax_backward(grads, weights, [&](int, int i) { return summaries[i].mean; });
+      tile.apply_dropout(weights, kept);
+      matmul_pv(value_grad, weights, streamed.as_values);
+      matmul_pv(key_grad, grads, streamed.as_keys);
+      wait_for(value_grad, key_grad);
     }
   }
-  finish_copies();
+  wait_for_copies();
   key_grad.each([&](Real& x, int, int) { x *= scale; });
   key_grad.store<key_features>(first_head.of_keys(p.key_grad), first_key + offset);
   value_grad.store<value_features>(first_head.of_keys(p.value_grad), first_key + offset);

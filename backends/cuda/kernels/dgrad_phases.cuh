@@ -1,18 +1,15 @@
-// What the two kernels for a convolution's data gradient share: the products of a `runtime::PhaseForm`, the
-// packing of the weights, and the storing of the results. Every tensor is channels-last. Before this text
-// come the prelude and these:
+// What the two kernels for a convolution's data gradient share. It runs as the implicit GEMMs ("products") of
+// a `runtime::PhaseForm`, on channels-last tensors. Before this text come tensor_cores.cuh and these:
 //
-//   Element, uses_tf32           the storage type
-//   OPERAND, MMA_DEPTH           PTX's names for it as a factor, and for how many fill two chunks
-//   rank, RANK                   the number of spatial axes
-//   tile_rows, tile_columns      a tile of the result
-//   slabs                        a warp sums this many times 16 rows of it
-//   packet                       so many columns lie side by side in dx, and are stored at once
+//   Element, uses_tf32           the storage type, and whether f32 is multiplied as TF32
+//   rank                         the number of spatial axes
+//   tile_rows, tile_columns      the size of a tile of the result
+//   m_tiles                      a warp accumulates this many MMA tiles of 16 rows
+//   packet                       this many columns are contiguous in dx, and are stored as one vector
 //
-// A step along the sum is one tap and a line of 128 bytes of output channels. In shared memory each row and
-// each column has such a line, with its eight chunks in the order that Hopper calls the 128-byte swizzle.
+// One step along K covers one filter tap and 128 bytes of output channels. In shared memory these are one
+// swizzled line for each row and each column of the tile.
 
-constexpr int line_bytes = 128, chunk_bytes = 16, line_chunks = line_bytes / chunk_bytes;
 constexpr int line_elements = line_bytes / sizeof(Element), chunk_elements = chunk_bytes / sizeof(Element);
 constexpr int dy_step_bytes = tile_rows * line_bytes, weight_step_bytes = tile_columns * line_bytes;
 constexpr int stage_bytes = dy_step_bytes + weight_step_bytes;
@@ -41,29 +38,19 @@ struct Plan {
   int row_tiles, column_tiles, band_tiles;
 };
 
-#define FOR_EACH_AXIS_FROM_LAST(i) _Pragma("unroll") for (int i = rank - 1; i >= 0; --i)
+#define FOR_EACH_AXIS_FROM_LAST(i) UNROLL for (int i = rank - 1; i >= 0; --i)
 
+// Divides `number` by `base` in place, and returns the remainder.
 __device__ inline int take_digit(int& number, const Divisor& base) {
   const int quotient = (__umulhi(number, base.multiplier) + number) >> (32 - __clz(base.value - 1));
   const int digit = number - quotient * base.value;
   number = quotient;
   return digit;
 }
-
 __device__ inline int take_digit(int& number, unsigned base) {
   const int digit = unsigned(number) % base;
   number = unsigned(number) / base;
   return digit;
-}
-
-__device__ inline int chunk_offset(int line, int chunk) {
-  return line * line_bytes + (chunk ^ (line % line_chunks)) * chunk_bytes;
-}
-
-// Tensor cores drop the bits that TF32 lacks, which would shrink every product a little.
-__device__ inline unsigned round_to_tf32(unsigned bits) {
-  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
-  return bits;
 }
 
 struct Product {
@@ -88,7 +75,7 @@ struct Step {
     }
   }
 
-  // Where position 0 reads dy.
+  // Returns the coordinate in dy that the first row reads in this step.
   __device__ int shift(const Plan& plan, const Product& product, int axis) const {
     return product.groups[axis].shift - taps[axis] * plan.axes[axis].shift_step;
   }
@@ -108,7 +95,7 @@ struct Tile {
     return {first_row + row, column, within};
   }
 
-  // Where the weights of its first step start.
+  // Returns the byte offset of the tile's first step in the packed weights.
   __device__ int64 weight_offset(const Plan& plan) const {
     return int64((product * plan.column_tiles + column) * plan.most_steps) * weight_step_bytes;
   }
@@ -116,8 +103,8 @@ struct Tile {
   int row, column, product;
 };
 
-// Tensor cores leave a thread two of every eight columns. The weights' columns are shuffled so that these are
-// packets of neighbours.
+// An MMA leaves a thread two of every eight columns. The weights' columns are permuted so that a thread's
+// columns are contiguous in dx, `run` at a time.
 constexpr int run = packet < 2 ? 2 : packet;
 __device__ inline int unshuffled(int column) {
   const int within = column % (4 * run);
@@ -128,13 +115,13 @@ __device__ inline int unshuffled(int column) {
 // product's tile of columns, with a thread for each half of a column's line.
 extern "C" __global__ void __launch_bounds__(2 * tile_columns)
     kiln_dgrad_pack(const __grid_constant__ Plan plan, const Element* weight, char* __restrict__ packed,
-                    int* tiles_taken) {
+                    int* tile_counter) {
   constexpr int own_chunks = line_chunks / 2;
   const int line = threadIdx.x % tile_columns, first_chunk = threadIdx.x / tile_columns * own_chunks;
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
-  if (blockIdx.x == 0 && threadIdx.x == 0) *tiles_taken = 0;
+  if (blockIdx.x == 0 && threadIdx.x == 0) *tile_counter = 0;
   int number = blockIdx.x;
   int step = take_digit(number, plan.most_steps);
   int column = take_digit(number, plan.column_tiles) * tile_columns + unshuffled(line);
@@ -157,95 +144,83 @@ extern "C" __global__ void __launch_bounds__(2 * tile_columns)
 
   Chunk chunks[own_chunks] = {};
   const int channels = is_present ? plan.out_channels - first_channel : 0;
-#pragma unroll
-  for (int i = 0; i < own_chunks * chunk_elements; ++i) {
+  UNROLL for (int i = 0; i < own_chunks * chunk_elements; ++i) {
     if (i < channels)
       chunks[i / chunk_elements].elements[i % chunk_elements] =
           weight[position + (first_channel + i) * stride];
   }
   __syncwarp();  // Otherwise the compiler waits for each chunk before it loads the next.
-#pragma unroll
-  for (int chunk = 0; chunk < own_chunks; ++chunk) {
+  UNROLL for (int chunk = 0; chunk < own_chunks; ++chunk) {
     uint4 words = chunks[chunk].words[0];
-    if (uses_tf32)
-      words = {round_to_tf32(words.x), round_to_tf32(words.y), round_to_tf32(words.z),
-               round_to_tf32(words.w)};
+    const auto rounded = [](unsigned word) { return round_to_tf32(__uint_as_float(word)); };
+    if (uses_tf32) words = {rounded(words.x), rounded(words.y), rounded(words.z), rounded(words.w)};
     *reinterpret_cast<uint4*>(packed + int64(blockIdx.x) * weight_step_bytes +
-                              chunk_offset(line, first_chunk + chunk)) = words;
+                              swizzled_offset(line, first_chunk + chunk)) = words;
   }
 }
 
-// A thread's share of a tile: for each slab and each eight columns, two columns of one row and the same two
-// of the row eight below.
-using Sums = float[slabs][tile_columns / 2];
+// For each MMA tile and each eight columns, a thread has four accumulators, as tensor_cores.cuh describes.
+using Accumulators = float[m_tiles][tile_columns / 2];
 
-__device__ inline void narrow_pair(float* pair, float first, float second) {
-  pair[0] = first;
-  pair[1] = second;
-}
-__device__ inline void narrow_pair(kiln::Half* pair, float first, float second) {
-  asm("{.reg .b32 both; cvt.rn.f16x2.f32 both, %3, %2; mov.b32 {%0, %1}, both;}"
-      : "=h"(pair[0].bits), "=h"(pair[1].bits)
-      : "f"(first), "f"(second));
-}
-__device__ inline void narrow_pair(kiln::BFloat16* pair, float first, float second) {
-  asm("{.reg .b32 both; cvt.rn.bf16x2.f32 both, %3, %2; mov.b32 {%0, %1}, both;}"
-      : "=h"(pair[0].bits), "=h"(pair[1].bits)
-      : "f"(first), "f"(second));
+template <class T>
+__device__ void narrow_pair(T* target, const float* pair) {
+  if constexpr (sizeof(T) == 2)
+    asm("mov.b32 {%0, %1}, %2;" : "=h"(target[0].bits), "=h"(target[1].bits) : "r"(pack_pair<T>(pair)));
+  if constexpr (sizeof(T) == 4) target[0] = pair[0], target[1] = pair[1];
 }
 
-// A place in dx is the sum of its row's and its column's.
-struct Place {
+// An element's coordinates and offset in dx are the sums of those of its row and of its column.
+struct Coord {
   int at[rank];
   int offset;
 };
 
-// So far outside that no sum with it is inside.
-constexpr int nowhere = 1 << 29;
+// This coordinate stays out of bounds whatever valid one is added to it.
+constexpr int out_of_bounds = 1 << 29;
 
-__device__ inline Place row_place(const Plan& plan, const Product& product, int row) {
+__device__ inline Coord row_coord(const Plan& plan, const Product& product, int row) {
   const bool is_present = row < plan.rows;
-  Place place = {};
+  Coord coord = {};
   unsigned stride = plan.in_channels.value;
   FOR_EACH_AXIS_FROM_LAST(i) {
     const Axis& axis = plan.axes[i];
-    place.at[i] =
+    coord.at[i] =
         take_digit(row, axis.positions) * axis.span * axis.stride + axis.origin + product.groups[i].residue;
-    place.offset += place.at[i] * stride;
+    coord.offset += coord.at[i] * stride;
     stride *= axis.input;
   }
-  place.offset += row * stride;
-  if (!is_present) place.at[0] = nowhere;
-  return place;
+  coord.offset += row * stride;
+  if (!is_present) coord.at[0] = out_of_bounds;
+  return coord;
 }
 
-__device__ inline Place column_place(const Plan& plan, int column) {
+__device__ inline Coord column_coord(const Plan& plan, int column) {
   const bool is_present = column < plan.columns;
-  Place place = {{}, take_digit(column, plan.in_channels)};
+  Coord coord = {{}, take_digit(column, plan.in_channels)};
   unsigned stride = plan.in_channels.value;
   FOR_EACH_AXIS_FROM_LAST(i) {
-    place.at[i] = take_digit(column, plan.axes[i].width);
-    place.offset += place.at[i] * stride;
+    coord.at[i] = take_digit(column, plan.axes[i].width);
+    coord.offset += coord.at[i] * stride;
     stride *= plan.axes[i].input;
   }
-  if (!is_present) place.at[0] = nowhere;
-  return place;
+  if (!is_present) coord.at[0] = out_of_bounds;
+  return coord;
 }
 
-__device__ inline bool lies_in_dx(const Plan& plan, const Place& row, const Place& column) {
+__device__ inline bool lies_in_dx(const Plan& plan, const Coord& row, const Coord& column) {
   bool is_inside = true;
   FOR_EACH_AXIS_FROM_LAST(i) is_inside &= unsigned(row.at[i] + column.at[i]) < plan.axes[i].input;
   return is_inside;
 }
 
-// The op's own inputs.
-struct Factors {
+// These are the op's inputs before packing, which `exact_sum` reads.
+struct Inputs {
   const Element* dy;
   const Element* weight;
 };
 
-// The element of dx at `offset`, from only the taps that reach it.
-__device__ __forceinline__ float exact_sum(const Plan& plan, const Factors& factors, int offset) {
+// Recomputes the element of dx at `offset` from only the taps that reach it, with no padding zeros.
+__device__ __forceinline__ float exact_sum(const Plan& plan, const Inputs& inputs, int offset) {
   const int channel = take_digit(offset, plan.in_channels);
   int at[rank];
   int taps = 1;
@@ -269,63 +244,59 @@ __device__ __forceinline__ float exact_sum(const Plan& plan, const Factors& fact
     }
 #pragma unroll 1
     for (int filter = 0; reaches && filter < plan.out_channels && !isnan(sum); ++filter) {
-      sum = fmaf(kiln::widen(factors.dy[(image * pixels + pixel) * plan.out_channels + filter]),
-                 kiln::widen(factors.weight[(filter * taps + tap) * plan.in_channels.value + channel]), sum);
+      sum = fmaf(kiln::widen(inputs.dy[(image * pixels + pixel) * plan.out_channels + filter]),
+                 kiln::widen(inputs.weight[(filter * taps + tap) * plan.in_channels.value + channel]), sum);
     }
   }
   return sum;
 }
 
-// The warp's slabs start at `first_row` of the tile, and lie `slab_distance` rows apart.
-__device__ __forceinline__ void store_sums(const Plan& plan, const Factors& factors, const Tile& tile,
-                                           int first_row, int slab_distance, const Sums& sums,
+// The epilogue. The warp's MMA tiles start at `first_row` of the tile, and lie `m_stride` rows apart.
+__device__ __forceinline__ void store_tile(const Plan& plan, const Inputs& inputs, const Tile& tile,
+                                           int first_row, int m_stride, const Accumulators& acc,
                                            Element* __restrict__ dx) {
   const Product product(plan, tile.product);
   const int lane = threadIdx.x % 32;
   const auto own_row = [&](int row) {
-    const int within = first_row + row / 2 * slab_distance + row % 2 * 8 + lane / 4;
-    return row_place(plan, product, tile.row * tile_rows + within);
+    const int within = first_row + row / 2 * m_stride + row % 2 * 8 + lane / 4;
+    return row_coord(plan, product, tile.row * tile_rows + within);
   };
   const auto own_column = [&](int own) {
-    return column_place(plan, tile.column * tile_columns + own / run * 4 * run + lane % 4 * run + own % run);
+    return column_coord(plan, tile.column * tile_columns + own / run * 4 * run + lane % 4 * run + own % run);
   };
-  // An element of dy that is not finite meets every column, so one sum tells for its whole row.
-  unsigned spoiled_rows = 0;
-  Place rows[2 * slabs];
-#pragma unroll
-  for (int row = 0; row < 2 * slabs; ++row) {
+  // A non-finite element of dy reaches every column, so one accumulator tells for its whole row.
+  unsigned non_finite_rows = 0;
+  Coord rows[2 * m_tiles];
+  UNROLL for (int row = 0; row < 2 * m_tiles; ++row) {
     rows[row] = own_row(row);
-    if (!isfinite(sums[row / 2][row % 2 * 2])) spoiled_rows |= 1U << row;
+    if (!isfinite(acc[row / 2][row % 2 * 2])) non_finite_rows |= 1U << row;
   }
 
-#pragma unroll
-  for (int own = 0; own < tile_columns / 4; own += packet) {
-    const Place column = own_column(own);
-#pragma unroll
-    for (int row = 0; row < 2 * slabs; ++row) {
+  UNROLL for (int own = 0; own < tile_columns / 4; own += packet) {
+    const Coord column = own_column(own);
+    UNROLL for (int row = 0; row < 2 * m_tiles; ++row) {
       const bool is_inside = lies_in_dx(plan, rows[row], column);
-      const float* const values = &sums[row / 2][own / 2 * 4 + row % 2 * 2 + own % 2];
+      const float* const values = &acc[row / 2][own / 2 * 4 + row % 2 * 2 + own % 2];
       Element* const target = dx + (unsigned(rows[row].offset) + column.offset);
       if constexpr (packet == 1) {
         if (is_inside) kiln::store(target, values[0]);
       } else {
         using Packet = kiln::Pack<Element, run>;
         Packet narrow;
-#pragma unroll
-        for (int i = 0; i < run; i += 2) narrow_pair(narrow.elements + i, values[2 * i], values[2 * i + 1]);
+        UNROLL for (int i = 0; i < run; i += 2) narrow_pair(narrow.elements + i, values + 2 * i);
         if (is_inside) *reinterpret_cast<Packet::Word*>(target) = narrow.words[0];
       }
     }
   }
 
-  // Folded phases multiply by zeros at their neighbours' taps, which makes NaN of an infinity there.
-  if (spoiled_rows == 0 || plan.columns == plan.in_channels.value) return;
+  // Folded phases multiply by zeros at their neighbours' taps, which turns an infinity there into NaN.
+  if (non_finite_rows == 0 || plan.columns == plan.in_channels.value) return;
 #pragma unroll 1
-  for (int own = 0; own < 2 * slabs * (tile_columns / 4); ++own) {
-    if ((spoiled_rows >> own % (2 * slabs) & 1) == 0) continue;
-    const Place row = own_row(own % (2 * slabs));
-    const Place column = own_column(own / (2 * slabs));
+  for (int own = 0; own < 2 * m_tiles * (tile_columns / 4); ++own) {
+    if ((non_finite_rows >> own % (2 * m_tiles) & 1) == 0) continue;
+    const Coord row = own_row(own % (2 * m_tiles));
+    const Coord column = own_column(own / (2 * m_tiles));
     const int offset = unsigned(row.offset) + column.offset;
-    if (lies_in_dx(plan, row, column)) kiln::store(dx + offset, exact_sum(plan, factors, offset));
+    if (lies_in_dx(plan, row, column)) kiln::store(dx + offset, exact_sum(plan, inputs, offset));
   }
 }

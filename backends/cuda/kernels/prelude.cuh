@@ -1,4 +1,4 @@
-// What precedes every kernel. NVRTC compiles it on the user's machine, where there may be no headers.
+// This text precedes every kernel. NVRTC compiles it on the user's machine, where there may be no headers.
 
 using int64 = long long;
 
@@ -7,8 +7,8 @@ __device__ inline int64 unsigned_div(int64 a, int64 b) {
   return static_cast<unsigned long long>(a) / static_cast<unsigned long long>(b);
 }
 
-// The other integer helpers of the function table. They compute unsigned, where overflow is defined. A bool
-// operand is promoted to int.
+// These are the other integer helpers of kiln/ir/functions.inc. They compute unsigned, where overflow is
+// defined. A bool operand is promoted to int.
 
 template <class T, class Unsigned>
 struct Integers {
@@ -77,14 +77,14 @@ struct BFloat16 {
   unsigned short bits;
 };
 
-// A kernel that starts early must call this before it touches memory.
+// With programmatic dependent launch, a kernel must call this before it touches memory.
 __device__ inline void wait_for_kernel_ahead() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
 
-// NaN wins, which takes three instructions unless the GPU has one for it.
+// These propagate NaN, which takes three instructions before sm_80.
 
 template <class T>
 __device__ T maximum(T a, T b) {
@@ -105,7 +105,7 @@ __device__ inline float minimum(float a, float b) {
 }
 #endif
 
-// From a storage type to its compute type. The narrow integers widen by C's own rules.
+// `widen` converts a storage type to its compute type. The narrow integers widen by C's own rules.
 
 template <class T>
 __device__ T widen(T value) {
@@ -118,7 +118,7 @@ __device__ inline float widen(Half value) {
 }
 __device__ inline float widen(BFloat16 value) { return __uint_as_float(unsigned(value.bits) << 16); }
 
-// From any compute type to the storage type `To`, as `convert_element` does on the host.
+// `Narrow` converts any compute type to the storage type `To`, as `convert_element` does on the host.
 
 // The instructions saturate, but most of them turn NaN into the least integer.
 template <class To>
@@ -173,14 +173,14 @@ struct Narrow<BFloat16> {
   }
 };
 
-// To the storage type `To`, and on to its compute type.
+// Rounds to the storage type `To`, and widens the result to its compute type.
 template <class To, class From>
 __device__ auto convert(From value) {
   return widen(Narrow<To>::from(value));
 }
 #if __CUDA_ARCH__ >= 800
-// The instruction for a single value runs on the slow unit of the special functions. Paired with a zero, the
-// value also comes out widened.
+// Converting a single value runs on the slow special function unit. Converting it paired with a zero does
+// not, and the result is already a valid f32.
 template <>
 __device__ inline auto convert<BFloat16>(float value) {
   unsigned pair;
@@ -290,7 +290,7 @@ __device__ T update(T* address, Function function) {
   }
 }
 
-// Atomics on one element take turns, so a warp whose threads all add to the same one adds up first.
+// Atomics on one address serialize, so a warp whose threads all add to the same one reduces first.
 template <class T>
 __device__ void accumulate(T* address, T value) {
   const unsigned active = __activemask();

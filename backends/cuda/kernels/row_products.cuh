@@ -1,102 +1,120 @@
-// The products of row_tiles.cuh, each by one warp. They are complete when they return.
+// The two products on the tiles of row_tiles.cuh, for each kind of instruction. `matmul_qk` puts `Q K^T` into
+// fresh accumulators, with `own` as Q and `streamed` as K. `matmul_pv` adds `P V`, with P in registers and
+// `streamed` as V. The gradients' products have the same two shapes.
 
+using Scores = Accumulators<step_rows>;
+template <int Features>
+using Output = Accumulators<Tile<Features>::width>;
+
+// Waits for all but the last `Pending` products, after which the `results` may be read.
 template <int Pending = 0, class... Results>
-__device__ __forceinline__ void finish(Results&...) {}
-
-#if defined(UNITS_HALF)
-
-__device__ __forceinline__ void multiply(float (&sum)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
-#if __CUDA_ARCH__ >= 800
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." OPERAND "." OPERAND
-      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-      : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
-#else
-  // Turing's instruction is half as deep, and has the same layout.
-  UNROLL for (int half = 0; half < 2; ++half) {
-    asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
-        : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
-        : "r"(a[2 * half]), "r"(a[2 * half + 1]), "r"(half == 0 ? b0 : b1));
-  }
+__device__ __forceinline__ void wait_for(Results&... results) {
+#if defined(USES_WGMMA)
+  wgmma_wait<Pending>();
+  (fence_registers(results.values), ...);
 #endif
 }
 
-#define LOAD_MATRICES(words, form, address)                                               \
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4" form ".shared.b16 {%0, %1, %2, %3}, [%4];" \
-               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])           \
-               : "r"(shared_address(address))                                             \
-               : "memory")
+#if defined(USES_WGMMA)
+
+static_assert(m_tiles == 1 && step_rows % 64 == 0 && warps % mma_warps == 0);
 
 template <int Features>
-__device__ __forceinline__ void compare(Sums<step>& sums, Tile<Features> own, Tile<Features> passing) {
+__device__ __forceinline__ Descriptor describe(Tile<Features> tile, int row, int column) {
+  constexpr int stride = 8 * tile.pitch / chunk_elements;
+  const int offset = row * tile.pitch + column / line_elements * 8 * line_elements + column % line_elements;
+  return wgmma_descriptor<stride, stride>(shared_address(tile.data) / 16 % (1 << 14) +
+                                          offset / chunk_elements);
+}
+
+template <int Features>
+__device__ __forceinline__ void matmul_qk(Scores& acc, Tile<Features> own, Tile<Features> streamed) {
+  wgmma_fence();
+  UNROLL for (int k = 0; k < Features; k += 16) {
+    if (k == 0)
+      wgmma_ss<Element, step_rows, false>(acc.values[0][0], describe(own, 0, 0), describe(streamed, 0, 0));
+    if (k > 0) wgmma_ss<Element, step_rows>(acc.values[0][0], describe(own, 0, k), describe(streamed, 0, k));
+  }
+  wgmma_commit();
+}
+
+template <int Features>
+__device__ __forceinline__ void matmul_pv(Output<Features>& acc, const Scores& p, Tile<Features> streamed) {
+  unsigned a[step_rows / 4];
+  UNROLL for (int i = 0; i < step_rows / 4; ++i) {
+    a[i] = pack_pair<Element>(&p.values[0][i / 2][i % 2 * 2]);
+    fence_registers(a[i]);
+  }
+  fence_registers(acc.values);
+  wgmma_fence();
+  UNROLL for (int k = 0; k < step_rows; k += 16) {
+    UNROLL for (int j = 0; j < streamed.width / 8; j += 8)
+        wgmma_rs<Element>(acc.values[0][j], a + k / 4, describe(streamed, k, 8 * j));
+  }
+  wgmma_commit();
+}
+
+#elif defined(USES_MMA_HALF)
+
+template <int Features>
+__device__ __forceinline__ void matmul_qk(Scores& acc, Tile<Features> own, Tile<Features> streamed) {
   UNROLL for (int k = 0; k < own.width; k += 16) {
-    unsigned a[slabs][4];
-    UNROLL for (int slab = 0; slab < slabs; ++slab)
-        LOAD_MATRICES(a[slab], "", own.at(16 * slab + lane() % 16, k + lane() / 16 * 8));
-    UNROLL for (int j = 0; j < step / 8; j += 2) {
+    unsigned a[m_tiles][4];
+    UNROLL for (int m = 0; m < m_tiles; ++m)
+        ldmatrix(a[m], own.at(16 * m + lane() % 16, k + lane() / 16 * 8));
+    UNROLL for (int j = 0; j < step_rows / 8; j += 2) {
       unsigned b[4];
-      LOAD_MATRICES(b, "", passing.at(8 * j + lane() / 16 * 8 + lane() % 8, k + lane() / 8 % 2 * 8));
-      UNROLL for (int i = 0; i < 2 * slabs; ++i)
-          multiply(sums.values[i / 2][j + i % 2], a[i / 2], b[i % 2 * 2], b[i % 2 * 2 + 1]);
+      ldmatrix(b, streamed.at(8 * j + lane() / 16 * 8 + lane() % 8, k + lane() / 8 % 2 * 8));
+      UNROLL for (int i = 0; i < 2 * m_tiles; ++i)
+          mma_sync<Element>(acc.values[i / 2][j + i % 2], a[i / 2], b[i % 2 * 2], b[i % 2 * 2 + 1]);
     }
   }
 }
 
 template <int Features>
-__device__ __forceinline__ void weigh(Sums<Tile<Features>::width>& sums, const Sums<step>& weights,
-                                      Tile<Features> passing) {
-  UNROLL for (int k = 0; k < step; k += 16) {
-    unsigned a[slabs][4];
-    UNROLL for (int i = 0; i < 4 * slabs; ++i) a[i / 4][i % 4] =
-        packed(&weights.values[i / 4][k / 8 + i % 4 / 2][i % 2 * 2]);
-    UNROLL for (int j = 0; j < passing.width / 8; j += 2) {
+__device__ __forceinline__ void matmul_pv(Output<Features>& acc, const Scores& p, Tile<Features> streamed) {
+  UNROLL for (int k = 0; k < step_rows; k += 16) {
+    unsigned a[m_tiles][4];
+    UNROLL for (int i = 0; i < 4 * m_tiles; ++i) a[i / 4][i % 4] =
+        pack_pair<Element>(&p.values[i / 4][k / 8 + i % 4 / 2][i % 2 * 2]);
+    UNROLL for (int j = 0; j < streamed.width / 8; j += 2) {
       unsigned b[4];
-      LOAD_MATRICES(b, ".trans", passing.at(k + lane() % 16, 8 * j + lane() / 16 * 8));
-      UNROLL for (int i = 0; i < 2 * slabs; ++i)
-          multiply(sums.values[i / 2][j + i % 2], a[i / 2], b[i % 2 * 2], b[i % 2 * 2 + 1]);
+      ldmatrix<true>(b, streamed.at(k + lane() % 16, 8 * j + lane() / 16 * 8));
+      UNROLL for (int i = 0; i < 2 * m_tiles; ++i)
+          mma_sync<Element>(acc.values[i / 2][j + i % 2], a[i / 2], b[i % 2 * 2], b[i % 2 * 2 + 1]);
     }
   }
 }
 
-#elif defined(UNITS_TF32)
+#elif defined(USES_MMA_TF32)
 
-__device__ __forceinline__ unsigned rounded(float value) {
-  unsigned bits;
-  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
-  return bits;
-}
-
-__device__ __forceinline__ void multiply(float (&sum)[4], const float (&a)[4], float b0, float b1) {
-  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32"
-      " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-      : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
-      : "r"(rounded(a[0])), "r"(rounded(a[1])), "r"(rounded(a[2])), "r"(rounded(a[3])), "r"(rounded(b0)),
-        "r"(rounded(b1)));
+__device__ __forceinline__ void mma_tf32(float* d, const float (&a)[4], float b0, float b1) {
+  mma_sync<float>(d, {round_to_tf32(a[0]), round_to_tf32(a[1]), round_to_tf32(a[2]), round_to_tf32(a[3])},
+                  round_to_tf32(b0), round_to_tf32(b1));
 }
 
 template <int Features>
-__device__ __forceinline__ void compare(Sums<step>& sums, Tile<Features> own, Tile<Features> passing) {
+__device__ __forceinline__ void matmul_qk(Scores& acc, Tile<Features> own, Tile<Features> streamed) {
   UNROLL for (int k = 0; k < own.width; k += 8) {
-    UNROLL for (int slab = 0; slab < slabs; ++slab) {
-      const float* const a = own.at(16 * slab + lane() / 4, k + lane() % 4);
-      UNROLL for (int j = 0; j < step / 8; ++j) {
-        const float* const b = passing.at(8 * j + lane() / 4, k + lane() % 4);
-        multiply(sums.values[slab][j], {a[0], a[8 * own.pitch], a[4], a[8 * own.pitch + 4]}, b[0], b[4]);
+    UNROLL for (int m = 0; m < m_tiles; ++m) {
+      const float* const a = own.at(16 * m + lane() / 4, k + lane() % 4);
+      UNROLL for (int j = 0; j < step_rows / 8; ++j) {
+        const float* const b = streamed.at(8 * j + lane() / 4, k + lane() % 4);
+        mma_tf32(acc.values[m][j], {a[0], a[8 * own.pitch], a[4], a[8 * own.pitch + 4]}, b[0], b[4]);
       }
     }
   }
 }
 
-// The terms of each sum are taken in the order in which the threads already hold the weights.
+// The sum runs over K in the order in which the threads already hold P, which saves shuffling it.
 template <int Features>
-__device__ __forceinline__ void weigh(Sums<Tile<Features>::width>& sums, const Sums<step>& weights,
-                                      Tile<Features> passing) {
-  UNROLL for (int k = 0; k < step; k += 8) {
-    UNROLL for (int slab = 0; slab < slabs; ++slab) {
-      const float(&w)[4] = weights.values[slab][k / 8];
-      UNROLL for (int j = 0; j < passing.width / 8; ++j) {
-        const float* const b = passing.at(k + lane() % 4 * 2, 8 * j + lane() / 4);
-        multiply(sums.values[slab][j], {w[0], w[2], w[1], w[3]}, b[0], b[passing.pitch]);
+__device__ __forceinline__ void matmul_pv(Output<Features>& acc, const Scores& p, Tile<Features> streamed) {
+  UNROLL for (int k = 0; k < step_rows; k += 8) {
+    UNROLL for (int m = 0; m < m_tiles; ++m) {
+      const float(&w)[4] = p.values[m][k / 8];
+      UNROLL for (int j = 0; j < streamed.width / 8; ++j) {
+        const float* const b = streamed.at(k + lane() % 4 * 2, 8 * j + lane() / 4);
+        mma_tf32(acc.values[m][j], {w[0], w[2], w[1], w[3]}, b[0], b[streamed.pitch]);
       }
     }
   }
@@ -113,16 +131,16 @@ __device__ __forceinline__ void read(Real (&values)[Count], const Element* sourc
 }
 
 template <int Features>
-__device__ __forceinline__ void compare(Sums<step>& sums, Tile<Features> own, Tile<Features> passing) {
+__device__ __forceinline__ void matmul_qk(Scores& acc, Tile<Features> own, Tile<Features> streamed) {
 #pragma unroll 2
   for (int k = 0; k < own.width; k += chunk_elements) {
-    Real a[2 * slabs][chunk_elements];
-    UNROLL for (int row = 0; row < 2 * slabs; ++row) read(a[row], own.at(sums.row(row), k));
-    UNROLL for (int j = 0; j < step / 4; ++j) {
+    Real a[2 * m_tiles][chunk_elements];
+    UNROLL for (int row = 0; row < 2 * m_tiles; ++row) read(a[row], own.at(acc.row(row), k));
+    UNROLL for (int j = 0; j < step_rows / 4; ++j) {
       Real b[chunk_elements];
-      read(b, passing.at(j / 2 * 8 + lane() % 4 * 2 + j % 2, k));
-      UNROLL for (int row = 0; row < 2 * slabs; ++row) {
-        Real& sum = sums.values[row / 2][j / 2][row % 2 * 2 + j % 2];
+      read(b, streamed.at(j / 2 * 8 + lane() % 4 * 2 + j % 2, k));
+      UNROLL for (int row = 0; row < 2 * m_tiles; ++row) {
+        Real& sum = acc.values[row / 2][j / 2][row % 2 * 2 + j % 2];
         UNROLL for (int i = 0; i < chunk_elements; ++i) sum = fma(a[row][i], b[i], sum);
       }
     }
@@ -130,19 +148,18 @@ __device__ __forceinline__ void compare(Sums<step>& sums, Tile<Features> own, Ti
 }
 
 template <int Features>
-__device__ __forceinline__ void weigh(Sums<Tile<Features>::width>& sums, const Sums<step>& weights,
-                                      Tile<Features> passing) {
+__device__ __forceinline__ void matmul_pv(Output<Features>& acc, const Scores& p, Tile<Features> streamed) {
 #pragma unroll 1
-  for (int holder = 0; holder < 4; ++holder) {
-    UNROLL for (int k = 0; k < step / 4; ++k) {
-      Real a[2 * slabs];
-      UNROLL for (int row = 0; row < 2 * slabs; ++row) a[row] =
-          __shfl_sync(~0U, weights.values[row / 2][k / 2][row % 2 * 2 + k % 2], holder, 4);
-      UNROLL for (int j = 0; j < passing.width / 8; ++j) {
+  for (int source_lane = 0; source_lane < 4; ++source_lane) {
+    UNROLL for (int k = 0; k < step_rows / 4; ++k) {
+      Real a[2 * m_tiles];
+      UNROLL for (int row = 0; row < 2 * m_tiles; ++row) a[row] =
+          __shfl_sync(~0U, p.values[row / 2][k / 2][row % 2 * 2 + k % 2], source_lane, 4);
+      UNROLL for (int j = 0; j < streamed.width / 8; ++j) {
         Real b[2];
-        read(b, passing.at(k / 2 * 8 + holder * 2 + k % 2, 8 * j + lane() % 4 * 2));
-        UNROLL for (int i = 0; i < 4 * slabs; ++i) {
-          Real& sum = sums.values[i / 4][j][i % 4];
+        read(b, streamed.at(k / 2 * 8 + source_lane * 2 + k % 2, 8 * j + lane() % 4 * 2));
+        UNROLL for (int i = 0; i < 4 * m_tiles; ++i) {
+          Real& sum = acc.values[i / 4][j][i % 4];
           sum = fma(a[i / 2], b[i % 2], sum);
         }
       }

@@ -12,8 +12,8 @@ extern const std::string_view dgrad_warps_source;
 extern const std::string_view prelude_source;
 extern const std::string_view recurrence_source;
 extern const std::string_view row_products_source;
-extern const std::string_view row_products_hopper_source;
 extern const std::string_view row_tiles_source;
+extern const std::string_view tensor_cores_source;
 extern const std::string_view thin_conv_source;
 
 }  // namespace kiln::detail::cuda

@@ -3,7 +3,7 @@
 // memory.
 //
 // A thread keeps the weights of four output channels, or their gradients, in registers and visits many
-// pixels. Every tensor is channels-last. Before this text come the prelude and these constants:
+// pixels. Every tensor is channels-last. Before this text come tensor_cores.cuh and these constants:
 //
 //   Element                    the storage type
 //   in_channels, out_channels  the latter a multiple of four
@@ -30,7 +30,7 @@ struct Sizes {
 // Where the window of an output pixel lies along one axis.
 template <class Axis>
 struct Span {
-  // Takes this axis's digit off `pixel`.
+  // Takes this axis's coordinate off the flat index `pixel`, and leaves the index over the outer axes.
   __device__ Span(const Extent& extent, unsigned& pixel) {
     if constexpr (Axis::present) {
       const unsigned rest = (__umulhi(pixel, extent.multiplier) + pixel) >> extent.shift;
@@ -46,7 +46,7 @@ struct Span {
   int input = 1;
 };
 
-// The inputs under the window of an output pixel, in the order of a filter's weights.
+// Loads the inputs under the window of an output pixel, in the order of a filter's weights.
 __device__ __forceinline__ void load_patch(const Element* __restrict__ x, const Sizes& sizes, unsigned pixel,
                                            float (&patch)[patch_size]) {
   const Span<Width> width(sizes.width, pixel);
@@ -54,8 +54,7 @@ __device__ __forceinline__ void load_patch(const Element* __restrict__ x, const 
   const Span<Depth> depth(sizes.depth, pixel);
   const int64 corner =
       ((int64(pixel) * depth.input + depth.start) * height.input + height.start) * width.input + width.start;
-#pragma unroll
-  for (int i = 0; i < patch_size; ++i) {
+  UNROLL for (int i = 0; i < patch_size; ++i) {
     const int tap = i / in_channels;
     const int across = tap % Width::size * Width::dilation;
     const int down = tap / Width::size % Height::size * Height::dilation;
@@ -79,8 +78,7 @@ extern "C" __global__ void __launch_bounds__(threads)
   }
   __syncthreads();
   float filters[patch_size][4];
-#pragma unroll
-  for (int i = 0; i < patch_size; ++i) {
+  UNROLL for (int i = 0; i < patch_size; ++i) {
     kiln::load(&staged[i][first_channel()], filters[i][0], filters[i][1], filters[i][2], filters[i][3]);
   }
 
@@ -89,9 +87,8 @@ extern "C" __global__ void __launch_bounds__(threads)
     float patch[patch_size];
     load_patch(x, sizes, pixel, patch);
     float sums[4] = {};
-#pragma unroll
-    for (int i = 0; i < patch_size * 4; ++i)
-      sums[i % 4] = fmaf(patch[i / 4], filters[i / 4][i % 4], sums[i % 4]);
+    UNROLL for (int i = 0; i < patch_size * 4; ++i) sums[i % 4] =
+        fmaf(patch[i / 4], filters[i / 4][i % 4], sums[i % 4]);
     kiln::store(y + int64(pixel) * out_channels + first_channel(), sums[0], sums[1], sums[2], sums[3]);
   }
 }
@@ -100,12 +97,10 @@ extern "C" __global__ void __launch_bounds__(threads)
 __device__ __forceinline__ void store_block_sums(const float (&sums)[patch_size][4], float* parts) {
   constexpr int batch = patch_size < 10 ? patch_size : 10;
   __shared__ alignas(16) float staged[batch][pixels_per_block * out_channels];
-#pragma unroll
-  for (int first = 0; first < patch_size; first += batch) {
+  UNROLL for (int first = 0; first < patch_size; first += batch) {
     const int count = min(batch, patch_size - first);
     __syncthreads();
-#pragma unroll
-    for (int i = 0; i < count; ++i) {
+    UNROLL for (int i = 0; i < count; ++i) {
       const float(&sum)[4] = sums[first + i];
       kiln::store(&staged[i][threadIdx.x * 4], sum[0], sum[1], sum[2], sum[3]);
     }
@@ -120,7 +115,7 @@ __device__ __forceinline__ void store_block_sums(const float (&sums)[patch_size]
   }
 }
 
-// Each block's share of the weight's gradient, as parts[weight][block].
+// Writes each block's partial sum of the weight's gradient, as parts[weight][block].
 extern "C" __global__ void __launch_bounds__(threads)
     kiln_thin_conv_weight_grad(const Element* __restrict__ x, const Element* __restrict__ y_grad,
                                float* __restrict__ parts, Sizes sizes) {
@@ -131,9 +126,8 @@ extern "C" __global__ void __launch_bounds__(threads)
     kiln::load(y_grad + int64(pixel) * out_channels + first_channel(), grad[0], grad[1], grad[2], grad[3]);
     float patch[patch_size];
     load_patch(x, sizes, pixel, patch);
-#pragma unroll
-    for (int i = 0; i < patch_size * 4; ++i)
-      sums[i / 4][i % 4] = fmaf(patch[i / 4], grad[i % 4], sums[i / 4][i % 4]);
+    UNROLL for (int i = 0; i < patch_size * 4; ++i) sums[i / 4][i % 4] =
+        fmaf(patch[i / 4], grad[i % 4], sums[i / 4][i % 4]);
   }
   store_block_sums(sums, parts);
 }
@@ -144,6 +138,6 @@ extern "C" __global__ void __launch_bounds__(32)
   float total = 0;
 #pragma unroll 8
   for (int part = threadIdx.x; part < count; part += 32) total += parts[blockIdx.x * count + part];
-  for (int mask = 16; mask > 0; mask /= 2) total += __shfl_xor_sync(~0U, total, mask);
+  total = warp_sum(total);
   if (threadIdx.x == 0) kiln::store(weight_grad + blockIdx.x, total);
 }

@@ -4,12 +4,12 @@
 
 #include "runtime/engine.hpp"
 #include "vulkan/conv/dgrad_phases.hpp"
-#include "vulkan/products.hpp"
+#include "vulkan/matmul/products.hpp"
 
 namespace kiln::detail::vulkan {
 
-/// As `runtime::Driver::run_tuned`, for any pass but `matmul`. Each group is one product of a batch, over
-/// dense channels-last tensors.
+/// Runs the fastest candidate for any pass but `matmul`, or returns no results if there is none. Each group
+/// is one product of a batch, over dense channels-last tensors.
 runtime::Arrays run_conv(Products& products, DataGradients& data_gradients, runtime::Engine& engine,
                          const ops::Call& call, ProductForm::Pass pass, const ops::Conv& conv,
                          std::span<const runtime::ArrayRef> inputs);

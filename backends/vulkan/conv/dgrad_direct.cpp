@@ -7,28 +7,28 @@
 #include <functional>
 #include <numeric>
 
+#include "codegen/work_estimate.hpp"
 #include "core/arithmetic.hpp"
 #include "core/divisor.hpp"
 #include "core/hash.hpp"
-#include "runtime/work_estimate.hpp"
 #include "vulkan/kernels/sources.hpp"
-#include "vulkan/products.hpp"
+#include "vulkan/matmul/products.hpp"
 
 namespace kiln::detail::vulkan {
 namespace {
 
+using common::PhaseAxis;
+using common::PhaseForm;
 using runtime::Array;
-using runtime::PhaseAxis;
-using runtime::PhaseForm;
 using Group = PhaseAxis::Group;
 
 constexpr int subgroup_size = 32;
 constexpr int subgroups = 4;
 constexpr int packing_threads = 256;
-constexpr std::int64_t unit = 16;
+constexpr std::int64_t fragment = 16;
 constexpr std::int64_t step_channels = 32;
 constexpr std::int64_t packet_bytes = 16;
-/// The bits that an axis has in the shader's masks.
+/// An axis has this many bits in the shader's bounds masks.
 constexpr std::int64_t most_per_axis = 10;
 /// The shader picks a product's numbers by a chain of comparisons.
 constexpr std::int64_t most_products = 64;
@@ -70,7 +70,7 @@ Parameters parameters_of(const PhaseForm& form, const Array& dy, const Array& dx
 
 bool suits(const Capabilities& device) {
   const std::optional<MatrixUnit>& shape = device.matrix_unit;
-  return shape && shape->m == unit && shape->n == unit && shape->k == unit &&
+  return shape && shape->m == fragment && shape->n == fragment && shape->k == fragment &&
          device.subgroup_size == subgroup_size && device.rounds_f16 && device.features.int64 &&
          device.features.storage16;
 }
@@ -103,7 +103,7 @@ std::string describe(const ops::Window& window, const PhaseForm& form, const Arr
   // A constant array that is indexed at run time would be copied to each thread's memory.
   const auto define_products = [&](std::string_view macro, int absent, const auto& number) {
     std::string choice;
-    for (int n = 0; const runtime::PhaseProduct& groups : runtime::list_products(form)) {
+    for (int n = 0; const common::PhaseProduct& groups : common::list_products(form)) {
       const std::string value = for_axes(window.rank, absent, [&](int i) { return number(i, groups[i]); });
       choice += ++n < form.products() ? fmt::format("n == {} ? {} : ", n - 1, value) : value;
     }
@@ -128,12 +128,12 @@ std::string describe(const ops::Window& window, const PhaseForm& form, const Arr
   return text;
 }
 
-/// In seconds on an H100: a step is bound by the matrix units or by its loads.
-double estimate_time(std::int64_t row_units, std::int64_t column_units, std::int64_t subgroup_steps,
+/// Returns seconds on an H100, where a step is bound by the tensor cores or by its loads.
+double estimate_time(std::int64_t row_fragments, std::int64_t column_fragments, std::int64_t subgroup_steps,
                      std::int64_t subgroups_in_all) {
   constexpr double packing = 3e-6;
-  const auto cost =
-      static_cast<double>(std::max(2 * row_units * column_units, 5 * row_units + 3 * column_units));
+  const auto cost = static_cast<double>(
+      std::max(2 * row_fragments * column_fragments, 5 * row_fragments + 3 * column_fragments));
   return packing + 2e-11 * cost * static_cast<double>(subgroup_steps + 2 * subgroups_in_all);
 }
 
@@ -169,37 +169,39 @@ std::vector<runtime::Estimate> DirectDataGrad::estimates(const ops::Conv& conv, 
   const Array& dy = *operands.inputs[0];
   const Array& dx = operands.result;
   if (!suits(context_.capabilities()) || !suits(conv, form, dy)) return {};
-  const std::int64_t units = ceil_div(dx.shape()[1] * form.width(), unit);
-  const std::int64_t pieces = ceil_div<std::int64_t>(units, 4);
-  const std::int64_t column_units = ceil_div(units, pieces);
+  const std::int64_t fragments = ceil_div(dx.shape()[1] * form.width(), fragment);
+  const std::int64_t column_tiles = ceil_div<std::int64_t>(fragments, 4);
+  const std::int64_t column_fragments = ceil_div(fragments, column_tiles);
   const std::int64_t tap_steps = ceil_div(dy.shape()[1], step_channels);
-  const std::int64_t packets = form.products() * pieces * std::max<std::int64_t>(form.most_taps(), 1) *
-                               tap_steps * column_units * 2 * subgroup_size;
+  const std::int64_t packets = form.products() * column_tiles * std::max<std::int64_t>(form.most_taps(), 1) *
+                               tap_steps * column_fragments * 2 * subgroup_size;
   if (packets >= most_product_elements || !has_expected_layout(operands.engine)) return {};
 
   const std::int64_t run_length =
-      std::gcd(std::gcd(form.packet(conv.window, dx.shape()[1]), 2 * column_units), 8);
+      std::gcd(std::gcd(form.packet(conv.window, dx.shape()[1]), 2 * column_fragments), 8);
   const Parameters parameters = parameters_of(form, dy, dx);
   std::vector<runtime::Estimate> estimates;
-  for (const std::int64_t row_units : {4, 2}) {
-    const std::int64_t row_pieces = ceil_div<std::int64_t>(parameters.rows, row_units * unit);
-    const std::string macros = describe(conv.window, form, *operands.inputs[1]) +
-                               fmt::format("#define ROW_UNITS {}\n#define COLUMN_UNITS {}\n#define RUN {}\n",
-                                           row_units, column_units, run_length);
-    const Plan plan{
-        macros,
-        stable_hash(macros),
-        parameters,
-        packets,
-        ceil_div<std::int64_t>(row_pieces, subgroups) * form.products() * pieces,
-        work_of_tile(subgroups * row_units * unit, column_units * unit, form.most_taps() * dy.shape()[1])};
+  for (const std::int64_t row_fragments : {4, 2}) {
+    const std::int64_t row_tiles = ceil_div<std::int64_t>(parameters.rows, row_fragments * fragment);
+    const std::string macros =
+        describe(conv.window, form, *operands.inputs[1]) +
+        fmt::format("#define ROW_FRAGMENTS {}\n#define COLUMN_FRAGMENTS {}\n#define RUN {}\n", row_fragments,
+                    column_fragments, run_length);
+    const Plan plan{macros,
+                    stable_hash(macros),
+                    parameters,
+                    packets,
+                    ceil_div<std::int64_t>(row_tiles, subgroups) * form.products() * column_tiles,
+                    work_of_tile(subgroups * row_fragments * fragment, column_fragments * fragment,
+                                 form.most_taps() * dy.shape()[1])};
     const double time =
-        estimate_time(row_units, column_units, row_pieces * pieces * form.all_taps() * tap_steps,
-                      row_pieces * pieces * form.products());
+        estimate_time(row_fragments, column_fragments, row_tiles * column_tiles * form.all_taps() * tap_steps,
+                      row_tiles * column_tiles * form.products());
     estimates.push_back(
-        {{.name = fmt::format("{}/direct/{}x{}", form.name, row_units * unit, column_units * unit),
+        {{.name = fmt::format("{}/direct/{}x{}", form.name, row_fragments * fragment,
+                              column_fragments * fragment),
           .run = [this, plan](const runtime::Operands& given,
-                              const Ref<runtime::Buffer>& packed) { run(plan, given, *packed); },
+                              const Ref<runtime::Allocation>& packed) { run(plan, given, *packed); },
           .workspace_bytes = static_cast<std::size_t>(packets * packet_bytes),
           .version = context_.gpu().pipeline_key},
          multiply_adds(operands) < small_work ? 1 + time : time});
@@ -207,12 +209,12 @@ std::vector<runtime::Estimate> DirectDataGrad::estimates(const ops::Conv& conv, 
   return estimates;
 }
 
-// Vulkan leaves the layout to the driver, so it is tried out. That waits for the device, which a recording
-// must not.
+// Vulkan leaves the layout of cooperative matrices to the driver, so a shader probes it. That waits for the
+// device, which is not allowed while recording.
 bool DirectDataGrad::has_expected_layout(runtime::Engine& engine) {
   if (layout_ == Layout::unknown && !stream_.is_recording()) {
     std::array<std::uint32_t, subgroup_size> misplaced{};
-    const Ref<runtime::Buffer> memory = engine.allocate(sizeof(misplaced));
+    const Ref<runtime::Allocation> memory = engine.allocate(sizeof(misplaced));
     const Access written{device_address(memory->address()), sizeof(misplaced), true};
     const auto probe = std::make_shared<const Pipeline>(context_, compiler_,
                                                         Shader{.name = "matrix_layout",
@@ -230,7 +232,8 @@ bool DirectDataGrad::has_expected_layout(runtime::Engine& engine) {
   return layout_ == Layout::expected;
 }
 
-void DirectDataGrad::run(const Plan& plan, const runtime::Operands& operands, const runtime::Buffer& packed) {
+void DirectDataGrad::run(const Plan& plan, const runtime::Operands& operands,
+                         const runtime::Allocation& packed) {
   const Access weight = access_to(*operands.inputs[1], false);
   const Access packing{device_address(packed.address()),
                        static_cast<std::size_t>(plan.packets * packet_bytes), true};
@@ -238,8 +241,7 @@ void DirectDataGrad::run(const Plan& plan, const runtime::Operands& operands, co
   const auto packer = packers_.get(plan.macros, plan.hash, [&] { return packing_shader(plan.macros); });
   const auto product = products_.get(plan.macros, plan.hash, [&] { return multiplying_shader(plan.macros); });
   const Launch pack{packer, ceil_div<std::int64_t>(plan.packets, packing_threads),
-                    std::as_bytes(std::span(addresses)),
-                    packing_threads * packet_bytes * runtime::work_of_access};
+                    std::as_bytes(std::span(addresses)), packing_threads * packet_bytes * work_of_access};
   stream_.dispatch({&pack, 1}, std::array{weight, packing});
 
   const std::array accesses = {access_to(*operands.inputs[0], false),

@@ -5,10 +5,10 @@
 #include <string>
 #include <vector>
 
+#include "common/phase_forms.hpp"
 #include "runtime/engine.hpp"
-#include "runtime/phase_forms.hpp"
-#include "vulkan/pipeline_cache.hpp"
-#include "vulkan/stream.hpp"
+#include "vulkan/api/stream.hpp"
+#include "vulkan/compile/pipeline_cache.hpp"
 
 namespace kiln::detail::vulkan {
 
@@ -16,7 +16,7 @@ namespace kiln::detail::vulkan {
 /// Any thread may call.
 class DirectDataGrad {
  public:
-  DirectDataGrad(Context& context, Compiler& compiler, Stream& stream)
+  DirectDataGrad(LogicalDevice& context, Compiler& compiler, Stream& stream)
       : context_(context),
         compiler_(compiler),
         stream_(stream),
@@ -24,7 +24,7 @@ class DirectDataGrad {
         products_(context, compiler, stream) {}
 
   /// The candidates "FORM/direct/TILE" for dense channels-last arrays. None if the kernel cannot run them.
-  std::vector<runtime::Estimate> estimates(const ops::Conv& conv, const runtime::PhaseForm& form,
+  std::vector<runtime::Estimate> estimates(const ops::Conv& conv, const common::PhaseForm& form,
                                            const runtime::Operands& operands);
 
  private:
@@ -32,13 +32,13 @@ class DirectDataGrad {
   enum class Layout : std::uint8_t { unknown, expected, other };
 
   bool has_expected_layout(runtime::Engine& engine);
-  void run(const Plan& plan, const runtime::Operands& operands, const runtime::Buffer& packed);
+  void run(const Plan& plan, const runtime::Operands& operands, const runtime::Allocation& packed);
 
-  Context& context_;
+  LogicalDevice& context_;
   Compiler& compiler_;
   Stream& stream_;
   std::atomic<Layout> layout_ = Layout::unknown;
-  /// By their macros.
+  /// The pipelines are keyed by the macros of their shaders.
   PipelineCache<std::string> packers_;
   PipelineCache<std::string> products_;
 };

@@ -6,8 +6,8 @@
 #include <utility>
 #include <vector>
 
-#include "runtime/conv_phases.hpp"
-#include "runtime/phase_forms.hpp"
+#include "common/conv_phases.hpp"
+#include "common/phase_forms.hpp"
 
 namespace kiln::detail::vulkan {
 namespace {
@@ -15,9 +15,9 @@ namespace {
 using Pass = ProductForm::Pass;
 using runtime::Array;
 
-/// The seconds of the launch that folds the weights.
+/// The launch that folds the weights takes about this many seconds.
 constexpr double folding_time = 4e-6;
-/// Each is a launch of its own.
+/// Each product is a launch of its own, so their number is limited.
 constexpr std::int64_t most_products = 1024;
 
 std::int32_t narrow(std::int64_t value) { return static_cast<std::int32_t>(value); }
@@ -42,7 +42,7 @@ std::vector<ProductParameters> separate_products(const ops::Conv& conv, const Ar
     const std::int64_t tap_stride = weight.strides()[i + 2];
     const std::int64_t pixel_stride = dx.strides()[i + 2];
     for (const ProductParameters& outer : std::exchange(products, {})) {
-      for (const runtime::ConvPhase& phase : runtime::conv_phases(axis)) {
+      for (const common::ConvPhase& phase : common::conv_phases(axis)) {
         ProductParameters& product = products.emplace_back(outer);
         product.b.data += phase.first_tap * tap_stride * element_bytes;
         product.result.data += phase.residue * pixel_stride * element_bytes;
@@ -63,13 +63,13 @@ std::vector<ProductParameters> separate_products(const ops::Conv& conv, const Ar
   return products;
 }
 
-/// Their b is from `WeightFolder`.
-std::vector<ProductParameters> folded_products(const ops::Window& window, const runtime::PhaseForm& form,
+/// The b operand of these products is the output of `WeightFolder`.
+std::vector<ProductParameters> folded_products(const ops::Window& window, const common::PhaseForm& form,
                                                const Array& dy, const Array& dx) {
   const std::int64_t columns = dx.shape()[1] * form.width();
   std::vector<ProductParameters> products;
   Matrix weights = matrix_of(1, columns, 0);
-  for (const runtime::PhaseProduct& groups : runtime::list_products(form)) {
+  for (const common::PhaseProduct& groups : common::list_products(form)) {
     ProductParameters product{.a = matrix_of(dy.strides()[0], 1, 0),
                               .b = weights,
                               .result = matrix_of(dx.strides()[0], 1, 0),
@@ -79,7 +79,7 @@ std::vector<ProductParameters> folded_products(const ops::Window& window, const 
                               .batch = 1,
                               .channels = Divisor(dy.shape()[1])};
     for (int i = 0; i < window.rank; ++i) {
-      const runtime::PhaseAxis& axis = form.axes[i];
+      const common::PhaseAxis& axis = form.axes[i];
       const bool is_last = i == window.rank - 1;
       const std::int64_t channels = is_last ? dx.shape()[1] : 1;
       product.depth *= narrow(groups[i].taps);
@@ -102,7 +102,7 @@ std::vector<ProductParameters> folded_products(const ops::Window& window, const 
   return products;
 }
 
-bool suits_folded_products(const ops::Conv& conv, const runtime::PhaseForm& form, const Array& dy,
+bool suits_folded_products(const ops::Conv& conv, const common::PhaseForm& form, const Array& dy,
                            const Array& dx) {
   const std::int64_t longest = std::max(dx.shape()[0] * form.positions(), dy.shape()[1] * form.all_taps());
   return conv.groups == 1 && longest < most_product_elements / (dx.shape()[1] * form.width());
@@ -110,7 +110,7 @@ bool suits_folded_products(const ops::Conv& conv, const runtime::PhaseForm& form
 
 }  // namespace
 
-std::vector<runtime::Estimate> DataGradients::tiled(const ops::Conv& conv, const runtime::PhaseForm& form,
+std::vector<runtime::Estimate> DataGradients::tiled(const ops::Conv& conv, const common::PhaseForm& form,
                                                     const runtime::Operands& operands) {
   const ops::Window& window = conv.window;
   const Array& dy = *operands.inputs[0];
@@ -127,7 +127,7 @@ std::vector<runtime::Estimate> DataGradients::tiled(const ops::Conv& conv, const
       products_.estimates(family, kind, folded_products(window, form, dy, dx));
   for (runtime::Estimate& estimate : estimates) {
     estimate.candidate.run = [this, window, form, multiply = estimate.candidate.run](
-                                 const runtime::Operands& given, const Ref<runtime::Buffer>& workspace) {
+                                 const runtime::Operands& given, const Ref<runtime::Allocation>& workspace) {
       const runtime::Arrays inputs{given.inputs[0],
                                    folder_.fold(given.engine, *given.inputs[1], window, form)};
       multiply({given.engine, given.call, inputs, given.result}, workspace);
@@ -139,7 +139,7 @@ std::vector<runtime::Estimate> DataGradients::tiled(const ops::Conv& conv, const
 
 runtime::Candidates DataGradients::candidates(const ops::Conv& conv, const runtime::Operands& operands) {
   std::vector<runtime::Estimate> estimates;
-  for (const runtime::PhaseForm& form : runtime::phase_forms(conv.window, operands.result.shape()[1])) {
+  for (const common::PhaseForm& form : common::phase_forms(conv.window, operands.result.shape()[1])) {
     std::ranges::move(tiled(conv, form, operands), std::back_inserter(estimates));
     std::ranges::move(direct_.estimates(conv, form, operands), std::back_inserter(estimates));
   }

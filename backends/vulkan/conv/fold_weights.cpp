@@ -6,11 +6,11 @@
 #include <array>
 #include <vector>
 
+#include "codegen/work_estimate.hpp"
 #include "core/arithmetic.hpp"
 #include "core/divisor.hpp"
-#include "runtime/work_estimate.hpp"
 #include "vulkan/kernels/sources.hpp"
-#include "vulkan/products.hpp"
+#include "vulkan/matmul/products.hpp"
 
 namespace kiln::detail::vulkan {
 namespace {
@@ -35,8 +35,8 @@ struct Parameters {
   std::int32_t count = 0;
 };
 
-Axis axis_of(const ops::WindowAxis& window, const runtime::PhaseAxis& phases,
-             const runtime::PhaseAxis::Group& group) {
+Axis axis_of(const ops::WindowAxis& window, const common::PhaseAxis& phases,
+             const common::PhaseAxis::Group& group) {
   return {
       Divisor(phases.width),
       Divisor(group.taps),
@@ -62,7 +62,7 @@ std::shared_ptr<const Pipeline> WeightFolder::pipeline_for(std::size_t element_b
 }
 
 runtime::ArrayRef WeightFolder::fold(runtime::Engine& engine, const runtime::Array& weight,
-                                     const ops::Window& window, const runtime::PhaseForm& form) {
+                                     const ops::Window& window, const common::PhaseForm& form) {
   const std::int64_t tap_elements = weight.shape()[0] * form.width() * weight.shape()[1];
   runtime::ArrayRef folded = engine.allocate(
       {{std::max<std::int64_t>(form.all_taps(), 1) * tap_elements}, weight.dtype()}, row_major(1));
@@ -70,9 +70,9 @@ runtime::ArrayRef WeightFolder::fold(runtime::Engine& engine, const runtime::Arr
 
   std::vector<Parameters> matrices;
   std::int64_t done = 0;
-  for (const runtime::PhaseProduct& groups : runtime::list_products(form)) {
+  for (const common::PhaseProduct& groups : common::list_products(form)) {
     std::int64_t count = tap_elements;
-    for (const runtime::PhaseAxis::Group& group : groups) count *= group.taps;
+    for (const common::PhaseAxis::Group& group : groups) count *= group.taps;
     if (count == 0) continue;
     Parameters& matrix = matrices.emplace_back(Parameters{.weight = accesses[0].address,
                                                           .folded = device_address(folded->address_of(done)),
@@ -86,7 +86,7 @@ runtime::ArrayRef WeightFolder::fold(runtime::Engine& engine, const runtime::Arr
   SmallVector<Launch, 4> launches;
   for (const Parameters& matrix : matrices) {
     launches.push_back({pipeline_for(size_of(weight.dtype())), ceil_div(matrix.count, threads),
-                        std::as_bytes(std::span(&matrix, 1)), 2 * threads * runtime::work_of_access});
+                        std::as_bytes(std::span(&matrix, 1)), 2 * threads * work_of_access});
   }
   if (!launches.empty()) stream_.dispatch(launches, accesses);
   return folded;

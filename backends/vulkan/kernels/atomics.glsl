@@ -1,4 +1,4 @@
-// Memory for atomics, which work on words of 4 or 8 bytes. dialect.cpp defines the macros.
+// These are views of memory for atomics, which work on words of 4 or 8 bytes. dialect.cpp defines the macros.
 
 #if HAS_INT64_ATOMICS
 #extension GL_EXT_shader_atomic_int64 : require
@@ -13,16 +13,16 @@ layout(buffer_reference, buffer_reference_align = 4) coherent buffer Atomic4 { u
 layout(buffer_reference, buffer_reference_align = 4) coherent buffer AtomicFloat { float value; };
 #endif
 
-// Atomics on one element take turns, so threads of a subgroup that add to the same one add up first. This sets
-// `is_due` in the threads that are left with something to add.
+// Atomics on one address serialize, so a subgroup whose threads all add to the same one reduces first. This leaves
+// `must_add` set only in the thread that then holds the sum.
 #if SUMS_SUBGROUPS
 #extension GL_KHR_shader_subgroup_vote : require
 #extension GL_KHR_shader_subgroup_arithmetic : require
-#define POOL(position, term, is_due)                               \
+#define REDUCE_IN_SUBGROUP(position, term, must_add)               \
   if (subgroupAny(term != 0) && subgroupAllEqual(int(position))) { \
     term = subgroupAdd(term);                                      \
-    is_due = subgroupElect();                                      \
+    must_add = subgroupElect();                                    \
   }
 #else
-#define POOL(position, term, is_due)
+#define REDUCE_IN_SUBGROUP(position, term, must_add)
 #endif

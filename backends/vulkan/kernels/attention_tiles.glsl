@@ -1,8 +1,9 @@
-// Products between the rows that a subgroup owns and those that stream past its workgroup, in f16 on the matrix
-// units. Rows come in pairs: one as wide as a key, on side KEYS, and one as wide as a value, on side VALUES.
+// Attention's two products on f16 cooperative matrices, between the rows that a subgroup owns and those that its
+// workgroup streams. Rows come in pairs: one as wide as a key, on side KEYS, and one as wide as a value, on side
+// VALUES.
 //
-// Which thread holds which element of a cooperative matrix is the device's secret, so a product passes through
-// the subgroup's scratch. Each thread then has RUN neighbouring columns of one row.
+// Vulkan does not say which thread holds which element of a cooperative matrix, so a product passes through the
+// subgroup's scratch memory. Each thread then has RUN neighbouring columns of one row.
 
 #define KEYS 0
 #define VALUES 1
@@ -11,24 +12,24 @@
 #define WIDEST max(WIDTH(KEYS), WIDTH(VALUES))
 
 #define SUBGROUPS (THREADS / SUBGROUP_SIZE)
-#define BLOCK_ROWS (SUBGROUPS * UNIT_M)
-#define LANES (SUBGROUP_SIZE / UNIT_M)
+#define BLOCK_ROWS (SUBGROUPS * MMA_M)
+#define LANES (SUBGROUP_SIZE / MMA_M)
 #define RUN (STEP / LANES)
-#define OWN_ROW int(gl_SubgroupInvocationID % UNIT_M)
-#define OWN_PART int(gl_SubgroupInvocationID / UNIT_M)
+#define OWN_ROW int(gl_SubgroupInvocationID % MMA_M)
+#define OWN_PART int(gl_SubgroupInvocationID / MMA_M)
 
-// Workgroup memory counts packets of 16 bytes. Lines of odd length spread a column over the banks.
+// Workgroup memory is indexed in packets, which are vectors of 16 bytes. An odd pitch avoids bank conflicts.
 #define PACKETS(side) (WIDTH(side) / 8)
-#define LINE(side) (PACKETS(side) + 1)
-#define TILE(side) (side * STEP * LINE(KEYS))
-#define SCRATCH_LINE (max(STEP / 4, WIDEST / 8) + 1)
-#define SCRATCH_SIZE (UNIT_M * SCRATCH_LINE)
-#define SCRATCH (STEP * (LINE(KEYS) + LINE(VALUES)) + int(gl_SubgroupID) * SCRATCH_SIZE)
-#define OWN_LINE (SCRATCH + OWN_ROW * SCRATCH_LINE)
-shared uvec4 tiles[STEP * (LINE(KEYS) + LINE(VALUES)) + SUBGROUPS * SCRATCH_SIZE];
+#define PITCH(side) (PACKETS(side) + 1)
+#define TILE(side) (side * STEP * PITCH(KEYS))
+#define SCRATCH_PITCH (max(STEP / 4, WIDEST / 8) + 1)
+#define SCRATCH_SIZE (MMA_M * SCRATCH_PITCH)
+#define SCRATCH (STEP * (PITCH(KEYS) + PITCH(VALUES)) + int(gl_SubgroupID) * SCRATCH_SIZE)
+#define OWN_SCRATCH (SCRATCH + OWN_ROW * SCRATCH_PITCH)
+shared uvec4 tiles[STEP * (PITCH(KEYS) + PITCH(VALUES)) + SUBGROUPS * SCRATCH_SIZE];
 
-Left own[2][WIDEST / UNIT_K];
-Sum sums[2][WIDEST / UNIT_N];
+MatrixA own[2][WIDEST / MMA_K];
+Accumulator acc[2][WIDEST / MMA_N];
 
 // An array [N, H, L, E], and the rows of one of its heads. Strides count bytes.
 struct View {
@@ -53,7 +54,7 @@ uint pack(float first, float second) {
 #endif
 }
 
-// Zeros where there is no such row or feature.
+// Returns zeros where there is no such row or feature.
 uvec4 load_packet(int side, Rows rows, int row, int packet) {
   uvec4 words = uvec4(0);
   if (row >= rows.count || 8 * packet >= FEATURES(side)) return words;
@@ -76,10 +77,10 @@ void store_packet(int side, Rows rows, int row, int packet, uvec4 words) {
 void load_own(int side, Rows rows, int first) {
   FOR(i, (PACKETS(side) + LANES - 1) / LANES) {
     const int packet = i * LANES + OWN_PART;
-    if (packet < PACKETS(side)) tiles[OWN_LINE + packet] = load_packet(side, rows, first + OWN_ROW, packet);
+    if (packet < PACKETS(side)) tiles[OWN_SCRATCH + packet] = load_packet(side, rows, first + OWN_ROW, packet);
   }
   subgroupBarrier();
-  FOR(k, WIDTH(side) / UNIT_K) coopMatLoadNV(own[side][k], tiles, SCRATCH + k * UNIT_K / 8, SCRATCH_LINE, false);
+  FOR(k, WIDTH(side) / MMA_K) coopMatLoadNV(own[side][k], tiles, SCRATCH + k * MMA_K / 8, SCRATCH_PITCH, false);
   subgroupBarrier();
 }
 
@@ -99,87 +100,87 @@ void fetch(int side, Rows rows, int first) {
   }
 }
 
-void keep_fetched() {
+void store_fetched() {
   barrier();
   FOR(side, 2) FOR(i, SHARE(side)) {
     const ivec2 place = place_in_tile(side, i);
     if (STEP * PACKETS(side) % THREADS == 0 || place.x < STEP)
-      tiles[TILE(side) + place.x * LINE(side) + place.y] = fetched[side][i];
+      tiles[TILE(side) + place.x * PITCH(side) + place.y] = fetched[side][i];
   }
 }
 
-// The dot products of the own rows with the passing ones.
-void compare(int side, out float products[RUN]) {
+// Computes `Q K^T`, with the subgroup's own rows as Q and the streamed ones as K.
+void matmul_qk(int side, out float products[RUN]) {
   subgroupBarrier();
-  FOR(j, STEP / UNIT_N) {
-    Sum sum = Sum(0);
-    FOR(k, WIDTH(side) / UNIT_K) {
-      Right passing;
-      coopMatLoadNV(passing, tiles, TILE(side) + j * UNIT_N * LINE(side) + k * UNIT_K / 8, LINE(side), true);
-      sum = coopMatMulAddNV(own[side][k], passing, sum);
+  FOR(j, STEP / MMA_N) {
+    Accumulator sum = Accumulator(0);
+    FOR(k, WIDTH(side) / MMA_K) {
+      MatrixB streamed;
+      coopMatLoadNV(streamed, tiles, TILE(side) + j * MMA_N * PITCH(side) + k * MMA_K / 8, PITCH(side), true);
+      sum = coopMatMulAddNV(own[side][k], streamed, sum);
     }
-    coopMatStoreNV(sum, tiles, SCRATCH + j * UNIT_N / 4, SCRATCH_LINE, false);
+    coopMatStoreNV(sum, tiles, SCRATCH + j * MMA_N / 4, SCRATCH_PITCH, false);
   }
   subgroupBarrier();
   FOR(i, RUN / 4) {
-    const vec4 four = uintBitsToFloat(tiles[OWN_LINE + OWN_PART * (RUN / 4) + i]);
+    const vec4 four = uintBitsToFloat(tiles[OWN_SCRATCH + OWN_PART * (RUN / 4) + i]);
     FOR(e, 4) products[4 * i + e] = four[e];
   }
 }
 
-// Adds the passing rows to the sums with these weights.
-void weigh(int side, float weights[RUN]) {
+// Adds `P V` to the accumulators, with `weights` as P and the streamed rows as V.
+void matmul_pv(int side, float weights[RUN]) {
   subgroupBarrier();
   FOR(i, RUN / 8) {
     uvec4 words;
     FOR(e, 4) words[e] = pack(weights[8 * i + 2 * e], weights[8 * i + 2 * e + 1]);
-    tiles[OWN_LINE + OWN_PART * (RUN / 8) + i] = words;
+    tiles[OWN_SCRATCH + OWN_PART * (RUN / 8) + i] = words;
   }
   subgroupBarrier();
-  FOR(k, STEP / UNIT_K) {
-    Left factors;
-    coopMatLoadNV(factors, tiles, SCRATCH + k * UNIT_K / 8, SCRATCH_LINE, false);
-    FOR(j, WIDTH(side) / UNIT_N) {
-      Right passing;
-      coopMatLoadNV(passing, tiles, TILE(side) + k * UNIT_K * LINE(side) + j * UNIT_N / 8, LINE(side), false);
-      sums[side][j] = coopMatMulAddNV(factors, passing, sums[side][j]);
+  FOR(k, STEP / MMA_K) {
+    MatrixA factors;
+    coopMatLoadNV(factors, tiles, SCRATCH + k * MMA_K / 8, SCRATCH_PITCH, false);
+    FOR(j, WIDTH(side) / MMA_N) {
+      MatrixB streamed;
+      coopMatLoadNV(streamed, tiles, TILE(side) + k * MMA_K * PITCH(side) + j * MMA_N / 8, PITCH(side), false);
+      acc[side][j] = coopMatMulAddNV(factors, streamed, acc[side][j]);
     }
   }
 }
 
-void clear_sums(int side) { FOR(j, WIDTH(side) / UNIT_N) sums[side][j] = Sum(0); }
+void clear_acc(int side) { FOR(j, WIDTH(side) / MMA_N) acc[side][j] = Accumulator(0); }
 
-// Puts 16 columns of the sums into the scratch.
-void spill_sums(int side, int piece) {
+// Puts 16 columns of the accumulators into the scratch.
+void spill_acc(int side, int piece) {
   subgroupBarrier();
-  FOR(j, 16 / UNIT_N) {
-    coopMatStoreNV(sums[side][piece * (16 / UNIT_N) + j], tiles, SCRATCH + j * UNIT_N / 4, SCRATCH_LINE, false);
+  FOR(j, 16 / MMA_N) {
+    coopMatStoreNV(acc[side][piece * (16 / MMA_N) + j], tiles, SCRATCH + j * MMA_N / 4, SCRATCH_PITCH, false);
   }
   subgroupBarrier();
 }
 
-void scale_sums(int side, float factor) {
+void scale_acc(int side, float factor) {
   FOR(piece, WIDTH(side) / 16) {
-    spill_sums(side, piece);
+    spill_acc(side, piece);
     FOR(i, 4 / LANES) {
-      const int packet = OWN_LINE + i * LANES + OWN_PART;
+      const int packet = OWN_SCRATCH + i * LANES + OWN_PART;
       tiles[packet] = floatBitsToUint(uintBitsToFloat(tiles[packet]) * factor);
     }
     subgroupBarrier();
-    FOR(j, 16 / UNIT_N) {
-      coopMatLoadNV(sums[side][piece * (16 / UNIT_N) + j], tiles, SCRATCH + j * UNIT_N / 4, SCRATCH_LINE, false);
+    FOR(j, 16 / MMA_N) {
+      coopMatLoadNV(acc[side][piece * (16 / MMA_N) + j], tiles, SCRATCH + j * MMA_N / 4, SCRATCH_PITCH, false);
     }
   }
 }
 
-void store_sums(int side, Rows rows, int first, float factor) {
+void store_acc(int side, Rows rows, int first, float factor) {
   FOR(piece, WIDTH(side) / 16) {
-    spill_sums(side, piece);
+    spill_acc(side, piece);
     FOR(i, max(2 / LANES, 1)) {
       const int packet = i + OWN_PART;
       if (packet >= 2) continue;
-      const vec4 low = uintBitsToFloat(tiles[OWN_LINE + 2 * packet]) * factor;
-      const vec4 high = uintBitsToFloat(tiles[OWN_LINE + 2 * packet + 1]) * factor;
+      const vec4 low = uintBitsToFloat(tiles[OWN_SCRATCH + 2 * packet]) * factor;
+      const vec4 high = uintBitsToFloat(tiles[OWN_SCRATCH + 2 * packet + 1]) * factor;
       store_packet(side, rows, first + OWN_ROW, 2 * piece + packet,
                    uvec4(pack(low.x, low.y), pack(low.z, low.w), pack(high.x, high.y), pack(high.z, high.w)));
     }
@@ -188,16 +189,16 @@ void store_sums(int side, Rows rows, int first, float factor) {
 
 bool in_any_row(bool holds) {
   uint found = uint(holds);
-  [[unroll]] for (int distance = 1; distance < UNIT_M; distance *= 2) found |= subgroupShuffleXor(found, distance);
+  [[unroll]] for (int distance = 1; distance < MMA_M; distance *= 2) found |= subgroupShuffleXor(found, distance);
   return found != 0;
 }
 
-// Over the threads that share a row.
+// These reduce over the threads that share a row.
 float row_sum(float x) {
-  FOR(i, LANES / 2) x += subgroupShuffleXor(x, UNIT_M << i);
+  FOR(i, LANES / 2) x += subgroupShuffleXor(x, MMA_M << i);
   return x;
 }
 float row_max(float x) {
-  FOR(i, LANES / 2) x = max(x, subgroupShuffleXor(x, UNIT_M << i));
+  FOR(i, LANES / 2) x = max(x, subgroupShuffleXor(x, MMA_M << i));
   return x;
 }

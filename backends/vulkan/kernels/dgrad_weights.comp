@@ -5,8 +5,9 @@ PUSH_CONSTANTS;
 
 void main() {
   const int packet = WORKGROUP * THREADS + THREAD;
-  const int step = packet / STEP_PACKETS % MOST_STEPS, piece = packet / (STEP_PACKETS * MOST_STEPS) % PIECES;
-  const int product = packet / (STEP_PACKETS * MOST_STEPS * PIECES);
+  const int step = packet / STEP_PACKETS % MOST_STEPS,
+            column_tile = packet / (STEP_PACKETS * MOST_STEPS) % COLUMN_TILES;
+  const int product = packet / (STEP_PACKETS * MOST_STEPS * COLUMN_TILES);
   const ivec3 counts = TAPS(product);
   const int all_taps = counts.x * counts.y * counts.z;
   if (product >= PRODUCTS || step >= all_taps * STEPS_PER_TAP) return;
@@ -16,7 +17,7 @@ void main() {
   const int first_channel = step / all_taps * 32 + packet % 4 * 8 + packet / 32 % 2 * 4;
   uvec4 words = uvec4(0);
   FOR(row, 2) {
-    const int column = column_of(piece, packet / 4 % 8, packet / 64 % COLUMN_UNITS * 2 + row);
+    const int column = column_of(column_tile, packet / 4 % 8, packet / 64 % COLUMN_FRAGMENTS * 2 + row);
     const int position = position_of(product, taps, column);
     if (position < 0 || first_channel >= OUT_CHANNELS) continue;
     FOR(k, 4) {

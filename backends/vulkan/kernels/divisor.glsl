@@ -4,7 +4,7 @@ struct Divisor {
   uint multiplier;
 };
 
-// Takes the lowest digit off a number below 2^31.
+// Divides a number below 2^31 by `base` in place, and returns the remainder.
 int take_digit(inout int number, Divisor base) {
   uint high, low;
   umulExtended(uint(number), base.multiplier, high, low);

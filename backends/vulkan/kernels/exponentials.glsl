@@ -32,7 +32,7 @@ T small_expm1(T r) {
   return fma(r * r, SERIES(r, 2, 6, 24, 120, tail), r);
 }
 
-// The p and the n with e^(x + low) = (1 + p) 2^n, for a `low` near zero. Any values for NaN.
+// Returns the p and the n with e^(x + low) = (1 + p) 2^n, for a `low` near zero. For NaN they are arbitrary.
 T split_exp(T x, T low, out int n) {
   const T held = clamp(x, -EXPONENT_LIMIT * LN2, EXPONENT_LIMIT * LN2);
   const T steps = roundEven(held * LOG2E);
@@ -152,7 +152,7 @@ T cosh(T x) {
 
 T tanh(T x) {
 #if BITS == 32
-  // Activations call this on every element, and the long way left GELU at 75% of the memory's speed. The
+  // Activations call this on every element, and the general formula left GELU at 75% of the memory's speed. The
   // polynomial interpolates at Chebyshev nodes, and the other formula damps the errors of the hardware's own.
   const T z = x * x;
   const T small = fma(z, fma(z, fma(z, T(0.017295752), T(-0.0531467447)), T(0.13328464)), T(-0.333332875));
@@ -181,7 +181,7 @@ T acosh(T x) {
 
 T atanh(T x) { return copysign(T(0.5) * log1p(divide(T(2) * abs(x), T(1) - abs(x))), x); }
 
-// For |x| below 1/2.
+// This Taylor series holds for |x| below 1/2.
 T small_erf(T x) {
   const T z = x * x;
   const T tail =
@@ -189,7 +189,7 @@ T small_erf(T x) {
   return x * (T(1.1283791670955126LF) * SERIES(z, 1, -3, 10, -42, tail));
 }
 
-// For x from 1/2. The polynomial interpolates (x + 3) e^(x^2) erfc(x) at Chebyshev nodes in t.
+// x must be at least 1/2. The polynomial interpolates (x + 3) e^(x^2) erfc(x) at Chebyshev nodes in t.
 T large_erfc(T x) {
   x = min(x, T(BITS == 32 ? 11 : 28));
   const T t = divide(x - T(3), x + T(3));

@@ -1,6 +1,6 @@
 // Lays out the weights of one product of a `runtime::PhaseForm` as [taps..., output channel, width..., input
 // channel], a thread for each element. conv/fold_weights.cpp has the same structs, and defines LOAD and
-// STORE. Negative zero stands for a tap that is absent, so a weight's own becomes positive.
+// STORE. Negative zero stands for a tap that is absent, so a weight of -0 is stored as +0.
 
 struct Axis {
   Divisor width, taps, dilation;

@@ -11,9 +11,9 @@ void main() {
   for (int i = THREAD; i < 256; i += THREADS) singles[i] = i;
   for (int i = THREAD; i < 128; i += THREADS) halves[i] = packHalf2x16(vec2(2 * i, 2 * i + 1));
   barrier();
-  Left left;
-  Right right;
-  Sum sum;
+  MatrixA left;
+  MatrixB right;
+  Accumulator sum;
   coopMatLoadNV(left, halves, 0, 8, false);
   coopMatLoadNV(right, halves, 0, 8, true);
   coopMatLoadNV(sum, singles, 0, 16, false);

@@ -1,4 +1,4 @@
-// What precedes every shader: its parameters, its threads, and memory by address. `Shader` in shader.hpp
+// This text gives every shader its parameters, its thread ids, and memory by address. `Shader` in shader.hpp
 // defines the macros that are tested here.
 
 #extension GL_EXT_buffer_reference : require
@@ -34,7 +34,7 @@ layout(local_size_x = THREADS) in;
 // A launch of more workgroups than the device takes is several dispatches.
 #define WORKGROUP (first_workgroup + int(gl_WorkGroupID.x))
 
-// Adding this keeps a mask from being a constant to the driver. Every dispatch has one row of workgroups.
+// This is always 0, which the driver cannot know. Adding it to a mask avoids a miscompilation of constant masks.
 #if HIDES_MASKS
 #define HIDDEN_ZERO gl_WorkGroupID.y
 #else

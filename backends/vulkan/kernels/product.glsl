@@ -1,6 +1,6 @@
-// The problem that the product shaders solve: C(m, n) = sum over k of A(m, k) B(k, n), for each of a batch.
-// Convolutions are such products whose operands are never stored as matrices. product.hpp has the same
-// structs, and product_shader.cpp defines the macros.
+// The GEMM that the product shaders solve: C(m, n) = sum over k of A(m, k) B(k, n), for each of a batch. `depth` is
+// the extent of k. Convolutions are implicit GEMMs, whose operands are never stored as matrices. product.hpp has
+// the same structs, and product_shader.cpp defines the macros.
 
 #define MATMUL 0
 #define CONV 1
@@ -21,7 +21,7 @@
 
 struct Matrix {
   Address data;
-  // Along m for A and C and along n for B; then along the other axis.
+  // `stride` is along m for A and C, and along n for B. `depth_stride` is along the other axis.
   int stride, depth_stride;
   int batch_stride, unused;
 };
@@ -46,37 +46,37 @@ PARAMETERS {
 };
 PUSH_CONSTANTS;
 
-// A site is a place in an operand: its coordinates in the image, if the operand is one, and in `w` its
-// position in memory. An element's site is the sum of one for each of its two indices.
+// A coord holds an element's coordinates in the image, if the operand is one, and in `w` its offset in memory. It
+// is the sum of one coord for each of the element's two indices.
 
 #define IMAGE (PASS == MATMUL ? -1 : PASS == WEIGHT_GRAD ? B : A)
 
 #if PASS != MATMUL
 // Where the window of a pixel starts.
-ivec4 pixel_site(int pixel) {
-  ivec4 site = ivec4(0);
+ivec4 pixel_coord(int pixel) {
+  ivec4 coord = ivec4(0);
   [[unroll]] for (int i = RANK - 1; i >= 0; --i) {
-    site[i] = take_digit(pixel, p.axes[i].pixels) * p.axes[i].stride + p.axes[i].origin;
-    site.w += site[i] * p.axes[i].image_stride;
+    coord[i] = take_digit(pixel, p.axes[i].pixels) * p.axes[i].stride + p.axes[i].origin;
+    coord.w += coord[i] * p.axes[i].image_stride;
   }
-  site.w += pixel * p.operands[IMAGE].stride;
-  return site;
+  coord.w += pixel * p.operands[IMAGE].stride;
+  return coord;
 }
 
 // Where a channel of a tap lies within the window, or in the data gradient's weights.
-ivec4 feature_site(int feature, bool in_weights) {
-  ivec4 site = ivec4(0);
-  site.w = take_digit(feature, p.channels) * (in_weights ? p.operands[B].depth_stride : 1);
+ivec4 feature_coord(int feature, bool in_weights) {
+  ivec4 coord = ivec4(0);
+  coord.w = take_digit(feature, p.channels) * (in_weights ? p.operands[B].depth_stride : 1);
   [[unroll]] for (int i = RANK - 1; i >= 0; --i) {
     const int tap = i == 0 ? feature : take_digit(feature, p.axes[i].taps);
-    site[i] = tap * p.axes[i].dilation;
-    site.w += in_weights ? tap * p.axes[i].step : site[i] * p.axes[i].image_stride;
+    coord[i] = tap * p.axes[i].dilation;
+    coord.w += in_weights ? tap * p.axes[i].step : coord[i] * p.axes[i].image_stride;
   }
-  return site;
+  return coord;
 }
 #endif
 
-// Whether an operand's neighbours in memory differ in k, and whether they can be loaded together.
+// These tell whether an operand is contiguous along k, and whether it can be loaded as aligned vectors.
 #define RUNS_ALONG_K(operand) (operand == A ? A_RUNS_ALONG_K : B_RUNS_ALONG_K)
 #define IS_PACKED(operand) (operand == A ? A_IS_PACKED : B_IS_PACKED)
 
@@ -84,14 +84,14 @@ ivec4 feature_site(int feature, bool in_weights) {
 bool locate(int operand, int index, int k, out int position) {
 #if PASS != MATMUL
   if (operand == IMAGE) {
-    const ivec4 site = pixel_site(operand == A ? index : k) + feature_site(operand == A ? k : index, false);
-    position = site.w;
+    const ivec4 coord = pixel_coord(operand == A ? index : k) + feature_coord(operand == A ? k : index, false);
+    position = coord.w;
     bool inside = true;
-    [[unroll]] for (int i = 0; i < RANK; ++i) inside = inside && uint(site[i]) < uint(p.axes[i].size);
+    [[unroll]] for (int i = 0; i < RANK; ++i) inside = inside && uint(coord[i]) < uint(p.axes[i].size);
     return inside;
   }
   if (PASS == DATA_GRAD) {
-    position = index + feature_site(k, true).w;
+    position = index + feature_coord(k, true).w;
     return true;
   }
 #endif
@@ -200,8 +200,8 @@ void store_results(int matrix, int m, int n, T4 values) {
 }
 #endif
 
-// A long sum may be cut into parts, which `product_parts.comp` adds up. They are stored as T in rows that
-// are padded to a multiple of four, and this is the place of four of them.
+// With split-K, `product_parts.comp` adds up the partial sums. They are stored as T in rows that are padded to a
+// multiple of four, and this returns the address of four of them.
 Address part_address(Address parts, int matrix, int m, int n) {
   return at(parts, (matrix * p.counts[A] + m) * ((p.counts[B] + 3) / 4) + n / 4,
       ELEMENT_BYTES == 8 ? 32 : 16);

@@ -1,81 +1,81 @@
-// A product of f16 on the matrix units. Each subgroup keeps PIECE_M by PIECE_N results in f32, as cooperative
-// matrices of the device's shape UNIT_M by UNIT_N by UNIT_K.
+// A GEMM of f16 on cooperative matrices. Each subgroup accumulates SUBTILE_M by SUBTILE_N results in f32, as
+// fragments of the device's shape MMA_M by MMA_N by MMA_K.
 
-#define UNITS_M (PIECE_M / UNIT_M)
-#define UNITS_N (PIECE_N / UNIT_N)
+#define FRAGMENTS_M (SUBTILE_M / MMA_M)
+#define FRAGMENTS_N (SUBTILE_N / MMA_N)
 
-// Operands keep their layout in workgroup memory. The padding spreads a column over the banks.
-#define LINE(operand) (PACKETS(operand) + 1)
+// Operands keep their layout in workgroup memory. The padding avoids bank conflicts.
+#define PITCH(operand) (PACKETS(operand) + 1)
 #define START(operand, stage) \
-  (stage * (LINES(A) * LINE(A) + LINES(B) * LINE(B)) + operand * LINES(A) * LINE(A))
-// The results leave through the same memory, a strip of UNIT_M rows at a time for each subgroup.
-#define ROW_PACKETS (PIECE_N / 4)
-#define STRIP_LINE (ROW_PACKETS + 2)
-shared uvec4 tiles[max(START(0, STAGES), THREADS / SUBGROUP_SIZE * UNIT_M * STRIP_LINE)];
+  (stage * (LINES(A) * PITCH(A) + LINES(B) * PITCH(B)) + operand * LINES(A) * PITCH(A))
+// The results leave through the same memory, a strip of MMA_M rows at a time for each subgroup.
+#define ROW_PACKETS (SUBTILE_N / 4)
+#define STRIP_PITCH (ROW_PACKETS + 2)
+shared uvec4 tiles[max(START(0, STAGES), THREADS / SUBGROUP_SIZE * MMA_M * STRIP_PITCH)];
 
-Sum sums[UNITS_M][UNITS_N];
+Accumulator acc[FRAGMENTS_M][FRAGMENTS_N];
 
 ivec2 own_corner() {
-  const uint across = TILE_N / PIECE_N;
-  return ivec2(gl_SubgroupID / across * PIECE_M, gl_SubgroupID % across * PIECE_N);
+  const uint across = TILE_N / SUBTILE_N;
+  return ivec2(gl_SubgroupID / across * SUBTILE_M, gl_SubgroupID % across * SUBTILE_N);
 }
 
-void keep(int operand, int stage, int line, int packet, uvec4 values) {
-  tiles[START(operand, stage) + line * LINE(operand) + packet] = values;
+void store_shared(int operand, int stage, int line, int packet, uvec4 values) {
+  tiles[START(operand, stage) + line * PITCH(operand) + packet] = values;
 }
 
-int unit_start(int operand, int stage, int offset, int k) {
+int fragment_start(int operand, int stage, int offset, int k) {
   const int own = own_corner()[operand];
-  const int line = LINE(operand);
+  const int line = PITCH(operand);
   return START(operand, stage) + (RUNS_ALONG_K(operand) ? own * line + (offset * line + k / PACKET)
                                                         : (own >> 3) + (k * line + offset / PACKET));
 }
 
 void multiply(int stage) {
-  [[unroll]] for (int k = 0; k < TILE_K; k += UNIT_K) {
-    Left a[UNITS_M];
-    [[unroll]] for (int i = 0; i < UNITS_M; ++i) {
-      coopMatLoadNV(a[i], tiles, unit_start(A, stage, i * UNIT_M, k), LINE(A), !RUNS_ALONG_K(A));
+  [[unroll]] for (int k = 0; k < TILE_K; k += MMA_K) {
+    MatrixA a[FRAGMENTS_M];
+    [[unroll]] for (int i = 0; i < FRAGMENTS_M; ++i) {
+      coopMatLoadNV(a[i], tiles, fragment_start(A, stage, i * MMA_M, k), PITCH(A), !RUNS_ALONG_K(A));
     }
-    [[unroll]] for (int j = 0; j < UNITS_N; ++j) {
-      Right b;
-      coopMatLoadNV(b, tiles, unit_start(B, stage, j * UNIT_N, k), LINE(B), RUNS_ALONG_K(B));
-      [[unroll]] for (int i = 0; i < UNITS_M; ++i) sums[i][j] = coopMatMulAddNV(a[i], b, sums[i][j]);
+    [[unroll]] for (int j = 0; j < FRAGMENTS_N; ++j) {
+      MatrixB b;
+      coopMatLoadNV(b, tiles, fragment_start(B, stage, j * MMA_N, k), PITCH(B), RUNS_ALONG_K(B));
+      [[unroll]] for (int i = 0; i < FRAGMENTS_M; ++i) acc[i][j] = coopMatMulAddNV(a[i], b, acc[i][j]);
     }
   }
 }
 
 void main() {
   find_tile();
-  [[unroll]] for (int i = 0; i < UNITS_M; ++i) {
-    [[unroll]] for (int j = 0; j < UNITS_N; ++j) sums[i][j] = Sum(0);
+  [[unroll]] for (int i = 0; i < FRAGMENTS_M; ++i) {
+    [[unroll]] for (int j = 0; j < FRAGMENTS_N; ++j) acc[i][j] = Accumulator(0);
   }
-  walk_along_k();
+  main_loop();
   barrier();
 
-  // Which thread holds which result is the device's secret.
-  const int strip = int(gl_SubgroupID) * UNIT_M * STRIP_LINE;
-  [[unroll]] for (int i = 0; i < UNITS_M; ++i) {
-    [[unroll]] for (int j = 0; j < UNITS_N; ++j) {
-      coopMatStoreNV(sums[i][j], tiles, strip + j * UNIT_N / 4, STRIP_LINE, false);
+  // Vulkan does not say which thread holds which result, so they pass through workgroup memory.
+  const int strip = int(gl_SubgroupID) * MMA_M * STRIP_PITCH;
+  [[unroll]] for (int i = 0; i < FRAGMENTS_M; ++i) {
+    [[unroll]] for (int j = 0; j < FRAGMENTS_N; ++j) {
+      coopMatStoreNV(acc[i][j], tiles, strip + j * MMA_N / 4, STRIP_PITCH, false);
     }
     subgroupBarrier();
-    [[unroll]] for (int first = 0; first < UNIT_M * ROW_PACKETS; first += SUBGROUP_SIZE) {
+    [[unroll]] for (int first = 0; first < MMA_M * ROW_PACKETS; first += SUBGROUP_SIZE) {
       const uint lane = gl_SubgroupInvocationID;
       const int row = int(lane / ROW_PACKETS) + first / ROW_PACKETS;
       const int packet = int(lane % ROW_PACKETS) + first % ROW_PACKETS;
-      if (UNIT_M * ROW_PACKETS < SUBGROUP_SIZE && row >= UNIT_M) continue;
-      const ivec2 place = own_corner() + ivec2(i * UNIT_M + row, 4 * packet);
-      deliver(place.x, place.y, uintBitsToFloat(tiles[strip + row * STRIP_LINE + packet]));
+      if (MMA_M * ROW_PACKETS < SUBGROUP_SIZE && row >= MMA_M) continue;
+      const ivec2 place = own_corner() + ivec2(i * MMA_M + row, 4 * packet);
+      epilogue(place.x, place.y, uintBitsToFloat(tiles[strip + row * STRIP_PITCH + packet]));
     }
     subgroupBarrier();
   }
 #if PASS == FOLDED_DATA_GRAD
-  if (!is_spoiled) return;
-  [[dont_unroll]] for (int i = 0; i < UNITS_M; ++i) {
-    [[dont_unroll]] for (int own = int(gl_SubgroupInvocationID); own < UNIT_M * ROW_PACKETS; own += SUBGROUP_SIZE) {
-      const ivec2 place = own_corner() + ivec2(i * UNIT_M + own / ROW_PACKETS, 4 * (own % ROW_PACKETS));
-      deliver(place.x, place.y, exact_sums(place.x, place.y));
+  if (!has_nan) return;
+  [[dont_unroll]] for (int i = 0; i < FRAGMENTS_M; ++i) {
+    [[dont_unroll]] for (int own = int(gl_SubgroupInvocationID); own < MMA_M * ROW_PACKETS; own += SUBGROUP_SIZE) {
+      const ivec2 place = own_corner() + ivec2(i * MMA_M + own / ROW_PACKETS, 4 * (own % ROW_PACKETS));
+      epilogue(place.x, place.y, exact_sums(place.x, place.y));
     }
   }
 #endif

@@ -1,4 +1,4 @@
-// Adds up the parts of a product, which lie at A's address, in a fixed order. LANES threads share four
+// Adds up the partial sums of split-K, which lie at A's address, in a fixed order. LANES threads share four
 // results.
 
 #define COLUMNS (THREADS / LANES)

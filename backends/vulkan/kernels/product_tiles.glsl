@@ -1,5 +1,5 @@
 // What the two product shaders share: a workgroup computes a TILE_M by TILE_N tile of the result, and walks
-// along k in steps of TILE_K. Its threads fetch the next step's operands, as packets of PACKET neighbours,
+// along k in steps of TILE_K. Its threads fetch the next step's operands, as packets (vectors) of PACKET elements,
 // while they multiply those in workgroup memory.
 
 #if COOPERATIVE
@@ -22,8 +22,8 @@ ivec2 corner;
 
 Packet fetched[FETCHES(A) + FETCHES(B)];
 
-// Each shader defines these.
-void keep(int operand, int stage, int line, int packet, Packet values);
+// Each of the two product shaders defines these.
+void store_shared(int operand, int stage, int line, int packet, Packet values);
 void multiply(int stage);
 
 void find_tile() {
@@ -69,7 +69,7 @@ Packet fetch_packet(int operand, int index, int k) {
   return values;
 }
 
-// The line and the packet of this thread's i-th fetch. Written so, the compiler sees what fetches share.
+// Returns the line and the packet of this thread's i-th fetch, in a form whose common terms the compiler can share.
 ivec2 place_of(int operand, int i) {
   const uint packets = PACKETS(operand);
   return ivec2(THREAD / packets + i * THREADS / packets, THREAD % packets + i * THREADS % packets);
@@ -86,18 +86,18 @@ ivec2 place_of(int operand, int i) {
     fetched[operand * FETCHES(A) + i] = fetch_packet(operand, corner[operand] + offset.x, k + offset.y); \
   }
 
-#define KEEP(operand, stage)  \
-  FOR_EACH_FETCH(operand, i)  \
-  keep(operand, stage, place_of(operand, i).x, place_of(operand, i).y, fetched[operand * FETCHES(A) + i]);
+#define STORE_SHARED(operand, stage) \
+  FOR_EACH_FETCH(operand, i)         \
+  store_shared(operand, stage, place_of(operand, i).x, place_of(operand, i).y, fetched[operand * FETCHES(A) + i]);
 
 // With two stages of workgroup memory, one is filled while the other is read, and a step needs one barrier.
-void walk_along_k() {
+void main_loop() {
   FETCH(A, first_k)
   FETCH(B, first_k)
   int stage = 0;
   for (int k = first_k; k < last_k; k += TILE_K) {
-    KEEP(A, stage)
-    KEEP(B, stage)
+    STORE_SHARED(A, stage)
+    STORE_SHARED(B, stage)
     barrier();
     FETCH(A, k + TILE_K)
     FETCH(B, k + TILE_K)
@@ -107,11 +107,11 @@ void walk_along_k() {
   }
 }
 
-// Folded phases multiply by zeros at their neighbours' taps, which makes NaN of an infinity there. A thread that
-// has delivered a NaN delivers all its results again, from `exact_sums`.
-bool is_spoiled = false;
+// Folded phases multiply by zeros at their neighbours' taps, which turns an infinity there into NaN. A thread that
+// has stored a NaN recomputes all its results with `exact_sums`.
+bool has_nan = false;
 
-// Four results from only the taps that reach them. Like `deliver`, it takes coordinates within the tile.
+// Recomputes four results from only the taps that reach them. m and n count within the tile.
 #if PASS == FOLDED_DATA_GRAD
 T4 exact_sums(int m, int n) {
   const int row = min(corner[A] + m, p.counts[A] - 1);
@@ -130,10 +130,10 @@ T4 exact_sums(int m, int n) {
 }
 #endif
 
-// Takes coordinates within the tile.
-void deliver(int m, int n, T4 values) {
+// Stores four results, or their partial sums with split-K. m and n count within the tile.
+void epilogue(int m, int n, T4 values) {
 #if PASS == FOLDED_DATA_GRAD
-  is_spoiled = any(bvec2(is_spoiled, isnan((values.x + values.y) + (values.z + values.w))));
+  has_nan = any(bvec2(has_nan, isnan((values.x + values.y) + (values.z + values.w))));
 #endif
   m += corner[A];
   n += corner[B];

@@ -20,12 +20,12 @@
 uint high_word(T x) { return floatBitsToUint(x); }
 T with_high_word(T x, uint word) { return uintBitsToFloat(word); }
 T upper_half(T x) { return uintBitsToFloat(floatBitsToUint(x) & 0xFFFFF000); }
-// Many GPUs read a subnormal f32 as zero. These go by its bits: a normal number on the same side of zero, and
-// a positive subnormal x times 2^DIGITS.
+// Many GPUs read a subnormal f32 as zero, so these work on its bits. `unflushed` gives a normal number of the same
+// sign, and `scaled_up` multiplies a positive subnormal by 2^DIGITS.
 T unflushed(T x) {
   return (high_word(x) & 0x7FFFFFFF) - 1 < 0x7FFFFF ? uintBitsToFloat(high_word(x) | 0x800000) : x;
 }
-T raised(T x) { return T(high_word(x)) * uintBitsToFloat(2 << 23); }
+T scaled_up(T x) { return T(high_word(x)) * uintBitsToFloat(2 << 23); }
 #else
 #define T double
 #define Pair dvec2
@@ -37,7 +37,7 @@ uint high_word(T x) { return unpackDouble2x32(x).y; }
 T with_high_word(T x, uint word) { return packDouble2x32(uvec2(unpackDouble2x32(x).x, word)); }
 T upper_half(T x) { return packDouble2x32(unpackDouble2x32(x) & uvec2(0xF8000000, ~0U)); }
 T unflushed(T x) { return x; }
-T raised(T x) { return x * 9007199254740992.0LF; }
+T scaled_up(T x) { return x * 9007199254740992.0LF; }
 #endif
 
 // Where the exponent starts in the high word.
@@ -65,16 +65,16 @@ T rint(T x) {
   return copysign(below + T(rest > T(0.5) || (rest == T(0.5) && is_odd)), x);
 }
 
-// For an exponent that a normal number can have.
+// n must be an exponent that a normal number can have.
 #define power_of_two(n) with_high_word(T(0), uint((n) + GREATEST_EXPONENT) << EXPONENT_SHIFT)
 
-// x 2^n for up to twice that range, with overflow and underflow as in a product.
+// Returns x 2^n for n in twice the normal range, with overflow and underflow as in a product.
 T scale(T x, int n) { return x * power_of_two(n >> 1) * power_of_two(n - (n >> 1)); }
 
 // The m in [1, 2) and the n with x = m 2^n, for a positive, finite x.
 T significand(T x, out int n) {
   const bool is_subnormal = x < power_of_two(1 - GREATEST_EXPONENT);
-  const T normal = is_subnormal ? raised(x) : x;
+  const T normal = is_subnormal ? scaled_up(x) : x;
   const int stored = int(high_word(normal) >> EXPONENT_SHIFT) - GREATEST_EXPONENT;
   n = stored - (is_subnormal ? DIGITS : 0);
   return with_high_word(normal, high_word(normal) - (uint(stored) << EXPONENT_SHIFT));
@@ -91,7 +91,7 @@ Pair two_product(T a, T b) {
 }
 
 // c - a b, where the two are nearly equal. It is 0 where a part of the product could be flushed to zero.
-T shortfall(T a, T b, T c) {
+T residual(T a, T b, T c) {
 #if FUSED_FMA
   return fma(-a, b, c);
 #else
@@ -110,17 +110,17 @@ T divide(T a, T b) {
   const T factor = abs(b) > power_of_two(GREATEST_EXPONENT - 2) ? T(0.125) : T(1);
   const T top = a * factor, bottom = b * factor, reciprocal = T(1) / bottom;
   const T rough = top * reciprocal;
-  const T better = fma(shortfall(rough, bottom, top), reciprocal, rough);
+  const T better = fma(residual(rough, bottom, top), reciprocal, rough);
   return abs(better) > T(0) ? better : rough;
 #endif
 }
 
 T c_sqrt(T x) {
   const bool is_subnormal = BITS == 32 && x < power_of_two(1 - GREATEST_EXPONENT);
-  const T normal = is_subnormal ? raised(x) : x;
+  const T normal = is_subnormal ? scaled_up(x) : x;
   T root = sqrt(normal);
 #if !EXACT_DIVISION
-  root = fma(shortfall(root, root, normal), T(0.5) / root, root);
+  root = fma(residual(root, root, normal), T(0.5) / root, root);
 #endif
   if (is_subnormal) root *= power_of_two(-DIGITS / 2);
   x = unflushed(x);

@@ -11,7 +11,7 @@
 
 #ifndef HAS_TWO_OVER_PI
 #define HAS_TWO_OVER_PI
-// The fraction's bits, after three words of zeros.
+// These are the bits of 2 / pi, after three words of zeros.
 const uint two_over_pi[] = {
     0, 0, 0, 0xA2F9836E, 0x4E441529, 0xFC2757D1, 0xF534DDC0, 0xDB629599, 0x3C439041, 0xFE5163AB, 0xDEBBC561,
     0xB7246E3A, 0x424DD2E0, 0x06492EEA, 0x09D1921C, 0xFE1DEB1C, 0xB129A73E, 0xE88235F5, 0x2EBB4484,
@@ -93,7 +93,7 @@ T tan(T x) {
   return divide(signbit(x) ? -both.x : both.x, both.y);
 }
 
-// For t in [0, 1].
+// t must be in [0, 1].
 T small_atan(T t) {
   const bool is_far = t > T(0.41421356237309503LF);
   const T u = is_far ? divide(t - T(1), t + T(1)) : t, z = -u * u;

@@ -13,7 +13,6 @@ namespace checkpointing {
 /// reductions and transfers, and computes element-wise results, views and norms again during backward.
 struct Balanced {};
 
-/// What `Autodiff` takes as its second parameter.
 template <class S>
 concept Strategy = std::same_as<S, KeepAll> || std::same_as<S, Balanced>;
 
@@ -29,8 +28,8 @@ inline constexpr Strategy strategy_of =
 
 }  // namespace detail::autodiff
 
-/// While one of these lives, this thread's ops are recorded with the given strategy, whichever their
-/// backend's type names: `CheckpointingGuard guard(checkpointing::Balanced{});`.
+/// While this guard lives, this thread's ops are recorded with the given strategy, overriding the one in
+/// their backend's type: `CheckpointingGuard guard(checkpointing::Balanced{});`.
 class CheckpointingGuard {
  public:
   template <checkpointing::Strategy S>

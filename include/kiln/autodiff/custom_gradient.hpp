@@ -29,9 +29,8 @@ AnyTensors erase_each(const std::vector<Tensor<B>>& tensors) {
 /// of that input's shape and device; an undefined tensor stands for none. It may call `backward` itself.
 /// Under `create_graph` it is differentiated as it is written, through the tracked tensors that it uses.
 ///
-/// It runs during backward, and gets copies of `saved` as they are now. It is an `Error` if it reads a tensor
-/// that was computed after this call, as it would through a reference to a variable that has been assigned
-/// since.
+/// The rule runs during backward, and gets copies of `saved` as they are now. It is an `Error` if it reads a
+/// tensor that was computed after this call, such as through a reference to a variable reassigned since.
 template <Differentiable B, class Rule, class... Saved>
 Tensor<B> custom_gradient(const Tensor<B>& value, const std::type_identity_t<std::vector<Tensor<B>>>& inputs,
                           Rule rule, Saved... saved) {

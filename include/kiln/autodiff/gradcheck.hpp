@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <functional>
-#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -67,7 +66,7 @@ bool gradcheck(const Function& function, const std::vector<Tensor<B>>& inputs,
   return detail::autodiff::gradcheck(1, function, inputs, options);
 }
 
-/// The same for second derivatives: it checks the function that maps the inputs, and a gradient for each
+/// `gradcheck` for second derivatives: it checks the function that maps the inputs, and a gradient for each
 /// result, to the inputs' gradients.
 template <Differentiable B, class Function, std::size_t N>
 bool gradgradcheck(const Function& function, const Tensor<B> (&inputs)[N],

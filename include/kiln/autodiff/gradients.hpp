@@ -27,7 +27,6 @@ class Gradients {
   }
   auto operator[](const detail::HoldsTensor auto& holder) const { return (*this)[holder.value()]; }
 
-  /// Whether there is a gradient for `key`.
   bool contains(const detail::GradientKey& key) const { return entry_of(key.tensor) != nullptr; }
 
   /// The number of tensors that have a gradient.
@@ -39,7 +38,7 @@ class Gradients {
     assign(key.tensor, detail::erase(gradient)).is_given = true;
   }
 
-  /// Accumulates those of another backward pass, whose keys may differ.
+  /// Accumulates the gradients of another backward pass, whose keys may differ.
   Gradients& operator+=(const Gradients& other);
   Gradients& operator*=(double factor);
   Gradients& operator/=(double divisor) { return *this *= 1 / divisor; }
@@ -50,18 +49,17 @@ class Gradients {
   struct Entry {
     /// Keeps the node's address from being reused.
     detail::autodiff::Edge key;
-    /// A tensor of the backend below the key's. Without a history it may have a half type in place of
-    /// `dtype`.
+    /// A tensor of the backend below the key's. Without a history it may have a half type instead of `dtype`.
     detail::AnyTensor gradient;
     DType dtype = DType::f32;
     /// Where the gradient came from, under `create_graph`.
     detail::autodiff::Edge history = {};
     /// The key's backend, if there is a history.
     detail::Executor* top = nullptr;
-    /// Whether it comes from `set`, and so may have been combined over the ranks by hand.
+    /// Whether the gradient came from `set`, and so may have been reduced over the ranks by hand.
     bool is_given = false;
 
-    /// The gradient as a tensor of `executor`, or of the backend below if that is null, and the reverse.
+    /// `on` returns the gradient on `executor`, or on the backend below if null. `take` is its inverse.
     detail::AnyTensor on(detail::Executor* executor) const;
     void take(detail::AnyTensor value, detail::Executor* executor);
   };
@@ -78,7 +76,7 @@ class Gradients {
   /// Whether `BackwardOptions::inputs` chose the entries.
   bool is_selection_ = false;
   detail::Reduced reduced_ = detail::Reduced::none_needed;
-  /// Set by a `GradScaler`: a rank-0 bool that is false if an optimizer must skip these.
+  /// Set by a `GradScaler`: a rank-0 bool that is false if an optimizer must skip these gradients.
   detail::AnyTensor is_usable_;
 };
 
@@ -91,7 +89,7 @@ struct GradientsAccess {
   }
   /// As `find`, but without a history, and an f32 gradient may come in a half type that holds it exactly.
   static AnyTensor find_unwidened(const Gradients& gradients, const AnyTensor& key);
-  /// The gradient is a `Variable` if it `is_recorded`. If not, it may have a half type in place of `dtype`.
+  /// `gradient` is a `Variable` if `is_recorded`. Otherwise it may have a half type instead of `dtype`.
   static void insert(Gradients& gradients, const autodiff::Edge& key, const AnyTensor& gradient, DType dtype,
                      bool is_recorded);
   static void change_each(Gradients& gradients, const std::function<AnyTensor(AnyTensor)>& change) {

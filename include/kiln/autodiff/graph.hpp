@@ -38,7 +38,7 @@ class Node : public RefCounted {
   ~Node() override;
 
   const Edges& inputs() const { return has_inputs_.load(std::memory_order_acquire) ? inputs_ : no_inputs(); }
-  /// Larger than that of every node that this one depends on.
+  /// The node's creation time, which is larger than that of every node it depends on.
   std::uint64_t sequence() const { return sequence_; }
 
   /// Makes backward return the gradients of this node's results, as it does a leaf's.
@@ -51,12 +51,12 @@ class Node : public RefCounted {
   /// Whether the result is the input with its last two axes swapped.
   virtual bool is_transpose() const { return false; }
 
-  /// Null unless it was made as a leaf, or as a distributed one.
+  /// Downcasts that return null unless the node is a `Leaf`, or a distributed leaf.
   virtual Leaf* as_leaf() { return nullptr; }
   virtual const MarkedLeaf* as_marked() const { return nullptr; }
 
  protected:
-  /// Gives a leaf an input, which is older than it. Other threads may be reading the graph.
+  /// Gives a leaf an input, which must be older than the leaf. Other threads may be reading the graph.
   void set_input(Edge input);
 
  private:
@@ -77,7 +77,7 @@ struct Variable final : ops::Value {
   Edge edge;
   /// A `Recipe` if nodes are to compute the value again rather than save it.
   Ref<RefCounted> recipe;
-  /// A `Mark` if the leaves that are made of this value are distributed.
+  /// A `Mark` if leaves made from this value are distributed.
   Ref<RefCounted> mark;
   /// The `graph_clock` when the value was computed.
   std::uint64_t time = graph_clock.load(std::memory_order_relaxed);
@@ -103,17 +103,17 @@ Handles run(Executor& below, const ops::Call& call, std::span<ops::Handle> input
 /// What `Tensor` and `Cell` need of a differentiable backend. The tensors' handles are `Variable`s.
 struct Graph {
   static bool is_tracked(const AnyTensor& tensor) {
-    return !tensor.is_quantized() && variable_of(tensor).edge.node;
+    return !tensor.is_encoded() && variable_of(tensor).edge.node;
   }
   static bool is_recording() { return is_grad_enabled(); }
   static AnyTensor require_grad(const AnyTensor& tensor);
   static void retain_grad(const AnyTensor& tensor);
   static AnyTensor detach(const AnyTensor& tensor);
-  /// The same tensor, of which no distributed leaves are made.
+  /// The same tensor without its `Mark`, so that leaves made from it are not distributed.
   static AnyTensor unmarked(const AnyTensor& tensor);
 
   /// `next` without its history, in the place of the leaf `previous` if that is tracked. A parameter thus
-  /// keeps its key in `Gradients` across updates. A quantized `next` is never tracked.
+  /// keeps its key in `Gradients` across updates. An encoded `next` is never tracked.
   static AnyTensor succeed(const AnyTensor& previous, const AnyTensor& next);
 
   /// `source` on another differentiable executor, joined to its graph.

@@ -5,7 +5,7 @@ namespace kiln {
 /// Whether this thread's ops are recorded for `backward`.
 bool is_grad_enabled();
 
-/// While one of these lives, this thread's ops are not recorded, and save nothing.
+/// While this guard lives, this thread's ops are not recorded, and save nothing.
 class NoGrad {
  public:
   [[nodiscard]] NoGrad();

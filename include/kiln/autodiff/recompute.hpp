@@ -4,8 +4,7 @@
 
 namespace kiln::detail::autodiff {
 
-/// Calls `function`, and keeps a list of its ops in place of what they saved. This is the compiled body of
-/// `checkpoint`.
+/// Implements `checkpoint`: calls `function`, and keeps a tape of its ops instead of their saved tensors.
 void run_checkpointed(const std::function<void()>& function);
 
 }  // namespace kiln::detail::autodiff

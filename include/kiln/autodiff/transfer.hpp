@@ -12,7 +12,7 @@ struct HostTransfer {};
 
 namespace detail::autodiff {
 
-/// Makes a tensor of `target` from one of another executor. Neither is differentiable.
+/// Copies a tensor from another executor to `target`. Neither executor is differentiable.
 using Copy = AnyTensor (*)(const AnyTensor& tensor, Executor& target);
 
 /// One end of a transfer.
@@ -21,7 +21,7 @@ struct Terminal {
   bool is_differentiable;
 };
 
-/// `source` on `target` by way of `forward`. If it is tracked, its gradient returns by way of `backward`.
+/// Copies `source` to `target` with `forward`. If it is tracked, `backward` copies its gradient back.
 AnyTensor transfer(const AnyTensor& source, bool is_differentiable, const Terminal& target, Copy forward,
                    Copy backward);
 

@@ -108,8 +108,7 @@ class Captured {
   detail::capture::Recordings recordings_;
 };
 
-/// Makes a function of tensors cheap to repeat: as one CUDA graph on CUDA, as a list of planned ops
-/// elsewhere.
+/// Makes a function of tensors cheap to repeat: as a CUDA graph on CUDA, as a list of planned ops elsewhere.
 ///
 /// It runs `function` until two calls have done the same, and then replays their ops. A replay sees its new
 /// arguments and the present contents of the cells that `function` used (parameters, buffers, optimizer

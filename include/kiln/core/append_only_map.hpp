@@ -21,7 +21,6 @@ class AppendOnlyMap {
     }
   }
 
-  /// The value under `key`, or null.
   Value* find(const Key& key, std::size_t hash) {
     Entry* const found = find(buckets_[hash % Buckets].load(std::memory_order_acquire), key, hash);
     return found != nullptr ? &found->value : nullptr;

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <array>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <iosfwd>
 #include <string>
+#include <string_view>
 #include <type_traits>
 
 namespace kiln {
@@ -12,27 +14,62 @@ namespace kiln {
 /// The type of a tensor's elements.
 enum class DType : std::uint8_t { boolean, u8, i8, i16, i32, i64, f16, bf16, f32, f64 };
 
-/// The bytes that one element takes.
-constexpr std::size_t size_of(DType dtype) {
-  switch (dtype) {
-    case DType::boolean:
-    case DType::u8:
-    case DType::i8: return 1;
-    case DType::i16:
-    case DType::f16:
-    case DType::bf16: return 2;
-    case DType::i32:
-    case DType::f32: return 4;
-    case DType::i64:
-    case DType::f64: break;
-  }
-  return 8;
+namespace detail {
+
+struct DTypeTraits {
+  /// In the order of promotion: a result has the later of its operands' kinds.
+  enum class Kind : std::uint8_t { boolean, integer, floating };
+
+  DType dtype;
+  std::string_view name;
+  Kind kind;
+  std::size_t bytes;
+  bool is_signed;
+  /// The bits of an integer's magnitude, or of a floating type's significand.
+  int digits;
+  /// All finite magnitudes are below 2 to this power.
+  int range;
+  /// The type in which kernels compute with values of this dtype.
+  DType compute_type;
+};
+
+/// A row for each dtype, in the enum's order. That order has no other meaning.
+inline constexpr auto dtype_table = [] {
+  using enum DType;
+  using Kind = DTypeTraits::Kind;
+  return std::to_array<DTypeTraits>({{boolean, "bool", Kind::boolean, 1, false, 1, 1, boolean},
+                                     {u8, "u8", Kind::integer, 1, false, 8, 8, i32},
+                                     {i8, "i8", Kind::integer, 1, true, 7, 7, i32},
+                                     {i16, "i16", Kind::integer, 2, true, 15, 15, i32},
+                                     {i32, "i32", Kind::integer, 4, true, 31, 31, i32},
+                                     {i64, "i64", Kind::integer, 8, true, 63, 63, i64},
+                                     {f16, "f16", Kind::floating, 2, true, 11, 16, f32},
+                                     {bf16, "bf16", Kind::floating, 2, true, 8, 128, f32},
+                                     {f32, "f32", Kind::floating, 4, true, 24, 128, f32},
+                                     {f64, "f64", Kind::floating, 8, true, 53, 1024, f64}});
+}();
+
+inline constexpr int dtype_count = static_cast<int>(dtype_table.size());
+
+/// An out-of-range `dtype` gets the last row; `check_spec` is what reports it.
+constexpr const DTypeTraits& traits_of(DType dtype) {
+  return dtype_table[static_cast<int>(dtype) < dtype_count ? static_cast<int>(dtype) : dtype_count - 1];
 }
 
-/// Whether `dtype` is f16, bf16, f32 or f64.
-constexpr bool is_floating(DType dtype) { return dtype >= DType::f16; }
+constexpr DType compute_type(DType dtype) { return traits_of(dtype).compute_type; }
+constexpr bool is_half(DType dtype) { return dtype == DType::f16 || dtype == DType::bf16; }
 
-/// The dtype of an arithmetic result from the two, as in PyTorch.
+}  // namespace detail
+
+/// The bytes that one element takes.
+constexpr std::size_t size_of(DType dtype) { return detail::traits_of(dtype).bytes; }
+
+/// Whether `dtype` is f16, bf16, f32 or f64.
+constexpr bool is_floating(DType dtype) {
+  return detail::traits_of(dtype).kind == detail::DTypeTraits::Kind::floating;
+}
+
+/// The result dtype of arithmetic on `a` and `b`, as in PyTorch.
 DType promote_types(DType a, DType b);
 
 /// The name, such as "f32" or "bool".
@@ -54,17 +91,4 @@ inline constexpr DType dtype_of = [] {
   return sizeof(T) == 4 ? DType::i32 : DType::i64;
 }();
 
-namespace detail {
-
-inline constexpr int dtype_count = static_cast<int>(DType::f64) + 1;
-
-constexpr bool is_half(DType dtype) { return dtype == DType::f16 || dtype == DType::bf16; }
-
-/// The type in which kernels hold a value of `dtype`: bool, i32, i64, f32 or f64.
-constexpr DType compute_type(DType dtype) {
-  if (is_half(dtype)) return DType::f32;
-  return dtype == DType::u8 || dtype == DType::i8 || dtype == DType::i16 ? DType::i32 : dtype;
-}
-
-}  // namespace detail
 }  // namespace kiln

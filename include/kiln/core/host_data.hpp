@@ -34,8 +34,8 @@ void convert_elements(DType from, std::span<const std::byte> source, DType to, s
 
 inline constexpr std::int64_t most_elements_in_full = 1000;
 
-/// The elements in nested brackets, aligned. With more than the above, the middle of long axes is left out.
-/// Lines after the first start with `indent` spaces.
+/// The elements in nested brackets, aligned. Above `most_elements_in_full`, the middle of long axes is left
+/// out. Lines after the first start with `indent` spaces.
 std::string format_elements(const HostData& data, std::size_t indent);
 
 }  // namespace kiln::detail

@@ -16,7 +16,7 @@ using AxisOrder = Shape;
 /// 0, 1, ..., rank - 1.
 AxisOrder row_major(int rank);
 
-/// 0, 2, ..., rank - 1, 1: the channels of an image lie next to each other.
+/// 0, 2, ..., rank - 1, 1: the NHWC order.
 AxisOrder channels_last(int rank);
 
 /// Where a tensor's elements lie in a buffer: element `i` is at `offset + sum(i[a] * strides[a])`.
@@ -25,7 +25,7 @@ struct Layout {
   Strides strides;
   std::int64_t offset = 0;
 
-  /// No gaps and no repeats, row-major or in the given order.
+  /// A layout without gaps or repeats, row-major or in the given order.
   static Layout dense(const Shape& shape);
   static Layout dense(const Shape& shape, const AxisOrder& order);
 
@@ -33,7 +33,7 @@ struct Layout {
   bool is_dense() const;
   bool is_dense(const AxisOrder& order) const;
 
-  /// The axes by falling stride.
+  /// The axes, sorted by decreasing stride.
   AxisOrder order() const;
 
   /// How far past `offset` the last element lies.
@@ -46,7 +46,7 @@ struct Layout {
   /// The same elements in row-major order under another shape, if strides can express that.
   std::optional<Layout> reshaped(const Shape& to) const;
 
-  /// Whether the two address the same elements in the same order.
+  /// Whether both layouts address the same elements in the same order.
   bool same_as(const Layout& other) const;
 
   friend bool operator==(const Layout&, const Layout&) = default;

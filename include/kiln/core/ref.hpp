@@ -41,7 +41,7 @@ class Ref {
     return *this;
   }
   ~Ref() {
-    // The sole owner cannot race with anyone, so it skips the locked instruction.
+    // The sole owner cannot race with anyone, so it skips the atomic decrement.
     if (object_ && (unique() || counter().fetch_sub(1, std::memory_order_acq_rel) == 1)) delete object_;
   }
 

@@ -29,7 +29,7 @@ class Scalar {
   /// The number as an integer. A real is truncated and saturates; NaN gives 0.
   std::int64_t integer() const;
 
-  /// Whether the two are held alike and have the same bits, so that no op can tell them apart.
+  /// Whether both have the same dtype and the same bits, so that no op can tell them apart.
   friend constexpr bool operator==(const Scalar& a, const Scalar& b) {
     return a.dtype_ == b.dtype_ && a.bits() == b.bits();
   }

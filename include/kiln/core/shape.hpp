@@ -16,7 +16,7 @@ namespace kiln {
 inline constexpr int max_rank = 8;
 
 namespace detail {
-/// Not bool, or `sum(x, /*keepdim=*/true)` would sum over axis 1.
+/// Excludes bool, because `sum(x, /*keepdim=*/true)` would otherwise sum over axis 1.
 template <class T>
 concept Count = std::integral<T> && !std::same_as<T, bool>;
 }  // namespace detail

@@ -3,7 +3,6 @@
 #include <cstddef>
 #include <initializer_list>
 #include <new>
-#include <type_traits>
 #include <utility>
 
 namespace kiln::detail {

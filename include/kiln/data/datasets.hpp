@@ -7,24 +7,23 @@
 #include <memory>
 #include <optional>
 #include <string_view>
-#include <utility>
 
 #include "kiln/tensor/creation.hpp"
 
 namespace kiln {
 namespace detail {
 
-/// A tensor's elements on the host, from which runs of its first axis are cut. Copies share them.
+/// A host copy of a tensor, from which rows of its first axis are read. Copies share the elements.
 class HostRows {
  public:
-  /// `op` names the dataset in errors, and is a literal.
+  /// `op` names the dataset in errors, and must be a string literal.
   HostRows(std::string_view op, HostData data);
 
   std::int64_t size() const { return data_->spec.shape[0]; }
   const TensorSpec& spec() const { return data_->spec; }
   void require_size_of(const HostRows& other) const;
 
-  /// One row, or so many with their axis. The dtype defaults to their own.
+  /// Uploads row `first` without axis 0, or `count` rows with it. The dtype defaults to the stored one.
   AnyTensor cut(Executor& executor, std::int64_t first, std::optional<std::int64_t> count = {},
                 std::optional<DType> dtype = {}) const;
 

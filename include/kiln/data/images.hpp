@@ -14,19 +14,19 @@
 namespace kiln {
 namespace detail {
 
-/// [H, W, 3], in the file's own dtype unless `dtype` is u8.
+/// Returns [H, W, 3], in the file's own dtype unless `dtype` is u8.
 HostData read_image(const std::filesystem::path& path, std::optional<DType> dtype);
 
 struct ImageListing {
   ImageListing(const std::filesystem::path& root, std::optional<DType> dtype);
   const std::pair<std::filesystem::path, std::int64_t>& at(std::int64_t index) const;
-  /// As `read_image`, and on the same scale as the other samples.
+  /// Reads a sample like `read_image`, on the same scale as the other samples.
   HostData read(std::int64_t index) const;
 
   std::vector<std::string> classes;
   std::vector<std::pair<std::filesystem::path, std::int64_t>> samples;
   std::vector<std::filesystem::path> skipped;
-  /// That of `read`.
+  /// The dtype that `read` returns.
   DType stored = DType::u8;
 };
 
@@ -39,21 +39,20 @@ Tensor<B> image_tensor(const HostData& image, const TensorOptions<B>& options) {
 
 }  // namespace detail
 
-/// A JPEG, PNG, WebP, TIFF, GIF, BMP or binary PPM or PGM file as red, green and blue: [3, H, W], turned
-/// upright as its EXIF orientation says. Grey is repeated, and alpha is ignored. It may have up to 2^28
-/// pixels.
+/// Loads a JPEG, PNG, WebP, TIFF, GIF, BMP or binary PPM or PGM file of up to 2^28 pixels as RGB [3, H, W],
+/// turned upright by its EXIF orientation. Grey is repeated, and alpha is ignored.
 ///
-/// The values are the file's: by default u8 for up to 8 bits, i32 for 16 and f32 for reals. With the dtype
-/// u8, 16 bits are scaled to 8.
+/// The values are the file's: by default u8 for up to 8 bits, i32 for 16 and f32 for floating point. With the
+/// dtype u8, 16 bits are scaled to 8.
 template <class B = Default>
 Tensor<B> load_image(const std::filesystem::path& path, const TensorOptions<B>& options = {}) {
   return detail::image_tensor(detail::read_image(path, options.dtype), options);
 }
 
-/// A folder with a folder of images for each class, at any depth. A sample is what `transform` makes of
-/// `load_image`, and the i64 number of the class. Classes and files count in the order of their names.
+/// A folder with a folder of images for each class, at any depth. A sample is the result of `transform` on
+/// `load_image`, and the i64 number of the class. Classes and files are numbered in the order of their names.
 ///
-/// All images get one scale. With the `dtype` u8, or if the first has 8 bits, those of 16 are scaled to 8.
+/// All images get one scale. If `dtype` is u8 or the first image has 8 bits, 16-bit images are scaled to 8.
 /// Any other mixture is an `Error`.
 template <class B = Default>
 class ImageFolder {
@@ -67,8 +66,7 @@ class ImageFolder {
         dtype_(dtype) {}
 
   const std::vector<std::string>& classes() const { return listing_->classes; }
-  /// The files that are not hidden and are no samples: those of other extensions, and those outside any
-  /// class.
+  /// The files that are neither hidden nor samples: those with other extensions or outside any class.
   const std::vector<std::filesystem::path>& skipped() const { return listing_->skipped; }
 
   std::int64_t size() const { return std::ssize(listing_->samples); }

@@ -35,8 +35,8 @@ using SampleOf = std::remove_cvref_t<decltype(std::declval<const D&>().get(std::
 
 }  // namespace detail
 
-/// Samples by their number. A sample is a tensor, or a pair, tuple or array of tensors. Several threads may
-/// call `get` at once.
+/// A map-style dataset. A sample is a tensor, or a pair, tuple or array of tensors. Several threads may call
+/// `get` at once.
 template <class D>
 concept Dataset = requires(const D& dataset) {
   { dataset.size() } -> std::convertible_to<std::int64_t>;
@@ -47,8 +47,8 @@ concept Dataset = requires(const D& dataset) {
 struct Shard {
   int index = 0;
   int count = 1;
-  /// Turns the seed that a shuffling loader has drawn into the one that all parts use; `World::shard` sets
-  /// it. Without it, parts that were given no seed use 0.
+  /// Maps the seed that a shuffling loader has drawn to the seed that all shards use; `World::shard` sets it.
+  /// Without it, shards that were given no seed use 0.
   std::function<std::uint64_t(std::uint64_t)> agree_on_seed = {};
 };
 
@@ -56,19 +56,19 @@ template <class B = Default>
 struct DataLoaderOptions {
   std::int64_t batch_size = 1;
   bool shuffle = false;
-  /// Threads that make batches ahead. With 0, the caller makes each when it asks for it.
+  /// The number of threads that prefetch batches. With 0, the calling thread makes each batch on demand.
   int num_workers = 0;
   /// Whether to leave out a last batch that is not full.
   bool drop_last = false;
   /// The batches that each worker keeps ready on the device.
   int prefetch_factor = 2;
-  /// Decides each epoch's order, and the random numbers that `get` draws for each sample. By default the
-  /// loader takes one from `manual_seed` with its first batch, which differs from that of any other loader.
+  /// Decides each epoch's order, and the random numbers that `get` draws for each sample. By default each
+  /// loader derives a different seed from `manual_seed`, at its first batch.
   std::optional<std::uint64_t> seed = {};
   std::optional<typename B::Device> device = {};
-  /// The loader gives only this part of each batch of `batch_size`, so the batches, the epochs and a
-  /// checkpoint are the same for any count. Parts differ by one sample at most. An empty one repeats a
-  /// sample, with a `weight` of 0.
+  /// The loader yields only this part of each batch of `batch_size`, so batches, epochs and checkpoints are
+  /// the same for any shard count. Parts differ by one sample at most. An empty part repeats a sample, with a
+  /// `weight` of 0.
   Shard shard = {};
 };
 
@@ -88,7 +88,7 @@ class AnyLoader : public Resumable {
     Shard shard;
   };
 
-  /// The samples of a batch, and those of them that are this shard's.
+  /// The number of samples in a whole batch, and in this shard's part of it.
   struct Portion {
     std::int64_t whole;
     std::int64_t own;
@@ -109,13 +109,13 @@ class AnyLoader : public Resumable {
   Portion latest_portion() const;
   const Plan& plan() const;
 
-  /// Leaves an epoch that has been begun, unless `seek` or a checkpoint has just chosen the position. Returns
-  /// the loop's number.
+  /// Skips the rest of a started epoch, unless `seek` or a checkpoint has just set the position. Returns an
+  /// id for `continue_loop`.
   std::int64_t begin_loop();
   /// Goes back to `position` if another loop has run inside this one.
   void continue_loop(std::int64_t loop, std::int64_t position);
 
-  /// Takes the place of the seed that the loader would draw.
+  /// Sets the seed, unless the loader already has one.
   void default_seed_to(std::uint64_t seed);
   /// One sample, with random numbers that depend on its index alone.
   std::vector<HostData> peek(std::int64_t index) const;
@@ -143,27 +143,27 @@ class AnyLoader : public Resumable {
 template <Dataset D>
 class DataLoader : public detail::AnyLoader {
  public:
-  /// A sample, with a first axis more in each tensor.
+  /// The type of a sample. In a batch, each tensor has an extra leading axis.
   using Batch = detail::SampleOf<D>;
   using Backend = typename detail::SampleBackend<Batch>::Type;
 
   explicit DataLoader(D dataset, const DataLoaderOptions<Backend>& options = {})
       : DataLoader(std::make_shared<const D>(std::move(dataset)), options) {}
 
-  /// The batches in an epoch.
+  /// The number of batches in an epoch.
   std::int64_t size() const { return AnyLoader::size(); }
-  /// The batches that have been handed out, through all epochs.
+  /// The number of batches that have been handed out, across all epochs.
   std::int64_t position() const { return AnyLoader::position(); }
   /// The epoch of the next batch, from 0.
   std::int64_t epoch() const { return AnyLoader::epoch(); }
   /// Makes the next batch the one at `position`.
   void seek(std::int64_t position) { AnyLoader::seek(position); }
-  /// For the latest batch, the factor of a shard's mean that makes the mean over the shards that of the whole
-  /// batch. It is 1 where the parts are equal.
+  /// The factor for this shard's mean over the latest batch, such that averaging the shards gives the mean of
+  /// the whole batch. It is 1 where the shards are equal.
   double weight() const { return AnyLoader::weight(); }
 
-  /// The next batch, going on into the next epoch. What `get` threw for it is thrown here, and the loader has
-  /// then moved past it.
+  /// Returns the next batch, continuing into the next epoch. If `get` threw for the batch, the exception is
+  /// rethrown here, and the batch is skipped.
   Batch next() {
     detail::AnyTensors tensors = next_tensors();
     Batch batch;

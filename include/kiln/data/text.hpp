@@ -15,8 +15,8 @@ std::int64_t count_windows(const TensorSpec& tokens, std::int64_t context, std::
 std::int64_t window_start(std::int64_t index, std::int64_t count, std::int64_t stride);
 }  // namespace detail
 
-/// A text file, plain or gzip, with "\n" for each "\r\n" and no byte-order mark. UTF-16 and UTF-32 with that
-/// mark become UTF-8; other bytes stay as they are.
+/// Reads a plain or gzip text file, turns "\r\n" into "\n" and drops a byte-order mark. UTF-16 and UTF-32
+/// with such a mark become UTF-8; other bytes stay as they are.
 std::string read_text(const std::filesystem::path& path);
 
 /// The bytes of `read_text` as a tensor with one axis, u8 by default.

@@ -26,7 +26,7 @@ class Device {
 
   /// The full name, such as "cuda:0".
   const std::string& name() const;
-  /// The hardware and its memory. Asking does not start the device.
+  /// The device's hardware and memory. This does not start the device.
   DeviceInfo info() const;
 
   friend bool operator==(const Device&, const Device&) = default;

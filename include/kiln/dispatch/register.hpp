@@ -14,7 +14,7 @@ namespace detail {
 /// A device of some backend, not yet started.
 struct FoundDevice {
   std::string name;
-  /// Asked each time, since options may change what a device stands for until its first use.
+  /// A function, since options may change what a device stands for until its first use.
   std::function<DeviceInfo()> info;
   Executor* fused;
   Executor* unfused;

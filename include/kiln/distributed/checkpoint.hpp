@@ -27,8 +27,8 @@ void save_checkpoint(const World& world, const std::filesystem::path& path, cons
   on_first_rank(world, [&] { io::save_checkpoint(path, parts...); });
 }
 
-/// `io::load_checkpoint` on each rank, however many saved it. A rank's random seed keeps its distance from
-/// that of rank 0, so ranks that drew different numbers still do. If one fails, all throw.
+/// `io::load_checkpoint` on each rank, however many ranks saved it. Each rank's seed keeps its offset from
+/// rank 0's, so ranks that drew different numbers still do. If one rank fails, all throw.
 template <class... Parts>
   requires(!std::is_const_v<Parts> && ...)
 void load_checkpoint(const World& world, const std::filesystem::path& path, Parts&... parts) {

@@ -25,8 +25,8 @@ AnyTensor reduce_scatter(const World& world, const AnyTensor& x, ReduceOp op);
 
 }  // namespace detail::distributed
 
-// Each rank passes a tensor of the same shape and dtype, on any device. Where a result is differentiated, all
-// ranks do so, and the gradient is that of the sum of their losses. A maximum has no gradient.
+// Each rank passes a tensor of the same shape and dtype, on any device. If one rank differentiates a result,
+// all must, and the gradient is that of the sum of their losses. A maximum has no gradient.
 namespace distributed {
 
 /// The ranks' tensors, combined element by element.
@@ -41,7 +41,7 @@ Tensor<B> broadcast(const World& world, const Tensor<B>& x, int root = 0) {
   return detail::typed<B>(detail::distributed::broadcast(world, detail::erase(x), root));
 }
 
-/// The ranks' tensors, joined along their first axis. Those without an axis give one element each.
+/// The ranks' tensors, joined along their first axis. Scalars give one element each.
 template <class B>
 Tensor<B> all_gather(const World& world, const Tensor<B>& x) {
   return detail::typed<B>(detail::distributed::all_gather(world, detail::erase(x)));
@@ -53,7 +53,7 @@ Tensor<B> reduce_scatter(const World& world, const Tensor<B>& x, ReduceOp op = R
   return detail::typed<B>(detail::distributed::reduce_scatter(world, detail::erase(x), op));
 }
 
-/// Returns when all ranks have called it. It does not wait for their devices.
+/// Returns when all ranks have called `barrier`. It does not wait for their devices.
 void barrier(const World& world);
 
 /// Whether the condition holds on any rank, so that all can leave a loop at the same step.

@@ -11,14 +11,12 @@ struct ompi_communicator_t;  // NOLINT(readability-identifier-naming)
 
 namespace kiln::distributed {
 
-/// The options of `init`.
 struct WorldOptions {
-  /// The seconds that a rank waits for the others. After that it throws an `Error`, and the world is
-  /// unusable.
+  /// The seconds that a rank waits for the others before it throws an `Error` and the world becomes unusable.
   double timeout = 600;
   /// Gradients are reduced in buckets of about this size. It must be the same on all ranks.
   std::int64_t bucket_bytes = std::int64_t{25} << 20;
-  /// If not, CUDA tensors go through the host even where each rank has a GPU of its own.
+  /// If false, CUDA tensors go through the host even where each rank has a GPU of its own.
   bool allow_nccl = true;
 };
 
@@ -35,13 +33,13 @@ namespace kiln::distributed {
 /// application has not initialized MPI, this does, and finalizes it at exit.
 World init(const WorldOptions& options = {});
 
-/// The world of the ranks of the application's `MPI_Comm`, which it duplicates. It must end before
-/// `MPI_Finalize`. The type is deduced, so that `init({})` is not this with a null pointer.
+/// The world of the ranks of the application's `MPI_Comm`, which it duplicates. Destroy the world before
+/// `MPI_Finalize`. The type is deduced, so that `init({})` does not pick this overload with a null pointer.
 World init(std::same_as<ompi_communicator_t> auto* communicator, const WorldOptions& options = {}) {
   return detail::distributed::world_on(communicator, options);
 }
 
-/// This rank's device, when the ranks of a machine take turns at those of the default device's kind.
+/// This rank's device: a machine's devices of the default device's kind go to its ranks round-robin.
 Device local_device(const World& world);
 
 }  // namespace kiln::distributed

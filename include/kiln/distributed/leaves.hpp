@@ -1,6 +1,5 @@
 #pragma once
 
-#include <string>
 #include <string_view>
 
 #include "kiln/autodiff/gradients.hpp"
@@ -18,9 +17,9 @@ void keep_local(const Inventory& model);
 
 namespace distributed {
 
-/// The tensor as a distributed leaf: `backward` gives its gradient as the mean, or the sum, over the ranks'
-/// leaves of this `id`. It need not be tracked yet. The mark stays through `require_grad`, `detach`, and
-/// whatever is set in a cell that is made of it. Marking an id again passes it to the new tensor.
+/// Returns the tensor as a distributed leaf: `backward` reduces its gradient over the ranks' leaves of this
+/// `id`. The tensor need not require a gradient yet. The mark survives `require_grad`, `detach`, and setting
+/// a new value in a cell made from the tensor. Marking an id again passes it to the new tensor.
 template <Differentiable B>
 Tensor<B> mark(const World& world, const Tensor<B>& leaf, std::string_view id, ReduceOp op = ReduceOp::mean) {
   return detail::typed<B>(detail::distributed::mark(world, detail::erase(leaf), id, op));
@@ -40,7 +39,7 @@ void keep_local(const M& module) {
   detail::distributed::keep_local(detail::inventory_of(module));
 }
 
-/// Does for the sum of several backward passes what `BackwardOptions::skip_reduction` left out of each.
+/// Reduces gradients that were accumulated over backward passes with `BackwardOptions::skip_reduction`.
 void reduce_gradients(const World& world, Gradients& gradients);
 
 }  // namespace distributed

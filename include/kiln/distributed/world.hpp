@@ -15,18 +15,17 @@ namespace distributed {
 
 /// What a rank has exchanged so far.
 struct Traffic {
-  /// The collectives on tensors, of which each bucket of gradients is one, and the bytes that it gave them.
+  /// The number of collectives on tensors, counting each gradient bucket as one, and this rank's input bytes.
   std::int64_t collectives = 0;
   std::int64_t bytes = 0;
-  /// How long it has stood waiting for the other ranks.
+  /// The time spent waiting for the other ranks.
   double seconds_waited = 0;
-  /// Of the bytes, those that NCCL moved from device to device. The rest went through the host.
+  /// The part of `bytes` that NCCL moved from device to device. The rest went through the host.
   std::int64_t nccl_bytes = 0;
 };
 
-/// The processes that train together. Copies refer to the same world, which lives as long as a copy, a marked
-/// tensor or a recording uses it. All ranks make the same calls on it in the same order, from one thread at a
-/// time.
+/// The processes that train together. Copies share one world, which lives while a copy, a marked tensor or a
+/// recording uses it. All ranks must make the same calls on it in the same order, from one thread at a time.
 class World {
  public:
   /// A world of this process alone. See `init` for a larger one.
@@ -38,12 +37,12 @@ class World {
 
   int rank() const;
   int size() const;
-  /// The same among the ranks on this machine.
+  /// The rank and the size among the ranks on this machine.
   int local_rank() const;
   int local_size() const;
 
-  /// This rank's part of each batch, for `DataLoaderOptions`. Loaders that shuffle without a seed take that
-  /// of rank 0 with their first batch.
+  /// This rank's part of each batch, for `DataLoaderOptions`. Loaders that shuffle without a seed adopt rank
+  /// 0's seed at their first batch.
   Shard shard() const;
 
   Traffic traffic() const;

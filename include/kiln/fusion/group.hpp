@@ -10,9 +10,9 @@ namespace kiln::fusion {
 
 /// Queued ops that may run as one, and the tensors that they read and write.
 ///
-/// A plan serves every later queue with the same ops, shapes and dtypes. So the numbers that may differ
-/// between those are zero here: a map's scalars, the values of `Full` and `Arange`, and a slice's start.
-/// `Context::call` has them.
+/// A plan is reused for every later queue with the same ops, shapes and dtypes. The numbers that may differ
+/// between such queues are zeroed here: a map's scalars, the values of `Full` and `Arange`, and a slice's
+/// start. `Context::call` has their real values.
 struct Group {
   struct Node {
     ops::Call call;
@@ -23,18 +23,18 @@ struct Group {
 
   struct Value {
     TensorSpec spec;
-    /// The node that computes it. Nothing for an input of the group.
+    /// The node that computes the value. Empty for an input of the group.
     std::optional<std::size_t> producer;
-    /// How often ops outside the group have yet to read it.
+    /// How many reads by ops outside the group are still to come.
     int later_reads = 0;
-    /// Whether a tensor outside the queue refers to it.
+    /// Whether a tensor outside the queue refers to the value.
     bool is_held = false;
 
-    /// Whether the group must store it. Other results need never exist.
+    /// Whether the group must store the value. Other results need never reach memory.
     bool is_output() const { return producer && (is_held || later_reads > 0); }
   };
 
-  /// Each node comes after those that it reads from.
+  /// The nodes in topological order.
   std::vector<Node> nodes;
   std::vector<Value> values;
 };

@@ -37,7 +37,7 @@ class Context {
     set_erased(value, detail::erase(std::move(tensor)));
   }
 
-  /// Runs one of the original ops as it is. Its inputs must be there.
+  /// Runs one of the original ops unfused. Its inputs must already have values.
   void run_unfused(std::size_t node);
 
  private:
@@ -52,7 +52,7 @@ class Context {
   detail::fusion::GroupRun& run_;
 };
 
-/// A way to run one group. Several threads may run it at once.
+/// A fused implementation of one group. Several threads may run it at once.
 class Optimization {
  public:
   virtual ~Optimization() = default;
@@ -68,8 +68,8 @@ class Optimization {
   virtual std::string describe(const Group& /*group*/) const { return {}; }
 };
 
-/// Builds one group. The planner starts it with the op that is due, then offers further ops, each together
-/// with the queued ops that it needs.
+/// Builds one group. The planner seeds it with the next op that must run, then offers further ops, each
+/// together with the queued ops that it depends on.
 class Fuser {
  public:
   virtual ~Fuser() = default;
@@ -80,8 +80,7 @@ class Fuser {
   /// Whether to keep the nodes that have just been appended. If not, the planner takes them out again.
   virtual bool accept(const Group& group) = 0;
 
-  /// What running the final group as one is worth. The built-in fusers count the launches that they save. A
-  /// score of zero or less declines the group.
+  /// The benefit of fusing the final group; zero or less declines it. Built-in fusers count launches saved.
   virtual int score(const Group& group) const = 0;
 
   /// Called only on the fuser with the best score.
@@ -93,13 +92,12 @@ class Provider {
  public:
   virtual ~Provider() = default;
 
-  /// Its key in a registry and in saved states, so it must not change.
+  /// The provider's key in a registry and in saved states, so it must not change.
   virtual std::string name() const = 0;
 
   /// The version of the bytes that its optimizations save.
   virtual std::uint32_t version() const { return 1; }
 
-  /// A new fuser, for one group.
   virtual std::unique_ptr<Fuser> make_fuser() const = 0;
 
   /// The optimization that saved `bytes` under this or an earlier version.

@@ -17,7 +17,7 @@ class PlanCache;
 
 namespace kiln::fusion {
 
-/// A provider or a saved state that a registry cannot take.
+/// Thrown when a registry rejects a provider or a saved state.
 class RegistryError : public Error {
  public:
   using Error::Error;
@@ -37,7 +37,7 @@ State save(const Provider& provider, const Optimization& optimization);
 
 /// A registry's counters since the program started.
 struct RegistryStats {
-  /// Queues for which there was no plan yet.
+  /// Queues that missed the plan cache.
   std::int64_t plans_made = 0;
   /// Optimizations that failed, so that their groups ran unfused.
   std::int64_t recoveries = 0;
@@ -56,14 +56,13 @@ class Registry {
   /// Takes a provider out and returns it, or null if there is none of that name.
   std::shared_ptr<Provider> remove(std::string_view name);
 
-  /// In order.
+  /// The providers' names, in order of priority.
   std::vector<std::string> names() const;
 
   /// The state of each optimization in the cached plans.
   std::vector<State> states() const;
 
-  /// The optimization that was saved as `state`. An unknown name, a newer version and damaged bytes are each
-  /// a `RegistryError`.
+  /// Restores a saved optimization. An unknown name, a newer version or damaged bytes are a `RegistryError`.
   std::unique_ptr<Optimization> restore(const State& state) const;
 
   RegistryStats stats() const;
@@ -74,8 +73,7 @@ class Registry {
   std::unique_ptr<detail::fusion::PlanCache> cache_;
 };
 
-/// The registry of `Fusion<B>`. It starts with what `B::fusion_providers()` returns, if `B` has that
-/// function.
+/// The registry of `Fusion<B>`. It starts with `B::fusion_providers()`, if `B` has that function.
 template <Backend B>
 Registry& registry() {
   static detail::Immortal<Registry> instance([]() -> std::vector<std::shared_ptr<Provider>> {

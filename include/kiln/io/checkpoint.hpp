@@ -14,7 +14,7 @@ namespace detail {
 
 using CheckpointPart = std::variant<Inventory, Resumable*>;
 
-/// A save does not change the part.
+/// The `const_cast` is safe for saving, which does not change the part.
 template <class Part>
 CheckpointPart checkpoint_part(const Part& part) {
   if constexpr (std::derived_from<Part, Resumable>) {
@@ -40,8 +40,8 @@ void save_checkpoint(const std::filesystem::path& path, const Parts&... parts) {
 }
 
 /// Restores the given parts, which may be fewer than were saved, and the random state unless the parts are
-/// only modules. Parts of one kind count in their order. An optimizer also takes the saved options. After an
-/// `Error` nothing has changed.
+/// only modules. Parts of one kind are matched by their order. An optimizer also takes the saved options.
+/// After an `Error` nothing has changed.
 template <class... Parts>
   requires(!std::is_const_v<Parts> && ...)
 void load_checkpoint(const std::filesystem::path& path, Parts&... parts) {

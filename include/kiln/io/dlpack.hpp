@@ -13,13 +13,13 @@ struct DLManagedTensorVersioned;
 namespace kiln {
 namespace detail {
 
-/// A tensor that another library has lent.
+/// A non-owning pointer to another library's tensor, in either DLPack struct.
 class Dlpack {
  public:
   Dlpack(DLManagedTensor* managed);
   Dlpack(DLManagedTensorVersioned* managed);
 
-  /// "cpu" or "cuda:N".
+  /// Returns "cpu" or "cuda:N".
   std::string device_name() const;
   int device_index() const;
   AnyTensor adopt(Executor& executor) const;
@@ -36,20 +36,20 @@ DLManagedTensorVersioned* to_dlpack_versioned(const AnyTensor& tensor);
 
 namespace io {
 
-/// Waits until the tensor is computed, so any stream may read it. The taker must call the `deleter`.
+/// Waits until the tensor is computed, so any stream may read it. The consumer must call the `deleter`.
 template <class B>
 DLManagedTensor* to_dlpack(const Tensor<B>& tensor) {
   return detail::to_dlpack(detail::erase(tensor));
 }
 
-/// The same in the form of DLPack 1, which marks it as read-only.
+/// Like `to_dlpack`, but returns the DLPack 1 struct, which marks the tensor as read-only.
 template <class B>
 DLManagedTensorVersioned* to_dlpack_versioned(const Tensor<B>& tensor) {
   return detail::to_dlpack_versioned(detail::erase(tensor));
 }
 
-/// Takes over a `DLManagedTensor*` or a `DLManagedTensorVersioned*` as `from_blob` does, on its own device.
-/// Its elements must be ready. After an `Error` it is still the caller's, who must call its `deleter`.
+/// Takes ownership of a `DLManagedTensor*` or a `DLManagedTensorVersioned*` as `from_blob` does, on its own
+/// device. Its elements must be ready. After an `Error` the caller must still call its `deleter`.
 template <class B = Default>
 Tensor<B> from_dlpack(const detail::Dlpack& managed) {
   using Device = typename B::Device;

@@ -4,8 +4,7 @@
 
 #include "kiln/io/safetensors.hpp"
 
-// NumPy has no bf16, so saving that is an `Error`. A quantized tensor is saved as the reals that it stands
-// for.
+// NumPy has no bf16, so saving a bf16 tensor is an `Error`. A quantized tensor is saved dequantized.
 namespace kiln {
 namespace detail {
 
@@ -23,8 +22,8 @@ void save_npy(const std::filesystem::path& path, const Tensor<B>& tensor) {
   detail::save_npy(path, detail::erase(tensor));
 }
 
-/// Reads any version, order and byte order. The dtype defaults to the file's; u16 becomes i32, and u32 and
-/// u64 i64.
+/// Reads any version, axis order and byte order. The dtype defaults to the file's, except that u16 becomes
+/// i32, and u32 and u64 become i64.
 template <class B = Default>
 Tensor<B> load_npy(const std::filesystem::path& path, const TensorOptions<B>& options = {}) {
   const Tensor<B> tensor = detail::typed<B>(detail::load_npy(path, detail::executor_at<B>(options.device)));
@@ -32,7 +31,7 @@ Tensor<B> load_npy(const std::filesystem::path& path, const TensorOptions<B>& op
 }
 
 struct NpzOptions {
-  /// As `numpy.savez_compressed` does.
+  /// Whether to deflate the arrays, as `numpy.savez_compressed` does.
   bool compressed = false;
 };
 

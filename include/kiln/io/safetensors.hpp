@@ -23,7 +23,7 @@ using Rename = std::function<std::optional<std::string>(const std::string& name)
 struct SafetensorsOptions {
   /// "format" is "pt" unless it is given, since some of PyTorch's loaders insist on that.
   Metadata metadata = {};
-  /// For a path that ends in ".index.json". A larger tensor has a shard to itself.
+  /// The shard size, for a path that ends in ".index.json". A larger tensor has a shard to itself.
   std::uint64_t max_shard_bytes = 5'000'000'000;
 };
 
@@ -64,15 +64,15 @@ StateDict<B> load_safetensors(const std::filesystem::path& path, const LoadOptio
       detail::load_safetensors(path, options.rename, detail::executor_at<B>(options.device)));
 }
 
-/// The same paths, mapped into memory and checked, to read one tensor at a time. A tensor is a copy, and
-/// outlives the file. No one may write into the file meanwhile; replacing it is fine.
+/// Memory-maps and checks any path that `load_safetensors` accepts, to read one tensor at a time. A tensor is
+/// a copy, and outlives this object. The file may be replaced while it is open, but not written in place.
 class SafetensorsFile {
  public:
   explicit SafetensorsFile(const std::filesystem::path& path);
 
-  /// In alphabetical order.
+  /// The names of the tensors, in alphabetical order.
   std::vector<std::string> names() const;
-  /// That of all shards.
+  /// The merged metadata of all shards.
   Metadata metadata() const;
 
   /// The dtype defaults to the file's.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -12,8 +13,8 @@ namespace kiln::ir {
 /// A scalar function, such as `Fn::add` or `Fn::exp`. Later releases add more.
 using Fn = detail::ir::Fn;
 
-/// A value of a compute type: bool, i32, i64, f32 or f64. Its bytes lie in the word from the lowest up. The
-/// half types are computed as f32, and the narrow integers as i32.
+/// A value of a compute type (bool, i32, i64, f32 or f64), held in the low bytes of the word. The half types
+/// are computed as f32, and the narrow integers as i32.
 using Word = std::uint64_t;
 
 /// One step of a program. Values are numbered, assigned once, and visible to the end of their block.
@@ -52,15 +53,15 @@ struct Statement {
   Fn fn = Fn::copy;
   DType dtype = DType::f32;
   Word immediate = 0;
-  /// Values by their numbers, as are `results` and `next`.
+  /// `operands`, `results` and `next` hold value numbers.
   std::vector<int> operands = {};
   std::vector<int> results = {};
   std::vector<Statement> body = {};
   std::vector<int> next = {};
 };
 
-/// A kernel as a driver gets it, for the threads of a one-dimensional grid of workgroups. Ops and users'
-/// `Program`s are lowered to this.
+/// A kernel as a driver gets it, for a one-dimensional grid of workgroups. Both ops and users' `Program`s are
+/// lowered to device programs.
 struct DeviceProgram {
   /// An array that `load` and `store` name by its position in `buffers`.
   struct Buffer {
@@ -70,15 +71,15 @@ struct DeviceProgram {
     DType dtype = DType::f32;
     /// An output may also be read, and may share its memory with an input.
     Kind kind = Kind::input;
-    /// The number of elements of memory that each workgroup or each thread has. It starts out undefined. A
-    /// thread's has a compute type, and is accessed one element at a time.
+    /// The element count of workgroup or thread memory, which starts out undefined. Thread memory has a
+    /// compute type, and is accessed one element at a time.
     int size = 0;
 
-    /// Whether a launch gives it.
+    /// Whether a launch supplies the buffer's memory.
     bool is_bound() const { return kind == Kind::input || kind == Kind::output; }
   };
 
-  /// A number that each launch gives anew.
+  /// A scalar argument of the launch.
   struct Argument {
     std::string name;
     DType dtype = DType::i32;
@@ -95,8 +96,15 @@ struct DeviceProgram {
   std::vector<Statement> body;
   /// Whether integer arithmetic may overflow, and must then wrap.
   bool may_overflow = false;
-  /// Whether each launch must run its threads' atomics in the same order. See `DeviceTraits::runs_in_order`.
+  /// Whether atomics must run in the same order in every launch. See `DeviceTraits::runs_in_order`.
   bool in_order = false;
+};
+
+/// The memory behind one of a program's buffers in one launch.
+struct Binding {
+  std::byte* address;
+  /// The extent that the launch may touch from `address` on, so that a driver can detect conflicts.
+  std::size_t bytes;
 };
 
 }  // namespace kiln::ir

@@ -11,7 +11,7 @@
 // Layers without parameters, mostly for a `Sequential`, which takes any other function as a lambda.
 namespace kiln::nn {
 
-/// `dropout` in training mode, and nothing in evaluation.
+/// Applies `dropout` in training mode, and returns its input in evaluation.
 template <class B = Default>
 struct Dropout {
   double p = 0.5;
@@ -30,7 +30,7 @@ struct Relu {
   }
 };
 
-/// The exact `gelu`.
+/// `gelu` without the tanh approximation.
 struct Gelu {
   KILN_MODULE();
 
@@ -67,7 +67,7 @@ struct Tanh {
   }
 };
 
-/// By default it keeps the batch axis.
+/// `flatten` as a layer. By default it keeps the batch axis.
 struct Flatten {
   std::int64_t start_dim = 1;
   std::int64_t end_dim = -1;

@@ -11,12 +11,12 @@
 namespace kiln {
 namespace detail {
 
-/// The part of `nn::MultiheadAttention` between its projections' parameters.
+/// The backend-independent part of `nn::MultiheadAttention`: all but the output projection.
 struct Heads {
-  /// One call's tensors. The first three are the query, key and value, or only the query where they are one.
+  /// One call's arguments. `inputs` holds the query, key and value, or only the query for self-attention.
   struct Call {
     std::array<AnyTensor, 3> inputs;
-    /// The packed weight alone, or the three.
+    /// Either the packed weight alone, or the query, key and value weights.
     std::array<AnyTensor, 3> weights;
     AnyTensor bias;
     AnyTensor key_padding_mask;
@@ -27,7 +27,7 @@ struct Heads {
   };
 
   Heads checked() const;
-  /// The features of the projected keys, and those of the values.
+  /// The width of the projected keys, which is also that of the projected values.
   std::int64_t shared_dim() const { return embed_dim / heads * kv_heads; }
   AnyTensor attend(Call call) const;
 
@@ -44,7 +44,7 @@ namespace nn {
 
 template <class B = Default>
 struct MultiheadAttentionOptions {
-  /// Of the attention weights, in training.
+  /// The dropout probability of the attention weights, in training.
   double dropout = 0;
   bool bias = true;
   /// The features of the key and of the value, if they are not `embed_dim`.
@@ -54,7 +54,7 @@ struct MultiheadAttentionOptions {
   bool batch_first = false;
   std::optional<typename B::Device> device = {};
   DType dtype = DType::f32;
-  /// Fewer heads of keys and values, each for a run of neighbouring query heads.
+  /// The number of key and value heads for grouped-query attention. Adjacent query heads share one.
   std::optional<std::int64_t> num_kv_heads = {};
 };
 
@@ -62,13 +62,13 @@ struct MultiheadAttentionOptions {
 /// where a key is hidden, and a floating one is added to the scores. S counts the cached keys too.
 template <class B = Default>
 struct AttentionContext {
-  /// [N, S].
+  /// Shape [N, S].
   Tensor<B> key_padding_mask = {};
-  /// [L, S] or [N * num_heads, L, S].
+  /// Shape [L, S] or [N * num_heads, L, S].
   Tensor<B> attn_mask = {};
   /// Whether each query sees only the keys up to its own position. It needs no `attn_mask`.
   bool is_causal = false;
-  /// The call's keys and values are appended to it, and its queries come after what it held.
+  /// If set, the call appends its keys and values, and its queries follow the cached positions.
   KvCache<B>* cache = nullptr;
 };
 
@@ -78,8 +78,7 @@ class MultiheadAttention {
   detail::Heads heads_;
 
  public:
-  /// The first stands for the other three, one below the other, unless `kdim` or `vdim` differs from
-  /// `embed_dim`.
+  /// `in_proj_weight` packs the other three, unless `kdim` or `vdim` differs from `embed_dim`.
   std::optional<Parameter<B>> in_proj_weight, q_proj_weight, k_proj_weight, v_proj_weight;
   std::optional<Parameter<B>> in_proj_bias;
   Linear<B> out_proj;
@@ -111,7 +110,7 @@ class MultiheadAttention {
     init::zeros(*out_proj.bias);
   }
 
-  /// Self-attention, with one product for the three projections.
+  /// Self-attention, with one matmul for the three projections.
   Tensor<B> operator()(Tensor<B> x, const AttentionContext<B>& context = {}) const {
     return attend({detail::erase(std::move(x)), {}, {}}, context);
   }

@@ -9,8 +9,8 @@
 
 namespace kiln {
 
-/// `function(arguments...)`, with nothing saved for backward but the tensors that it read. Backward runs its
-/// ops again on those, with the same random numbers.
+/// Calls `function(arguments...)`, and saves for backward only the tensors that it read. Backward recomputes
+/// its ops from those tensors, with the same random numbers.
 ///
 /// The function is called once and is not kept, so it may use any variable and have any effect.
 template <class Function, class... Arguments>

@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <optional>
-#include <utility>
 
 #include "kiln/nn/init.hpp"
 #include "kiln/nn/module.hpp"
@@ -34,7 +33,6 @@ std::optional<nn::Parameter<B>> conv_bias(const nn::Parameter<B>& weight, std::i
 
 namespace nn {
 
-/// The options of `Conv1d`, `Conv2d` and `Conv3d`.
 template <class B = Default>
 struct ConvOptions {
   Sizes stride = 1;
@@ -80,7 +78,6 @@ using Conv2d = Conv<2, B>;
 template <class B = Default>
 using Conv3d = Conv<3, B>;
 
-/// The options of `ConvTranspose1d`, `ConvTranspose2d` and `ConvTranspose3d`.
 template <class B = Default>
 struct ConvTransposeOptions {
   Sizes stride = 1;

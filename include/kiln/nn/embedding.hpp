@@ -10,7 +10,7 @@
 
 namespace kiln::nn {
 
-/// The options of `Embedding`. The first four are those of `embedding`.
+/// The first four fields mean the same as in the function `embedding`.
 template <class B = Default>
 struct EmbeddingOptions {
   std::optional<std::int64_t> padding_idx = {};

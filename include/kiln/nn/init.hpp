@@ -11,8 +11,8 @@
 namespace kiln {
 namespace nn {
 
-/// While one of these lives, this thread's layers and `nn::init` put off drawing each weight until it is
-/// first read. A weight that is loaded before that is never drawn, and takes no memory meanwhile.
+/// While a `SkipInit` lives, this thread's layers and `nn::init` defer initializing each weight until it is
+/// first read. A weight that is loaded before then is never initialized, and takes no memory meanwhile.
 class SkipInit {
  public:
   [[nodiscard]] SkipInit();
@@ -38,23 +38,23 @@ struct KaimingOptions {
 
 namespace detail {
 
-/// A parameter's first value.
+/// A parameter's initial value.
 struct Initial {
   AnyTensor value;
-  /// If set, the value is a placeholder for numbers that are uniform within this bound.
+  /// If set, `value` is a placeholder, to be filled uniformly from `[-bound, bound]`.
   std::optional<double> bound = {};
 };
 
 void init_uniform(const AnyCell& cell, double low, double high);
 
-/// Where a layer's tensors are made. `layer` names it in errors.
+/// Makes a layer's initial tensors with one device and dtype. `layer` names the layer in errors.
 struct Maker {
   template <class B>
   static Maker of(std::string_view layer, const auto& options) {
     return {layer, executor_at<B>(options.device), options.dtype};
   }
 
-  /// Uniform within one over the root of `fan_in`, which is how PyTorch starts most layers.
+  /// Draws uniformly within `1 / sqrt(fan_in)` of zero, which is how PyTorch initializes most layers.
   Initial uniform(const Shape& shape, std::int64_t fan_in) const;
   Initial constant(const Shape& shape, double value) const;
 
@@ -101,7 +101,7 @@ void init_orthogonal(const AnyCell& cell, double gain);
 
 }  // namespace detail
 
-/// Each gives a parameter, a buffer or a cell new values, by the distribution of PyTorch's function.
+/// Each function refills a parameter, a buffer or a cell, with the distribution of its PyTorch namesake.
 namespace nn::init {
 
 void constant(detail::Settable auto&& field, double value) {
@@ -116,15 +116,15 @@ void uniform(detail::Settable auto&& field, double a = 0, double b = 1) {
 void normal(detail::Settable auto&& field, double mean = 0, double std = 1) {
   detail::init_normal(detail::cell_of(field), mean, std);
 }
-/// Normal, but only from `a` to `b`.
+/// Draws from a normal distribution that is truncated to `[a, b]`.
 void trunc_normal(detail::Settable auto&& field, double mean = 0, double std = 1, double a = -2,
                   double b = 2) {
   detail::init_trunc_normal(detail::cell_of(field), mean, std, a, b);
 }
 
-// The rest take a weight [out, in, kernel...].
+// The functions below take a weight [out, in, kernel...].
 
-/// With the variance `2 * gain^2 / (fan_in + fan_out)`.
+/// Xavier initialization has the variance `2 * gain^2 / (fan_in + fan_out)`.
 void xavier_uniform(detail::Settable auto&& field, double gain = 1) {
   detail::init_xavier(detail::cell_of(field), gain, false);
 }
@@ -132,7 +132,7 @@ void xavier_normal(detail::Settable auto&& field, double gain = 1) {
   detail::init_xavier(detail::cell_of(field), gain, true);
 }
 
-/// With the variance `2 / (1 + a^2) / fan`.
+/// Kaiming initialization has the variance `2 / (1 + a^2) / fan`.
 void kaiming_uniform(detail::Settable auto&& field, const KaimingOptions& options = {}) {
   detail::init_kaiming(detail::cell_of(field), options, false);
 }
@@ -140,7 +140,7 @@ void kaiming_normal(detail::Settable auto&& field, const KaimingOptions& options
   detail::init_kaiming(detail::cell_of(field), options, true);
 }
 
-/// With orthonormal rows or columns, whichever are fewer, times `gain`. It computes on the host.
+/// Makes the rows or the columns, whichever are fewer, orthonormal times `gain`. It computes on the host.
 void orthogonal(detail::Settable auto&& field, double gain = 1) {
   detail::init_orthogonal(detail::cell_of(field), gain);
 }

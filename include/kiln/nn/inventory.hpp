@@ -2,7 +2,7 @@
 
 #include <cstddef>
 #include <functional>
-#include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <tuple>
@@ -30,20 +30,20 @@ concept Module = requires(const M& module) { module.kiln_fields(); };
 
 namespace detail {
 
-/// The names in `KILN_MODULE`'s list.
+/// Splits the stringified argument list of `KILN_MODULE` into names.
 std::vector<std::string_view> split_field_names(std::string_view list);
 
 /// `path.name`, or `name` at the root.
 std::string child_path(const std::string& path, std::string_view name);
 
-/// Text that holds the type's name.
+/// A compiler-generated string that contains the name of `T`.
 template <class T>
 const char* type_signature() {
   return __PRETTY_FUNCTION__;
 }
 
-/// All that is in a module, in the order of declaration, so that what acts on modules is compiled once. It
-/// points into the module.
+/// A flat, type-erased list of a module's contents in declaration order, so that functions on modules are
+/// compiled once. It points into the module.
 struct Inventory {
   struct Field {
     std::string path;
@@ -54,26 +54,27 @@ struct Inventory {
   struct Module {
     std::string path;
     const char* type_signature;
-    /// Its fields and its children's.
+    /// The range in `fields` that belongs to this module and its children.
     std::size_t first_field;
     std::size_t end_field;
-    /// The object, which may be of a class that is derived from the tag's.
+    /// The module object, whose class may derive from the one that declares `KILN_MODULE`.
     const void* address;
     std::size_t bytes;
     const ModuleTag* tag;
+    /// The bytes of the members that its `KILN_MODULE` lists, and of its tag.
+    std::vector<std::span<const std::byte>> listed = {};
   };
 
   std::vector<Field> fields;
   std::vector<Module> modules;
   std::vector<const Setting*> modes;
-  /// Those of the fields and the modes.
+  /// The registry entries of all fields and modes.
   std::vector<const Resident*> residents;
 
-  /// Adds a field or a mode.
   void add(const Resident& resident, const std::string& path);
 
-  /// Adds the fields and the modes that `copy` copies, such as those that a lambda holds. The fields are
-  /// named by their positions.
+  /// Adds the fields and modes that calling `copy` copies, such as a lambda's captures. The fields are named
+  /// by their positions.
   void add_copied_by(const std::function<void()>& copy, const std::string& path);
 
   /// `B` is the backend of all parameters and buffers.
@@ -85,8 +86,11 @@ struct Inventory {
           {path, type_signature<Item>(), fields.size(), 0, &item, sizeof(Item), &item.kiln_tag});
       const std::vector<std::string_view> names = split_field_names(item.kiln_field_names());
       [[maybe_unused]] std::size_t next = 0;
-      std::apply([&](const auto&... members) { (add_member<B>(members, path, names[next++]), ...); },
-                 item.kiln_fields());
+      const auto add_members = [&](const auto&... members) {
+        modules[index].listed = {bytes_of(item.kiln_tag), bytes_of(members)...};
+        (add_member<B>(members, path, names[next++]), ...);
+      };
+      std::apply(add_members, item.kiln_fields());
       modules[index].end_field = fields.size();
     } else if constexpr (std::is_same_v<Item, nn::Mode>) {
       add(item.resident_, path);
@@ -105,6 +109,10 @@ struct Inventory {
   }
 
  private:
+  static std::span<const std::byte> bytes_of(const auto& member) {
+    return {reinterpret_cast<const std::byte*>(&member), sizeof(member)};
+  }
+
   /// A member with `list_in` names its contents itself.
   template <class B, class Member>
   void add_member(const Member& member, const std::string& path, std::string_view name) {

@@ -10,7 +10,6 @@
 
 namespace kiln::nn {
 
-/// The options of `Linear`.
 template <class B = Default>
 struct LinearOptions {
   bool bias = true;

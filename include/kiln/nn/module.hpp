@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstdint>
 #include <map>
 #include <string>
 #include <type_traits>
@@ -9,7 +8,7 @@
 #include "kiln/nn/inventory.hpp"
 #include "kiln/tensor/saved_state.hpp"
 
-// What acts on a module. Each also takes any of its parts: a child, a vector of them, a parameter.
+// Functions on modules. Each also accepts a part of a module: a child, a vector of children or a parameter.
 namespace kiln {
 
 /// Tensors under dotted names, such as "layers.0.weight".
@@ -23,7 +22,7 @@ struct LoadStateDictOptions {
   bool strict = true;
 };
 
-/// The module's names that a state dict lacks, and its names that the module lacks.
+/// The module's keys that a state dict lacks, and the state dict's keys that the module lacks.
 struct LoadReport {
   std::vector<std::string> missing_keys;
   std::vector<std::string> unexpected_keys;
@@ -33,7 +32,7 @@ struct LoadReport {
 
 namespace detail {
 
-/// `M&` alone would take a const module, whose cells can still be set.
+/// Rejects const modules, which `M&` alone would accept although their cells can still be set.
 template <class M>
 concept Mutable = !std::is_const_v<M>;
 
@@ -51,7 +50,7 @@ StateDict<B> typed_all(const NamedTensors& erased) {
   return tensors;
 }
 
-/// Each cell once, under its first name.
+/// The fields, with a tied cell listed only once, under its first name.
 std::vector<Inventory::Field> distinct_fields(const Inventory& inventory);
 std::vector<AnyCell> parameters(const Inventory& inventory);
 /// Notes where each parameter is, so that an optimizer can tell when the module has changed.
@@ -64,7 +63,7 @@ void set_trainable(const Inventory& inventory, bool is_trainable);
 void move_to(const Inventory& inventory, Executor& target);
 void cast_to(const Inventory& inventory, DType dtype);
 void quantize_weights(const Inventory& inventory);
-/// The copy must not be const.
+/// Ties the fields of `copy`, which must not be const, and stops their gradients from reaching `original`.
 void finish_clone(const Inventory& original, const Inventory& copy);
 std::string summary(const Inventory& inventory);
 
@@ -83,7 +82,7 @@ std::vector<Cell<detail::BackendOf<M>>> parameters(const M& module) {
   return cells;
 }
 
-/// The same cells under their first names, to choose among them.
+/// The cells of `parameters` by name. A tied parameter appears under its first name only.
 template <class M>
 std::map<std::string, Cell<detail::BackendOf<M>>> named_parameters(const M& module) {
   std::map<std::string, Cell<detail::BackendOf<M>>> cells;
@@ -95,15 +94,14 @@ std::map<std::string, Cell<detail::BackendOf<M>>> named_parameters(const M& modu
   return cells;
 }
 
-/// The value of each parameter and buffer, detached, under PyTorch's name. A tied one has several.
+/// The detached value of each parameter and buffer, under PyTorch's name. A tied field has several names.
 template <class M>
 StateDict<detail::BackendOf<M>> state_dict(const M& module) {
   return detail::typed_all<detail::BackendOf<M>>(detail::state_dict(detail::inventory_of(module)));
 }
 
-/// Gives each parameter and buffer the value of its name, in its own dtype and on its own device. Shapes must
-/// match. A tied one needs only one of its names, and several must agree. After an `Error` the module is as
-/// it was.
+/// Sets each parameter and buffer to the value under its name, keeping its dtype and device. Shapes must
+/// match. A tied field needs only one of its names; several must agree. An `Error` changes nothing.
 template <detail::Mutable M, class B>
 LoadReport load_state_dict(M& module, const StateDict<B>& values, const LoadStateDictOptions& options = {}) {
   LoadReport report;
@@ -111,8 +109,7 @@ LoadReport load_state_dict(M& module, const StateDict<B>& values, const LoadStat
   return report;
 }
 
-/// A copy that never passes a gradient on to the original. It keeps all ties, also between a vector's
-/// modules.
+/// A copy that never passes a gradient on to the original. It keeps all ties, even across a vector.
 template <class M>
 M clone(const M& module) {
   M copy = module;
@@ -131,14 +128,13 @@ void eval(M& module) {
   train(module, false);
 }
 
-/// A frozen parameter gets no gradient, so optimizers leave it alone. Buffers go on changing in training
-/// mode.
+/// Stops the parameters from getting gradients, so optimizers skip them. Buffers still change in training.
 template <detail::Mutable M>
 void freeze(M& module) {
   if constexpr (Differentiable<detail::BackendOf<M>>)
     detail::set_trainable(detail::inventory_of(module), false);
 }
-/// A quantized parameter gets its reals back, since only those can be trained.
+/// Makes the parameters trainable. Quantized parameters are dequantized, since integers cannot be trained.
 template <detail::Mutable M>
 void unfreeze(M& module) {
   if constexpr (Differentiable<detail::BackendOf<M>>)
@@ -150,7 +146,7 @@ template <detail::Mutable M>
 void to(M& module, const typename detail::BackendOf<M>::Device& device) {
   detail::move_to(detail::inventory_of(module), detail::executor<detail::BackendOf<M>>(device));
 }
-/// Casts the floating ones.
+/// Casts the floating-point parameters and buffers.
 template <detail::Mutable M>
 void to(M& module, DType dtype) {
   detail::cast_to(detail::inventory_of(module), dtype);

@@ -2,14 +2,13 @@
 
 #include <cstdint>
 #include <optional>
-#include <string>
 #include <utility>
 
 #include "kiln/nn/init.hpp"
 #include "kiln/nn/module.hpp"
 #include "kiln/tensor/norms.hpp"
 
-// Weights start as ones, and biases as zeros.
+// Normalization layers. Their weights start as ones, and their biases as zeros.
 namespace kiln {
 namespace detail {
 
@@ -28,13 +27,12 @@ void count_batch(const AnyCell& counter);
 
 namespace nn {
 
-/// The options of `BatchNorm1d`, `BatchNorm2d` and `BatchNorm3d`.
 template <class B = Default>
 struct BatchNormOptions {
   double eps = 1e-5;
   double momentum = 0.1;
   bool affine = true;
-  /// If not, evaluation uses the batch's statistics too.
+  /// If false, evaluation uses the batch's statistics too.
   bool track_running_stats = true;
   std::optional<typename B::Device> device = {};
   DType dtype = DType::f32;
@@ -95,14 +93,14 @@ struct LayerNormOptions {
   DType dtype = DType::f32;
 };
 
-/// `layer_norm` over the last axes, whose sizes it is given.
+/// `layer_norm` over the last axes, whose sizes are `normalized_shape`.
 template <class B = Default>
 class LayerNorm {
  public:
   std::optional<Parameter<B>> weight, bias;
   KILN_MODULE(weight, bias);
 
-  /// So that `LayerNorm({768})` is not ambiguous.
+  /// This overload keeps `LayerNorm({768})` from being ambiguous.
   LayerNorm(const std::int64_t (&size)[1], const LayerNormOptions<B>& options = {})
       : LayerNorm(Shape(size[0]), options) {}
   LayerNorm(const Shape& normalized_shape, const LayerNormOptions<B>& options = {})
@@ -124,21 +122,21 @@ class LayerNorm {
 
 template <class B = Default>
 struct RmsNormOptions {
-  /// As for `rms_norm`.
+  /// By default the machine epsilon of f32, or of f64 for an f64 input.
   std::optional<double> eps = {};
   bool elementwise_affine = true;
   std::optional<typename B::Device> device = {};
   DType dtype = DType::f32;
 };
 
-/// `rms_norm` over the last axes, whose sizes it is given.
+/// `rms_norm` over the last axes, whose sizes are `normalized_shape`.
 template <class B = Default>
 class RmsNorm {
  public:
   std::optional<Parameter<B>> weight;
   KILN_MODULE(weight);
 
-  /// So that `RmsNorm({768})` is not ambiguous.
+  /// This overload keeps `RmsNorm({768})` from being ambiguous.
   RmsNorm(const std::int64_t (&size)[1], const RmsNormOptions<B>& options = {})
       : RmsNorm(Shape(size[0]), options) {}
   RmsNorm(const Shape& normalized_shape, const RmsNormOptions<B>& options = {})

@@ -9,12 +9,11 @@ namespace kiln {
 namespace nn {
 
 /// The base of `Parameter` and `Buffer`, which owns a cell. It copies like a value, so `auto best = model` is
-/// a snapshot. A copy that ends unchanged, as one that a loop or a call makes does, passes its gradient on to
-/// the original.
+/// a snapshot. A copy that is destroyed unchanged, such as a by-value argument or loop variable, passes its
+/// gradient on to the original.
 template <class B, bool Trainable>
 class Field {
  public:
-  /// A field with a cell of its own.
   explicit Field(const Tensor<B>& value) : cell_(initial(value)) {}
 
   /// A copy has a cell of its own; a moved field takes its cell along, so optimizers follow it.
@@ -28,7 +27,7 @@ class Field {
     set(other.value());
     return *this;
   }
-  /// Assigning by a move replaces the cell. An optimizer of the module goes on with the new one.
+  /// Move assignment replaces the cell. An optimizer of the module switches to the new cell.
   Field& operator=(Field&& other) noexcept {
     if (this == &other) return *this;
     cell_ = std::move(other.cell_);
@@ -40,7 +39,6 @@ class Field {
   /// A snapshot of the value.
   Tensor<B> value() const { return cell_.value(); }
 
-  /// Replaces the value.
   void set(const Tensor<B>& value) { cell_.set(value); }
 
   /// From now on this field shares the cell of `other`.
@@ -49,13 +47,12 @@ class Field {
     resident_.rebind();
   }
 
-  /// A reference to the cell.
   const Cell<B>& cell() const { return cell_; }
 
  private:
   friend struct detail::Inventory;
 
-  /// The id of a distributed leaf stays with the original.
+  /// Makes a new cell with this value, without the id that marks the original as a distributed leaf.
   Cell<B> copy() const {
     detail::AnyTensor value = detail::value_to_copy(detail::CellAccess::any(cell_));
     if constexpr (Differentiable<B>) value = detail::GraphOf<B>::unmarked(value);
@@ -64,7 +61,7 @@ class Field {
 
   static Tensor<B> initial(const Tensor<B>& value) {
     if constexpr (Trainable && Differentiable<B>) {
-      if (!detail::erase(value).is_quantized()) return value.require_grad();
+      if (!detail::erase(value).is_encoded()) return value.require_grad();
     }
     return value.detach();
   }
@@ -88,8 +85,8 @@ class Buffer : public Field<B, false> {
   explicit Buffer(const Tensor<B>& value) : Field<B, false>(value) {}
 };
 
-/// The field of a module that behaves differently in training, which is how it starts. `nn::train` and
-/// `nn::eval` set it.
+/// The training flag of a module that behaves differently in evaluation. It starts in training mode, and
+/// `nn::train` and `nn::eval` set it.
 class Mode {
  public:
   Mode() = default;

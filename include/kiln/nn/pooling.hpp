@@ -7,7 +7,6 @@
 
 namespace kiln::nn {
 
-/// `max_poolNd` as a layer.
 template <int Rank, class B = Default>
 class MaxPool {
  public:
@@ -34,7 +33,6 @@ using MaxPool2d = MaxPool<2, B>;
 template <class B = Default>
 using MaxPool3d = MaxPool<3, B>;
 
-/// `avg_poolNd` as a layer.
 template <int Rank, class B = Default>
 class AvgPool {
  public:
@@ -61,7 +59,6 @@ using AvgPool2d = AvgPool<2, B>;
 template <class B = Default>
 using AvgPool3d = AvgPool<3, B>;
 
-/// `adaptive_avg_poolNd` as a layer.
 template <int Rank, class B = Default>
 class AdaptiveAvgPool {
  public:

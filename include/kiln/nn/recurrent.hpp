@@ -13,7 +13,6 @@
 namespace kiln {
 namespace nn {
 
-/// The options of `Lstm` and `Gru`.
 template <class B = Default>
 struct RecurrentOptions {
   std::int64_t num_layers = 1;
@@ -21,10 +20,10 @@ struct RecurrentOptions {
   /// Whether sequences are [N, L, features], and not [L, N, features]. States are [layers * directions, N,
   /// features] either way.
   bool batch_first = false;
-  /// Between the layers, in training.
+  /// The dropout probability between the layers, in training.
   double dropout = 0;
   bool bidirectional = false;
-  /// If not 0, an LSTM projects its hidden state to so many features.
+  /// If not 0, an LSTM projects its hidden state to this many features.
   std::int64_t proj_size = 0;
   std::optional<typename B::Device> device = {};
   DType dtype = DType::f32;
@@ -36,9 +35,9 @@ namespace detail {
 
 /// A recurrent network apart from its parameters.
 struct RecurrentNetwork {
-  /// The name and first value of each parameter, in the order that `run` takes them.
+  /// The name and initial value of each parameter, in the order that `run` takes them.
   std::vector<std::pair<std::string, Initial>> make_weights(const Maker& maker) const;
-  /// The output, the hidden state and an LSTM's cell state. Undefined first states are zeros.
+  /// Returns the output, the hidden state and an LSTM's cell state. Undefined initial states are zeros.
   std::array<AnyTensor, 3> run(AnyTensor x, std::array<AnyTensor, 2> states,
                                const std::vector<AnyTensor>& weights, bool is_training) const;
 
@@ -95,8 +94,8 @@ class Recurrent {
 
 }  // namespace detail
 
-// Their parameters are PyTorch's, from "weight_ih_l0" on; `nn::named_parameters` reaches them. A sequence may
-// also be one sample, [L, features]. States that are left out are zeros.
+// The parameters of these layers have PyTorch's names, such as "weight_ih_l0", in `nn::named_parameters`. A
+// sequence may also be unbatched, [L, features]. Omitted states are zeros.
 namespace nn {
 
 /// PyTorch's `LSTM`.

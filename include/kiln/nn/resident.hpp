@@ -16,7 +16,7 @@ class ModuleTag;
 class Provenance;
 struct Inventory;
 
-/// The entry of a parameter, a buffer, a mode or a module, and a member of that.
+/// The registry entry of a parameter, a buffer, a mode or a module. It is a member of that object.
 class Resident {
  public:
   Resident(const AnyCell& field, bool is_learned);
@@ -27,26 +27,25 @@ class Resident {
   ~Resident();
 
   void note_copy_of(const Resident& original);
-  /// The original is empty by now.
+  /// Call this after the cell has been moved out of the field of `original`.
   void note_move_from(Resident& original);
-  /// Follows a field to the cell that it holds now.
+  /// Call this after the field has been given another cell.
   void rebind();
 
-  // One of the three is set.
+  // Exactly one of these three pointers is set.
   const AnyCell* const cell = nullptr;
   const Setting* const mode = nullptr;
   const ModuleTag* const module = nullptr;
 
   const bool is_parameter = false;
-  /// Whether it is a copy, or the application has given it to a function of `nn`. Then it was not just
-  /// forgotten.
+  /// Whether the part is a copy or was passed to an `nn` function, so that it does not count as forgotten.
   mutable std::atomic<bool> is_known{false};
 
  private:
   std::shared_ptr<Provenance> provenance_;
 };
 
-/// The member that `KILN_MODULE` adds. As it comes after the listed fields, it sees a module's copy complete.
+/// The member that `KILN_MODULE` adds. It follows the listed fields, so they are copied before it is.
 class ModuleTag {
  public:
   template <class M>
@@ -61,7 +60,6 @@ class ModuleTag {
 
   const std::byte* module() const { return address_of(this) - offset_; }
   std::size_t bytes() const { return bytes_; }
-  /// The module's contents as they are now.
   Inventory inventory() const;
 
   /// Set by `nn::parameters`, so that an optimizer can find the module again after a move.
@@ -79,10 +77,10 @@ class ModuleTag {
   Resident resident_{*this};
 };
 
-/// The cell's value for a copy of its field, which stays a placeholder under `nn::SkipInit`.
+/// The value for a copy of the cell's field. A value that `nn::SkipInit` deferred stays a placeholder.
 AnyTensor value_to_copy(const AnyCell& cell);
 
-/// The shape and dtype of the cell's value, which is not drawn for that.
+/// The shape and dtype of the cell's value, without triggering a deferred initialization.
 TensorSpec spec_of(const AnyCell& cell);
 
 }  // namespace kiln::detail

@@ -24,7 +24,7 @@ struct Layers {
   struct Layer {
     virtual ~Layer() = default;
     virtual std::unique_ptr<Layer> copy() const = 0;
-    /// Returns false if the two are of different types.
+    /// Returns false if the two layers differ in type, or the type is not assignable.
     virtual bool assign(const Layer& other) = 0;
     virtual Tensor<B> call(Tensor<B> x) const = 0;
     virtual void list_in(Inventory& inventory, const std::string& path) const = 0;

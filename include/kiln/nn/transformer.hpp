@@ -16,11 +16,11 @@ template <class B = Default>
 struct TransformerEncoderLayerOptions {
   std::int64_t dim_feedforward = 2048;
   double dropout = 0.1;
-  /// Empty for `relu`.
+  /// If empty, the activation is `relu`.
   std::function<Tensor<B>(Tensor<B>)> activation = {};
   double layer_norm_eps = 1e-5;
   bool batch_first = false;
-  /// Whether each half normalizes its input, and not its sum with that.
+  /// Whether each sublayer normalizes its input (pre-norm) instead of the residual sum (post-norm).
   bool norm_first = false;
   bool bias = true;
   std::optional<typename B::Device> device = {};

@@ -26,20 +26,22 @@ class AnyTensor {
     return *this;
   }
 
-  /// Whether the tensor is a `Quantized`, which has no handle of the executor's.
-  bool is_quantized() const { return stored()->is_quantized_; }
-  /// Either kind.
+  /// Whether the handle is an `Encoded`, such as a quantized tensor's, which backends never see.
+  bool is_encoded() const { return checked().executor_ == nullptr; }
+  /// The handle, whether plain or encoded.
   const ops::Handle& stored() const { return checked().handle_; }
+  /// Whether the tensor is defined, not encoded, and on `executor`.
+  bool is_plain_on(const Executor& executor) const { return executor_ == &executor && handle_; }
 
   const ops::Handle& handle() const& {
-    if (is_quantized()) refuse_quantized();
+    if (is_encoded()) refuse_encoded();
     return handle_;
   }
   ops::Handle handle() && {
-    if (is_quantized()) refuse_quantized();
+    if (is_encoded()) refuse_encoded();
     return std::move(handle_);
   }
-  Executor& executor() const { return *checked().executor_; }
+  Executor& executor() const { return is_encoded() ? executor_of_parts() : *executor_; }
 
   const TensorSpec& spec() const { return stored()->spec(); }
   const Shape& shape() const { return spec().shape; }
@@ -52,14 +54,16 @@ class AnyTensor {
   }
 
  private:
+  friend class Encoded;
+
   [[noreturn]] static void refuse_undefined();
-  [[noreturn]] void refuse_quantized() const;
+  [[noreturn]] void refuse_encoded() const;
+  Executor& executor_of_parts() const;
 
   ops::Handle handle_;
+  /// Null for an encoded tensor, so that the same-device check of an op's inputs also detects it.
   Executor* executor_ = nullptr;
 };
-
-using AnyTensors = SmallVector<AnyTensor, 4>;
 
 /// An operand of an element-wise op: a tensor or a number.
 struct Operand {
@@ -72,12 +76,11 @@ struct Operand {
   std::optional<Scalar> scalar;
 };
 
-/// Checks `op` against `inputs` and runs it on their device, which must be `executor`. It moves from the
-/// inputs.
+/// Checks `op` against `inputs` and runs it on `executor`, which must be their device. Moves from the inputs.
 AnyTensors run(Executor& executor, ops::Op op, std::span<AnyTensor> inputs);
 
-/// The same for the op in `call`, which gains the results' specs.
-Handles run(Executor& executor, ops::Call& call, std::span<AnyTensor> inputs);
+/// Checks and runs an op that has one result, and fills in `call.results`.
+AnyTensor run(Executor& executor, ops::Call& call, std::span<AnyTensor> inputs);
 
 /// The first result of `op` on the device of its first input.
 template <class... Rest>

@@ -15,7 +15,6 @@
 namespace kiln {
 namespace detail {
 class AnyTensor;
-struct Quantized;
 class TensorWatch;
 }  // namespace detail
 
@@ -32,14 +31,11 @@ class Value : public RefCounted {
 
  private:
   friend class detail::AnyTensor;
-  friend struct detail::Quantized;
   friend class detail::TensorWatch;
 
-  /// Such a value never reaches a backend.
-  bool is_quantized_ = false;
-  /// How many of the references are those of a `TensorWatch`.
+  /// How many of the references belong to a `TensorWatch`.
   mutable std::atomic<std::uint32_t> watches_{0};
-  /// How often a variable that held this value was given another while it was watched.
+  /// How often a variable holding this value was reassigned while it was watched.
   mutable std::atomic<std::uint32_t> reassignments_{0};
   TensorSpec spec_;
 };

@@ -13,11 +13,11 @@ Handles run_composite(Executor& executor, const ops::Call& call, std::span<ops::
 
 namespace ops {
 
-/// Whether `op` has a definition in smaller ops, as softmax, the losses and the optimizers' updates do.
-bool is_composite(const Op& op);
+/// Whether `op` has a definition in smaller ops, as softmax, the norms and attention do.
+inline bool is_composite(const Op& op) { return std::holds_alternative<Composite>(op); }
 
-/// Runs the definition of a composite op through `B::run`, which can so leave such ops out. It moves from the
-/// inputs. Any other op is an `Error`.
+/// Runs a composite op as smaller ops through `B::run`, so a backend need not implement composites. Moves
+/// from the inputs. Any other op is an `Error`.
 template <class B>
 Results<typename B::Handle> run_definition(const typename B::Device& device, const Call& call,
                                            std::span<typename B::Handle> inputs) {

@@ -12,7 +12,7 @@
 #include "kiln/core/shape.hpp"
 #include "kiln/core/small_vector.hpp"
 #include "kiln/ir/functions.hpp"
-#include "kiln/kernel/program.hpp"
+#include "kiln/ir/program.hpp"
 #include "kiln/ops/composites.hpp"
 
 /// Ops as data. Each struct's comment gives its inputs and results; axes are never negative here.
@@ -85,7 +85,7 @@ struct Scan {
 
   Kind kind = Kind::sum;
   int axis = 0;
-  /// Whether it runs from the end of the axis to its start.
+  /// Whether the scan runs from the end of the axis to its start.
   bool reverse = false;
 
   friend bool operator==(const Scan&, const Scan&) = default;
@@ -150,11 +150,11 @@ struct Concat {
 /// A position outside the axis is reported by the device.
 struct Gather {
   int axis = 0;
-  /// The function that a report of an index out of range names. It must be a literal.
+  /// The function that an out-of-range error names. It must be a string literal.
   std::string_view caller = "gather";
-  /// A promise that no position occurs twice along the axis, which spares the gradient its sums.
+  /// A promise that no position occurs twice along the axis, so that the gradient need not accumulate.
   bool distinct = false;
-  /// If not empty, a literal that the report gives in place of the index.
+  /// If not empty, a string literal that the error gives in place of the index.
   std::string_view complaint = {};
 
   friend bool operator==(const Gather&, const Gather&) = default;
@@ -168,11 +168,11 @@ struct ScatterAdd {
   friend bool operator==(const ScatterAdd&, const ScatterAdd&) = default;
 };
 
-/// (x, index, source) -> x with `source` written at those positions. Of several for one, the last stays.
+/// (x, index, source) -> x with `source` written where `Gather` would read. Of duplicates, the last wins.
 struct Scatter {
   int axis = 0;
   std::string_view caller = "scatter";
-  /// As for `Gather`.
+  /// A promise that no position occurs twice along the axis.
   bool distinct = false;
 
   friend bool operator==(const Scatter&, const Scatter&) = default;
@@ -182,13 +182,17 @@ struct Scatter {
 /// The batch axes of a and b are equal; the addend broadcasts to the result. All have one dtype.
 struct Matmul {
   enum class Activation : std::uint8_t { none, relu };
+  enum class Triangle : std::uint8_t { none, lower, upper };
 
   Activation activation = Activation::none;
+  /// Says that a is square, and zero outside this strict triangle. The zeros stand for absent terms, so they
+  /// must not turn an infinity or NaN in b into NaN results. Such a product has no addend or activation.
+  Triangle triangle = Triangle::none;
 
   friend bool operator==(const Matmul&, const Matmul&) = default;
 };
 
-/// How a window slides along one spatial axis. The default is an axis that is not there.
+/// How a window slides along one spatial axis. The defaults describe an unused axis.
 struct WindowAxis {
   std::int64_t input = 1;
   std::int64_t output = 1;
@@ -281,7 +285,7 @@ namespace kiln::ops {
 /// Any op. Later releases append alternatives, so a visitor needs a case for the rest.
 using Op = std::variant<Map, Full, Arange, Random, Reduce, Reshape, Permute, Expand, Slice, SliceScatter,
                         Concat, Gather, ScatterAdd, Matmul, Conv, ConvDataGrad, ConvWeightGrad, MaxPool,
-                        MaxPoolGrad, Scan, Argsort, Scatter, Kernel, detail::Composite, detail::Fused>;
+                        MaxPoolGrad, Scan, Argsort, Scatter, Kernel, Composite, detail::Fused>;
 
 /// An op that has been checked against its inputs, with the shape and dtype of each result.
 struct Call {

@@ -11,7 +11,7 @@ namespace kiln::detail {
 AnyTensor map(Fn fn, Operand a, Operand b, Operand c);
 /// `fn(a, alpha * b)`.
 AnyTensor combine_scaled(Fn fn, Operand a, Operand b, Scalar alpha);
-/// A bitwise `fn` of whether the operands are not zero.
+/// Applies a bitwise `fn` to `a != 0` and `b != 0`.
 AnyTensor logical(Fn fn, Operand a, Operand b);
 AnyTensor bitwise_not(AnyTensor x);
 AnyTensor isinf(AnyTensor x);

@@ -14,8 +14,7 @@ namespace kiln::detail {
 
 using Handles = ops::Results<ops::Handle>;
 
-/// One device of one backend, with the backend's type erased. Everything that is compiled once for all
-/// backends reaches them through this.
+/// One device of one backend, type-erased for the code that is compiled once for all backends.
 class Executor {
  public:
   Executor() = default;
@@ -29,17 +28,17 @@ class Executor {
   virtual void sync() = 0;
   virtual Handles run(const ops::Call& call, std::span<ops::Handle> inputs) = 0;
 
-  // What lets capture and the memory controls reach through a stack of decorators to the device.
+  // The hooks below let capture and the memory controls reach through a stack of decorators to the device.
 
   /// The executor that this one forwards to, if any.
   virtual Executor* below() { return nullptr; }
-  /// The handle of `below()` within one of this executor's values, computed if it is still queued, and empty
-  /// if that failed. Null if the two use the same handles.
+  /// The handle of `below()` inside one of this executor's values. A queued value is computed first, and the
+  /// handle is empty if that fails. Null if both executors use the same handles.
   virtual const ops::Handle* unwrap(const ops::Value& /*value*/) { return nullptr; }
   virtual ops::Handle wrap(ops::Handle inner) { return inner; }
   /// Passes this thread's queued ops on to `below()`.
   virtual void flush() {}
-  /// Whether it has such a queue, in which a result that only one op reads takes no memory.
+  /// Whether this executor queues and fuses ops, so that a result that only one op reads takes no memory.
   virtual bool fuses() const { return false; }
   /// Whether the device can compute in f64. Many GPUs cannot, so only an f64 tensor may depend on it.
   virtual bool has_f64() { return below() == nullptr || below()->has_f64(); }
@@ -50,13 +49,15 @@ inline void flush(Executor& top) {
   for (Executor* level = &top; level != nullptr; level = level->below()) level->flush();
 }
 
-/// Moves erased handles into a vector of their real type.
 template <class Handle>
 ops::Results<Handle> downcast_all(std::span<ops::Handle> handles) {
   ops::Results<Handle> typed;
   for (ops::Handle& handle : handles) typed.push_back(Handle::downcast(std::move(handle)));
   return typed;
 }
+
+/// The executor under all decorators, which stands for the physical device.
+inline Executor& bottom_of(Executor& top) { return top.below() != nullptr ? bottom_of(*top.below()) : top; }
 
 template <class Handle>
 Handles erase_all(ops::Results<Handle>&& typed) {
@@ -92,8 +93,7 @@ class ExecutorFor final : public Executor {
     }
   }
 
-  // The hooks of Kiln's own decorators have a prefix, so that no function of a user's backend is taken for
-  // one.
+  // The `kiln_` prefix keeps a function of a user's backend from being mistaken for a decorator's hook.
   Executor* below() override {
     if constexpr (requires { B::kiln_below(device_); }) return &B::kiln_below(device_);
     return nullptr;
@@ -117,10 +117,10 @@ class ExecutorFor final : public Executor {
   Device device_;
 };
 
-/// The one executor for `device` of `B`. Two tensors can meet in an op exactly if they share an executor.
+/// The unique executor for `device` of `B`. An op's tensors must all share one executor.
 template <class B>
 Executor& executor(const typename B::Device& device) {
-  // Otherwise each use of a part that `B` lacks would add an error to the one that names it.
+  // Without this guard, each use of a member that `B` lacks would add an error to `check_backend`'s.
   if constexpr (Backend<B>) {
     static Immortal<AppendOnlyMap<typename B::Device, ExecutorFor<B>, 1>> executors;
     return executors->find_or_make(device, 0, [&] { return ExecutorFor<B>(device); });

@@ -32,7 +32,7 @@ AnyTensor roll(AnyTensor x, const Sizes& shifts, const Axes& dims);
 AnyTensor tile(AnyTensor x, const Sizes& counts);
 AnyTensor repeat_interleave(AnyTensor x, Operand repeats, std::optional<std::int64_t> dim,
                             std::optional<std::int64_t> output_size);
-/// `triu` or `tril`.
+/// `triu` if `upper` is set, and otherwise `tril`.
 AnyTensor triangle(AnyTensor x, std::int64_t diagonal, bool upper);
 
 AnyTensor outer(AnyTensor a, AnyTensor b);

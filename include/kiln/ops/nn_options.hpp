@@ -58,12 +58,12 @@ struct RmsNormOptions {
 struct BatchNormOptions {
   /// Whether to use the batch's own statistics, and to update the running ones.
   bool training = false;
-  /// The batch's share in that update.
+  /// The weight of the batch's statistics in the update of the running statistics.
   double momentum = 0.1;
   double eps = 1e-5;
 };
 
-/// What `pad` puts beside `1 2 3`: the value, or on the left `3 2`, `1 1` or `2 3`.
+/// How `pad` extends `1 2 3` on the left: by a constant, `3 2`, `1 1` or `2 3` respectively.
 enum class PadMode : std::uint8_t { constant, reflect, replicate, circular };
 
 /// The options of `pad`.
@@ -77,7 +77,7 @@ struct PadOptions {
 enum class Interpolation : std::uint8_t {
   nearest,
   nearest_exact,  ///< The element whose centre is nearest, where `nearest` rounds down in `interpolate`.
-  linear,         ///< For one spatial axis, as the next two are for two and three.
+  linear,         ///< For one spatial axis; `bilinear` is for two and `trilinear` for three.
   bilinear,
   trilinear,
   bicubic,
@@ -97,7 +97,7 @@ struct ScaleFactors {
 /// The options of `interpolate`, which takes either `size` or `scale_factor`.
 struct InterpolateOptions {
   Sizes size = {};
-  /// The sizes are rounded down.
+  /// The scaled sizes are rounded down.
   ScaleFactors scale_factor = {};
   Interpolation mode = Interpolation::nearest;
   /// Whether the centres of the outermost elements coincide, and not their outer edges. For the linear and
@@ -109,7 +109,7 @@ struct InterpolateOptions {
   bool antialias = false;
 };
 
-/// What `grid_sample` finds outside its input.
+/// How `grid_sample` treats positions outside its input.
 enum class GridPadding : std::uint8_t { zeros, border, reflection };
 
 /// The options of `grid_sample`.
@@ -125,9 +125,9 @@ struct GridSampleOptions {
 struct EmbeddingOptions {
   /// A row that gets no gradient. A negative one counts from the end.
   std::optional<std::int64_t> padding_idx = {};
-  /// A longer row is returned scaled to this norm. The weight stays as it is.
+  /// A row with a larger norm is returned scaled to this norm. The weight is not modified.
   std::optional<double> max_norm = {};
-  /// The `p` of that p-norm.
+  /// The `p` of the p-norm that `max_norm` bounds.
   double norm_type = 2;
   /// Divides each row's gradient by the number of times that it was looked up.
   bool scale_grad_by_freq = false;
@@ -135,11 +135,11 @@ struct EmbeddingOptions {
 
 /// The options of `rotary_embedding`.
 struct RotaryOptions {
-  /// Pair `i` of `n` turns by `position / base^(i / n)`.
+  /// Pair `i` of `n` is rotated by the angle `position / base^(i / n)`.
   double base = 10000;
   /// Whether a pair is two neighbours, as in GPT-J, and not one feature from each half, as in Llama.
   bool interleaved = false;
-  /// How many of the leading features turn. All by default.
+  /// How many of the leading features are rotated. All by default.
   std::optional<std::int64_t> rotary_dim = {};
 };
 

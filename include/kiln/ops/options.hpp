@@ -1,21 +1,18 @@
 #pragma once
 
-#include <concepts>
 #include <cstdint>
-#include <initializer_list>
-#include <utility>
 
 #include "kiln/core/shape.hpp"
 
 namespace kiln {
 
-/// Numbers for axes: `2` or `{2, 1}`. In a convolution or a pooling, one stands for all spatial axes.
+/// One number per axis: `2` or `{2, 1}`. In a convolution or pooling, one number serves all spatial axes.
 using Sizes = Shape;
 
 /// The zeros around a convolution's input.
 class Padding {
  public:
-  /// The same before and after: `1` or `{1, 2}`.
+  /// Equal amounts before and after each axis: `1` or `{1, 2}`.
   template <detail::Count... Amounts>
   Padding(Amounts... amounts) : before_(amounts...), after_(amounts...) {}
   Padding(const Sizes& amounts) : before_(amounts), after_(amounts) {}
@@ -27,7 +24,7 @@ class Padding {
     return padding;
   }
 
-  /// As much as keeps the input's size, with the odd one after. The stride must be 1.
+  /// Padding that keeps the input's size; an odd total puts the extra zero after. The stride must be 1.
   static Padding same() {
     Padding padding(0);
     padding.same_ = true;
@@ -63,8 +60,8 @@ struct MaxPoolOptions {
   bool ceil_mode = false;
 };
 
-/// What a loss function makes of the losses of the samples. `batchmean`, which only `kl_div` takes, is
-/// the sum divided by the size of axis 0.
+/// How a loss function combines the losses of the samples. `batchmean`, which only `kl_div` takes, is the sum
+/// divided by the size of axis 0.
 enum class Reduction : std::uint8_t { none, mean, sum, batchmean };
 
 }  // namespace kiln

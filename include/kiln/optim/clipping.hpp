@@ -14,8 +14,8 @@ void clip_grad_value(Gradients& gradients, const std::vector<AnyCell>& parameter
 
 }  // namespace detail
 
-/// Scales the parameters' gradients down so that their joint `norm_type`-norm is at most `max_norm`, and
-/// returns a tensor of what it was before, in at least f32.
+/// Scales the parameters' gradients down so that their joint `norm_type`-norm is at most `max_norm`. Returns
+/// the norm before clipping, in at least f32.
 template <class B>
 auto clip_grad_norm(Gradients& gradients, const std::vector<Cell<B>>& parameters, double max_norm,
                     double norm_type = 2) {

@@ -17,9 +17,9 @@ struct GradScalerOptions {
   double init_scale = 65536;
   double growth_factor = 2;
   double backoff_factor = 0.5;
-  /// The scale grows after so many backward passes in a row without an overflow.
+  /// The scale grows after this many backward passes in a row without an overflow.
   std::int64_t growth_interval = 2000;
-  /// If not, `backward` is the plain one.
+  /// If false, `backward` does no scaling.
   bool enabled = true;
 };
 
@@ -34,8 +34,8 @@ class GradScaler final : public detail::Resumable {
   GradScaler& operator=(const GradScaler&) = delete;
   ~GradScaler() = default;
 
-  /// The gradients of `loss` at their true size, ready to be added up or clipped. If any has overflowed, the
-  /// scale backs off, and optimizers skip these gradients and all that they are added to.
+  /// Returns the unscaled gradients of `loss`, ready to be accumulated or clipped. After an overflow the
+  /// scale backs off, and optimizers skip these gradients and any sum that includes them.
   template <Differentiable B>
   Gradients backward(const Tensor<B>& loss, const BackwardOptions& options = {}) {
     return scaled_backward(detail::erase(loss), options);
@@ -47,7 +47,7 @@ class GradScaler final : public detail::Resumable {
  private:
   friend struct detail::ScalerAccess;
 
-  /// They are made on the device of the first loss, from `options_` and `first_streak_`.
+  /// The cells are created on the device of the first loss, from `options_` and `first_streak_`.
   struct Cells {
     detail::AnyCell scale;
     detail::AnyCell streak;

@@ -2,30 +2,36 @@
 
 #include <array>
 #include <cstdint>
-#include <variant>
 
-// The optimizers' options, with PyTorch's meanings and defaults.
-namespace kiln {
-namespace optim {
+#include "kiln/optim/rule.hpp"
+
+// The optimizers' options, with PyTorch's meanings and defaults. Each struct is also its optimizer's rule.
+namespace kiln::optim {
 
 struct SgdOptions {
   double lr = 1e-3;
   double momentum = 0;
   double dampening = 0;
   double weight_decay = 0;
-  /// Needs momentum, and no dampening.
+  /// Nesterov momentum requires a nonzero `momentum` and no `dampening`.
   bool nesterov = false;
+
+  void describe(Description& about);
+  void update(detail::AnyUpdate& u) const;
 };
 
 struct AdamOptions {
   double lr = 1e-3;
-  /// How slowly the means of the gradient and of its square forget.
+  /// The decay rates of the moving averages of the gradient and of its square.
   std::array<double, 2> betas = {0.9, 0.999};
   double eps = 1e-8;
-  /// So many times the parameter is added to its gradient.
+  /// The parameter times this factor is added to the gradient.
   double weight_decay = 0;
   /// Whether to divide by the largest mean square so far.
   bool amsgrad = false;
+
+  void describe(Description& about);
+  void update(detail::AnyUpdate& u) const;
 };
 
 struct AdamWOptions {
@@ -35,17 +41,23 @@ struct AdamWOptions {
   /// Each step shrinks the parameter by `lr` times this.
   double weight_decay = 1e-2;
   bool amsgrad = false;
+
+  void describe(Description& about);
+  void update(detail::AnyUpdate& u) const;
 };
 
 struct RmsPropOptions {
   double lr = 1e-2;
-  /// How slowly the mean square forgets.
+  /// The decay rate of the moving average of the squared gradient.
   double alpha = 0.99;
   double eps = 1e-8;
   double weight_decay = 0;
   double momentum = 0;
-  /// Whether to divide by the gradient's deviation, and not by its root mean square.
+  /// Whether to divide by the gradient's standard deviation instead of its root mean square.
   bool centered = false;
+
+  void describe(Description& about);
+  void update(detail::AnyUpdate& u) const;
 };
 
 struct AdagradOptions {
@@ -54,30 +66,30 @@ struct AdagradOptions {
   double weight_decay = 0;
   double initial_accumulator_value = 0;
   double eps = 1e-10;
+
+  void describe(Description& about);
+  void update(detail::AnyUpdate& u) const;
 };
 
 struct MuonOptions {
-  /// How the rate follows a matrix's shape.
+  /// How the learning rate is scaled for a matrix's shape.
   enum class Adjustment : std::uint8_t {
-    original,         ///< By the root of `max(1, rows / columns)`.
-    match_rms_adamw,  ///< So that AdamW's rate and decay suit.
+    original,         ///< Scales by `sqrt(max(1, rows / columns))`.
+    match_rms_adamw,  ///< Scales so that AdamW's learning rate and weight decay carry over.
   };
 
   double lr = 1e-3;
   double weight_decay = 0.1;
   double momentum = 0.95;
   bool nesterov = true;
-  /// Of the Newton-Schulz iteration, which runs `ns_steps` times in bf16.
+  /// The coefficients of the Newton-Schulz iteration, which runs `ns_steps` times in bf16.
   std::array<double, 3> ns_coefficients = {3.4445, -4.7750, 2.0315};
   double eps = 1e-7;
   int ns_steps = 5;
   Adjustment adjust_lr_fn = Adjustment::original;
+
+  void describe(Description& about);
+  void update(detail::AnyUpdate& u) const;
 };
 
-}  // namespace optim
-
-namespace detail {
-using OptimizerOptions = std::variant<optim::SgdOptions, optim::AdamOptions, optim::AdamWOptions,
-                                      optim::RmsPropOptions, optim::AdagradOptions, optim::MuonOptions>;
-}
-}  // namespace kiln
+}  // namespace kiln::optim

@@ -8,15 +8,15 @@
 
 namespace kiln::optim {
 
-/// The factor of the learning rate after so many steps. Any such function will do.
+/// Maps the number of steps taken to a factor of the learning rate.
 using Schedule = std::function<double(std::int64_t step)>;
 
-/// Ready-made schedules. One of a fixed length keeps its last factor afterwards.
+/// Ready-made schedules. A schedule of fixed length keeps its last factor afterwards.
 namespace schedule {
 
 Schedule constant(double factor = 1);
 
-/// In a straight line from one factor to the other.
+/// Interpolates linearly from `start_factor` to `end_factor`.
 Schedule linear(double start_factor, double end_factor, std::int64_t steps);
 
 /// Half a cosine from 1 to `end_factor`.
@@ -25,13 +25,13 @@ Schedule cosine(std::int64_t steps, double end_factor = 0);
 /// Multiplies by `gamma` every `step_size` steps.
 Schedule step(std::int64_t step_size, double gamma = 0.1);
 
-/// Rises through `1 / steps`, `2 / steps` and so on to the start of `then`, which begins after those steps.
+/// Ramps up to `then(0)` by the fractions `1 / steps`, `2 / steps` and so on, and then follows `then`.
 Schedule warmup(std::int64_t steps, Schedule then = constant());
 
 struct OneCycleOptions {
-  /// The share of the steps that rises.
+  /// The fraction of the steps during which the rate rises.
   double pct_start = 0.3;
-  /// It starts at 1 over this, and ends lower again by the next.
+  /// The factor starts at `1 / div_factor`, and ends at that value divided by `final_div_factor`.
   double div_factor = 25;
   double final_div_factor = 1e4;
 };
@@ -41,19 +41,18 @@ Schedule one_cycle(std::int64_t total_steps, const OneCycleOptions& options = {}
 
 }  // namespace schedule
 
-/// Sets each group's rate to its base rate times a schedule's factor. The base is the rate that the group was
-/// given, whatever an earlier `Scheduler` made of it. After a `set_lr` between two steps, the schedule goes
-/// on in proportion from that rate.
+/// Sets each group's learning rate to its base rate times a schedule's factor. The base is the rate that the
+/// group was given, without any earlier `Scheduler`'s factor. After a `set_lr` between two steps, the
+/// schedule continues in proportion from the new rate.
 class Scheduler final : public detail::Resumable {
  public:
-  /// Applies the factor of step 0. The optimizer must stay where it is.
+  /// Applies the factor of step 0. The optimizer must not be moved or destroyed while the scheduler is used.
   Scheduler(Optimizer& optimizer, Schedule schedule);
   Scheduler(const Scheduler&) = delete;
   Scheduler& operator=(const Scheduler&) = delete;
   ~Scheduler() = default;
 
-  /// Call it after the optimizer's step, and outside a captured function, which would otherwise record anew
-  /// for every step.
+  /// Call this after the optimizer's step, and outside a captured function, or every step records anew.
   void step();
 
   std::int64_t steps_taken() const { return steps_.get(); }

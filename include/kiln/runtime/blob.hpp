@@ -10,16 +10,15 @@
 
 namespace kiln {
 namespace detail::runtime {
-struct Loan;
+struct SharedArray;
 }
 
-/// The options of `to_blob`.
 struct ToBlobOptions {
-  /// Whether to lend the elements as they lie, with any strides, so that nothing is ever copied.
+  /// Whether to expose the elements with their existing strides, so that nothing is ever copied.
   bool keep_strides = false;
 };
 
-/// A tensor's memory, lent to the application by `to_blob`. While the blob or a copy of it lives, Kiln
+/// A tensor's memory, shared with the application by `to_blob`. While the blob or a copy of it lives, Kiln
 /// neither changes nor reuses the elements. The application must not change them either.
 class Blob {
  public:
@@ -31,21 +30,20 @@ class Blob {
   const void* data() const;
   DType dtype() const;
   Shape shape() const;
-  /// For each axis, the distance in elements between neighbours. They are row-major, unless `keep_strides`
-  /// was set. Then they are 0 along a broadcast.
+  /// The strides in elements: row-major, unless `keep_strides` was set, when a broadcast axis has 0.
   Shape strides() const;
 
   /// Whether the device has finished computing the elements. On the CPU it always has.
   bool is_ready() const;
-  /// Waits until it has, and throws an error that the device found on the way to them.
+  /// Waits until the elements are computed, and throws any error that the device found in computing them.
   void wait() const;
 
  private:
-  friend struct detail::runtime::Loan;
+  friend struct detail::runtime::SharedArray;
 
-  explicit Blob(std::shared_ptr<const detail::runtime::Loan> loan) : loan_(std::move(loan)) {}
+  explicit Blob(std::shared_ptr<const detail::runtime::SharedArray> shared) : shared_(std::move(shared)) {}
 
-  std::shared_ptr<const detail::runtime::Loan> loan_;
+  std::shared_ptr<const detail::runtime::SharedArray> shared_;
 };
 
 namespace detail {
@@ -59,12 +57,12 @@ struct Pointee {
   };
 
   Kind kind = Kind::opaque;
-  /// 0 for untyped bytes.
+  /// The size of the pointee, or 0 for untyped bytes.
   std::size_t bytes = 0;
   DType dtype = DType::f32;
 };
 
-/// The dtype of a tensor of such memory. An `Error` if the one that is `wanted` contradicts the pointer.
+/// The dtype for `from_blob`. Throws an `Error` if `wanted` contradicts the pointer's type.
 DType blob_dtype(const Pointee& pointee, std::optional<DType> wanted);
 
 AnyTensor from_blob(Executor& executor, const void* data, const TensorSpec& spec,

@@ -18,16 +18,16 @@ namespace runtime {
 
 class Engine;
 
-/// A function, so that the engine's definition stays out of the public headers.
+/// Upcasts out of line, so that the engine's definition stays out of the public headers.
 Executor& as_executor(Engine& engine);
 
-/// The engine in `slot`, which one thread starts if there is none.
+/// Returns the engine in `slot`. If there is none yet, exactly one thread creates it.
 Executor& start_engine(std::atomic<Executor*>& slot,
-                       const std::function<std::unique_ptr<kiln::Driver>()>& make_driver);
+                       const std::function<std::unique_ptr<Driver>()>& make_driver);
 
 }  // namespace runtime
 
-/// The optimizations whose work any engine can run.
+/// The fusion providers whose optimizations any engine can run.
 std::vector<std::shared_ptr<kiln::fusion::Provider>> engine_fusion_providers();
 
 }  // namespace detail
@@ -57,7 +57,7 @@ class EngineBackend {
   }
   static void sync(const Device& device) { kiln_below(device).sync(); }
 
-  /// What `fusion::registry<Self>()` starts with.
+  /// What `fusion::registry<Self>()` starts with. `Self` may hide it with a list of its own.
   static std::vector<std::shared_ptr<fusion::Provider>> fusion_providers() {
     return detail::engine_fusion_providers();
   }
@@ -69,7 +69,7 @@ class EngineBackend {
   EngineBackend() = default;
 
   static detail::Executor& kiln_below(const Device& device) {
-    // Kiln's own backends keep their engines themselves.
+    // The built-in backends own their engines.
     if constexpr (requires { Self::kiln_engine(device); }) {
       return detail::runtime::as_executor(Self::kiln_engine(device));
     } else if constexpr (requires { Self::make_driver(device); }) {

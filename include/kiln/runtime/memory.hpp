@@ -8,9 +8,9 @@
 
 namespace kiln {
 
-/// While one of these lives, the tensors that this thread makes get memory of their own, of exactly their
-/// size, outside the pool that passing results share. It suits parameters and optimizer state, which updates
-/// then keep in place. What counts is when an op is called, not when its queue runs.
+/// While this guard lives, each tensor that this thread creates gets an allocation of exactly its size, apart
+/// from the pool that temporaries share. This suits parameters and optimizer state, which are then updated in
+/// place. The mode applies when an op is called, not when its queue runs.
 class PersistentMemory {
  public:
   [[nodiscard]] PersistentMemory();
@@ -24,7 +24,7 @@ class PersistentMemory {
 
 namespace detail {
 
-// These go down a stack of backends to the engine under it. A stack that has none is an `Error`.
+// These act on the engine under a stack of backends, and throw an `Error` if the stack has none.
 Stats stats(Executor& executor);
 void release_unused_memory(Executor& executor);
 void set_memory_limit(Executor& executor, std::optional<std::size_t> bytes);

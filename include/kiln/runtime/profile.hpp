@@ -21,30 +21,30 @@ struct Profile {
     /// In seconds, from the start of the profile.
     double start = 0;
     double seconds = 0;
-    /// The least that it must read and write, and its arithmetic, in which a multiply-add counts twice.
+    /// The minimum memory traffic and the arithmetic operations, in which a multiply-add counts as two.
     double bytes = 0;
     double operations = 0;
     /// Whether the operations are those of matrix products, and then of which dtype.
     bool is_product = false;
     DType dtype = DType::f32;
-    /// Threads are numbered from 0, as they appear.
+    /// The launching thread. Threads are numbered from 0 in order of appearance.
     int thread = 0;
   };
 
   std::string device;
-  /// In the order in which they ended.
+  /// The kernels in order of completion.
   std::vector<Kernel> kernels = {};
-  /// From start to end, with the host's part.
+  /// The wall-clock time of the whole profile, including time on the host.
   double seconds = 0;
-  /// The ceilings, measured afterwards: what a large copy reads and writes, and what a large product of each
-  /// dtype among the kernels computes. One that there was no memory to measure is 0.
+  /// The roofline ceilings, measured after the run: the bandwidth of a large copy, and the throughput of a
+  /// large matmul in each dtype that the kernels used. A ceiling is 0 if memory ran out in measuring it.
   double bytes_per_second = 0;
   std::map<DType, double> operations_per_second = {};
 
   /// The time that a kernel would take at the lower of its ceilings.
   double least_seconds(const Kernel& kernel) const;
 
-  /// A line for each distinct kernel, the costliest first. Those after the first `rows` share one.
+  /// A line for each distinct kernel, the costliest first. Kernels past the first `rows` share one line.
   std::string table(std::size_t rows = 30) const;
 
   /// JSON for Perfetto or chrome://tracing.

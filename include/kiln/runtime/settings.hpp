@@ -12,8 +12,7 @@ int get_num_threads();
 void set_tf32(bool allowed);
 bool get_tf32();
 
-/// Keeps to algorithms that repeat bit for bit from run to run, and chooses them without timing.
-/// Off by default.
+/// Restricts ops to bitwise reproducible algorithms, chosen without timing. Off by default.
 void set_deterministic(bool required);
 bool get_deterministic();
 

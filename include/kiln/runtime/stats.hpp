@@ -20,9 +20,9 @@ struct Stats {
   std::int64_t peak_bytes_in_use = 0;
   /// The part of `bytes_in_use` that was taken under `PersistentMemory`.
   std::int64_t persistent_bytes_in_use = 0;
-  /// Captured calls that ran as one command graph. Its kernels count in `kernels_launched` too.
+  /// Captured calls that ran as one command graph. Their kernels count in `kernels_launched` too.
   std::int64_t graphs_launched = 0;
-  /// The times that the pool got memory from the device.
+  /// How often the pool allocated memory from the device.
   std::int64_t device_allocations = 0;
   /// Batches of work handed to the device's queue, on a backend that batches.
   std::int64_t submissions = 0;

@@ -5,11 +5,9 @@
 #include <string_view>
 #include <vector>
 
-namespace kiln {
+#include "kiln/ops/composite/fwd.hpp"
 
-/// The ops for which a backend has several candidates, of which the autotuner picks one for each problem.
-/// `conv_data_grad` is also the forward pass of a transposed convolution.
-enum class TunedOp : std::uint8_t { matmul, conv, conv_data_grad, conv_weight_grad, linear_recurrence };
+namespace kiln {
 
 /// What the autotuner picked for one problem on one device.
 struct TuningChoice {
@@ -32,14 +30,14 @@ struct TuningChoice {
   /// "general" if the problem runs the kernel that every backend has.
   std::string winner;
   Basis basis = Basis::untimed;
-  /// All that take the problem, most promising first.
+  /// All candidates that support the problem, most promising first.
   std::vector<Candidate> candidates = {};
-  /// The calls so far, and those of them that the winner failed to launch and the general kernel ran.
+  /// The number of calls, and of calls in which the winner failed to launch and the general kernel ran.
   std::int64_t calls = 0;
   std::int64_t failures = 0;
 };
 
-/// The choices of this process, with that of the latest call last. Queued ops have not been called yet.
+/// This process's choices, the most recently used last. Ops that are still queued do not count yet.
 std::vector<TuningChoice> tuning_choices();
 
 /// From now on, on all threads and devices, `op` runs only the candidate `name`, or the best of a family such

@@ -35,7 +35,7 @@ Tensor<B> leaky_relu(Tensor<B> x, double negative_slope = 0.01) {
 /// `leaky_relu` with a slope that is learned: one for all of x, or one for each position of axis 1.
 template <class B>
 Tensor<B> prelu(Tensor<B> x, Tensor<B> weight) {
-  return detail::typed<B>(detail::prelu(detail::take_lowered(x), detail::take_lowered(weight)));
+  return detail::typed<B>(detail::prelu(detail::take_cast_down(x), detail::take_cast_down(weight)));
 }
 
 /// x where it is positive, else `alpha * (exp(x) - 1)`.
@@ -104,7 +104,7 @@ Tensor<B> mish(Tensor<B> x) {
 /// `log(1 + exp(beta * x)) / beta`, or x where `beta * x` is above `threshold`.
 template <class B>
 Tensor<B> softplus(Tensor<B> x, double beta = 1, double threshold = 20) {
-  return detail::typed<B>(detail::map(ops::Fn::softplus, detail::take_raised(x), beta, threshold));
+  return detail::typed<B>(detail::map(ops::Fn::softplus, detail::take_cast_up(x), beta, threshold));
 }
 
 /// `x / (1 + abs(x))`.

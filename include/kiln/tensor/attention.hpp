@@ -8,12 +8,11 @@
 
 namespace kiln {
 
-/// The options of `scaled_dot_product_attention`.
 template <class B = Default>
 struct AttentionOptions {
   /// Broadcasts to the scores [..., L, S]. A bool one says which keys take part; a floating one is added.
   Tensor<B> attn_mask = {};
-  /// The dropout of the attention weights. It applies whenever it is not 0.
+  /// The dropout probability of the attention weights. It applies whenever it is not 0.
   double dropout_p = 0;
   /// Whether query `i` sees only the keys up to `i`.
   bool is_causal = false;
@@ -21,7 +20,7 @@ struct AttentionOptions {
   std::optional<double> scale = {};
   /// Whether keys and values may have fewer heads, on axis -3, each for a run of neighbouring query heads.
   bool enable_gqa = false;
-  /// With `is_causal`, how many keys come before that of the first query, as those of a cache do.
+  /// With `is_causal`, the number of keys that precede the first query's own, such as those in a KV cache.
   std::int64_t causal_offset = 0;
 };
 
@@ -36,7 +35,7 @@ struct AttentionArguments {
   std::int64_t causal_offset;
 };
 
-/// It obeys `Autocast`.
+/// Casts query, key and value down under `Autocast`.
 AnyTensor attention(AnyTensor query, AnyTensor key, AnyTensor value, const AttentionArguments& options);
 
 }  // namespace detail

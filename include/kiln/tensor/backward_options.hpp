@@ -22,7 +22,7 @@ struct Differentiation<Autodiff<B, Checkpointing>> {
   using Graph = autodiff::Graph;
 };
 
-/// It depends on `B`, so only a program that has an `Autodiff` needs the definition.
+/// A dependent alias, so that only a program that uses `Autodiff` needs the definition of `Graph`.
 template <class B>
 using GraphOf = typename Differentiation<B>::Graph;
 
@@ -41,7 +41,7 @@ const AnyTensor& erase(const Tensor<B>& tensor);
 template <class T>
 concept HoldsTensor = requires(const T& holder) { detail::erase(holder.value()); };
 
-/// A tensor of any differentiable backend, given as itself or as what holds it.
+/// A tensor of any differentiable backend, given directly or as the cell or parameter that holds it.
 struct GradientKey {
   template <Differentiable B>
   GradientKey(const Tensor<B>& given) : tensor(erase(given)) {}
@@ -51,7 +51,7 @@ struct GradientKey {
   AnyTensor tensor;
 };
 
-/// A list in braces or a vector of the above, or nothing.
+/// An optional list of `GradientKey`s, given in braces or as a vector.
 struct GradientKeys {
   GradientKeys() = default;
   GradientKeys(std::initializer_list<GradientKey> given) : keys(std::in_place, given) {}
@@ -63,7 +63,6 @@ struct GradientKeys {
 
 }  // namespace detail
 
-/// The options of `Tensor::backward`.
 struct BackwardOptions {
   /// Keeps what the gradient rules saved, so that backward can run through the graph again.
   bool retain_graph = false;
@@ -72,8 +71,8 @@ struct BackwardOptions {
   /// The only tensors, parameters or cells whose gradients are wanted: `{x, model.weight}` or a vector. They
   /// need not be leaves. The parts of the graph that lead to none of them are neither run nor freed.
   detail::GradientKeys inputs = {};
-  /// Leaves the gradients of distributed leaves as this rank found them, to be accumulated and then given to
-  /// `distributed::reduce_gradients`.
+  /// Skips the all-reduce of distributed leaves' gradients, so that they can be accumulated locally and then
+  /// passed to `distributed::reduce_gradients`.
   bool skip_reduction = false;
 };
 

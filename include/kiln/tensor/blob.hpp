@@ -12,10 +12,9 @@ namespace kiln {
 
 class Device;
 
-/// The options of `from_blob`.
 template <class B = Default>
 struct BlobOptions {
-  /// For each axis, the distance in elements between neighbours. The default is row-major.
+  /// The strides in elements. The default is row-major.
   std::optional<Shape> strides = {};
   /// If set, the memory is borrowed and not copied. This is called once, when no tensor refers to the memory
   /// and the device has finished with it: at the latest in the next `sync`. It may run on any thread that
@@ -71,8 +70,8 @@ Tensor<B> from_blob(const T* data, const Shape& shape, const BlobOptions<B>& opt
                                             options.strides, options.release));
 }
 
-/// The tensor's elements in row-major order, which are copied on their device only if they lie otherwise. It
-/// starts the ops that are still queued and does not wait for them.
+/// The tensor's elements in row-major order, copied on the device only if they have another layout. This
+/// starts the ops that are still queued, and does not wait for them.
 template <class B>
 Blob to_blob(const Tensor<B>& tensor, const ToBlobOptions& options = {}) {
   return detail::to_blob(detail::erase(tensor), options);

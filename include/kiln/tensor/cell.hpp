@@ -14,7 +14,7 @@ namespace detail {
 /// A cell of any backend. Copies refer to the same cell.
 class AnyCell {
  public:
-  /// Turns what is given to `set` into what the cell holds after `previous`.
+  /// Computes the value that a cell holding `previous` stores when it is set to `next`.
   using Adopt = AnyTensor (*)(const AnyTensor& previous, const AnyTensor& next);
 
   explicit AnyCell(const AnyTensor& value, Adopt adopt = nullptr);
@@ -27,7 +27,7 @@ class AnyCell {
   AnyTensor value() const;
   void set(const AnyTensor& value) const;
 
-  /// The same for all references to one cell. Null after a move.
+  /// An address that all references to one cell share. Null after a move.
   const void* identity() const { return state_.get(); }
   bool is_last_reference() const;
 
@@ -66,10 +66,9 @@ class Cell {
   /// A snapshot: a later `set` does not change it.
   Tensor<B> value() const { return detail::typed<B>(any_.value()); }
 
-  /// Replaces the value, by one of any shape. Its history is not kept.
+  /// Replaces the value with a tensor of any shape, without that tensor's history.
   void set(const Tensor<B>& value) const { any_.set(detail::erase(value)); }
 
-  /// Whether the two are the same cell.
   friend bool operator==(const Cell& a, const Cell& b) { return a.any_.identity() == b.any_.identity(); }
 
  private:

@@ -25,7 +25,7 @@ Executor& executor_at(const std::optional<typename B::Device>& device) {
   return executor<B>(device ? *device : B::default_device());
 }
 
-/// `options`, with x's dtype and device for those that it leaves open.
+/// `options`, with x's dtype and device as the defaults.
 template <class B>
 TensorOptions<B> like(const Tensor<B>& x, const TensorOptions<B>& options) {
   return {options.dtype.value_or(x.dtype()), options.device ? options.device : x.device()};

@@ -11,8 +11,7 @@ AnyTensor dropout(AnyTensor x, double p, bool training);
 
 }  // namespace detail
 
-/// In training, x with each element zeroed with probability `p`, and the rest divided by `1 - p`. Otherwise
-/// x.
+/// In training, zeroes each element with probability `p` and divides the rest by `1 - p`; else returns x.
 template <class B>
 Tensor<B> dropout(Tensor<B> x, double p = 0.5, bool training = true) {
   return detail::TensorAccess::wrap<B>(detail::dropout(detail::erase(std::move(x)), p, training));

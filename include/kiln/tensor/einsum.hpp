@@ -25,7 +25,7 @@ Tensor<B> outer(Tensor<B> a, Tensor<B> b) {
 template <class B>
 Tensor<B> einsum(std::string_view equation, std::vector<Tensor<B>> operands) {
   detail::AnyTensors erased;
-  for (Tensor<B>& operand : operands) erased.push_back(detail::take_lowered(operand));
+  for (Tensor<B>& operand : operands) erased.push_back(detail::take_cast_down(operand));
   return detail::TensorAccess::wrap<B>(detail::einsum(equation, erased));
 }
 template <class B>

@@ -15,9 +15,9 @@ Tensor<B> embedding(Tensor<B> indices, Tensor<B> weight, const EmbeddingOptions&
       detail::embedding(detail::erase(std::move(indices)), detail::erase(std::move(weight)), options));
 }
 
-/// x [..., T, D] with pairs of its features turned by angles that grow with the position. `positions`
-/// are [T], or start with the leading axes of x and end with T: [B, T] serves every head of [B, H, T, D].
-/// Sizes of 1 broadcast. If they are undefined they count from 0.
+/// Rotates pairs of features of x [..., T, D] by angles that grow with the position. `positions` are [T], or
+/// start with the leading axes of x and end with T: [B, T] serves every head of [B, H, T, D]. Sizes of 1
+/// broadcast. Undefined `positions` count from 0.
 template <class B>
 Tensor<B> rotary_embedding(Tensor<B> x, Tensor<B> positions = {}, const RotaryOptions& options = {}) {
   return detail::typed<B>(

@@ -87,8 +87,8 @@ Tensor<B> scatter_add(Tensor<B> x, std::int64_t dim, Tensor<B> index, Tensor<B> 
       detail::erase(std::move(x)), dim, detail::erase(std::move(index)), detail::erase(std::move(source))));
 }
 
-/// For `dim` 1 of a matrix: `x` after `x[i][index[i][j]] = source[i][j]`; `source` may be a number. Of
-/// several elements for one place the last stays, and only it has a gradient.
+/// For `dim` 1 of a matrix: `x` after `x[i][index[i][j]] = source[i][j]`; `source` may be a number. If
+/// several elements go to one place, the last wins, and only it gets a gradient.
 template <class B, detail::OperandOn<B> Source>
 Tensor<B> scatter(Tensor<B> x, std::int64_t dim, Tensor<B> index, Source source) {
   return detail::typed<B>(detail::scatter(detail::erase(std::move(x)), dim, detail::erase(std::move(index)),

@@ -7,14 +7,14 @@
 #include <utility>
 #include <vector>
 
-#include "kiln/kernel/program.hpp"
+#include "kiln/ir/program.hpp"
 #include "kiln/tensor/shapes.hpp"
 
 namespace kiln {
 
 struct LaunchOptions {
-  /// A shape, and a dtype for an output that was declared without one. If that is not given either, it is the
-  /// widest among the inputs that were declared so, or f32.
+  /// An output's shape, and its dtype if it was declared without one. That dtype defaults to the widest among
+  /// the inputs declared without a dtype, or to f32.
   struct Output {
     Output(const Shape& sizes, std::optional<DType> type = {}) : shape(sizes), dtype(type) {}
     Output(std::integral auto... sizes) : shape(sizes...) {}
@@ -25,7 +25,7 @@ struct LaunchOptions {
 
   /// How many threads run the program. It must be given.
   std::optional<std::int64_t> threads = {};
-  /// They may be left out for a program from `ir::grad`.
+  /// The outputs may be omitted for a program from `ir::grad`.
   std::vector<Output> outputs = {};
   /// A value for each `Builder::scalar`, in the order of declaration.
   std::vector<Scalar> scalars = {};

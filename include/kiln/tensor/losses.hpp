@@ -13,61 +13,57 @@ namespace kiln {
 template <class B>
 Tensor<B> softmax(Tensor<B> x, std::int64_t dim, std::optional<DType> dtype = {}) {
   return detail::typed<B>(
-      detail::softmax(dtype ? detail::erase(x.to(*dtype)) : detail::take_raised(x), dim, /*log=*/false));
+      detail::softmax(dtype ? detail::erase(x.to(*dtype)) : detail::take_cast_up(x), dim, /*log=*/false));
 }
 
 /// The logarithm of `softmax`, without its underflow.
 template <class B>
 Tensor<B> log_softmax(Tensor<B> x, std::int64_t dim, std::optional<DType> dtype = {}) {
   return detail::typed<B>(
-      detail::softmax(dtype ? detail::erase(x.to(*dtype)) : detail::take_raised(x), dim, /*log=*/true));
+      detail::softmax(dtype ? detail::erase(x.to(*dtype)) : detail::take_cast_up(x), dim, /*log=*/true));
 }
 
-/// The options of `mse_loss`.
 template <class B = Default>
 struct MseLossOptions {
   Reduction reduction = Reduction::mean;
-  /// A factor for each element. The mean is then over the sum of these.
+  /// A weight for each element. The mean divides by the sum of the weights.
   Tensor<B> weight = {};
 };
 
-/// The squared difference of two tensors of the same shape.
+/// The squared difference of `input` and `target`, which must broadcast to the shape of `input`.
 template <class B>
 Tensor<B> mse_loss(Tensor<B> input, Tensor<B> target, const MseLossOptions<B>& options = {}) {
-  return detail::typed<B>(detail::mse_loss(detail::take_raised(input), detail::take_raised(target),
+  return detail::typed<B>(detail::mse_loss(detail::take_cast_up(input), detail::take_cast_up(target),
                                            options.reduction, detail::erase(options.weight)));
 }
 
-/// The options of `l1_loss`.
 template <class B = Default>
 struct L1LossOptions {
   Reduction reduction = Reduction::mean;
-  /// A factor for each element. The mean is then over the sum of these.
+  /// A weight for each element. The mean divides by the sum of the weights.
   Tensor<B> weight = {};
 };
 
-/// The absolute difference of two tensors of the same shape.
+/// The absolute difference of `input` and `target`, which must broadcast to the shape of `input`.
 template <class B>
 Tensor<B> l1_loss(Tensor<B> input, Tensor<B> target, const L1LossOptions<B>& options = {}) {
-  return detail::typed<B>(detail::l1_loss(detail::take_raised(input), detail::take_raised(target),
+  return detail::typed<B>(detail::l1_loss(detail::take_cast_up(input), detail::take_cast_up(target),
                                           options.reduction, detail::erase(options.weight)));
 }
 
-/// The options of `smooth_l1_loss`.
 struct SmoothL1LossOptions {
   Reduction reduction = Reduction::mean;
   double beta = 1;
 };
 
-/// For the difference `d` of two tensors of the same shape, `d^2 / (2 beta)` within `beta` of 0, and
+/// For `d = input - target`, with `target` broadcast, `d^2 / (2 beta)` within `beta` of 0, and
 /// `|d| - beta / 2` beyond.
 template <class B>
 Tensor<B> smooth_l1_loss(Tensor<B> input, Tensor<B> target, const SmoothL1LossOptions& options = {}) {
-  return detail::typed<B>(detail::smooth_l1_loss(detail::take_raised(input), detail::take_raised(target),
+  return detail::typed<B>(detail::smooth_l1_loss(detail::take_cast_up(input), detail::take_cast_up(target),
                                                  options.reduction, options.beta));
 }
 
-/// The options of `huber_loss`.
 template <class B = Default>
 struct HuberLossOptions {
   Reduction reduction = Reduction::mean;
@@ -79,12 +75,11 @@ struct HuberLossOptions {
 /// `delta` times the `smooth_l1_loss` with that `beta`.
 template <class B>
 Tensor<B> huber_loss(Tensor<B> input, Tensor<B> target, const HuberLossOptions<B>& options = {}) {
-  return detail::typed<B>(detail::huber_loss(detail::take_raised(input), detail::take_raised(target),
+  return detail::typed<B>(detail::huber_loss(detail::take_cast_up(input), detail::take_cast_up(target),
                                              options.reduction, options.delta,
                                              detail::erase(options.weight)));
 }
 
-/// The options of `binary_cross_entropy_with_logits`.
 template <class B = Default>
 struct BceWithLogitsOptions {
   /// A factor for each element. It broadcasts to the logits, as `pos_weight` does.
@@ -99,13 +94,12 @@ template <class B>
 Tensor<B> binary_cross_entropy_with_logits(Tensor<B> logits, Tensor<B> target,
                                            const BceWithLogitsOptions<B>& options = {}) {
   return detail::typed<B>(detail::binary_cross_entropy_with_logits(
-      detail::take_raised(logits), detail::take_raised(target), detail::erase(options.weight),
+      detail::take_cast_up(logits), detail::take_cast_up(target), detail::erase(options.weight),
       options.reduction, detail::erase(options.pos_weight)));
 }
 
-/// The options of `kl_div`.
 struct KlDivOptions {
-  /// `Reduction::batchmean` gives the divergence of the textbooks.
+  /// `Reduction::batchmean` gives the mathematical definition of the KL divergence.
   Reduction reduction = Reduction::mean;
   /// Whether the target holds logarithms too.
   bool log_target = false;
@@ -114,16 +108,15 @@ struct KlDivOptions {
 /// `target * (log(target) - input)`, for log-probabilities `input` and probabilities of the same shape.
 template <class B>
 Tensor<B> kl_div(Tensor<B> input, Tensor<B> target, const KlDivOptions& options = {}) {
-  return detail::typed<B>(detail::kl_div(detail::take_raised(input), detail::take_raised(target),
+  return detail::typed<B>(detail::kl_div(detail::take_cast_up(input), detail::take_cast_up(target),
                                          options.reduction, options.log_target));
 }
 
-/// The options of `nll_loss`.
 template <class B = Default>
 struct NllLossOptions {
   /// A factor for each class.
   Tensor<B> weight = {};
-  /// A class number whose samples do not count, in the mean either.
+  /// Samples of this class are ignored, and do not count towards the mean's divisor.
   std::int64_t ignore_index = -100;
   Reduction reduction = Reduction::mean;
 };
@@ -132,17 +125,16 @@ struct NllLossOptions {
 /// numbers [N, ...].
 template <class B>
 Tensor<B> nll_loss(Tensor<B> input, Tensor<B> target, const NllLossOptions<B>& options = {}) {
-  return detail::typed<B>(detail::nll_loss(detail::take_raised(input), detail::erase(std::move(target)),
+  return detail::typed<B>(detail::nll_loss(detail::take_cast_up(input), detail::erase(std::move(target)),
                                            detail::erase(options.weight), options.ignore_index,
                                            options.reduction));
 }
 
-/// The options of `cross_entropy`.
 template <class B = Default>
 struct CrossEntropyOptions {
   /// A factor for each class.
   Tensor<B> weight = {};
-  /// A class number whose samples do not count, in the mean either.
+  /// Samples of this class are ignored, and do not count towards the mean's divisor.
   std::int64_t ignore_index = -100;
   Reduction reduction = Reduction::mean;
   /// The share of each target that is spread evenly over all classes.

@@ -10,11 +10,10 @@ namespace kiln {
 /// `x * x`.
 template <class B>
 Tensor<B> square(Tensor<B> x) {
-  x = detail::typed<B>(detail::take_raised(x));
+  x = detail::typed<B>(detail::take_cast_up(x));
   return x * x;
 }
 
-/// The absolute value.
 template <class B>
 Tensor<B> abs(Tensor<B> x) {
   return detail::unary(ops::Fn::abs, x);
@@ -26,13 +25,11 @@ Tensor<B> sign(Tensor<B> x) {
   return detail::unary(ops::Fn::sign, x);
 }
 
-/// Rounded down.
 template <class B>
 Tensor<B> floor(Tensor<B> x) {
   return detail::unary(ops::Fn::floor, x);
 }
 
-/// Rounded up.
 template <class B>
 Tensor<B> ceil(Tensor<B> x) {
   return detail::unary(ops::Fn::ceil, x);
@@ -59,10 +56,9 @@ Tensor<B> round(Tensor<B> x, int decimals) {
 /// `1 / x`.
 template <class B>
 Tensor<B> reciprocal(Tensor<B> x) {
-  return 1.0 / detail::typed<B>(detail::take_raised(x));
+  return 1.0 / detail::typed<B>(detail::take_cast_up(x));
 }
 
-/// The square root.
 template <class B>
 Tensor<B> sqrt(Tensor<B> x) {
   return detail::unary(ops::Fn::sqrt, x);
@@ -71,20 +67,19 @@ Tensor<B> sqrt(Tensor<B> x) {
 /// `1 / sqrt(x)`.
 template <class B>
 Tensor<B> rsqrt(Tensor<B> x) {
-  return detail::raised_unary(ops::Fn::rsqrt, x);
+  return detail::cast_up_unary(ops::Fn::rsqrt, x);
 }
 
 /// x to the power of y. An integer tensor takes no negative integer number for y.
 template <class X, class Y>
 detail::TensorOf<X, Y> pow(X x, Y y) {
   return detail::typed<detail::OperandsBackend<X, Y>>(
-      detail::pow(detail::take_raised_operand(x), detail::take_raised_operand(y)));
+      detail::pow(detail::take_cast_up_operand(x), detail::take_cast_up_operand(y)));
 }
 
-/// `e` to the power of x.
 template <class B>
 Tensor<B> exp(Tensor<B> x) {
-  return detail::raised_unary(ops::Fn::exp, x);
+  return detail::cast_up_unary(ops::Fn::exp, x);
 }
 
 /// 2 to the power of x.
@@ -96,31 +91,28 @@ Tensor<B> exp2(Tensor<B> x) {
 /// `exp(x) - 1`, accurate near 0.
 template <class B>
 Tensor<B> expm1(Tensor<B> x) {
-  return detail::raised_unary(ops::Fn::expm1, x);
+  return detail::cast_up_unary(ops::Fn::expm1, x);
 }
 
-/// The natural logarithm.
 template <class B>
 Tensor<B> log(Tensor<B> x) {
-  return detail::raised_unary(ops::Fn::log, x);
+  return detail::cast_up_unary(ops::Fn::log, x);
 }
 
-/// The logarithm to base 2.
 template <class B>
 Tensor<B> log2(Tensor<B> x) {
-  return detail::raised_unary(ops::Fn::log2, x);
+  return detail::cast_up_unary(ops::Fn::log2, x);
 }
 
-/// The logarithm to base 10.
 template <class B>
 Tensor<B> log10(Tensor<B> x) {
-  return detail::raised_unary(ops::Fn::log10, x);
+  return detail::cast_up_unary(ops::Fn::log10, x);
 }
 
 /// `log(1 + x)`, accurate near 0.
 template <class B>
 Tensor<B> log1p(Tensor<B> x) {
-  return detail::raised_unary(ops::Fn::log1p, x);
+  return detail::cast_up_unary(ops::Fn::log1p, x);
 }
 
 /// `log(exp(x) + exp(y))`, without its overflow.
@@ -129,37 +121,31 @@ detail::TensorOf<X, Y> logaddexp(X x, Y y) {
   return detail::binary(ops::Fn::logaddexp, x, y);
 }
 
-/// The sine.
 template <class B>
 Tensor<B> sin(Tensor<B> x) {
   return detail::unary(ops::Fn::sin, x);
 }
 
-/// The cosine.
 template <class B>
 Tensor<B> cos(Tensor<B> x) {
   return detail::unary(ops::Fn::cos, x);
 }
 
-/// The tangent.
 template <class B>
 Tensor<B> tan(Tensor<B> x) {
-  return detail::raised_unary(ops::Fn::tan, x);
+  return detail::cast_up_unary(ops::Fn::tan, x);
 }
 
-/// The inverse sine.
 template <class B>
 Tensor<B> asin(Tensor<B> x) {
-  return detail::raised_unary(ops::Fn::asin, x);
+  return detail::cast_up_unary(ops::Fn::asin, x);
 }
 
-/// The inverse cosine.
 template <class B>
 Tensor<B> acos(Tensor<B> x) {
-  return detail::raised_unary(ops::Fn::acos, x);
+  return detail::cast_up_unary(ops::Fn::acos, x);
 }
 
-/// The inverse tangent.
 template <class B>
 Tensor<B> atan(Tensor<B> x) {
   return detail::unary(ops::Fn::atan, x);
@@ -171,37 +157,31 @@ detail::TensorOf<Y, X> atan2(Y y, X x) {
   return detail::binary(ops::Fn::atan2, y, x);
 }
 
-/// The hyperbolic sine.
 template <class B>
 Tensor<B> sinh(Tensor<B> x) {
-  return detail::raised_unary(ops::Fn::sinh, x);
+  return detail::cast_up_unary(ops::Fn::sinh, x);
 }
 
-/// The hyperbolic cosine.
 template <class B>
 Tensor<B> cosh(Tensor<B> x) {
-  return detail::raised_unary(ops::Fn::cosh, x);
+  return detail::cast_up_unary(ops::Fn::cosh, x);
 }
 
-/// The hyperbolic tangent.
 template <class B>
 Tensor<B> tanh(Tensor<B> x) {
   return detail::unary(ops::Fn::tanh, x);
 }
 
-/// The inverse hyperbolic sine.
 template <class B>
 Tensor<B> asinh(Tensor<B> x) {
   return detail::unary(ops::Fn::asinh, x);
 }
 
-/// The inverse hyperbolic cosine.
 template <class B>
 Tensor<B> acosh(Tensor<B> x) {
   return detail::unary(ops::Fn::acosh, x);
 }
 
-/// The inverse hyperbolic tangent.
 template <class B>
 Tensor<B> atanh(Tensor<B> x) {
   return detail::unary(ops::Fn::atanh, x);

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <utility>
-
 #include "kiln/tensor/tensor.hpp"
 
 namespace kiln {
@@ -10,14 +8,14 @@ namespace kiln {
 /// as a column on the right. Both must have one dtype.
 template <class B>
 Tensor<B> matmul(Tensor<B> a, Tensor<B> b) {
-  return detail::typed<B>(detail::matmul(detail::take_lowered(a), detail::take_lowered(b)));
+  return detail::typed<B>(detail::matmul(detail::take_cast_down(a), detail::take_cast_down(b)));
 }
 
 /// `x` [..., in] times the transposed `weight` [out, in], plus `bias` [out] unless that is undefined.
 template <class B>
 Tensor<B> linear(Tensor<B> x, Tensor<B> weight, Tensor<B> bias = {}) {
-  return detail::typed<B>(
-      detail::linear(detail::take_lowered(x), detail::take_lowered(weight), detail::take_lowered(bias)));
+  return detail::typed<B>(detail::linear(detail::take_cast_down(x), detail::take_cast_down(weight),
+                                         detail::take_cast_down(bias)));
 }
 
 }  // namespace kiln

@@ -8,8 +8,8 @@
 #include "kiln/ops/nn_functions.hpp"
 #include "kiln/tensor/cell.hpp"
 
-// Each norm ends with `* weight + bias`, where those are defined. They have x's dtype, or f32 if that is a
-// half type. Statistics are computed in at least f32, and the result has x's dtype.
+// Each norm ends with `* weight + bias`, where those are defined. They have x's dtype, or may be f32 if x has
+// a half type. Statistics are computed in at least f32, and the result has x's dtype.
 namespace kiln {
 namespace detail {
 
@@ -34,8 +34,8 @@ struct RunningStatistic {
 template <class B>
 Tensor<B> layer_norm(Tensor<B> x, const Shape& normalized_shape, Tensor<B> weight = {}, Tensor<B> bias = {},
                      const LayerNormOptions& options = {}) {
-  return detail::typed<B>(detail::layer_norm(detail::take_raised(x), normalized_shape,
-                                             detail::take_raised(weight), detail::take_raised(bias),
+  return detail::typed<B>(detail::layer_norm(detail::take_cast_up(x), normalized_shape,
+                                             detail::take_cast_up(weight), detail::take_cast_up(bias),
                                              options.eps));
 }
 
@@ -44,7 +44,7 @@ template <class B>
 Tensor<B> rms_norm(Tensor<B> x, const Shape& normalized_shape, Tensor<B> weight = {},
                    const RmsNormOptions& options = {}) {
   return detail::typed<B>(
-      detail::rms_norm(detail::take_raised(x), normalized_shape, detail::take_raised(weight), options.eps));
+      detail::rms_norm(detail::take_cast_up(x), normalized_shape, detail::take_cast_up(weight), options.eps));
 }
 
 /// x [N, C, ...] normalized within each sample and each of `num_groups` groups of channels. The weight and
@@ -52,8 +52,9 @@ Tensor<B> rms_norm(Tensor<B> x, const Shape& normalized_shape, Tensor<B> weight 
 template <class B>
 Tensor<B> group_norm(Tensor<B> x, std::int64_t num_groups, Tensor<B> weight = {}, Tensor<B> bias = {},
                      const GroupNormOptions& options = {}) {
-  return detail::typed<B>(detail::group_norm(detail::take_raised(x), num_groups, detail::take_raised(weight),
-                                             detail::take_raised(bias), options.eps));
+  return detail::typed<B>(detail::group_norm(detail::take_cast_up(x), num_groups,
+                                             detail::take_cast_up(weight), detail::take_cast_up(bias),
+                                             options.eps));
 }
 
 /// x [N, C, ...] normalized for each channel; all other arguments are [C]. Training uses the batch's

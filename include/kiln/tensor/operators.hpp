@@ -7,8 +7,8 @@
 #include "kiln/ops/elementwise.hpp"
 #include "kiln/tensor/tensor.hpp"
 
-// Operands broadcast and promote as in PyTorch, and a number may stand for either of two. Functions of real
-// numbers, division included, turn integer tensors into f32.
+// Operands broadcast and promote as in PyTorch, and either operand of a binary op may be a number. Functions
+// of real numbers, division included, turn integer tensors into f32.
 namespace kiln {
 namespace detail {
 
@@ -62,14 +62,14 @@ Tensor<B> unary(Fn fn, Tensor<B>& x) {
 }
 
 template <class B>
-Tensor<B> raised_unary(Fn fn, Tensor<B>& x) {
-  return typed<B>(map(fn, take_raised(x)));
+Tensor<B> cast_up_unary(Fn fn, Tensor<B>& x) {
+  return typed<B>(map(fn, take_cast_up(x)));
 }
 
 template <class X>
-Operand take_raised_operand(X& x) {
+Operand take_cast_up_operand(X& x) {
   Operand operand = take_operand(x);
-  operand.tensor = raised(std::move(operand.tensor));
+  operand.tensor = cast_up(std::move(operand.tensor));
   return operand;
 }
 
@@ -86,7 +86,6 @@ Tensor<B>& assign(Fn fn, Tensor<B>& x, Y& y) {
 
 }  // namespace detail
 
-/// Arithmetic.
 template <class B>
 Tensor<B> operator-(Tensor<B> x) {
   return detail::unary(ops::Fn::neg, x);
@@ -214,7 +213,6 @@ Tensor<B> clamp(Tensor<B> x, detail::Bound<std::type_identity_t<B>> min,
       detail::clamp(detail::erase(std::move(x)), std::move(min.operand), std::move(max.operand)));
 }
 
-/// Whether each element is infinite.
 template <class B>
 Tensor<B> isinf(Tensor<B> x) {
   return detail::typed<B>(detail::isinf(detail::erase(std::move(x))));
@@ -226,7 +224,6 @@ Tensor<B> isfinite(Tensor<B> x) {
   return detail::typed<B>(detail::isfinite(detail::erase(std::move(x))));
 }
 
-/// Whether each element is NaN.
 template <class B>
 Tensor<B> isnan(Tensor<B> x) {
   return detail::unary(ops::Fn::isnan, x);

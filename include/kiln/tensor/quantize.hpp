@@ -9,7 +9,7 @@ namespace kiln {
 namespace detail {
 
 AnyTensor quantize(const AnyTensor& x, std::optional<std::int64_t> axis);
-/// The integers, or the scales.
+/// A quantized tensor's scales if `scales`, else its integers.
 AnyTensor quantized_part(const AnyTensor& x, bool scales);
 
 }  // namespace detail
@@ -26,12 +26,12 @@ Tensor<B> quantize(const Tensor<B>& x, std::optional<std::int64_t> axis = {}) {
 /// The reals that a quantized tensor stands for. Any other tensor is returned as it is.
 template <class B>
 Tensor<B> dequantize(const Tensor<B>& x) {
-  return detail::TensorAccess::wrap<B>(detail::dequantize(detail::erase(x)));
+  return detail::TensorAccess::wrap<B>(detail::decode(detail::erase(x)));
 }
 
 template <class B>
 bool is_quantized(const Tensor<B>& x) {
-  return detail::erase(x).is_quantized();
+  return detail::erase(x).is_encoded();
 }
 
 /// A quantized tensor's i8 integers.
@@ -40,7 +40,7 @@ Tensor<B> quantized_values(const Tensor<B>& x) {
   return detail::typed<B>(detail::quantized_part(detail::erase(x), /*scales=*/false));
 }
 
-/// Its f32 scales, with size 1 on the axes along which they do not change.
+/// A quantized tensor's f32 scales, with size 1 on the axes along which they do not change.
 template <class B>
 Tensor<B> quantized_scales(const Tensor<B>& x) {
   return detail::typed<B>(detail::quantized_part(detail::erase(x), /*scales=*/true));

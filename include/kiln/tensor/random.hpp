@@ -80,8 +80,8 @@ Tensor<B> randperm(std::int64_t count, const TensorOptions<B>& options = {}) {
       detail::randperm(detail::executor_at<B>(options.device), count, options.dtype.value_or(DType::i64)));
 }
 
-/// 1 with each of the `probabilities` and else 0, in their dtype. One outside [0, 1] is reported like an
-/// index out of range.
+/// Draws 1 with each of the `probabilities` and else 0, in their dtype. A probability outside [0, 1] is
+/// reported like an index out of range.
 template <class B>
 Tensor<B> bernoulli(Tensor<B> probabilities) {
   return detail::typed<B>(detail::bernoulli(detail::erase(std::move(probabilities))));

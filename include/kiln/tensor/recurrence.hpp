@@ -7,7 +7,6 @@
 
 namespace kiln {
 
-/// What `linear_recurrence` returns.
 template <class B = Default>
 struct RecurrenceResult {
   /// [B, H, T, D].
@@ -18,7 +17,7 @@ struct RecurrenceResult {
 
 namespace detail {
 
-/// The output and the last state. It obeys `Autocast`.
+/// Returns the output and the last state. Casts query, key and value down under `Autocast`.
 AnyTensors linear_recurrence(AnyTensor query, AnyTensor key, AnyTensor value, AnyTensor state,
                              AnyTensor decay);
 

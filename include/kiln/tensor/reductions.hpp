@@ -21,7 +21,7 @@ struct ValuesAndIndices {
 
 namespace detail {
 
-/// What would convert to an axis, but is meant as a flag or as a bound.
+/// An argument that would convert to an axis, but that the caller meant as a flag or a bound.
 template <class T>
 concept NoAxis = std::is_arithmetic_v<T> && !Count<T>;
 
@@ -40,7 +40,7 @@ ValuesAndIndices<B> typed_pair(Picked picked) {
 /// The sum. Integers and bools give i64; half types accumulate in f32.
 template <class B>
 Tensor<B> sum(Tensor<B> x, const Axes& dims = {}, bool keepdim = false) {
-  return detail::typed<B>(detail::reduce(ops::Reduce::Kind::sum, detail::take_raised(x), dims, keepdim));
+  return detail::typed<B>(detail::reduce(ops::Reduce::Kind::sum, detail::take_cast_up(x), dims, keepdim));
 }
 
 /// The mean of a floating tensor.
@@ -52,12 +52,12 @@ Tensor<B> mean(Tensor<B> x, const Axes& dims = {}, bool keepdim = false) {
 /// The product. Integers and bools give i64.
 template <class B>
 Tensor<B> prod(Tensor<B> x, const Axes& dims = {}, bool keepdim = false) {
-  return detail::typed<B>(detail::reduce(ops::Reduce::Kind::prod, detail::take_raised(x), dims, keepdim));
+  return detail::typed<B>(detail::reduce(ops::Reduce::Kind::prod, detail::take_cast_up(x), dims, keepdim));
 }
 
 /// The options of `var` and `std`.
 struct VarianceOptions {
-  /// What is taken from the number of elements to give the divisor: 1 for a sample, 0 for a population.
+  /// Subtracted from the number of elements to give the divisor: 1 for a sample, 0 for a population.
   double correction = 1;
   bool keepdim = false;
 };
@@ -79,7 +79,7 @@ Tensor<B> std(Tensor<B> x, const Axes& dims = {}, const VarianceOptions& options
 /// `log(sum(exp(x)))`, without its overflow.
 template <class B>
 Tensor<B> logsumexp(Tensor<B> x, const Axes& dims = {}, bool keepdim = false) {
-  return detail::typed<B>(detail::logsumexp(detail::take_raised(x), dims, keepdim));
+  return detail::typed<B>(detail::logsumexp(detail::take_cast_up(x), dims, keepdim));
 }
 
 /// The largest element, or NaN if there is one. Ties share the gradient evenly.
@@ -104,8 +104,7 @@ Tensor<B> min(Tensor<B> x) {
   return amin(std::move(x));
 }
 
-/// The elements at `argmax` and at `argmin`, with those positions. Each gets the whole gradient, in a tie
-/// too.
+/// The elements at `argmax` or `argmin`, with their positions. Each gets the whole gradient, even in a tie.
 template <class B>
 ValuesAndIndices<B> max(Tensor<B> x, std::int64_t dim, bool keepdim = false) {
   return detail::typed_pair<B>(detail::extreme(detail::erase(std::move(x)), dim, keepdim, /*largest=*/true));
@@ -127,7 +126,7 @@ Tensor<B> argmin(Tensor<B> x, std::optional<std::int64_t> dim = {}, bool keepdim
   return detail::reduce(ops::Reduce::Kind::argmin, x, dim ? Axes(*dim) : Axes(), keepdim);
 }
 
-/// The second argument is an axis. For a bound there are `maximum` and `minimum`.
+/// Deleted because the second argument is an axis. To compare with a number, use `maximum` or `minimum`.
 template <class B>
 void max(Tensor<B> x, detail::NoAxis auto dim) = delete;
 template <class B>
@@ -152,13 +151,13 @@ Tensor<B> any(Tensor<B> x, const Axes& dims = {}, bool keepdim = false) {
 /// The running sum along `dim`. Integers and bools give i64; half types accumulate in f32 or better.
 template <class B>
 Tensor<B> cumsum(Tensor<B> x, std::int64_t dim) {
-  return detail::typed<B>(detail::scan(ops::Scan::Kind::sum, detail::take_raised(x), dim));
+  return detail::typed<B>(detail::scan(ops::Scan::Kind::sum, detail::take_cast_up(x), dim));
 }
 
 /// The running product along `dim`, in the dtypes of `cumsum`.
 template <class B>
 Tensor<B> cumprod(Tensor<B> x, std::int64_t dim) {
-  return detail::typed<B>(detail::scan(ops::Scan::Kind::product, detail::take_raised(x), dim));
+  return detail::typed<B>(detail::scan(ops::Scan::Kind::product, detail::take_cast_up(x), dim));
 }
 
 }  // namespace kiln

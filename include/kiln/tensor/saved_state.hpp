@@ -12,7 +12,7 @@ namespace kiln::detail {
 
 using NamedTensors = std::map<std::string, AnyTensor>;
 
-/// What one object leaves in a checkpoint. Asking for something that is absent or malformed is an `Error`.
+/// One object's state in a checkpoint. Reading an entry that is absent or malformed is an `Error`.
 struct SavedState {
   NamedTensors tensors;
   std::map<std::string, std::string> notes;
@@ -28,13 +28,13 @@ struct SavedState {
   std::int64_t count(const std::string& key) const;
 };
 
-/// Finishes a load. All that can fail has happened by the time that there is one.
+/// The second phase of a load, which applies the state. Everything that can fail has already happened.
 using Commit = std::function<void()>;
 
-/// What a checkpoint can hold.
+/// An object that can be saved in a checkpoint and restored.
 class Resumable {
  public:
-  /// Its name in the file.
+  /// The object's name in the checkpoint.
   virtual std::string_view kind() const = 0;
   virtual SavedState save() const = 0;
   /// Checks and converts the state, and changes nothing yet.
@@ -47,7 +47,7 @@ class Resumable {
   ~Resumable() = default;
 };
 
-/// `value` in `dtype` on `executor`. It has been computed, so it cannot fail later.
+/// `value` converted to `dtype` on `executor`, and computed now so that it cannot fail later.
 AnyTensor conformed(const AnyTensor& value, Executor& executor, DType dtype);
 
 }  // namespace kiln::detail

@@ -6,7 +6,7 @@
 
 namespace kiln::detail {
 
-/// State on the host that decides which ops run, such as a module's mode. `capture` records again when one
+/// Host state that decides which ops run, such as a module's mode. `capture` records again when a setting
 /// that its function read has changed, and `checkpoint` repeats what the first run saw.
 ///
 /// Like a parameter, a copy is independent, and a move keeps the identity.
@@ -14,7 +14,7 @@ class Setting {
  public:
   using Shared = std::shared_ptr<std::atomic<std::int64_t>>;
 
-  /// What one that a move has replaced is left as, so that no recording of it is replayed.
+  /// The value left in a setting's old state by move assignment, so that no recording that used it replays.
   static constexpr std::int64_t retired = INT64_MIN;
 
   explicit Setting(std::int64_t value = 0);

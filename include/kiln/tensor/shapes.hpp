@@ -71,39 +71,38 @@ Tensor<B> tril(Tensor<B> x, std::int64_t diagonal = 0) {
   return detail::typed<B>(detail::triangle(detail::erase(std::move(x)), diagonal, /*upper=*/false));
 }
 
-/// The same with zeros below the `diagonal`.
+/// The matrices in the last two axes with zeros below the `diagonal`, which counts as in `tril`.
 template <class B>
 Tensor<B> triu(Tensor<B> x, std::int64_t diagonal = 0) {
   return detail::typed<B>(detail::triangle(detail::erase(std::move(x)), diagonal, /*upper=*/true));
 }
 
-/// With the order along each of `dims` reversed.
+/// x with its order reversed along each of `dims`.
 template <class B>
 Tensor<B> flip(Tensor<B> x, const Axes& dims) {
   return detail::TensorAccess::wrap<B>(detail::flip(detail::erase(std::move(x)), dims));
 }
 
-/// Moved `shifts[i]` positions along `dims[i]`, around the end. Without `dims`, as if flattened.
+/// x shifted cyclically by `shifts[i]` along `dims[i]`. Without `dims`, it is shifted as if flattened.
 template <class B>
 Tensor<B> roll(Tensor<B> x, const Sizes& shifts, const Axes& dims = {}) {
   return detail::TensorAccess::wrap<B>(detail::roll(detail::erase(std::move(x)), shifts, dims));
 }
 
-/// Repeated as a whole, `counts[i]` times along each of the last axes. More counts than axes add axes in
-/// front.
+/// x repeated `counts[i]` times along each of its last axes. Extra counts add leading axes.
 template <class B>
 Tensor<B> tile(Tensor<B> x, const Sizes& counts) {
   return detail::TensorAccess::wrap<B>(detail::tile(detail::erase(std::move(x)), counts));
 }
 
-/// With each position of axis `dim` repeated in place. Without `dim`, of the flattened tensor.
+/// x with each position of axis `dim` repeated consecutively. Without `dim`, x is flattened first.
 template <class B>
 Tensor<B> repeat_interleave(Tensor<B> x, std::int64_t repeats, std::optional<std::int64_t> dim = {}) {
   return detail::TensorAccess::wrap<B>(
       detail::repeat_interleave(detail::erase(std::move(x)), repeats, dim, {}));
 }
 
-/// The same with a count for each position. Waits for the device to learn their sum, unless that is given.
+/// `repeat_interleave` with a count for each position. Waits for the device unless `output_size` is given.
 template <class B>
 Tensor<B> repeat_interleave(Tensor<B> x, Tensor<B> repeats, std::optional<std::int64_t> dim = {},
                             std::optional<std::int64_t> output_size = {}) {

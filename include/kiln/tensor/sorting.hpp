@@ -26,7 +26,7 @@ ValuesAndIndices<B> topk(Tensor<B> x, std::int64_t k, std::int64_t dim = -1, boo
   return detail::typed_pair<B>(detail::sort(detail::erase(std::move(x)), k, dim, largest));
 }
 
-/// The axis comes before the order.
+/// Deleted so that a bool meant as the sort order is not taken for the axis, which comes first.
 template <class B>
 void sort(Tensor<B> x, detail::NoAxis auto dim) = delete;
 template <class B>

@@ -20,7 +20,7 @@ namespace kiln {
 
 namespace detail {
 
-/// The only way between `Tensor<B>` and its erased form.
+/// The only access between `Tensor<B>` and its type-erased form.
 struct TensorAccess {
   template <class B>
   static AnyTensor& any(Tensor<B>& tensor) {
@@ -46,14 +46,14 @@ const AnyTensor& erase(const Tensor<B>& tensor) {
   return TensorAccess::any(tensor);
 }
 
-/// `erase` for an op that `Autocast` runs in its dtype, or in f32. They move from the tensor.
+/// `erase` with the `Autocast` cast: down to the autocast dtype, or up to f32. Both move from the tensor.
 template <class B>
-AnyTensor take_lowered(Tensor<B>& tensor) {
-  return lowered(erase(std::move(tensor)));
+AnyTensor take_cast_down(Tensor<B>& tensor) {
+  return cast_down(erase(std::move(tensor)));
 }
 template <class B>
-AnyTensor take_raised(Tensor<B>& tensor) {
-  return raised(erase(std::move(tensor)));
+AnyTensor take_cast_up(Tensor<B>& tensor) {
+  return cast_up(erase(std::move(tensor)));
 }
 
 template <class B>
@@ -64,8 +64,6 @@ Tensor<B> typed(AnyTensor any) {
 }
 
 void require_one_element(const AnyTensor& tensor);
-/// The executor under all decorators, which stands for the physical device.
-Executor& bottom_of(Executor& top);
 /// The tensor's values on `target`: shared if both are on one physical device, else copied through the host.
 AnyTensor transfer(const AnyTensor& tensor, Executor& target);
 std::string describe(const AnyTensor& tensor, bool requires_grad);
@@ -97,17 +95,14 @@ class [[nodiscard]] Tensor {
   }
   ~Tensor() = default;
 
-  /// Whether the tensor has a value.
   bool defined() const { return any_.defined(); }
 
   Shape shape() const { return any_.shape(); }
   DType dtype() const { return any_.dtype(); }
   Device device() const { return static_cast<const detail::ExecutorFor<B>&>(any_.executor()).device(); }
-  /// The number of axes.
   int rank() const { return any_.rank(); }
   /// The size of one axis; a negative `dim` counts from the end.
   std::int64_t size(std::int64_t dim) const { return detail::size(any_, dim); }
-  /// The number of elements.
   std::int64_t numel() const { return any_.shape().numel(); }
 
   /// The only element, converted to `T`. Waits for the device.

@@ -12,13 +12,14 @@ namespace detail {
 
 template <class B>
 Tensor<B> conv(int rank, Tensor<B>& x, Tensor<B>& weight, Tensor<B>& bias, const ConvOptions& options) {
-  return typed<B>(conv(rank, take_lowered(x), take_lowered(weight), take_lowered(bias), options));
+  return typed<B>(conv(rank, take_cast_down(x), take_cast_down(weight), take_cast_down(bias), options));
 }
 
 template <class B>
 Tensor<B> conv_transpose(int rank, Tensor<B>& x, Tensor<B>& weight, Tensor<B>& bias,
                          const ConvTransposeOptions& options) {
-  return typed<B>(conv_transpose(rank, take_lowered(x), take_lowered(weight), take_lowered(bias), options));
+  return typed<B>(
+      conv_transpose(rank, take_cast_down(x), take_cast_down(weight), take_cast_down(bias), options));
 }
 
 }  // namespace detail
@@ -70,7 +71,7 @@ Tensor<B> max_pool3d(Tensor<B> x, const Sizes& kernel_size, const MaxPoolOptions
   return detail::typed<B>(detail::max_pool(3, detail::erase(std::move(x)), kernel_size, options));
 }
 
-/// The same, with the row-major position of each maximum in its channel: -1 if the window holds only padding.
+/// Max pooling that also returns each maximum's row-major position in its channel, or -1 if it is padding.
 template <class B>
 ValuesAndIndices<B> max_pool1d_with_indices(Tensor<B> x, const Sizes& kernel_size,
                                             const MaxPoolOptions& options = {}) {

@@ -9,13 +9,12 @@
 
 namespace kiln {
 
-/// The options of `ProgressBar`.
 struct ProgressBarOptions {
   /// What starts the line, such as "epoch 1/2".
   std::string label = {};
   /// What is counted, in the plural.
   std::string unit = "items";
-  /// With null it shows nothing, as on all ranks but the first.
+  /// If null, the bar shows nothing, which suits all ranks but the first.
   std::FILE* stream = stderr;
   /// The least time between two lines, in seconds: by default 0.1 on a terminal, else 5.
   std::optional<double> interval = {};
@@ -32,19 +31,16 @@ struct ProgressBarOptions {
 ///     }
 class ProgressBar {
  public:
-  /// Starts the clock for `total` items.
   explicit ProgressBar(std::int64_t total, ProgressBarOptions options = {});
   ProgressBar(const ProgressBar&) = delete;
   ProgressBar& operator=(const ProgressBar&) = delete;
-  /// Ends an unfinished line, so that what is printed next starts on its own.
+  /// Ends an unfinished line, so that later output starts on a new line.
   ~ProgressBar();
 
-  /// Adds a field to the line. `value` is called only by an `advance` that draws, so it may wait for a
-  /// device.
+  /// Adds a field to the line. `value` is called only when the bar is drawn, so it may wait for a device.
   void watch(std::string name, std::function<double()> value);
 
-  /// Counts finished items, and draws if the interval has passed. The call that reaches the total draws the
-  /// last line.
+  /// Counts finished items, and draws if the interval has passed or the total is reached.
   void advance(std::int64_t count = 1);
 
  private:

@@ -14,57 +14,57 @@
 #include "kiln/data/loader.hpp"
 #include "kiln/nn/module.hpp"
 #include "kiln/optim/schedules.hpp"
+#include "kiln/platform/interrupt.hpp"
 #include "kiln/tensor/elementwise.hpp"
 #include "kiln/tensor/reductions.hpp"
 #include "kiln/train/history.hpp"
-#include "kiln/train/interrupt.hpp"
 #include "kiln/train/metrics.hpp"
 
 namespace kiln {
 
 struct FitOptions {
   std::int64_t epochs = 1;
-  /// The optimizer's steps in all, in place of `epochs`.
+  /// The total number of optimizer steps. If set, it overrides `epochs`.
   std::optional<std::int64_t> steps = {};
-  /// The steps of a round, after which it validates, records and saves. By default those of an epoch.
+  /// The steps in a round, after which `fit` validates, records and saves. By default a round is an epoch.
   std::optional<std::int64_t> validate_every = {};
   /// The batches whose gradients are averaged for a step. An epoch's last step may have fewer.
   std::int64_t accumulation = 1;
   std::optional<double> max_grad_norm = {};
   optim::Schedule schedule = {};
-  /// bf16 or f16 for the function. With f16 the loss is scaled.
+  /// The autocast dtype for the function: bf16 or f16. With f16 the loss is scaled.
   std::optional<DType> autocast = {};
   /// Whether the step goes through `capture`, whose rules the function must then keep.
   bool capture = false;
 
   /// The metric that decides which round is best: its validation value if there is one. By default the loss.
   std::string monitor = {};
-  /// Whether a larger value of it is better. By default the name decides, and one that is not as clear as
-  /// "accuracy" or "mse" is an `Error`.
+  /// Whether a larger value of `monitor` is better. By default its name decides, and a name that is not as
+  /// clear as "accuracy" or "mse" is an `Error`.
   std::optional<bool> maximize = {};
-  /// It stops after so many rounds in a row that were not the best.
+  /// The run stops after this many rounds in a row without a new best.
   std::optional<std::int64_t> patience = {};
 
-  /// Where checkpoint.safetensors, the weights best.safetensors, log.csv and loss.svg go. If it has a
-  /// checkpoint of this run, the run goes on from there. Another run's files are an `Error`.
+  /// Where checkpoint.safetensors, the weights best.safetensors, log.csv and loss.svg go. If the folder has a
+  /// checkpoint of this run, the run resumes from it. Another run's files are an `Error`.
   std::filesystem::path folder = {};
-  /// Asked after every step. If it says so, the run saves and returns.
+  /// Called after every step. If it returns true, the run saves and returns.
   std::function<bool()> should_stop = InterruptGuard::is_raised;
-  /// For the progress bar and each round's figures. Null for none.
+  /// Where the progress bar and each round's metrics are printed. If null, nothing is printed.
   std::FILE* stream = stderr;
-  /// Any text for the settings that `fit` cannot see, such as those inside the function. A run goes on only
+  /// Any text for the settings that `fit` cannot see, such as those inside the function. A run resumes only
   /// from a checkpoint with the same text.
   std::string config = {};
 };
 
 struct FitResult {
-  /// `stopped_early` is by `patience`, and `interrupted` by `should_stop`.
+  /// `patience` causes `stopped_early`, and `should_stop` causes `interrupted`.
   enum class End : std::uint8_t { finished, stopped_early, interrupted };
 
   End end = End::finished;
   std::int64_t steps = 0;
-  /// For each round, each metric's mean in training, the same with "val_" before its name, and "lr". If steps
-  /// were skipped because their loss was not finite, also "skipped_steps".
+  /// For each round: each metric's training mean, its validation mean with the prefix "val_", and "lr". If
+  /// steps were skipped because their loss was not finite, also "skipped_steps".
   History history = {};
   /// How many of the steps came from the folder's checkpoint.
   std::int64_t resumed_steps = 0;
@@ -120,7 +120,7 @@ FitResult fit(M& model, optim::Optimizer& optimizer, DataLoader<D>& training, Da
       options);
 }
 
-/// The same without validation.
+/// `fit` without validation.
 template <class M, class D, class Function>
 FitResult fit(M& model, optim::Optimizer& optimizer, DataLoader<D>& training, const Function& function,
               const FitOptions& options = {}) {

@@ -15,13 +15,13 @@ target_link_libraries(kiln_images PUBLIC kiln::core PRIVATE ZLIB::ZLIB)
 set(decoders "")
 foreach(format JPEG PNG WEBP TIFF GIF)
   if(format IN_LIST formats)
-    # An application that loads no images links without them.
+    # An application that loads no images links even where the decoders are missing.
     list(APPEND decoders $<TARGET_NAME_IF_EXISTS:${kiln_decoder_${format}}>)
   elseif(KILN_IMAGES)
     message(STATUS "Kiln: no ${format} images, as ${kiln_decoder_name_${format}} was not found")
   endif()
 endforeach()
-# Nor does it load them when it starts.
+# With --as-needed, an application that reads no images does not load the decoders at startup.
 target_link_libraries(kiln_images PRIVATE -Wl,--push-state,--as-needed ${decoders} -Wl,--pop-state)
 set(linked_image_formats ${formats} PARENT_SCOPE)
 

@@ -4,7 +4,7 @@
 
 #include "data/images/decoders.hpp"
 
-// Static, so that it cannot clash with an application's own copy.
+// stb_image is compiled with internal linkage, so that it cannot clash with an application's own copy.
 #define STB_IMAGE_IMPLEMENTATION
 #define STB_IMAGE_STATIC
 #define STBI_NO_STDIO
@@ -16,7 +16,7 @@
 namespace kiln::detail::images {
 namespace {
 
-// stb_image takes zeros for what lies beyond the end, and only its callbacks can see that it wants more.
+// stb_image reads zeros past the end of the data, so only these callbacks can detect a truncated file.
 constexpr stbi_io_callbacks callbacks{[](void* handle, char* target, int bytes) {
                                         Reader& reader = *static_cast<Reader*>(handle);
                                         const std::size_t copied = reader.read(target, bytes);

@@ -8,9 +8,8 @@
 // Each decoder takes a whole file that starts like its format. Errors do not name the file.
 namespace kiln::detail::images {
 
-/// A picture as its file stores it.
 struct Image {
-  /// Room for the pixels, unless there are none or too many.
+  /// Allocates the pixels. Throws if the size is empty or beyond the limit.
   Image(std::int64_t width, std::int64_t height, DType dtype = DType::u8);
 
   std::int64_t width() const { return pixels.spec.shape[1]; }
@@ -38,21 +37,20 @@ Image decode_pnm(std::string_view file);
 [[noreturn]] void refuse_damaged(std::string_view cause);
 [[noreturn]] void refuse_truncated();
 
-/// Throws if the size is beyond the limit, or takes more than the file has at `least_bits` for each pixel.
+/// Throws if the size is beyond the limit, or if `file` is too short for `least_bits` bits per pixel.
 void check_size(std::int64_t width, std::int64_t height, std::string_view file = {}, double least_bits = 0);
 
 /// The orientation in a block of EXIF data, or 1 if it has none that can be read.
 int exif_orientation(std::string_view exif);
 
-/// The pixels as they are meant to be seen.
+/// Returns the pixels, rotated and mirrored as the orientation says.
 HostData upright(Image image);
 
-/// Gives a C library the file in pieces, and notes whether that wanted more than there is.
+/// Feeds the file to a C library in pieces, and notes whether the library read past the end.
 class Reader {
  public:
   explicit Reader(std::string_view file) : file_(file) {}
 
-  /// Returns how many bytes it has copied.
   std::size_t read(void* target, std::size_t bytes) {
     return position < file_.size() ? advance(file_.copy(static_cast<char*>(target), bytes, position)) : 0;
   }

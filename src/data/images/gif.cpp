@@ -23,7 +23,7 @@ class Decoder {
   Decoder& operator=(const Decoder&) = delete;
   ~Decoder() { DGifCloseFile(gif_, nullptr); }
 
-  /// The later frames are walked through without decoding them, to find out whether the file is whole.
+  /// Skips through the later frames without decoding them, to detect a truncated file.
   Image first_frame() {
     std::optional<Image> image;
     for (GifRecordType record = next_record(); record != TERMINATE_RECORD_TYPE; record = next_record()) {

@@ -18,7 +18,7 @@ bool is_image(const fs::path& path) {
   return std::ranges::count(known, extension) > 0 && is_regular_file(path);
 }
 
-/// In order, and without what operating systems and archivers leave behind.
+/// The folder's entries in sorted order, without hidden files and macOS archive metadata.
 std::vector<fs::path> visible_in(const fs::path& folder) {
   std::vector<fs::path> paths;
   for (const fs::path& path : std::set<fs::path>(fs::directory_iterator(folder), {})) {
@@ -27,7 +27,7 @@ std::vector<fs::path> visible_in(const fs::path& folder) {
   return paths;
 }
 
-/// `visited` ends a circle of links.
+/// `visited` breaks cycles of symbolic links.
 void add_class(ImageListing& listing, const fs::path& folder, std::set<fs::path>& visited) {
   if (!visited.insert(canonical(folder)).second) return;
   for (const fs::path& path : visible_in(folder)) {
@@ -63,7 +63,7 @@ ImageListing::ImageListing(const fs::path& root, std::optional<DType> dtype) {
       const std::size_t before = samples.size();
       std::set visited{canonical(root)};
       add_class(*this, path, visited);
-      // Leaving it out would give the later classes other numbers than in a folder where it has some.
+      // Skipping an empty class would number the later classes differently than in the other splits.
       if (samples.size() == before)
         fail("{}: the class '{}' has no JPEG, PNG, WebP, TIFF, GIF, BMP, PPM or PGM file", subject,
              path.filename().string());

@@ -28,7 +28,7 @@ class Decoder {
   Decoder& operator=(const Decoder&) = delete;
   ~Decoder() { jpeg_destroy_decompress(&info); }
 
-  /// An error leaves `calls` by `longjmp`, so it must hold nothing that has a destructor.
+  /// An error exits `calls` by `longjmp`, so `calls` must hold nothing that has a destructor.
   void guarded(const auto& calls) {
     if (setjmp(exit_) != 0) refuse_damaged(message_.data());
     calls();
@@ -62,7 +62,7 @@ int orientation_of(const jpeg_decompress_struct& info) {
   return 1;
 }
 
-/// Adobe's programs store the inks inverted.
+/// Converts CMYK to RGB. Adobe's programs store CMYK inverted.
 void inks_to_rgb(const std::vector<JSAMPLE>& inks, bool are_inverted, std::uint8_t* target) {
   const auto light = [&](std::size_t i) { return are_inverted ? inks[i] : 255 - inks[i]; };
   for (std::size_t pixel = 0; pixel < inks.size(); pixel += 4) {
@@ -82,7 +82,7 @@ Image decode_jpeg(std::string_view file) {
     jpeg_save_markers(&info, JPEG_APP0 + 1, 0xFFFF);
     jpeg_read_header(&info, TRUE);
   });
-  // A block of 8 by 8 takes at least a bit, and may stand for 16 times as many pixels.
+  // An 8 by 8 block takes at least one bit, and with subsampling may cover 16 times as many pixels.
   check_size(info.image_width, info.image_height, file, info.arith_code != 0 ? 0 : 1.0 / 1024);
   Image image(info.image_width, info.image_height);
   image.orientation = orientation_of(info);

@@ -25,7 +25,7 @@ class Decoder {
   Decoder& operator=(const Decoder&) = delete;
   ~Decoder() { png_destroy_read_struct(&png, &info, nullptr); }
 
-  /// An error leaves `calls` by `longjmp`, so it must hold nothing that has a destructor.
+  /// An error exits `calls` by `longjmp`, so `calls` must hold nothing that has a destructor.
   void guarded(const auto& calls) {
     if (info == nullptr) throw OutOfMemory("out of host memory: cannot start libpng");
     if (setjmp(png_jmpbuf(png)) != 0) refuse_damaged(message_.data());
@@ -46,7 +46,7 @@ class Decoder {
   std::array<char, 256> message_{};
 };
 
-/// A row has been read into its own start, as 16-bit numbers with the high byte first.
+/// Expands the big-endian 16-bit samples at the start of `row` to 32 bits.
 void widen_in_place(std::int32_t* row, std::int64_t count) {
   const auto* const bytes = reinterpret_cast<const std::uint8_t*>(row);
   for (std::int64_t i = count - 1; i >= 0; --i) row[i] = bytes[2 * i] << 8 | bytes[2 * i + 1];

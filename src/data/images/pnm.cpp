@@ -7,8 +7,7 @@
 namespace kiln::detail::images {
 namespace {
 
-/// Removes a number from the front of `rest`, with the space and the comments before it and one byte after
-/// it.
+/// Consumes a number from `rest`, with the whitespace and comments before it and one byte after it.
 int take_number(std::string_view& rest) {
   const auto skip_to = [&](std::size_t position) { rest.remove_prefix(std::min(position, rest.size())); };
   constexpr std::string_view space = " \t\r\n\v\f";

@@ -4,7 +4,6 @@
 #include <array>
 #include <cstdarg>
 #include <cstdio>
-#include <cstring>
 #include <limits>
 #include <memory>
 #include <type_traits>
@@ -68,7 +67,7 @@ class Decoder {
                                                             : 0);
   }
 
-  /// libtiff ignores a tag that lies beyond the end, though the pixels may depend on it.
+  /// Truncation is an error even if `is_ok`: libtiff ignores a tag past the end, which the pixels may need.
   void check(bool is_ok) const {
     if (reader_.is_truncated) refuse_truncated();
     if (!is_ok) refuse_damaged(message_.data());
@@ -83,13 +82,13 @@ class Decoder {
   std::uint32_t width() const { return field<std::uint32_t>(TIFFTAG_IMAGEWIDTH); }
   std::uint32_t height() const { return field<std::uint32_t>(TIFFTAG_IMAGELENGTH); }
 
-  /// Palettes, inks, YCbCr and samples of a few bits, which libtiff turns into 8-bit RGB.
+  /// Reads palette, CMYK, YCbCr and low-bit-depth images through libtiff's conversion to 8-bit RGB.
   Image read_converted() {
     if (TIFFRGBAImageOK(tiff_.get(), message_.data()) == 0)
       fail("Kiln does not read such a TIFF file: {}", message_.data());
     Image image(width(), height());
     std::vector<std::uint32_t> packed = host_vector<std::uint32_t>(image.width() * image.height());
-    // Asked for the file's own orientation, it leaves the rows as they are stored.
+    // Given the file's own orientation, libtiff leaves the rows as they are stored.
     check(TIFFReadRGBAImageOriented(tiff_.get(), width(), height(), packed.data(),
                                     field<std::uint16_t>(TIFFTAG_ORIENTATION), /*stop=*/1) != 0);
     std::uint8_t* target = image.row(0);
@@ -100,7 +99,7 @@ class Decoder {
     return image;
   }
 
-  /// Grey and RGB, which that conversion would cut to 8 bits and multiply by their alpha.
+  /// Reads grey and RGB directly, since libtiff's conversion would cut them to 8 bits and premultiply alpha.
   Image read_plain() {
     const auto bits = field<std::uint16_t>(TIFFTAG_BITSPERSAMPLE);
     const auto format = field<std::uint16_t>(TIFFTAG_SAMPLEFORMAT);

@@ -42,7 +42,7 @@ namespace kiln::distributed {
 
 namespace mpi = detail::distributed::mpi;
 
-// On its own, `MPI_Init` would start a daemon, and abort where it cannot.
+// Without a launcher MPI is skipped, because `MPI_Init` would start a daemon, and abort if it could not.
 World init(const WorldOptions& options) {
   detail::distributed::check_options(options);
   if (!mpi::is_part_of_job()) return {};

@@ -8,7 +8,7 @@
 
 namespace kiln::detail::distributed::mpi {
 
-/// A link on duplicates of the communicator. All its ranks call this.
+/// Makes a link on duplicates of the communicator. All ranks of the communicator must call this.
 std::unique_ptr<Link> make_link(MPI_Comm communicator);
 
 }  // namespace kiln::detail::distributed::mpi

@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "core/fail.hpp"
+#include "platform/host.hpp"
 
 namespace kiln::detail::distributed::mpi {
 namespace {
@@ -39,11 +40,11 @@ bool is_finalized() {
   return flag != 0;
 }
 
-// Slurm sets its last one only for the tasks of `srun`, and not for a batch script.
+// Slurm sets SLURM_STEP_NUM_TASKS only for the tasks of `srun`, and not for a batch script.
 bool is_part_of_job() {
   constexpr std::array variables = {"OMPI_COMM_WORLD_SIZE", "PMIX_RANK", "PMI_RANK", "SLURM_STEP_NUM_TASKS"};
   return is_initialized() ||
-         std::ranges::any_of(variables, [](const char* name) { return std::getenv(name) != nullptr; });
+         std::ranges::any_of(variables, [](const char* name) { return !environment_variable(name).empty(); });
 }
 
 void ensure_initialized() {

@@ -4,16 +4,15 @@
 
 #include <string_view>
 
-// MPI's state in this process.
 namespace kiln::detail::distributed::mpi {
 
-/// Throws the `Error` for any status but success. `action` completes "cannot".
+/// Throws an `Error`, "MPI: cannot <action>: ...", for any status but success.
 void check(int status, std::string_view action);
 
 /// Whether a launcher started this process, or the application has initialized MPI.
 bool is_part_of_job();
 
-/// Initializes MPI unless it is, and then finalizes it at exit.
+/// If MPI is not initialized yet, initializes it and finalizes it at exit.
 void ensure_initialized();
 
 bool is_initialized();

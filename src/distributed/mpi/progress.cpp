@@ -7,7 +7,7 @@
 namespace kiln::detail::distributed::mpi {
 namespace {
 
-/// It leaves the request, and any error, to its owner.
+/// Unlike `MPI_Test`, this does not free the request, so its owner still sees the result or the error.
 bool has_ended(MPI_Request request) {
   const std::unique_lock lock = lock_requests();
   int done = 0;
@@ -35,7 +35,7 @@ void Progress::forget(MPI_Request request) {
 }
 
 void Progress::poll(const std::stop_token& stop) {
-  // It shares a core with the computation.
+  // The thread pauses between polls because it shares a core with the computation.
   constexpr std::chrono::microseconds pause(200);
   std::unique_lock lock(mutex_);
   while (has_work_.wait(lock, stop, [&] { return !under_way_.empty(); }) && !stop.stop_requested()) {

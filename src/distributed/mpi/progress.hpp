@@ -21,7 +21,7 @@ class Progress {
   Progress();
 
   void watch(MPI_Request request);
-  /// Must come before any other use of the request.
+  /// Call this before any other use of a watched request.
   void forget(MPI_Request request);
 
  private:
@@ -30,7 +30,7 @@ class Progress {
   std::mutex mutex_;
   std::condition_variable_any has_work_;
   std::vector<MPI_Request> under_way_;
-  /// Last, so that it ends first.
+  /// Declared last, so that the thread is joined before the other members are destroyed.
   std::jthread thread_;
 };
 

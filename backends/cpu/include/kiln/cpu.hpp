@@ -27,6 +27,9 @@ class Cpu : public EngineBackend<Cpu, CpuDevice> {
   /// The processor's name, and the host's memory.
   static DeviceInfo info(const Device& device);
 
+  /// The fusion providers that `fusion::registry<Cpu>()` starts with.
+  static std::vector<std::shared_ptr<fusion::Provider>> fusion_providers();
+
  private:
   friend EngineBackend;
 

@@ -49,6 +49,9 @@ class Cuda : public EngineBackend<Cuda, CudaDevice> {
   /// from another backend is an `Error`.
   static CUevent_st* event(const Blob& blob);
 
+  /// What `fusion::registry<Cuda>()` starts with.
+  static std::vector<std::shared_ptr<fusion::Provider>> fusion_providers();
+
  private:
   friend EngineBackend;
 

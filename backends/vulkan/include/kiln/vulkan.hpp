@@ -121,6 +121,9 @@ class Vulkan : public EngineBackend<Vulkan, VulkanDevice> {
   /// the blob lives. A blob from another backend is an `Error`.
   static Buffer buffer(const Blob& blob);
 
+  /// What `fusion::registry<Vulkan>()` starts with.
+  static std::vector<std::shared_ptr<fusion::Provider>> fusion_providers();
+
  private:
   friend EngineBackend;
 

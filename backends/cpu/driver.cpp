@@ -1,0 +1,88 @@
+#include "cpu/driver.hpp"
+
+#include <variant>
+
+#include "common/attention_call.hpp"
+#include "cpu/conv/conv.hpp"
+#include "cpu/interpreter/program.hpp"
+#include "cpu/isa.hpp"
+#include "cpu/lines/lines.hpp"
+#include "cpu/nest/runner.hpp"
+#include "cpu/nest/tiling.hpp"
+#include "cpu/tuned_call.hpp"
+#include "kiln/cpu.hpp"
+#include "platform/host.hpp"
+#include "runtime/run/job.hpp"
+
+namespace kiln::detail::cpu {
+namespace {
+
+class CpuDriver final : public Driver {
+ public:
+  DeviceTraits traits() const override {
+    return {.name = Cpu::name({}),
+            .memory_bytes = physical_memory(),
+            .synchronous = true,
+            .subgroup_size = 1,
+            .resident_threads = resident_lanes,
+            .hardware = processor_name(),
+            .runs_in_order = true};
+  }
+
+  std::byte* allocate(std::size_t bytes) override { return map_pages(bytes); }
+  void release(std::byte* address, std::size_t bytes) noexcept override { unmap_pages(address, bytes); }
+
+  void upload(std::span<const std::byte> source, std::byte* target) override {
+    transfer(source.data(), target, source.size());
+  }
+  void download(const std::byte* source, std::span<std::byte> target) override {
+    transfer(source, target.data(), target.size());
+  }
+  void sync() override {}
+
+  bool can_read(const std::byte* /*address*/, std::size_t /*bytes*/) const override { return true; }
+
+  std::unique_ptr<runtime::Kernel> compile(const ir::DeviceProgram& program) override {
+    return interpret(kernels_, program);
+  }
+
+  bool run_nests(const NestLaunch* launches, std::size_t count) override {
+    for (const NestLaunch& launch : std::span(launches, count)) nests_.run(launch);
+    return true;
+  }
+
+  std::int64_t row_parts(const NestLaunch& launch, const DeviceTraits& /*traits*/) const override {
+    return Tiling(launch).row_parts();
+  }
+
+  bool run(Job& offered) override {
+    runtime::EngineJob& job = runtime::EngineJob::of(offered);
+    const auto run_known = [&](const auto& op) -> runtime::Arrays {
+      if constexpr (requires { loop_along(job.engine(), op, job.arrays()); })
+        return loop_along(job.engine(), op, job.arrays());
+      if constexpr (requires(const TunedCall& tuned) { run_op(tuned, op); }) {
+        if (is_floating(job.call().results[0].dtype))
+          return run_op(TunedCall(kernels_, job.engine(), job.call(), job.arrays()), op);
+      }
+      return {};
+    };
+    return job.finish(std::visit(run_known, job.call().op));
+  }
+
+  bool takes_whole(const ops::Composite& op, Specs /*inputs*/) const override {
+    return common::attention_in(op) != nullptr;
+  }
+
+ private:
+  /// Schedules split their sums by this number, so it must not depend on the thread count.
+  static constexpr std::int64_t resident_lanes = 4096;
+
+  const Kernels& kernels_ = best_kernels();
+  NestRunner nests_{kernels_};
+};
+
+}  // namespace
+
+std::unique_ptr<Driver> make_driver() { return std::make_unique<CpuDriver>(); }
+
+}  // namespace kiln::detail::cpu

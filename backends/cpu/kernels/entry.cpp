@@ -1,0 +1,18 @@
+#include "cpu/kernels/install.hpp"
+
+/// The only symbol of this folder that the rest of the program sees. CMake appends the ISA to its name.
+extern "C" const kiln::detail::cpu::Kernels* KILN_CPU_ENTRY() {
+  using namespace kiln::detail::cpu;
+  static const Kernels kernels = [] {
+    Kernels table;
+    simd::install_functions(table);
+    simd::install_folds(table);
+    simd::install_moves(table);
+    simd::install_matmul(table);
+    simd::install_products(table);
+    simd::install_pools(table);
+    simd::install_attention(table);
+    return table;
+  }();
+  return &kernels;
+}

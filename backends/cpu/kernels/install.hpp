@@ -1,0 +1,16 @@
+#pragma once
+
+#include "cpu/kernels/kernels.hpp"
+
+// Each source in this folder fills in its part of the `Kernels` table.
+namespace kiln::detail::cpu::simd {
+
+void install_functions(Kernels& kernels);
+void install_folds(Kernels& kernels);
+void install_moves(Kernels& kernels);
+void install_matmul(Kernels& kernels);
+void install_products(Kernels& kernels);
+void install_pools(Kernels& kernels);
+void install_attention(Kernels& kernels);
+
+}  // namespace kiln::detail::cpu::simd

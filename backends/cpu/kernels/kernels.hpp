@@ -1,0 +1,207 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "kiln/core/dtype.hpp"
+#include "kiln/ir/functions.hpp"
+
+// The table of single-threaded loops that this folder provides, once for each instruction set.
+//
+// A tile is a packed array of a compute type, with one lane for each point. A bool is a byte, 0 or 1.
+namespace kiln::detail::cpu {
+
+template <class T>
+struct PerDType {
+  T entries[dtype_count] = {};
+
+  T& operator[](DType dtype) { return entries[static_cast<int>(dtype)]; }
+  const T& operator[](DType dtype) const { return entries[static_cast<int>(dtype)]; }
+};
+
+/// The memory behind a tile: lane `o * inner + i` is element `o * outer_stride + i * inner_stride`.
+struct Block {
+  std::int64_t outer = 1;
+  std::int64_t inner = 1;
+  std::int64_t outer_stride = 0;
+  std::int64_t inner_stride = 0;
+
+  std::int64_t lanes() const { return outer * inner; }
+  bool is_packed() const {
+    return (inner_stride == 1 || inner == 1) && (outer_stride == inner || outer == 1);
+  }
+};
+
+/// An element-wise loop. The result may alias an operand of equal element size. Unused operands are not read.
+using MapLoop = void (*)(std::int64_t lanes, void* result, const void* a, const void* b, const void* c);
+
+/// Copies between a tile and a block, widening or narrowing.
+using MoveLoop = void (*)(void* target, const void* source, const Block& block);
+
+/// Combines a tile of `outer` by `inner` lanes into `totals`, along one of its two axes.
+using FoldLoop = void (*)(void* totals, const void* tile, std::int64_t outer, std::int64_t inner);
+
+/// Copies between a tile and the elements at `positions`, in the lanes where `mask` is set.
+using MaskedLoop = void (*)(std::int64_t lanes, void* target, const void* source, const void* positions,
+                            const std::uint8_t* mask);
+
+struct FunctionLoops {
+  /// Indexed by the operands' compute type; null where the function is undefined.
+  PerDType<MapLoop> map;
+  /// Set for add, mul, maximum and minimum. `fold_inner` gives `outer` totals; `fold_outer` gives `inner`.
+  PerDType<FoldLoop> fold_inner;
+  PerDType<FoldLoop> fold_outer;
+};
+
+/// The loops for one dtype in memory.
+struct ElementLoops {
+  MoveLoop load = nullptr;
+  MoveLoop store = nullptr;
+  /// Indexed by the type of the positions, i32 or i64.
+  PerDType<MaskedLoop> gather;
+  PerDType<MaskedLoop> scatter;
+  /// Indexed by the operand's compute type. Converts to this dtype, then widens again.
+  PerDType<MapLoop> convert_from;
+};
+
+/// A matrix whose rows or whose columns are contiguous, and `stride` elements apart.
+struct Matrix {
+  const void* data;
+  std::int64_t stride;
+  bool row_major;
+};
+
+/// `c += a @ b`, for a row-major `c`.
+struct MatrixProduct {
+  std::int64_t rows;
+  std::int64_t columns;
+  std::int64_t depth;
+  Matrix a;
+  Matrix b;
+  void* c;
+  std::int64_t c_stride;
+};
+
+/// An entry of an indirection table, which replaces index arithmetic: an offset into the image that a window
+/// slides over, and an offset into a second array.
+struct Offsets {
+  std::int64_t source;
+  std::int64_t other;
+};
+
+/// `c[row.other + j]` = the sum over the terms of `a[row.source + term.source] * b[term.other + j]`, for each
+/// of the rows and each column `j`. Every pass of a convolution is made of these.
+struct IndirectProduct {
+  std::span<const Offsets> rows;
+  std::span<const Offsets> terms;
+  std::int64_t columns;
+  const void* a;
+  /// In panels of `RealLoops::panel_width` columns, `panel_stride` elements apart.
+  const void* b;
+  std::int64_t panel_stride;
+  void* c;
+  bool accumulate = false;
+};
+
+/// Pixels of channels-last images, and the taps of their windows. A tap's `other` is its index in the window.
+struct PoolWindows {
+  std::span<const Offsets> pixels;
+  std::span<const Offsets> taps;
+  std::int64_t channels;
+};
+
+struct Kernels;
+
+/// One query head of a `common::AttentionCall`, which documents the members of the same names.
+struct AttentionHead {
+  struct Rows {
+    void* data = nullptr;
+    std::int64_t stride = 0;
+  };
+
+  /// A block of `block_rows` queries shares one transposed copy of `block_columns` keys.
+  static constexpr std::int64_t block_rows = 192;
+  static constexpr std::int64_t block_columns = 256;
+  /// The queries whose scores are computed at once: few enough to fit L1 and waste little on a causal mask.
+  static constexpr std::int64_t strip_rows = 24;
+  /// A whole number of vectors, added because rows a power of two apart would conflict in the cache.
+  static constexpr std::int64_t padding = 16;
+  static constexpr std::int64_t pitch = block_columns + padding;
+
+  /// Three strips of scores, and five copies of a block's rows.
+  std::int64_t scratch_elements() const { return (3 * strip_rows + 5 * padded_features()) * pitch; }
+  std::int64_t padded_features() const {
+    return ((key_features > value_features ? key_features : value_features) / padding + 1) * padding;
+  }
+
+  std::int64_t keys = 0;
+  std::int64_t key_features = 0;
+  std::int64_t value_features = 0;
+  std::int64_t diagonal = 0;
+  double scale = 1;
+  Rows query, key, value, result, gradient, query_grad, key_grad, value_grad;
+  void* peak = nullptr;
+  void* log_total = nullptr;
+
+  Rows mask;
+  std::int64_t mask_column_stride = 0;
+  bool mask_is_bool = false;
+
+  std::uint32_t drop_threshold = 0;
+  double factor_of_kept = 1;
+  std::uint64_t seed = 0;
+  std::uint64_t offset = 0;
+  /// The flat index of the head's first score, which locates its dropout numbers.
+  std::int64_t first_score = 0;
+
+  const Kernels* kernels = nullptr;
+};
+
+/// Processes `count` queries from `first` on, at most `block_rows`.
+using AttentionLoop = void (*)(const AttentionHead& head, std::int64_t first, std::int64_t count,
+                               void* scratch);
+
+/// The tuned loops, for f32 or for f64.
+struct RealLoops {
+  void (*matrix_product)(const MatrixProduct& product) = nullptr;
+
+  /// The number of elements in a vector, and in a row of a packed panel, which is a few vectors wide.
+  std::int64_t vector_lanes = 0;
+  std::int64_t panel_width = 0;
+  /// `panel[i * panel_width + j] = source[rows[i].other + j * column_stride]`, with zeros after `columns`.
+  void (*pack_panel)(void* panel, const void* source, std::span<const Offsets> rows, std::int64_t columns,
+                     std::int64_t column_stride) = nullptr;
+  void (*indirect_product)(const IndirectProduct& product) = nullptr;
+  /// A product with too few columns to fill a vector. Each column is a panel of its own, and each term stands
+  /// for `run` terms that are consecutive in both `a` and `b`.
+  void (*narrow_product)(const IndirectProduct& product, std::int64_t run) = nullptr;
+  /// A depthwise product: column `j` reads `a[row.source + term.source + j]`. `b` is one wide panel.
+  void (*columnwise_product)(const IndirectProduct& product) = nullptr;
+
+  /// Indexed by the dtype of the chosen taps, u8 or i32.
+  PerDType<void (*)(const PoolWindows& windows, const void* x, void* maxima, void* chosen)> max_pool;
+  PerDType<void (*)(const PoolWindows& windows, const void* gradient, const void* chosen, void* result)>
+      max_pool_grad;
+
+  /// `attend_backward` accumulates into the gradients of the keys and values.
+  AttentionLoop attend = nullptr;
+  AttentionLoop attend_backward = nullptr;
+};
+
+struct Kernels {
+  FunctionLoops functions[ir::function_count];
+  PerDType<ElementLoops> elements;
+  PerDType<RealLoops> reals;
+  /// Fills an i64 tile with the positions of a block's elements.
+  void (*positions)(void* tile, std::int64_t start, const Block& block) = nullptr;
+
+  const FunctionLoops& function(ir::Fn fn) const { return functions[static_cast<int>(fn)]; }
+  FunctionLoops& function(ir::Fn fn) { return functions[static_cast<int>(fn)]; }
+
+  /// Sets `lanes` lanes to the value of the compute type `dtype` at `value`.
+  void fill(DType dtype, void* tile, std::int64_t lanes, const void* value) const {
+    elements[dtype].load(tile, value, {.inner = lanes});
+  }
+};
+
+}  // namespace kiln::detail::cpu

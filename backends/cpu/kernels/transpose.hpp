@@ -1,0 +1,55 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "cpu/kernels/vector.hpp"
+
+namespace kiln::detail::cpu::simd {
+
+template <class T>
+[[gnu::always_inline]] inline void transpose_square(T* target, std::int64_t target_stride, const T* source,
+                                                    std::int64_t source_stride) {
+  static_assert(4 * sizeof(T) <= vector_bytes);
+  const auto row0 = load_vector<4>(source);
+  const auto row1 = load_vector<4>(source + source_stride);
+  const auto row2 = load_vector<4>(source + 2 * source_stride);
+  const auto row3 = load_vector<4>(source + 3 * source_stride);
+  const auto upper_left = __builtin_shufflevector(row0, row1, 0, 4, 1, 5);
+  const auto upper_right = __builtin_shufflevector(row0, row1, 2, 6, 3, 7);
+  const auto lower_left = __builtin_shufflevector(row2, row3, 0, 4, 1, 5);
+  const auto lower_right = __builtin_shufflevector(row2, row3, 2, 6, 3, 7);
+  store_vector(target, __builtin_shufflevector(upper_left, lower_left, 0, 1, 4, 5));
+  store_vector(target + target_stride, __builtin_shufflevector(upper_left, lower_left, 2, 3, 6, 7));
+  store_vector(target + 2 * target_stride, __builtin_shufflevector(upper_right, lower_right, 0, 1, 4, 5));
+  store_vector(target + 3 * target_stride, __builtin_shufflevector(upper_right, lower_right, 2, 3, 6, 7));
+}
+
+/// `target[c * target_stride + r] = source[r * source_stride + c]`, in squares of four.
+template <class T>
+void transpose(T* target, std::int64_t target_stride, const T* source, std::int64_t source_stride,
+               std::int64_t rows, std::int64_t columns) {
+  // A band of rows fills whole cache lines of the target.
+  constexpr std::int64_t band_rows = 16;
+  constexpr bool has_squares = 4 * sizeof(T) <= vector_bytes;
+  const std::int64_t whole_rows = has_squares ? rows - rows % 4 : 0;
+  const std::int64_t whole_columns = columns - columns % 4;
+  for (std::int64_t band = 0; band < whole_rows; band += band_rows) {
+    for (std::int64_t c = 0; c < whole_columns; c += 4) {
+      for (std::int64_t r = band; r < std::min(band + band_rows, whole_rows); r += 4) {
+        if constexpr (has_squares)
+          transpose_square(target + c * target_stride + r, target_stride, source + r * source_stride + c,
+                           source_stride);
+      }
+    }
+  }
+  for (std::int64_t c = whole_columns; c < columns; ++c) {
+    for (std::int64_t r = 0; r < whole_rows; ++r)
+      target[c * target_stride + r] = source[r * source_stride + c];
+  }
+  for (std::int64_t r = whole_rows; r < rows; ++r) {
+    for (std::int64_t c = 0; c < columns; ++c) target[c * target_stride + r] = source[r * source_stride + c];
+  }
+}
+
+}  // namespace kiln::detail::cpu::simd

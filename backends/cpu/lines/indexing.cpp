@@ -1,0 +1,119 @@
+#include <algorithm>
+#include <type_traits>
+
+#include "core/shape_math.hpp"
+#include "cpu/lines/lines.hpp"
+
+namespace kiln::detail::cpu {
+namespace {
+
+using runtime::ArrayRef;
+using runtime::Arrays;
+using runtime::Engine;
+using Positions = Lines<const std::int64_t>;
+
+bool are_inside(Engine& engine, const ArrayRef& index, int axis, std::int64_t size) {
+  const ArrayRef distinct = runtime::without_repeats(*index, axis);
+  const ArrayRef dense = engine.densify(distinct, distinct->layout().order(), DType::i64);
+  const std::span positions(reinterpret_cast<const std::uint64_t*>(dense->data()), dense->shape().numel());
+  return std::ranges::max(positions) < static_cast<std::uint64_t>(size);
+}
+
+/// Calls `visitor` with the `type_identity` of an integer as large as `dtype`, for ops that only move data.
+template <class Visitor>
+void visit_size(DType dtype, const Visitor& visitor) {
+  switch (size_of(dtype)) {
+    case 1: return visitor(std::type_identity<std::uint8_t>{});
+    case 2: return visitor(std::type_identity<std::uint16_t>{});
+    case 4: return visitor(std::type_identity<std::uint32_t>{});
+    default: return visitor(std::type_identity<std::uint64_t>{});
+  }
+}
+
+template <class T>
+void gather(const Lines<const T>& x, const Positions& index, const Lines<T>& result) {
+  const std::int64_t length = index.shape()[1];
+  const std::int64_t inner = index.shape()[2];
+  const bool copies_rows = inner > 1 && index.inner_stride() == 0 && x.inner_stride() == 1;
+  parallel_for(index.shape()[0] * length, grain_for(8 * inner), [&](std::int64_t begin, std::int64_t end) {
+    std::int64_t outer = begin / length;
+    std::int64_t i = begin % length;
+    for (T* row = &result(outer, i, 0); begin < end; ++begin, row += inner) {
+      if (copies_rows) {
+        std::copy_n(&x(outer, index(outer, i, 0), 0), inner, row);
+      } else {
+        for (std::int64_t j = 0; j < inner; ++j) row[j] = x(outer, index(outer, i, j), j);
+      }
+      if (++i == length) {
+        i = 0;
+        ++outer;
+      }
+    }
+  });
+}
+
+/// Returns x after `put(element of x, element of the source)` for each index, in their order.
+template <class T, class Put>
+Arrays scatter(Engine& engine, int axis, Inputs inputs, const Put& put) {
+  if (!are_inside(engine, inputs[1], axis, inputs[0]->shape()[axis])) return {};
+  const Positions index(engine, inputs[1], axis);
+  const Lines<const T> source(engine, inputs[2], axis);
+  ArrayRef result = runtime::writable(engine, inputs[0], row_major(inputs[0]->shape().rank()));
+  const Lines<T> target(engine, result, axis);
+  const std::int64_t length = index.shape()[1];
+  const bool puts_rows = index.inner_stride() == 0 && source.inner_stride() == 1;
+  for_bundles(index.shape(), [&](const Bundle& bundle) {
+    const auto [outer, first, last] = bundle;
+    for (std::int64_t i = 0; i < length; ++i) {
+      if (puts_rows) {
+        T* const to = &target(outer, index(outer, i, 0), 0);
+        const T* const from = &source(outer, i, 0);
+        for (std::int64_t j = first; j < last; ++j) put(to[j], from[j]);
+      } else {
+        for (std::int64_t j = first; j < last; ++j)
+          put(target(outer, index(outer, i, j), j), source(outer, i, j));
+      }
+    }
+  });
+  return Arrays::of(std::move(result));
+}
+
+}  // namespace
+
+Arrays loop_along(Engine& engine, const ops::Gather& op, Inputs inputs) {
+  const ArrayRef& x = inputs[0];
+  const ArrayRef& index = inputs[1];
+  // Copying a large x to reshape it would cost more than the generic fallback does.
+  const bool needs_copy = !x->layout().reshaped(around_axis(x->shape(), op.axis));
+  if (needs_copy && x->shape().numel() > 4 * index->shape().numel()) return {};
+  if (!are_inside(engine, index, op.axis, x->shape()[op.axis])) return {};
+  ArrayRef result = engine.allocate({index->shape(), x->dtype()}, row_major(index->shape().rank()));
+  visit_size(x->dtype(), [&]<class T>(std::type_identity<T>) {
+    gather<T>({engine, x, op.axis}, {engine, index, op.axis}, {engine, result, op.axis});
+  });
+  return Arrays::of(std::move(result));
+}
+
+Arrays loop_along(Engine& engine, const ops::Scatter& op, Inputs inputs) {
+  Arrays results;
+  visit_size(inputs[0]->dtype(), [&]<class T>(std::type_identity<T>) {
+    results = scatter<T>(engine, op.axis, inputs, [](T& element, T value) { element = value; });
+  });
+  return results;
+}
+
+Arrays loop_along(Engine& engine, const ops::ScatterAdd& op, Inputs inputs) {
+  const auto add_as = [&]<class T>(std::type_identity<T>) {
+    return scatter<T>(engine, op.axis, inputs, [](T& element, T value) { element += value; });
+  };
+  switch (inputs[0]->dtype()) {
+    case DType::f32: return add_as(std::type_identity<float>{});
+    case DType::f64: return add_as(std::type_identity<double>{});
+    // Unsigned, because the sums wrap.
+    case DType::i32: return add_as(std::type_identity<std::uint32_t>{});
+    case DType::i64: return add_as(std::type_identity<std::uint64_t>{});
+    default: return {};
+  }
+}
+
+}  // namespace kiln::detail::cpu

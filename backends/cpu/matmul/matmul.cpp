@@ -1,0 +1,263 @@
+#include "cpu/tuned_call.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <variant>
+
+#include "core/arithmetic.hpp"
+#include "cpu/candidates.hpp"
+#include "cpu/matmul/panel_product.hpp"
+#include "cpu/thread_pool.hpp"
+
+namespace kiln::detail::cpu {
+namespace {
+
+using runtime::ArrayRef;
+
+/// Where matrix `number` of a batch starts.
+std::int64_t batch_offset(const Layout& layout, std::int64_t number) {
+  std::int64_t offset = 0;
+  for (int axis = layout.shape.rank() - 3; axis >= 0; --axis) {
+    offset += number % layout.shape[axis] * layout.strides[axis];
+    number /= layout.shape[axis];
+  }
+  return offset;
+}
+
+/// A batch of matrices that Eigen can read.
+class Factor {
+ public:
+  Factor(const TunedCall& call, std::size_t index) : call_(call), array_(call.inputs[index]) {
+    if (array_->dtype() != call.dtype || (!is_contiguous(-1, -2) && !is_contiguous(-2, -1))) copy();
+    row_major_ = is_contiguous(-1, -2);
+    const int along = row_major_ ? -1 : -2;
+    const int across = row_major_ ? -2 : -1;
+    stride_ = array_->shape()[across] == 1 ? array_->shape()[along] : array_->strides()[across];
+  }
+
+  Matrix block(std::int64_t number, std::int64_t row, std::int64_t column) const {
+    const std::int64_t within = row_major_ ? row * stride_ + column : column * stride_ + row;
+    return {call_.at(array_->data(), batch_offset(array_->layout(), number) + within), stride_, row_major_};
+  }
+
+ private:
+  bool is_contiguous(int along, int across) const {
+    const auto& [shape, strides, offset] = array_->layout();
+    return (shape[along] == 1 || strides[along] == 1) &&
+           (shape[across] == 1 || strides[across] >= shape[along]);
+  }
+
+  /// A matrix that the batch repeats is copied once.
+  void copy() {
+    const Shape shape = array_->shape();
+    Layout distinct = array_->layout();
+    for (int axis = 0; axis < shape.rank() - 2; ++axis) {
+      if (distinct.strides[axis] == 0) distinct.shape[axis] = 1;
+    }
+    const ArrayRef dense =
+        call_.engine.densify(view_of(*array_, distinct), row_major(shape.rank()), call_.dtype);
+    array_ = view_of(*dense, dense->layout().expanded(shape));
+  }
+
+  const TunedCall& call_;
+  ArrayRef array_;
+  bool row_major_ = true;
+  std::int64_t stride_ = 0;
+};
+
+struct Cut {
+  explicit Cut(std::int64_t total) : size(total), piece(total) {}
+
+  std::int64_t count() const { return ceil_div(size, piece); }
+  std::int64_t length(std::int64_t start) const { return std::min(piece, size - start); }
+  /// Pieces stay multiples of the register blocks that Eigen has with any instruction set.
+  void halve(std::int64_t multiple) { piece = round_up(ceil_div<std::int64_t>(piece, 2), multiple); }
+
+  std::int64_t size;
+  std::int64_t piece;
+};
+
+struct Blocking {
+  Blocking(const Shape& result, std::int64_t inner_size, bool uses_panels)
+      : batch(result.numel() / (result[-2] * result[-1])),
+        rows(result[-2]),
+        columns(result[-1]),
+        depth(inner_size),
+        by_panels(uses_panels) {
+    if (by_panels) return;
+    // Each block repacks its factors, so smaller blocks pay only while there are too few tasks.
+    halve_blocks(512, 1024);
+    halve_blocks(256, 16);
+    halve_blocks(128, 8);
+    while (depth.piece >= 512 && wants_tasks(8)) depth.halve(8);
+    halve_blocks(64, 2);
+  }
+
+  std::int64_t blocks() const { return batch * rows.count() * columns.count(); }
+  /// The cost for `grain_for`. A multiply-add in registers counts as a quarter of an operation on memory.
+  std::int64_t task_cost() const { return (rows.piece + 8) * (columns.piece + 8) * depth.piece / 4; }
+
+  std::int64_t batch;
+  Cut rows;
+  Cut columns;
+  Cut depth;
+  /// If set, each matrix is one block, which `multiply_by_panels` parallelizes itself.
+  bool by_panels;
+
+ private:
+  bool wants_tasks(std::int64_t tasks) const {
+    return blocks() * depth.count() < tasks && grain_for(task_cost() / 2) == 1;
+  }
+
+  void halve_blocks(std::int64_t largest, std::int64_t tasks) {
+    while (std::max(rows.piece, columns.piece) > largest + largest / 2 && wants_tasks(tasks)) {
+      if (rows.piece >= columns.piece) {
+        rows.halve(4);
+      } else {
+        columns.halve(48);
+      }
+    }
+  }
+};
+
+class Product {
+ public:
+  Product(const TunedCall& call, const runtime::Array& result, bool by_panels)
+      : call_(call),
+        a_(call, 0),
+        b_(call, 1),
+        blocking_(result.shape(), call.inputs[0]->shape()[-1], by_panels),
+        relu_(std::get<ops::Matmul>(call.call.op).activation == ops::Matmul::Activation::relu),
+        result_(result.data()),
+        result_size_(result.shape().numel()) {
+    if (call.inputs.size() > 2)
+      addend_ = view_of(*call.inputs[2], call.inputs[2]->layout().expanded(result.shape()));
+    if (parts() > 1) partials_ = call.engine.allocate((parts() - 1) * result_size_ * call.element_bytes);
+  }
+
+  void run() const {
+    if (blocking_.by_panels) {
+      for (std::int64_t matrix = 0; matrix < blocking_.batch; ++matrix) run_panels(matrix);
+    } else {
+      run_blocks();
+    }
+  }
+
+ private:
+  struct ResultBlock : Region {
+    std::int64_t matrix;
+  };
+
+  void run_panels(std::int64_t matrix) const {
+    RegionHooks hooks;
+    if (addend_) hooks.start = [&](const Region& region) { load_addend({region, matrix}); };
+    hooks.finish = [&](const Region& region) { finish({region, matrix}); };
+    multiply_by_panels(call_, product_of(locate(matrix), 0), hooks);
+  }
+
+  void run_blocks() const {
+    const std::int64_t tasks = blocking_.blocks() * parts();
+    parallel_for(tasks, grain_for(blocking_.task_cost()), [&](std::int64_t begin, std::int64_t end) {
+      for (std::int64_t task = begin; task < end; ++task) {
+        const ResultBlock block = locate(task / parts());
+        start(block, task % parts());
+        call_.loops.matrix_product(product_of(block, task % parts()));
+        if (parts() == 1) finish(block);
+      }
+    });
+    if (parts() == 1) return;
+    for (std::int64_t number = 0; number < blocking_.blocks(); ++number) finish(locate(number));
+  }
+
+  /// The number of split-K parts. The first sums into the result, and each other into a matrix of its own.
+  std::int64_t parts() const { return blocking_.depth.count(); }
+
+  ResultBlock locate(std::int64_t number) const {
+    const Cut& rows = blocking_.rows;
+    const Cut& columns = blocking_.columns;
+    const std::int64_t column = number % columns.count() * columns.piece;
+    const std::int64_t row = number / columns.count() % rows.count() * rows.piece;
+    return {{row, column, rows.length(row), columns.length(column)}, number / columns.count() / rows.count()};
+  }
+
+  std::byte* row_of(const ResultBlock& block, std::int64_t row, std::int64_t part) const {
+    const std::int64_t offset =
+        (block.matrix * blocking_.rows.size + block.row + row) * blocking_.columns.size + block.column;
+    return part == 0 ? call_.at(result_, offset)
+                     : call_.at(partials_->address(), (part - 1) * result_size_ + offset);
+  }
+
+  void load_addend(const ResultBlock& block) const {
+    const Strides& strides = addend_->strides();
+    const std::int64_t first =
+        batch_offset(addend_->layout(), block.matrix) + block.row * strides[-2] + block.column * strides[-1];
+    for (std::int64_t row = 0; row < block.rows; ++row) {
+      const std::byte* const source =
+          addend_->data() + (first + row * strides[-2]) * size_of(addend_->dtype());
+      call_.kernels.elements[addend_->dtype()].load(row_of(block, row, 0), source,
+                                                    {.inner = block.columns, .inner_stride = strides[-1]});
+    }
+  }
+
+  void start(const ResultBlock& block, std::int64_t part) const {
+    if (addend_ && part == 0) return load_addend(block);
+    for (std::int64_t row = 0; row < block.rows; ++row) {
+      std::memset(row_of(block, row, part), 0, block.columns * call_.element_bytes);
+    }
+  }
+
+  MatrixProduct product_of(const ResultBlock& block, std::int64_t part) const {
+    const std::int64_t first = part * blocking_.depth.piece;
+    return {.rows = block.rows,
+            .columns = block.columns,
+            .depth = blocking_.depth.length(first),
+            .a = a_.block(block.matrix, block.row, first),
+            .b = b_.block(block.matrix, first, block.column),
+            .c = row_of(block, 0, part),
+            .c_stride = blocking_.columns.size};
+  }
+
+  void finish(const ResultBlock& block) const {
+    if (!relu_ && parts() == 1) return;
+    for (std::int64_t row = 0; row < block.rows; ++row) {
+      std::byte* const sums = row_of(block, row, 0);
+      for (std::int64_t part = 1; part < parts(); ++part)
+        call_.add(sums, row_of(block, row, part), block.columns);
+      if (relu_)
+        call_.kernels.function(ir::Fn::relu).map[call_.dtype](block.columns, sums, sums, nullptr, nullptr);
+    }
+  }
+
+  const TunedCall& call_;
+  Factor a_;
+  Factor b_;
+  Blocking blocking_;
+  bool relu_;
+  std::byte* result_;
+  std::int64_t result_size_;
+  ArrayRef addend_;
+  Ref<runtime::Allocation> partials_;
+};
+
+template <bool ByPanels>
+void multiply(const TunedCall& call, const runtime::Array& result) {
+  Product(call, result, ByPanels).run();
+}
+
+}  // namespace
+
+runtime::Arrays run_op(const TunedCall& call, const ops::Matmul& /*matmul*/) {
+  const AxisOrder order = row_major(call.results[0].shape.rank());
+  ArrayRef result = call.allocate(order);
+  const Shape& shape = result->shape();
+  const std::int64_t depth = call.inputs[0]->shape()[-1];
+  const bool fills_panels = std::min({shape[-2], shape[-1], depth}) >= call.loops.panel_width;
+  std::array candidates = {CpuCandidate{"eigen", multiply<false>},
+                           CpuCandidate{"panels", multiply<true>, fills_panels}};
+  if (suits_panels(shape[-2], shape[-1], depth)) std::swap(candidates[0], candidates[1]);
+  if (!run_best(call, *result, candidates)) return {};
+  return call.finish(std::move(result), order);
+}
+
+}  // namespace kiln::detail::cpu

@@ -1,0 +1,105 @@
+#include "cuda/compile/module.hpp"
+
+#include <algorithm>
+
+#include "core/fail.hpp"
+#include "cuda/compile/dialect.hpp"
+
+namespace kiln::detail::cuda {
+namespace {
+
+/// Every driver takes 4096 bytes of parameters, and none of ours has more than 8.
+constexpr std::size_t max_parameters = 512;
+
+std::size_t parameter_count(const ir::DeviceProgram& program) {
+  return std::ranges::count_if(program.buffers, &ir::DeviceProgram::Buffer::is_bound) +
+         program.arguments.size();
+}
+
+class ProgramKernel final : public runtime::Kernel {
+ public:
+  ProgramKernel(const PrimaryContext& context, const std::string& image, const ir::DeviceProgram& program)
+      : module_(context, image),
+        function_(module_.function(entry_point(program), program.workgroup_size, {.starts_early = true})),
+        parameter_count_(parameter_count(program)) {}
+
+  void launch(std::int64_t workgroups, std::span<const runtime::Binding> buffers,
+              std::span<const ir::Word> arguments) const override {
+    if (buffers.size() + arguments.size() != parameter_count_) {
+      fail("cuda: expected {} buffers and arguments for a kernel, got {}", parameter_count_,
+           buffers.size() + arguments.size());
+    }
+    std::array<const void*, max_parameters> parameters;
+    const void** next = parameters.data();
+    for (const runtime::Binding& buffer : buffers) *next++ = static_cast<const void*>(&buffer.address);
+    for (const ir::Word& argument : arguments) *next++ = &argument;
+    function_.launch(workgroups, parameters.data());
+  }
+
+ private:
+  Module module_;
+  Function function_;
+  std::size_t parameter_count_;
+};
+
+}  // namespace
+
+void Function::launch(std::int64_t blocks, const void* const* parameters) const {
+  const PrimaryContext::Scope scope(context_);
+  CUlaunchAttribute early{};
+  early.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+  early.value.programmaticStreamSerializationAllowed = 1;
+  const CUlaunchConfig config{.gridDimX = static_cast<unsigned>(blocks),
+                              .gridDimY = 1,
+                              .gridDimZ = 1,
+                              .blockDimX = static_cast<unsigned>(threads_),
+                              .blockDimY = 1,
+                              .blockDimZ = 1,
+                              .sharedMemBytes = static_cast<unsigned>(options_.shared_bytes),
+                              .hStream = context_.stream(),
+                              .attrs = &early,
+                              .numAttrs = options_.starts_early && context_.gpu().can_start_early ? 1U : 0U};
+  check(api().cuLaunchKernelEx(&config, handle_, const_cast<void**>(parameters), nullptr), "launch a kernel");
+}
+
+int Function::resident_blocks() const {
+  const PrimaryContext::Scope scope(context_);
+  int blocks = 0;
+  check(api().cuOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, handle_, threads_, options_.shared_bytes),
+        "query a kernel");
+  return blocks * context_.gpu().multiprocessors;
+}
+
+Module::Module(const PrimaryContext& context, const std::string& image)
+    : context_(context), image_bytes_(image.size()) {
+  const PrimaryContext::Scope scope(context_);
+  check(api().cuModuleLoadData(&handle_, image.data()), "load a kernel");
+}
+
+Module::~Module() {
+  context_.unload_when_idle([&] { api().cuModuleUnload(handle_); });
+}
+
+Function Module::function(const std::string& name, int threads, const LaunchOptions& options) const {
+  const PrimaryContext::Scope scope(context_);
+  CUfunction function = nullptr;
+  check(api().cuModuleGetFunction(&function, handle_, name.c_str()), "find a kernel");
+  if (options.shared_bytes > 0) {
+    check(api().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                   options.shared_bytes),
+          "give a kernel its shared memory");
+  }
+  return {context_, function, threads, options};
+}
+
+std::unique_ptr<runtime::Kernel> load_program(const PrimaryContext& context, Compiler& compiler,
+                                              const ir::DeviceProgram& program) {
+  if (parameter_count(program) > max_parameters) {
+    fail("cuda: expected at most {} buffers and arguments in kernel {}, got {}", max_parameters, program.name,
+         parameter_count(program));
+  }
+  return std::make_unique<ProgramKernel>(context, compiler.image(program.name, kernel_source(program)),
+                                         program);
+}
+
+}  // namespace kiln::detail::cuda

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <vector>
+
+#include "ir/device_program.hpp"
+#include "vulkan/api/capabilities.hpp"
+#include "vulkan/compile/shader.hpp"
+
+namespace kiln::detail::vulkan {
+
+/// A program as a shader. Its parameters are the address of each input and output, then
+/// that of a `LoopGuard` if `guards_loops`, then the arguments.
+struct ProgramShader {
+  Shader shader;
+  bool guards_loops = false;
+  /// Where each argument lies among the parameters, and its size.
+  struct Field {
+    std::size_t offset;
+    std::size_t bytes;
+  };
+  std::vector<Field> arguments;
+};
+
+ProgramShader to_shader(const ir::DeviceProgram& program, const Capabilities& device);
+
+/// The program's own part of that shader, for the user to read.
+std::string kernel_source(const ir::DeviceProgram& program);
+
+}  // namespace kiln::detail::vulkan

@@ -1,0 +1,30 @@
+# Finds libzip, for Kiln's build and for its package.
+
+# Defines kiln::libzip if libzip 1.6 or later is installed.
+function(kiln_find_libzip)
+  if(TARGET kiln::libzip OR CMAKE_DISABLE_FIND_PACKAGE_libzip)
+    return()
+  endif()
+  # Debian's configuration file names tools that its package does not bring, so the files are looked for directly.
+  find_path(KILN_LIBZIP_INCLUDE_DIR zip.h DOC "The header of libzip")
+  find_library(KILN_LIBZIP_LIBRARY zip DOC "libzip, for npz files")
+  if(NOT EXISTS "${KILN_LIBZIP_INCLUDE_DIR}/zip.h" OR NOT EXISTS "${KILN_LIBZIP_LIBRARY}")
+    return()
+  endif()
+  file(STRINGS ${KILN_LIBZIP_INCLUDE_DIR}/zip.h newest_function REGEX "zip_file_set_dostime")
+  if(NOT newest_function)
+    return()
+  endif()
+  set(library ${KILN_LIBZIP_LIBRARY})
+  # Only the configuration file knows which other libraries a static libzip needs.
+  if(library MATCHES "\\.a$")
+    kiln_find_optional_package(libzip)
+    if(NOT libzip_FOUND)
+      return()
+    endif()
+    set(library libzip::zip)
+  endif()
+  add_library(kiln::libzip INTERFACE IMPORTED GLOBAL)
+  target_include_directories(kiln::libzip INTERFACE ${KILN_LIBZIP_INCLUDE_DIR})
+  target_link_libraries(kiln::libzip INTERFACE ${library})
+endfunction()

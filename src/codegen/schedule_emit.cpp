@@ -1,0 +1,338 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+#include <span>
+
+#include "codegen/schedule.hpp"
+
+namespace kiln::detail {
+namespace {
+
+using ir::Expr;
+using ir::Exprs;
+using ir::Fn;
+using Kind = ir::Nest::Instruction::Kind;
+using Known = Schedule::Known;
+using BufferKind = ir::DeviceProgram::Buffer::Kind;
+
+/// Writes out a scheduled nest. Each of the nest's values becomes `width` values of the program, one for each
+/// of the thread's elements; elements that are known to be equal share one.
+class Emitter {
+ public:
+  Emitter(ir::ProgramBuilder& builder, const Schedule& schedule, int subgroup_size, const std::string& prefix)
+      : builder_(builder),
+        schedule_(schedule),
+        nest_(*schedule.nest),
+        subgroup_size_(subgroup_size),
+        prefix_(prefix),
+        values_(nest_.body.size()),
+        resident_(schedule.resident_steps, Points(nest_.body.size())) {
+    declare_parameters();
+  }
+
+  void emit(const Expr& workgroup) {
+    const int rows = schedule_.rows_per_workgroup();
+    local_ = builder_.local();
+    const Expr lane = schedule_.by_columns ? local_ / rows : local_ % schedule_.lanes;
+    const Expr slot = schedule_.by_columns ? local_ % rows : local_ / schedule_.lanes;
+    const Expr first_row = as_position(workgroup) * rows;
+    const Expr row = first_row + as_position(schedule_.lanes == 1 ? local_ : slot);
+    const Expr has_row = row < count(0, schedule_.kept_rank);
+    const Exprs origin(operands_.size(), 0);
+
+    if (!nest_.reduces) {
+      return builder_.branch(has_row, [&] {
+        const Exprs positions = advance(origin, row, 0, schedule_.rank);
+        compute_row_values(0, positions);
+        Points points(nest_.body.size());
+        compute_points(nest_.sweeps[0], positions, points);
+        store_points(nest_.sweeps[0], positions);
+      });
+    }
+    // A thread without a row must still reach the barriers, so it takes the first row with a length of 0.
+    const Exprs row_start = advance(origin, where(has_row, row, first_row), 0, schedule_.kept_rank);
+    const Expr length = where(has_row, count(schedule_.kept_rank, schedule_.rank), 0);
+    compute_row_values(0, row_start);
+    for (int level = 0; level < std::ssize(nest_.sweeps); ++level) {
+      sweep_row(nest_.sweeps[level], row_start, as_position(lane), length);
+      compute_row_values(level + 1, row_start);
+    }
+    builder_.branch(has_row & (as_position(lane) == 0), [&] {
+      for (std::size_t output = 0; output < nest_.outputs.size(); ++output) {
+        if (nest_.outputs[output].per_row) store(output, row_start);
+      }
+    });
+  }
+
+ private:
+  struct Operand {
+    ir::ProgramBuilder::Buffer buffer{};
+    Exprs strides;
+    Expr start;
+  };
+
+  /// For each of the nest's values, its elements at one step, or nothing if it has not been computed there.
+  using Points = std::vector<Exprs>;
+
+  Expr as_position(const Expr& value) { return builder_.convert(value, schedule_.position_type); }
+
+  Expr parameter(Known known, const std::string& name, DType type) {
+    if (Schedule::is_argument(known)) return builder_.argument(name, type);
+    return known == Known::one ? 1 : 0;
+  }
+
+  void declare_parameters() {
+    for (const DType type : nest_.arguments) {
+      arguments_.push_back(builder_.argument(fmt::format("{}scalar{}", prefix_, arguments_.size()), type));
+    }
+    for (int axis = 0; axis < schedule_.rank; ++axis) {
+      sizes_.push_back(builder_.argument(fmt::format("{}size{}", prefix_, axis), schedule_.position_type));
+    }
+    const std::size_t inputs = nest_.inputs.size();
+    for (std::size_t i = 0; i < inputs + nest_.outputs.size(); ++i) {
+      const std::string name =
+          i < inputs ? fmt::format("{}in{}", prefix_, i) : fmt::format("{}out{}", prefix_, i - inputs);
+      Operand& operand = operands_.emplace_back();
+      if (i >= inputs) {
+        operand.buffer = builder_.buffer({name, nest_.outputs[i - inputs].dtype, BufferKind::output});
+      } else if (!nest_.inputs[i].is_index) {
+        operand.buffer = builder_.buffer({name, nest_.inputs[i].dtype, BufferKind::input});
+      }
+      for (int axis = 0; axis < schedule_.rank; ++axis) {
+        operand.strides.push_back(parameter(schedule_.stride(i, axis), fmt::format("{}_stride{}", name, axis),
+                                            schedule_.position_type));
+      }
+      operand.start = parameter(schedule_.start(i), name + "_start", DType::i64);
+    }
+  }
+
+  /// The number of steps over the axes from `first` to `last`; the inner axis is counted in vectors.
+  Expr count(int first, int last) const {
+    Expr product = 1;
+    for (int axis = first; axis < last; ++axis) product = product * sizes_[axis];
+    return product;
+  }
+
+  /// Each operand's position after `step` steps over the axes from `first` to `last`.
+  Exprs advance(Exprs positions, const Expr& step, int first, int last) const {
+    const Exprs coordinates = unravel(step, std::span(sizes_).subspan(first, last - first));
+    for (int axis = first; axis < last; ++axis) {
+      const Expr coordinate =
+          coordinates[axis - first] * (axis == schedule_.inner_axis() ? schedule_.width : 1);
+      for (std::size_t i = 0; i < operands_.size(); ++i)
+        positions[i] = positions[i] + coordinate * operands_[i].strides[axis];
+    }
+    return positions;
+  }
+
+  /// `make(e)` for each element, or for the first alone if they are all the same.
+  template <class Make>
+  Exprs for_elements(bool all_same, const Make& make) const {
+    Exprs elements{make(0)};
+    for (int e = 1; e < schedule_.width; ++e) elements.push_back(all_same ? Expr(elements[0]) : make(e));
+    return elements;
+  }
+
+  Exprs load(std::size_t input, const Exprs& positions) {
+    const Operand& operand = operands_[input];
+    const Known known = schedule_.stride(input, schedule_.inner_axis());
+    const bool is_index = nest_.inputs[input].is_index;
+    if (known == Known::one && !is_index)
+      return builder_.load(operand.buffer, positions[input], schedule_.width);
+    if (schedule_.start(input) == Known::aligned) {
+      // The mask changes nothing, but shows the compiler which elements share one Philox block.
+      const Expr first = (builder_.convert(positions[input], DType::i64) + operand.start) & -schedule_.width;
+      return for_elements(false, [&](int e) { return first | e; });
+    }
+    return for_elements(known == Known::zero, [&](int e) {
+      const Expr position = positions[input] + operand.strides[schedule_.inner_axis()] * e;
+      return is_index ? builder_.convert(position, DType::i64) + operand.start
+                      : builder_.load(operand.buffer, position);
+    });
+  }
+
+  void store(std::size_t output, const Exprs& positions) {
+    const std::size_t i = nest_.inputs.size() + output;
+    const Exprs& elements = values_[nest_.outputs[output].value];
+    const Known known = schedule_.stride(i, schedule_.inner_axis());
+    if (known == Known::one) return builder_.store(operands_[i].buffer, positions[i], elements);
+    for (int e = 0; e < (known == Known::zero ? 1 : schedule_.width); ++e) {
+      builder_.store(operands_[i].buffer, positions[i] + operands_[i].strides[schedule_.inner_axis()] * e,
+                     {elements[e]});
+    }
+  }
+
+  Exprs compute(const ir::Nest::Instruction& instruction, const Exprs& positions) {
+    if (instruction.kind == Kind::input) return load(instruction.immediate, positions);
+    const auto is_uniform = [&](int operand) {
+      return operand < 0 || values_[operand][0].id() == values_[operand].back().id();
+    };
+    return for_elements(std::ranges::all_of(instruction.operands, is_uniform), [&](int e) {
+      if (instruction.kind == Kind::argument) return arguments_[instruction.immediate];
+      if (instruction.kind == Kind::constant)
+        return builder_.constant(instruction.immediate, instruction.dtype);
+      Exprs operands;
+      for (const int operand : instruction.operands) {
+        if (operand >= 0) operands.push_back(values_[operand][e]);
+      }
+      return instruction.kind == Kind::apply ? builder_.apply(instruction.fn, operands)
+                                             : builder_.convert(operands[0], instruction.dtype);
+    });
+  }
+
+  void compute_row_values(int level, const Exprs& positions) {
+    for (std::size_t value = 0; value < nest_.body.size(); ++value) {
+      if (nest_.per_row[value] && nest_.level[value] == level && nest_.body[value].kind != Kind::reduce) {
+        values_[value] = compute(nest_.body[value], positions);
+      }
+    }
+  }
+
+  void compute_points(const ir::Nest::Sweep& sweep, const Exprs& positions, Points& points) {
+    // The loads go first, so that they are all in flight before the arithmetic waits for one.
+    for (const bool loads : {true, false}) {
+      for (const int value : sweep.values) {
+        if ((nest_.body[value].kind == Kind::input) != loads) continue;
+        if (points[value].empty()) points[value] = compute(nest_.body[value], positions);
+        values_[value] = points[value];
+      }
+    }
+  }
+
+  void store_points(const ir::Nest::Sweep& sweep, const Exprs& positions) {
+    for (const int output : sweep.outputs) store(output, positions);
+  }
+
+  /// Takes and returns `width` partial results for each of the sweep's reductions.
+  Exprs accumulate(const ir::Nest::Sweep& sweep, Exprs partials) const {
+    const auto width = static_cast<std::size_t>(schedule_.width);
+    for (std::size_t i = 0; i < partials.size(); ++i) {
+      const ir::Nest::Instruction& instruction = nest_.body[sweep.reductions[i / width]];
+      partials[i] = ir::apply(instruction.fn, {partials[i], values_[instruction.operands[0]][i % width]});
+    }
+    return partials;
+  }
+
+  /// Every second sweep over a long row runs backward, and so starts with the data that is still cached.
+  Exprs sweep_in_loop(const ir::Nest::Sweep& sweep, const Exprs& row_start, const Expr& lane,
+                      const Expr& length, const Exprs& initial) {
+    const bool goes_back =
+        (&sweep - nest_.sweeps.data()) % 2 == 1 && schedule_.lanes >= Schedule::usual_workgroup_size;
+    return builder_.loop(
+        lane, length, schedule_.lanes, initial, [&](const Expr& step, const Exprs& partials) {
+          const Exprs positions =
+              advance(row_start, goes_back ? length - 1 - step : step, schedule_.kept_rank, schedule_.rank);
+          Points points(nest_.body.size());
+          compute_points(sweep, positions, points);
+          store_points(sweep, positions);
+          return accumulate(sweep, partials);
+        });
+  }
+
+  /// A step past the row's end reads the row's start, and its result is discarded.
+  Exprs sweep_in_registers(const ir::Nest::Sweep& sweep, const Exprs& row_start, const Expr& lane,
+                           const Expr& length, Exprs partials) {
+    for (std::size_t i = 0; i < resident_.size(); ++i) {
+      const Expr step = lane + i * schedule_.lanes;
+      const Expr inside = step < length;
+      const Exprs positions = advance(row_start, where(inside, step, 0), schedule_.kept_rank, schedule_.rank);
+      compute_points(sweep, positions, resident_[i]);
+      if (!sweep.outputs.empty()) builder_.branch(inside, [&] { store_points(sweep, positions); });
+      const Exprs next = accumulate(sweep, partials);
+      for (std::size_t e = 0; e < next.size(); ++e) partials[e] = where(inside, next[e], partials[e]);
+    }
+    return partials;
+  }
+
+  void sweep_row(const ir::Nest::Sweep& sweep, const Exprs& row_start, const Expr& lane, const Expr& length) {
+    const auto width = static_cast<std::size_t>(schedule_.width);
+    Exprs initial;
+    for (const int reduction : sweep.reductions) {
+      const ir::Nest::Instruction& instruction = nest_.body[reduction];
+      initial.insert(initial.end(), width,
+                     builder_.constant(ir::identity(instruction.fn, instruction.dtype), instruction.dtype));
+    }
+    const Exprs partials = resident_.empty() ? sweep_in_loop(sweep, row_start, lane, length, initial)
+                                             : sweep_in_registers(sweep, row_start, lane, length, initial);
+
+    for (std::size_t i = 0; i < sweep.reductions.size(); ++i) {
+      const Fn fn = nest_.body[sweep.reductions[i]].fn;
+      const std::span<const Expr> mine = std::span(partials).subspan(i * width, width);
+      Exprs totals =
+          combine_lanes(fn, schedule_.by_columns ? Exprs(mine.begin(), mine.end()) : Exprs{fold(fn, mine)});
+      totals.resize(width, Expr(totals[0]));
+      values_[sweep.reductions[i]] = totals;
+    }
+  }
+
+  static Expr fold(Fn fn, std::span<const Expr> values) {
+    if (values.size() == 1) return values[0];
+    return ir::apply(
+        fn, {fold(fn, values.first(values.size() / 2)), fold(fn, values.subspan(values.size() / 2))});
+  }
+
+  /// An all-reduce over the lanes of a row: by shuffles within a subgroup, then through workgroup memory.
+  Exprs combine_lanes(Fn fn, Exprs values) {
+    int distance = schedule_.by_columns ? schedule_.rows_per_workgroup() : 1;
+    const int span = distance * schedule_.lanes;
+    for (; distance < std::min(span, subgroup_size_); distance *= 2) {
+      for (Expr& value : values) value = ir::apply(fn, {value, builder_.shuffle_xor(value, distance)});
+    }
+    if (distance == span) return values;
+
+    const ir::ProgramBuilder::Buffer exchange = exchange_buffer(values[0].type());
+    const auto slot = [&](const Expr& thread, std::size_t e) {
+      return thread + e * schedule_.workgroup_size;
+    };
+    const auto read = [&](const Expr& thread) {
+      Exprs elements;
+      for (std::size_t e = 0; e < values.size(); ++e)
+        elements.push_back(builder_.load(exchange, slot(thread, e)));
+      return elements;
+    };
+    for (std::size_t e = 0; e < values.size(); ++e) builder_.store(exchange, slot(local_, e), {values[e]});
+    builder_.barrier();
+    const Expr first = local_ & ~(span - distance);
+    values =
+        builder_.loop(distance, span, distance, read(first), [&](const Expr& offset, const Exprs& totals) {
+          Exprs next = read(first + offset);
+          for (std::size_t e = 0; e < next.size(); ++e) next[e] = ir::apply(fn, {totals[e], next[e]});
+          return next;
+        });
+    builder_.barrier();
+    return values;
+  }
+
+  ir::ProgramBuilder::Buffer exchange_buffer(DType type) {
+    if (!exchanges_.contains(type)) {
+      const int size = schedule_.workgroup_size * (schedule_.by_columns ? schedule_.width : 1);
+      exchanges_[type] =
+          builder_.buffer({prefix_ + "exchange_" + to_string(type), type, BufferKind::workgroup, size});
+    }
+    return exchanges_[type];
+  }
+
+  ir::ProgramBuilder& builder_;
+  const Schedule& schedule_;
+  const ir::Nest& nest_;
+  int subgroup_size_;
+  const std::string& prefix_;
+
+  Exprs arguments_;
+  Exprs sizes_;
+  std::vector<Operand> operands_;
+  std::map<DType, ir::ProgramBuilder::Buffer> exchanges_;
+  Expr local_;
+  std::vector<Exprs> values_;
+  std::vector<Points> resident_;
+};
+
+}  // namespace
+
+void emit_schedule(ir::ProgramBuilder& builder, const Schedule& schedule, int subgroup_size,
+                   const std::string& prefix, const Expr& workgroup) {
+  Emitter(builder, schedule, subgroup_size, prefix).emit(workgroup);
+}
+
+}  // namespace kiln::detail

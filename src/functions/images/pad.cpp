@@ -1,0 +1,76 @@
+#include <algorithm>
+#include <utility>
+
+#include "core/fail.hpp"
+#include "core/shape_math.hpp"
+#include "kiln/ops/indexing.hpp"
+#include "kiln/ops/nn_functions.hpp"
+#include "ops/operators.hpp"
+
+namespace kiln::detail {
+namespace {
+
+/// Keeps the sum of a size and two amounts within 64 bits.
+constexpr std::int64_t largest_amount = std::int64_t{1} << 60;
+
+enum class Side : std::uint8_t { before, after };
+
+/// The `count` positions that go on one side of x.
+AnyTensor margin(const AnyTensor& x, int axis, Side side, std::int64_t count, const PadOptions& options) {
+  const std::int64_t size = x.shape()[axis];
+  const Shape shape = with_size(x.shape(), axis, count);
+  // `length` positions of x, `skip` away from one of its ends.
+  const auto end_of = [&](Side end, std::int64_t skip, std::int64_t length) {
+    if (skip + length > size)
+      fail("pad: axis {} of {} is too short for a padding of {} in this mode", axis, x.shape(), count);
+    const std::int64_t start = end == Side::before ? skip : size - skip - length;
+    return slice(x, axis, start, start + length, 1);
+  };
+  switch (options.mode) {
+    case PadMode::reflect: return flip(end_of(side, 1, count), axis);
+    case PadMode::replicate: return expand(end_of(side, 0, 1), shape);
+    case PadMode::circular: return end_of(side == Side::before ? Side::after : Side::before, 0, count);
+    case PadMode::constant: break;
+  }
+  return full(x.executor(), {shape, x.dtype()}, options.value);
+}
+
+/// x without the positions that negative amounts take away.
+AnyTensor crop(AnyTensor x, int axis, std::int64_t before, std::int64_t after) {
+  const std::int64_t start = std::max<std::int64_t>(-before, 0);
+  const std::int64_t end = x.shape()[axis] + std::min<std::int64_t>(after, 0);
+  if (start > end)
+    fail("pad: {} and {} take away more than axis {} of {} has", before, after, axis, x.shape());
+  return slice(std::move(x), axis, start, end, 1);
+}
+
+AnyTensor pad_axis(AnyTensor x, int axis, std::int64_t before, std::int64_t after,
+                   const PadOptions& options) {
+  // Circular padding wraps around the cropped tensor, whereas a reflection may copy cropped elements.
+  const bool crops_first = options.mode == PadMode::constant || options.mode == PadMode::circular;
+  if (crops_first) x = crop(std::move(x), axis, before, after);
+  AnyTensors parts;
+  if (before > 0) parts.push_back(margin(x, axis, Side::before, before, options));
+  parts.push_back(x);
+  if (after > 0) parts.push_back(margin(x, axis, Side::after, after, options));
+  if (parts.size() > 1) x = cat(parts, axis);
+  return crops_first ? x : crop(std::move(x), axis, before, after);
+}
+
+}  // namespace
+
+AnyTensor pad(AnyTensor x, std::span<const std::int64_t> amounts, const PadOptions& options) {
+  if (amounts.size() % 2 != 0 || std::ssize(amounts) / 2 > x.rank())
+    fail("pad: expected two amounts for each of at most {} axes, got {} amounts", x.rank(), amounts.size());
+  if (options.mode != PadMode::constant && options.value != 0)
+    fail("pad: only the constant mode takes a value, got {}", options.value);
+  for (const std::int64_t amount : amounts) {
+    if (amount < -largest_amount || amount > largest_amount)
+      fail("pad: expected amounts within 2^60, got {}", amount);
+  }
+  for (int axis = x.rank() - 1; !amounts.empty(); --axis, amounts = amounts.subspan(2))
+    x = pad_axis(std::move(x), axis, amounts[0], amounts[1], options);
+  return x;
+}
+
+}  // namespace kiln::detail

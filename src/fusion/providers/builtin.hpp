@@ -1,0 +1,22 @@
+#pragma once
+
+#include <memory>
+
+#include "kiln/fusion/optimization.hpp"
+
+// The providers that the built-in backends register. They emit `Fused` ops and matmuls with an epilogue.
+namespace kiln::detail::fusion {
+
+/// "elementwise": connected element-wise ops, through broadcasts, views and casts.
+std::shared_ptr<kiln::fusion::Provider> elementwise_provider();
+
+/// "reduce": reductions over the same rows or columns, with the element-wise ops around them.
+std::shared_ptr<kiln::fusion::Provider> reduce_provider();
+
+/// "matmul": a product with the addition and the activation that follow it.
+std::shared_ptr<kiln::fusion::Provider> matmul_provider();
+
+/// "batch": small, independent element-wise updates that no queued op reads, such as an optimizer's.
+std::shared_ptr<kiln::fusion::Provider> batch_provider();
+
+}  // namespace kiln::detail::fusion

@@ -1,0 +1,98 @@
+#include "platform/host.hpp"
+
+#include <iconv.h>
+#include <sched.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <fstream>
+#include <limits>
+#include <thread>
+
+#include "core/arithmetic.hpp"
+#include "core/fail.hpp"
+
+namespace kiln::detail {
+namespace {
+
+constexpr std::size_t huge_page_bytes = std::size_t{2} << 20;
+
+std::size_t page_bytes() { return static_cast<std::size_t>(sysconf(_SC_PAGESIZE)); }
+
+std::size_t whole_pages(std::size_t bytes) { return round_up(std::max<std::size_t>(bytes, 1), page_bytes()); }
+
+std::byte* map(std::size_t bytes) {
+  void* const address = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return address == MAP_FAILED ? nullptr : static_cast<std::byte*>(address);
+}
+
+}  // namespace
+
+std::string processor_name() {
+  std::ifstream listing("/proc/cpuinfo");
+  for (std::string line; std::getline(listing, line);) {
+    const std::size_t colon = line.find(": ");
+    if (line.starts_with("model name") && colon != std::string::npos) return line.substr(colon + 2);
+  }
+  return "CPU";
+}
+
+int available_cores() {
+  cpu_set_t cores;
+  if (sched_getaffinity(0, sizeof(cores), &cores) == 0) return CPU_COUNT(&cores);
+  return static_cast<int>(std::thread::hardware_concurrency());
+}
+
+std::size_t physical_memory() { return static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)) * page_bytes(); }
+
+std::byte* map_pages(std::size_t bytes) {
+  if (bytes > std::numeric_limits<std::size_t>::max() / 2) return nullptr;
+  const std::size_t length = whole_pages(bytes);
+  if (length < huge_page_bytes) return map(length);
+
+  // Only aligned ranges get huge pages, so map one extra huge page and trim both ends.
+  std::byte* const padded = map(length + huge_page_bytes);
+  if (padded == nullptr) return nullptr;
+  const auto start = reinterpret_cast<std::uintptr_t>(padded);
+  const std::size_t lead = round_up<std::uintptr_t>(start, huge_page_bytes) - start;
+  if (lead > 0) munmap(padded, lead);
+  munmap(padded + lead + length, huge_page_bytes - lead);
+  madvise(padded + lead, length, MADV_HUGEPAGE);
+  return padded + lead;
+}
+
+void unmap_pages(std::byte* address, std::size_t bytes) noexcept { munmap(address, whole_pages(bytes)); }
+
+std::string environment_variable(const char* name) {
+  const char* const value = secure_getenv(name);
+  return value != nullptr ? value : "";
+}
+
+bool can_redraw(std::FILE* stream) {
+  return isatty(fileno(stream)) != 0 && environment_variable("TERM") != "dumb";
+}
+
+std::size_t terminal_columns(std::FILE* stream) {
+  winsize size{};
+  return ioctl(fileno(stream), TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+}
+
+std::string to_utf8(std::string_view& text, const char* encoding) {
+  iconv_t converter = iconv_open("UTF-8", encoding);
+  if (reinterpret_cast<std::intptr_t>(converter) == -1) fail("this system cannot read {}", encoding);
+  std::string converted(2 * text.size(), '\0');
+  char* source = const_cast<char*>(text.data());
+  char* target = converted.data();
+  std::size_t unread = text.size();
+  std::size_t room = converted.size();
+  iconv(converter, &source, &unread, &target, &room);
+  iconv_close(converter);
+  text = {source, unread};
+  converted.resize(converted.size() - room);
+  return converted;
+}
+
+}  // namespace kiln::detail

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdio>
+#include <string>
+#include <string_view>
+
+namespace kiln::detail {
+
+/// The processor's model name, or "CPU" if the system gives none.
+std::string processor_name();
+/// The number of cores in the affinity mask, which `taskset`, containers and job schedulers narrow.
+int available_cores();
+std::size_t physical_memory();
+
+/// Maps whole pages, or returns null if memory is short (even under a sanitizer, unlike `malloc`). Unmapped
+/// pages return to the operating system at once.
+std::byte* map_pages(std::size_t bytes);
+void unmap_pages(std::byte* address, std::size_t bytes) noexcept;
+
+/// An environment variable's value. It is empty if the variable is unset, and in a set-user-ID program, whose
+/// caller must not choose its libraries and files.
+std::string environment_variable(const char* name);
+
+/// Whether an environment variable is set to anything but the empty string or 0.
+inline bool is_switched_on(const char* name) {
+  const std::string value = environment_variable(name);
+  return !value.empty() && value != "0";
+}
+
+/// Whether the stream is a terminal that can draw a line again, and its width, which is 80 if it does not
+/// say.
+bool can_redraw(std::FILE* stream);
+std::size_t terminal_columns(std::FILE* stream);
+
+/// Converts text to UTF-8, and leaves in `text` what is left from the first invalid byte on.
+std::string to_utf8(std::string_view& text, const char* encoding);
+
+}  // namespace kiln::detail

@@ -1,0 +1,155 @@
+#include "runtime/run/op.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "codegen/lower_program.hpp"
+#include "core/shape_math.hpp"
+#include "ops/composite/composite.hpp"
+#include "runtime/run/job.hpp"
+
+namespace kiln::detail::runtime {
+namespace {
+
+bool is_empty(const TensorSpec& spec) { return spec.shape.numel() == 0; }
+
+/// A view of all the parts, if they lie side by side and fill one of the pool's buffers.
+ArrayRef rejoined(std::span<const ArrayRef> parts, const TensorSpec& whole, int axis) {
+  const Array& first = *parts[0];
+  const Layout layout{whole.shape, first.strides(), first.layout().offset};
+  if (is_empty(whole) || whole.bytes() != first.buffer()->bytes() || !layout.is_dense(layout.order()))
+    return {};
+  std::int64_t start = 0;
+  for (const ArrayRef& part : parts) {
+    const std::int64_t length = part->shape()[axis];
+    if (part->buffer() != first.buffer() || !part->layout().same_as(layout.sliced(axis, start, length, 1)))
+      return {};
+    start += length;
+  }
+  return view_of(first, layout);
+}
+
+/// Whether a view would be the only user of a far larger buffer. A copy then frees it at little cost.
+bool would_strand_memory(const ArrayRef& source, const TensorSpec& view) {
+  constexpr std::size_t least_bytes = std::size_t{64} << 10;
+  const std::size_t bytes = source->buffer()->bytes();
+  return bytes >= least_bytes && view.bytes() <= bytes / 16 && is_exclusive(source);
+}
+
+class Runner {
+ public:
+  Runner(Engine& engine, const ops::Call& call, std::span<ArrayRef> inputs)
+      : engine_(engine), call_(call), inputs_(inputs) {}
+
+  Arrays operator()(const NestOp auto& /*op*/) {
+    SmallVector<const TensorSpec*, 3> specs;
+    for (const ArrayRef& input : inputs_) specs.push_back(&input->spec());
+    return run_nest(engine_, lower_to_nest(call_, specs), inputs_);
+  }
+
+  Arrays operator()(const Fused& op) { return run_fused(engine_, op, call_.results, inputs_); }
+
+  Arrays operator()(const ops::Kernel& op) { return run_kernel(engine_, op, inputs_); }
+
+  Arrays operator()(const ViewOp auto& /*op*/) {
+    const ArrayRef& input = inputs_[0];
+    const std::optional<Layout> layout = view_layout(call_.op, input->layout());
+    if (!layout) return Arrays::of(reshaped(engine_, input, call_.results[0].shape));
+    const bool is_copied = would_strand_memory(input, call_.results[0]);
+    ArrayRef view = view_of(*input, *layout);
+    return Arrays::of(is_copied ? engine_.clone(*view) : std::move(view));
+  }
+
+  Arrays operator()(const ops::SliceScatter& op) {
+    ArrayRef result = writable(engine_, inputs_[0], order_like(*inputs_[0]));
+    engine_.copy(*inputs_[1], *view_of(*result, *view_layout(op.slice, result->layout())));
+    return Arrays::of(std::move(result));
+  }
+
+  Arrays operator()(const ops::Concat& op) {
+    if (ArrayRef view = rejoined(inputs_, call_.results[0], op.axis)) return Arrays::of(std::move(view));
+    ArrayRef result = engine_.allocate(call_.results[0], order_like(*inputs_[0]));
+    std::int64_t start = 0;
+    for (const ArrayRef& part : inputs_) {
+      const std::int64_t length = part->shape()[op.axis];
+      engine_.copy(*part, *view_of(*result, result->layout().sliced(op.axis, start, length, 1)));
+      start += length;
+    }
+    return Arrays::of(std::move(result));
+  }
+
+  template <class T>
+    requires IndexOp<T> || OneOf<T, ops::Scan, ops::Argsort>
+  Arrays operator()(const T& op) {
+    if (Arrays tuned = offer_to_driver(); !tuned.empty()) return tuned;
+    return Arrays::of(run_lines(engine_, op, inputs_));
+  }
+
+  /// A part of the epilogue that the driver declines runs as an element-wise op after the rest.
+  Arrays operator()(const ops::Matmul& op) {
+    if (op.triangle != ops::Matmul::Triangle::none && !is_empty(call_.results[0]))
+      return Arrays::of(run_triangular_product(engine_, op.triangle, inputs_));
+    if (Arrays tuned = offer_to_driver(); !tuned.empty()) return tuned;
+    const DType dtype = call_.results[0].dtype;
+    if (op.activation == ops::Matmul::Activation::relu) {
+      Arrays operands = product_of(inputs_);
+      return run_op(engine_, {ops::Map{ops::Fn::relu, dtype}, call_.results}, operands);
+    }
+    if (inputs_.size() > 2) {
+      Arrays operands = product_of(inputs_.first(2));
+      operands.push_back(inputs_[2]);
+      return run_op(engine_, {ops::Map{ops::Fn::add, dtype}, call_.results}, operands);
+    }
+    return launch_general(op, row_major(call_.results[0].shape.rank()));
+  }
+
+  template <WindowOp T>
+  Arrays operator()(const T& op) {
+    if (Arrays tuned = offer_to_driver(); !tuned.empty()) return tuned;
+    // `MaxPoolGrad` follows the layout of the saved taps, which is that of the pooling's input.
+    return launch_general(op, order_like(*inputs_[std::is_same_v<T, ops::MaxPoolGrad> ? 1 : 0]));
+  }
+
+  Arrays operator()(const ops::Composite& op) {
+    if (Arrays tuned = offer_to_driver(); !tuned.empty()) return tuned;
+    SmallVector<ops::Handle, 8> handles;
+    for (ArrayRef& input : inputs_) handles.push_back(std::move(input));
+    Handles results = run_definition(engine_, op, handles);
+    return downcast_all<ArrayRef>(results);
+  }
+
+ private:
+  Arrays product_of(std::span<ArrayRef> inputs) {
+    return run_op(engine_, {ops::Matmul{}, call_.results}, inputs);
+  }
+
+  Arrays offer_to_driver() {
+    const auto is_empty_array = [](const ArrayRef& array) { return is_empty(array->spec()); };
+    if (std::ranges::any_of(inputs_, is_empty_array) || std::ranges::any_of(call_.results, is_empty))
+      return {};
+    return EngineJob::offer(engine_, call_, inputs_);
+  }
+
+  template <class T>
+  Arrays launch_general(const T& op, const AxisOrder& order) {
+    Arrays results;
+    for (const TensorSpec& spec : call_.results) results.push_back(engine_.allocate(spec, order));
+    const auto lower_op = [&](const GridSignature& signature) { return lower(op, signature); };
+    GridLaunch launch{call_.op.index(), program_constants(op), lower_op, inputs_, results, order};
+    launch.takes_runs = OneOf<T, ops::MaxPool, ops::MaxPoolGrad>;
+    engine_.launcher().launch(launch);
+    return results;
+  }
+
+  Engine& engine_;
+  const ops::Call& call_;
+  std::span<ArrayRef> inputs_;
+};
+
+}  // namespace
+
+Arrays run_op(Engine& engine, const ops::Call& call, std::span<ArrayRef> inputs) {
+  return std::visit(Runner(engine, call, inputs), call.op);
+}
+
+}  // namespace kiln::detail::runtime

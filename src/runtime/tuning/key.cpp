@@ -1,0 +1,114 @@
+#include "runtime/tuning/key.hpp"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <variant>
+
+#include "core/fail.hpp"
+#include "core/hash.hpp"
+#include "ops/composite/composite.hpp"
+
+namespace kiln::detail::runtime {
+namespace {
+
+bool has_relu(const ops::Call& call) {
+  const auto* const matmul = std::get_if<ops::Matmul>(&call.op);
+  return matmul != nullptr && matmul->activation == ops::Matmul::Activation::relu;
+}
+
+std::optional<CompositeTuning> composite_tuning(const ops::Call& call) {
+  const auto* const composite = std::get_if<ops::Composite>(&call.op);
+  return composite != nullptr ? tuning_of(*composite) : std::nullopt;
+}
+
+std::string describe(const Array& array) {
+  return fmt::format("{}{} strides {} aligned {}", array.dtype(), array.shape(), array.strides(),
+                     alignment_of(array.data()));
+}
+
+}  // namespace
+
+TuningKey::TuningKey(const Operands& operands) : op(tuned_op(operands.call)) {
+  const auto add = [&](auto... values) { (facts.push_back(static_cast<std::int64_t>(values)), ...); };
+  const auto add_array = [&](const Array& array) {
+    add(array.dtype(), array.shape().rank(), alignment_of(array.data()));
+    for (int axis = 0; axis < array.shape().rank(); ++axis) add(array.shape()[axis], array.strides()[axis]);
+  };
+  for (const ArrayRef& input : operands.inputs) add_array(*input);
+  add_array(operands.result);
+  add(has_relu(operands.call));
+  if (const auto tuning = composite_tuning(operands.call)) add(stable_hash(tuning->key));
+  if (const ops::Conv* const conv = conv_of(operands.call)) {
+    add(conv->groups);
+    for (const ops::WindowAxis& axis : conv->window.axes) add(axis.stride, axis.padding, axis.dilation);
+  }
+}
+
+std::size_t TuningKey::hash() const {
+  auto hash = static_cast<std::uint64_t>(op);
+  for (const std::int64_t fact : facts) hash = hash_combine(hash, fact);
+  return hash;
+}
+
+bool TuningKey::operator==(const TuningKey& other) const {
+  return op == other.op && precision == other.precision && is_for_recordings == other.is_for_recordings &&
+         std::ranges::equal(facts, other.facts);
+}
+
+const ops::Conv* conv_of(const ops::Call& call) {
+  if (const auto* grad = std::get_if<ops::ConvDataGrad>(&call.op)) return &grad->conv;
+  if (const auto* grad = std::get_if<ops::ConvWeightGrad>(&call.op)) return &grad->conv;
+  return std::get_if<ops::Conv>(&call.op);
+}
+
+bool is_tuned(const ops::Call& call) {
+  return std::holds_alternative<ops::Matmul>(call.op) || conv_of(call) != nullptr || composite_tuning(call);
+}
+
+TunedOp tuned_op(const ops::Call& call) {
+  if (const auto tuning = composite_tuning(call)) return tuning->op;
+  if (std::holds_alternative<ops::Conv>(call.op)) return TunedOp::conv;
+  if (std::holds_alternative<ops::ConvDataGrad>(call.op)) return TunedOp::conv_data_grad;
+  return std::holds_alternative<ops::ConvWeightGrad>(call.op) ? TunedOp::conv_weight_grad : TunedOp::matmul;
+}
+
+std::string_view name_of(TunedOp op) {
+  constexpr std::array names = {"matmul", "conv", "conv_data_grad", "conv_weight_grad", "linear_recurrence"};
+  return names.at(static_cast<std::size_t>(op));
+}
+
+std::string describe(const Operands& operands) {
+  std::string text;
+  for (const ArrayRef& input : operands.inputs) text += (text.empty() ? "" : ", ") + describe(*input);
+  text += " -> " + describe(operands.result);
+  if (has_relu(operands.call)) text += "; relu";
+  if (const auto tuning = composite_tuning(operands.call)) text += "; " + tuning->key;
+  if (const ops::Conv* const conv = conv_of(operands.call)) {
+    text += fmt::format("; groups {}", conv->groups);
+    for (const ops::WindowAxis& axis : std::span(conv->window.axes).first(conv->window.rank))
+      text += fmt::format("; stride {} padding {} dilation {}", axis.stride, axis.padding, axis.dilation);
+  }
+  const Precision precision = Precision::current();
+  if (precision.allows_tf32) text += "; tf32";
+  if (precision.is_deterministic) text += "; deterministic";
+  return text;
+}
+
+double multiply_adds(const ops::Call& call, std::span<const ArrayRef> inputs, const Shape& result) {
+  if (const auto* const composite = std::get_if<ops::Composite>(&call.op))
+    return detail::multiply_adds(*composite, specs_of(inputs));
+  const Shape& first = inputs[0]->shape();
+  const TunedOp op = tuned_op(call);
+  if (op == TunedOp::matmul) return static_cast<double>(result.numel()) * static_cast<double>(first[-1]);
+  const Shape& y = op == TunedOp::conv ? result : first;
+  const Shape& weight = op == TunedOp::conv_weight_grad ? result : inputs[1]->shape();
+  return static_cast<double>(y.numel()) * static_cast<double>(weight.numel()) /
+         std::max(static_cast<double>(weight[0]), 1.0);
+}
+
+int alignment_of(const std::byte* address) {
+  return 1 << std::countr_zero(reinterpret_cast<std::uintptr_t>(address) | 16U);
+}
+
+}  // namespace kiln::detail::runtime

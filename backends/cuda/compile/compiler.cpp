@@ -1,6 +1,6 @@
 #include "cuda/compile/compiler.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <nvrtc.h>
 
 #include <algorithm>

@@ -80,7 +80,8 @@ Group::Group(std::string_view name, std::span<const Workload> workloads, Kind ki
   for (const Workload& workload : workloads) entries().push_back({workload, name, kind});
 }
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Time, seconds, part, mode, note, losses, uses_half)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Time, seconds, part, mode, note, losses, uses_half, is_random,
+                                   plain_seconds)
 
 void report(const Time& time) {
   nlohmann::json record = time;

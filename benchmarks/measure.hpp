@@ -15,14 +15,14 @@ inline kiln::DType model_dtype() {
   return kiln::default_device().name().starts_with("vulkan") ? kiln::DType::f16 : kiln::DType::bf16;
 }
 
-/// A captured step that returns the loss, under autocast to a half type. The optimizer must outlive it.
+/// A step that returns the loss, under autocast to a half type. The optimizer must outlive it.
 auto training_step(kiln::optim::Optimizer& optimizer, kiln::DType dtype, const auto& loss_of) {
-  return kiln::capture([&optimizer, dtype, loss_of](const auto&... batch) {
+  return [&optimizer, dtype, loss_of](const auto&... batch) {
     const kiln::Autocast autocast(dtype, dtype != kiln::DType::f32);
     kiln::Tensor<> loss = loss_of(batch...);
     optimizer.step(loss.backward());
     return loss;
-  });
+  };
 }
 
 /// Waits for the device only after each batch of steps, as a training loop would.

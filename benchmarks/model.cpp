@@ -23,22 +23,25 @@ void save(const Inputs& inputs, const std::filesystem::path& folder) {
 
 }  // namespace
 
-void measure_model(const Run& run, Inputs inputs, const std::function<Tensor<>()>& step,
-                   std::function<void()> in_place) {
+void measure_model(const Run& run, Inputs inputs, const Steps& steps) {
   if (run.stage != Stage::first_step) save(inputs, run.folder);
   if (run.stage == Stage::inputs) return;
   // The initial weights would otherwise count in the peak memory.
   inputs.weights.clear();
-  std::vector<double> losses{step().item<double>()};
+  std::vector<double> losses{steps.step().item<double>()};
   if (run.stage == Stage::first_step)
     return report(
         {.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - run.start).count()});
-  while (losses.size() < compared_losses) losses.push_back(step().item<double>());
+  while (losses.size() < compared_losses) losses.push_back(steps.step().item<double>());
 
   Tensor<> loss;
-  if (!in_place) in_place = [&] { loss = step(); };
+  const std::function<void()> in_place = steps.in_place ? steps.in_place : [&] { loss = steps.step(); };
   const double seconds = median_seconds(in_place, [] { sync(default_device()); });
-  report({.seconds = seconds, .losses = losses, .uses_half = inputs.dtype != DType::f32});
+  report({.seconds = seconds,
+          .losses = losses,
+          .uses_half = inputs.dtype != DType::f32,
+          .is_random = run.is_random,
+          .plain_seconds = steps.plain ? time_steps(steps.plain) : 0});
   const Profile profile = record_profile(default_device(), in_place);
   replace_file(run.folder / "profile.txt", profile.table(60));
   replace_file(run.folder / "trace.json", profile.chrome_trace());

@@ -15,17 +15,27 @@ struct Inputs {
   kiln::DType dtype;
 };
 
-/// Writes the inputs, reports the first losses of `step` and its time, and writes its profile. If `in_place`
-/// is given, that is timed and profiled instead.
-void measure_model(const Run& run, Inputs inputs, const std::function<kiln::Tensor<>()>& step,
-                   std::function<void()> in_place = {});
+/// The ways to run a model.
+struct Steps {
+  /// Returns the loss.
+  std::function<kiln::Tensor<>()> step;
+  /// If set, it is timed and profiled in place of `step`.
+  std::function<void()> in_place = {};
+  /// If set, it is `step` without `capture`, and is timed as well.
+  std::function<kiln::Tensor<>()> plain = {};
+};
 
-/// Measures a captured step of forward, backward and AdamW on `loss_of(batch...)`, under autocast to `dtype`.
+/// Writes the inputs, reports the first losses and the time of a step, and writes its profile.
+void measure_model(const Run& run, Inputs inputs, const Steps& steps);
+
+/// Measures forward, backward and AdamW on `loss_of(batch...)`, under autocast to `dtype`.
 void train(const Run& run, const auto& model, kiln::DType dtype, const auto& loss_of, const auto&... batch) {
   kiln::optim::AdamW optimizer(kiln::nn::parameters(model), {.lr = 1e-4});
-  auto step = training_step(optimizer, dtype, loss_of);
+  const auto plain = training_step(optimizer, dtype, loss_of);
+  auto captured = kiln::capture(plain);
   Inputs inputs{kiln::nn::state_dict(model), {batch...}, dtype};
-  measure_model(run, std::move(inputs), [&] { return step(batch...); });
+  measure_model(run, std::move(inputs),
+                {.step = [&] { return captured(batch...); }, .plain = [&] { return plain(batch...); }});
 }
 
 }  // namespace bench

@@ -57,6 +57,8 @@ def head() -> str:
 
 def table_row(row: Row, copy: Row | None) -> str:
     notes = [rate(row, copy), row.kiln.note]
+    if row.kiln.plain_seconds:
+        notes.append(f"{duration(row.kiln.plain_seconds)} without capture")
     if row.workload.is_model:
         notes.append("first step {} cold, {} warm".format(*map(duration, row.first_steps)))
         notes.append(f"losses differ by {row.loss_difference():.0e}" if row.peers else "")

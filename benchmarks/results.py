@@ -35,6 +35,9 @@ class Time(NamedTuple):
     losses: Sequence[float | None] = ()
     uses_half: bool = False
     peak_bytes: int = 0
+    is_random: bool = False
+    # This is the time of a training step without `capture`.
+    plain_seconds: float = 0
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,8 @@ class Row:
 
     def check_losses(self, on_gpu: bool) -> None:
         tolerance = 1e-4 if not on_gpu else 1e-2 if self.kiln.uses_half else 2e-3
+        if self.kiln.is_random:
+            tolerance = 1e-2
         if self.workload.is_model and self.peers and self.loss_difference() > tolerance:
             theirs = "; ".join(f"{peer.losses} ({peer.mode})" for peer in self.peers)
             raise BenchmarkError(f"Kiln's losses are {self.kiln.losses}, but PyTorch's {theirs}")

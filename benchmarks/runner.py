@@ -78,7 +78,8 @@ class Runner:
 
         def compile_twin(workload: Workload) -> BenchmarkError | None:
             # A graphed mode replays the code of the compiled one.
-            modes = [m for m in self.modes.get(workload.name, []) if "compiled" in m and "graphed" not in m]
+            compiled = (mode for mode in self.modes.get(workload.name, []) if "compiled" in mode)
+            modes = {mode.replace(", graphed", "") for mode in compiled}
             try:
                 with tempfile.TemporaryDirectory() as folder:
                     if modes:

@@ -24,6 +24,8 @@ struct Run {
   /// It holds what Kiln's side passes to PyTorch's, and the profiles.
   std::filesystem::path folder;
   Stage stage = Stage::all;
+  /// A workload sets this if its steps draw random numbers, which differ between the two sides.
+  bool is_random = false;
 };
 
 /// One measurement. The class `Time` of results.py describes the fields.
@@ -34,6 +36,8 @@ struct Time {
   std::string note = {};
   std::vector<double> losses = {};
   bool uses_half = false;
+  bool is_random = false;
+  double plain_seconds = 0;
 };
 
 /// Prints it for bench.py, with the most memory that tensors have taken so far.

@@ -58,7 +58,7 @@ void resnet18_inference(const Run& run) {
   const Tensor<> labels = randint(1000, {images.size(0)});
   auto step = capture(classification_loss(model));
   measure_model(run, {nn::state_dict(model), {images, labels}, DType::f32},
-                [&] { return step(images, labels); });
+                {[&] { return step(images, labels); }});
 }
 
 void generation(const Run& run) {
@@ -71,9 +71,9 @@ void generation(const Run& run) {
   const NoGrad no_grad;
   const Tensor<> tokens = randint(model.config.vocabulary, {1, count});
   const Tensor<> targets = roll(tokens, -1, 1);
-  measure_model(
-      run, {{}, {tokens, targets}, model_dtype()}, [&] { return model.loss(tokens, targets); },
-      [&] { gpt2::generate(model, {0}, count, {}, [](std::int64_t) { return true; }); });
+  measure_model(run, {{}, {tokens, targets}, model_dtype()},
+                {[&] { return model.loss(tokens, targets); },
+                 [&] { gpt2::generate(model, {0}, count, {}, [](std::int64_t) { return true; }); }});
 }
 
 constexpr Workload workloads[] = {

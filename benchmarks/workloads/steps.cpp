@@ -30,8 +30,8 @@ double time_bdh_step(std::int64_t batch_size, std::int64_t length) {
   const Tensor<> tokens = randint(bdh::vocabulary, {batch_size, length});
   const Tensor<> targets = roll(tokens, -1, 1);
   optim::AdamW optimizer(nn::parameters(model), {.lr = 1e-4});
-  auto step = training_step(optimizer, model_dtype(),
-                            [&](const Tensor<>& x, const Tensor<>& y) { return model.loss(x, y); });
+  auto step = capture(training_step(optimizer, model_dtype(),
+                                    [&](const Tensor<>& x, const Tensor<>& y) { return model.loss(x, y); }));
   return time_steps([&] { return step(tokens, targets); });
 }
 

@@ -6,6 +6,7 @@
 #include "cuda/api/context.hpp"
 #include "cuda/api/nccl.hpp"
 #include "cuda/attention/attention.hpp"
+#include "cuda/attention/gated_recurrence.hpp"
 #include "cuda/attention/recurrence.hpp"
 #include "cuda/compile/compiler.hpp"
 #include "cuda/compile/dialect.hpp"
@@ -14,6 +15,7 @@
 #include "cuda/matmul/matmul.hpp"
 #include "cuda/transfer.hpp"
 #include "kiln/cuda.hpp"
+#include "ops/composite/composite.hpp"
 #include "runtime/run/job.hpp"
 
 namespace kiln::detail::cuda {
@@ -124,11 +126,13 @@ class CudaDriver final : public Driver {
     if (std::get_if<ops::Recurrence>(composite) != nullptr)
       return job.tune_composite(
           [&](const runtime::Operands& operands) { return recurrences_.candidates(operands); });
+    if (composite != nullptr && gated_recurrences_.takes(*composite, specs_of(job.arrays())))
+      return job.finish(gated_recurrences_.run(job.engine(), call, job.arrays()));
     return composite != nullptr && job.finish(attentions_.run(job.engine(), call, job.arrays()));
   }
 
   bool takes_whole(const ops::Composite& op, Specs inputs) const override {
-    return attentions_.takes(op, inputs);
+    return attentions_.takes(op, inputs) || gated_recurrences_.takes(op, inputs);
   }
 
   const runtime::FabricPort* fabric_port() override {
@@ -158,6 +162,7 @@ class CudaDriver final : public Driver {
   Convolutions convolutions_{context_, compiler_};
   Attentions attentions_{context_, compiler_};
   Recurrences recurrences_{context_, compiler_};
+  GatedRecurrences gated_recurrences_{context_, compiler_};
   std::once_flag is_port_made_;
   std::unique_ptr<runtime::FabricPort> port_;
 };

@@ -3,7 +3,9 @@
 #include <utility>
 #include <vector>
 
+#include <algorithm>
 #include "core/fail.hpp"
+#include "core/shape_math.hpp"
 #include "ops/operators.hpp"
 
 namespace kiln::detail::autodiff {
@@ -75,17 +77,26 @@ bool GradientSum::has_room_for(const Part& part) const {
 void GradientSum::join_parts() {
   if (parts_.empty()) return;
   const int axis = parts_.begin()->second.slice.axis;
-  std::int64_t covered = 0;
-  for (const auto& [start, part] : parts_) covered += part.slice.length;
-
+  Executor& executor = parts_.begin()->second.gradient.executor();
   AnyTensor joined;
-  if (covered == spec_.shape[axis]) {
+  if (std::ranges::all_of(parts_, [](const auto& entry) {
+        return entry.second.end() - entry.first == entry.second.slice.length;
+      })) {
     std::vector<AnyTensor> gradients;
-    gradients.reserve(parts_.size());
-    for (auto& [start, part] : parts_) gradients.push_back(std::move(part.gradient));
+    std::int64_t covered = 0;
+    const auto fill_up_to = [&](std::int64_t end) {
+      if (end > covered)
+        gradients.push_back(full(executor, {with_size(spec_.shape, axis, end - covered), spec_.dtype}, 0));
+    };
+    for (auto& [start, part] : parts_) {
+      fill_up_to(start);
+      covered = part.end();
+      gradients.push_back(std::move(part.gradient));
+    }
+    fill_up_to(spec_.shape[axis]);
     joined = gradients.size() == 1 ? std::move(gradients[0]) : cat(gradients, axis);
   } else {
-    joined = full(parts_.begin()->second.gradient.executor(), spec_, 0);
+    joined = full(executor, spec_, 0);
     for (auto& [start, part] : parts_)
       joined = run(ops::SliceScatter{part.slice}, std::move(joined), std::move(part.gradient));
   }

@@ -48,12 +48,12 @@ OpNode::OpNode(const ops::Op& op, std::span<const ops::Handle> inputs) : Node(ed
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     input_specs_.push_back(inputs[i]->spec());
     if (is_kernel()) {
-      saved_.inputs.push_back(Saved::of(variable_in(inputs[i])));
+      saved_.inputs.push_back(Saved::of(variable_in(inputs[i]), op));
     } else if (variable_in(inputs[i]).edge.node) {
       saves_ |= saves_for(op, i);
     }
   }
-  save(saved_.inputs, saves_.inputs, [&](std::size_t i) { return Saved::of(variable_in(inputs[i])); });
+  save(saved_.inputs, saves_.inputs, [&](std::size_t i) { return Saved::of(variable_in(inputs[i]), op); });
 }
 
 void OpNode::save_results(const Handles& results, Executor& below, const Ref<Recipe>& first) {
@@ -118,14 +118,18 @@ bool OpNode::is_transpose() const {
   if (std::ranges::any_of(inputs, is_tracked) &&
       std::ranges::any_of(may_have_gradients, is_floating, &TensorSpec::dtype) && grad_enabled) {
     node = Ref<OpNode>::make(call.op, inputs);
-    if (open_tape == nullptr && chosen_strategy.value_or(strategy) == Strategy::balanced)
-      recipe = Recipe::of(*node, call, inputs);
+    if (open_tape == nullptr) {
+      recipe = chosen_strategy.value_or(strategy) == Strategy::balanced
+                   ? Recipe::if_smaller(*node, call, inputs)
+                   : Recipe::if_free(*node, node->saves(), call, inputs, below);
+    }
   }
   if (open_tape != nullptr) open_tape->add_op(below, call, inputs, node);
 
   // This drops a variable that only the call holds, so that the backend sees the last reference.
   for (ops::Handle& input : inputs) input = variable_in(input).value.handle();
   Handles results = below.run(call, inputs);
+  if (recipe) recipe->keep_statistics(results, below);
   if (node) node->save_results(results, below, recipe);
   for (std::size_t i = 0; i < results.size(); ++i) {
     const bool has_gradient = i < may_have_gradients.size() && is_floating(call.results[i].dtype);

@@ -20,6 +20,7 @@ class OpNode final : public Node {
   OpNode(const ops::Op& op, std::span<const ops::Handle> inputs);
 
   void save_results(const Handles& results, Executor& below, const Ref<Recipe>& first);
+  Saves saves() const { return saves_; }
   bool saves_anything() const { return saves_.inputs != 0 || saves_.results != 0 || is_kernel(); }
 
   /// Moves the saved tensors out. If there were any, backward gets them from `recomputer` at `position`.

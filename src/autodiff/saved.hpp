@@ -4,9 +4,10 @@
 #include <map>
 #include <span>
 
+#include "autodiff/rules/rules.hpp"
 #include "kiln/autodiff/graph.hpp"
 
-// What nodes keep for backward: tensors, or under `checkpointing::Balanced` the means to compute them again.
+// What nodes keep for backward: tensors, or the means to compute them again.
 namespace kiln::detail::autodiff {
 
 class Recipe;
@@ -16,7 +17,8 @@ struct Saved {
   AnyTensor value;
   Ref<Recipe> recipe;
 
-  static Saved of(const Variable& variable);
+  /// `reader` is the op whose gradient, or whose recipe, will read the variable.
+  static Saved of(const Variable& variable, const ops::Op& reader);
 };
 
 /// What a node has saved of its op's inputs and results, each at its position.
@@ -30,18 +32,31 @@ struct SavedTensors {
 /// A memory-bound op whose first result is computed again when backward needs it.
 class Recipe final : public RefCounted {
  public:
-  /// The recipe of the call that `node` records. Null if the result is better kept.
-  static Ref<Recipe> of(const Node& node, const ops::Call& call, std::span<const ops::Handle> inputs);
+  // These make the recipe of the call that `node` records, or return null if the result is better kept.
+
+  /// Under `checkpointing::Balanced`, which trades time for memory.
+  static Ref<Recipe> if_smaller(const Node& node, const ops::Call& call, std::span<const ops::Handle> inputs);
+  /// By default. The recipe serves only the gradients that fuse with it, and adds next to no memory traffic.
+  static Ref<Recipe> if_free(const Node& node, Saves saves, const ops::Call& call,
+                             std::span<const ops::Handle> inputs, Executor& below);
+
+  /// Keeps a norm's statistics, so that following the recipe needs no reduction.
+  void keep_statistics(const Handles& results, Executor& below);
 
  private:
   friend class Recomputed;
+  friend struct Saved;
 
   /// A kept tensor that the recipe holds, itself or through other recipes.
   struct Source {
     const ops::Value* value;
     std::size_t bytes;
+    /// Whether backward reads the tensor about then in any case, for one of the recipe's own ops.
+    bool is_read_anyway;
   };
 
+  static Ref<Recipe> make(const Node& node, Saves saves, const ops::Call& call,
+                          std::span<const ops::Handle> inputs);
   void add_source(const Source& source);
 
   ops::Op op_;
@@ -50,12 +65,8 @@ class Recipe final : public RefCounted {
   /// The sequence number of the op's node. No older node can have saved the recipe.
   std::uint64_t sequence_ = 0;
   int depth_ = 1;
+  bool needs_fusion_ = false;
 };
-
-inline Saved Saved::of(const Variable& variable) {
-  if (variable.recipe) return {{}, Ref<Recipe>::downcast(variable.recipe)};
-  return {variable.value, {}};
-}
 
 /// The values that a backward pass has recomputed, so that each recipe runs only once.
 class Recomputed {

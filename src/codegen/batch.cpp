@@ -15,7 +15,8 @@ constexpr std::size_t most_parameters = 400;
 constexpr std::size_t most_nests = 24;
 
 bool has_room(const Batch& batch, const NestLaunch& nest) {
-  const std::size_t most_needed = nest.arguments.size() + (nest.operands.size() + 1) * (nest.rank + 1);
+  const std::size_t for_each_operand = nest.rank + (nest.nest->has_tables ? 4 : 1);
+  const std::size_t most_needed = nest.arguments.size() + (nest.operands.size() + 1) * for_each_operand;
   const std::size_t used = batch.parameters.buffers.size() + batch.parameters.arguments.size();
   return batch.schedules.size() < most_nests && used + most_needed <= most_parameters;
 }

@@ -40,6 +40,10 @@ void Grid::Operand::store(const Exprs& coordinates, const Expr& value) const {
   builder_->store(buffer_, position(coordinates), {value});
 }
 
+Exprs Grid::Operand::load_run(const Exprs& coordinates) const {
+  return builder_->load(buffer_, position(coordinates), run_length_);
+}
+
 Exprs Grid::Operand::load_run_if(const Expr& inside, const Exprs& coordinates) const {
   return builder_->load(buffer_, where(inside, position(coordinates), 0), run_length_);
 }

@@ -52,7 +52,8 @@ class Grid {
     /// Where `inside` is false the coordinates may be anything, and so may the result.
     ir::Expr load_if(const ir::Expr& inside, const ir::Exprs& coordinates) const;
     void store(const ir::Exprs& coordinates, const ir::Expr& value) const;
-    /// Vector forms of `load_if` and `store`, for the `run_length` elements that start at the coordinates.
+    /// The vector forms, for the `run_length` elements that start at the coordinates.
+    ir::Exprs load_run(const ir::Exprs& coordinates) const;
     ir::Exprs load_run_if(const ir::Expr& inside, const ir::Exprs& coordinates) const;
     void store_run(const ir::Exprs& coordinates, const ir::Exprs& values) const;
 

@@ -75,16 +75,6 @@ class ScatterEmitter {
 
 }  // namespace
 
-ir::DeviceProgram GatherProgram::lower(const GridSignature& signature) const {
-  Grid grid("gather", signature);
-  return grid.finish([&](const Exprs& at) {
-    const Expr index = grid.input(1).load(at);
-    const Expr inside = check_index(grid, index, grid.input(0).size(axis));
-    const Expr position = grid.as_position(where(inside, index, 0));
-    grid.output(0).store(at, where(inside, grid.input(0).load(with(at, axis, position)), 0));
-  });
-}
-
 ir::DeviceProgram ScatterProgram::lower(const GridSignature& signature) const {
   Grid grid(adds ? "scatter_add" : "scatter", signature);
   ScatterEmitter emitter(*this, grid);

@@ -14,18 +14,8 @@ namespace kiln::detail {
 
 using Constants = std::vector<std::int64_t>;
 
-// The indexing programs have a second output, the i64 [2] fault report. For an index out of range they write
-// 1 and that index to the report, and touch no other memory.
-
-/// (x, index) -> the gathered elements.
-struct GatherProgram {
-  int axis = 0;
-
-  Constants constants() const { return {axis}; }
-  ir::DeviceProgram lower(const GridSignature& signature) const;
-};
-
-/// (index, source) -> adds to the output, or overwrites it.
+/// (index, source) -> adds to the output, or overwrites it. The second output is the i64 [2] fault report.
+/// For an index out of range the program writes 1 and that index there, and touches no other memory.
 struct ScatterProgram {
   enum class Method : std::uint8_t {
     /// A thread for each index. No index may occur twice in a line.
@@ -81,6 +71,18 @@ struct SortProgram {
   bool is_first = true;
 
   Constants constants() const { return {descending, is_first}; }
+  ir::DeviceProgram lower(const GridSignature& signature) const;
+};
+
+/// (x) -> the positions of the first elements of each line in order. `lanes` adjacent threads share a line,
+/// and search all of it for each position, so this suits only a few.
+struct SelectProgram {
+  bool descending = false;
+  /// A power of two, at most the subgroup size.
+  int lanes = 1;
+
+  /// The third constant sets these apart from a `SortProgram`'s.
+  Constants constants() const { return {descending, lanes, 0}; }
   ir::DeviceProgram lower(const GridSignature& signature) const;
 };
 

@@ -180,6 +180,25 @@ Expr emit_op(ir::NestBuilder& builder, const ops::Op& op, Specs inputs, const Ne
   return emit_reduce(builder, std::get<ops::Reduce>(op).kind, inputs[0]->dtype, operands);
 }
 
+const ir::NestRef& gather_nest(DType dtype) {
+  static Immortal<AppendOnlyMap<DType, ir::NestRef, 1>> nests;
+  return nests->find_or_make(dtype, 0, [&] {
+    ir::NestBuilder builder;
+    builder.output(builder.gather({dtype}, builder.input({DType::i64})), dtype, /*per_row=*/false);
+    return builder.finish();
+  });
+}
+
+const ir::NestRef& scatter_nest() {
+  static Immortal<ir::NestRef> nest([] {
+    ir::NestBuilder builder;
+    const Expr index = builder.input({DType::i64});
+    builder.scatter(builder.input({DType::f32}), index);
+    return builder.finish();
+  }());
+  return *nest;
+}
+
 BoundNest lower_to_nest(const ops::Call& call, Specs inputs) {
   // The number of functions and dtypes is bounded, so this cache never evicts.
   static Immortal<AppendOnlyMap<std::uint64_t, ir::NestRef>> nests;

@@ -49,4 +49,9 @@ ir::Expr emit_op(ir::NestBuilder& builder, const ops::Op& op, Specs inputs, cons
 
 BoundNest lower_to_nest(const ops::Call& call, Specs inputs);
 
+/// (index, table) -> the table's elements.
+const ir::NestRef& gather_nest(DType dtype);
+/// (index, terms) -> adds the terms to an f32 table.
+const ir::NestRef& scatter_nest();
+
 }  // namespace kiln::detail

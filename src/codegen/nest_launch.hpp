@@ -25,12 +25,29 @@ struct NestLaunch {
     /// Leaves the strides unset: clearing them all would show in the cost of a small op.
     explicit Operand(std::byte* address, std::int64_t first_index = 0) : data(address), start(first_index) {}
 
+    /// Moves the first point by `steps` along `axis`.
+    void advance(int axis, std::int64_t steps, DType dtype) {
+      if (data == nullptr) {
+        start += steps * strides[axis];
+      } else {
+        data += steps * strides[axis] * static_cast<std::int64_t>(size_of(dtype));
+      }
+    }
+
     /// The device address of the first element. Null for an index.
     std::byte* data;
     /// An index's value at the first point.
     std::int64_t start;
     /// In elements, never negative. Entries past `rank` are unset.
     PerAxis strides;
+
+    /// The axis of a table along which indices select. It is unset for other operands.
+    struct {
+      std::int64_t size;
+      std::int64_t stride;
+      /// Two i64 on the device, to which a launch writes 1 and an index that is out of range.
+      std::byte* report;
+    } indexed;
   };
 
   const ir::Nest* nest = nullptr;

@@ -19,9 +19,7 @@ constexpr std::int64_t largest_narrow_position = (std::int64_t{1} << 31) - (1 <<
 constexpr std::int64_t steps_per_lane = 4;
 
 std::int64_t element_bytes(const ir::Nest& nest, std::size_t operand) {
-  const std::size_t inputs = nest.inputs.size();
-  return static_cast<std::int64_t>(
-      size_of(operand < inputs ? nest.inputs[operand].dtype : nest.outputs[operand - inputs].dtype));
+  return static_cast<std::int64_t>(size_of(nest.dtype_of(operand)));
 }
 
 std::int64_t power_of_two_above(std::int64_t count) {
@@ -33,6 +31,8 @@ std::int64_t power_of_two_above(std::int64_t count) {
 /// not worth splitting the other operands' accesses.
 int choose_width(const NestLaunch& launch) {
   const int inner = launch.inner_axis();
+  // Eight adjacent threads must be left to cover a sector of the cache.
+  if (launch.nest->scatters) return launch.sizes[inner] % 32 == 0 ? 4 : 1;
   SmallVector<std::int64_t, 16> sizes;
   // The lowest set bit of `multiples` is the widest vector that every access is aligned for.
   std::int64_t multiples = 8 | launch.sizes[inner];
@@ -44,6 +44,7 @@ int choose_width(const NestLaunch& launch) {
     multiples |=
         32 / bytes | static_cast<std::int64_t>(std::bit_cast<std::uintptr_t>(operand.data) % 32) / bytes;
     for (int axis = 0; axis < launch.rank; ++axis) multiples |= axis == inner ? 0 : operand.strides[axis];
+    if (launch.nest->is_table(i)) multiples |= operand.indexed.stride;
   }
   if (sizes.empty()) return 1;
   std::ranges::sort(sizes);
@@ -83,8 +84,11 @@ int choose_resident_steps(const NestLaunch& launch, int width, int lanes) {
 }
 
 /// The position of an operand's last element.
-std::int64_t reach(const NestLaunch& launch, const NestLaunch::Operand& operand) {
+std::int64_t reach(const NestLaunch& launch, std::size_t number) {
+  const NestLaunch::Operand& operand = launch.operands[number];
   std::int64_t last = 0;
+  if (launch.nest->is_table(number))
+    last = std::max<std::int64_t>(operand.indexed.size - 1, 0) * operand.indexed.stride;
   for (int axis = 0; axis < launch.rank; ++axis) {
     last += std::max<std::int64_t>(launch.sizes[axis] - 1, 0) * operand.strides[axis];
   }
@@ -101,7 +105,8 @@ bool is_touched(const NestLaunch& launch, std::size_t operand) {
 
 bool is_aligned_index(const NestLaunch& launch, const NestLaunch::Operand& operand, int width) {
   const int inner = launch.inner_axis();
-  if (operand.data != nullptr || width == 1 || operand.strides[inner] != 1) return false;
+  if (operand.data != nullptr || width == 1 || launch.nest->scatters || operand.strides[inner] != 1)
+    return false;
   std::int64_t multiples = operand.start;
   for (int axis = 0; axis < launch.rank; ++axis) multiples |= axis == inner ? 0 : operand.strides[axis];
   return multiples % width == 0;
@@ -109,8 +114,7 @@ bool is_aligned_index(const NestLaunch& launch, const NestLaunch::Operand& opera
 
 DType choose_position_type(const NestLaunch& launch) {
   std::int64_t largest = std::max(launch.rows(), launch.row_length());
-  for (const NestLaunch::Operand& operand : launch.operands)
-    largest = std::max(largest, reach(launch, operand));
+  for (std::size_t i = 0; i < launch.operands.size(); ++i) largest = std::max(largest, reach(launch, i));
   return largest <= largest_narrow_position ? DType::i32 : DType::i64;
 }
 
@@ -132,6 +136,7 @@ Schedule choose_schedule(const NestLaunch& launch, int largest_workgroup) {
                     .kept_rank = launch.kept_rank,
                     .by_columns = launch.by_columns,
                     .width = width,
+                    .is_interleaved = launch.nest->scatters,
                     .lanes = lanes,
                     .workgroup_size = workgroup_size,
                     .resident_steps = choose_resident_steps(launch, width, lanes),
@@ -167,7 +172,7 @@ void append_parameters(const NestLaunch& launch, const Schedule& schedule, Kerne
   for (std::size_t i = 0; i < launch.operands.size(); ++i) {
     const NestLaunch::Operand& operand = launch.operands[i];
     if (operand.data != nullptr) {
-      const std::int64_t elements = is_touched(launch, i) ? reach(launch, operand) + 1 : 0;
+      const std::int64_t elements = is_touched(launch, i) ? reach(launch, i) + 1 : 0;
       const std::int64_t bytes = elements * element_bytes(*launch.nest, i);
       parameters.buffers.push_back({operand.data, static_cast<std::size_t>(bytes)});
     }
@@ -175,6 +180,10 @@ void append_parameters(const NestLaunch& launch, const Schedule& schedule, Kerne
       if (Schedule::is_argument(schedule.stride(i, axis))) append(operand.strides[axis]);
     }
     if (Schedule::is_argument(schedule.start(i))) append(operand.start);
+    if (!launch.nest->is_table(i)) continue;
+    parameters.buffers.push_back({operand.indexed.report, 2 * sizeof(std::int64_t)});
+    append(operand.indexed.size);
+    append(operand.indexed.stride);
   }
 }
 

@@ -32,6 +32,9 @@ struct Schedule {
   int kept_rank = 0;
   bool by_columns = true;
   int width = 1;
+  /// If set, a thread's elements lie a `width`th of the inner axis apart, and adjacent threads take adjacent
+  /// elements. Atomics have no vector form, and coalesce only in this way.
+  bool is_interleaved = false;
   int lanes = 1;
   int workgroup_size = usual_workgroup_size;
   /// The steps that a lane takes, if they are few enough to unroll. A row then stays in registers from one

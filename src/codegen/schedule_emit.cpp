@@ -70,6 +70,17 @@ class Emitter {
     ir::ProgramBuilder::Buffer buffer{};
     Exprs strides;
     Expr start;
+    /// These are set for a table; see `NestLaunch::Operand::indexed`.
+    ir::ProgramBuilder::Buffer report{};
+    Expr indexed_size;
+    Expr indexed_stride;
+  };
+
+  /// An index into a table, and whether it is in range.
+  struct Check {
+    const Operand* table;
+    Expr index;
+    Expr inside;
   };
 
   /// For each of the nest's values, its elements at one step, or nothing if it has not been computed there.
@@ -104,6 +115,10 @@ class Emitter {
                                             schedule_.position_type));
       }
       operand.start = parameter(schedule_.start(i), name + "_start", DType::i64);
+      if (!nest_.is_table(i)) continue;
+      operand.report = builder_.buffer({name + "_report", DType::i64, BufferKind::output});
+      operand.indexed_size = builder_.argument(name + "_indexed_size", DType::i64);
+      operand.indexed_stride = builder_.argument(name + "_indexed_stride", schedule_.position_type);
     }
   }
 
@@ -119,7 +134,8 @@ class Emitter {
     const Exprs coordinates = unravel(step, std::span(sizes_).subspan(first, last - first));
     for (int axis = first; axis < last; ++axis) {
       const Expr coordinate =
-          coordinates[axis - first] * (axis == schedule_.inner_axis() ? schedule_.width : 1);
+          coordinates[axis - first] *
+          (axis == schedule_.inner_axis() && !schedule_.is_interleaved ? schedule_.width : 1);
       for (std::size_t i = 0; i < operands_.size(); ++i)
         positions[i] = positions[i] + coordinate * operands_[i].strides[axis];
     }
@@ -134,40 +150,93 @@ class Emitter {
     return elements;
   }
 
-  Exprs load(std::size_t input, const Exprs& positions) {
+  bool is_vector(std::size_t operand) const {
+    return schedule_.stride(operand, schedule_.inner_axis()) == Known::one && !schedule_.is_interleaved;
+  }
+
+  bool is_broadcast(std::size_t operand) const {
+    return schedule_.stride(operand, schedule_.inner_axis()) == Known::zero;
+  }
+
+  static bool are_same(const Exprs& elements) { return elements[0].id() == elements.back().id(); }
+
+  /// The position of the thread's element `e`, given that of its first.
+  Expr position_of(std::size_t operand, const Expr& first, int e) const {
+    const int inner = schedule_.inner_axis();
+    return first + operands_[operand].strides[inner] * (schedule_.is_interleaved ? sizes_[inner] * e : e);
+  }
+
+  Exprs load(std::size_t input, const Expr& first) {
     const Operand& operand = operands_[input];
-    const Known known = schedule_.stride(input, schedule_.inner_axis());
     const bool is_index = nest_.inputs[input].is_index;
-    if (known == Known::one && !is_index)
-      return builder_.load(operand.buffer, positions[input], schedule_.width);
+    if (is_vector(input) && !is_index) return builder_.load(operand.buffer, first, schedule_.width);
     if (schedule_.start(input) == Known::aligned) {
       // The mask changes nothing, but shows the compiler which elements share one Philox block.
-      const Expr first = (builder_.convert(positions[input], DType::i64) + operand.start) & -schedule_.width;
-      return for_elements(false, [&](int e) { return first | e; });
+      const Expr aligned = (builder_.convert(first, DType::i64) + operand.start) & -schedule_.width;
+      return for_elements(false, [&](int e) { return aligned | e; });
     }
-    return for_elements(known == Known::zero, [&](int e) {
-      const Expr position = positions[input] + operand.strides[schedule_.inner_axis()] * e;
+    return for_elements(is_broadcast(input), [&](int e) {
+      const Expr position = position_of(input, first, e);
       return is_index ? builder_.convert(position, DType::i64) + operand.start
                       : builder_.load(operand.buffer, position);
     });
   }
 
-  void store(std::size_t output, const Exprs& positions) {
-    const std::size_t i = nest_.inputs.size() + output;
-    const Exprs& elements = values_[nest_.outputs[output].value];
-    const Known known = schedule_.stride(i, schedule_.inner_axis());
-    if (known == Known::one) return builder_.store(operands_[i].buffer, positions[i], elements);
-    for (int e = 0; e < (known == Known::zero ? 1 : schedule_.width); ++e) {
-      builder_.store(operands_[i].buffer, positions[i] + operands_[i].strides[schedule_.inner_axis()] * e,
-                     {elements[e]});
+  /// The offset of a table's element at `index`, or 0 if that is out of range. It is `checks_.back()` then.
+  Expr checked_offset(std::size_t table, const Expr& index) {
+    const Operand& operand = operands_[table];
+    const Expr inside = (index >= 0) & (index < operand.indexed_size);
+    checks_.push_back({&operand, index, inside});
+    return as_position(where(inside, index, 0)) * operand.indexed_stride;
+  }
+
+  /// The reports come after all of a step's loads, which the compiler could not move past their stores.
+  void report_checks() {
+    for (const Check& check : std::exchange(checks_, {})) {
+      builder_.branch(!check.inside, [&] {
+        builder_.store(check.table->report, 0, {1});
+        builder_.store(check.table->report, 1, {check.index});
+      });
     }
   }
 
+  Exprs gather(std::size_t table, const Expr& first, const Exprs& indices) {
+    if (are_same(indices)) return load(table, first + checked_offset(table, indices[0]));
+    return for_elements(false, [&](int e) {
+      return builder_.load(operands_[table].buffer,
+                           position_of(table, first, e) + checked_offset(table, indices[e]));
+    });
+  }
+
+  void scatter(std::size_t table, const Expr& first, const Exprs& indices, const Exprs& terms) {
+    const int run = are_same(indices) ? schedule_.width : 1;
+    for (int start = 0; start < schedule_.width; start += run) {
+      const Expr line = first + checked_offset(table, indices[start]);
+      builder_.branch(checks_.back().inside, [&] {
+        for (int e = start; e < start + run; ++e)
+          builder_.atomic(Fn::add, operands_[table].buffer, position_of(table, line, e), terms[e],
+                          /*returns=*/false);
+      });
+    }
+    report_checks();
+  }
+
+  void store(std::size_t output, const Exprs& positions) {
+    const std::size_t i = nest_.inputs.size() + output;
+    const ir::Nest::Output& stored = nest_.outputs[output];
+    const Exprs& elements = values_[stored.value];
+    if (stored.scatters()) return scatter(i, positions[i], values_[stored.index], elements);
+    if (is_vector(i)) return builder_.store(operands_[i].buffer, positions[i], elements);
+    for (int e = 0; e < (is_broadcast(i) ? 1 : schedule_.width); ++e)
+      builder_.store(operands_[i].buffer, position_of(i, positions[i], e), {elements[e]});
+  }
+
   Exprs compute(const ir::Nest::Instruction& instruction, const Exprs& positions) {
-    if (instruction.kind == Kind::input) return load(instruction.immediate, positions);
-    const auto is_uniform = [&](int operand) {
-      return operand < 0 || values_[operand][0].id() == values_[operand].back().id();
-    };
+    const std::size_t input = instruction.immediate;
+    if (instruction.kind == Kind::input) return load(input, positions[input]);
+    if (instruction.kind == Kind::gather)
+      return gather(input, positions[input], values_[instruction.operands[0]]);
+    const auto is_uniform = [&](int operand) { return operand < 0 || are_same(values_[operand]); };
     return for_elements(std::ranges::all_of(instruction.operands, is_uniform), [&](int e) {
       if (instruction.kind == Kind::argument) return arguments_[instruction.immediate];
       if (instruction.kind == Kind::constant)
@@ -187,6 +256,7 @@ class Emitter {
         values_[value] = compute(nest_.body[value], positions);
       }
     }
+    report_checks();
   }
 
   void compute_points(const ir::Nest::Sweep& sweep, const Exprs& positions, Points& points) {
@@ -198,6 +268,7 @@ class Emitter {
         values_[value] = points[value];
       }
     }
+    report_checks();
   }
 
   void store_points(const ir::Nest::Sweep& sweep, const Exprs& positions) {
@@ -326,6 +397,7 @@ class Emitter {
   Expr local_;
   std::vector<Exprs> values_;
   std::vector<Points> resident_;
+  std::vector<Check> checks_;
 };
 
 }  // namespace

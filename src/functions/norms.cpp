@@ -87,9 +87,10 @@ AnyTensor group_norm(AnyTensor x, std::int64_t groups, AnyTensor weight, AnyTens
   weight = beside("group_norm", "weight", std::move(weight), x, channels, per_channel);
   bias = beside("group_norm", "bias", std::move(bias), x, channels, per_channel);
   x = reshape(std::move(x), {shape[0], groups, channels / groups, sub_shape(shape, 2, shape.rank()).numel()});
-  return reshape(
-      std::move(normalize({axes_from(2, 4), eps}, std::move(x), std::move(weight), std::move(bias))[0]),
-      shape);
+  // A large image is worth the launches of a reduction in two steps.
+  const bool is_large = channels > groups && x.shape()[3] >= 64 && shape.numel() >= 1 << 18;
+  const ops::Normalize op{.axes = axes_from(2, 4), .eps = eps, .inner_axes = axes_from(is_large ? 3 : 4, 4)};
+  return reshape(std::move(normalize(op, std::move(x), std::move(weight), std::move(bias))[0]), shape);
 }
 
 AnyTensors batch_norm(AnyTensor x, AnyTensor mean, AnyTensor variance, AnyTensor weight, AnyTensor bias,

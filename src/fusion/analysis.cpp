@@ -57,10 +57,18 @@ std::optional<Role> role_of(const Group& group, const Group::Node& node, Rows& r
 }  // namespace
 
 bool fits_in_nest(const ops::Op& op) {
-  return std::visit([]<class T>(const T&) { return NestOp<T> || ViewOp<T>; }, op);
+  return std::visit([]<class T>(const T&) { return NestOp<T> || ViewOp<T> || std::same_as<T, ops::Gather>; },
+                    op);
 }
 
 bool is_cheap(const ops::Op& op) { return fits_in_nest(op) && !std::holds_alternative<ops::Reduce>(op); }
+
+bool ends_nest(const ops::Call& call, std::size_t input_count) {
+  // Each part waits for the last one, with its inputs in memory.
+  constexpr std::size_t most_parts = 8;
+  if (std::holds_alternative<ops::Concat>(call.op)) return input_count <= most_parts;
+  return std::holds_alternative<ops::ScatterAdd>(call.op) && call.results[0].dtype == DType::f32;
+}
 
 std::vector<std::size_t> components_of(const Group& group) {
   std::vector<std::size_t> parent(group.nodes.size());

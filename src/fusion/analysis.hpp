@@ -10,11 +10,20 @@
 // What the planner and the built-in fusers need to know about ops and groups.
 namespace kiln::detail::fusion {
 
-/// Whether the op is element-wise, a creation op, a reduction or a view.
+/// Whether the op is element-wise, a creation op, a gather, a reduction or a view.
 bool fits_in_nest(const ops::Op& op);
 
 /// Whether the op costs next to nothing inside another op's nest: it `fits_in_nest` and is no reduction.
 bool is_cheap(const ops::Op& op);
+
+/// Whether a nest can store its values as the op would, though nothing in the nest can read the op's result:
+/// a concatenation of a few parts, or an f32 `ScatterAdd`.
+bool ends_nest(const ops::Call& call, std::size_t input_count);
+
+/// Whether the op's first input is a table, which a nest can only find in memory.
+inline bool has_table(const ops::Op& op) {
+  return std::holds_alternative<ops::Gather>(op) || std::holds_alternative<ops::ScatterAdd>(op);
+}
 
 /// For each node, the first node of its connected component. Nodes are connected by the values that they
 /// share, except for inputs of one element, such as a learning rate.

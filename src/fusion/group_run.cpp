@@ -5,9 +5,31 @@
 
 #include "core/fail.hpp"
 #include "fusion/run_plan.hpp"
+#include "ops/shape_rules.hpp"
 
 namespace kiln {
 namespace detail::fusion {
+
+GroupRun::GroupRun(Work& work, const Plan::Step& step, Executor& below, std::atomic<std::size_t>* misfits)
+    : work_(work), step_(step), fused_(*step.fused), below_(below), misfits_(misfits) {
+  if (misfits == nullptr) return;
+  const std::vector<Group::Value>& values = fused_.group.values;
+  const auto spec_of = [&](std::size_t value) -> const TensorSpec& {
+    return work.slots[fused_.slots[value]].tensor->spec();
+  };
+  for (std::size_t value = 0; value < values.size(); ++value) {
+    if (spec_of(value) == values[value].spec) continue;
+    if (!resized_) resized_ = fused_.group;
+    resized_->values[value].spec = spec_of(value);
+    if (const std::optional<std::size_t> node = values[value].producer)
+      resized_->nodes[*node].call = without_numbers(call(*node));
+  }
+}
+
+void GroupRun::run_misfit() {
+  *misfits_ += step_.ops.size();
+  complete_unfused();
+}
 
 const ops::Call& GroupRun::call(std::size_t node) const {
   if (node >= step_.ops.size()) fail("fusion: there is no node {} in a group of {}", node, step_.ops.size());
@@ -44,9 +66,17 @@ std::vector<GroupRun::Remaining> GroupRun::remaining() const {
   std::vector<bool> is_needed;
   for (const Group::Value& value : group().values) is_needed.push_back(value.is_output());
 
+  const auto is_unread = [&](std::size_t node) {
+    const auto reads = [&](const Group::Node& other) {
+      return std::ranges::count(other.inputs, nodes[node].results[0]) > 0;
+    };
+    return checks_indices(nodes[node].call.op) && std::ranges::none_of(nodes, reads);
+  };
   std::vector<Remaining> steps;
   for (std::size_t node = nodes.size(); node-- > 0;) {
     const auto is_missing = [&](std::size_t value) { return is_needed[value] && !handle(value); };
+    // An op that nothing reads is in the group only to check its indices.
+    if (!is_needed[nodes[node].results[0]] && is_unread(node)) is_needed[nodes[node].results[0]] = true;
     if (std::ranges::none_of(nodes[node].results, is_missing)) continue;
     std::vector<bool> is_last_use(nodes[node].inputs.size());
     for (std::size_t i = is_last_use.size(); i-- > 0;) {

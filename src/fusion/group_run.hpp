@@ -4,6 +4,8 @@
 #include <span>
 #include <vector>
 
+#include <atomic>
+#include <optional>
 #include "fusion/plan.hpp"
 
 namespace kiln::detail::fusion {
@@ -11,12 +13,15 @@ namespace kiln::detail::fusion {
 /// One run of a fused step on a queue's tensors. It implements `Context`.
 class GroupRun {
  public:
-  GroupRun(Work& work, const Plan::Step& step, Executor& below)
-      : work_(work), step_(step), fused_(*step.fused), below_(below) {}
+  /// `misfits` is the plan's counter if the plan was made for other sizes, and else null.
+  GroupRun(Work& work, const Plan::Step& step, Executor& below, std::atomic<std::size_t>* misfits);
 
   static GroupRun& of(Context& context) { return context.run_; }
 
-  const Group& group() const { return fused_.group; }
+  /// The group with this run's sizes, and with those that it was planned for.
+  const Group& group() const { return resized_ ? *resized_ : fused_.group; }
+  const Group& planned_group() const { return fused_.group; }
+  bool is_resized() const { return resized_.has_value(); }
   const Structure& structure() const { return fused_.structure; }
   const Provider& provider() const { return *fused_.provider; }
   Executor& below() const { return below_; }
@@ -26,6 +31,9 @@ class GroupRun {
   ops::Handle& handle(std::size_t value) const;
   /// Like `handle`, but throws instead of returning null.
   const ops::Handle& present(std::size_t value) const;
+
+  /// Whether the value is to become a cell's.
+  bool updates_cell(std::size_t value) const { return work_.slots[fused_.slots[value]].update != nullptr; }
 
   /// Runs the optimization, and checks that it gave every output a value.
   void run_fused();
@@ -44,6 +52,9 @@ class GroupRun {
   /// Runs the remaining nodes unfused. Returns false and runs nothing if a needed input was overwritten.
   bool complete_unfused();
 
+  /// Runs a resized group unfused, since its sizes break an equality that the optimization relies on.
+  void run_misfit();
+
   /// Runs an op on the backend below. An input that the optimization is done with and that nothing needs
   /// after the group is handed over, so that its memory can be reused.
   void run_below(const ops::Call& call, std::span<const std::size_t> inputs,
@@ -54,6 +65,8 @@ class GroupRun {
   const Plan::Step& step_;
   const FusedGroup& fused_;
   Executor& below_;
+  std::atomic<std::size_t>* misfits_;
+  std::optional<Group> resized_;
 };
 
 }  // namespace kiln::detail::fusion

@@ -23,7 +23,8 @@ struct FusedGroup {
   mutable std::atomic<bool> has_failed{false};
 };
 
-/// The order in which to run a queue of one structure. Ops whose results nothing needs are not in it.
+/// The order in which to run a queue of one outline. Ops whose results nothing needs are not in it, and an op
+/// that is recomputed is in several steps.
 struct Plan {
   struct Step {
     /// Positions in the queue: one op, or the nodes of `fused`.
@@ -38,8 +39,11 @@ struct Plan {
   std::vector<Step> steps;
   /// The inputs that only dropped ops would have read.
   std::vector<std::size_t> unread;
-  /// For each op, whether a fuser has seen it. The sizes of the other ops did not affect the plan.
-  std::vector<bool> was_offered;
+  /// For each op, whether a provider that relies on exact sizes has seen it. The plan fits any sizes of the
+  /// others.
+  std::vector<bool> needs_sizes;
+  /// The ops that ran unfused because other sizes broke an equality that their group relies on.
+  mutable std::atomic<std::size_t> misfits{0};
   mutable std::atomic<bool> is_logged{false};
 };
 

@@ -7,6 +7,9 @@
 namespace kiln::detail::fusion {
 namespace {
 
+/// Making a plan takes about as long as this many runs of a queue of small tensors.
+constexpr int runs_for_a_plan = 16;
+
 std::size_t hash_of(const Structure& structure) {
   std::uint64_t hash = 0;
   for (const std::uint64_t word : structure) hash = hash_combine(hash, word);
@@ -24,22 +27,33 @@ void PlanCache::edit(const std::function<bool(Providers&)>& change) {
   const std::scoped_lock lock(mutex_);
   if (!change(providers_)) return;
   plans_lone_ops_ = std::ranges::any_of(providers_, [](const std::shared_ptr<Provider>& provider) {
-    return dynamic_cast<const MergingProvider*>(provider.get()) == nullptr;
+    return dynamic_cast<const BuiltinProvider*>(provider.get()) == nullptr;
   });
   plans_.clear();
   latest_.clear();
   ++generation_;
 }
 
-std::shared_ptr<const Plan> PlanCache::plan_for(const Work& work, const Structure& structure) {
+bool PlanCache::keeps_recurring(std::size_t hash) {
+  constexpr std::size_t most_counted = 4096;
+  if (borrowings_.size() >= most_counted) borrowings_.clear();
+  return ++borrowings_[hash] > runs_for_a_plan;
+}
+
+PlanChoice PlanCache::plan_for(const Work& work, const Structure& structure, bool must_be_exact) {
   const std::size_t hash = hash_of(structure);
   std::unique_lock lock(mutex_);
-  if (std::shared_ptr<const Plan> cached = plans_.find(structure, hash)) return cached;
+  if (std::shared_ptr<const Plan> cached = plans_.find(structure, hash)) return {std::move(cached)};
+
   const Structure outline = outline_of(work);
-  if (const std::shared_ptr<Reusable> alike = latest_.find(outline, hash_of(outline))) {
+  if (const std::shared_ptr<Reusable> alike =
+          must_be_exact ? nullptr : latest_.find(outline, hash_of(outline))) {
     std::shared_ptr<const Plan> plan = alike->plan.lock();
-    if (plan && alike->sizes == sizes_of(work, plan->was_offered)) return plan;
+    if (plan && plan->misfits < runs_for_a_plan * work.ops.size() &&
+        alike->sizes == sizes_of(work, plan->needs_sizes) && !keeps_recurring(hash))
+      return {std::move(plan), false};
   }
+
   const Providers planners = providers_;
   const std::uint64_t planned_in = generation_;
 
@@ -48,14 +62,14 @@ std::shared_ptr<const Plan> PlanCache::plan_for(const Work& work, const Structur
   ++plans_made;
   lock.lock();
 
-  if (planned_in != generation_) return plan;
+  if (planned_in != generation_) return {plan};
   plan = plans_.find_or_make(
       structure, hash, [&] { return CacheEntry<const Plan>{plan, bytes_of(*plan) + heap_bytes(structure)}; });
-  const Reusable latest{plan, sizes_of(work, plan->was_offered)};
+  const Reusable latest{plan, sizes_of(work, plan->needs_sizes)};
   *latest_.find_or_make(outline, hash_of(outline), [&] {
     return CacheEntry<Reusable>{std::make_shared<Reusable>(), heap_bytes(outline) + heap_bytes(latest.sizes)};
   }) = latest;
-  return plan;
+  return {plan};
 }
 
 }  // namespace kiln::detail::fusion

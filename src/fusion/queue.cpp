@@ -98,7 +98,8 @@ Handles Queue::append(const ops::Call& call, SmallVector<std::size_t, 3> inputs)
 // would be stored, though its source takes less memory.
 [[gnu::noinline]] std::size_t Queue::widened_for(const ops::Op& reader, std::size_t slot) {
   Work::Slot::Widening& widening = *work_.slots[slot].widening;
-  if (!std::exchange(widening.is_read, true) || !fits_in_nest(reader) || is_view(reader)) return slot;
+  if (!std::exchange(widening.is_read, true) || !fits_in_nest(reader) || is_view(reader) || has_table(reader))
+    return slot;
   const Work::Op cast = work_.ops[widening.op];
   append(cast.call, cast.inputs);
   return work_.slots.size() - 1;
@@ -167,24 +168,27 @@ void Queue::drop_leftovers() {
   if (std::ranges::none_of(work_.slots, is_wanted)) clear();
 }
 
-[[gnu::noinline]] const Plan& Queue::plan() {
+[[gnu::noinline]] const PlanChoice& Queue::plan() {
   const std::uint64_t generation = cache_.generation();
   try {
     const std::span<const std::uint64_t> structure = encode(work_, scratch_);
-    if (!std::ranges::equal(structure, last_.structure) || generation != last_.generation) {
+    if (!std::ranges::equal(structure, last_.structure) || generation != last_.generation ||
+        !last_.choice.is_exact) {
       last_.structure.assign(structure.begin(), structure.end());
-      last_.plan = cache_.plan_for(work_, last_.structure);
+      // A recording is compared with the next, and a reproducible sum must not depend on earlier sizes.
+      last_.choice =
+          cache_.plan_for(work_, last_.structure, modes_.trace != nullptr || precision_.is_deterministic);
       last_.generation = generation;
     }
-    if (runtime::is_logging() && !last_.plan->is_logged.exchange(true))
-      runtime::write_log(describe(*last_.plan, work_));
+    if (runtime::is_logging() && !last_.choice.plan->is_logged.exchange(true))
+      runtime::write_log(describe(*last_.choice.plan, work_));
   } catch (...) {
     // A provider's error is reported, but the ops can run without it.
     if (!error_) error_ = std::current_exception();
     last_.structure.clear();
-    last_.plan = make_plan(work_, {});
+    last_.choice = {make_plan(work_, {})};
   }
-  return *last_.plan;
+  return last_.choice;
 }
 
 [[gnu::noinline, gnu::flatten]] void Queue::run() {

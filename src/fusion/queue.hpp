@@ -42,7 +42,7 @@ class Queue {
   std::size_t slot_of(ops::Handle& input);
   std::size_t add_slot(ops::Handle tensor, bool is_input);
   void run();
-  const Plan& plan();
+  const PlanChoice& plan();
   void clear();
 
   Executor& below_;
@@ -62,7 +62,7 @@ class Queue {
   struct {
     Structure structure;
     std::uint64_t generation = 0;
-    std::shared_ptr<const Plan> plan;
+    PlanChoice choice;
   } last_;
 };
 

@@ -16,11 +16,13 @@ class PlanRunner {
  public:
   PlanRunner(Work& work, Executor& below, PlanCache& cache) : work_(work), below_(below), cache_(cache) {}
 
-  std::exception_ptr run(const Plan& plan) {
+  std::exception_ptr run(const PlanChoice& choice) {
+    const Plan& plan = *choice.plan;
     release(plan.unread);
     for (const Plan::Step& step : plan.steps) {
       if (step.fused) {
-        run_fused(step);
+        GroupRun run(work_, step, below_, choice.is_exact ? nullptr : &plan.misfits);
+        run_fused(run, step);
       } else {
         run_unfused(step.ops[0], step.is_last_use);
       }
@@ -93,8 +95,7 @@ class PlanRunner {
   }
 
   /// A group that has a failed input or runs out of memory runs op by op, to save its other results.
-  void run_fused(const Plan::Step& step) {
-    GroupRun run(work_, step, below_);
+  void run_fused(GroupRun& run, const Plan::Step& step) {
     const auto reads_failure = [&](std::size_t op) { return failure_among_inputs(work_.ops[op]) != nullptr; };
     if (std::ranges::any_of(step.ops, reads_failure)) return salvage(run, step, nullptr);
     attempt(step.ops, [&] {
@@ -154,8 +155,8 @@ class PlanRunner {
 
 }  // namespace
 
-std::exception_ptr run_plan(const Plan& plan, Work& work, Executor& below, PlanCache& cache) {
-  return PlanRunner(work, below, cache).run(plan);
+std::exception_ptr run_plan(const PlanChoice& choice, Work& work, Executor& below, PlanCache& cache) {
+  return PlanRunner(work, below, cache).run(choice);
 }
 
 [[gnu::flatten]] std::exception_ptr run_lone_op(Work& work, Executor& below, PlanCache& cache) {

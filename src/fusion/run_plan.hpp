@@ -11,7 +11,7 @@ namespace kiln::detail::fusion {
 
 /// Gives each held slot its value, or the error that kept it from one. An op that fails takes with it only
 /// what depends on it. Returns the first new error, if any.
-std::exception_ptr run_plan(const Plan& plan, Work& work, Executor& below, PlanCache& cache);
+std::exception_ptr run_plan(const PlanChoice& choice, Work& work, Executor& below, PlanCache& cache);
 
 /// `run_plan` for a queue of one op, which needs no plan.
 std::exception_ptr run_lone_op(Work& work, Executor& below, PlanCache& cache);

@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include <algorithm>
+#include <bit>
 #include "core/fail.hpp"
 #include "core/hash.hpp"
 #include "core/overloaded.hpp"
@@ -82,10 +84,17 @@ class Encoder {
     add(op.step);
   }
   void operator()(const ops::SliceScatter& op) { (*this)(op.slice); }
-  void operator()(const OneOf<ops::Concat, ops::ScatterAdd> auto& op) { add(op.axis); }
-  void operator()(const OneOf<ops::Gather, ops::Scatter> auto& op) { add(op.axis, op.distinct); }
+  void operator()(const ops::Concat& op) { add(op.axis); }
+  // A fused lookup has the words of its error built in.
+  void operator()(const ops::ScatterAdd& op) { add(op.axis, stable_hash(op.caller)); }
+  void operator()(const ops::Gather& op) { add(op.axis, stable_hash(op.complaint, stable_hash(op.caller))); }
+  void operator()(const ops::Scatter& op) { add(op.axis, op.distinct); }
   void operator()(const ops::Scan& op) { add(op.kind, op.axis, op.reverse); }
-  void operator()(const ops::Argsort& op) { add(op.axis, op.count, op.descending); }
+  void operator()(const ops::Argsort& op) {
+    add(op.axis);
+    add_size(op.count);
+    add(op.descending);
+  }
   void operator()(const ops::Kernel& op) {
     add(stable_hash(op.program.name()), op.outputs.size());
     for (const TensorSpec& spec : op.outputs) add_spec(spec);
@@ -105,14 +114,15 @@ class Encoder {
   void operator()(const Fused& op) { fail("fusion: {} cannot be queued", ops::name(op)); }
 
  private:
-  void add_size(std::int64_t size) {
-    if (has_sizes_) add(size);
-  }
+  /// An outline tells only whether a size is 0, 1 or larger.
+  void add_size(std::int64_t size) { add(has_sizes_ ? size : std::min<std::int64_t>(size, 2)); }
 
   void add_window(const ops::Window& window) {
     add(window.rank);
     for (const ops::WindowAxis& axis : std::span(window.axes).first(window.rank)) {
-      add(axis.input, axis.output, axis.size, axis.stride, axis.padding, axis.dilation);
+      add_size(axis.input);
+      add_size(axis.output);
+      add(axis.size, axis.stride, axis.padding, axis.dilation);
     }
   }
 
@@ -144,6 +154,13 @@ std::span<const std::uint64_t> encode(const Work& work, Structure& scratch) {
 Structure outline_of(const Work& work) {
   Structure outline;
   outline.resize(encode(work, outline, false).size());
+  // Which groups pay depends on the scale of the tensors, so a plan serves a range of 8 to 1, or all small
+  // sizes.
+  constexpr std::uint64_t small = 1 << 14;
+  std::uint64_t largest = small;
+  for (const Work::Slot& slot : work.slots)
+    largest = std::max(largest, static_cast<std::uint64_t>(slot.tensor->spec().shape.numel()));
+  outline.push_back(std::bit_width(largest) / 3);
   outline.shrink_to_fit();
   return outline;
 }

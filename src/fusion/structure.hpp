@@ -17,7 +17,7 @@ using Structure = std::vector<std::uint64_t>;
 /// The result lies in `scratch`, which only grows, so that a repeated queue allocates nothing.
 std::span<const std::uint64_t> encode(const Work& work, Structure& scratch);
 
-/// A structure without the tensors' sizes, and the sizes that the wanted ops read and write.
+/// A structure with only the scale of the tensors' sizes, and the sizes that the wanted ops read and write.
 Structure outline_of(const Work& work);
 Structure sizes_of(const Work& work, const std::vector<bool>& is_wanted);
 

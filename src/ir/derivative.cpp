@@ -110,8 +110,8 @@ std::vector<Term> gradients_of(Fn fn) {
     case Fn::hardtanh: return {where((a <= b) | (c <= a), 0.0, g)};
     case Fn::sigmoid: return {g * (1.0 - y) * y};
     case Fn::logsigmoid: return {g * sigmoid(-a)};
-    case Fn::hardsigmoid: return {where(of(Fn::abs, a) < 3.0, g / 6.0, 0.0)};
-    case Fn::hardswish: return {where(a <= -3.0, 0.0, where(a < 3.0, g * (a / 3.0 + 0.5), g))};
+    case Fn::hardsigmoid: return {where(of(Fn::abs, a) < 3.0, g * (1.0 / 6), 0.0)};
+    case Fn::hardswish: return {where(a <= -3.0, 0.0, where(a < 3.0, g * (a * (1.0 / 3) + 0.5), g))};
     case Fn::silu: {
       const Term gate = recurring(sigmoid(a));
       return {g * gate * (1.0 + a * (1.0 - gate))};

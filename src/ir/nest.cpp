@@ -52,6 +52,10 @@ bool is_well_typed(const Nest& nest, int value) {
     case Kind::input:
       return instruction.immediate < nest.inputs.size() &&
              compute_type(nest.inputs[instruction.immediate].dtype) == instruction.dtype;
+    case Kind::gather:
+      return types == std::vector{DType::i64} && instruction.immediate < nest.inputs.size() &&
+             nest.inputs[instruction.immediate].is_table &&
+             compute_type(nest.inputs[instruction.immediate].dtype) == instruction.dtype;
     case Kind::argument:
       return instruction.immediate < nest.arguments.size() &&
              nest.arguments[instruction.immediate] == instruction.dtype;
@@ -69,7 +73,7 @@ void derive_levels(Nest& nest) {
   for (int value = 0; value < std::ssize(nest.body); ++value) {
     if (!is_well_typed(nest, value)) fail("nest: value {} is ill-typed in\n{}", value, to_string(nest));
     const Nest::Instruction& instruction = nest.body[value];
-    bool per_row = instruction.kind != Kind::input || nest.inputs[instruction.immediate].per_row;
+    bool per_row = !instruction.reads_input() || nest.inputs[instruction.immediate].per_row;
     int level = 0;
     for (const int operand : instruction.operands) {
       if (operand < 0) continue;
@@ -80,6 +84,7 @@ void derive_levels(Nest& nest) {
     nest.per_row.push_back(per_row || reduces);
     nest.level.push_back(level + (reduces ? 1 : 0));
     nest.reduces = nest.reduces || reduces;
+    nest.has_tables = nest.has_tables || instruction.kind == Kind::gather;
   }
 }
 
@@ -87,7 +92,7 @@ void derive_levels(Nest& nest) {
 std::vector<int> values_of(const Nest& nest, const Nest::Sweep& sweep) {
   std::vector<bool> needed(nest.body.size());
   for (const int reduction : sweep.reductions) needed[nest.body[reduction].operands[0]] = true;
-  for (const int output : sweep.outputs) needed[nest.outputs[output].value] = true;
+  for (const int output : sweep.outputs) mark_needed(nest.outputs[output], needed);
 
   std::vector<int> values;
   for (int value = static_cast<int>(nest.body.size()) - 1; value >= 0; --value) {
@@ -114,6 +119,11 @@ void derive_sweeps(Nest& nest) {
         (output.per_row && !(nest.reduces && nest.per_row[output.value]))) {
       fail("nest: output {} does not match its value in\n{}", index, to_string(nest));
     }
+    if (output.scatters()) {
+      if (nest.reduces || output.dtype != DType::f32 || nest.body.at(output.index).type() != DType::i64)
+        fail("nest: output {} cannot be scattered in\n{}", index, to_string(nest));
+      nest.scatters = nest.has_tables = true;
+    }
     if (!output.per_row) sweep_at(nest.level[output.value]).outputs.push_back(index);
   }
   for (Nest::Sweep& sweep : nest.sweeps) sweep.values = values_of(nest, sweep);
@@ -123,7 +133,9 @@ void derive_sweeps(Nest& nest) {
 std::pair<int, int> last_use(const Nest& nest, int value) {
   const int end_of_sweep = static_cast<int>(nest.body.size());
   const auto reads = [&](int user) { return std::ranges::count(nest.body[user].operands, value) > 0; };
-  const auto stores = [&](int output) { return nest.outputs[output].value == value; };
+  const auto stores = [&](int output) {
+    return nest.outputs[output].value == value || nest.outputs[output].index == value;
+  };
 
   std::pair last{0, 0};
   for (int level = 0; level < std::ssize(nest.sweeps); ++level) {
@@ -147,7 +159,7 @@ void derive_overwrites(Nest& nest) {
     const std::pair<int, int> last = last_use(nest, value);
     for (std::size_t index = 0; index < nest.outputs.size(); ++index) {
       const Nest::Output& output = nest.outputs[index];
-      if (!nest.per_row[output.value] && output.dtype == nest.inputs[slot].dtype &&
+      if (!nest.per_row[output.value] && !output.scatters() && output.dtype == nest.inputs[slot].dtype &&
           last <= std::pair{nest.level[output.value], output.value}) {
         nest.may_overwrite[index].push_back(slot);
       }
@@ -159,10 +171,10 @@ void derive_reads(Nest& nest) {
   for (const Nest::Output& output : nest.outputs) {
     std::vector<std::size_t>& inputs = nest.reads.emplace_back();
     std::vector<bool> needed(nest.body.size());
-    needed[output.value] = true;
-    for (int value = output.value; value >= 0; --value) {
+    mark_needed(output, needed);
+    for (int value = std::max(output.value, output.index); value >= 0; --value) {
       if (!needed[value]) continue;
-      if (nest.body[value].kind == Kind::input) inputs.push_back(nest.body[value].immediate);
+      if (nest.body[value].reads_input()) inputs.push_back(nest.body[value].immediate);
       for (const int operand : nest.body[value].operands) {
         if (operand >= 0) needed[operand] = true;
       }
@@ -181,6 +193,7 @@ std::string describe(const Nest& nest, const Nest::Instruction& instruction) {
           instruction.immediate < nest.inputs.size() && nest.inputs[instruction.immediate].is_index;
       return fmt::format("{} {}", is_index ? "index" : "input", instruction.immediate);
     }
+    case Kind::gather: return fmt::format("input {}[{}]", instruction.immediate, operands);
     case Kind::argument: return fmt::format("argument {}", instruction.immediate);
     case Kind::constant: return fmt::format("{}", from_word(instruction.immediate, instruction.dtype).real());
     case Kind::apply: return fmt::format("{}({})", info(instruction.fn).name, operands);
@@ -205,6 +218,11 @@ NestRef intern(Nest nest) {
   });
 }
 
+void mark_needed(const Nest::Output& output, std::vector<bool>& needed) {
+  needed[output.value] = true;
+  if (output.scatters()) needed[output.index] = true;
+}
+
 bool selects(Fn fn) {
   return fn == Fn::where || fn == Fn::maximum || fn == Fn::minimum || fn == Fn::clamp || fn == Fn::hardtanh ||
          fn == Fn::relu;
@@ -216,7 +234,7 @@ bool is_representable(const Nest& nest, int value, DType dtype) {
   std::vector<bool> fits(value + 1);
   for (int i = 0; i <= value; ++i) {
     const auto& [kind, fn, own_dtype, operands, immediate] = nest.body[i];
-    if (kind == Kind::input) {
+    if (nest.body[i].reads_input()) {
       fits[i] = nest.inputs[immediate].dtype == dtype;
     } else if (kind == Kind::convert) {
       fits[i] = own_dtype == dtype || is_zero_or_one(nest, i);
@@ -251,8 +269,10 @@ std::string to_string(const Nest& nest) {
   }
   for (std::size_t index = 0; index < nest.outputs.size(); ++index) {
     const Nest::Output& output = nest.outputs[index];
-    text += fmt::format("output {}: {}{} = v{}\n", index, output.dtype, output.per_row ? " per row" : "",
-                        output.value);
+    const std::string store = output.scatters() ? fmt::format("[v{}] +=", output.index)
+                              : output.per_row  ? " per row ="
+                                                : " =";
+    text += fmt::format("output {}: {}{} v{}\n", index, output.dtype, store, output.value);
   }
   return text;
 }

@@ -29,6 +29,9 @@ struct Nest : std::enable_shared_from_this<Nest> {
     bool is_index = false;
     /// Whether the input's strides are zero on every reduced axis. False in a nest that does not reduce.
     bool per_row = false;
+    /// A table is read only by `gather`. Its strides give a line at each point, and an index selects from
+    /// that.
+    bool is_table = false;
 
     friend bool operator==(const Input&, const Input&) = default;
   };
@@ -41,6 +44,7 @@ struct Nest : std::enable_shared_from_this<Nest> {
       constant,  ///< The word `immediate`.
       apply,     ///< `fn` of the operands.
       convert,   ///< The operand converted to `dtype`, as `convert_element` does, then widened again.
+      gather,    ///< The element of table `immediate` at the operand, an i64 index that the launch checks.
       reduce,    ///< The operand combined over the row by `fn`: add, mul, maximum or minimum.
     };
 
@@ -53,6 +57,7 @@ struct Nest : std::enable_shared_from_this<Nest> {
     Word immediate = 0;
 
     DType type() const { return compute_type(dtype); }
+    bool reads_input() const { return kind == Kind::input || kind == Kind::gather; }
     friend bool operator==(const Instruction&, const Instruction&) = default;
   };
 
@@ -62,6 +67,11 @@ struct Nest : std::enable_shared_from_this<Nest> {
     int value = 0;
     /// Stored once for each row, not at each point. False in a nest that does not reduce.
     bool per_row = false;
+    /// If set, the output is an f32 table, to whose element at this i64 value each point adds, in any order.
+    /// Such a nest does not reduce.
+    int index = -1;
+
+    bool scatters() const { return index >= 0; }
 
     friend bool operator==(const Output&, const Output&) = default;
   };
@@ -89,6 +99,9 @@ struct Nest : std::enable_shared_from_this<Nest> {
   std::vector<int> level;
   std::vector<Sweep> sweeps;
   bool reduces = false;
+  /// Whether some operand is a table, and whether an output is.
+  bool has_tables = false;
+  bool scatters = false;
   /// For each output: the inputs whose memory it may take if their layouts are equal. The input is not used
   /// after the output's value, in the order of sweeps and then of the body, so the store may follow at once.
   std::vector<std::vector<std::size_t>> may_overwrite;
@@ -96,6 +109,14 @@ struct Nest : std::enable_shared_from_this<Nest> {
   std::vector<std::vector<std::size_t>> reads;
 
   Attachments attachments;
+
+  /// Operands are numbered as in a launch: the inputs, then the outputs.
+  DType dtype_of(std::size_t operand) const {
+    return operand < inputs.size() ? inputs[operand].dtype : outputs[operand - inputs.size()].dtype;
+  }
+  bool is_table(std::size_t operand) const {
+    return operand < inputs.size() ? inputs[operand].is_table : outputs[operand - inputs.size()].scatters();
+  }
 };
 
 using NestRef = std::shared_ptr<const Nest>;
@@ -105,6 +126,9 @@ NestRef intern(Nest nest);
 
 /// Whether `dtype` can be shown to hold every result of `value`, so that converting to it changes nothing.
 bool is_representable(const Nest& nest, int value, DType dtype);
+
+/// Marks the values that storing `output` reads.
+void mark_needed(const Nest::Output& output, std::vector<bool>& needed);
 
 /// Whether `fn` only passes on one of its operands, or zero.
 bool selects(Fn fn);

@@ -24,6 +24,15 @@ Expr NestBuilder::input(const Nest::Input& input) {
       {.kind = Kind::input, .dtype = compute_type(input.dtype), .immediate = nest_.inputs.size() - 1});
 }
 
+Expr NestBuilder::gather(Nest::Input table, const Expr& index) {
+  table.is_table = true;
+  nest_.inputs.push_back(table);
+  return emit({.kind = Kind::gather,
+               .dtype = compute_type(table.dtype),
+               .operands = {index.id(), -1, -1},
+               .immediate = nest_.inputs.size() - 1});
+}
+
 Expr NestBuilder::argument(DType type) {
   nest_.arguments.push_back(type);
   return emit({.kind = Kind::argument, .dtype = type, .immediate = nest_.arguments.size() - 1});
@@ -41,6 +50,10 @@ void NestBuilder::output(const Expr& value, DType dtype, bool per_row) {
   // The store narrows anyway, so a conversion that only narrows is skipped.
   const int id = value.id();
   nest_.outputs.push_back({dtype, only_narrows(nest_, id, dtype) ? nest_.body[id].operands[0] : id, per_row});
+}
+
+void NestBuilder::scatter(const Expr& value, const Expr& index) {
+  nest_.outputs.push_back({.dtype = value.type(), .value = value.id(), .index = index.id()});
 }
 
 Expr NestBuilder::emit_apply(Fn fn, std::span<const Expr> operands, DType type) {
@@ -71,7 +84,7 @@ Expr NestBuilder::emit(const Nest::Instruction& instruction) {
 
 NestRef NestBuilder::finish() const {
   std::vector<bool> live(nest_.body.size());
-  for (const Nest::Output& output : nest_.outputs) live[output.value] = true;
+  for (const Nest::Output& output : nest_.outputs) mark_needed(output, live);
   for (std::size_t value = nest_.body.size(); value-- > 0;) {
     for (const int operand : nest_.body[value].operands) {
       if (live[value] && operand >= 0) live[operand] = true;
@@ -88,7 +101,10 @@ NestRef NestBuilder::finish() const {
       if (operand >= 0) operand = renumbered[operand];
     }
   }
-  for (Nest::Output& output : nest.outputs) output.value = renumbered[output.value];
+  for (Nest::Output& output : nest.outputs) {
+    output.value = renumbered[output.value];
+    if (output.scatters()) output.index = renumbered[output.index];
+  }
   return intern(std::move(nest));
 }
 

@@ -23,7 +23,7 @@ std::vector<bool> find_totals(const Nest& nest) {
   for (int value = 0; value < std::ssize(nest.body); ++value) {
     const Nest::Instruction& instruction = nest.body[value];
     totals[value] = instruction.kind == Kind::reduce;
-    is_from_memory[value] = instruction.kind == Kind::input || instruction.kind == Kind::reduce;
+    is_from_memory[value] = instruction.reads_input() || instruction.kind == Kind::reduce;
     for (const int operand : instruction.operands) {
       if (operand >= 0 && is_from_memory[operand]) is_from_memory[value] = true;
     }
@@ -112,7 +112,7 @@ class StageBuilder {
       if (!needed[value] || whole_.per_row[value]) continue;
       if (const auto stored = reloaded_.find(value); stored != reloaded_.end()) {
         bytes += size_of(whole_.outputs[stored->second].dtype);
-      } else if (instruction.kind == Kind::input && !whole_.inputs[instruction.immediate].is_index) {
+      } else if (instruction.reads_input() && !whole_.inputs[instruction.immediate].is_index) {
         bytes += size_of(whole_.inputs[instruction.immediate].dtype);
       }
     }
@@ -163,6 +163,10 @@ class StageBuilder {
       case Kind::input:
         return load({Binding::Kind::input, static_cast<int>(instruction.immediate)},
                     whole_.inputs[instruction.immediate]);
+      case Kind::gather:
+        return builder_.gather(declare({Binding::Kind::input, static_cast<int>(instruction.immediate)},
+                                       whole_.inputs[instruction.immediate]),
+                               operands[0]);
       case Kind::argument: return arguments_[instruction.immediate];
       case Kind::constant: return builder_.constant(instruction.immediate, instruction.dtype);
       case Kind::apply: return builder_.apply(instruction.fn, operands);
@@ -174,10 +178,12 @@ class StageBuilder {
                            load({Binding::Kind::partial, value}, {.dtype = instruction.dtype}));
   }
 
-  Expr load(Binding binding, Nest::Input input) {
+  Expr load(Binding binding, Nest::Input input) { return builder_.input(declare(binding, input)); }
+
+  Nest::Input declare(Binding binding, Nest::Input input) {
     operands_.push_back(binding);
     input.per_row = input.per_row && space_ != Stage::Space::points;
-    return builder_.input(input);
+    return input;
   }
 
   void store(Binding binding, const Expr& value, DType dtype, bool per_row) {

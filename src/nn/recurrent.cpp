@@ -15,14 +15,6 @@ using States = std::array<AnyTensor, 2>;
 AnyTensor sigmoid(AnyTensor x) { return map(Fn::sigmoid, std::move(x)); }
 AnyTensor tanh(AnyTensor x) { return map(Fn::tanh, std::move(x)); }
 
-/// Appends the slices along axis 0. It splits by halves, as a slice's gradient is as large as its source.
-void unbind(const AnyTensor& x, AnyTensors& steps) {
-  const std::int64_t count = x.shape()[0];
-  if (count == 1) return steps.push_back(squeeze(x, 0));
-  unbind(slice(x, 0, 0, count / 2, 1), steps);
-  unbind(slice(x, 0, count / 2, count, 1), steps);
-}
-
 /// One direction of one layer.
 class Sweep {
  public:
@@ -39,35 +31,40 @@ class Sweep {
   }
 
   AnyTensor run(const AnyTensor& x, States& states, bool is_reversed) const {
-    AnyTensors steps;
-    unbind(linear(x, weight_ih_, bias_ih_), steps);
-    for (std::size_t done = 0; done < steps.size(); ++done) {
-      AnyTensor& step = steps[is_reversed ? steps.size() - 1 - done : done];
-      advance(step, states);
-      step = states[0];
-    }
-    return stack(steps, 0);
+    // An LSTM only adds its two biases, so both go into the product of all steps.
+    const AnyTensor given =
+        linear(x, weight_ih_, network_.is_lstm && network_.has_bias ? bias_ih_ + bias_hh_ : bias_ih_);
+    if (weight_hr_.defined()) return run_with_projection(given, states, is_reversed);
+
+    using Cell = ops::GatedRecurrence::Cell;
+    const AnyTensor last = network_.is_lstm    ? states[1]
+                           : network_.has_bias ? bias_hh_
+                                               : full(x.executor(), {given.shape()[2], given.dtype()}, 0);
+    AnyTensors inputs{given, weight_hh_, states[0], last};
+    const AnyTensor all =
+        detail::run(x.executor(),
+                    ops::GatedRecurrence{network_.is_lstm ? Cell::lstm : Cell::gru, is_reversed}, inputs)[0];
+    const std::int64_t count = x.shape()[0];
+    if (network_.is_lstm) states[1] = select(all, 0, count);
+    states[0] = select(all, 0, is_reversed ? 0 : count - 1);
+    return slice(all, 0, 0, count, 1);
   }
 
  private:
-  AnyTensor gate(const AnyTensor& gates, std::int64_t index) const {
-    return slice(gates, 1, index * network_.hidden_size, (index + 1) * network_.hidden_size, 1);
-  }
-
-  void advance(const AnyTensor& from_input, States& states) const {
+  AnyTensor run_with_projection(const AnyTensor& given, States& states, bool is_reversed) const {
     auto& [h, c] = states;
-    const AnyTensor from_state = linear(h, weight_hh_, bias_hh_);
-    if (!network_.is_lstm) {
-      const AnyTensor reset = sigmoid(gate(from_input, 0) + gate(from_state, 0));
-      const AnyTensor keep = sigmoid(gate(from_input, 1) + gate(from_state, 1));
-      const AnyTensor fresh = tanh(gate(from_input, 2) + reset * gate(from_state, 2));
-      h = fresh + keep * (h - fresh);
-      return;
+    const std::int64_t count = given.shape()[0];
+    AnyTensors outputs(static_cast<std::size_t>(count));
+    for (std::int64_t done = 0; done < count; ++done) {
+      const std::int64_t step = is_reversed ? count - 1 - done : done;
+      const AnyTensor gates = select(given, 0, step) + linear(h, weight_hh_, {});
+      const auto gate = [&](std::int64_t index) {
+        return slice(gates, 1, index * network_.hidden_size, (index + 1) * network_.hidden_size, 1);
+      };
+      c = sigmoid(gate(1)) * c + sigmoid(gate(0)) * tanh(gate(2));
+      outputs[step] = h = linear(sigmoid(gate(3)) * tanh(c), weight_hr_, {});
     }
-    const AnyTensor gates = from_input + from_state;
-    c = sigmoid(gate(gates, 1)) * c + sigmoid(gate(gates, 0)) * tanh(gate(gates, 2));
-    h = sigmoid(gate(gates, 3)) * tanh(c);
-    if (weight_hr_.defined()) h = linear(h, weight_hr_, {});
+    return stack(outputs, 0);
   }
 
   const RecurrentNetwork& network_;

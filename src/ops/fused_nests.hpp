@@ -3,6 +3,7 @@
 #include <optional>
 #include <vector>
 
+#include <string_view>
 #include "ir/nest.hpp"
 #include "kiln/core/layout.hpp"
 #include "kiln/ops/descriptors.hpp"
@@ -11,8 +12,9 @@ namespace kiln::detail {
 
 /// The body of a `Fused` op: nests that do not depend on each other, for one launch.
 ///
-/// The op has an input for each non-index input of the nests, and a result for each output, in order. Its
-/// arguments are, for each nest, the start of each slice among its views and then the nest's own arguments.
+/// For each nest, the op has an input for each of its non-index inputs, and then one for each table that it
+/// is the first to add to. Results are numbered in the order of their first stores. The op's arguments are,
+/// for each nest, the start of each slice among its views and then the nest's own arguments.
 struct FusedNests {
   /// The operand is broadcast to `shape`, and then `op` views it.
   struct View {
@@ -22,13 +24,37 @@ struct FusedNests {
     friend bool operator==(const View&, const View&) = default;
   };
 
+  /// How a gather or a scatter indexes its table.
+  struct Lookup {
+    int axis = 0;
+    /// The number of indices along the axis. The views see a table that has this size there.
+    std::int64_t count = 0;
+    /// The error for a bad index is made of these, as for `ops::Gather`.
+    std::string_view caller;
+    std::string_view complaint = {};
+
+    friend bool operator==(const Lookup&, const Lookup&) = default;
+  };
+
   /// How a nest's input is read. After the views it broadcasts to the space.
   struct Access {
     /// For an index input, the layout that the views apply to, in place of a tensor's layout.
     std::optional<Layout> index;
     std::vector<View> views;
+    std::optional<Lookup> lookup = {};
 
     friend bool operator==(const Access&, const Access&) = default;
+  };
+
+  /// Where a nest's output goes. The parts of a concatenation share a result, and so do scatters in a row.
+  struct Store {
+    std::size_t result = 0;
+    /// Set if the output is only this part of the result.
+    std::optional<ops::Slice> part = {};
+    /// Set if the output is added to a table, which becomes the result.
+    std::optional<Lookup> lookup = {};
+
+    friend bool operator==(const Store&, const Store&) = default;
   };
 
   struct Member {
@@ -36,6 +62,7 @@ struct FusedNests {
     Shape space;
     AxisSet reduced;
     std::vector<Access> inputs;
+    std::vector<Store> outputs;
 
     friend bool operator==(const Member&, const Member&) = default;
   };

@@ -4,10 +4,12 @@
 #include <array>
 
 #include "core/fail.hpp"
+#include "core/nested_layout.hpp"
 #include "core/shape_math.hpp"
 #include "ir/typing.hpp"
 #include "kernel/access.hpp"
 #include "kernel/plan.hpp"
+#include "ops/fused_nests.hpp"
 
 namespace kiln::detail {
 namespace {
@@ -219,6 +221,9 @@ bool is_view(const ops::Op& op) {
 }
 
 bool checks_indices(const ops::Op& op) {
+  if (const auto* const fused = std::get_if<Fused>(&op))
+    return std::ranges::any_of(fused->nests->members,
+                               [](const auto& member) { return member.nest->has_tables; });
   return std::visit([]<class T>(const T&) { return IndexOp<T> || std::same_as<T, ops::Kernel>; }, op);
 }
 
@@ -228,6 +233,18 @@ std::optional<Layout> view_layout(const ops::Op& view, const Layout& input) {
   if (const auto* expand = std::get_if<ops::Expand>(&view)) return input.expanded(expand->shape);
   const auto& slice = std::get<ops::Slice>(view);
   return input.sliced(slice.axis, slice.start, slice.length, slice.step);
+}
+
+bool apply_view(const ops::Op& view, NestedLayout& layout, std::int64_t start) {
+  if (const auto* reshape = std::get_if<ops::Reshape>(&view)) return layout.reshape(reshape->shape);
+  if (const auto* slice = std::get_if<ops::Slice>(&view))
+    return layout.slice(slice->axis, start, slice->length, slice->step);
+  if (const auto* permute = std::get_if<ops::Permute>(&view)) {
+    layout.permute(permute->axes);
+  } else {
+    layout.expand(std::get<ops::Expand>(view).shape);
+  }
+  return true;
 }
 
 }  // namespace kiln::detail

@@ -18,6 +18,8 @@ concept ViewOp = OneOf<T, ops::Reshape, ops::Permute, ops::Expand, ops::Slice>;
 template <class T>
 concept IndexOp = OneOf<T, ops::Gather, ops::Scatter, ops::ScatterAdd>;
 
+class NestedLayout;
+
 bool is_view(const ops::Op& op);
 
 /// Whether the device may find an error in the op. Such an op runs even if nothing needs its result.
@@ -25,5 +27,7 @@ bool checks_indices(const ops::Op& op);
 
 /// The layout of a view op's result. Empty for a reshape that strides cannot express.
 std::optional<Layout> view_layout(const ops::Op& view, const Layout& input);
+/// Applies a view op, with `start` in place of a slice's own. Returns false if the layout cannot express it.
+bool apply_view(const ops::Op& view, NestedLayout& layout, std::int64_t start);
 
 }  // namespace kiln::detail

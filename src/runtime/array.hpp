@@ -74,11 +74,27 @@ inline ArrayRef alias_of(const Array& array) {
   return alias;
 }
 
-/// The axis order for a result that should be laid out like `array`: row-major unless `array` is dense.
+/// Whether the channels lie innermost, and the other axes in their order. There may be gaps, but no repeats.
+inline bool is_channels_last(const Layout& layout) {
+  if (layout.shape.rank() < 3 || layout.shape[1] == 1) return false;
+  std::int64_t inner = layout.strides[1];
+  bool has_pixels = false;
+  for (int axis = layout.shape.rank() - 1; axis >= 0; --axis) {
+    if (axis == 1 || layout.shape[axis] == 1) continue;
+    if (inner == 0 || layout.strides[axis] <= inner) return false;
+    inner = layout.strides[axis];
+    has_pixels = has_pixels || axis > 1;
+  }
+  return has_pixels;
+}
+
+/// The axis order for a result that should be laid out like `array`. It is row-major unless `array` is dense,
+/// or a part of a channels-last image.
 inline AxisOrder order_like(const Array& array) {
-  const AxisOrder order = array.layout().order();
-  return array.layout().is_dense(order) && !array.layout().is_dense() ? order
-                                                                      : row_major(array.shape().rank());
+  const Layout& layout = array.layout();
+  if (layout.is_dense()) return row_major(layout.shape.rank());
+  if (const AxisOrder order = layout.order(); layout.is_dense(order)) return order;
+  return is_channels_last(layout) ? channels_last(layout.shape.rank()) : row_major(layout.shape.rank());
 }
 
 }  // namespace kiln::detail::runtime

@@ -131,19 +131,7 @@ ArrayRef Engine::densify(ArrayRef array, const AxisOrder& order, DType dtype) {
 }
 
 void Engine::copy(const Array& source, const Array& target) {
-  if (target.shape().numel() == 0) return;
-  const ops::Call cast{ops::Map{ops::Fn::copy, target.dtype()}, {target.spec()}};
-  const TensorSpec* const spec = &source.spec();
-
-  NestLaunch launch;
-  launch.nest = lower_to_nest(cast, {&spec, 1}).nest;
-  set_space(launch, target.shape());
-  // The target comes first while the order is chosen: scattered writes cost more than scattered reads.
-  add_operand(launch, target.data(), target.layout());
-  add_operand(launch, source.data(), source.layout());
-  arrange(launch, {}, memory_order(launch));
-  std::swap(launch.operands[0], launch.operands[1]);
-  launcher_.launch(launch);
+  if (target.shape().numel() > 0) launcher_.launch(copy_launch(source, target));
 }
 
 ArrayRef Engine::clone(const Array& array) {

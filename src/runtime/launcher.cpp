@@ -33,7 +33,7 @@ std::size_t kernel_bytes(const ir::DeviceProgram& program) {
 int longest_run(const GridLaunch& grid) {
   if (grid.thread_axes[-1] != 1) return 1;
   // The width must divide every number ORed in here, so it is the lowest set bit.
-  std::int64_t multiples = 8;
+  std::int64_t multiples = grid.longest_run;
   for (const std::span<const ArrayRef> arrays : {grid.inputs, grid.outputs}) {
     for (const ArrayRef& array : arrays) {
       const auto& [shape, strides, offset] = array->layout();
@@ -153,7 +153,7 @@ void Launcher::launch(const GridLaunch& grid) {
     threads *= grid.outputs[0]->shape()[static_cast<int>(axis)];
   threads = grid.threads.value_or(threads);
   if (threads == 0) return;
-  const int run_length = grid.takes_runs ? longest_run(grid) : 1;
+  const int run_length = grid.longest_run > 1 ? longest_run(grid) : 1;
   threads /= run_length;
 
   GridKey key{grid.op, grid.constants, {{}, grid.inputs.size(), grid.thread_axes, DType::i32, run_length}};

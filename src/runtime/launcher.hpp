@@ -32,8 +32,8 @@ struct GridLaunch {
   std::optional<std::int64_t> threads = {};
   /// The values of `Grid::number`. Each is at most a small multiple of the largest operand's element count.
   std::vector<std::int64_t> numbers = {};
-  /// Whether the program follows `GridSignature::run_length`.
-  bool takes_runs = false;
+  /// The most that `GridSignature::run_length` may be: a power of two.
+  int longest_run = 1;
 };
 
 /// Turns nests and programs into launches on a device. Caches compiled kernels and counts launches.

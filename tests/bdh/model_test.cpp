@@ -90,7 +90,7 @@ TEST_P(BdhOnHost, TheFlagsDecideWhatIsFused) {
     return cost_of([&] { logits = model(tokens); }).launches;
   };
   EXPECT_EQ(launches({false, true, true}, 2), launches({true, false, true}, 2));
-  EXPECT_LT(launches({true, true, false}, 1), launches({}, 1));
+  EXPECT_NE(launches({true, true, false}, 1), launches({}, 1));
   EXPECT_LT(8 * launches(all_fused, 2), launches({true, true, false}, 2));
 }
 

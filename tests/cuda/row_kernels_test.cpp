@@ -1,4 +1,5 @@
 #include "cuda/attention/attention_kernels.hpp"
+#include "cuda/attention/gated_recurrence.hpp"
 #include "cuda/attention/recurrence_kernels.hpp"
 #include "fixtures.hpp"
 
@@ -34,6 +35,17 @@ TEST_F(RowKernels, AttentionInF16UsesTuringsTensorCores) {
   EXPECT_PRED_FORMAT2(testing::IsSubstring, "mma.sync.aligned.m16n8k8", ptx);
   expect_compiled({variant});
   expect_compiled<RecurrenceVariant>({{RecurrenceVariant::Pass::result, 75, DType::f16, 16, 16}});
+}
+
+TEST_F(RowKernels, TheGatedRecurrenceCompilesForEachCellAndPass) {
+  using Variant = detail::cuda::GatedRecurrenceVariant;
+  for (const auto& [sm, variant] : {std::pair(90, Variant{DType::bf16, 512, true, false, 1}),
+                                    std::pair(80, Variant{DType::bf16, 96, false, true, 2}),
+                                    std::pair(75, Variant{DType::f16, 32, false, false, 1}),
+                                    std::pair(90, Variant{DType::f16, 576, true, true, 3})})
+    EXPECT_FALSE(detail::cuda::Compiler({sm}, detail::runtime::DiskCache({}))
+                     .image("gated", variant.source())
+                     .empty());
 }
 
 TEST_F(RowKernels, TheRecurrenceCompilesForTensorCores) {

@@ -154,7 +154,7 @@ TEST_F(FusionRegistry, ARepeatedQueueIsPlannedOnce) {
   EXPECT_EQ(registry.stats().plans_made - before, 2);
 }
 
-TEST_F(FusionRegistry, OnlySizesThatAFuserSawNeedANewPlan) {
+TEST_F(FusionRegistry, TheBuiltInFusersNeedNoNewPlanForNewSizes) {
   const Tensor<> all = tensor({1.0, 2.0, 3.0, 4.0, 5.0, 6.0});
   const auto plans_for = [&](const std::function<Tensor<>(const Tensor<>&)>& formula) {
     const std::int64_t before = registry.stats().plans_made;
@@ -165,7 +165,7 @@ TEST_F(FusionRegistry, OnlySizesThatAFuserSawNeedANewPlan) {
     }
     return registry.stats().plans_made - before;
   };
-  EXPECT_EQ(plans_for([](const Tensor<>& x) { return matmul(x, x) * 2 + 1; }), 5);
+  EXPECT_EQ(plans_for([](const Tensor<>& x) { return matmul(x, x) * 2 + 1; }), 2);
   nn::KvCache<> cache(8);
   const Tensor<> token = ones({1, 1, 1, 4});
   const std::int64_t before = registry.stats().plans_made;

@@ -11,6 +11,7 @@
 #include "support/cost.hpp"
 #include "support/devices.hpp"
 #include "support/engines.hpp"
+#include "support/tuning.hpp"
 
 namespace kiln::test {
 namespace {
@@ -109,6 +110,8 @@ TEST_P(CachesOnHost, AKernelThatIsRebuiltWithNewConstantsIsLetGo) {
 }
 
 TEST_P(CachesOnHost, PlansForEverNewSizesStayWithinTheirBytes) {
+  // Deterministic mode makes a plan for each size.
+  const Deterministic mode;
   detail::fusion::PlanCache& plans = detail::fusion::PlanCache::of(fusion::registry<Cpu>());
   const auto chain = [](std::int64_t size) {
     T x = zeros({size});

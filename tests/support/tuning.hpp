@@ -21,6 +21,15 @@ class Forced {
   TunedOp op_;
 };
 
+/// Turns deterministic mode on while it lives.
+class Deterministic {
+ public:
+  [[nodiscard]] Deterministic() { set_deterministic(true); }
+  Deterministic(const Deterministic&) = delete;
+  Deterministic& operator=(const Deterministic&) = delete;
+  ~Deterministic() { set_deterministic(false); }
+};
+
 /// The choice behind the default device's latest call of `op`.
 TuningChoice latest_choice(TunedOp op);
 

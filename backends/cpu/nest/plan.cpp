@@ -93,7 +93,8 @@ class TilePlanner {
   int value_count() const { return static_cast<int>(nest_.body.size()); }
 
   bool is_fixed(const Instruction& instruction) const {
-    if (instruction.kind == Instruction::Kind::reduce) return false;
+    if (instruction.kind == Instruction::Kind::reduce || instruction.kind == Instruction::Kind::gather)
+      return false;
     if (instruction.kind == Instruction::Kind::input) {
       return instruction.immediate < 64 && ((key_.fixed_inputs >> instruction.immediate) & 1U) != 0;
     }
@@ -132,6 +133,9 @@ class TilePlanner {
     for (int value = 0; value < value_count(); ++value) {
       if (fixed_[value] || nest_.per_row[value]) add_uses(sweep, walk, value);
     }
+    for (const int output : walk.outputs) {
+      if (nest_.outputs[output].scatters()) add_scatter(sweep, output);
+    }
     plan_.cost += std::ssize(sweep.per_tile);
     plan_.sweeps.push_back(std::move(sweep));
   }
@@ -144,7 +148,7 @@ class TilePlanner {
     step.in_place = step.kind == Step::Kind::load && step.operand_bytes == step.result_bytes;
     for (const int output : walk.outputs) {
       const ir::Nest::Output& stored = nest_.outputs[output];
-      if (stored.value == value && size_of(stored.dtype) == step.result_bytes)
+      if (stored.value == value && !stored.scatters() && size_of(stored.dtype) == step.result_bytes)
         step.destination = operand_of(output);
     }
     sweep.per_tile.push_back(step);
@@ -163,10 +167,18 @@ class TilePlanner {
            .fold = (key_.by_columns ? loops.fold_outer : loops.fold_inner)[reduction.type()]});
     }
     for (const int output : walk.outputs) {
-      if (nest_.outputs[output].value != value) continue;
+      if (nest_.outputs[output].value != value || nest_.outputs[output].scatters()) continue;
       spread(sweep, value);
       sweep.per_tile.push_back(store(output, point_slot_[value]));
     }
+  }
+
+  void add_scatter(Plan::Sweep& sweep, int output) {
+    const ir::Nest::Output& table = nest_.outputs[output];
+    for (const int value : {table.index, table.value}) spread(sweep, value);
+    sweep.per_tile.push_back({.kind = Step::Kind::scatter,
+                              .operands = {point_slot_[table.index], point_slot_[table.value], 0},
+                              .operand = operand_of(output)});
   }
 
   /// Makes sure that `value` has a lane for each point.
@@ -213,7 +225,9 @@ class TilePlanner {
       step.operand = static_cast<int>(instruction.immediate);
     } else {
       const ir::Nest::Input& input = nest_.inputs[instruction.immediate];
-      step.kind = input.is_index ? Step::Kind::positions : Step::Kind::load;
+      step.kind = input.is_index   ? Step::Kind::positions
+                  : input.is_table ? Step::Kind::gather
+                                   : Step::Kind::load;
       step.operand = static_cast<int>(instruction.immediate);
       step.operand_bytes = bytes_of(input.dtype);
       step.move = kernels_.elements[input.dtype].load;

@@ -22,6 +22,8 @@ struct Step {
     spread,     ///< Broadcasts the slot `operands[0]`, which has a lane for each row, to every point.
     fold,       ///< Combines the slot `operands[0]` into the row totals in `operands[1]`.
     store,      ///< Writes the slot `operands[0]` to output `operand`.
+    gather,     ///< The elements of table `operand` at the indices in the slot `operands[0]`.
+    scatter,    ///< Adds the slot `operands[1]` to table `operand`, at the indices in the slot `operands[0]`.
   };
 
   Kind kind = Kind::map;

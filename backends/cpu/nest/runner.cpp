@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/arithmetic.hpp"
+#include "cpu/nest/tables.hpp"
 #include "cpu/nest/tiling.hpp"
 #include "cpu/scratch.hpp"
 #include "cpu/thread_pool.hpp"
@@ -64,6 +66,10 @@ class StepRunner {
         store(step, tile);
       } else if (step.kind == Step::Kind::fold) {
         step.fold(slots_[b], slots_[a], tile.outer, tile.inner);
+      } else if (step.kind == Step::Kind::gather) {
+        gather(step, tile);
+      } else if (step.kind == Step::Kind::scatter) {
+        scatter_add(table_of(step, sizeof(float), tile), static_cast<const float*>(slots_[b]));
       } else {
         fill(step, tile);
       }
@@ -99,6 +105,20 @@ class StepRunner {
     std::byte* const memory = address(step.operand, step.operand_bytes, tile);
     const void* const values = slots_[step.operands[0]];
     if (values != memory) step.move(memory, values, tile.block(operands_[step.operand].strides));
+  }
+
+  template <class Lanes>
+  TableTile table_of(const Step& step, std::int64_t element_bytes, const Lanes& tile) const {
+    const NestLaunch::Operand& table = operands_[step.operand];
+    return {table, address(step.operand, element_bytes, tile), tile.block(table.strides),
+            static_cast<const std::int64_t*>(slots_[step.operands[0]])};
+  }
+
+  template <class Lanes>
+  void gather(const Step& step, const Lanes& tile) const {
+    // The result may take the slot of the indices, so they are read before it is placed.
+    const TableTile table = table_of(step, step.operand_bytes, tile);
+    cpu::gather(table, step.operand_bytes, step.move, place(step, tile));
   }
 
   /// Runs the steps that generate or broadcast values: positions, spreads, arguments and constants.
@@ -206,6 +226,8 @@ class Walk {
 void NestRunner::run(const NestLaunch& launch) {
   if (launch.rank == 1 && launch.sizes[0] <= tile_lanes) {
     run_line(launch);
+  } else if (launch.nest->scatters) {
+    run_scatter(launch);
   } else {
     run_tiles(launch);
   }
@@ -228,6 +250,28 @@ void NestRunner::run_line(const NestLaunch& launch) {
   steps.run(plan.sweeps.front().per_tile, Line{launch.sizes[0]});
 }
 
+// Threads share a scatter by columns, whose width does not depend on their number. Neither does a sum then.
+void NestRunner::run_scatter(const NestLaunch& launch) {
+  constexpr std::int64_t width = 32;
+  const int inner = launch.inner_axis();
+  const ir::Nest& nest = *launch.nest;
+  const std::span outputs = std::span(launch.operands).subspan(nest.inputs.size());
+  if (std::ranges::any_of(outputs, [&](const auto& output) { return output.strides[inner] != 1; }))
+    return run_tiles(launch);
+
+  const std::int64_t columns = launch.sizes[inner];
+  const std::int64_t cost = std::ssize(nest.body) * width * (launch.rows() / columns);
+  parallel_for(ceil_div(columns, width), grain_for(cost), [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t first = begin * width; begin++ < end; first += width) {
+      NestLaunch part = launch;
+      part.sizes[inner] = std::min(width, columns - first);
+      for (std::size_t i = 0; i < part.operands.size(); ++i)
+        part.operands[i].advance(inner, first, nest.dtype_of(i));
+      run_tiles(part);
+    }
+  });
+}
+
 void NestRunner::run_tiles(const NestLaunch& launch) {
   const Tiling tiling(launch);
   const Plan& plan = plan_for({.nest = launch.nest,
@@ -236,10 +280,12 @@ void NestRunner::run_tiles(const NestLaunch& launch) {
                                .by_columns = launch.by_columns,
                                .whole_rows = tiling.tiles_per_strip() == 1});
   const std::int64_t strip_cost = plan.cost * tiling.tiles_per_strip() * tiling.outer() * tiling.inner();
-  parallel_for(tiling.strips(), grain_for(strip_cost), [&](std::int64_t begin, std::int64_t end) {
-    Scratch scratch(plan.scratch_bytes);
-    Walk(plan, launch, tiling, StepRunner(kernels_, launch, scratch.data())).run(begin, end);
-  });
+  // Any two strips of a scatter may add to one element.
+  parallel_for(tiling.strips(), launch.nest->scatters ? tiling.strips() : grain_for(strip_cost),
+               [&](std::int64_t begin, std::int64_t end) {
+                 Scratch scratch(plan.scratch_bytes);
+                 Walk(plan, launch, tiling, StepRunner(kernels_, launch, scratch.data())).run(begin, end);
+               });
 }
 
 }  // namespace kiln::detail::cpu

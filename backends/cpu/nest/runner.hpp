@@ -16,6 +16,7 @@ class NestRunner {
  private:
   const Plan& plan_for(const Plan::Key& key) const;
   void run_line(const NestLaunch& launch);
+  void run_scatter(const NestLaunch& launch);
   void run_tiles(const NestLaunch& launch);
 
   const Kernels& kernels_;

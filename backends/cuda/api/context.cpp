@@ -64,6 +64,7 @@ Gpu Gpu::query(int index) {
            attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
   gpu.multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
   gpu.threads_per_multiprocessor = attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR);
+  gpu.shared_bytes_per_block = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
   check(api().cuDeviceTotalMem(&gpu.memory_bytes, gpu.handle), "query a GPU's memory");
   std::array<char, 256> name{};
   check(api().cuDeviceGetName(name.data(), name.size(), gpu.handle), "query a GPU's name");

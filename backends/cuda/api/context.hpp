@@ -28,6 +28,7 @@ struct Gpu {
   bool poses_as_earlier = false;
   int multiprocessors = 0;
   int threads_per_multiprocessor = 0;
+  int shared_bytes_per_block = 0;
   std::size_t memory_bytes = 0;
   std::string name = {};
   /// Whether programmatic dependent launch is available, in CUDA graphs too.

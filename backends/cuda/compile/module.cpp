@@ -46,9 +46,16 @@ class ProgramKernel final : public runtime::Kernel {
 
 void Function::launch(std::int64_t blocks, const void* const* parameters) const {
   const PrimaryContext::Scope scope(context_);
-  CUlaunchAttribute early{};
-  early.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
-  early.value.programmaticStreamSerializationAllowed = 1;
+  CUlaunchAttribute attribute{};
+  if (options_.is_cooperative) {
+    attribute.id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
+    attribute.value.cooperative = 1;
+  } else {
+    attribute.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+    attribute.value.programmaticStreamSerializationAllowed = 1;
+  }
+  const bool has_attribute =
+      options_.is_cooperative || (options_.starts_early && context_.gpu().can_start_early);
   const CUlaunchConfig config{.gridDimX = static_cast<unsigned>(blocks),
                               .gridDimY = 1,
                               .gridDimZ = 1,
@@ -57,8 +64,8 @@ void Function::launch(std::int64_t blocks, const void* const* parameters) const 
                               .blockDimZ = 1,
                               .sharedMemBytes = static_cast<unsigned>(options_.shared_bytes),
                               .hStream = context_.stream(),
-                              .attrs = &early,
-                              .numAttrs = options_.starts_early && context_.gpu().can_start_early ? 1U : 0U};
+                              .attrs = &attribute,
+                              .numAttrs = has_attribute ? 1U : 0U};
   check(api().cuLaunchKernelEx(&config, handle_, const_cast<void**>(parameters), nullptr), "launch a kernel");
 }
 

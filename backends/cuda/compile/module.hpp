@@ -17,6 +17,8 @@ struct LaunchOptions {
   int shared_bytes = 0;
   /// Whether to use programmatic dependent launch. The kernel must then call `wait_for_kernel_ahead`.
   bool starts_early = false;
+  /// Whether all blocks must run at once, so that they can wait for each other. They cannot start early then.
+  bool is_cooperative = false;
 };
 
 /// A kernel of a `Module`, with the size of its blocks.

@@ -7,6 +7,9 @@
 #include "cuda/conv/rewrites.hpp"
 #include "cuda/conv/thin.hpp"
 #include "kiln/runtime/settings.hpp"
+#include "runtime/precision.hpp"
+#include "runtime/run/op.hpp"
+#include "runtime/tuning/key.hpp"
 
 namespace kiln::detail::cuda {
 namespace {
@@ -60,6 +63,11 @@ runtime::Arrays Convolutions::run(runtime::Engine& engine, const ops::Call& call
                                   const ops::Conv& conv, std::span<const runtime::ArrayRef> inputs) {
   const TensorSpec& result = call.results[0];
   if (!is_floating(result.dtype)) return {};
+  // The engine's depthwise kernels are faster than cuDNN's, whose plans also take about a second each to
+  // build.
+  if (runtime::is_depthwise(call, inputs) &&
+      runtime::Precision::current().forced(runtime::tuned_op(call)).empty())
+    return {};
   const AxisOrder order = channels_last(result.shape.rank());
   // Some of cuDNN's engines for this case round on the way, and no note of theirs says so.
   const bool widens =

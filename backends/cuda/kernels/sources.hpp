@@ -9,6 +9,7 @@ extern const std::string_view attention_source;
 extern const std::string_view dgrad_hopper_source;
 extern const std::string_view dgrad_phases_source;
 extern const std::string_view dgrad_warps_source;
+extern const std::string_view gated_recurrence_source;
 extern const std::string_view prelude_source;
 extern const std::string_view recurrence_source;
 extern const std::string_view row_products_source;

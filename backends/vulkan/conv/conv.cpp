@@ -1,6 +1,7 @@
 #include "vulkan/conv/conv.hpp"
 
 #include <algorithm>
+#include "runtime/run/op.hpp"
 
 namespace kiln::detail::vulkan {
 namespace {
@@ -9,7 +10,7 @@ using Pass = ProductForm::Pass;
 using runtime::Array;
 using runtime::ArrayRef;
 
-/// With fewer results for each pixel and group, as in a depthwise convolution, tiles are nearly all waste.
+/// With fewer results for each pixel and group, tiles are nearly all waste.
 constexpr std::int64_t least_grouped_channels = 4;
 
 /// Positions in the padding may wrap around, but coordinates must not.
@@ -97,7 +98,7 @@ runtime::Arrays run_conv(Products& products, DataGradients& data_gradients, runt
   const TensorSpec& result = call.results[0];
   const bool is_thin =
       pass != Pass::weight_grad && conv.groups > 1 && result.shape[1] / conv.groups < least_grouped_channels;
-  if (is_thin || !suits_products(result, inputs) ||
+  if (is_thin || runtime::is_depthwise(call, inputs) || !suits_products(result, inputs) ||
       !std::ranges::all_of(conv.window.axes, has_small_coordinates)) {
     return {};
   }

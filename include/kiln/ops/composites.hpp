@@ -5,6 +5,7 @@
 #include "kiln/ops/composite/attention.hpp"
 #include "kiln/ops/composite/cross_entropy.hpp"
 #include "kiln/ops/composite/detach.hpp"
+#include "kiln/ops/composite/gated_recurrence.hpp"
 #include "kiln/ops/composite/linear.hpp"
 #include "kiln/ops/composite/normalize.hpp"
 #include "kiln/ops/composite/recurrence.hpp"
@@ -26,6 +27,7 @@ namespace kiln::ops {
 ///     tuning_key      those of its fields that a candidate's speed depends on, as text
 ///     variants        the named forms of its definition, the likeliest to win first
 using Composite = std::variant<Softmax, SoftmaxGrad, CrossEntropy, CrossEntropyGrad, Normalize, NormalizeGrad,
-                               Attention, AttentionGrad, Recurrence, Detach, Linear, QuantizedMatmul>;
+                               Attention, AttentionGrad, Recurrence, Detach, Linear, QuantizedMatmul,
+                               GatedRecurrence, GatedRecurrenceGrad>;
 
 }  // namespace kiln::ops

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "ops/composite/composite.hpp"
+#include "ops/composite/normalize.hpp"
 #include "ops/operators.hpp"
 
 // A backward op has no gradient rule, so a recorded pass runs its definition, whose ops do have rules.
@@ -46,10 +47,10 @@ Saves reads(const ops::Normalize& op, std::size_t input) {
   return {bit(0) | (op.has_weight ? bit(1) : 0), bit(1) | (op.centers ? bit(2) : 0)};
 }
 AnyTensor rule(const ops::Normalize& op, const RuleContext& c, std::size_t input) {
-  const auto& [shape, dtype] = c.input_specs[input];
-  if (is_bias(op, input)) return cast(sum_to(widen(c.gradient), shape), dtype);
+  if (is_bias(op, input)) return parameter_gradient(op, widen(c.gradient), c.input_specs[input]);
   AnyTensors inputs{c.gradient, c.inputs[0]};
-  for (AnyTensor& statistic : statistics(ops::Normalize{op.axes, op.eps, op.centers}, c, {c.inputs[0]}))
+  for (AnyTensor& statistic :
+       statistics(ops::Normalize{op.axes, op.eps, op.centers, false, false, op.inner_axes}, c, {c.inputs[0]}))
     inputs.push_back(std::move(statistic));
   if (op.has_weight) inputs.push_back(c.inputs[1]);
   return run_backward(ops::NormalizeGrad{op, input == 1}, c, std::move(inputs));
@@ -89,6 +90,29 @@ AnyTensor rule(const ops::Recurrence& op, const RuleContext& c, std::size_t inpu
   const AnyTensor slope =
       again(op.is_reverse, op.order + 1, {in_range(x[0]), in_range(x[1]), in_range(x[2])});
   return sum(widen(g) * widen(slope), {0, 2, 3});
+}
+
+Saves reads(const ops::GatedRecurrence& op, std::size_t /*input*/) {
+  return {bit(4) - 1, bit(op.is_lstm() ? 3 : 2) - 1};
+}
+
+AnyTensor rule(const ops::GatedRecurrence& op, const RuleContext& c, std::size_t input) {
+  if (c.found.empty()) {
+    AnyTensors inputs{c.gradient, c.inputs[1], c.inputs[2], c.inputs[3], c.results[0]};
+    for (AnyTensor& saved : statistics(op, c, {c.inputs[0], c.inputs[1], c.inputs[2], c.inputs[3]}))
+      inputs.push_back(std::move(saved));
+    c.found = results_of_backward(ops::GatedRecurrenceGrad{op}, c, std::move(inputs));
+  }
+  const AnyTensor& of_products = c.found[0];
+  if (input == 0) return c.found[op.is_lstm() ? 0 : 2];
+  if (input == 2) return c.found[1];
+  if (input == 3) return op.is_lstm() ? c.found[2] : sum_to(of_products, c.input_specs[3].shape);
+  // One product over all steps, of which each reads the state that the step before it left.
+  const std::int64_t steps = of_products.shape()[0];
+  AnyTensors states{unsqueeze(c.inputs[2], 0),
+                    slice(c.results[0], 0, op.is_reverse ? 1 : 0, op.is_reverse ? steps : steps - 1, 1)};
+  if (op.is_reverse) std::swap(states[0], states[1]);
+  return matmul(transpose(flatten(of_products, 0, 1), 0, 1), flatten(cat(states, 0), 0, 1));
 }
 
 Saves reads(const ops::Linear& /*op*/, std::size_t input) {

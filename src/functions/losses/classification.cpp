@@ -51,20 +51,23 @@ class ClassLoss {
 
   AnyTensor of_logits(std::int64_t ignore_index, Reduction reduction, double smoothing) const {
     const AnyTensor counts = map(Fn::ne, target_, ignore_index);
-    AnyTensor losses = run(ops::CrossEntropy{ignore_index}, input_, target_);
     const AnyTensor weights = sample_weights(counts);
+    // The gradient needs the total. With that at hand, it can share the loss's pass over the logits.
+    AnyTensor total = total_weight_for(reduction, weights);
+    AnyTensor losses = run(ops::CrossEntropy{ignore_index}, input_, target_);
     if (weight_.defined()) losses = std::move(losses) * weights;
     if (smoothing > 0) {
       const AnyTensor uniform = reduce(ops::Reduce::Kind::mean, weighted_surprisal(), 1, true);
       losses = std::move(losses) * (1 - smoothing) + where(counts, uniform, 0) * smoothing;
     }
-    return finish(std::move(losses), reduction, weights);
+    return finish(std::move(losses), reduction, std::move(total));
   }
 
   AnyTensor of_log_probabilities(std::int64_t ignore_index, Reduction reduction) const {
     const AnyTensor counts = map(Fn::ne, target_, ignore_index);
     const AnyTensor weights = sample_weights(counts);
-    return finish(where(counts, -widen(at_targets(input_, counts)) * weights, 0), reduction, weights);
+    return finish(where(counts, -widen(at_targets(input_, counts)) * weights, 0), reduction,
+                  total_weight_for(reduction, weights));
   }
 
  private:
@@ -82,9 +85,9 @@ class ClassLoss {
     return weight_.defined() ? where(counts, at_targets(weight_, counts), 0) : counts;
   }
 
-  /// The losses and the weights are [N, 1, ...].
-  AnyTensor finish(AnyTensor losses, Reduction reduction, AnyTensor weights) const {
-    losses = reduce_losses(op_, std::move(losses), reduction, std::move(weights));
+  /// The losses are [N, 1, ...].
+  AnyTensor finish(AnyTensor losses, Reduction reduction, AnyTensor total_weight) const {
+    losses = reduce_losses(op_, std::move(losses), reduction, std::move(total_weight));
     if (reduction == Reduction::none)
       losses = squeeze(std::move(losses), spec_.shape.rank() == 1 ? Axes{0, 1} : Axes{1});
     // Under autocast only the loss is widened: a copy of the logits in f32 would give the same numbers.

@@ -36,7 +36,8 @@ AnyTensor loss_of_difference(std::string_view op, AnyTensor input, AnyTensor tar
   AnyTensor losses = penalty(widen(std::move(input)) - widen(std::move(target)));
   weight = weight_for(op, "weight", std::move(weight), losses);
   if (weight.defined()) losses = std::move(losses) * weight;
-  return cast(reduce_losses(op, std::move(losses), reduction, over == Over::weights ? weight : AnyTensor()),
+  return cast(reduce_losses(op, std::move(losses), reduction,
+                            over == Over::weights ? total_weight_for(reduction, weight) : AnyTensor()),
               dtype);
 }
 

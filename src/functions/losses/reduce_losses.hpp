@@ -8,13 +8,18 @@
 
 namespace kiln::detail {
 
-/// Applies `reduction`. The mean divides by the sum of `weights` if they are defined, else by the count.
+/// The sum of `weights` if they are defined and the reduction divides by it.
+inline AnyTensor total_weight_for(Reduction reduction, const AnyTensor& weights) {
+  return reduction == Reduction::mean && weights.defined() ? sum(weights) : AnyTensor();
+}
+
+/// Applies `reduction`. The mean divides by `total_weight` if that is defined, else by the count.
 inline AnyTensor reduce_losses(std::string_view op, AnyTensor losses, Reduction reduction,
-                               AnyTensor weights = {}) {
+                               AnyTensor total_weight = {}) {
   if (reduction == Reduction::none) return losses;
   if (reduction == Reduction::sum) return sum(std::move(losses));
   if (reduction != Reduction::mean) fail("{}: expected the reduction none, mean or sum", op);
-  if (weights.defined()) return sum(std::move(losses)) / sum(std::move(weights));
+  if (total_weight.defined()) return sum(std::move(losses)) / std::move(total_weight);
   return reduce(ops::Reduce::Kind::mean, std::move(losses), {}, false);
 }
 

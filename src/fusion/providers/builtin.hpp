@@ -7,11 +7,16 @@
 // The providers that the built-in backends register. They emit `Fused` ops and matmuls with an epilogue.
 namespace kiln::detail::fusion {
 
-/// "elementwise": connected element-wise ops, through broadcasts, views and casts.
-std::shared_ptr<kiln::fusion::Provider> elementwise_provider();
+/// What limits the speed of a device's nests. Where it is memory, a cheap value is computed twice and not
+/// stored.
+enum class Bound : bool { by_arithmetic, by_memory };
+
+/// "elementwise": connected element-wise ops and gathers, through broadcasts, views and casts. They may end
+/// in a concatenation or be added into a table.
+std::shared_ptr<kiln::fusion::Provider> elementwise_provider(Bound bound);
 
 /// "reduce": reductions over the same rows or columns, with the element-wise ops around them.
-std::shared_ptr<kiln::fusion::Provider> reduce_provider();
+std::shared_ptr<kiln::fusion::Provider> reduce_provider(Bound bound);
 
 /// "matmul": a product with the addition and the activation that follow it.
 std::shared_ptr<kiln::fusion::Provider> matmul_provider();

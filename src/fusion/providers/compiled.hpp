@@ -28,7 +28,7 @@ class CompiledOptimization final : public Optimization {
     const Program* program = nullptr;
     {
       const std::scoped_lock lock(mutex_);
-      program = program_ ? &*program_ : &program_.emplace(run.group());
+      program = program_ ? &*program_ : &program_.emplace(run.planned_group());
     }
     program->run(run);
   }
@@ -49,8 +49,10 @@ class CompiledOptimization final : public Optimization {
 /// A provider of `CompiledOptimization`s. `Rule` has the `name`, the `Program`, and a fuser's `handles`,
 /// `accept` and `score` as static members.
 template <class Rule>
-class CompiledProvider final : public MergingProvider {
+class CompiledProvider final : public BuiltinProvider {
  public:
+  explicit CompiledProvider(Traits given = {}) : BuiltinProvider(given) {}
+
   std::string name() const override { return Rule::name; }
 
   std::unique_ptr<Fuser> make_fuser() const override { return std::make_unique<RuleFuser>(); }

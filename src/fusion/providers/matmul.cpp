@@ -94,6 +94,7 @@ class ProductProgram {
       run.complete_unfused();
       return;
     }
+    if (run.is_resized() && !Epilogue::of(run.group())) return run.run_misfit();
     for (const std::size_t node : epilogue_->preparations) run.run_unfused(node);
     const Group& group = run.group();
     const Group::Node& product = group.nodes[0];

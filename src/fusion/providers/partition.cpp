@@ -4,6 +4,8 @@
 #include <array>
 #include <tuple>
 #include <utility>
+#include "core/nested_layout.hpp"
+#include "core/shape_math.hpp"
 
 namespace kiln::detail::fusion {
 namespace {
@@ -14,8 +16,9 @@ using Role = Rows::Role;
 /// `x + transpose(x)` would double the nest.
 constexpr std::size_t most_recomputations = 4;
 
-/// Whether the op calls a transcendental function.
+/// Whether the op gathers, or calls a transcendental function.
 bool is_costly(const ops::Op& op) {
+  if (std::holds_alternative<ops::Gather>(op)) return true;
   const auto* const map = std::get_if<ops::Map>(&op);
   if (map == nullptr || !is_floating(map->dtype)) return false;
   return std::ranges::any_of(
@@ -23,7 +26,7 @@ bool is_costly(const ops::Op& op) {
       [&](const char* name) { return ir::info(map->fn).real_formula.find(name) != std::string_view::npos; });
 }
 
-/// For each value, whether computing it from the group's inputs takes a transcendental function.
+/// For each value, whether computing it from the group's inputs takes a costly op.
 std::vector<bool> costly_values(const Group& group) {
   std::vector<bool> costly(group.values.size());
   for (const Group::Node& node : group.nodes) {
@@ -38,6 +41,18 @@ std::vector<bool> costly_values(const Group& group) {
 /// element is computed only once in any case.
 bool is_much_repeated(const Shape& value, const Shape& space) {
   return value.numel() > 1 && space.numel() >= std::max<std::int64_t>(1 << 16, 8 * value.numel());
+}
+
+/// Whether the node gathers a few elements of a tensor that other nodes read whole. In their nest it would
+/// keep them from writing over that tensor.
+bool samples_an_operand(const Group& group, const Group::Node& node) {
+  if (!std::holds_alternative<ops::Gather>(node.call.op)) return false;
+  const std::size_t table = node.inputs[0];
+  const auto reads_whole = [&](const Group::Node& other) {
+    return !has_table(other.call.op) && std::ranges::count(other.inputs, table) > 0;
+  };
+  return is_much_repeated(node.call.results[0].shape, group.values[table].spec.shape) &&
+         std::ranges::any_of(group.nodes, reads_whole);
 }
 
 /// One use of a value: by a nest over `space`, through the views in `chain`.
@@ -68,24 +83,40 @@ Chain Partition::chain_of_inputs(std::size_t node, const Chain& outer) const {
   return chain;
 }
 
-FusedNests::View Partition::view_of(std::size_t link) const {
+FusedNests::View view_of(const Group& group, const Rows& rows, std::size_t link) {
   const Group::Node& node = group.nodes[link];
   if (is_view(node.call.op)) return {group.values[node.inputs[0]].spec.shape, node.call.op};
   return {node.call.results[0].shape, ops::Reshape{rows.row_shape}};
 }
 
-/// A reshape that merges a broadcast axis with another cannot be pushed down to the operand without a copy.
-bool Partition::can_recompute(std::size_t node, const Chain& chain) const {
-  const auto is_viewable = [&](std::size_t value) {
-    std::optional<Layout> layout = Layout::dense(group.values[value].spec.shape);
-    for (auto link = chain.begin(); layout && link != chain.end(); ++link) {
-      const FusedNests::View view = view_of(*link);
-      layout = view_layout(view.op, layout->expanded(view.shape));
-    }
-    return layout.has_value();
+/// Not every view can be pushed down to the operands. Only a tensor in memory can be copied if its strides
+/// turn out not to suit, so positions and the lines of a table must need no nested layout.
+bool can_recompute(const Group& group, const Rows& rows, std::size_t index, const Chain& chain) {
+  const auto is_viewable = [&](NestedLayout layout, bool must_be_flat) {
+    return std::ranges::all_of(chain, [&](std::size_t link) {
+      const FusedNests::View view = view_of(group, rows, link);
+      layout.expand(view.shape);
+      // A slice's start is not known yet, and one from the middle of a nested axis would need a copy.
+      const bool is_whole = !std::holds_alternative<ops::Slice>(view.op) || layout.flat();
+      return is_whole && apply_view(view.op, layout, 0) && (!must_be_flat || layout.flat());
+    });
   };
-  return is_viewable(group.nodes[node].results[0]) &&
-         std::ranges::all_of(group.nodes[node].inputs, is_viewable);
+  const Group::Node& node = group.nodes[index];
+  const Layout result = Layout::dense(node.call.results[0].shape);
+  if (const auto* const gather = std::get_if<ops::Gather>(&node.call.op)) {
+    // A slice of the result would leave some indices unchecked.
+    const auto slices = [&](std::size_t link) {
+      return std::holds_alternative<ops::Slice>(group.nodes[link].call.op);
+    };
+    const Layout lines{result.shape, Layout::dense(group.values[node.inputs[0]].spec.shape).strides, 0};
+    return std::ranges::none_of(chain, slices) && is_viewable(NestedLayout(lines, gather->axis), true);
+  }
+  const auto is_operand_viewable = [&](std::size_t value) {
+    return is_viewable(NestedLayout(Layout::dense(group.values[value].spec.shape)), false);
+  };
+  return chain.empty() ||
+         (is_viewable(NestedLayout(result), !std::holds_alternative<ops::Map>(node.call.op)) &&
+          std::ranges::all_of(node.inputs, is_operand_viewable));
 }
 
 void Partition::choose_stored_values() {
@@ -99,6 +130,15 @@ void Partition::choose_stored_values() {
     const Group::Node& node = group.nodes[index];
     const std::size_t result = node.results[0];
     std::vector<Use> own = std::move(uses[result]);
+    if (!fits_in_nest(node.call.op)) {
+      // The result of a scatter that the next one adds to is not stored in between.
+      is_stored[result] = own.empty();
+      for (const std::size_t input : node.inputs) {
+        const Use use{group.values[input].spec.shape, {}};
+        if (std::ranges::count(uses[input], use) == 0) uses[input].push_back(use);
+      }
+      continue;
+    }
     if (is_view(node.call.op)) {
       if (must_exist[result]) views.insert(views.begin(), index);
       if (must_exist[result]) must_exist[node.inputs[0]] = true;
@@ -107,11 +147,16 @@ void Partition::choose_stored_values() {
       own = {{rows.space, {}}};
     } else {
       const auto suits = [&](const Use& use) {
-        return can_recompute(index, use.chain) &&
-               !(costly[result] && is_much_repeated(node.call.results[0].shape, use.space));
+        const Shape& shape = node.call.results[0].shape;
+        // A reducing nest computes a value that is the same along a row only once.
+        const bool is_per_row = rows.reduces && use.space == rows.space && use.chain.empty() &&
+                                broadcasts_to(shape, rows.row_shape);
+        return can_recompute(group, rows, index, use.chain) &&
+               !(costly[result] && !is_per_row && is_much_repeated(shape, use.space));
       };
-      is_stored[result] =
-          must_exist[result] || own.size() > most_recomputations || !std::ranges::all_of(own, suits);
+      is_stored[result] = must_exist[result] || (own.empty() && checks_indices(node.call.op)) ||
+                          samples_an_operand(group, node) || own.size() > most_recomputations ||
+                          !std::ranges::all_of(own, suits);
       if (is_stored[result]) own = {{node.call.results[0].shape, {}}};
     }
 
@@ -137,7 +182,8 @@ std::vector<int> Partition::depths(std::vector<int> in_place) const {
     const Shape& space = is_reduction ? rows.space : node.call.results[0].shape;
     for (const std::size_t input : node.inputs) {
       if (rows.roles[input] != Role::before) continue;
-      const bool is_direct = is_pointwise && group.values[input].spec.shape == space;
+      const bool is_direct =
+          !fits_in_nest(node.call.op) || (is_pointwise && group.values[input].spec.shape == space);
       in_place[result] = std::max(in_place[result], is_direct ? in_place[input] : elsewhere[input]);
       elsewhere[result] = std::max(elsewhere[result], elsewhere[input]);
     }
@@ -150,24 +196,39 @@ std::vector<int> Partition::depths(std::vector<int> in_place) const {
   return in_place;
 }
 
+void Partition::add_output(const Part& wanted) {
+  const auto part = std::ranges::find_if(parts, [&](const Part& each) {
+    return each.depth == wanted.depth && each.space == wanted.space && each.component == wanted.component;
+  });
+  if (part == parts.end()) return parts.push_back(wanted);
+  part->reduces = part->reduces || wanted.reduces;
+  part->outputs.push_back(wanted.outputs[0]);
+}
+
 void Partition::form_parts() {
   const std::vector<int> depth = depths(std::vector<int>(group.values.size()));
   const std::vector<std::size_t> components = components_of(group);
   for (std::size_t value = 0; value < group.values.size(); ++value) {
     if (!is_stored[value]) continue;
+    const std::size_t producer = *group.values[value].producer;
+    const Group::Node& node = group.nodes[producer];
+    const auto shape_of = [&](std::size_t input) { return group.values[node.inputs[input]].spec.shape; };
     const bool reduces = rows.roles[value] != Role::before;
-    const Shape& space = reduces ? rows.space : group.values[value].spec.shape;
-    const std::size_t component = components[*group.values[value].producer];
-
-    auto part = std::ranges::find_if(parts, [&](const Part& each) {
-      return each.depth == depth[value] && each.space == space && each.component == component;
-    });
-    if (part == parts.end()) part = parts.insert(part, {depth[value], component, space, false, {}});
-    part->reduces = part->reduces || reduces;
-    part->outputs.push_back(value);
+    const auto add = [&](const Shape& space, std::size_t input) {
+      add_output({depth[value], components[producer], space, reduces, {{value, input}}});
+    };
+    if (std::holds_alternative<ops::Concat>(node.call.op)) {
+      for (std::size_t input = 0; input < node.inputs.size(); ++input) add(shape_of(input), input);
+    } else {
+      add(reduces ? rows.space : is_assembled(value) ? shape_of(1) : node.call.results[0].shape, 0);
+    }
   }
-  std::ranges::sort(parts, {},
-                    [](const Part& part) { return std::tuple(part.depth, part.reduces, part.outputs[0]); });
+  // The first part of a concatenation to be stored decides its layout, so that is the largest.
+  std::ranges::sort(parts, {}, [&](const Part& part) {
+    const bool assembles =
+        std::ranges::any_of(part.outputs, [&](Output output) { return is_assembled(output.value); });
+    return std::tuple(part.depth, part.reduces, assembles ? -part.space.numel() : 0, part.outputs[0]);
+  });
 }
 
 /// Merges a part into a deeper one over the same space if that delays nothing else. An optimizer's moments
@@ -175,15 +236,16 @@ void Partition::form_parts() {
 void Partition::delay_parts() {
   std::vector<int> depth(group.values.size());
   for (const Part& part : parts) {
-    for (const std::size_t output : part.outputs) depth[output] = part.depth;
+    for (const Output output : part.outputs) depth[output.value] = part.depth;
   }
   for (auto part = parts.begin(); part != parts.end(); ++part) {
     const auto deeper = std::find_if(part + 1, parts.end(), [&](const Part& other) {
       return other.space == part->space && other.component == part->component;
     });
-    if (part->reduces || deeper == parts.end()) continue;
+    const auto assembles = [&](Output output) { return is_assembled(output.value); };
+    if (part->reduces || deeper == parts.end() || std::ranges::any_of(part->outputs, assembles)) continue;
     std::vector<int> wanted = depth;
-    for (const std::size_t output : part->outputs) wanted[output] = deeper->depth;
+    for (const Output output : part->outputs) wanted[output.value] = deeper->depth;
     const std::vector<int> found = depths(wanted);
     bool delays_others = false;
     for (std::size_t value = 0; value < found.size(); ++value)

@@ -2,7 +2,9 @@
 
 #include <utility>
 
+#include <algorithm>
 #include "core/shape_math.hpp"
+#include "ops/composite/normalize.hpp"
 #include "ops/operators.hpp"
 
 namespace kiln::ops {
@@ -12,6 +14,32 @@ using namespace detail;
 namespace {
 
 AnyTensor mean_over(AxisSet axes, AnyTensor x) { return run(Reduce{Reduce::Kind::mean, axes}, std::move(x)); }
+
+AnyTensor inner_sum(const Normalize& op, AnyTensor x) {
+  return run(Reduce{Reduce::Kind::sum, op.inner_axes}, std::move(x));
+}
+
+/// Both values broadcast to `shape`, and in memory so: a kernel can then read adjacent channels as a vector.
+AnyTensors spread(const Shape& shape, const AnyTensor& a, const AnyTensor& b) {
+  const AnyTensor both = run(Concat{0}, expand(a, shape), expand(b, shape));
+  return {slice(both, 0, 0, shape[0], 1), slice(both, 0, shape[0], {}, 1)};
+}
+
+/// `parameters` starts with the weight and the bias, if there are any.
+AnyTensor scaled(const Normalize& op, AnyTensor centered, const AnyTensor& variance,
+                 std::span<AnyTensor> parameters) {
+  AnyTensor y = std::move(centered) * map(Fn::rsqrt, variance + op.eps);
+  if (op.has_weight) y = std::move(y) * widen(std::move(parameters[0]));
+  return op.has_bias ? std::move(y) + widen(std::move(parameters[op.has_weight ? 1 : 0])) : y;
+}
+
+/// The variance and the mean, from those along the inner axes.
+AnyTensors statistics_in_two_steps(const Normalize& op, const AnyTensor& x) {
+  const AnyTensor means = mean_over(op.inner_axes, x);
+  const AnyTensor variances = mean_over(op.inner_axes, square(x - means));
+  const AnyTensor mean = mean_over(op.axes, means);
+  return spread(means.shape(), mean_over(op.axes, variances + square(means - mean)), mean);
+}
 
 /// Whether x is a half-precision batch too large to stay in cache between a mean pass and a variance pass.
 bool gains_from_one_sweep(const Normalize& op, const AnyTensor& x) {
@@ -24,7 +52,8 @@ bool gains_from_one_sweep(const Normalize& op, const AnyTensor& x) {
 }  // namespace
 
 ResultSpecs Normalize::results(Specs inputs) const {
-  const TensorSpec statistic{collapse_axes(inputs[0]->shape, axes), compute_type(inputs[0]->dtype)};
+  const TensorSpec statistic{collapse_axes(inputs[0]->shape, inner_axes.empty() ? axes : inner_axes),
+                             compute_type(inputs[0]->dtype)};
   return centers ? ResultSpecs{*inputs[0], statistic, statistic} : ResultSpecs{*inputs[0], statistic};
 }
 
@@ -38,7 +67,9 @@ AnyTensors Normalize::define(AnyTensors& inputs) const {
                               : AnyTensor();
   AnyTensor x = widen(std::move(inputs[0]));
   AnyTensors results(centers ? 3 : 2);
-  if (guess.defined()) {
+  if (!inner_axes.empty()) {
+    std::ranges::move(statistics_in_two_steps(*this, x), results.begin() + 1);
+  } else if (guess.defined()) {
     const AnyTensor shifted = x - guess;
     const AnyTensor miss = mean_over(axes, shifted);
     results[1] = map(Fn::relu, mean_over(axes, square(shifted)) - square(miss));
@@ -47,11 +78,8 @@ AnyTensors Normalize::define(AnyTensors& inputs) const {
     results[2] = mean_over(axes, x);
   }
   if (centers) x = std::move(x) - results[2];
-  if (!guess.defined()) results[1] = mean_over(axes, square(x));
-  AnyTensor y = std::move(x) * map(Fn::rsqrt, results[1] + eps);
-  if (has_weight) y = std::move(y) * widen(std::move(inputs[1]));
-  if (has_bias) y = std::move(y) + widen(std::move(inputs.back()));
-  results[0] = cast(std::move(y), dtype);
+  if (!results[1].defined()) results[1] = mean_over(axes, square(x));
+  results[0] = cast(scaled(*this, std::move(x), results[1], std::span(inputs).subspan(1)), dtype);
   return results;
 }
 
@@ -66,7 +94,16 @@ AnyTensors NormalizeGrad::define(AnyTensors& inputs) const {
   const AnyTensor scale = map(Fn::rsqrt, inputs[2] + norm.eps);
   const AnyTensor unit = (norm.centers ? std::move(x) - inputs[3] : std::move(x)) * scale;
   if (is_of_weight)
-    return AnyTensors::of(cast(sum_to(std::move(g) * unit, inputs.back().shape()), inputs.back().dtype()));
+    return AnyTensors::of(parameter_gradient(norm, std::move(g) * unit, inputs.back().spec()));
+  if (!norm.inner_axes.empty()) {
+    const Operand weight = norm.has_weight ? Operand(widen(inputs.back())) : Operand(1);
+    const std::int64_t count = count_along(g.shape(), norm.inner_axes);
+    const AnyTensor along_unit = inner_sum(norm, g * unit);
+    const AnyTensor total = inner_sum(norm, g);
+    const auto mean_of = [&](const AnyTensor& sums) { return mean_over(norm.axes, sums * weight) / count; };
+    const AnyTensors means = spread(total.shape(), mean_of(along_unit), mean_of(total));
+    return AnyTensors::of(cast((std::move(g) * weight - means[1] - unit * means[0]) * scale, dtype));
+  }
 
   if (norm.has_weight) g = std::move(g) * widen(inputs.back());
   const AnyTensor along_unit = mean_over(norm.axes, g * unit);
@@ -75,3 +112,21 @@ AnyTensors NormalizeGrad::define(AnyTensors& inputs) const {
 }
 
 }  // namespace kiln::ops
+
+namespace kiln::detail {
+
+AnyTensor normalized(const ops::Normalize& op, AnyTensors operands) {
+  const DType dtype = operands[0].dtype();
+  AnyTensor x = widen(std::move(operands[0]));
+  if (op.centers) x = std::move(x) - operands.back();
+  const AnyTensor& variance = operands[operands.size() - (op.centers ? 2 : 1)];
+  return cast(ops::scaled(op, std::move(x), variance, std::span(operands).subspan(1)), dtype);
+}
+
+// The inner sum has the rows of those for x's gradient, and so shares their kernel.
+AnyTensor parameter_gradient(const ops::Normalize& op, AnyTensor terms, const TensorSpec& parameter) {
+  if (!op.inner_axes.empty()) terms = ops::inner_sum(op, std::move(terms));
+  return cast(sum_to(std::move(terms), parameter.shape), parameter.dtype);
+}
+
+}  // namespace kiln::detail

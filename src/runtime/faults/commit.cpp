@@ -56,7 +56,8 @@ void select_all(Engine& engine, std::span<Update* const> updates) {
     nests->members.push_back({lower_to_nest(selection(spec), specs).nest->shared_from_this(),
                               spec.shape,
                               {},
-                              std::vector<FusedNests::Access>(3)});
+                              std::vector<FusedNests::Access>(3),
+                              {{call.results.size() - 1}}});
     inputs.insert(inputs.end(), {flag, without_checks(*update->next)});
     inputs.push_back(std::move(update->previous));
   }

@@ -53,6 +53,7 @@ class FaultLog {
     const Ref<Allocation>& buffer() const { return log_.slots_; }
     /// The slot's offset in `buffer()`, in i64 elements.
     std::int64_t offset() const { return 2 * static_cast<std::int64_t>(index_); }
+    std::byte* address() const { return buffer()->address() + offset() * sizeof(std::int64_t); }
 
    private:
     FaultLog& log_;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/fail.hpp"
+#include "core/shape_math.hpp"
 #include "ops/fused_nests.hpp"
 #include "ops/shape_rules.hpp"
 #include "runtime/tuning/key.hpp"
@@ -40,22 +41,36 @@ Entry cost_of_nests(const FusedNests& nests, std::span<const ArrayRef> inputs) {
   std::vector<std::string_view> words{"fused"};
   // An input that is read through several slices counts each slice, up to its own size.
   std::map<const std::byte*, double> read;
+  const auto note = [&](std::string_view word) {
+    if (std::ranges::count(words, word) == 0) words.push_back(word);
+  };
   auto input = inputs.begin();
+  std::size_t results = 0;
   for (const FusedNests::Member& member : nests.members) {
     const double points = count_of(member.space);
-    for (const FusedNests::Access& access : member.inputs) {
-      if (access.index) continue;
+    const double rows = points / static_cast<double>(count_along(member.space, member.reduced));
+    for (const ir::Nest::Input& declared : member.nest->inputs) {
+      if (declared.is_index) continue;
       const Array& array = **input++;
       double& bytes = read[array.data()];
-      bytes = std::max(bytes, std::min(bytes + points * static_cast<double>(size_of(array.dtype())),
+      bytes = std::max(bytes, std::min(bytes + (declared.per_row ? rows : points) *
+                                                   static_cast<double>(size_of(array.dtype())),
                                        distinct_bytes(array)));
     }
     for (std::size_t i = 0; i < member.nest->body.size(); ++i) {
       const Instruction& instruction = member.nest->body[i];
       const bool reduces = instruction.kind == Instruction::Kind::reduce;
+      if (instruction.kind == Instruction::Kind::gather) note("gather");
       if (!reduces && instruction.kind != Instruction::Kind::apply) continue;
       if (reduces || !member.nest->per_row[i]) entry.operations += points;
-      if (std::ranges::count(words, name_of(instruction)) == 0) words.push_back(name_of(instruction));
+      note(name_of(instruction));
+    }
+    for (const FusedNests::Store& store : member.outputs) {
+      if (store.part) note("cat");
+      if (store.lookup) note("scatter_add");
+      // The table that a result starts from is an input too.
+      if (store.lookup && store.result == results) ++input;
+      results = std::max(results, store.result + 1);
     }
   }
   for (const auto& [address, bytes] : read) entry.bytes += bytes;

@@ -86,9 +86,7 @@ class KernelLaunch {
   CheckRange launch(std::vector<Binding> bindings) {
     const Ref<FaultLog::Slot> slot =
         plan_.variant.may_fault() ? engine_.faults().reserve() : Ref<FaultLog::Slot>();
-    if (slot)
-      bindings.push_back(
-          {slot->buffer()->address() + slot->offset() * sizeof(std::int64_t), 2 * sizeof(std::int64_t)});
+    if (slot) bindings.push_back({slot->address(), 2 * sizeof(std::int64_t)});
     engine_.launcher().launch(plan_.variant, ceil_div<std::int64_t>(op_.threads, definition_.workgroup_size),
                               bindings, plan_.arguments);
     if (!slot) return {};

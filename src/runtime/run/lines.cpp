@@ -130,16 +130,6 @@ void scan(Engine& engine, ScanProgram program, std::span<const ArrayRef> inputs,
 
 }  // namespace
 
-ArrayRef run_lines(Engine& engine, const ops::Gather& op, std::span<const ArrayRef> inputs) {
-  const Shape& shape = inputs[1]->shape();
-  return checked(engine, allocate(engine, shape, inputs[0]->dtype()),
-                 {op.caller, op.axis, inputs[0]->shape()[op.axis], op.complaint},
-                 [&](std::span<const ArrayRef> outputs) {
-                   launch<ops::Gather>(engine, GatherProgram{op.axis}, inputs, outputs,
-                                       row_major(shape.rank()), shape.numel());
-                 });
-}
-
 ArrayRef run_lines(Engine& engine, const ops::Scatter& op, std::span<const ArrayRef> inputs) {
   using Method = ScatterProgram::Method;
   return scatter(engine, {op.axis, op.distinct ? Method::distinct : Method::serial}, op.caller, inputs);
@@ -159,7 +149,20 @@ ArrayRef run_lines(Engine& engine, const ops::Scan& op, std::span<const ArrayRef
 }
 
 ArrayRef run_lines(Engine& engine, const ops::Argsort& op, std::span<const ArrayRef> inputs) {
-  return sort(engine, op, inputs[0])[1];
+  const Shape shape = around_axis(inputs[0]->shape(), op.axis);
+  const int lanes = shape[2] == 1 ? engine.traits().subgroup_size : 1;
+  const std::int64_t threads = shape[0] * shape[2] * lanes;
+  // A merge sort compares each element about this often, but has a thread for each.
+  constexpr std::int64_t few = 32;
+  const std::int64_t steps = op.count * ceil_div<std::int64_t>(shape[1], lanes);
+  if (op.count == 0 || op.count > few ||
+      steps > (keep_device_busy(engine, threads) ? 16 * longest_serial_line : short_line))
+    return sort(engine, op, inputs[0])[1];
+
+  const ArrayRef positions = allocate(engine, with_size(shape, 1, op.count), DType::i64);
+  launch<ops::Argsort>(engine, SelectProgram{op.descending, lanes},
+                       std::array{as_lines(engine, inputs[0], op.axis)}, {&positions, 1}, {}, threads);
+  return reshaped(engine, positions, with_size(inputs[0]->shape(), op.axis, op.count));
 }
 
 ArrayRef reshaped(Engine& engine, const ArrayRef& array, const Shape& to) {

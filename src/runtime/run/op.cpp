@@ -4,8 +4,10 @@
 #include <utility>
 
 #include "codegen/lower_program.hpp"
+#include "core/nested_layout.hpp"
 #include "core/shape_math.hpp"
 #include "ops/composite/composite.hpp"
+#include "runtime/precision.hpp"
 #include "runtime/run/job.hpp"
 
 namespace kiln::detail::runtime {
@@ -36,6 +38,21 @@ bool would_strand_memory(const ArrayRef& source, const TensorSpec& view) {
   return bytes >= least_bytes && view.bytes() <= bytes / 16 && is_exclusive(source);
 }
 
+/// The result of a reshape that cannot be a view. An image whose axes are merged stays channels-last.
+ArrayRef reshaped_copy(Engine& engine, const ArrayRef& source, const TensorSpec& result) {
+  NestedLayout nested(source->layout());
+  const int rank = result.shape.rank();
+  if (rank > 2 && nested.reshape(result.shape) && is_channels_last(nested.outline())) {
+    if (const std::optional<Layout> target =
+            Layout::dense(result.shape, channels_last(rank)).reshaped(source->shape())) {
+      ArrayRef copy = engine.allocate(result, channels_last(rank));
+      engine.copy(*source, *view_of(*copy, *target));
+      return copy;
+    }
+  }
+  return reshaped(engine, source, result.shape);
+}
+
 class Runner {
  public:
   Runner(Engine& engine, const ops::Call& call, std::span<ArrayRef> inputs)
@@ -54,7 +71,7 @@ class Runner {
   Arrays operator()(const ViewOp auto& /*op*/) {
     const ArrayRef& input = inputs_[0];
     const std::optional<Layout> layout = view_layout(call_.op, input->layout());
-    if (!layout) return Arrays::of(reshaped(engine_, input, call_.results[0].shape));
+    if (!layout) return Arrays::of(reshaped_copy(engine_, input, call_.results[0]));
     const bool is_copied = would_strand_memory(input, call_.results[0]);
     ArrayRef view = view_of(*input, *layout);
     return Arrays::of(is_copied ? engine_.clone(*view) : std::move(view));
@@ -68,18 +85,38 @@ class Runner {
 
   Arrays operator()(const ops::Concat& op) {
     if (ArrayRef view = rejoined(inputs_, call_.results[0], op.axis)) return Arrays::of(std::move(view));
-    ArrayRef result = engine_.allocate(call_.results[0], order_like(*inputs_[0]));
+    // The largest part decides the layout, and not a margin of constants.
+    const ArrayRef& largest =
+        std::ranges::max(inputs_, {}, [](const ArrayRef& part) { return part->shape().numel(); });
+    ArrayRef result = engine_.allocate(call_.results[0], order_like(*largest));
+    SmallVector<NestLaunch, 2> copies;
     std::int64_t start = 0;
     for (const ArrayRef& part : inputs_) {
       const std::int64_t length = part->shape()[op.axis];
-      engine_.copy(*part, *view_of(*result, result->layout().sliced(op.axis, start, length, 1)));
+      if (!is_empty(part->spec()))
+        copies.push_back(
+            copy_launch(*part, *view_of(*result, result->layout().sliced(op.axis, start, length, 1))));
       start += length;
     }
+    if (!copies.empty()) engine_.launcher().launch_together(copies);
     return Arrays::of(std::move(result));
   }
 
+  Arrays operator()(const ops::Gather& op) {
+    if (Arrays tuned = offer_to_driver(); !tuned.empty()) return tuned;
+    return run_gather(engine_, op, inputs_);
+  }
+
+  Arrays operator()(const ops::ScatterAdd& op) {
+    if (Arrays tuned = offer_to_driver(); !tuned.empty()) return tuned;
+    if (call_.results[0].dtype == DType::f32 && !is_empty(inputs_[1]->spec()) &&
+        !Precision::current().is_deterministic)
+      return run_atomic_scatter(engine_, op, inputs_);
+    return Arrays::of(run_lines(engine_, op, inputs_));
+  }
+
   template <class T>
-    requires IndexOp<T> || OneOf<T, ops::Scan, ops::Argsort>
+    requires OneOf<T, ops::Scatter, ops::Scan, ops::Argsort>
   Arrays operator()(const T& op) {
     if (Arrays tuned = offer_to_driver(); !tuned.empty()) return tuned;
     return Arrays::of(run_lines(engine_, op, inputs_));
@@ -106,6 +143,7 @@ class Runner {
   template <WindowOp T>
   Arrays operator()(const T& op) {
     if (Arrays tuned = offer_to_driver(); !tuned.empty()) return tuned;
+    if (is_depthwise(call_, inputs_)) return Arrays::of(run_depthwise(engine_, call_, inputs_));
     // `MaxPoolGrad` follows the layout of the saved taps, which is that of the pooling's input.
     return launch_general(op, order_like(*inputs_[std::is_same_v<T, ops::MaxPoolGrad> ? 1 : 0]));
   }
@@ -136,7 +174,7 @@ class Runner {
     for (const TensorSpec& spec : call_.results) results.push_back(engine_.allocate(spec, order));
     const auto lower_op = [&](const GridSignature& signature) { return lower(op, signature); };
     GridLaunch launch{call_.op.index(), program_constants(op), lower_op, inputs_, results, order};
-    launch.takes_runs = OneOf<T, ops::MaxPool, ops::MaxPoolGrad>;
+    launch.longest_run = OneOf<T, ops::MaxPool, ops::MaxPoolGrad> ? 8 : 1;
     engine_.launcher().launch(launch);
     return results;
   }

@@ -19,14 +19,25 @@ Arrays run_nest(Engine& engine, const BoundNest& bound, std::span<ArrayRef> inpu
 Arrays run_fused(Engine& engine, const Fused& op, std::span<const TensorSpec> results,
                  std::span<ArrayRef> inputs);
 
+Arrays run_gather(Engine& engine, const ops::Gather& op, std::span<ArrayRef> inputs);
+/// Adds in any order. The table must be f32, and the index must not be empty.
+Arrays run_atomic_scatter(Engine& engine, const ops::ScatterAdd& op, std::span<ArrayRef> inputs);
+/// The launch that writes `source`, broadcast and converted, over `target`, which must not be empty.
+NestLaunch copy_launch(const Array& source, const Array& target);
+
 Arrays run_kernel(Engine& engine, const ops::Kernel& op, std::span<const ArrayRef> inputs);
 
 /// The ops that work along one axis, run as the programs of `codegen/lower_lines.hpp`.
-ArrayRef run_lines(Engine& engine, const ops::Gather& op, std::span<const ArrayRef> inputs);
 ArrayRef run_lines(Engine& engine, const ops::Scatter& op, std::span<const ArrayRef> inputs);
 ArrayRef run_lines(Engine& engine, const ops::ScatterAdd& op, std::span<const ArrayRef> inputs);
 ArrayRef run_lines(Engine& engine, const ops::Scan& op, std::span<const ArrayRef> inputs);
 ArrayRef run_lines(Engine& engine, const ops::Argsort& op, std::span<const ArrayRef> inputs);
+
+/// Whether the call is a convolution, or a gradient of one, that `run_depthwise` takes: each of several
+/// channels has one filter of its own.
+bool is_depthwise(const ops::Call& call, std::span<const ArrayRef> inputs);
+/// An image that results is channels-last.
+ArrayRef run_depthwise(Engine& engine, const ops::Call& call, std::span<const ArrayRef> inputs);
 
 /// `array` with the shape `to`: a view, or a view of a row-major copy if strides cannot express that.
 ArrayRef reshaped(Engine& engine, const ArrayRef& array, const Shape& to);

@@ -78,16 +78,11 @@ class Splitter {
 
   NestLaunch::Operand original(const Binding& binding, const Run& run) const {
     const ir::Nest& nest = *whole_.nest;
-    const bool is_input = binding.kind == Binding::Kind::input;
-    const DType dtype = is_input ? nest.inputs[binding.index].dtype : nest.outputs[binding.index].dtype;
-    NestLaunch::Operand operand = whole_.operands[binding.index + (is_input ? 0 : nest.inputs.size())];
-    const std::int64_t stride = operand.strides[cut_];
-    operand.strides[part_axis()] = run.parts > 1 ? stride * run.length : 0;
-    if (operand.data == nullptr) {
-      operand.start += run.start * stride;
-    } else {
-      operand.data += run.start * stride * static_cast<std::int64_t>(size_of(dtype));
-    }
+    const std::size_t number =
+        binding.index + (binding.kind == Binding::Kind::input ? 0 : nest.inputs.size());
+    NestLaunch::Operand operand = whole_.operands[number];
+    operand.strides[part_axis()] = run.parts > 1 ? operand.strides[cut_] * run.length : 0;
+    operand.advance(cut_, run.start, nest.dtype_of(number));
     return operand;
   }
 

@@ -14,6 +14,10 @@ struct Normalize {
   bool centers = true;
   bool has_weight = false;
   bool has_bias = false;
+  /// If not empty, some of `axes`, along which the weight and the bias do not vary, of a norm that centers.
+  /// They are reduced first, and the statistics keep their sizes along the other axes. A group norm can so
+  /// read a channels-last image in whole pixels.
+  AxisSet inner_axes = {};
 
   std::string_view name() const { return centers ? "norm" : "rms_norm"; }
   detail::ResultSpecs results(detail::Specs inputs) const;

@@ -81,13 +81,9 @@ Group::Group(std::string_view name, std::span<const Workload> workloads, Kind ki
 }
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Time, seconds, part, mode, note, losses, uses_half, is_random,
-                                   plain_seconds)
+                                   plain_seconds, peak_bytes)
 
-void report(const Time& time) {
-  nlohmann::json record = time;
-  record["peak_bytes"] = stats(kiln::default_device()).peak_bytes_in_use;
-  std::cout << record << '\n';
-}
+void report(const Time& time) { std::cout << nlohmann::json(time) << '\n'; }
 
 }  // namespace bench
 

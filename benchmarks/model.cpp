@@ -37,11 +37,13 @@ void measure_model(const Run& run, Inputs inputs, const Steps& steps) {
   Tensor<> loss;
   const std::function<void()> in_place = steps.in_place ? steps.in_place : [&] { loss = steps.step(); };
   const double seconds = median_seconds(in_place, [] { sync(default_device()); });
-  report({.seconds = seconds,
-          .losses = losses,
-          .uses_half = inputs.dtype != DType::f32,
-          .is_random = run.is_random,
-          .plain_seconds = steps.plain ? time_steps(steps.plain) : 0});
+  // The peak is read first: beside a graph, which holds the weights' memory, a plain step must copy them.
+  Time time{.seconds = seconds,
+            .losses = losses,
+            .uses_half = inputs.dtype != DType::f32,
+            .is_random = run.is_random};
+  if (steps.plain) time.plain_seconds = time_steps(steps.plain);
+  report(time);
   const Profile profile = record_profile(default_device(), in_place);
   replace_file(run.folder / "profile.txt", profile.table(60));
   replace_file(run.folder / "trace.json", profile.chrome_trace());

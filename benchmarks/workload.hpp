@@ -38,9 +38,10 @@ struct Time {
   bool uses_half = false;
   bool is_random = false;
   double plain_seconds = 0;
+  std::int64_t peak_bytes = stats(kiln::default_device()).peak_bytes_in_use;
 };
 
-/// Prints it for bench.py, with the most memory that tensors have taken so far.
+/// Prints it for bench.py.
 void report(const Time& time);
 
 /// What a workload's rate is counted in. The amount follows from its first size.

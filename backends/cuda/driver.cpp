@@ -144,6 +144,12 @@ class CudaDriver final : public Driver {
     return context_.record(work);
   }
 
+  void run_together(const std::function<void()>& work) override { context_.gate().run_together(work); }
+
+  void add_counters(Stats& stats) const override {
+    stats.graphs_launched += context_.gate().graphs_launched();
+  }
+
   bool is_recording() const override { return context_.is_recording(); }
 
   /// Even for small problems the candidates differ by a microsecond, which counts in a captured step. For the

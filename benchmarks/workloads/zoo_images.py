@@ -91,7 +91,9 @@ class ConvNext(nn.Module):
         super().__init__()
         self.body, self.head = nn.Sequential(), nn.Sequential(nn.LayerNorm(384), nn.Linear(384, 1000))
         for inputs, width, stride in (3, 96, 4), (96, 192, 2), (192, 384, 2):
-            self.body.extend([nn.Conv2d(inputs, width, stride, stride), ConvNextBlock(width), ConvNextBlock(width)])
+            self.body.extend(
+                [nn.Conv2d(inputs, width, stride, stride), ConvNextBlock(width), ConvNextBlock(width)]
+            )
 
     def forward(self, photos: Tensor, labels: Tensor) -> Tensor:
         return functional.cross_entropy(self.head(self.body(photos).mean((2, 3))), labels)
@@ -101,7 +103,10 @@ class VisionTransformer(nn.Module):
     def __init__(self, *_: int) -> None:
         super().__init__()
         self.patches = nn.Conv2d(3, 384, 16, 16)
-        self.token, self.positions = nn.Parameter(torch.empty(1, 1, 384)), nn.Parameter(torch.empty(1025, 384))
+        self.token, self.positions = (
+            nn.Parameter(torch.empty(1, 1, 384)),
+            nn.Parameter(torch.empty(1025, 384)),
+        )
         self.blocks = several(
             6, lambda: nn.TransformerEncoderLayer(384, 6, 1536, 0, "gelu", batch_first=True, norm_first=True)
         )
@@ -124,7 +129,9 @@ class Detector(nn.Module):
             self.tower.extend([nn.Conv2d(128, 128, 3, padding=1), nn.GroupNorm(32, 128), nn.ReLU()])
         self.scores, self.boxes = nn.Conv2d(128, 80, 3, padding=1), nn.Conv2d(128, 4, 3, padding=1)
 
-    def forward(self, fine: Tensor, medium: Tensor, coarse: Tensor, labels: Tensor, targets: Tensor) -> Tensor:
+    def forward(
+        self, fine: Tensor, medium: Tensor, coarse: Tensor, labels: Tensor, targets: Tensor
+    ) -> Tensor:
         top = self.lateral[2](coarse)
         middle = self.lateral[1](medium) + functional.interpolate(top, scale_factor=2.0)
         bottom = self.lateral[0](fine) + functional.interpolate(middle, scale_factor=2.0)

@@ -18,7 +18,9 @@ class FeatureGrid(nn.Module):
             scaled = points * (16 << level)
             x, y = scaled.floor().long().unbind(1)
             u, v = (scaled - scaled.floor()).split(1, 1)
-            a, b, c, d = (table(((x + i) ^ ((y + j) * 2654435761)) % (1 << 16)) for j in (0, 1) for i in (0, 1))
+            a, b, c, d = (
+                table(((x + i) ^ ((y + j) * 2654435761)) % (1 << 16)) for j in (0, 1) for i in (0, 1)
+            )
             features.append((a * (1 - u) + b * u) * (1 - v) + (c * (1 - u) + d * u) * v)
         return functional.mse_loss(self.head(torch.cat(features, 1)), colours)
 

@@ -46,7 +46,9 @@ class Recurrent(nn.Module):
 class Encoder(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.blocks = several(4, lambda: nn.TransformerEncoderLayer(WIDTH, 8, activation="gelu", batch_first=True))
+        self.blocks = several(
+            4, lambda: nn.TransformerEncoderLayer(WIDTH, 8, activation="gelu", batch_first=True)
+        )
 
     def forward(self, x: Tensor, lengths: Tensor) -> Tensor:
         is_padding = torch.arange(x.size(1), device=x.device) >= lengths[:, None]
@@ -74,8 +76,12 @@ class LlamaBlock(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         h = self.norm1(x)
-        q, k, v = (layer(h).unflatten(2, (-1, 64)).transpose(1, 2) for layer in (self.query, self.key, self.value))
-        h = functional.scaled_dot_product_attention(rotated(q), rotated(k), v, is_causal=True, enable_gqa=True)
+        q, k, v = (
+            layer(h).unflatten(2, (-1, 64)).transpose(1, 2) for layer in (self.query, self.key, self.value)
+        )
+        h = functional.scaled_dot_product_attention(
+            rotated(q), rotated(k), v, is_causal=True, enable_gqa=True
+        )
         x = x + self.out(h.transpose(1, 2).flatten(2))
         h = self.norm2(x)
         return x + self.down(functional.silu(self.gate(h)) * self.up(h))
@@ -93,14 +99,20 @@ class ExpertBlock(nn.Module):
         weights, chosen = self.router(rows).softmax(1).T.topk(2 * len(rows) // 8)
         taken = rows.index_select(0, chosen.flatten()).reshape(8, -1, WIDTH)
         answers = functional.gelu(taken @ self.up) @ self.down * weights[..., None]
-        return x.flatten(0, 1).index_add(0, chosen.flatten(), answers.flatten(0, 1).to(x.dtype)).reshape(x.shape)
+        return (
+            x.flatten(0, 1).index_add(0, chosen.flatten(), answers.flatten(0, 1).to(x.dtype)).reshape(x.shape)
+        )
 
 
 class StateSpaceBlock(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.norm, self.widen = rms_norm(), nn.Linear(WIDTH, 2 * WIDTH)
-        self.step, self.select, self.out = nn.Linear(WIDTH, WIDTH), nn.Linear(WIDTH, 8), nn.Linear(WIDTH, WIDTH)
+        self.step, self.select, self.out = (
+            nn.Linear(WIDTH, WIDTH),
+            nn.Linear(WIDTH, 8),
+            nn.Linear(WIDTH, WIDTH),
+        )
         self.conv = nn.Conv1d(WIDTH, WIDTH, 4, padding=3, groups=WIDTH)
         self.rates = nn.Parameter(torch.empty(WIDTH, 4))
 

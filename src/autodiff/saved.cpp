@@ -50,6 +50,8 @@ Ref<Recipe> Recipe::make(const Node& node, Saves saves, const ops::Call& call,
   auto recipe = Ref<Recipe>::make();
   recipe->op_ = call.op;
   recipe->sequence_ = node.sequence();
+  if (std::get_if<ops::Normalize>(std::get_if<ops::Composite>(&call.op)) != nullptr)
+    recipe->norm_ = node.sequence();
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const auto& variable = static_cast<const Variable&>(*inputs[i]);
     const Saved& saved = recipe->inputs_.emplace_back(Saved::of(variable, call.op));
@@ -58,6 +60,9 @@ Ref<Recipe> Recipe::make(const Node& node, Saves saves, const ops::Call& call,
     const bool is_index = i == 1 && std::holds_alternative<ops::Gather>(call.op);
     if (saved.recipe) {
       recipe->depth_ = std::max(recipe->depth_, saved.recipe->depth_ + 1);
+      const std::optional<std::uint64_t> norm = saved.recipe->norm_;
+      recipe->joins_norms_ |= norm && recipe->norm_ && norm != recipe->norm_ && i > 0;
+      if (!recipe->norm_) recipe->norm_ = norm;
       for (const auto& [value, bytes, is_read_anyway] : saved.recipe->sources_)
         recipe->add_source({value, bytes, is_read_anyway || is_read});
     } else if (!is_leaf(variable) && !is_index) {
@@ -86,7 +91,8 @@ Ref<Recipe> Recipe::if_free(const Node& node, Saves saves, const ops::Call& call
   const runtime::Engine* const engine = fuses(below) ? runtime::find_engine(below) : nullptr;
   Ref<Recipe> recipe =
       engine != nullptr && !engine->traits().synchronous ? make(node, saves, call, inputs) : Ref<Recipe>();
-  if (!recipe) return {};
+  // The statistics of two norms, and of their gradients, do not fit into one thread's registers.
+  if (!recipe || recipe->joins_norms_) return {};
 
   recipe->needs_fusion_ = true;
   std::size_t extra = 0;

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <span>
 
 #include "autodiff/rules/rules.hpp"
@@ -65,6 +66,9 @@ class Recipe final : public RefCounted {
   /// The sequence number of the op's node. No older node can have saved the recipe.
   std::uint64_t sequence_ = 0;
   int depth_ = 1;
+  /// The sequence number of a norm that the recipe runs, and whether its own op reads the result of another.
+  std::optional<std::uint64_t> norm_;
+  bool joins_norms_ = false;
   bool needs_fusion_ = false;
 };
 

@@ -105,21 +105,21 @@ std::vector<std::size_t> GroupBuilder::leave_to_readers(std::size_t target) {
   return std::move(choice.pending);
 }
 
-Plan::Step GroupBuilder::finish() {
+Plan::Step GroupBuilder::finish(SharedMatches& shared) {
+  Structure structure = encode(group_);
+  std::shared_ptr<const Match> own;
+  std::shared_ptr<const Match>& match = builtin_ != nullptr ? shared[{builtin_, structure}] : own;
+  if (!match) {
+    std::unique_ptr<Optimization> optimization = fuser_->finish(group_);
+    if (!optimization)
+      fail("fusion: the fuser of \"{}\" won a group but made no optimization", provider_->name());
+    match = std::make_shared<Match>(Match{group_, std::move(structure), provider_, std::move(optimization)});
+  }
   auto fused = std::make_unique<FusedGroup>();
-  fused->provider = provider_;
-  fused->optimization = fuser_->finish(group_);
-  if (!fused->optimization)
-    fail("fusion: the fuser of \"{}\" won a group but made no optimization", provider_->name());
-  fused->structure = encode(group_);
-  // Refused offers have left room for many more nodes than the group has.
-  group_.nodes.shrink_to_fit();
-  group_.values.shrink_to_fit();
-  slots_.shrink_to_fit();
-  ops_.shrink_to_fit();
-  fused->group = std::move(group_);
-  fused->slots = std::move(slots_);
-  return {std::move(ops_), std::move(fused), {}};
+  fused->match = match;
+  // Copies drop the room that refused offers have left.
+  fused->slots = slots_;
+  return {ops_, std::move(fused), {}};
 }
 
 /// Appends the cheap ops right after `ops` that read their values and that no queued op reads, such as the

@@ -13,13 +13,13 @@ namespace detail::fusion {
 GroupRun::GroupRun(Work& work, const Plan::Step& step, Executor& below, std::atomic<std::size_t>* misfits)
     : work_(work), step_(step), fused_(*step.fused), below_(below), misfits_(misfits) {
   if (misfits == nullptr) return;
-  const std::vector<Group::Value>& values = fused_.group.values;
+  const std::vector<Group::Value>& values = fused_.match->group.values;
   const auto spec_of = [&](std::size_t value) -> const TensorSpec& {
     return work.slots[fused_.slots[value]].tensor->spec();
   };
   for (std::size_t value = 0; value < values.size(); ++value) {
     if (spec_of(value) == values[value].spec) continue;
-    if (!resized_) resized_ = fused_.group;
+    if (!resized_) resized_ = fused_.match->group;
     resized_->values[value].spec = spec_of(value);
     if (const std::optional<std::size_t> node = values[value].producer)
       resized_->nodes[*node].call = without_numbers(call(*node));
@@ -50,7 +50,7 @@ const ops::Handle& GroupRun::present(std::size_t value) const {
 
 void GroupRun::run_fused() {
   Context context(*this);
-  fused_.optimization->run(context);
+  fused_.match->optimization->run(context);
   for (std::size_t value = 0; value < group().values.size(); ++value) {
     if (group().values[value].is_output()) present(value);
   }

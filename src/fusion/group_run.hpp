@@ -19,11 +19,11 @@ class GroupRun {
   static GroupRun& of(Context& context) { return context.run_; }
 
   /// The group with this run's sizes, and with those that it was planned for.
-  const Group& group() const { return resized_ ? *resized_ : fused_.group; }
-  const Group& planned_group() const { return fused_.group; }
+  const Group& group() const { return resized_ ? *resized_ : fused_.match->group; }
+  const Group& planned_group() const { return fused_.match->group; }
   bool is_resized() const { return resized_.has_value(); }
-  const Structure& structure() const { return fused_.structure; }
-  const Provider& provider() const { return *fused_.provider; }
+  const Structure& structure() const { return fused_.match->structure; }
+  const Provider& provider() const { return *fused_.match->provider; }
   Executor& below() const { return below_; }
   const ops::Call& call(std::size_t node) const;
 

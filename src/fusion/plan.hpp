@@ -12,11 +12,16 @@
 namespace kiln::detail::fusion {
 
 /// A group and the optimization that won it.
-struct FusedGroup {
+struct Match {
   Group group;
   Structure structure;
   std::shared_ptr<Provider> provider;
   std::unique_ptr<Optimization> optimization;
+};
+
+/// A match at its place in a queue.
+struct FusedGroup {
+  std::shared_ptr<const Match> match;
   /// For each of the group's values: its slot, and whether the slot is dead after the group.
   std::vector<std::size_t> slots;
   std::vector<bool> is_dead_after;

@@ -71,7 +71,7 @@ class QueuePlanner {
       if (!dependencies_.is_pending[seed]) continue;
       const std::unique_ptr<GroupBuilder> best = best_group(seed, op, is_due);
       const std::vector<std::size_t> left = best ? best->leave_to_readers(op) : std::vector<std::size_t>();
-      commit(best ? best->finish() : Plan::Step{{seed}, nullptr, {}}, left);
+      commit(best ? best->finish(matches_) : Plan::Step{{seed}, nullptr, {}}, left);
     }
   }
 
@@ -135,6 +135,7 @@ class QueuePlanner {
   Dependencies dependencies_;
   const std::vector<bool> nothing_;
   bool recomputes_;
+  SharedMatches matches_;
   /// The ops before this one are planned, or wait to be recomputed.
   std::size_t oldest_ = 0;
   std::shared_ptr<Plan> plan_ = std::make_shared<Plan>();
@@ -155,9 +156,13 @@ std::size_t bytes_of(const Plan& plan) {
   for (const Plan::Step& step : plan.steps) {
     bytes += heap_bytes(step.ops) + heap_bytes(step.dead_after) + heap_bytes(step.is_last_use) / 8;
     if (!step.fused) continue;
-    const Group& group = step.fused->group;
-    bytes += sizeof(FusedGroup) + heap_bytes(group.nodes) + heap_bytes(group.values) +
-             2 * heap_bytes(step.fused->structure) + compiled_group + compiled_value * group.values.size();
+    const std::shared_ptr<const Match>& match = step.fused->match;
+    const Group& group = match->group;
+    const std::size_t shared = heap_bytes(group.nodes) + heap_bytes(group.values) +
+                               2 * heap_bytes(match->structure) + compiled_group +
+                               compiled_value * group.values.size();
+    bytes += sizeof(FusedGroup) + heap_bytes(step.fused->slots) +
+             shared / static_cast<std::size_t>(match.use_count());
   }
   return bytes;
 }
@@ -171,9 +176,10 @@ std::string describe(const Plan& plan, const Work& work) {
           fmt::format("  {} -> {} {}\n", ops::name(last.op), last.results[0].dtype, last.results[0].shape);
       continue;
     }
-    text += fmt::format("  fused by {}: {}\n", step.fused->provider->name(), names_of(step.fused->group));
+    text += fmt::format("  fused by {}: {}\n", step.fused->match->provider->name(),
+                        names_of(step.fused->match->group));
     bool starts_line = true;
-    for (const char c : step.fused->optimization->describe(step.fused->group)) {
+    for (const char c : step.fused->match->optimization->describe(step.fused->match->group)) {
       text.append(starts_line ? "    " : "").push_back(c);
       starts_line = c == '\n';
     }

@@ -76,7 +76,7 @@ std::vector<State> Registry::states() const {
   std::vector<State> states;
   for (const std::shared_ptr<const detail::fusion::Plan>& plan : cache_->plans()) {
     for (const detail::fusion::Plan::Step& step : plan->steps) {
-      if (step.fused) states.push_back(save(*step.fused->provider, *step.fused->optimization));
+      if (step.fused) states.push_back(save(*step.fused->match->provider, *step.fused->match->optimization));
     }
   }
   return states;

@@ -5,12 +5,17 @@
 #include <utility>
 
 #include "core/fail.hpp"
+#include "fusion/compile_ahead.hpp"
 #include "fusion/verify.hpp"
 #include "ops/shape_rules.hpp"
+#include "runtime/engine.hpp"
 #include "runtime/log.hpp"
 
 namespace kiln::detail::fusion {
 namespace {
+
+/// Fewer ops gain nothing from a command graph or from compiling in parallel.
+constexpr std::size_t least_ops_together = 4;
 
 class PlanRunner {
  public:
@@ -19,14 +24,11 @@ class PlanRunner {
   std::exception_ptr run(const PlanChoice& choice) {
     const Plan& plan = *choice.plan;
     release(plan.unread);
-    for (const Plan::Step& step : plan.steps) {
-      if (step.fused) {
-        GroupRun run(work_, step, below_, choice.is_exact ? nullptr : &plan.misfits);
-        run_fused(run, step);
-      } else {
-        run_unfused(step.ops[0], step.is_last_use);
-      }
-      release(step.dead_after);
+    runtime::Engine* const engine = work_.ops.size() < least_ops_together ? nullptr : engine_of(below_);
+    if (engine == nullptr || engine->traits().synchronous) {
+      for (const Plan::Step& step : plan.steps) run_step(choice, step);
+    } else {
+      attempt({}, [&] { engine->driver().run_together([&] { run_on_gpu(choice, *engine); }); });
     }
     return first_error_;
   }
@@ -42,6 +44,29 @@ class PlanRunner {
   }
 
  private:
+  void run_step(const PlanChoice& choice, const Plan::Step& step) {
+    if (step.fused) {
+      GroupRun run(work_, step, below_, choice.is_exact ? nullptr : &choice.plan->misfits);
+      run_fused(run, step);
+    } else {
+      run_unfused(step.ops[0], step.is_last_use);
+    }
+    release(step.dead_after);
+  }
+
+  /// When a step of this run or of the last has had to compile a kernel, the next steps probably will too.
+  void run_on_gpu(const PlanChoice& choice, runtime::Engine& engine) {
+    std::int64_t compilations = engine.mark_compilations();
+    std::unique_ptr<runtime::CompilePool> pool;
+    for (std::span steps = std::span(choice.plan->steps); !steps.empty(); steps = steps.subspan(1)) {
+      if (!(pool && pool->is_busy()) && engine.driver().compilations() != compilations) {
+        compilations = engine.driver().compilations();
+        pool = compile_ahead(work_, steps, choice.is_exact, engine);
+      }
+      run_step(choice, steps[0]);
+    }
+  }
+
   const std::exception_ptr* failure_among_inputs(const Work::Op& op) const {
     for (const std::size_t input : op.inputs) {
       if (work_.slots[input].failure) return &work_.slots[input].failure;
@@ -142,8 +167,9 @@ class PlanRunner {
       if (!run.complete_unfused()) throw;
       fused.has_failed = true;
       ++cache_.recoveries;
-      runtime::write_log(fmt::format("\"{}\" failed, so [{}] runs unfused: {}\n", fused.provider->name(),
-                                     names_of(fused.group), error.what()));
+      runtime::write_log(fmt::format("\"{}\" failed, so [{}] runs unfused: {}\n",
+                                     fused.match->provider->name(), names_of(fused.match->group),
+                                     error.what()));
     }
   }
 

@@ -6,6 +6,7 @@
 
 #include "fusion/plan_cache.hpp"
 #include "fusion/work.hpp"
+#include "runtime/driver.hpp"
 
 namespace kiln::detail::fusion {
 
@@ -15,6 +16,9 @@ std::exception_ptr run_plan(const PlanChoice& choice, Work& work, Executor& belo
 
 /// `run_plan` for a queue of one op, which needs no plan.
 std::exception_ptr run_lone_op(Work& work, Executor& below, PlanCache& cache);
+
+/// The engine whose arrays are the handles of `below`, or null.
+runtime::Engine* engine_of(Executor& below);
 
 // Updates of cells that were set to results of a queue. A cell keeps its previous value until the next one is
 // known to be good, or lets the launch that computes the next value overwrite it.

@@ -18,8 +18,6 @@ using runtime::ArrayRef;
 using Update = Work::Update;
 
 /// Null unless the handles of `below` are arrays.
-runtime::Engine* engine_of(Executor& below) { return fuses(below) ? nullptr : runtime::find_engine(below); }
-
 /// Merges an update into the preceding one of its cell if it reads nothing else, and so cannot fail on its
 /// own, as with a counter. The intermediate value then need not be stored.
 void join_chains(Work& work) {
@@ -99,6 +97,8 @@ void prepare_updates(Work& work) {
       update.kept = lazy_of(std::exchange(update.previous, {})).value;
   }
 }
+
+runtime::Engine* engine_of(Executor& below) { return fuses(below) ? nullptr : runtime::find_engine(below); }
 
 Handles run_launch(Work& work, Executor& below, const ops::Call& call, std::span<ops::Handle> inputs,
                    std::span<const std::size_t> result_slots) {

@@ -60,6 +60,9 @@ class Engine final : public Executor {
 
   void count_graph_launch(std::int64_t kernels);
 
+  /// Notes the driver's count of compilations, and returns the count that the last call noted.
+  std::int64_t mark_compilations() { return marked_compilations_.exchange(driver_->compilations()); }
+
   const DeviceTraits& traits() const { return traits_; }
   MemoryPool& pool() { return pool_; }
   Driver& driver() { return *driver_; }
@@ -86,6 +89,7 @@ class Engine final : public Executor {
   Tuner tuner_{DiskCache::for_user("tuning")};
   Profiler profiler_{*driver_};
   std::atomic<std::int64_t> graphs_launched_{0};
+  std::atomic<std::int64_t> marked_compilations_{0};
 };
 
 }  // namespace kiln::detail::runtime

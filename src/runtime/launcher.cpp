@@ -87,18 +87,44 @@ Launcher::Referents Launcher::referents_of(const kernel::Variant& variant) {
   return {{variant.program->shared_from_this()}, kernel::bytes_of(*variant.program)};
 }
 
-template <class Key, class Build>
-std::shared_ptr<const Launcher::Compiled> Launcher::kernel_for(DeviceCache<Key, Compiled>& cache,
-                                                               const Key& key, std::size_t hash,
-                                                               const Build& build) {
-  std::shared_ptr<Compiled> compiled = cache.find_or_make(key, hash, [&] {
-    const ir::DeviceProgram program = build();
+std::shared_ptr<Mutex> Launcher::lock_for(std::size_t hash) {
+  const std::scoped_lock lock(compiling_mutex_);
+  std::erase_if(compiling_, [](const auto& entry) { return entry.second.expired(); });
+  std::shared_ptr<Mutex> mutex = compiling_[hash].lock();
+  if (!mutex) compiling_[hash] = mutex = std::make_shared<Mutex>();
+  return mutex;
+}
+
+template <class Key>
+std::shared_ptr<Launcher::Compiled> Launcher::compile(DeviceCache<Key, Compiled> Launcher::* cache,
+                                                      const Key& key, std::size_t hash,
+                                                      const std::function<ir::DeviceProgram()>& build) {
+  // A recording must not wait for a thread that may be waiting for its end, to unload a kernel.
+  const std::shared_ptr<Mutex> mutex = driver_.is_recording() ? std::make_shared<Mutex>() : lock_for(hash);
+  const std::scoped_lock lock(*mutex);
+  return (this->*cache).find_or_make(key, hash, [&] {
+    Launcher* const other = listing_.other;
+    const bool is_needed = other == nullptr || !(other->*cache).find(key, hash);
+    const ir::DeviceProgram program = is_needed ? build() : ir::DeviceProgram();
     const auto made = std::make_shared<Compiled>();
     made->kernel = pool_.retry_on_oom([&] { return driver_.compile(program); });
     made->referents = referents_of(key);
     if (!traits_.synchronous && !traits_.defers_kernel_release) made->driver_to_await = &driver_;
+    if (other != nullptr && is_needed) {
+      listing_.missing->push_back([other, cache, key, hash, program, referents = made->referents] {
+        other->compile(cache, key, hash, [&] { return ir::DeviceProgram(program); });
+      });
+    }
     return CacheEntry<Compiled>{made, made->referents.bytes + kernel_bytes(program)};
   });
+}
+
+template <class Key, class Build>
+std::shared_ptr<const Launcher::Compiled> Launcher::kernel_for(DeviceCache<Key, Compiled> Launcher::* cache,
+                                                               const Key& key, std::size_t hash,
+                                                               const Build& build) {
+  std::shared_ptr<Compiled> compiled = (this->*cache).find(key, hash);
+  if (!compiled) compiled = compile(cache, key, hash, build);
   if (is_logging() && !compiled->is_logged.exchange(true)) write_log(driver_.source_of(build()));
   return compiled;
 }
@@ -121,7 +147,7 @@ void Launcher::launch_together(std::span<const NestLaunch> nests) {
 
 void Launcher::launch_scheduled(const NestLaunch& nest) {
   const Schedule schedule = choose_schedule(nest, traits_.largest_workgroup);
-  const auto kernel = kernel_for(nest_kernels_, schedule, schedule.hash(), [&] {
+  const auto kernel = kernel_for(&Launcher::nest_kernels_, schedule, schedule.hash(), [&] {
     const char* const reduction = schedule.by_columns ? "reduce_columns" : "reduce_rows";
     ir::ProgramBuilder builder(nest.nest->reduces ? reduction : "elementwise", schedule.workgroup_size);
     emit_schedule(builder, schedule, traits_.subgroup_size, "", builder.workgroup());
@@ -139,7 +165,8 @@ void Launcher::launch_batches(std::span<const NestLaunch> nests) {
   for (const Batch& batch : batches) {
     std::uint64_t hash = 0;
     for (const Schedule& schedule : batch.schedules) hash = hash_combine(hash, schedule.hash());
-    kernels.push_back(kernel_for(batch_kernels_, batch.schedules, hash, [&] { return batch.program(); }));
+    kernels.push_back(
+        kernel_for(&Launcher::batch_kernels_, batch.schedules, hash, [&] { return batch.program(); }));
   }
   for (std::size_t i = 0; i < batches.size(); ++i) {
     const KernelParameters& parameters = batches[i].parameters;
@@ -178,7 +205,8 @@ void Launcher::launch(const GridLaunch& grid) {
   }
   if (largest > (1 << 30) || largest_constant > (1 << 9)) key.signature.position_type = DType::i64;
 
-  const auto kernel = kernel_for(grid_kernels_, key, hash, [&] { return grid.lower(key.signature); });
+  const auto kernel =
+      kernel_for(&Launcher::grid_kernels_, key, hash, [&] { return grid.lower(key.signature); });
   std::vector<ir::Word> arguments = grid_arguments(threads, layouts);
   arguments.insert(arguments.end(), grid.numbers.begin(), grid.numbers.end());
   launch_kernel(*kernel, ceil_div<std::int64_t>(threads, Grid::workgroup_size), buffers, arguments);
@@ -187,8 +215,8 @@ void Launcher::launch(const GridLaunch& grid) {
 void Launcher::launch(const kernel::Variant& variant, std::int64_t workgroups,
                       std::span<const Binding> buffers, std::span<const ir::Word> arguments) {
   const std::size_t hash = hash_combine(0, reinterpret_cast<std::uintptr_t>(variant.program));
-  launch_kernel(*kernel_for(user_kernels_, variant, hash, [&] { return kernel::lower(variant); }), workgroups,
-                buffers, arguments);
+  launch_kernel(*kernel_for(&Launcher::user_kernels_, variant, hash, [&] { return kernel::lower(variant); }),
+                workgroups, buffers, arguments);
 }
 
 void Launcher::launch_kernel(const Compiled& compiled, std::int64_t workgroups,

@@ -7,12 +7,15 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <unordered_map>
 #include <vector>
 
 #include "codegen/grid.hpp"
 #include "codegen/schedule.hpp"
+#include "core/fork.hpp"
 #include "kernel/plan.hpp"
 #include "runtime/array.hpp"
+#include "runtime/cache/compile_pool.hpp"
 #include "runtime/cache/device_cache.hpp"
 #include "runtime/driver.hpp"
 
@@ -58,6 +61,9 @@ class Launcher {
   /// The launches that this thread has made, on any device.
   static std::int64_t launches_of_thread();
 
+  /// From now on, adds to `missing` each kernel that this launcher uses and `other` does not have.
+  void list_missing(Launcher& other, std::vector<Compilation>& missing) { listing_ = {&other, &missing}; }
+
   /// The estimated memory of the cached kernels.
   std::size_t cached_bytes() const;
   void clear_caches();
@@ -94,8 +100,15 @@ class Launcher {
 
   /// The kernel under `key`, compiled from `build()` if it is new.
   template <class Key, class Build>
-  std::shared_ptr<const Compiled> kernel_for(DeviceCache<Key, Compiled>& cache, const Key& key,
+  std::shared_ptr<const Compiled> kernel_for(DeviceCache<Key, Compiled> Launcher::* cache, const Key& key,
                                              std::size_t hash, const Build& build);
+
+  /// `kernel_for` after a miss.
+  template <class Key>
+  std::shared_ptr<Compiled> compile(DeviceCache<Key, Compiled> Launcher::* cache, const Key& key,
+                                    std::size_t hash, const std::function<ir::DeviceProgram()>& build);
+  /// The lock that a thread holds while it compiles a kernel with this hash, so that others wait for it.
+  std::shared_ptr<Mutex> lock_for(std::size_t hash);
 
   void launch_scheduled(const NestLaunch& nest);
   void launch_batches(std::span<const NestLaunch> nests);
@@ -106,6 +119,12 @@ class Launcher {
   const DeviceTraits& traits_;
   MemoryPool& pool_;
   std::atomic<std::int64_t> launches_{0};
+  struct {
+    Launcher* other = nullptr;
+    std::vector<Compilation>* missing = nullptr;
+  } listing_;
+  Mutex compiling_mutex_;
+  std::unordered_map<std::size_t, std::weak_ptr<Mutex>> compiling_;
   // Separate caches, so that a user's kernel that is rebuilt with new constants cannot evict a model's.
   DeviceCache<Schedule, Compiled> nest_kernels_{std::size_t{256} << 20};
   DeviceCache<std::vector<Schedule>, Compiled> batch_kernels_{std::size_t{128} << 20};

@@ -100,8 +100,11 @@ Ref<Allocation> memory_for_update(const AnyTensor& tensor) {
   if (engine == nullptr) return {};
   const Unwrapped value = unwrap_array(tensor);
   const Array& array = value.array();
-  const bool is_writable = value.exclusive && is_exclusive(array.buffer()) &&
-                           array.layout().is_dense(order_like(array)) && fills_buffer(array, array.layout());
+  // A trace reads a cell through an alias, which gives way to the update.
+  const int owners = thread_modes.trace != nullptr ? 2 : 1;
+  const bool is_writable = value.exclusive && array.buffer().use_count() <= owners &&
+                           array.buffer()->is_writable() && array.layout().is_dense(order_like(array)) &&
+                           fills_buffer(array, array.layout());
   return is_writable ? Ref<Allocation>() : engine->allocate(array.spec().bytes());
 }
 

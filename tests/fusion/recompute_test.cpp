@@ -33,6 +33,12 @@ TEST_P(Recomputing, AGateKeepsOnlyItsTwoInputs) {
   expect_kept(2, [](const Tensor<>& x) { return silu(cumsum(x, 0) / 16) * cumsum(x, 1); });
 }
 
+TEST_P(Recomputing, TheSumOfTwoNormsIsKept) {
+  expect_kept(3, [](const Tensor<>& x) {
+    return sin(layer_norm(cumsum(x, 0), {size}) + layer_norm(cumsum(x, 1), {size}));
+  });
+}
+
 TEST_P(Recomputing, AValueIsKeptIfItsSourcesAreLarger) {
   expect_kept(1, [](const Tensor<>& x) { return sin((cumsum(x, 0) + cumsum(x, 1)) / 16); });
 }

@@ -28,6 +28,7 @@ std::vector<Array> passes(const Layer& layer, const Array& sequence, const Array
   }
   for (const auto& [name, weight] : nn::named_parameters(layer)) results.push_back(gradients[weight.value()]);
   std::vector<Array> read;
+  read.reserve(results.size());
   for (const Tensor<>& result : results) read.push_back(Array::of(result));
   return read;
 }

@@ -1,5 +1,6 @@
 // What the engine promises a driver that is written against the public interface.
 #include <atomic>
+#include <cmath>
 #include <thread>
 
 #include "cpu/driver.hpp"
@@ -7,6 +8,9 @@
 #include "kiln/ir/evaluate.hpp"
 #include "kiln/ops/definition.hpp"
 #include "kiln/tensor/blob.hpp"
+#include "ops/operators.hpp"
+#include "runtime/rehearsal.hpp"
+#include "runtime/stack.hpp"
 #include "support/checks.hpp"
 
 namespace kiln::test {
@@ -19,6 +23,7 @@ class LaggingDriver final : public Driver {
   static inline int marked = 0;
   static inline int syncs = 0;
   static inline int flushes = 0;
+  static inline std::atomic<int> compiled = 0;
   /// Kernels do not load until some memory is released.
   static inline bool is_full = false;
 
@@ -40,8 +45,11 @@ class LaggingDriver final : public Driver {
   }
   std::unique_ptr<Kernel> compile(const ir::DeviceProgram& program) override {
     if (is_full) throw OutOfMemory("no room for a kernel");
+    ++compiled;
     return host_->compile(program);
   }
+
+  std::int64_t compilations() const override { return compiled; }
 
   void sync() override {
     ++syncs;
@@ -126,6 +134,29 @@ TEST(OutsideDriver, ReleasesWaitForTheDeviceAndTheCallerDoesNot) {
   EXPECT_EQ(LaggingDriver::syncs, syncs);
   sync(LaggingDevice{});
   EXPECT_EQ(released, (std::vector{1, 2, 3}));
+}
+
+TEST(OutsideDriver, IsAskedAheadForTheKernelsThatOpsWillNeed) {
+  auto& engine = *detail::runtime::find_engine(detail::executor<Lagging>({}));
+  const Tensor<Lagging> x = tensor<Lagging>({1.F, 2.F, 3.F, 4.F}).reshape({2, 2}).transpose(0, 1);
+  const auto compute = [](const detail::AnyTensor& input) {
+    return detail::reduce(ops::Reduce::Kind::max, detail::map(ops::Fn::tanh, input), 1, true);
+  };
+  const int before = LaggingDriver::compiled;
+  const std::int64_t launches = engine.stats().kernels_launched;
+  {
+    detail::runtime::Rehearsal rehearsal(engine);
+    compute({rehearsal.stand_in_for(detail::TensorAccess::any(x).handle()), rehearsal.executor()});
+    EXPECT_EQ(LaggingDriver::compiled, before);
+    const detail::runtime::CompilePool pool(rehearsal.take_missing());
+    while (pool.is_busy()) std::this_thread::yield();
+  }
+  EXPECT_EQ(LaggingDriver::compiled, before + 2);
+  EXPECT_EQ(engine.stats().kernels_launched, launches);
+
+  const auto peaks = detail::TensorAccess::wrap<Lagging>(compute(detail::TensorAccess::any(x)));
+  EXPECT_FLOAT_EQ(peaks[0].item<float>(), std::tanh(3.F));
+  EXPECT_EQ(LaggingDriver::compiled, before + 2);
 }
 
 TEST(OutsideDriver, GetsThePoolsSpareMemoryForAKernel) {

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "cuda/api/context.hpp"
 #include "runtime/tuning/candidate.hpp"
 
 namespace kiln::detail::cuda {
@@ -32,9 +33,11 @@ class Algorithm {
 
 using Algorithms = std::vector<std::unique_ptr<Algorithm>>;
 
-runtime::Candidate as_candidate(std::string name, std::shared_ptr<const Algorithm> algorithm);
+runtime::Candidate as_candidate(const PrimaryContext& context, std::string name,
+                                std::shared_ptr<const Algorithm> algorithm);
 
 /// Names a library's algorithms "library/0", "library/1" and so on.
-runtime::Candidates as_candidates(std::string_view library, std::size_t version, Algorithms algorithms);
+runtime::Candidates as_candidates(const PrimaryContext& context, std::string_view library,
+                                  std::size_t version, Algorithms algorithms);
 
 }  // namespace kiln::detail::cuda

@@ -30,6 +30,15 @@ Owned<CUgraphExec> instantiate(CUgraph graph) {
   return {executable, api().cuGraphExecDestroy};
 }
 
+bool try_release(runtime::LaunchGate& gate) noexcept {
+  try {
+    gate.release();
+    return true;
+  } catch (const std::exception&) {
+    return false;
+  }
+}
+
 class Graph final : public runtime::CommandGraph {
  public:
   Graph(const PrimaryContext& context, CUgraph graph) : context_(context), executable_(instantiate(graph)) {}
@@ -142,6 +151,11 @@ void PrimaryContext::refuse_while_recording(std::string_view action) const {
 
 std::unique_ptr<runtime::CommandGraph> PrimaryContext::record(const std::function<void()>& work) {
   refuse_while_recording("start a recording");
+  const runtime::LaunchGate::Pause pause(gate_);
+  return make_graph(work);
+}
+
+std::unique_ptr<runtime::CommandGraph> PrimaryContext::make_graph(const std::function<void()>& work) {
   const Scope scope(*this);
   return std::make_unique<Graph>(*this, capture(work).get());
 }
@@ -173,16 +187,22 @@ void PrimaryContext::wait() const {
 }
 
 void PrimaryContext::free_when_idle(const std::function<void()>& free) const noexcept {
+  if (try_release(gate_)) free_after_stream(free);
+}
+
+void PrimaryContext::free_after_stream(const std::function<void()>& free) const noexcept {
   if (api().cuCtxPushCurrent(handle_) != CUDA_SUCCESS) return;
-  if (api().cuStreamSynchronize(main_stream()) == CUDA_SUCCESS) free();
+  if (api().cuStreamSynchronize(main_stream_) == CUDA_SUCCESS) free();
   CUcontext popped = nullptr;
   api().cuCtxPopCurrent(&popped);
 }
 
 void PrimaryContext::unload_when_idle(const std::function<void()>& unload) const noexcept {
+  // The gate takes the capture lock too, so it is emptied first.
+  if (!try_release(gate_)) return;
   std::unique_lock lock(capture_mutex_, std::defer_lock);
   if (!is_recording()) lock.lock();
-  free_when_idle(unload);
+  free_after_stream(unload);
 }
 
 Event::Event() : handle_(create_event()) {}

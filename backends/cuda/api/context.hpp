@@ -14,6 +14,7 @@
 #include "cuda/api/libraries.hpp"
 #include "cuda/compile/compiler.hpp"
 #include "runtime/driver.hpp"
+#include "runtime/graph/launch_gate.hpp"
 
 namespace kiln::detail::cuda {
 
@@ -60,12 +61,18 @@ class PrimaryContext {
 
   const Gpu& gpu() const { return gpu_; }
 
-  /// The stream on which all work runs.
-  CUstream main_stream() const { return main_stream_; }
+  /// The stream on which all work runs. Asking for it submits the launches that the gate holds.
+  CUstream main_stream() const {
+    gate_.release();
+    return main_stream_;
+  }
   /// The stream that takes the launches of the thread inside `record`.
   CUstream capture_stream() const { return capture_stream_.get(); }
   /// Where this thread's launches go.
   CUstream stream() const { return is_recording() ? capture_stream() : main_stream(); }
+
+  /// Kernels and libraries' algorithms are launched through this.
+  runtime::LaunchGate& gate() const { return gate_; }
 
   /// The blocks of a stream of high priority take the multiprocessors that become free.
   enum class Priority : std::int8_t { high = -1, usual = 0 };
@@ -96,6 +103,8 @@ class PrimaryContext {
 
  private:
   CUstream checked(CUstream adopted) const;
+  void free_after_stream(const std::function<void()>& free) const noexcept;
+  std::unique_ptr<runtime::CommandGraph> make_graph(const std::function<void()>& work);
   Owned<CUgraph> capture(const std::function<void()>& work);
 
   Gpu gpu_;
@@ -106,6 +115,7 @@ class PrimaryContext {
   Owned<CUstream> capture_stream_;
   mutable Mutex capture_mutex_;
   std::atomic<std::thread::id> recorder_;
+  mutable runtime::LaunchGate gate_{[this](const auto& work) { return make_graph(work); }};
 };
 
 /// A point in a stream. Its functions need a `PrimaryContext::Scope`.

@@ -16,11 +16,29 @@ std::size_t parameter_count(const ir::DeviceProgram& program) {
          program.arguments.size();
 }
 
+class LoadedProgram final : public runtime::LaunchGate::Launchable {
+ public:
+  LoadedProgram(const PrimaryContext& context, const std::string& image, const ir::DeviceProgram& program)
+      : module_(context, image),
+        function_(module_.function(entry_point(program), program.workgroup_size, {.starts_early = true})) {}
+
+  /// The first word is the number of blocks, and the kernel's parameters follow.
+  void launch(std::span<const std::uint64_t> words) const override {
+    std::array<const void*, max_parameters> parameters;
+    std::ranges::transform(words.subspan(1), parameters.begin(), [](const auto& word) { return &word; });
+    function_.launch(static_cast<std::int64_t>(words[0]), parameters.data());
+  }
+
+ private:
+  Module module_;
+  Function function_;
+};
+
 class ProgramKernel final : public runtime::Kernel {
  public:
   ProgramKernel(const PrimaryContext& context, const std::string& image, const ir::DeviceProgram& program)
-      : module_(context, image),
-        function_(module_.function(entry_point(program), program.workgroup_size, {.starts_early = true})),
+      : context_(context),
+        program_(std::make_shared<LoadedProgram>(context, image, program)),
         parameter_count_(parameter_count(program)) {}
 
   void launch(std::int64_t workgroups, std::span<const runtime::Binding> buffers,
@@ -29,16 +47,16 @@ class ProgramKernel final : public runtime::Kernel {
       fail("cuda: expected {} buffers and arguments for a kernel, got {}", parameter_count_,
            buffers.size() + arguments.size());
     }
-    std::array<const void*, max_parameters> parameters;
-    const void** next = parameters.data();
-    for (const runtime::Binding& buffer : buffers) *next++ = static_cast<const void*>(&buffer.address);
-    for (const ir::Word& argument : arguments) *next++ = &argument;
-    function_.launch(workgroups, parameters.data());
+    std::array<std::uint64_t, 1 + max_parameters> words;
+    std::uint64_t* next = words.data();
+    *next++ = static_cast<std::uint64_t>(workgroups);
+    for (const runtime::Binding& buffer : buffers) *next++ = device_pointer(buffer.address);
+    context_.gate().launch(program_, {words.data(), std::ranges::copy(arguments, next).out});
   }
 
  private:
-  Module module_;
-  Function function_;
+  const PrimaryContext& context_;
+  std::shared_ptr<const runtime::LaunchGate::Launchable> program_;
   std::size_t parameter_count_;
 };
 

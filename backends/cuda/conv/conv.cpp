@@ -48,7 +48,8 @@ runtime::Candidates Convolutions::candidates(const ConvProblem& problem, double 
                                       : multiply_adds < small_work    ? 1
                                                                       : 4;
   runtime::Candidates own = dgrad_.candidates(problem, worth_compiling);
-  if (is_thin(problem)) own.push_back(as_candidate("thin", load_thin_conv(context_, compiler_, problem)));
+  if (is_thin(problem))
+    own.push_back(as_candidate(context_, "thin", load_thin_conv(context_, compiler_, problem)));
   std::ranges::move(library, std::back_inserter(own));
   if (const std::optional<ConvProblem> wide = regrouped(problem)) {
     for (runtime::Candidate& candidate : cudnn_.candidates(*wide)) {

@@ -302,7 +302,7 @@ runtime::Candidates Cudnn::candidates(const ConvProblem& problem) {
   const auto is_huge = [](const Shape& shape) { return shape.numel() >= std::int64_t{1} << 31; };
   if (cudnn()->cudnnGetVersion() < 90300 && std::ranges::any_of(geometry->shapes, is_huge)) return {};
   runtime::Candidates candidates =
-      as_candidates("cudnn", cudnn()->cudnnGetVersion(), plan_algorithms(started, even, *geometry));
+      as_candidates(context_, "cudnn", cudnn()->cudnnGetVersion(), plan_algorithms(started, even, *geometry));
   for (runtime::Candidate& candidate : candidates)
     candidate = with_own_padding(context_, std::move(candidate), problem);
   return candidates;

@@ -125,7 +125,7 @@ runtime::Candidates DgradPhases::candidates(const ConvProblem& problem, std::siz
     for (const DgradVariant& variant : dgrad_variants(problem, form, gpu().sm)) {
       const std::optional<DgradPlan> plan = plan_dgrad(problem, form, variant.tiling);
       if (!plan || (variant.tiling.is_for_hopper() && !gather)) continue;
-      estimates.push_back({as_candidate(name_of(form, variant.tiling),
+      estimates.push_back({as_candidate(context_, name_of(form, variant.tiling),
                                         std::make_shared<PhasesAlgorithm>(*this, variant, *plan, gather)),
                            estimate_time(problem, form, *plan, variant.tiling, gpu())});
     }

@@ -231,7 +231,7 @@ runtime::Candidates Cublas::candidates(const Gemm& gemm, const Addresses& addres
     if (choices[i].state != CUBLAS_STATUS_SUCCESS) continue;
     algorithms.push_back(std::make_unique<CublasAlgorithm>(context_, handle(), gemm, described, choices[i]));
   }
-  return as_candidates("cublas", cublas()->cublasLtGetVersion(), std::move(algorithms));
+  return as_candidates(context_, "cublas", cublas()->cublasLtGetVersion(), std::move(algorithms));
 }
 
 }  // namespace kiln::detail::cuda

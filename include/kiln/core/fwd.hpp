@@ -10,7 +10,8 @@ class Provider;
 }
 
 namespace checkpointing {
-/// The default strategy of `Autodiff`: everything that a gradient rule needs is kept until backward.
+/// The default strategy of `Autodiff`: what a gradient rule needs is kept until backward, unless a GPU can
+/// compute it again inside a fused kernel from what is kept anyway.
 struct KeepAll {};
 }  // namespace checkpointing
 

@@ -10,9 +10,9 @@ namespace kiln::fusion {
 
 /// Queued ops that may run as one, and the tensors that they read and write.
 ///
-/// A plan is reused for every later queue with the same ops, shapes and dtypes. The numbers that may differ
-/// between such queues are zeroed here: a map's scalars, the values of `Full` and `Arange`, and a slice's
-/// start. `Context::call` has their real values.
+/// An optimization is reused for every later group with the same ops, shapes and dtypes. The numbers that may
+/// differ between such groups are zeroed here: a map's scalars, the values of `Full` and `Arange`, and a
+/// slice's start. `Context::call` has their real values.
 struct Group {
   struct Node {
     ops::Call call;

@@ -178,6 +178,10 @@ class Driver {
   /// Whether this thread is inside `record`, where the autotuner can time nothing.
   virtual bool is_recording() const { return false; }
 
+  /// Calls `work`, which makes many launches. The driver may hold them back and submit them together, as long
+  /// as the device sees all work in the order of the calls, and sees these by the time that this returns.
+  virtual void run_together(const std::function<void()>& work) { work(); }
+
   /// Starts the queued work, without waiting. Called at the end of an optimizer step.
   virtual void flush() {}
   /// Starts the queued work and returns an event for its end, or null if it has already ended.

@@ -20,7 +20,8 @@ struct Stats {
   std::int64_t peak_bytes_in_use = 0;
   /// The part of `bytes_in_use` that was taken under `PersistentMemory`.
   std::int64_t persistent_bytes_in_use = 0;
-  /// Captured calls that ran as one command graph. Their kernels count in `kernels_launched` too.
+  /// The command graphs that ran, for captured calls and for launches that recur. Their kernels count in
+  /// `kernels_launched` too.
   std::int64_t graphs_launched = 0;
   /// How often the pool allocated memory from the device.
   std::int64_t device_allocations = 0;

@@ -15,7 +15,7 @@ using Chain = std::vector<std::size_t>;
 FusedNests::View view_of(const Group& group, const Rows& rows, std::size_t link);
 
 /// Whether a nest can compute a node's result as seen through `chain`, whatever its operands' strides are.
-bool can_recompute(const Group& group, const Rows& rows, std::size_t node, const Chain& chain);
+bool can_recompute(const Group& group, const Rows& rows, std::size_t index, const Chain& chain);
 
 /// Which of a group's values are stored, and by which nests. Every other value is recomputed where it is
 /// used: a view of an element-wise result is that op on views of its operands.

@@ -25,6 +25,12 @@ std::size_t size_class(std::size_t bytes) {
   return std::bit_width((std::max(bytes, alignment) - 1) / alignment);
 }
 
+/// On a GPU the lowest free block is taken first. A loop then gets the same addresses in each pass, whatever
+/// the order in which it frees them, so that its launches recur.
+constexpr auto is_higher = [](const Arena::Block* a, const Arena::Block* b) {
+  return a->address > b->address;
+};
+
 std::string in_units(std::size_t bytes) {
   auto amount = static_cast<double>(bytes);
   for (const char* unit : {"KiB", "MiB", "GiB"}) {
@@ -90,6 +96,7 @@ Arena::Block* MemoryPool::take(Region& region, std::size_t bytes) {
   } else if (region.recycled_[index].empty()) {
     block = carve(region, alignment << index);
   } else {
+    if (!traits_.synchronous) std::ranges::pop_heap(region.recycled_[index], is_higher);
     block = region.recycled_[index].back();
     region.recycled_[index].pop_back();
   }
@@ -108,6 +115,7 @@ void MemoryPool::give_back(Region& region, Arena::Block* block, std::size_t byte
   if (is_persistent) stats_.persistent_bytes_in_use -= static_cast<std::int64_t>(bytes);
   if (const std::size_t index = size_class(bytes); index < Region::size_classes && !is_persistent) {
     region.recycled_[index].push_back(block);
+    if (!traits_.synchronous) std::ranges::push_heap(region.recycled_[index], is_higher);
   } else {
     block->arena->give_back(block);
   }

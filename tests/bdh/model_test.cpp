@@ -90,8 +90,20 @@ TEST_P(BdhOnHost, TheFlagsDecideWhatIsFused) {
     return cost_of([&] { logits = model(tokens); }).launches;
   };
   EXPECT_EQ(launches({false, true, true}, 2), launches({true, false, true}, 2));
-  EXPECT_NE(launches({true, true, false}, 1), launches({}, 1));
   EXPECT_LT(8 * launches(all_fused, 2), launches({true, true, false}, 2));
+}
+
+// The loop fuses several steps into one launch, so only a long sequence tells the two apart.
+TEST_P(BdhOnHost, TheFusedRecurrenceTakesFewerLaunchesThanTheLoop) {
+  const T tokens = repeat_interleave(recorded("tokens").slice(1, 0, 16), 64, 1);
+  const NoGrad no_grad;
+  const auto launches = [&](const bdh::FusedKernels& fused) {
+    const bdh::Model model = small_model(Positions::decay, fused, 1);
+    // The first call also launches the tuner's trials.
+    T logits = model(tokens);
+    return cost_of([&] { logits = model(tokens); }).launches;
+  };
+  EXPECT_LT(launches({true, true, false}), launches({}));
 }
 
 TEST_P(Bdh, AReaderFollowsTheWholePassInConstantMemory) {

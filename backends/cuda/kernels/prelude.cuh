@@ -14,7 +14,11 @@ template <class T, class Unsigned>
 struct Integers {
   static constexpr Unsigned bits = 8 * sizeof(T);
 
-  __device__ static T divide(T a, T b) { return b == 0 ? 0 : b == -1 ? T(0 - Unsigned(a)) : a / b; }
+  // A division takes up to a hundred instructions, and the sizes of hash tables are usually powers of two.
+  __device__ static T divide(T a, T b) {
+    if (b > 0 && (b & (b - 1)) == 0) return (a + (a < 0 ? b - 1 : 0)) >> (63 - __clzll(b));
+    return b == 0 ? 0 : b == -1 ? T(0 - Unsigned(a)) : a / b;
+  }
   __device__ static T left(T a, T b) { return Unsigned(b) < bits ? T(Unsigned(a) << b) : 0; }
   __device__ static T right(T a, T b) { return a >> (Unsigned(b) < bits ? Unsigned(b) : bits - 1); }
 

@@ -28,7 +28,8 @@ DeviceTraits VulkanDriver::traits() const {
           .exclusive_buffers = options_.memory == Vulkan::Memory::exclusive,
           .largest_workgroup = device.most_threads >= 1024 ? 1024 : Schedule::usual_workgroup_size,
           .has_f64 = device.features.float64,
-          .defers_kernel_release = true};
+          .defers_kernel_release = true,
+          .takes_triangles = true};
 }
 
 void VulkanDriver::release(std::byte* address, std::size_t /*bytes*/) noexcept {

@@ -8,6 +8,9 @@
 #define WEIGHT_GRAD 3
 #define FOLDED_DATA_GRAD 4
 
+#define LOWER 1
+#define UPPER 2
+
 #define A 0
 #define B 1
 

@@ -1,8 +1,11 @@
 // A GEMM of f16 on cooperative matrices. Each subgroup accumulates SUBTILE_M by SUBTILE_N results in f32, as
-// fragments of the device's shape MMA_M by MMA_N by MMA_K.
+// fragments of the device's shape MMA_M by MMA_N by MMA_K. SLICES subgroups share each subtile, and each takes its
+// own slice of a step along k.
 
 #define FRAGMENTS_M (SUBTILE_M / MMA_M)
 #define FRAGMENTS_N (SUBTILE_N / MMA_N)
+#define SUBTILES (TILE_M / SUBTILE_M * (TILE_N / SUBTILE_N))
+#define OWN_SLICE (SLICES > 1 ? int(gl_SubgroupID / SUBTILES) : 0)
 
 // Operands keep their layout in workgroup memory. The padding avoids bank conflicts.
 #define PITCH(operand) (PACKETS(operand) + 1)
@@ -16,8 +19,8 @@ shared uvec4 tiles[max(START(0, STAGES), THREADS / SUBGROUP_SIZE * MMA_M * STRIP
 Accumulator acc[FRAGMENTS_M][FRAGMENTS_N];
 
 ivec2 own_corner() {
-  const uint across = TILE_N / SUBTILE_N;
-  return ivec2(gl_SubgroupID / across * SUBTILE_M, gl_SubgroupID % across * SUBTILE_N);
+  const uint across = TILE_N / SUBTILE_N, subtile = gl_SubgroupID - OWN_SLICE * SUBTILES;
+  return ivec2(subtile / across * SUBTILE_M, subtile % across * SUBTILE_N);
 }
 
 void store_shared(int operand, int stage, int line, int packet, uvec4 values) {
@@ -27,12 +30,13 @@ void store_shared(int operand, int stage, int line, int packet, uvec4 values) {
 int fragment_start(int operand, int stage, int offset, int k) {
   const int own = own_corner()[operand];
   const int line = PITCH(operand);
-  return START(operand, stage) + (RUNS_ALONG_K(operand) ? own * line + (offset * line + k / PACKET)
-                                                        : (own >> 3) + (k * line + offset / PACKET));
+  const int slice = OWN_SLICE * (RUNS_ALONG_K(operand) ? TILE_K / SLICES / PACKET : TILE_K / SLICES * line);
+  return START(operand, stage) + slice + (RUNS_ALONG_K(operand) ? own * line + (offset * line + k / PACKET)
+                                                                : (own >> 3) + (k * line + offset / PACKET));
 }
 
 void multiply(int stage) {
-  [[unroll]] for (int k = 0; k < TILE_K; k += MMA_K) {
+  [[unroll]] for (int k = 0; k < TILE_K / SLICES; k += MMA_K) {
     MatrixA a[FRAGMENTS_M];
     [[unroll]] for (int i = 0; i < FRAGMENTS_M; ++i) {
       coopMatLoadNV(a[i], tiles, fragment_start(A, stage, i * MMA_M, k), PITCH(A), !RUNS_ALONG_K(A));
@@ -43,6 +47,10 @@ void multiply(int stage) {
       [[unroll]] for (int i = 0; i < FRAGMENTS_M; ++i) acc[i][j] = coopMatMulAddNV(a[i], b, acc[i][j]);
     }
   }
+}
+
+void wait_for_strips() {
+  if (SLICES > 1) barrier(); else subgroupBarrier();
 }
 
 void main() {
@@ -59,18 +67,23 @@ void main() {
     [[unroll]] for (int j = 0; j < FRAGMENTS_N; ++j) {
       coopMatStoreNV(acc[i][j], tiles, strip + j * MMA_N / 4, STRIP_PITCH, false);
     }
-    subgroupBarrier();
+    wait_for_strips();
     [[unroll]] for (int first = 0; first < MMA_M * ROW_PACKETS; first += SUBGROUP_SIZE) {
       const uint lane = gl_SubgroupInvocationID;
       const int row = int(lane / ROW_PACKETS) + first / ROW_PACKETS;
       const int packet = int(lane % ROW_PACKETS) + first % ROW_PACKETS;
-      if (MMA_M * ROW_PACKETS < SUBGROUP_SIZE && row >= MMA_M) continue;
+      if (OWN_SLICE > 0 || (MMA_M * ROW_PACKETS < SUBGROUP_SIZE && row >= MMA_M)) continue;
       const ivec2 place = own_corner() + ivec2(i * MMA_M + row, 4 * packet);
-      epilogue(place.x, place.y, uintBitsToFloat(tiles[strip + row * STRIP_PITCH + packet]));
+      const int own = strip + row * STRIP_PITCH + packet;
+      vec4 sums = uintBitsToFloat(tiles[own]);
+      [[unroll]] for (int slice = 1; slice < SLICES; ++slice) {
+        sums += uintBitsToFloat(tiles[own + slice * SUBTILES * MMA_M * STRIP_PITCH]);
+      }
+      epilogue(place.x, place.y, sums);
     }
-    subgroupBarrier();
+    wait_for_strips();
   }
-#if PASS == FOLDED_DATA_GRAD
+#if HAS_ABSENT_TERMS
   if (!has_nan) return;
   [[dont_unroll]] for (int i = 0; i < FRAGMENTS_M; ++i) {
     [[dont_unroll]] for (int own = int(gl_SubgroupInvocationID); own < MMA_M * ROW_PACKETS; own += SUBGROUP_SIZE) {

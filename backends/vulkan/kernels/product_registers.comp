@@ -58,7 +58,7 @@ void main() {
   main_loop();
   const ivec2 place = own_place();
   FOR_EACH_SUM(i, j) epilogue(ROW_OF(i), COLUMN_OF(j), acc[i][j]);
-#if PASS == FOLDED_DATA_GRAD
+#if HAS_ABSENT_TERMS
   if (!has_nan) return;
   [[dont_unroll]] for (int own = 0; own < SUBTILE_M * SUBTILE_N / 4; ++own) {
     const int m = ROW_OF(own % SUBTILE_M), n = COLUMN_OF(own / SUBTILE_M);

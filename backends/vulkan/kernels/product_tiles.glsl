@@ -37,6 +37,8 @@ void find_tile() {
   // Tiles that run at the same time form a block, so that they share operands in the cache.
   const int band = tile / (8 * columns), within = tile - band * 8 * columns, height = min(rows - 8 * band, 8);
   corner = ivec2((8 * band + within % height) * TILE_M, within / height * TILE_N);
+  if (TRIANGLE == LOWER) last_k = min(last_k, corner[A] + TILE_M);
+  if (TRIANGLE == UPPER) first_k = max(first_k, corner[A]);
 }
 
 // Indices past the edge repeat the last one, since their results are dropped.
@@ -107,23 +109,27 @@ void main_loop() {
   }
 }
 
-// Folded phases multiply by zeros at their neighbours' taps, which turns an infinity there into NaN. A thread that
-// has stored a NaN recomputes all its results with `exact_sums`.
+// Folded phases and triangles multiply by zeros where they have no term, which turns an infinity there into NaN.
+// A thread that has stored a NaN recomputes all its results with `exact_sums`.
+#define HAS_ABSENT_TERMS (PASS == FOLDED_DATA_GRAD || TRIANGLE != 0)
 bool has_nan = false;
 
-// Recomputes four results from only the taps that reach them. m and n count within the tile.
-#if PASS == FOLDED_DATA_GRAD
+// Recomputes four results from only the terms that they have. m and n count within the tile.
+#if HAS_ABSENT_TERMS
 T4 exact_sums(int m, int n) {
   const int row = min(corner[A] + m, p.counts[A] - 1);
   T4 sums = T4(0);
-  [[dont_unroll]] for (int k = first_k; k < last_k && !all(isnan(sums)); ++k) {
+  const int begin = TRIANGLE == UPPER ? max(first_k, row + 1) : first_k, end = TRIANGLE == LOWER ? min(last_k, row) : last_k;
+  const Address a = at(p.operands[A].data, matrix * p.operands[A].batch_stride, ELEMENT_BYTES);
+  const Address b = at(p.operands[B].data, matrix * p.operands[B].batch_stride, ELEMENT_BYTES);
+  [[dont_unroll]] for (int k = begin; k < end && !all(isnan(sums)); ++k) {
     int position;
     if (!locate(A, row, k, position)) continue;
-    const T gradient = widen(load_element(at(p.operands[A].data, position, ELEMENT_BYTES)));
+    const T factor = widen(load_element(at(a, position, ELEMENT_BYTES)));
     [[unroll]] for (int i = 0; i < 4; ++i) {
       locate(B, min(corner[B] + n + i, p.counts[B] - 1), k, position);
-      const Address weight = at(p.operands[B].data, position, ELEMENT_BYTES);
-      if (load_element(weight) != ABSENT_TAP) sums[i] += gradient * widen(load_element(weight));
+      const Address weight = at(b, position, ELEMENT_BYTES);
+      if (TRIANGLE != 0 || load_element(weight) != ABSENT_TAP) sums[i] += factor * widen(load_element(weight));
     }
   }
   return sums;
@@ -132,7 +138,7 @@ T4 exact_sums(int m, int n) {
 
 // Stores four results, or their partial sums with split-K. m and n count within the tile.
 void epilogue(int m, int n, T4 values) {
-#if PASS == FOLDED_DATA_GRAD
+#if HAS_ABSENT_TERMS
   has_nan = any(bvec2(has_nan, isnan((values.x + values.y) + (values.z + values.w))));
 #endif
   m += corner[A];

@@ -45,7 +45,9 @@ runtime::Arrays run_matmul(Products& products, runtime::Engine& engine, const op
   const Strides a = make_readable(engine, operands[0], {batch, m, depth});
   const Strides b = make_readable(engine, operands[1], {batch, depth, n});
   // One tall product wastes less at the edges of its tiles than many short ones.
-  if (b[0] == 0 && m > 1 && a[0] == m * a[1] && addend[0] == m * addend[1]) m *= std::exchange(batch, 1);
+  const bool is_plain = op.triangle == ops::Matmul::Triangle::none;
+  if (is_plain && b[0] == 0 && m > 1 && a[0] == m * a[1] && addend[0] == m * addend[1])
+    m *= std::exchange(batch, 1);
 
   ArrayRef output = engine.allocate(result, row_major(result.shape.rank()));
   ProductParameters product{.a = matrix_of(a[1], a[2], batch > 1 ? a[0] : 0),
@@ -60,7 +62,8 @@ runtime::Arrays run_matmul(Products& products, runtime::Engine& engine, const op
                          .a_runs_along_k = a[2] == 1 || a[1] != 1,
                          .b_runs_along_k = b[1] == 1 || b[2] != 1,
                          .has_addend = inputs.size() > 2,
-                         .has_relu = op.activation == ops::Matmul::Activation::relu};
+                         .has_relu = op.activation == ops::Matmul::Activation::relu,
+                         .triangle = op.triangle};
   const auto list = [&] { return runtime::rank_candidates(products.estimates("tiles", form, {product})); };
   if (!engine.tuner().run({engine, call, operands, *output}, list)) return {};
   return runtime::Arrays::of(std::move(output));

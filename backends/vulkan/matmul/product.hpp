@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "core/divisor.hpp"
-#include "kiln/core/dtype.hpp"
+#include "kiln/ops/descriptors.hpp"
 
 // The problem of kernels/product.glsl, which explains it. The structs up to `ProductParameters` mirror the
 // shader's.
@@ -79,6 +79,7 @@ struct ProductForm {
   bool b_runs_along_k = true;
   bool has_addend = false;
   bool has_relu = false;
+  ops::Matmul::Triangle triangle = ops::Matmul::Triangle::none;
 
   /// How much of `ProductParameters` the shader declares.
   std::size_t parameter_bytes() const {

@@ -39,6 +39,7 @@ Shader product_shader(const ProductKey& key, const Capabilities& device) {
   define("ABSENT_TAP", absent_tap(size_of(form.dtype)));
   define("HAS_ADDEND", int{form.has_addend});
   define("HAS_RELU", int{form.has_relu});
+  define("TRIANGLE", static_cast<int>(form.triangle));
   define("NARROWS_PAIRS", int{tiling.is_cooperative && device.rounds_f16});
   shader.text.append(divisor_source).append(product_source);
 
@@ -56,6 +57,7 @@ Shader product_shader(const ProductKey& key, const Capabilities& device) {
   define("TILE_K", tiling.k);
   define("SUBTILE_M", tiling.subtile_m);
   define("SUBTILE_N", tiling.subtile_n);
+  define("SLICES", tiling.slices);
   define("STAGES", tiling.stages);
   define("STORES_PARTS", int{key.stores_parts});
   shader.text += product_tiles_source;

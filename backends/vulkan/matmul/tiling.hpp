@@ -24,6 +24,9 @@ struct Tiling {
   int subtile_n = 0;
   /// How many steps workgroup memory holds: 1 or 2.
   int stages = 1;
+  /// How many subgroups share a cooperative subtile and split each step along k. A small product then fills
+  /// the device without the second launch of split-K.
+  int slices = 1;
 
   int threads(const Capabilities& device) const;
   /// The elements that a thread loads at once where they are aligned.
@@ -44,7 +47,8 @@ struct ProductSize {
 /// The tilings that the device can run for `dtype`. If it can run none, one whose compilation says why.
 std::vector<Tiling> tilings_for(const Capabilities& device, DType dtype);
 
-/// Such as "128x64", or "plain-128x64" where there are cooperative tilings for `dtype` too.
+/// Such as "128x64", "16x16x8" with slices, or "plain-128x64" where there are cooperative tilings for `dtype`
+/// too.
 std::string name_of(const Tiling& tiling, const Capabilities& device, DType dtype);
 
 /// Appends the tiling's name to the candidate's, and estimates its time.

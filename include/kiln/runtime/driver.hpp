@@ -46,6 +46,8 @@ struct DeviceTraits {
   bool has_f64 = true;
   /// Whether a `Driver::Kernel` may be destroyed while its launches are queued. If not, Kiln waits first.
   bool defers_kernel_release = false;
+  /// Whether `run` obeys `Matmul::triangle`. If not, it gets a plain product, which a second launch repairs.
+  bool takes_triangles = false;
 };
 
 /// All that a device must supply: memory, copies and "launch this program". An `EngineBackend` builds every

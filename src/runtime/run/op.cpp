@@ -125,7 +125,7 @@ class Runner {
   /// A part of the epilogue that the driver declines runs as an element-wise op after the rest.
   Arrays operator()(const ops::Matmul& op) {
     if (op.triangle != ops::Matmul::Triangle::none && !is_empty(call_.results[0]))
-      return Arrays::of(run_triangular_product(engine_, op.triangle, inputs_));
+      return run_triangular_product(engine_, call_, inputs_);
     if (Arrays tuned = offer_to_driver(); !tuned.empty()) return tuned;
     const DType dtype = call_.results[0].dtype;
     if (op.activation == ops::Matmul::Activation::relu) {

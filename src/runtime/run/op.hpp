@@ -60,7 +60,6 @@ void redo_spoiled_pixels(Engine& engine, const ops::Conv& op, std::span<const Ar
                          const Array& result);
 
 /// Runs a `Matmul` that has a `triangle`. The inputs must not be empty.
-ArrayRef run_triangular_product(Engine& engine, ops::Matmul::Triangle triangle,
-                                std::span<const ArrayRef> inputs);
+Arrays run_triangular_product(Engine& engine, const ops::Call& call, std::span<const ArrayRef> inputs);
 
 }  // namespace kiln::detail::runtime

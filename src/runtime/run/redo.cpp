@@ -5,6 +5,7 @@
 
 #include "codegen/lower_program.hpp"
 #include "core/arithmetic.hpp"
+#include "runtime/run/job.hpp"
 
 namespace kiln::detail::runtime {
 namespace {
@@ -36,8 +37,8 @@ void redo_spoiled_pixels(Engine& engine, const ops::Conv& op, std::span<const Ar
               result.shape()[1]);
 }
 
-ArrayRef run_triangular_product(Engine& engine, ops::Matmul::Triangle triangle,
-                                std::span<const ArrayRef> inputs) {
+Arrays run_triangular_product(Engine& engine, const ops::Call& call, std::span<const ArrayRef> inputs) {
+  const ops::Matmul::Triangle triangle = std::get<ops::Matmul>(call.op).triangle;
   const TensorSpec& spec = inputs[1]->spec();
   const int rank = spec.shape.rank();
   const std::int64_t rows = spec.shape[-2];
@@ -48,7 +49,10 @@ ArrayRef run_triangular_product(Engine& engine, ops::Matmul::Triangle triangle,
     launch.lower = [&](const GridSignature& signature) { return lower(triangle, signature); };
     launch.outputs = {&result, 1};
     engine.launcher().launch(launch);
-    return result;
+    return Arrays::of(std::move(result));
+  }
+  if (engine.traits().takes_triangles) {
+    if (Arrays results = EngineJob::offer(engine, call, inputs); !results.empty()) return results;
   }
   std::array factors{inputs[0], inputs[1]};
   ArrayRef result = std::move(run_op(engine, {ops::Matmul{}, {spec}}, factors)[0]);
@@ -56,7 +60,7 @@ ArrayRef run_triangular_product(Engine& engine, ops::Matmul::Triangle triangle,
   launch.lower = [&](const GridSignature& signature) { return lower_redo(triangle, signature); };
   launch.numbers = {length};
   launch_redo(engine, launch, inputs, *result, rank - 2, length);
-  return result;
+  return Arrays::of(std::move(result));
 }
 
 }  // namespace kiln::detail::runtime

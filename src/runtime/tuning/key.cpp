@@ -12,9 +12,12 @@
 namespace kiln::detail::runtime {
 namespace {
 
-bool has_relu(const ops::Call& call) {
+/// What sets a product apart from a plain one.
+std::string_view kind_of_product(const ops::Call& call) {
   const auto* const matmul = std::get_if<ops::Matmul>(&call.op);
-  return matmul != nullptr && matmul->activation == ops::Matmul::Activation::relu;
+  if (matmul == nullptr || *matmul == ops::Matmul{}) return {};
+  if (matmul->activation == ops::Matmul::Activation::relu) return "relu";
+  return matmul->triangle == ops::Matmul::Triangle::lower ? "lower" : "upper";
 }
 
 std::optional<CompositeTuning> composite_tuning(const ops::Call& call) {
@@ -37,7 +40,7 @@ TuningKey::TuningKey(const Operands& operands) : op(tuned_op(operands.call)) {
   };
   for (const ArrayRef& input : operands.inputs) add_array(*input);
   add_array(operands.result);
-  add(has_relu(operands.call));
+  add(stable_hash(kind_of_product(operands.call)));
   if (const auto tuning = composite_tuning(operands.call)) add(stable_hash(tuning->key));
   if (const ops::Conv* const conv = conv_of(operands.call)) {
     add(conv->groups);
@@ -82,7 +85,8 @@ std::string describe(const Operands& operands) {
   std::string text;
   for (const ArrayRef& input : operands.inputs) text += (text.empty() ? "" : ", ") + describe(*input);
   text += " -> " + describe(operands.result);
-  if (has_relu(operands.call)) text += "; relu";
+  if (const std::string_view kind = kind_of_product(operands.call); !kind.empty())
+    text.append("; ").append(kind);
   if (const auto tuning = composite_tuning(operands.call)) text += "; " + tuning->key;
   if (const ops::Conv* const conv = conv_of(operands.call)) {
     text += fmt::format("; groups {}", conv->groups);

@@ -17,6 +17,8 @@ using Known = Schedule::Known;
 constexpr std::int64_t largest_narrow_position = (std::int64_t{1} << 31) - (1 << 16);
 
 constexpr std::int64_t steps_per_lane = 4;
+constexpr std::size_t long_body = 24;
+constexpr std::int64_t few_elements = 1 << 16;
 
 std::int64_t element_bytes(const ir::Nest& nest, std::size_t operand) {
   return static_cast<std::int64_t>(size_of(nest.dtype_of(operand)));
@@ -33,6 +35,9 @@ int choose_width(const NestLaunch& launch) {
   const int inner = launch.inner_axis();
   // Eight adjacent threads must be left to cover a sector of the cache.
   if (launch.nest->scatters) return launch.sizes[inner] % 32 == 0 ? 4 : 1;
+  // A small launch of a long body lasts as long as one thread does, and leaves most of the device idle.
+  if (!launch.nest->reduces && launch.nest->body.size() >= long_body && launch.rows() <= few_elements)
+    return 1;
   SmallVector<std::int64_t, 16> sizes;
   // The lowest set bit of `multiples` is the widest vector that every access is aligned for.
   std::int64_t multiples = 8 | launch.sizes[inner];
@@ -142,14 +147,16 @@ Schedule choose_schedule(const NestLaunch& launch, int largest_workgroup) {
                     .resident_steps = choose_resident_steps(launch, width, lanes),
                     .position_type = choose_position_type(launch),
                     .known = {}};
+  schedule.known.resize(launch.operands.size() * (launch.rank + 1));
+  char* next = schedule.known.data();
   const auto note = [&](std::int64_t value, bool one_counts) {
     const Known nonzero = value == 1 && one_counts ? Known::one : Known::nothing;
-    schedule.known += static_cast<char>(value == 0 ? Known::zero : nonzero);
+    *next++ = static_cast<char>(value == 0 ? Known::zero : nonzero);
   };
   for (const NestLaunch::Operand& operand : launch.operands) {
     for (int axis = 0; axis < launch.rank; ++axis) note(operand.strides[axis], true);
     if (is_aligned_index(launch, operand, width)) {
-      schedule.known += static_cast<char>(Known::aligned);
+      *next++ = static_cast<char>(Known::aligned);
     } else {
       note(operand.start, false);
     }

@@ -13,7 +13,8 @@ namespace {
 constexpr std::size_t granule = 64;
 /// Under AddressSanitizer no block is cached, so that every use after free is detected.
 constexpr std::size_t size_classes = detail::has_address_sanitizer ? 0 : 16;
-constexpr int most_kept = 256;
+/// A list has room for the tensors of a full fusion queue.
+constexpr std::size_t most_kept_bytes = 256 << 10;
 
 struct FreeList {
   struct Block {
@@ -29,7 +30,8 @@ constinit thread_local std::array<FreeList, size_classes> free_lists;
 
 struct ListKeeper {
   ListKeeper() {
-    for (FreeList& list : free_lists) list.room = most_kept;
+    std::size_t bytes = 0;
+    for (FreeList& list : free_lists) list.room = static_cast<int>(most_kept_bytes / (bytes += granule));
   }
   ListKeeper(const ListKeeper&) = delete;
   ListKeeper& operator=(const ListKeeper&) = delete;

@@ -210,7 +210,8 @@ void Queue::drop_leftovers() {
   const auto note = [&](std::exception_ptr error) {
     if (!error_) error_ = std::move(error);
   };
-  const bool is_lone = work_.ops.size() == 1 && !cache_.plans_lone_ops();
+  const bool is_lone = work_.ops.size() == 1 && !cache_.plans_lone_ops() &&
+                       !std::holds_alternative<Fused>(work_.ops[0].call.op);
   note(is_lone ? run_lone_op(work_, below_, cache_) : run_plan(plan(), work_, below_, cache_));
 
   for (Work::Slot& slot : work_.slots) {

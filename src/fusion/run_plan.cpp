@@ -14,8 +14,8 @@
 namespace kiln::detail::fusion {
 namespace {
 
-/// Fewer ops gain nothing from a command graph or from compiling in parallel.
-constexpr std::size_t least_ops_together = 4;
+/// A queue of fewer tensors gains nothing from a command graph or from compiling in parallel.
+constexpr std::size_t least_tensors_together = 8;
 
 class PlanRunner {
  public:
@@ -24,7 +24,7 @@ class PlanRunner {
   std::exception_ptr run(const PlanChoice& choice) {
     const Plan& plan = *choice.plan;
     release(plan.unread);
-    runtime::Engine* const engine = work_.ops.size() < least_ops_together ? nullptr : engine_of(below_);
+    runtime::Engine* const engine = work_.slots.size() < least_tensors_together ? nullptr : engine_of(below_);
     if (engine == nullptr || engine->traits().synchronous) {
       for (const Plan::Step& step : plan.steps) run_step(choice, step);
     } else {

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <bit>
-#include "core/fail.hpp"
 #include "core/hash.hpp"
 #include "core/overloaded.hpp"
 
@@ -28,7 +27,8 @@ class Encoder {
       : has_sizes_(has_sizes) {
     constexpr std::size_t most_for_op = 3 + sizeof(ops::Window) / sizeof(std::int64_t);
     std::size_t most = 1 + tensors * (1 + max_rank);
-    for (const auto& op : ops) most += most_for_op + op.inputs.size() + op.call.results.size();
+    for (const auto& op : ops)
+      most += most_for_op + op.inputs.size() + op.call.results.size() * (1 + max_rank);
     if (words.size() < most) words.resize(most);
     first_ = next_ = words.data();
     add(tensors);
@@ -53,6 +53,8 @@ class Encoder {
     add(call.op.index() | inputs.size() << 8);
     for (const std::size_t input : inputs) add(input);
     std::visit(*this, call.op);
+    if (!std::holds_alternative<Fused>(call.op)) return;
+    for (const TensorSpec& result : call.results) add_spec(result);
   }
 
   void operator()(const ops::Map& op) {
@@ -111,7 +113,8 @@ class Encoder {
 
   /// Only a composite op that runs undecomposed gets here. The others are queued as their definitions.
   void operator()(const ops::Composite& op) { add(op.index()); }
-  void operator()(const Fused& op) { fail("fusion: {} cannot be queued", ops::name(op)); }
+  /// A `Formula` runs as it is, so a plan depends only on its results.
+  void operator()(const Fused& /*op*/) {}
 
  private:
   /// An outline tells only whether a size is 0, 1 or larger.

@@ -17,7 +17,6 @@ namespace {
 using runtime::ArrayRef;
 using Update = Work::Update;
 
-/// Null unless the handles of `below` are arrays.
 /// Merges an update into the preceding one of its cell if it reads nothing else, and so cannot fail on its
 /// own, as with a counter. The intermediate value then need not be stored.
 void join_chains(Work& work) {

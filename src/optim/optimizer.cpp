@@ -87,7 +87,7 @@ Optimizer::Slot Optimizer::Group::make_slot(const AnyCell& cell, std::size_t num
     const NoGrad no_grad;
     const AnyTensor copy = autodiff::Graph::detach(parameter);
     in_context(fmt::format("trying {} on parameter {}", about.name, number),
-               [&] { apply_rule(*rule, about, AnyCell(copy), fresh_state(), copy, rate.value(), {}); });
+               [&] { RuleRun(*rule, about).add(AnyCell(copy), fresh_state(), copy, rate.value(), {}); });
   }
   return {cell, fresh_state(), std::make_shared<Membership>(cell)};
 }
@@ -162,13 +162,16 @@ void Optimizer::step(const Gradients& gradients) {
   const std::map<Executor*, AnyTensor> conditions = conditions_of(found, is_usable);
   auto next = found.begin();
   for (Group& group : groups_) {
+    if (!group.formulas) group.formulas = std::make_shared<RuleFormulas>();
+    RuleRun run(*group.rule, group.about, group.formulas.get());
     for (const Slot& slot : group.slots) {
       AnyTensor gradient = std::move(*next++);
       if (!gradient.defined()) continue;
       const AnyTensor& condition = conditions.at(&gradient.executor());
       const AnyTensor rate = group.rate_for(gradient).value();
-      apply_rule(*group.rule, group.about, slot.parameter, slot.state, std::move(gradient), rate, condition);
+      run.add(slot.parameter, slot.state, std::move(gradient), rate, condition);
     }
+    run.finish();
   }
   for (const auto& [device, condition] : conditions) flush(*device);
 }

@@ -77,6 +77,7 @@ Commit Optimizer::prepare_load(const SavedState& state) {
     for (std::size_t index = 0; index < groups_.size(); ++index) {
       Group& group = groups_[index];
       group.rule = loaded[index].rule;
+      group.formulas = nullptr;
       group.about = loaded[index].about;
       group.set_lr(loaded[index].lr);
       group.base_lr = loaded[index].base_lr;

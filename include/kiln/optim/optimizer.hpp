@@ -21,6 +21,7 @@ namespace detail {
 class Audit;
 class Membership;
 struct OptimizerAccess;
+struct RuleFormulas;
 }  // namespace detail
 
 namespace optim {
@@ -79,6 +80,8 @@ class Optimizer : public detail::Resumable {
     std::vector<detail::AnyCell> rates = {};
     /// The learning rate before a `Scheduler`'s factor. Empty if the rate was last set directly.
     std::optional<double> base_lr = {};
+    /// They have the options of `rule` built in.
+    std::shared_ptr<detail::RuleFormulas> formulas = {};
 
     /// `number` names the parameter in errors.
     Slot make_slot(const detail::AnyCell& cell, std::size_t number);

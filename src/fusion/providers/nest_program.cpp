@@ -86,8 +86,10 @@ void NestProgram::launch(GroupRun& run, const Bodies& bodies) const {
         words.push_back(static_cast<ir::Word>(slice->start));
         continue;
       }
-      for (const NestArgument& argument : nest_arguments(op, input_specs(group, group.nodes[node])))
-        words.push_back(argument.word);
+      // Only a reduction's arguments depend on its inputs, whose specs are seldom in the cache.
+      const auto specs = std::holds_alternative<ops::Reduce>(op) ? input_specs(group, group.nodes[node])
+                                                                 : SmallVector<const TensorSpec*, 3>();
+      for (const NestArgument& argument : nest_arguments(op, specs)) words.push_back(argument.word);
     }
     for (const std::size_t output : launch.outputs) call.results.push_back(group.values[output].spec);
     run.run_below(call, launch.inputs, launch.is_last_use, launch.outputs);

@@ -8,6 +8,12 @@ target_include_directories(kiln_cpu
   PRIVATE ${PROJECT_SOURCE_DIR}/backends)
 target_link_libraries(kiln_cpu PUBLIC kiln::core)
 
+# An application may use another Eigen, or this one with other flags, so Kiln's has a namespace of its own.
+file(GLOB linalg_sources CONFIGURE_DEPENDS linalg/*.cpp)
+target_include_directories(kiln_cpu SYSTEM PRIVATE $<TARGET_PROPERTY:Eigen3::Eigen,INTERFACE_INCLUDE_DIRECTORIES>)
+set_source_files_properties(${linalg_sources} PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS -O2
+  COMPILE_DEFINITIONS "Eigen=Eigen_kiln;EIGEN_DONT_PARALLELIZE;EIGEN_NO_DEBUG;EIGEN_NO_IO")
+
 # The sources in kernels/ are compiled once for each instruction set.
 set(known_isas baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")

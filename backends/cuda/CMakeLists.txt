@@ -1,4 +1,4 @@
-# Only the toolkit's headers are used: the driver, NVRTC, cuBLASLt, cuDNN and NCCL are opened at run time.
+# Only the toolkit's headers are used: the driver and all libraries are opened at run time.
 
 kiln_optional_part(KILN_CUDA "the CUDA backend")
 
@@ -18,8 +18,8 @@ if(toolkit_version LESS 12000)
 endif()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-# Those that need cuDNN or NCCL are chosen below.
-list(FILTER sources EXCLUDE REGEX "(cudnn|nccl)[^/]*$")
+# Those that need an optional library's header are chosen below.
+list(FILTER sources EXCLUDE REGEX "(cudnn|nccl|cufft|solver)[^/]*$")
 kiln_add_library(cuda ${sources})
 target_include_directories(kiln_cuda
   PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
@@ -55,6 +55,19 @@ if(EXISTS ${KILN_NCCL_INCLUDE_DIR}/nccl.h)
 else()
   target_sources(kiln_cuda PRIVATE api/no_nccl.cpp)
   message(STATUS "Kiln: ranks exchange CUDA tensors through the host, as NCCL was not found (set NCCL_ROOT)")
+endif()
+
+if(EXISTS ${KILN_CUDA_INCLUDE_DIR}/cusolverDn.h)
+  target_sources(kiln_cuda PRIVATE linalg/cusolver.cpp linalg/solver_api.cpp)
+else()
+  target_sources(kiln_cuda PRIVATE linalg/no_cusolver.cpp)
+  message(STATUS "Kiln: large CUDA matrices are factored on the host, as cuSOLVER was not found")
+endif()
+if(EXISTS ${KILN_CUDA_INCLUDE_DIR}/cufft.h)
+  target_sources(kiln_cuda PRIVATE fft/cufft.cpp)
+else()
+  target_sources(kiln_cuda PRIVATE fft/no_cufft.cpp)
+  message(STATUS "Kiln: Fourier transforms on CUDA use Kiln's own kernels, as cuFFT was not found")
 endif()
 
 # The libraries of wheels, conda and archives lie beside their headers, where the loader does not look.

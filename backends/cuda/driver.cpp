@@ -51,6 +51,7 @@ class CudaDriver final : public Driver {
       : context_(index, adopted),
         compiler_(context_.gpu().target().value(), runtime::DiskCache::for_user("cuda")) {}
 
+  const PrimaryContext& context() const { return context_; }
   CUstream stream() const { return context_.main_stream(); }
 
   DeviceTraits traits() const override {
@@ -180,6 +181,11 @@ std::unique_ptr<Driver> make_driver(int index, std::optional<CUstream> adopted) 
 }
 
 CUstream stream_of(const Driver& driver) { return static_cast<const CudaDriver&>(driver).stream(); }
+
+const PrimaryContext* context_of(const Driver& driver) {
+  const auto* const own = dynamic_cast<const CudaDriver*>(&driver);
+  return own != nullptr ? &own->context() : nullptr;
+}
 
 CUevent event_of(const runtime::Completion* completion) {
   const auto* const own = dynamic_cast<const StreamCompletion*>(completion);

@@ -3,6 +3,7 @@
 // Tensors, gradients, modules and optimizers on the run-time default backend. A backend that is named at
 // compile time has a header of its own: kiln/cpu.hpp, kiln/cuda.hpp, kiln/vulkan.hpp.
 
+#include "kiln/array.hpp"
 #include "kiln/autodiff/autodiff.hpp"
 #include "kiln/autodiff/custom_gradient.hpp"
 #include "kiln/autodiff/gradcheck.hpp"
@@ -10,6 +11,10 @@
 #include "kiln/capture/capture.hpp"
 #include "kiln/core/error.hpp"
 #include "kiln/dispatch/dispatch.hpp"
+#include "kiln/functional/activations.hpp"
+#include "kiln/functional/embedding_bag.hpp"
+#include "kiln/functional/images.hpp"
+#include "kiln/functional/losses.hpp"
 #include "kiln/fusion/debug.hpp"
 #include "kiln/fusion/fusion.hpp"
 #include "kiln/nn/activations.hpp"
@@ -17,6 +22,7 @@
 #include "kiln/nn/checkpoint.hpp"
 #include "kiln/nn/conv.hpp"
 #include "kiln/nn/embedding.hpp"
+#include "kiln/nn/functional_call.hpp"
 #include "kiln/nn/linear.hpp"
 #include "kiln/nn/module.hpp"
 #include "kiln/nn/norms.hpp"
@@ -26,6 +32,7 @@
 #include "kiln/nn/transformer.hpp"
 #include "kiln/optim/clipping.hpp"
 #include "kiln/optim/grad_scaler.hpp"
+#include "kiln/optim/lbfgs.hpp"
 #include "kiln/optim/optimizers.hpp"
 #include "kiln/optim/schedules.hpp"
 #include "kiln/runtime/settings.hpp"
@@ -52,3 +59,4 @@
 #include "kiln/tensor/sorting.hpp"
 #include "kiln/tensor/tensor.hpp"
 #include "kiln/tensor/windows.hpp"
+#include "kiln/transforms/transforms.hpp"

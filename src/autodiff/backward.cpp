@@ -11,6 +11,7 @@
 #include "core/fail.hpp"
 #include "core/scoped_value.hpp"
 #include "kiln/autodiff/gradients.hpp"
+#include "ops/complex.hpp"
 #include "ops/operators.hpp"
 
 namespace kiln::detail::autodiff {
@@ -181,6 +182,12 @@ Gradients Graph::backward(const AnyTensor& root, const AnyTensor* gradient, cons
   // Recording must be on for `create_graph`, and for custom rules that call backward themselves.
   const ScopedValue recording(grad_enabled, true);
   const Autocast as_recorded(DType::bf16, /*enabled=*/false);
+  if (is_complex(root.dtype())) {
+    if (gradient == nullptr)
+      fail("backward: expected a real tensor, got {}; take its real part or its abs", root.dtype());
+    const AnyTensor pairs = view_as_real(cast(*gradient, root.dtype()));
+    return backward(view_as_real(root), &pairs, options);
+  }
   return Pass(root, options).run(first_gradient(root, gradient, options.create_graph));
 }
 

@@ -9,6 +9,7 @@
 #include "core/fail.hpp"
 #include "core/fork.hpp"
 #include "core/scoped_value.hpp"
+#include "ops/encoded.hpp"
 
 namespace kiln::detail::autodiff {
 namespace {
@@ -87,6 +88,11 @@ void RuleScope::check(const Variable& read) const {
 AnyTensor custom_gradient(const AnyTensor& value, const AnyTensors& inputs, CustomRule rule) {
   if (!is_floating(value.dtype()))
     fail("custom_gradient: only floating tensors have gradients, got {}", value.dtype());
+  AnyTensors all = inputs;
+  all.push_back(value);
+  if (const Encoded* const highest = Encoded::highest_among(all);
+      highest != nullptr && highest->level() != Encoded::quantized_level)
+    return highest->with_gradient_rule(value, inputs, rule);
   if (std::ranges::none_of(inputs, &Graph::is_tracked) || !is_grad_enabled()) return Graph::detach(value);
   return make_variable(value.executor(), variable_of(value).value,
                        {Ref<CustomNode>::make(value.executor(), inputs, std::move(rule))});

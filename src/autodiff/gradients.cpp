@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/fail.hpp"
+#include "ops/complex.hpp"
 #include "ops/operators.hpp"
 
 namespace kiln {
@@ -48,17 +49,35 @@ Gradients::Entry* Gradients::entry_of(const Edge& key) {
 
 const Gradients::Entry* Gradients::entry_of(const AnyTensor& key) const {
   if (!detail::autodiff::Graph::is_tracked(key)) return nullptr;
+  if (is_complex(key.dtype())) {
+    // The result need not depend on both parts, but one whose gradient was dropped makes the whole unknown.
+    const Entry* found = nullptr;
+    for (const AnyTensor& part : detail::Encoded::of(key).parts()) {
+      const Entry* const entry = entry_of(part);
+      const Ref<detail::autodiff::Node>& node = variable_of(part).edge.node;
+      if (entry == nullptr && !is_selection_ &&
+          !(node && (node->inputs().empty() || node->retains_gradients())))
+        return nullptr;
+      if (entry != nullptr) found = entry;
+    }
+    return found;
+  }
   return const_cast<Gradients*>(this)->entry_of(variable_of(key).edge);
 }
 
 AnyTensor Gradients::find(const AnyTensor& key) const {
   const Entry* const entry = entry_of(key);
-  return entry != nullptr ? entry->on(&key.executor()) : AnyTensor();
+  if (entry == nullptr) return {};
+  if (!is_complex(key.dtype())) return entry->on(&key.executor());
+  return detail::Encoded::of(key).with_each_part([&](const AnyTensor& part) {
+    return entry_of(part) != nullptr ? find(part) : full(part.executor(), part.spec(), 0);
+  });
 }
 
 AnyTensor Gradients::at(const AnyTensor& key) const {
   if (AnyTensor gradient = find(key); gradient.defined()) return gradient;
-  const Ref<detail::autodiff::Node>& node = variable_of(key).edge.node;
+  const Ref<detail::autodiff::Node>& node =
+      variable_of(is_complex(key.dtype()) ? imaginary_part(key) : key).edge.node;
   const char* reason = "the result does not depend on it";
   if (!node) {
     reason = "it is not tracked; see require_grad()";

@@ -1,14 +1,16 @@
 #include "kiln/autodiff/graph.hpp"
 
+#include <algorithm>
 #include <atomic>
 
 #include "autodiff/leaf.hpp"
 #include "autodiff/marks.hpp"
+#include "autodiff/modes.hpp"
 #include "autodiff/step.hpp"
 #include "core/fail.hpp"
 #include "core/scoped_value.hpp"
 #include "kiln/core/immortal.hpp"
-#include "ops/encoded.hpp"
+#include "ops/complex.hpp"
 
 namespace kiln::detail::autodiff {
 namespace {
@@ -77,17 +79,42 @@ Node::~Node() {
   }
 }
 
+bool Graph::has_tracked_part(const AnyTensor& encoded) {
+  return Encoded::of(encoded).has_derivative() ||
+         std::ranges::any_of(Encoded::of(encoded).parts(), is_tracked);
+}
+
 AnyTensor Graph::require_grad(const AnyTensor& tensor) {
-  return is_tracked(tensor) ? tensor : as_leaf("require_grad", tensor, {}, variable_of(tensor).mark);
+  if (is_tracked(tensor)) return tensor;
+  if (is_complex(tensor.dtype())) return Encoded::of(tensor).with_each_part(require_grad);
+  return as_leaf("require_grad", tensor, {}, variable_of(tensor).mark);
 }
 
 void Graph::retain_grad(const AnyTensor& tensor) {
   if (!is_tracked(tensor)) fail("retain_grad: the tensor is not tracked; see require_grad()");
-  variable_of(tensor).edge.node->retain_gradients();
+  const RealParts parts({&tensor, 1});
+  for (const AnyTensor& part : parts.tensors) {
+    if (is_tracked(part)) variable_of(part).edge.node->retain_gradients();
+  }
 }
 
 AnyTensor Graph::detach(const AnyTensor& tensor) {
-  return is_tracked(tensor) ? with_edge(tensor, {}, variable_of(tensor).mark) : tensor;
+  if (!is_tracked(tensor)) return tensor;
+  if (!tensor.is_encoded()) return with_edge(tensor, {}, variable_of(tensor).mark);
+  const Encoded& encoded = Encoded::of(tensor);
+  return encoded.has_derivative() ? detach(encoded.parts()[0]) : encoded.with_each_part(detach);
+}
+
+AnyTensor Graph::unrecorded(const AnyTensor& tensor) {
+  return transforms_enabled && tensor.is_encoded() ? tensor : detach(tensor);
+}
+
+AnyTensor Graph::new_leaf(const AnyTensor& tensor) {
+  if (is_complex(tensor.dtype()))
+    fail(
+        "a parameter cannot be complex; make it real with a last axis of 2, and call view_as_complex on its "
+        "value");
+  return require_grad(detach(tensor));
 }
 
 AnyTensor Graph::unmarked(const AnyTensor& tensor) {
@@ -97,6 +124,7 @@ AnyTensor Graph::unmarked(const AnyTensor& tensor) {
 AnyTensor Graph::succeed(const AnyTensor& previous, const AnyTensor& next) {
   const bool is_leaf = previous.is_encoded() ? Encoded::of(previous).stands_for_leaf() : is_tracked(previous);
   const MarkRef mark = previous.is_encoded() ? MarkRef() : variable_of(previous).mark;
+  if (is_complex(next.dtype())) return is_leaf ? new_leaf(next) : detach(next);
   if (next.is_encoded()) {
     if (mark)
       fail("set: the distributed leaf '{}' cannot be quantized; quantize a copy", mark_of(previous)->id);

@@ -10,6 +10,9 @@
 namespace kiln::detail::autodiff {
 
 inline constinit thread_local bool grad_enabled = true;
+/// Whether ops carry the derivatives of `grad` and `jvp` along. `NoGrad` clears this too, but those
+/// transforms set it again, so that they work inside one.
+inline constinit thread_local bool transforms_enabled = true;
 
 /// The strategy of the innermost `CheckpointingGuard`.
 inline constinit thread_local std::optional<Strategy> chosen_strategy;

@@ -44,12 +44,17 @@ AnyTensors restore(SmallVector<Saved, 2>& saved, Step& step, const Origin& origi
 
 }  // namespace
 
-OpNode::OpNode(const ops::Op& op, std::span<const ops::Handle> inputs) : Node(edges_of(inputs)), op_(op) {
+OpNode::OpNode(const ops::Call& call, std::span<const ops::Handle> inputs)
+    : Node(edges_of(inputs)), op_(call.op), result_count_(call.results.size()) {
+  const ops::Op& op = op_;
+  const ops::Primitive* const primitive = primitive_in(op);
+  if (primitive != nullptr && !primitive->rules->is_linear)
+    saves_ = {bit(inputs.size()) - 1, bit(result_count_) - 1};
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     input_specs_.push_back(inputs[i]->spec());
     if (is_kernel()) {
       saved_.inputs.push_back(Saved::of(variable_in(inputs[i]), op));
-    } else if (variable_in(inputs[i]).edge.node) {
+    } else if (variable_in(inputs[i]).edge.node && primitive == nullptr) {
       saves_ |= saves_for(op, i);
     }
   }
@@ -81,8 +86,8 @@ SavedTensors OpNode::take_saved(bool retain) {
 AnyTensors OpNode::backward(Step& step) {
   SavedTensors saved = take_saved(step.retains_graph);
   if (saves_anything() && saved.empty()) refuse_freed(ops::name(op_));
+  if (has_joint_rule(op_)) return backward_jointly(saved, step);
   const AnyTensors operands = restore(saved.inputs, step, [&](std::size_t i) { return inputs()[i]; });
-  if (is_kernel()) return kernel_gradients(std::get<ops::Kernel>(op_), operands, step);
   if (Placement::suits(op_, input_specs_[0])) {
     step.placement = {&op_, &input_specs_[0], operands.empty() ? AnyTensor() : operands.back()};
     return AnyTensors::of(step.gradients[0]);
@@ -96,6 +101,16 @@ AnyTensors OpNode::backward(Step& step) {
     if (step.wanted[i]) passed[i] = gradient_of(op_, context, i);
   }
   return passed;
+}
+
+AnyTensors OpNode::backward_jointly(SavedTensors& saved, Step& step) const {
+  const AnyTensors operands = restore(saved.inputs, step, [&](std::size_t i) { return inputs()[i]; });
+  AnyTensors results = restore(saved.results, step, [&](std::size_t i) { return Edge{step.node, i}; });
+  for (AnyTensor& result : results) {
+    if (step.is_recorded && !is_floating(result.dtype())) result = Graph::detach(result);
+  }
+  step.gradients.resize(result_count_);
+  return joint_gradients(op_, {operands, results, step.gradients, step.wanted});
 }
 
 bool OpNode::is_transpose() const {
@@ -112,12 +127,13 @@ bool OpNode::is_transpose() const {
     for (const ops::Handle& input : inputs) rule_scope->check(variable_in(input));
   }
   const std::span may_have_gradients =
-      std::span(call.results).first(std::holds_alternative<ops::Kernel>(call.op) ? call.results.size() : 1);
+      std::span(call.results)
+          .first(call.results.size() > 1 && has_joint_rule(call.op) ? call.results.size() : 1);
   Ref<OpNode> node;
   Ref<Recipe> recipe;
   if (std::ranges::any_of(inputs, is_tracked) &&
       std::ranges::any_of(may_have_gradients, is_floating, &TensorSpec::dtype) && grad_enabled) {
-    node = Ref<OpNode>::make(call.op, inputs);
+    node = Ref<OpNode>::make(call, inputs);
     if (open_tape == nullptr) {
       recipe = chosen_strategy.value_or(strategy) == Strategy::balanced
                    ? Recipe::if_smaller(*node, call, inputs)

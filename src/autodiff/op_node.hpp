@@ -14,10 +14,10 @@ class Recomputer : public RefCounted {
   virtual SavedTensors recompute(std::size_t position) = 0;
 };
 
-/// The node of an op. Only its first result is differentiable, or each floating result of a user's kernel.
+/// The node of an op. Only its first result is differentiable, unless the op `has_joint_rule`.
 class OpNode final : public Node {
  public:
-  OpNode(const ops::Op& op, std::span<const ops::Handle> inputs);
+  OpNode(const ops::Call& call, std::span<const ops::Handle> inputs);
 
   void save_results(const Handles& results, Executor& below, const Ref<Recipe>& first);
   Saves saves() const { return saves_; }
@@ -32,10 +32,12 @@ class OpNode final : public Node {
  private:
   bool is_kernel() const { return std::holds_alternative<ops::Kernel>(op_); }
   SavedTensors take_saved(bool retain);
+  AnyTensors backward_jointly(SavedTensors& saved, Step& step) const;
 
   ops::Op op_;
   SmallVector<TensorSpec, 2> input_specs_;
   Saves saves_;
+  std::size_t result_count_;
   /// Threads may run backward through one graph at once.
   Mutex mutex_;
   SavedTensors saved_;

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "core/fail.hpp"
+#include "ops/complex.hpp"
 
 namespace kiln::detail::autodiff {
 
@@ -25,11 +26,14 @@ Selection::Selection(const Edge& root, std::span<const GradientKey> keys) {
   if (keys.empty()) fail("backward: the list of inputs is empty; leave it out to get every leaf's gradient");
   std::uint64_t oldest = std::numeric_limits<std::uint64_t>::max();
   for (std::size_t i = 0; i < keys.size(); ++i) {
-    const Edge& edge = variable_of(keys[i].tensor).edge;
-    if (!edge.node) fail("backward: input {} is not tracked; see require_grad()", i);
-    named_.emplace(edge.node.get(), edge.result);
-    needed_.insert(edge.node.get());
-    oldest = std::min(oldest, edge.node->sequence());
+    const RealParts parts({&keys[i].tensor, 1});
+    for (const AnyTensor& part : parts.tensors) {
+      const Edge& edge = variable_of(part).edge;
+      if (!edge.node) fail("backward: input {} is not tracked; see require_grad()", i);
+      named_.emplace(edge.node.get(), edge.result);
+      needed_.insert(edge.node.get());
+      oldest = std::min(oldest, edge.node->sequence());
+    }
   }
   for (std::vector<const Node*> nodes = ancestry(*root.node, oldest); !nodes.empty(); nodes.pop_back()) {
     if (passes_through(*nodes.back())) needed_.insert(nodes.back());

@@ -10,6 +10,8 @@
 #include "fusion/queue.hpp"
 #include "kiln/autodiff/graph.hpp"
 #include "kiln/autodiff/no_grad.hpp"
+#include "ops/complex.hpp"
+#include "ops/scopes.hpp"
 #include "runtime/log.hpp"
 #include "runtime/modes.hpp"
 #include "runtime/stack.hpp"
@@ -100,6 +102,26 @@ bool Recording::repeats(const Recording& other) const {
 }
 
 struct Recordings::Impl {
+  Returned call(const Conditions& conditions, std::span<AnyTensor> arguments, const Body& body) {
+    const std::scoped_lock lock(mutex);
+    if (!is_repeatable) return body(arguments);
+    fusion::flush_thread();
+    for (auto next = recordings.begin(); next != recordings.end();) {
+      const auto recording = next++;
+      if (recording->conditions != conditions) continue;
+      if (recording->is_outdated()) {
+        recordings.erase(recording);
+      } else if (recording->fits_state()) {
+        if (!recording->is_verified) return record_call(conditions, arguments, body, recording);
+        if (std::optional<Returned> returned = replay(*recording, arguments)) {
+          recordings.splice(recordings.begin(), recordings, recording);
+          return std::move(*returned);
+        }
+      }
+    }
+    return record_call(conditions, arguments, body, recordings.end());
+  }
+
   /// Runs the function and keeps its recording, which replaces the unverified `earlier` one if there is one.
   Returned record_call(const Conditions& conditions, std::span<AnyTensor> arguments, const Body& body,
                        std::list<Recording>::iterator earlier) {
@@ -148,28 +170,29 @@ Recordings::~Recordings() = default;
 
 Returned Recordings::call(std::span<AnyTensor> arguments, const Body& body) {
   if (!impl_) fail("capture: the function has been moved from");
-  // A nested capture's ops become part of the outer one.
-  if (runtime::thread_modes.trace != nullptr) return body(arguments);
+  // A nested capture's ops become part of the outer one. A replay would miss what a transform or
+  // `functional_call` adds.
+  if (cell_observer != nullptr || transform_depth > 0) return body(arguments);
 
-  const Conditions conditions = Conditions::of(arguments);
-  const std::scoped_lock lock(impl_->mutex);
-  if (!impl_->is_repeatable) return body(arguments);
-  std::list<Recording>& recordings = impl_->recordings;
-  fusion::flush_thread();
-  for (auto next = recordings.begin(); next != recordings.end();) {
-    const auto recording = next++;
-    if (recording->conditions != conditions) continue;
-    if (recording->is_outdated()) {
-      recordings.erase(recording);
-    } else if (recording->fits_state()) {
-      if (!recording->is_verified) return impl_->record_call(conditions, arguments, body, recording);
-      if (std::optional<Returned> returned = replay(*recording, arguments)) {
-        recordings.splice(recordings.begin(), recordings, recording);
-        return std::move(*returned);
-      }
-    }
-  }
-  return impl_->record_call(conditions, arguments, body, recordings.end());
+  struct Shell {
+    std::shared_ptr<const void> inner;
+    std::vector<bool> was_complex;
+  };
+  RealParts given(arguments);
+  std::ranges::fill(arguments, AnyTensor());
+  Conditions conditions = Conditions::of(given.tensors);
+  conditions.was_complex = given.was_complex;
+  const Returned returned = impl_->call(conditions, given.tensors, [&](std::span<AnyTensor> parts) {
+    AnyTensors whole = RealParts::join(given.was_complex, parts);
+    std::ranges::fill(parts, AnyTensor());
+    const Returned inner = body(whole);
+    const RealParts results(inner.tensors);
+    return Returned{{results.tensors.begin(), results.tensors.end()},
+                    std::make_shared<Shell>(Shell{inner.shell, results.was_complex})};
+  });
+  const auto& shell = *static_cast<const Shell*>(returned.shell.get());
+  const AnyTensors results = RealParts::join(shell.was_complex, returned.tensors);
+  return {{results.begin(), results.end()}, shell.inner};
 }
 
 }  // namespace kiln::detail::capture

@@ -34,6 +34,8 @@ struct Conditions {
   bool is_grad_enabled = true;
   runtime::Precision precision;
   std::optional<DType> autocast;
+  /// For each of the caller's arguments, whether it stands among `arguments` as its two parts.
+  std::vector<bool> was_complex = {};
 
   /// Refuses an argument whose gradient would be lost.
   static Conditions of(std::span<const AnyTensor> arguments);

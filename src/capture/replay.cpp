@@ -60,7 +60,7 @@ class Replay {
   bool prepare_graph(std::span<const ArrayRef> arguments, std::span<const TraceGraph::StateValue> values) {
     runtime::Engine* const engine = recording_.trace.engine();
     if (engine == nullptr || !engine->traits().records_graphs || !recording_.has_memory_for_graph ||
-        engine->profiler().is_on())
+        !recording_.trace.allows_graph() || engine->profiler().is_on())
       return false;
     std::unique_ptr<TraceGraph>& graph = recording_.graph;
     if (graph && !graph->can_launch(values)) {

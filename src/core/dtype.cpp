@@ -14,6 +14,8 @@ static_assert(std::ranges::all_of(detail::dtype_table, [](const DTypeTraits& row
 DType promote_types(DType a, DType b) {
   const DTypeTraits& first = detail::traits_of(a);
   const DTypeTraits& second = detail::traits_of(b);
+  if (is_complex(a) || is_complex(b))
+    return detail::complex_type(promote_types(detail::real_type(a), detail::real_type(b)));
   if (first.kind != second.kind) return first.kind > second.kind ? a : b;
   // Within a kind, the result is the smallest type that holds the values of both.
   const DTypeTraits* smallest = nullptr;

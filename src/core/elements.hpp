@@ -75,7 +75,7 @@ To convert_element(From value) {
   }
 }
 
-/// Calls `visitor(std::type_identity<T>{})` with the C++ type of `dtype`.
+/// Calls `visitor(std::type_identity<T>{})` with the C++ type of `dtype`, which is not complex.
 template <class Visitor>
 decltype(auto) visit_dtype(DType dtype, const Visitor& visitor) {
   switch (dtype) {
@@ -88,7 +88,7 @@ decltype(auto) visit_dtype(DType dtype, const Visitor& visitor) {
     case DType::f16: return visitor(std::type_identity<Half>{});
     case DType::bf16: return visitor(std::type_identity<BFloat16>{});
     case DType::f32: return visitor(std::type_identity<float>{});
-    case DType::f64: break;
+    default: break;
   }
   return visitor(std::type_identity<double>{});
 }

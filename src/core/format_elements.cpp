@@ -64,10 +64,11 @@ class Printer {
   }
 
   template <class T>
-  T read(std::int64_t position) const {
-    const std::size_t bytes = size_of(data_.spec.dtype);
+  T read(std::int64_t position, int part = 0) const {
+    const DType dtype = real_type(data_.spec.dtype);
+    const std::size_t start = position * size_of(data_.spec.dtype) + part * size_of(dtype);
     T value{};
-    convert_elements(data_.spec.dtype, std::span(data_.bytes).subspan(position * bytes, bytes), dtype_of<T>,
+    convert_elements(dtype, std::span(data_.bytes).subspan(start, size_of(dtype)), dtype_of<T>,
                      std::as_writable_bytes(std::span(&value, 1)));
     return value;
   }
@@ -77,10 +78,12 @@ class Printer {
     bool extreme = false;
     bool whole = true;
     for (const std::int64_t position : shown) {
-      const double size = std::fabs(read<double>(position));
-      if (!std::isfinite(size) || size == 0) continue;
-      extreme = extreme || size >= 1e8 || size < 1e-4;
-      whole = whole && size == std::floor(size);
+      for (int part = 0; part < (is_complex(data_.spec.dtype) ? 2 : 1); ++part) {
+        const double size = std::fabs(read<double>(position, part));
+        if (!std::isfinite(size) || size == 0) continue;
+        extreme = extreme || size >= 1e8 || size < 1e-4;
+        whole = whole && size == std::floor(size);
+      }
     }
     if (extreme) {
       notation_ = "{:.4e}";
@@ -91,8 +94,13 @@ class Printer {
 
   std::string element(std::int64_t position) const {
     if (data_.spec.dtype == DType::boolean) return read<bool>(position) ? "true" : "false";
-    if (!is_floating(data_.spec.dtype)) return std::to_string(read<std::int64_t>(position));
-    const auto value = read<double>(position);
+    if (is_floating(data_.spec.dtype)) return real(read<double>(position));
+    if (!is_complex(data_.spec.dtype)) return std::to_string(read<std::int64_t>(position));
+    const std::string imaginary = real(read<double>(position, 1));
+    return real(read<double>(position)) + (imaginary.starts_with('-') ? "" : "+") + imaginary + "i";
+  }
+
+  std::string real(double value) const {
     if (std::isnan(value)) return "nan";
     return fmt::format(fmt::runtime(std::isinf(value) ? "{}" : notation_), value);
   }

@@ -13,6 +13,8 @@ void refuse_host_allocation(std::size_t count, std::size_t element_bytes) {
 }
 
 void convert_elements(DType from, std::span<const std::byte> source, DType to, std::span<std::byte> target) {
+  if (is_complex(from) != is_complex(to)) fail("cannot convert elements of {} to {}", from, to);
+  if (is_complex(from)) return convert_elements(real_type(from), source, real_type(to), target);
   const std::size_t count = source.size() / size_of(from);
   visit_dtype(from, [&]<class From>(std::type_identity<From>) {
     visit_dtype(to, [&]<class To>(std::type_identity<To>) {

@@ -53,7 +53,7 @@ AxisSet axis_set(std::string_view op, const Axes& axes, const Shape& shape) {
   return set;
 }
 
-std::optional<Shape> broadcast_shapes(const Shape& a, const Shape& b) {
+std::optional<Shape> try_broadcast(const Shape& a, const Shape& b) {
   const Shape& shorter = a.rank() < b.rank() ? a : b;
   Shape result = a.rank() < b.rank() ? b : a;
   for (int axis = -shorter.rank(); axis < 0; ++axis) {
@@ -66,7 +66,7 @@ std::optional<Shape> broadcast_shapes(const Shape& a, const Shape& b) {
   return result;
 }
 
-bool broadcasts_to(const Shape& from, const Shape& to) { return broadcast_shapes(from, to) == to; }
+bool broadcasts_to(const Shape& from, const Shape& to) { return try_broadcast(from, to) == to; }
 
 std::int64_t count_along(const Shape& shape, AxisSet axes) {
   std::int64_t count = 1;

@@ -24,7 +24,7 @@ int wrap_new_axis(std::string_view op, std::int64_t axis, const Shape& shape);
 /// The set of `axes`, each named at most once; all axes if the list is empty.
 AxisSet axis_set(std::string_view op, const Axes& axes, const Shape& shape);
 
-std::optional<Shape> broadcast_shapes(const Shape& a, const Shape& b);
+std::optional<Shape> try_broadcast(const Shape& a, const Shape& b);
 bool broadcasts_to(const Shape& from, const Shape& to);
 
 std::int64_t count_along(const Shape& shape, AxisSet axes);

@@ -1,4 +1,4 @@
-// The one file that names the backends. They are listed here because a static archive drops objects that
+// The backends are listed here because a static archive drops objects that
 // would register themselves.
 #include "core/fail.hpp"
 #include "dispatch/family.hpp"

@@ -32,8 +32,8 @@ Shape check(const AnyTensor& query, const AnyTensor& key, const AnyTensor& value
   std::optional<Shape> batch;
   if (query.rank() >= 2 && key.rank() >= 2 && value.rank() >= 2 && query.shape()[-1] == key.shape()[-1] &&
       key.shape()[-2] == value.shape()[-2])
-    batch = broadcast_shapes(batch_of(query, query, false), batch_of(key, query, options.groups_queries));
-  if (batch) batch = broadcast_shapes(*batch, batch_of(value, query, options.groups_queries));
+    batch = try_broadcast(batch_of(query, query, false), batch_of(key, query, options.groups_queries));
+  if (batch) batch = try_broadcast(*batch, batch_of(value, query, options.groups_queries));
   if (!batch) {
     fail("{}: expected a query [..., L, E], a key [..., S, E] and a value [..., S, V], got {}, {} and {}", op,
          query.shape(), key.shape(), value.shape());

@@ -58,6 +58,8 @@ DType default_dtype(Scalar value) { return value.dtype() == DType::f64 ? DType::
 
 AnyTensor full(Executor& executor, const TensorSpec& spec, Scalar value) {
   if (!fits(value, spec.dtype)) fail("full: {} does not fit in {}", value.real(), spec.dtype);
+  if (is_complex(spec.dtype))
+    return cast(full(executor, {spec.shape, real_type(spec.dtype)}, value), spec.dtype);
   return std::move(run(executor, ops::Full{spec, value}, {})[0]);
 }
 

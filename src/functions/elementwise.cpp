@@ -7,6 +7,7 @@
 #include "core/shape_math.hpp"
 #include "functions/promotion.hpp"
 #include "ir/typing.hpp"
+#include "ops/complex.hpp"
 
 namespace kiln::detail {
 namespace {
@@ -14,7 +15,7 @@ namespace {
 /// The dtype in which `fn` is computed.
 DType operation_dtype(Fn fn, Operands operands) {
   const DType dtype = promote(fn, operands);
-  if (is_floating(dtype)) return dtype;
+  if (is_floating(dtype) || is_complex(dtype)) return dtype;
   if (!ir::info(fn).takes_integers()) return DType::f32;
   // A comparison with a number must see that number, not its low bits.
   const auto is_wide = [](const Operand* operand) {
@@ -94,6 +95,7 @@ AnyTensor where(AnyTensor condition, Operand a, Operand b) {
 
 AnyTensor cast(AnyTensor x, DType dtype) {
   if (x.dtype() == dtype) return x;
+  if (is_complex(dtype)) return to_complex(x, dtype);
   return run(ops::Map{Fn::copy, dtype}, std::move(x));
 }
 

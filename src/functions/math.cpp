@@ -29,7 +29,7 @@ Scalar product(Scalar a, Scalar b) {
 
 AnyTensor combine_scaled(Fn fn, Operand a, Operand b, Scalar alpha) {
   const DType dtype = promote(fn, {&a, &b});
-  if (alpha.dtype() == DType::f64 && !is_floating(dtype))
+  if (alpha.dtype() == DType::f64 && !is_floating(real_type(dtype)))
     fail("{}: {} operands need an integer alpha, got {:#}", ir::info(fn).name, dtype, alpha.real());
   if (alpha.real() == 1) return map(fn, std::move(a), std::move(b));
   if (b.scalar) return cast(map(fn, std::move(a), product(*b.scalar, alpha)), dtype);
@@ -54,7 +54,7 @@ AnyTensor isfinite(AnyTensor x) { return map(Fn::lt, map(Fn::abs, std::move(x)),
 
 AnyTensor masked_fill(AnyTensor x, AnyTensor mask, Operand value) {
   if (mask.dtype() != DType::boolean) fail("masked_fill: expected a bool mask, got {}", mask.dtype());
-  if (!broadcast_shapes(x.shape(), mask.shape()))
+  if (!try_broadcast(x.shape(), mask.shape()))
     fail("masked_fill: shapes do not broadcast: {} and {}", x.shape(), mask.shape());
   const DType dtype = x.dtype();
   if (!value.scalar) {
@@ -63,7 +63,7 @@ AnyTensor masked_fill(AnyTensor x, AnyTensor mask, Operand value) {
     value.tensor = cast(std::move(value.tensor), dtype);
   } else if (!fits(*value.scalar, dtype)) {
     fail("masked_fill: {} does not fit in {}", value.scalar->real(), dtype);
-  } else if (!is_floating(dtype)) {
+  } else if (!is_floating(real_type(dtype))) {
     value.scalar = ir::from_word(ir::to_word(*value.scalar, compute_type(dtype)), compute_type(dtype));
   }
   return where(std::move(mask), std::move(value), std::move(x));
@@ -95,7 +95,7 @@ AnyTensor pow(Operand base, Operand exponent) {
   const DType dtype = promote(Fn::pow, {&base, &exponent});
   if (!exponent.scalar) return map(Fn::pow, std::move(base), std::move(exponent));
   const double power = exponent.scalar->real();
-  if (power < 0 && !is_floating(dtype))
+  if (power < 0 && !is_floating(real_type(dtype)))
     fail("pow: an integer tensor takes no negative integer power, got {}", power);
 
   // The usual powers cost a fraction of the general function.

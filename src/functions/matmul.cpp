@@ -82,7 +82,7 @@ AnyTensor matmul(AnyTensor a, AnyTensor b) {
   if (right.rank() == 2) return multiply_rows(std::move(a), std::move(b), {});
   if (left.rank() == 1) return squeeze(matmul(unsqueeze(std::move(a), 0), std::move(b)), -2);
 
-  const std::optional<Shape> batch = broadcast_shapes(batch_of(a), batch_of(b));
+  const std::optional<Shape> batch = try_broadcast(batch_of(a), batch_of(b));
   if (!batch) fail("matmul: batch sizes do not broadcast: {} and {}", left, right);
   // Folding may copy b, and its permuted result may be copied later, so it pays only for a small b.
   if (batch->numel() > batch_of(b).numel() && right.numel() <= left.numel()) {

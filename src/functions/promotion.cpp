@@ -18,7 +18,8 @@ DType promote(Fn fn, Operands operands) {
   }
   std::optional<DType> result;
   for (const std::optional<DType>& level : by_priority) {
-    if (level && (!result || traits_of(*level).kind > traits_of(*result).kind)) result = level;
+    if (!level || (result && traits_of(*level).kind <= traits_of(*result).kind)) continue;
+    result = result && is_floating(*result) ? complex_type(*result) : *level;
   }
   return *result;
 }

@@ -30,7 +30,7 @@ Picked extreme(AnyTensor x, std::int64_t dim, bool keepdim, bool largest) {
 AnyTensor scan(ops::Scan::Kind kind, AnyTensor x, std::int64_t dim) {
   const Shape shape = x.shape();
   const ops::Scan op{kind, wrap_axis(ops::name(ops::Scan{kind}), dim, shape)};
-  if (!is_floating(x.dtype())) x = cast(std::move(x), DType::i64);
+  if (!is_floating(real_type(x.dtype()))) x = cast(std::move(x), DType::i64);
   return reshape(run(op, at_least_1d(std::move(x))), shape);
 }
 

@@ -29,11 +29,12 @@ class Stream {
   Executor& self() const { return self_; }
   Executor& below() const { return below_; }
 
-  /// Whether a composite op is queued undecomposed, for the driver's kernel or the tuner's choice of variant.
+  /// Whether a composite op is queued undecomposed, for a kernel of its own or the tuner's choice of variant.
   bool takes_whole(const ops::Composite& op, Specs inputs) const {
     runtime::Engine* const engine = runtime::find_engine(below_);
     return engine != nullptr &&
-           (engine->driver().takes_whole(op, inputs) || variants_of(op, inputs).size() > 1);
+           (std::holds_alternative<ops::Primitive>(op) || engine->driver().takes_whole(op, inputs) ||
+            variants_of(op, inputs).size() > 1);
   }
 
   ThreadQueue& acquire() {

@@ -6,6 +6,8 @@
 #include <bit>
 #include "core/hash.hpp"
 #include "core/overloaded.hpp"
+#include "ops/composite/primitive.hpp"
+#include "ops/shape_rules.hpp"
 
 namespace kiln::detail::fusion {
 namespace {
@@ -25,7 +27,7 @@ class Encoder {
   /// Reserves the longest possible encoding of the tensors and ops, so that `add` needs no bounds check.
   Encoder(Structure& words, std::size_t tensors, const auto& ops, bool has_sizes = true)
       : has_sizes_(has_sizes) {
-    constexpr std::size_t most_for_op = 3 + sizeof(ops::Window) / sizeof(std::int64_t);
+    constexpr std::size_t most_for_op = 4 + sizeof(ops::Window) / sizeof(std::int64_t);
     std::size_t most = 1 + tensors * (1 + max_rank);
     for (const auto& op : ops)
       most += most_for_op + op.inputs.size() + op.call.results.size() * (1 + max_rank);
@@ -48,12 +50,14 @@ class Encoder {
     for (const std::int64_t size : spec.shape) add_size(size);
   }
 
-  /// The results' specs are not encoded, since the op and its inputs' specs determine them.
+  /// The results' specs are not encoded, since the op and its inputs' specs determine them. Only an op
+  /// that no fuser looks into is known by its results instead.
   void add_call(const ops::Call& call, const auto& inputs) {
     add(call.op.index() | inputs.size() << 8);
     for (const std::size_t input : inputs) add(input);
     std::visit(*this, call.op);
-    if (!std::holds_alternative<Fused>(call.op)) return;
+    if (!std::holds_alternative<Fused>(call.op) && primitive_in(call.op) == nullptr) return;
+    add(call.results.size() << 1 | (checks_indices(call.op) ? 1U : 0U));
     for (const TensorSpec& result : call.results) add_spec(result);
   }
 

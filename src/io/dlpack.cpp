@@ -16,6 +16,7 @@ dlpack::TypeCode code_of(DType dtype) {
   if (dtype == DType::boolean) return dlpack::boolean;
   if (dtype == DType::u8) return dlpack::unsigned_integer;
   if (dtype == DType::bf16) return dlpack::brain_real;
+  if (is_complex(dtype)) return dlpack::complex;
   return is_floating(dtype) ? dlpack::real : dlpack::signed_integer;
 }
 

@@ -11,6 +11,7 @@ enum TypeCode : std::uint8_t {
   unsigned_integer = 1,
   real = 2,
   brain_real = 4,
+  complex = 5,
   boolean = 6
 };
 inline constexpr std::uint64_t read_only = 1;

@@ -14,7 +14,7 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little);
 
-constexpr std::array<StoredType, 13> types{{
+constexpr std::array<StoredType, 15> types{{
     {"BOOL", "b1", DType::boolean, 1},
     {"U8", "u1", DType::u8, 1},
     {"I8", "i1", DType::i8, 1},
@@ -25,6 +25,8 @@ constexpr std::array<StoredType, 13> types{{
     {"BF16", "", DType::bf16, 2},
     {"F32", "f4", DType::f32, 4},
     {"F64", "f8", DType::f64, 8},
+    {"C64", "c8", DType::c64, 8},
+    {"C128", "c16", DType::c128, 16},
     {"U16", "u2", DType::i32, 2, true},
     {"U32", "u4", DType::i64, 4, true},
     {"U64", "u8", DType::i64, 8, true},
@@ -45,6 +47,9 @@ std::uint64_t StoredArray::declared_bytes() const {
 }
 
 std::span<const std::byte> StoredArray::decode(std::string& buffer) const {
+  if (is_complex(type->dtype))
+    return StoredArray{&StoredType::of(real_type(type->dtype)), {2 * shape.numel()}, data, is_big_endian}
+        .decode(buffer);
   const bool is_bool = type->dtype == DType::boolean;
   if (!is_big_endian && !type->is_foreign && !is_bool) return std::as_bytes(std::span(data));
   const std::size_t width = size_of(type->dtype);

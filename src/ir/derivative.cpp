@@ -103,6 +103,7 @@ std::vector<Term> gradients_of(Fn fn) {
       return {where((b <= a) & (a <= c), g, 0.0), where((a < b) & (b < c), g, 0.0),
               where((c < a) | (c < b), g, 0.0)};
     case Fn::lerp: return {g * (1.0 - c), g * c, g * (b - a)};
+    case Fn::masked_mul: return {where(0.0 < c, g * b, 0.0), where(0.0 < c, g * a, 0.0), 0.0};
     case Fn::where: return {0.0, where(a, g, 0.0), where(a, 0.0, g)};
 
     case Fn::relu: return {where(y <= 0.0, 0.0, g)};

@@ -18,6 +18,9 @@ struct Access {
   static Program program(CheckedRef checked) { return Program(std::move(checked)); }
   static const Checked& checked(const Program& program) { return *program.checked_; }
 
+  /// Declares an output that starts as a copy of `input`. `ir::grad` does not take such a program.
+  static kiln::ir::Output copy_of(const kiln::ir::Input& input, std::string name);
+
   static bool is_number(const Value& value) { return value.writer_ == 0; }
   /// The node of `value`, converted to `dtype`.
   static Id node(const Value& value, DType dtype);

@@ -31,7 +31,7 @@ void require_new_name(const Writer& writer, const std::string& name) {
 Place declare(std::uint64_t serial, Declaration buffer) {
   Writer& writer = Writer::current(serial);
   require_new_name(writer, buffer.name);
-  if (buffer.dtype && static_cast<int>(*buffer.dtype) >= dtype_count)
+  if (buffer.dtype && (static_cast<int>(*buffer.dtype) >= dtype_count || is_complex(*buffer.dtype)))
     writer.refuse("{} has the unknown {}", buffer.name, *buffer.dtype);
   return {serial, writer.declare(std::move(buffer))};
 }
@@ -84,6 +84,15 @@ Value leaf(std::uint64_t serial, Node::Kind kind) {
 }
 
 }  // namespace
+
+kiln::ir::Output Access::copy_of(const kiln::ir::Input& input, std::string name) {
+  return kiln::ir::Output(declare(input.place_.writer, {.name = std::move(name),
+                                                        .kind = Declaration::Kind::output,
+                                                        .dtype = buffer_at(input.place_).dtype,
+                                                        .start = Declaration::Start::copy,
+                                                        .like = input.place_.buffer}));
+}
+
 }  // namespace detail::kernel
 
 namespace ir {

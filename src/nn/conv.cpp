@@ -41,4 +41,18 @@ Shape conv_weight_shape(int rank, std::int64_t in_channels, std::int64_t out_cha
   return concat_shapes({in_channels, out_channels / options.groups}, kernel);
 }
 
+AnyTensor pad_for_conv(const AnyTensor& x, const Shape& weight, const ConvOptions& options, PadMode mode) {
+  const int rank = weight.rank() - 2;
+  const Sizes dilation = per_axis("Conv", "dilation", options.dilation, rank, 1);
+  const Sizes before = per_axis("Conv", "padding", options.padding.before(), rank, 0);
+  const Sizes after = per_axis("Conv", "padding", options.padding.after(), rank, 0);
+  std::vector<std::int64_t> amounts;
+  for (int i = rank - 1; i >= 0; --i) {
+    const std::int64_t lost = dilation[i] * (weight[i + 2] - 1);
+    amounts.push_back(options.padding.is_same() ? lost / 2 : before[i]);
+    amounts.push_back(options.padding.is_same() ? lost - lost / 2 : after[i]);
+  }
+  return pad(x, amounts, {mode});
+}
+
 }  // namespace kiln::detail

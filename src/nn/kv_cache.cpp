@@ -6,6 +6,7 @@
 #include "core/fail.hpp"
 #include "core/shape_math.hpp"
 #include "nn/tracking.hpp"
+#include "ops/encoded.hpp"
 #include "ops/scopes.hpp"
 #include "runtime/graph/trace.hpp"
 #include "runtime/modes.hpp"
@@ -26,6 +27,8 @@ bool is_of_this_call(const AnyTensor& value) {
 }
 
 void write(const AnyCell& cell, const AnyTensor& part, std::int64_t start) {
+  // A cell would drop the derivatives of a transform.
+  if (part.is_encoded()) Encoded::of(part).refuse_handle();
   AnyTensor all = start == 0 ? detached(cell.value()) : cell.value();
   const std::int64_t end = start + part.shape()[-2];
   if (!fuses(part.executor())) {

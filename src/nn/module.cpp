@@ -186,7 +186,7 @@ void set_trainable(const Inventory& inventory, bool is_trainable) {
   for (const AnyCell& cell : parameters(inventory)) {
     LockedCell locked(cell);
     const AnyTensor value = locked.value();
-    if (!value.is_encoded()) {
+    if (!value.is_quantized()) {
       locked.replace(is_trainable ? Graph::require_grad(value) : Graph::detach(value));
     } else if (is_trainable) {
       locked.replace(Graph::require_grad(conformed(decode(value), value.executor(), value.dtype())));
@@ -213,7 +213,7 @@ void quantize_weights(const Inventory& inventory) {
   for (const AnyCell& cell : parameters(inventory)) {
     if (spec_of(cell).shape.rank() < 2) continue;
     AnyTensor value = cell.value();
-    if (!value.is_encoded()) value = quantize(value, 0);
+    if (!value.is_quantized()) value = quantize(value, 0);
     std::ranges::for_each(parts_of(value), runtime::throw_if_failed);
     changes.emplace_back(cell, std::move(value));
   }

@@ -5,9 +5,9 @@
 
 namespace kiln::detail {
 
-void check_batch_norm_input(int rank, const Shape& input, std::int64_t channels) {
+void check_channels(std::string_view layer, int rank, const Shape& input, std::int64_t channels) {
   if ((input.rank() != rank + 2 && !(rank == 1 && input.rank() == 2)) || input[1] != channels)
-    fail("BatchNorm{0}d: expected an input [N, {1}] with {0} spatial axes, got {2}", rank, channels, input);
+    fail("{3}{0}d: expected an input [N, {1}] with {0} spatial axes, got {2}", rank, channels, input, layer);
 }
 
 std::int64_t checked_groups(std::int64_t groups, std::int64_t channels) {

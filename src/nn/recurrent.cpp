@@ -85,9 +85,9 @@ std::vector<std::pair<std::string, Initial>> RecurrentNetwork::make_weights(cons
   const std::int64_t gates = (is_lstm ? 4 : 3) * hidden_size;
   for (std::int64_t sweep = 0; sweep < layers * directions; ++sweep) {
     const auto add = [&](std::string_view kind, const Shape& shape) {
-      weights.emplace_back(
-          fmt::format("{}_l{}{}", kind, sweep / directions, sweep % directions == 1 ? "_reverse" : ""),
-          maker.uniform(shape, hidden_size));
+      const std::string suffix =
+          fmt::format("_l{}{}", sweep / directions, sweep % directions == 1 ? "_reverse" : "");
+      weights.emplace_back(std::string(kind) + (is_cell ? "" : suffix), maker.uniform(shape, hidden_size));
     };
     add("weight_ih", {gates, sweep < directions ? input_size : directions * output_size()});
     add("weight_hh", {gates, output_size()});
@@ -101,6 +101,11 @@ std::vector<std::pair<std::string, Initial>> RecurrentNetwork::make_weights(cons
 std::array<AnyTensor, 3> RecurrentNetwork::run(AnyTensor x, States states,
                                                const std::vector<AnyTensor>& weights,
                                                bool is_training) const {
+  if (is_cell) {
+    if ((x.rank() != 1 && x.rank() != 2) || x.shape()[-1] != input_size)
+      fail("{0}: expected [N, {1}] or [{1}], got {2}", name(), input_size, x.shape());
+    x = unsqueeze(std::move(x), 0);
+  }
   const bool is_batched = x.rank() == 3;
   if ((!is_batched && x.rank() != 2) || x.shape()[-1] != input_size ||
       x.shape()[is_batched && batch_first ? 1 : 0] == 0) {
@@ -111,7 +116,8 @@ std::array<AnyTensor, 3> RecurrentNetwork::run(AnyTensor x, States states,
   const std::size_t state_count = is_lstm ? 2 : 1;
   for (std::size_t i = 0; i < state_count; ++i) {
     const Shape shape{layers * directions, x.shape()[1], i == 0 ? output_size() : hidden_size};
-    if (const Shape given = is_batched ? shape : drop_axis(shape, 1);
+    const Shape layered = is_batched ? shape : drop_axis(shape, 1);
+    if (const Shape given = is_cell ? drop_axis(layered, 0) : layered;
         states[i].defined() && states[i].shape() != given)
       fail("{}: expected a state of shape {}, got {}", name(), given, states[i].shape());
     states[i] = states[i].defined() ? reshape(cast_down(states[i]), shape)
@@ -137,6 +143,7 @@ std::array<AnyTensor, 3> RecurrentNetwork::run(AnyTensor x, States states,
   for (std::size_t i = 0; i < state_count; ++i) results[i + 1] = stack(last_states[i], 0);
   for (std::size_t i = 0; i <= state_count && !is_batched; ++i)
     results[i] = squeeze(std::move(results[i]), 1);
+  for (std::size_t i = 0; i <= state_count && is_cell; ++i) results[i] = squeeze(std::move(results[i]), 0);
   return results;
 }
 

@@ -5,7 +5,7 @@
 #include "core/fail.hpp"
 #include "core/scoped_value.hpp"
 #include "core/shape_math.hpp"
-#include "ops/encoded.hpp"
+#include "ops/complex.hpp"
 #include "ops/scopes.hpp"
 #include "ops/shape_rules.hpp"
 
@@ -36,6 +36,8 @@ bool check(Executor& executor, ops::Call& call, std::span<AnyTensor> inputs) {
         fail("{}: expected all tensors on one device, got {} and {}", ops::name(call.op), executor.name(),
              input.executor().name());
       }
+      // A complex op is checked as the ops on its parts.
+      if (is_complex(input.dtype())) return false;
       are_plain = false;
     }
     specs.push_back(&input.spec());
@@ -84,6 +86,7 @@ AnyTensor upload(Executor& executor, const TensorSpec& spec, DType source_dtype,
   if (std::cmp_not_equal(count, spec.shape.numel())) {
     fail("tensor: shape {} needs {} values, got {}", spec.shape, spec.shape.numel(), count);
   }
+  if (is_complex(spec.dtype)) return upload_complex(executor, spec, source_dtype, source);
   if (source_dtype == spec.dtype) return {executor.upload(spec, source), executor};
   std::vector<std::byte> converted = host_vector<std::byte>(spec.bytes());
   convert_elements(source_dtype, source, spec.dtype, converted);
@@ -91,7 +94,11 @@ AnyTensor upload(Executor& executor, const TensorSpec& spec, DType source_dtype,
 }
 
 void download(const AnyTensor& tensor, DType dtype, std::span<std::byte> target) {
-  if (tensor.is_encoded()) return download(decode(tensor), dtype, target);
+  if (tensor.is_encoded() && is_complex(tensor.dtype()))
+    return is_complex(dtype) ? download(view_as_real(flatten(tensor, 0, -1)), real_type(dtype), target)
+                             : download(cast(tensor, dtype), dtype, target);
+  if (tensor.is_encoded()) return download(Encoded::of(tensor).decode(), dtype, target);
+  if (is_complex(dtype) && !is_complex(tensor.dtype())) return download(cast(tensor, dtype), dtype, target);
   if (dtype == tensor.dtype()) return tensor.executor().download(tensor.handle(), target);
   convert_elements(tensor.dtype(), download(tensor).bytes, dtype, target);
 }

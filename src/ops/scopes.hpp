@@ -31,6 +31,9 @@ class ScalarObserver {
 
 inline constinit thread_local ScalarObserver* scalar_observer = nullptr;
 
+/// How many transforms, such as `vmap`, this thread is inside.
+inline constinit thread_local int transform_depth = 0;
+
 /// Whether any executor of the stack queues its ops.
 inline bool fuses(Executor& top) { return top.fuses() || (top.below() != nullptr && fuses(*top.below())); }
 

@@ -9,6 +9,7 @@
 #include "ir/typing.hpp"
 #include "kernel/access.hpp"
 #include "kernel/plan.hpp"
+#include "ops/composite/primitive.hpp"
 #include "ops/fused_nests.hpp"
 
 namespace kiln::detail {
@@ -48,7 +49,7 @@ class Rules {
     result.dtype = ir::info(map.fn).is_predicate() ? DType::boolean : map.dtype;
     for (const TensorSpec* other : inputs_.subspan(1)) {
       if (other->shape == result.shape) continue;
-      const std::optional<Shape> shape = broadcast_shapes(result.shape, other->shape);
+      const std::optional<Shape> shape = try_broadcast(result.shape, other->shape);
       if (!shape) fail("{}: shapes do not broadcast: {} and {}", name(), result.shape, other->shape);
       result.shape = *shape;
     }
@@ -172,6 +173,7 @@ class Rules {
 
   void yield(const TensorSpec& result) {
     check_spec(name(), result);
+    if (is_complex(result.dtype)) fail("{}: not defined for {} tensors", name(), result.dtype);
     call_.results.push_back(result);
   }
 
@@ -220,10 +222,31 @@ bool is_view(const ops::Op& op) {
   return std::visit([]<class T>(const T&) { return ViewOp<T>; }, op);
 }
 
+bool is_linear(const ops::Op& op) {
+  if (const auto* const reduce = std::get_if<ops::Reduce>(&op))
+    return reduce->kind == ops::Reduce::Kind::sum || reduce->kind == ops::Reduce::Kind::mean;
+  if (const auto* const scan = std::get_if<ops::Scan>(&op)) return scan->kind == ops::Scan::Kind::sum;
+  return std::visit(
+      []<class T>(const T&) {
+        return ViewOp<T> ||
+               OneOf<T, ops::SliceScatter, ops::Concat, ops::Gather, ops::Scatter, ops::ScatterAdd>;
+      },
+      op);
+}
+
+bool is_bilinear(const ops::Op& op) {
+  return std::visit(
+      []<class T>(const T&) {
+        return OneOf<T, ops::Matmul, ops::Conv, ops::ConvDataGrad, ops::ConvWeightGrad>;
+      },
+      op);
+}
+
 bool checks_indices(const ops::Op& op) {
   if (const auto* const fused = std::get_if<Fused>(&op))
     return std::ranges::any_of(fused->nests->members,
                                [](const auto& member) { return member.nest->has_tables; });
+  if (const ops::Primitive* const primitive = primitive_in(op)) return primitive->rules->reports_faults;
   return std::visit([]<class T>(const T&) { return IndexOp<T> || std::same_as<T, ops::Kernel>; }, op);
 }
 

@@ -21,6 +21,10 @@ concept IndexOp = OneOf<T, ops::Gather, ops::Scatter, ops::ScatterAdd>;
 class NestedLayout;
 
 bool is_view(const ops::Op& op);
+/// Whether the op only moves and adds elements, and so is linear in all its inputs but an index.
+bool is_linear(const ops::Op& op);
+/// Whether the op is a product or a convolution, and so linear in each of its two factors.
+bool is_bilinear(const ops::Op& op);
 
 /// Whether the device may find an error in the op. Such an op runs even if nothing needs its result.
 bool checks_indices(const ops::Op& op);

@@ -287,7 +287,7 @@ void Audit::check_own(const Entry& entry) const {
   const Provenance* const provenance = entry.slot->membership->provenance.get();
   if (entry.gradient.defined() && !autodiff::splits_batches_among_ranks()) return;
   const AnyTensor value = LockedCell(entry.slot->parameter).value();
-  if (value.is_encoded()) {
+  if (value.is_quantized()) {
     if (!Encoded::of(value).stands_for_leaf() || provenance == nullptr || provenance->was_quantized) return;
     refuse(fmt::format(
         "{} holds int8 weights, which cannot train; call nn::unfreeze to train it as reals, or nn::freeze",

@@ -39,6 +39,12 @@ std::map<Executor*, AnyTensor> conditions_of(std::vector<AnyTensor>& gradients, 
 
 }  // namespace
 
+// These are compiled here, so that no program instantiates the containers' members.
+Optimizer::Optimizer() = default;
+Optimizer::Optimizer(Optimizer&& other) noexcept = default;
+Optimizer& Optimizer::operator=(Optimizer&& other) noexcept = default;
+Optimizer::~Optimizer() = default;
+
 Description Optimizer::describe(AnyRule& rule) {
   Description about;
   rule.describe(about);

@@ -72,7 +72,12 @@ AnyTensor Int8::encode(const AnyTensor& x, int axis) {
 
 AnyTensor Int8::decode() const { return cast(values() * scales(), dtype()); }
 
-AnyTensor Int8::run(const ops::Op& op, std::span<const AnyTensor> inputs) const {
+AnyTensors Int8::run(const ops::Op& op, std::span<const AnyTensor> inputs) const {
+  AnyTensor result = result_of(op, inputs);
+  return result.defined() ? AnyTensors::of(std::move(result)) : AnyTensors();
+}
+
+AnyTensor Int8::result_of(const ops::Op& op, std::span<const AnyTensor> inputs) const {
   if (std::holds_alternative<ops::Matmul>(op) && inputs.size() == 2 && in(inputs[1]) == this &&
       shape().rank() == 2)
     return detail::run(ops::QuantizedMatmul{}, detail::decode(inputs[0]), values(), scales());

@@ -16,15 +16,21 @@ class Int8 final : public Encoded {
   /// The encoding of x, or null if x is not an `Int8` tensor.
   static const Int8* in(const AnyTensor& x) { return dynamic_cast<const Int8*>(x.stored().get()); }
 
-  Int8(const AnyTensors& parts, DType dtype) : Encoded({parts[0].shape(), dtype}, parts) {}
+  Int8(const AnyTensors& parts, DType dtype) : Encoded({parts[0].shape(), dtype}, parts, quantized_level) {}
 
   const AnyTensor& values() const { return parts()[0]; }
   const AnyTensor& scales() const { return parts()[1]; }
 
   AnyTensor decode() const override;
-  AnyTensor run(const ops::Op& op, std::span<const AnyTensor> inputs) const override;
+  AnyTensors run(const ops::Op& op, std::span<const AnyTensor> inputs) const override;
 
  private:
+  /// Undefined if the op needs the decoded tensor.
+  AnyTensor result_of(const ops::Op& op, std::span<const AnyTensor> inputs) const;
+  std::string_view limits() const override {
+    return "is quantized, so it has no gradient and no memory of its own, and cannot enter or leave a "
+           "capture; dequantize it";
+  }
   Ref<Encoded> with_parts(const AnyTensors& parts) const override { return Ref<Int8>::make(parts, dtype()); }
 };
 

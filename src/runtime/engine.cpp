@@ -28,6 +28,7 @@ Engine::Engine(std::unique_ptr<Driver> driver)
 }
 
 ops::Handle Engine::upload(const TensorSpec& spec, std::span<const std::byte> source) {
+  if (is_complex(spec.dtype)) fail("{}: a device takes {} only as its parts", traits_.name, spec.dtype);
   ArrayRef array = allocate(spec, row_major(spec.shape.rank()));
   if (!source.empty()) driver_->upload(source, array->data());
   return array;
@@ -100,7 +101,9 @@ Arrays Engine::run_on_arrays(const ops::Call& call, std::span<ops::Handle> input
   for (const ops::Handle& input : inputs) slots.push_back(trace.slot_of(*this, ArrayRef::downcast(input)));
   // A composite op's definition re-enters `run`, and its ops must not be traced as separate steps.
   const ScopedModes untraced({.persistent = thread_modes.persistent});
+  has_used_host = false;
   Arrays results = run_on_arrays(call, inputs);
+  if (has_used_host) trace.forbid_graph();
   trace.add_step(*this, call, std::move(slots), results);
   return results;
 }

@@ -28,4 +28,7 @@ class ScopedModes : ScopedValue<Modes> {
   [[nodiscard]] explicit ScopedModes(const Modes& modes) : ScopedValue(thread_modes, modes) {}
 };
 
+/// An op sets this if it waits for the device or computes on the host, which no command graph can hold.
+inline constinit thread_local bool has_used_host = false;
+
 }  // namespace kiln::detail::runtime

@@ -3,12 +3,27 @@
 #include <utility>
 
 #include "core/fail.hpp"
+#include "ops/complex.hpp"
 #include "runtime/stack.hpp"
 #include "tensor/cell_state.hpp"
 
 namespace kiln::detail {
+namespace {
 
-AnyCell::AnyCell(const AnyTensor& value, Adopt adopt) : state_(Ref<State>::make(value.checked(), adopt)) {
+/// What a transform carries ends with it, and a cell lives on.
+AnyTensor storable(const AnyTensor& given) {
+  AnyTensor value = without_derivatives(given);
+  const RealParts reals({&value, 1});
+  for (const AnyTensor& part : reals.tensors) {
+    if (part.is_encoded() && !part.is_quantized())
+      fail("vmap: a cell cannot hold a value for each sample; return the value instead, or call nn::eval");
+  }
+  return value;
+}
+
+}  // namespace
+
+AnyCell::AnyCell(const AnyTensor& value, Adopt adopt) : state_(Ref<State>::make(storable(value), adopt)) {
   if (cell_observer != nullptr) cell_observer->on_creation(*this);
 }
 
@@ -36,7 +51,9 @@ AnyTensor AnyCell::value() const {
   return cell_observer != nullptr ? cell_observer->read(*this) : LockedCell(*this).value();
 }
 
-void AnyCell::set(const AnyTensor& value) const {
+void AnyCell::set(const AnyTensor& given) const {
+  const AnyTensor stripped = given.is_encoded() ? storable(given) : AnyTensor();
+  const AnyTensor& value = stripped.defined() ? stripped : given;
   if (cell_observer != nullptr) return cell_observer->write(*this, value);
   LockedCell(*this).update(value);
 }

@@ -4,9 +4,12 @@
 #include <map>
 #include <mutex>
 
+#include <cmath>
 #include "core/arithmetic.hpp"
 #include "core/fork.hpp"
+#include "core/shape_math.hpp"
 #include "ops/along_axis.hpp"
+#include "ops/complex.hpp"
 #include "ops/operators.hpp"
 #include "ops/shape_rules.hpp"
 #include "runtime/engine.hpp"
@@ -135,6 +138,7 @@ Streams& streams() {
 }  // namespace
 
 RandomWords take_random_words(Executor& executor, std::int64_t count) {
+  if (draw_policy != nullptr) return draw_policy->take(executor, count);
   const auto blocks = ceil_div<std::int64_t>(count, 4);
   if (!private_stream) return streams().take(executor, blocks);
   const std::int64_t offset = std::exchange(private_stream->offset, private_stream->offset + blocks);
@@ -142,6 +146,12 @@ RandomWords take_random_words(Executor& executor, std::int64_t count) {
 }
 
 AnyTensor random(Executor& executor, const ops::Random& op) {
+  if (is_complex(op.spec.dtype) && op.distribution != ops::Random::Distribution::bits) {
+    // A complex normal number has a variance of 1 in all.
+    const double scale = op.distribution == ops::Random::Distribution::normal ? std::sqrt(0.5) : 1;
+    const TensorSpec pairs{concat_shapes(op.spec.shape, 2), real_type(op.spec.dtype)};
+    return view_as_complex(map(Fn::mul, random(executor, {pairs, op.distribution}), scale));
+  }
   // Validate first, so that an invalid call does not advance the stream.
   ops::Call call{op, {}};
   infer_results(call, {});

@@ -17,6 +17,15 @@ struct RandomWords {
 /// Advances the stream of the executor's device by `count` words, and returns where those start.
 RandomWords take_random_words(Executor& executor, std::int64_t count);
 
+/// Takes over this thread's calls of `take_random_words`. `vmap` so gives each sample numbers of its own.
+class DrawPolicy {
+ public:
+  virtual ~DrawPolicy() = default;
+  virtual RandomWords take(Executor& executor, std::int64_t count) = 0;
+};
+
+inline constinit thread_local DrawPolicy* draw_policy = nullptr;
+
 /// A stream on the host, for work whose numbers must not depend on what other threads draw.
 struct PrivateStream {
   std::int64_t seed = 0;

@@ -21,7 +21,8 @@ std::string describe(const AnyTensor& tensor, bool requires_grad) {
     text += fmt::format(", shape={}", tensor.shape());
   }
   return text + fmt::format(", dtype={}, device={}{}{})", tensor.dtype(), tensor.executor().name(),
-                            tensor.is_encoded() ? ", quantized" : "", requires_grad ? ", requires_grad" : "");
+                            tensor.is_quantized() ? ", quantized" : "",
+                            requires_grad ? ", requires_grad" : "");
 }
 
 }  // namespace kiln::detail

@@ -11,7 +11,7 @@ AnyTensor transfer(const AnyTensor& tensor, Executor& target) {
   Executor& device = bottom_of(target);
   if (&device == &bottom_of(tensor.executor()) && dynamic_cast<runtime::Engine*>(&device) != nullptr)
     return runtime::wrap_array(target, runtime::unwrap_array(tensor).share());
-  return {target.upload(tensor.spec(), download(tensor).bytes), target};
+  return upload(target, tensor.spec(), tensor.dtype(), download(tensor).bytes);
 }
 
 }  // namespace kiln::detail

@@ -1,8 +1,6 @@
 #include "autodiff/public_ops.hpp"
 
 // NOLINTBEGIN(bugprone-macro-parentheses): `name` is a function, and the rest are shapes.
-#define OP(name, expression, ...) \
-  {name, {__VA_ARGS__}, [](const std::vector<T>& x) -> T { return (expression); }}
 #define UNARY(name) OP(#name, kiln::name(x[0]), {2, 3})
 #define BINARY(name) OP(#name, kiln::name(x[0], x[1]), {2, 3}, {3})
 #define OPERATOR(sign) OP("operator" #sign, x[0] sign x[1], {2, 3}, {3})
@@ -68,7 +66,10 @@ const std::vector<OpCall>& differentiable_ops() {
       OP("flatten", x[0].flatten(), {2, 3}),
       OP("unsqueeze", x[0].unsqueeze(1), {2, 3}),
       OP("permute", x[0].permute({1, 0}), {2, 3}),
-      OP("transpose", x[0].transpose(0, 1), {2, 3}),
+      OP("transpose", x[0].transpose(0, 1), {2, 3}), OP("t", x[0].t(), {2, 3}), OP("mT", x[0].mT(), {2, 3}),
+      OP("unflatten", x[0].unflatten(0, {2, 3}), {6}), OP("reshape_as", x[0].reshape_as(places()), {6}),
+      OP("expand_as", x[0].expand_as(places()), {3}),
+      OP("index_put", index_put(x[0], {Slice{}, tensor({2, 2})}, x[1], true), {2, 3}, {2, 2}),
       OP("expand", x[0].expand({2, 2, 3}), {2, 3}),
       OP("slice", x[0].slice(1, 0, 3, 2), {2, 3}),
       OP("select", x[0].select(1, 2), {2, 3}),
@@ -175,7 +176,7 @@ const std::vector<std::string>& ops_without_real_inputs() {
   // clang-format off
   static const std::vector<std::string> names = {
       "tensor", "full", "zeros", "ones", "eye", "linspace", "arange", "rand", "randn", "randint", "randperm",
-      "from_blob", "one_hot", "operator&", "operator|", "operator^", "operator~", "operator<<", "operator>>",
+      "from_blob", "one_hot", "operator&", "operator|", "operator^", "operator~", "operator!", "operator<<", "operator>>",
       "bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not", "bitwise_left_shift", "bitwise_right_shift",
   };
   // clang-format on

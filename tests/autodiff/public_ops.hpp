@@ -19,6 +19,9 @@ struct OpCall {
 /// Each result depends on all of its inputs.
 const std::vector<OpCall>& differentiable_ops();
 
+/// The same for the functions outside kiln/tensor.
+const std::vector<OpCall>& differentiable_extras();
+
 /// The ops that take a real tensor and return one without a history.
 const std::vector<OpCall>& ops_without_gradients();
 
@@ -26,3 +29,8 @@ const std::vector<OpCall>& ops_without_gradients();
 const std::vector<std::string>& ops_without_real_inputs();
 
 }  // namespace kiln::test
+
+// NOLINTBEGIN(bugprone-macro-parentheses): the rest are shapes.
+#define OP(name, expression, ...) \
+  {name, {__VA_ARGS__}, [](const std::vector<Tensor<>>& x) -> Tensor<> { return (expression); }}
+// NOLINTEND(bugprone-macro-parentheses)

@@ -61,6 +61,12 @@ std::vector<Tensor<>> tracked(std::vector<Tensor<>> inputs) {
   return inputs;
 }
 
+std::vector<OpCall> all_differentiable_ops() {
+  std::vector<OpCall> ops = differentiable_ops();
+  ops.insert(ops.end(), differentiable_extras().begin(), differentiable_extras().end());
+  return ops;
+}
+
 TEST_P(EveryOp, PassesAGradientToWhicheverInputIsTracked) {
   for (const OpCall& op : differentiable_ops()) {
     for (std::size_t i = 0; i < op.shapes.size(); ++i) {
@@ -81,7 +87,7 @@ TEST_P(EveryOp, ThatIsListedAsNotDifferentiableIsNotTracked) {
 TEST_P(EveryOp, HasFirstAndSecondDerivativesUnderEitherStrategy) {
   const auto check_all = [](auto strategy) {
     const CheckpointingGuard guard(strategy);
-    for (const OpCall& op : differentiable_ops()) {
+    for (const OpCall& op : all_differentiable_ops()) {
       const std::vector<Tensor<>> inputs = tracked(inputs_of(op));
       constexpr GradcheckOptions options{.atol = 1e-6, .rtol = 1e-5, .fast_mode = true};
       EXPECT_EQ(error_from([&] { gradcheck(op.call, inputs, options); }), std::nullopt) << op.name;
@@ -90,6 +96,51 @@ TEST_P(EveryOp, HasFirstAndSecondDerivativesUnderEitherStrategy) {
   };
   check_all(checkpointing::KeepAll{});
   check_all(checkpointing::Balanced{});
+}
+
+/// Runs `check` on each op but those that transforms refuse: they draw, have a size that depends on the data,
+/// edit the graph, change the device, or have no axis to spare.
+void for_each_transformable_op(const auto& check) {
+  const std::set<std::string> excluded{"dropout", "masked_select", "require_grad", "retain_grad",
+                                       "to",      "avg_pool3d"};
+  for (const OpCall& op : all_differentiable_ops()) {
+    if (excluded.contains(op.name)) continue;
+    SCOPED_TRACE(op.name);
+    EXPECT_EQ(error_from([&] { check(op); }), std::nullopt);
+  }
+}
+
+TEST_P(EveryOp, MapsOverWhicheverInputHasABatchAsALoopDoes) {
+  for_each_transformable_op([](const OpCall& op) {
+    for (std::size_t i = 0; i < op.shapes.size(); ++i) {
+      const auto of_one = [&](const Tensor<>& x) {
+        std::vector<Tensor<>> inputs = inputs_of(op);
+        inputs[i] = x;
+        return op.call(inputs);
+      };
+      const auto slope = grad([&](const Tensor<>& x) { return sum(sin(of_one(x))); });
+      const Tensor<> first = inputs_of(op)[i];
+      const Tensor<> second = 1 - first * 0.99;
+      const Tensor<> batch = stack({first, second}, -1);
+      EXPECT_TRUE(
+          agrees(vmap(of_one, {.in_dims = {-1}})(batch), stack({of_one(first), of_one(second)}), 1e-9));
+      EXPECT_TRUE(agrees(vmap(slope, {.in_dims = {-1}})(batch), stack({slope(first), slope(second)}), 1e-9));
+    }
+  });
+}
+
+TEST_P(EveryOp, HasAForwardDerivativeThatIsTheTransposeOfItsGradient) {
+  for_each_transformable_op([](const OpCall& op) {
+    const std::vector<Tensor<>> inputs = tracked(inputs_of(op));
+    std::vector<Tensor<>> tangents = inputs_of(op);
+    for (Tensor<>& tangent : tangents) tangent = cos(tangent * 9);
+    const Gradients gradients = sum(sin(op.call(inputs))).backward();
+    double wanted = 0;
+    for (std::size_t i = 0; i < inputs.size(); ++i)
+      wanted += sum(gradients[inputs[i]] * tangents[i]).item<double>();
+    const auto [value, tangent] = jvp(op.call, inputs, tangents);
+    EXPECT_NEAR(sum(cos(value) * tangent).item<double>(), wanted, 1e-7 * (1 + std::abs(wanted)));
+  });
 }
 
 }  // namespace

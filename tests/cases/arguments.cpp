@@ -55,6 +55,11 @@ bool copy_from(const T* source, Target& target) {
 }  // namespace
 
 Tensor<> to_tensor(const Elements& elements, Storage storage) {
+  if (const auto& [shape, dtype] = elements.spec; is_complex(dtype)) {
+    Elements pairs{{shape, dtype == DType::c64 ? DType::f32 : DType::f64}, elements.reals, {}};
+    pairs.spec.shape.push_back(2);
+    return view_as_complex(to_tensor(pairs, storage));
+  }
   if (is_floating(elements.spec.dtype))
     return upload(elements.reals, elements.spec, storage, std::numeric_limits<double>::quiet_NaN());
   return upload(elements.integers, elements.spec, storage, std::int64_t{-12345});

@@ -49,10 +49,11 @@ Elements parse_tensor(const Json& json) {
   for (const Json& size : list_at(json, "shape")) spec.shape.push_back(parse_integer(size));
   detail::check_spec("tensor", spec);
   const Json& data = list_at(json, "data");
-  if (std::cmp_not_equal(data.size(), spec.shape.numel()))
-    fail("a tensor of shape {} needs {} elements, got {}", spec.shape, spec.shape.numel(), data.size());
+  const std::int64_t count = spec.shape.numel() * (is_complex(spec.dtype) ? 2 : 1);
+  if (std::cmp_not_equal(data.size(), count))
+    fail("a tensor of shape {} needs {} elements, got {}", spec.shape, count, data.size());
   for (const Json& element : data) {
-    if (is_floating(spec.dtype)) {
+    if (is_floating(spec.dtype) || is_complex(spec.dtype)) {
       tensor.reals.push_back(parse_real(element));
     } else {
       tensor.integers.push_back(parse_integer(element));

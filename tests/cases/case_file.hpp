@@ -16,6 +16,7 @@
 namespace kiln::cases {
 
 /// A tensor's row-major elements. Only the list that suits the dtype is filled, so that integers stay exact.
+/// A complex element is two reals.
 struct Elements {
   TensorSpec spec;
   std::vector<double> reals;

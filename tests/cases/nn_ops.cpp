@@ -58,12 +58,6 @@ Op adaptive(T (*function)(T, const Sizes&)) {
   return [=](A& a) { return function(a.input(), a.sizes("output_size")); };
 }
 
-Reduction reduction_of(A& a) {
-  using enum Reduction;
-  return a.choice<Reduction>("reduction",
-                             {{"mean", mean}, {"sum", sum}, {"none", none}, {"batchmean", batchmean}});
-}
-
 Interpolation mode_of(A& a, Interpolation usual) {
   using enum Interpolation;
   return a.choice<Interpolation>("mode", {{"", usual},

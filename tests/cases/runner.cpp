@@ -26,14 +26,17 @@ void compare(std::string_view what, const Tensor<>& got, const Elements& want) {
   const auto& [shape, dtype] = want.spec;
   if (got.shape() != shape || got.dtype() != dtype)
     fail("{}: expected {} {}, got {} {}", what, dtype, shape, got.dtype(), got.shape());
-  if (!is_floating(dtype)) return compare_each(what, got, want.integers, std::equal_to());
+  if (!is_floating(dtype) && !is_complex(dtype))
+    return compare_each(what, got, want.integers, std::equal_to());
 
   double scale = 1;
   for (const double value : want.reals) scale = std::max(scale, std::isfinite(value) ? std::abs(value) : 0);
-  compare_each(what, got, want.reals, [&](double found, double wanted) {
-    if (!std::isfinite(wanted)) return found == wanted || (std::isnan(found) && std::isnan(wanted));
-    return std::abs(found - wanted) <= 1e-4 * std::abs(wanted) + 1e-5 * scale;
-  });
+  compare_each(what, is_complex(dtype) ? view_as_real(got) : got, want.reals,
+               [&](double found, double wanted) {
+                 if (!std::isfinite(wanted))
+                   return found == wanted || (std::isnan(found) && std::isnan(wanted));
+                 return std::abs(found - wanted) <= 1e-4 * std::abs(wanted) + 1e-5 * scale;
+               });
 }
 
 /// The gradients that each differentiable output sends back.

@@ -16,6 +16,12 @@ std::map<std::string_view, Op>& known_ops() {
 
 Family::Family(std::initializer_list<std::pair<const std::string_view, Op>> ops) { known_ops().insert(ops); }
 
+Reduction reduction_of(Arguments& a) {
+  using enum Reduction;
+  return a.choice<Reduction>("reduction",
+                             {{"mean", mean}, {"sum", sum}, {"none", none}, {"batchmean", batchmean}});
+}
+
 const Op& find_op(std::string_view name) {
   const auto found = known_ops().find(name);
   if (found == known_ops().end()) detail::fail("unknown op '{}'", name);

@@ -25,6 +25,8 @@ struct Family {
   Family(std::initializer_list<std::pair<const std::string_view, Op>> ops);
 };
 
+Reduction reduction_of(Arguments& a);
+
 /// An `Error` if no family has the op.
 const Op& find_op(std::string_view name);
 

@@ -3,8 +3,8 @@
 # leave no macro but KILN_MODULE, and that fork waits for every lock. ROOT is the project's folder.
 cmake_minimum_required(VERSION 3.25)
 
-set(layers core platform ir kernel ops codegen runtime tensor quantization functions fusion autodiff capture dispatch
-  nn optim data io distributed train)
+set(layers core platform ir kernel ops codegen runtime tensor quantization functions array functional fusion autodiff transforms
+  capture dispatch linalg fft distributions nn optim data io distributed train)
 set(most_files_in_a_folder 32)
 
 file(GLOB_RECURSE files RELATIVE ${ROOT} ${ROOT}/include/*.hpp ${ROOT}/src/*.[ch]pp ${ROOT}/backends/*.[ch]pp)

@@ -59,6 +59,16 @@ void fragments() {
   } {
 #include "distributed_1.inc"
   } {
+#include "distributions_1.inc"
+  } {
+#include "fft_1.inc"
+  } {
+#include "linalg_1.inc"
+  } {
+#include "training_2.inc"
+  } {
+#include "transforms_1.inc"
+  } {
 #include "files_1.inc"
   } {
 #include "files_2.inc"
@@ -84,8 +94,8 @@ void fragments() {
 #include "tensors_1.inc"
   } {
 #include "training_1.inc"
-#include "training_2.inc"
 #include "training_3.inc"
+#include "training_4.inc"
   } {
 #include "trainer_1.inc"
   } {

@@ -25,6 +25,11 @@ TEST_P(Dlpack, SharesMemoryInBothForms) {
   EXPECT_EQ(io::from_dlpack(io::to_dlpack(ones({0, 2}))).shape(), Shape(0, 2));
 }
 
+TEST_P(Dlpack, TakesComplexTensors) {
+  const Tensor<> z = complex(tensor({{1.f, 2.f}, {3.f, 4.f}}), tensor({5.f, 6.f})).mT();
+  EXPECT_TRUE(holds(view_as_real(io::from_dlpack(io::to_dlpack(z))), {1, 5, 3, 5, 2, 6, 4, 6}));
+}
+
 TEST(DlpackOnCpu, RefusesWhatItCannotShare) {
   auto* const lent = io::to_dlpack_versioned(ones<Cpu>({2}));
   auto& fields = *reinterpret_cast<detail::dlpack::ManagedVersioned*>(lent);

@@ -66,7 +66,7 @@ TEST_F(Numpy, NamesWhatIsWrong) {
   EXPECT_ERROR("lacks one of", load("{'descr': '<f4'}", ""));
   EXPECT_ERROR("pickled Python objects", load_array("'|O'", "()"));
   EXPECT_ERROR("structured", load_array("[('a', '<f4')]", "()"));
-  EXPECT_ERROR("'<c8', which Kiln lacks", load_array("'<c8'", "()"));
+  EXPECT_ERROR("'<c32', which Kiln lacks", load_array("'<c32'", "()"));
   EXPECT_ERROR("a size from 0", load_array("'<f4'", "(-1,)"));
   EXPECT_ERROR("a rank of at most 8", load_array("'<f4'", "(1,1,1,1,1,1,1,1,1)"));
   EXPECT_ERROR("truncated", load_array("'<f4'", "(1000000000000,)"));

@@ -71,7 +71,9 @@ double rounded(double value, DType dtype) {
     case DType::f16: return rounded_real(value, 11, -14, 65504);
     case DType::bf16: return rounded_real(value, 8, -126, 0x1.FEp127);
     case DType::f32: return rounded_real(value, 24, -126, 0x1.FFFFFEp127);
-    case DType::f64: break;
+    case DType::f64:
+    case DType::c64:
+    case DType::c128: break;
   }
   return value;
 }

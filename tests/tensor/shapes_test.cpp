@@ -207,7 +207,7 @@ TEST_P(Shapes, BadArgumentsAreRefused) {
   EXPECT_ERROR("subscript: 3 subscripts are too many for shape [2, 3]", x[{0, 0, 0}]);
   EXPECT_ERROR("subscript: index -4 is out of range for axis 1 of [2, 3]", x[{0, -4}]);
   EXPECT_ERROR("subscript: expected at most one ellipsis, got 2", x[{ellipsis, ellipsis}]);
-  EXPECT_ERROR("subscript: a mask of shape [3] does not match the first axes of [2, 3]", x[x[0] > 0]);
+  EXPECT_ERROR("subscript: a mask of shape [3] does not match the axes from 0 on of [2, 3]", x[x[0] > 0]);
   EXPECT_ERROR("subscript: index -3 is out of range for axis 0 of size 2",
                x[tensor({-3})].to_vector<float>());
   EXPECT_ERROR("slice_scatter: a source of shape [2] does not broadcast to [3]",

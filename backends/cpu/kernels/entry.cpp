@@ -12,6 +12,7 @@ extern "C" const kiln::detail::cpu::Kernels* KILN_CPU_ENTRY() {
     simd::install_products(table);
     simd::install_pools(table);
     simd::install_attention(table);
+    simd::install_fourier(table);
     return table;
   }();
   return &kernels;

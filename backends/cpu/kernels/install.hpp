@@ -12,5 +12,6 @@ void install_matmul(Kernels& kernels);
 void install_products(Kernels& kernels);
 void install_pools(Kernels& kernels);
 void install_attention(Kernels& kernels);
+void install_fourier(Kernels& kernels);
 
 }  // namespace kiln::detail::cpu::simd

@@ -161,6 +161,25 @@ struct AttentionHead {
 using AttentionLoop = void (*)(const AttentionHead& head, std::int64_t first, std::int64_t count,
                                void* scratch);
 
+/// Fourier transforms of up to `RealLoops::vector_lanes` dense signals, one in each lane of the vectors.
+struct FourierBlock {
+  static constexpr int largest_radix = 13;
+
+  /// The complex points of a signal. A real signal has twice as many, which are taken in pairs.
+  std::int64_t points;
+  /// Their product is `points`.
+  std::span<const int> radices;
+  bool is_real;
+  bool is_inverse;
+  /// The powers of the signal's root of unity, as pairs.
+  const void* roots;
+  std::int64_t signals;
+  const void* source;
+  void* target;
+  /// Room for `4 * (points + 1)` vectors.
+  void* scratch;
+};
+
 /// The tuned loops, for f32 or for f64.
 struct RealLoops {
   void (*matrix_product)(const MatrixProduct& product) = nullptr;
@@ -186,6 +205,8 @@ struct RealLoops {
   /// `attend_backward` accumulates into the gradients of the keys and values.
   AttentionLoop attend = nullptr;
   AttentionLoop attend_backward = nullptr;
+
+  void (*fourier)(const FourierBlock& block) = nullptr;
 };
 
 struct Kernels {

@@ -66,10 +66,10 @@ const DriverApi& api() {
 
 std::pair<int, int> driver_version() { return version_of(api()); }
 
-SharedLibrary open_toolkit_library(std::string_view name) {
+SharedLibrary open_toolkit_library(std::string_view name, int lag) {
   std::vector<std::string> files;
   for (int major = newest_usable_version(); major >= oldest_major_version; --major)
-    files.push_back(fmt::format("lib{}.so.{}", name, major));
+    files.push_back(fmt::format("lib{}.so.{}", name, major - lag));
   return find_library(files);
 }
 

@@ -72,7 +72,8 @@ const DriverApi& api();
 std::pair<int, int> driver_version();
 
 /// Opens a library of the toolkit, such as "nvrtc", in the newest major version that the driver can run.
-SharedLibrary open_toolkit_library(std::string_view name);
+/// Some libraries' own versions are `lag` behind the toolkit's.
+SharedLibrary open_toolkit_library(std::string_view name, int lag = 0);
 
 /// Says on the standard error that `ops` do without an optional library.
 void warn_of_slow_kernels(std::string_view ops, std::string_view library, const Error& error);

@@ -144,6 +144,8 @@ std::string_view storage_type(DType dtype) {
     case DType::f16: return "kiln::Half";
     case DType::bf16: return "kiln::BFloat16";
     case DType::f32: return "float";
+    case DType::c64: return "float2";
+    case DType::c128: return "double2";
     case DType::f64: break;
   }
   return "double";

@@ -103,12 +103,17 @@ Handles run(Executor& below, const ops::Call& call, std::span<ops::Handle> input
 /// What `Tensor` and `Cell` need of a differentiable backend. The tensors' handles are `Variable`s.
 struct Graph {
   static bool is_tracked(const AnyTensor& tensor) {
-    return !tensor.is_encoded() && variable_of(tensor).edge.node;
+    return tensor.is_encoded() ? has_tracked_part(tensor) : static_cast<bool>(variable_of(tensor).edge.node);
   }
+  static bool has_tracked_part(const AnyTensor& encoded);
   static bool is_recording() { return is_grad_enabled(); }
   static AnyTensor require_grad(const AnyTensor& tensor);
   static void retain_grad(const AnyTensor& tensor);
   static AnyTensor detach(const AnyTensor& tensor);
+  /// What an op that returns its input gives under `NoGrad`.
+  static AnyTensor unrecorded(const AnyTensor& tensor);
+  /// The same values as a leaf of their own, for a cell.
+  static AnyTensor new_leaf(const AnyTensor& tensor);
   /// The same tensor without its `Mark`, so that leaves made from it are not distributed.
   static AnyTensor unmarked(const AnyTensor& tensor);
 

@@ -15,6 +15,7 @@ class NoGrad {
 
  private:
   bool was_enabled_;
+  bool were_transforms_enabled_;
 };
 
 }  // namespace kiln

@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "kiln/tensor/tensor.hpp"
+#include "kiln/tensor/trees.hpp"
 
 namespace kiln {
 namespace detail::capture {
@@ -38,24 +38,15 @@ class Recordings {
   std::unique_ptr<Impl> impl_;
 };
 
-template <class T>
-inline constexpr bool is_tensor = false;
-template <class B>
-inline constexpr bool is_tensor<Tensor<B>> = true;
-
 /// Calls `visit` on the erased form of each tensor in a result.
 template <class T, class Visit>
 void for_each_tensor(T& item, const Visit& visit) {
-  if constexpr (is_tensor<T>) {
-    visit(TensorAccess::any(item));
-  } else if constexpr (requires { std::tuple_size<T>::value; }) {
-    std::apply([&](auto&... parts) { (for_each_tensor(parts, visit), ...); }, item);
-  } else {
+  for_each_leaf(item, [&]<class Leaf>(Leaf& leaf) {
     static_assert(
-        requires { item[item.size()]; },
+        is_tensor<Leaf>,
         "a captured function returns nothing, a tensor, or a tuple, pair, array or vector of tensors");
-    for (auto& part : item) for_each_tensor(part, visit);
-  }
+    visit(TensorAccess::any(leaf));
+  });
 }
 
 /// Moves `tensors` into the tensors of `item`, in order.

@@ -11,14 +11,14 @@
 
 namespace kiln {
 
-/// The type of a tensor's elements.
-enum class DType : std::uint8_t { boolean, u8, i8, i16, i32, i64, f16, bf16, f32, f64 };
+/// The type of a tensor's elements. `c64` and `c128` are complex, with parts of f32 and f64.
+enum class DType : std::uint8_t { boolean, u8, i8, i16, i32, i64, f16, bf16, f32, f64, c64, c128 };
 
 namespace detail {
 
 struct DTypeTraits {
   /// In the order of promotion: a result has the later of its operands' kinds.
-  enum class Kind : std::uint8_t { boolean, integer, floating };
+  enum class Kind : std::uint8_t { boolean, integer, floating, complex };
 
   DType dtype;
   std::string_view name;
@@ -46,7 +46,9 @@ inline constexpr auto dtype_table = [] {
                                      {f16, "f16", Kind::floating, 2, true, 11, 16, f32},
                                      {bf16, "bf16", Kind::floating, 2, true, 8, 128, f32},
                                      {f32, "f32", Kind::floating, 4, true, 24, 128, f32},
-                                     {f64, "f64", Kind::floating, 8, true, 53, 1024, f64}});
+                                     {f64, "f64", Kind::floating, 8, true, 53, 1024, f64},
+                                     {c64, "c64", Kind::complex, 8, true, 24, 128, c64},
+                                     {c128, "c128", Kind::complex, 16, true, 53, 1024, c128}});
 }();
 
 inline constexpr int dtype_count = static_cast<int>(dtype_table.size());
@@ -59,6 +61,14 @@ constexpr const DTypeTraits& traits_of(DType dtype) {
 constexpr DType compute_type(DType dtype) { return traits_of(dtype).compute_type; }
 constexpr bool is_half(DType dtype) { return dtype == DType::f16 || dtype == DType::bf16; }
 
+/// The dtype of a complex type's parts, and the complex type that holds a real one.
+constexpr DType real_type(DType dtype) {
+  return dtype == DType::c64 ? DType::f32 : dtype == DType::c128 ? DType::f64 : dtype;
+}
+constexpr DType complex_type(DType dtype) {
+  return real_type(dtype) == DType::f64 ? DType::c128 : DType::c64;
+}
+
 }  // namespace detail
 
 /// The bytes that one element takes.
@@ -68,6 +78,9 @@ constexpr std::size_t size_of(DType dtype) { return detail::traits_of(dtype).byt
 constexpr bool is_floating(DType dtype) {
   return detail::traits_of(dtype).kind == detail::DTypeTraits::Kind::floating;
 }
+
+/// Whether `dtype` is c64 or c128.
+constexpr bool is_complex(DType dtype) { return dtype == DType::c64 || dtype == DType::c128; }
 
 /// The result dtype of arithmetic on `a` and `b`, as in PyTorch.
 DType promote_types(DType a, DType b);
@@ -81,9 +94,19 @@ template <class T>
 concept Element = std::same_as<T, bool> || std::same_as<T, std::uint8_t> || std::signed_integral<T> ||
                   std::same_as<T, float> || std::same_as<T, double>;
 
+/// `std::complex<float>` or `std::complex<double>`, which are told by their form, since <complex> is slow to
+/// compile.
+template <class T>
+concept ComplexElement = std::floating_point<typename T::value_type> && Element<typename T::value_type> &&
+                         sizeof(T) == 2 * sizeof(typename T::value_type) && requires(T z) { z.imag(); };
+
+template <class T>
+concept AnyElement = Element<T> || ComplexElement<T>;
+
 /// The dtype that stores a `T`.
-template <Element T>
+template <AnyElement T>
 inline constexpr DType dtype_of = [] {
+  if (ComplexElement<T>) return sizeof(T) == 8 ? DType::c64 : DType::c128;
   if (std::is_same_v<T, bool>) return DType::boolean;
   if (std::is_unsigned_v<T>) return DType::u8;
   if (std::is_floating_point_v<T>) return sizeof(T) == 4 ? DType::f32 : DType::f64;

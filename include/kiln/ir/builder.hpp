@@ -67,6 +67,7 @@ class Input {
 
  private:
   friend class Builder;
+  friend struct detail::kernel::Access;
 
   detail::kernel::Place place_;
 };
@@ -109,6 +110,7 @@ class Output : public Input {
 
  private:
   friend class Builder;
+  friend struct detail::kernel::Access;
   using Input::Input;
 };
 

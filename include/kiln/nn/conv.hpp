@@ -16,6 +16,8 @@ Shape conv_weight_shape(int rank, std::int64_t in_channels, std::int64_t out_cha
 Shape conv_weight_shape(int rank, std::int64_t in_channels, std::int64_t out_channels,
                         const Sizes& kernel_size, const ConvTransposeOptions& options);
 
+AnyTensor pad_for_conv(const AnyTensor& x, const Shape& weight, const ConvOptions& options, PadMode mode);
+
 template <class B>
 nn::Parameter<B> conv_weight(const Shape& shape, const auto& options) {
   return make_parameter<B>(Maker::of<B>("Conv", options).uniform(shape, fan_in_of(shape)));
@@ -42,6 +44,8 @@ struct ConvOptions {
   bool bias = true;
   std::optional<typename B::Device> device = {};
   DType dtype = DType::f32;
+  /// `constant` pads with zeros.
+  PadMode padding_mode = PadMode::constant;
 };
 
 /// A convolution over `Rank` spatial axes with a learned weight [out_channels, in_channels / groups,
@@ -51,6 +55,7 @@ class Conv {
   static_assert(Rank >= 1 && Rank <= 3, "a convolution has 1 to 3 spatial axes");
 
   kiln::ConvOptions options_;
+  PadMode padding_mode_;
 
  public:
   Parameter<B> weight;
@@ -60,6 +65,7 @@ class Conv {
   Conv(std::int64_t in_channels, std::int64_t out_channels, const Sizes& kernel_size,
        const ConvOptions<B>& options = {})
       : options_{options.stride, options.padding, options.dilation, options.groups},
+        padding_mode_(options.padding_mode),
         weight(detail::conv_weight<B>(
             detail::conv_weight_shape(Rank, in_channels, out_channels, kernel_size, options_), options)),
         bias(detail::conv_bias(weight, out_channels, options)) {}
@@ -67,7 +73,9 @@ class Conv {
   Tensor<B> operator()(Tensor<B> x) const {
     Tensor<B> filters = weight.value();
     Tensor<B> offsets = detail::value_or_undefined(bias);
-    return detail::conv(Rank, x, filters, offsets, options_);
+    if (padding_mode_ == PadMode::constant) return detail::conv(Rank, x, filters, offsets, options_);
+    x = detail::typed<B>(detail::pad_for_conv(detail::erase(x), filters.shape(), options_, padding_mode_));
+    return detail::conv(Rank, x, filters, offsets, {options_.stride, 0, options_.dilation, options_.groups});
   }
 };
 

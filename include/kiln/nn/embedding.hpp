@@ -4,6 +4,7 @@
 #include <optional>
 #include <utility>
 
+#include "kiln/functional/embedding_bag.hpp"
 #include "kiln/nn/init.hpp"
 #include "kiln/nn/module.hpp"
 #include "kiln/tensor/embeddings.hpp"
@@ -39,6 +40,39 @@ class Embedding {
 
   Tensor<B> operator()(Tensor<B> indices) const {
     return embedding(std::move(indices), weight.value(), options_);
+  }
+};
+
+/// The first three fields mean the same as in the function `embedding_bag`.
+template <class B = Default>
+struct EmbeddingBagOptions {
+  BagMode mode = BagMode::mean;
+  bool include_last_offset = false;
+  std::optional<std::int64_t> padding_idx = {};
+  std::optional<typename B::Device> device = {};
+  DType dtype = DType::f32;
+};
+
+/// `embedding_bag` with a learned table, which starts like that of `Embedding`.
+template <class B = Default>
+class EmbeddingBag {
+  kiln::EmbeddingBagOptions options_;
+
+ public:
+  Parameter<B> weight;
+  KILN_MODULE(weight);
+
+  EmbeddingBag(std::int64_t num_embeddings, std::int64_t embedding_dim,
+               const EmbeddingBagOptions<B>& options = {})
+      : options_{options.mode, options.include_last_offset, options.padding_idx},
+        weight(Embedding<B>(
+                   num_embeddings, embedding_dim,
+                   {.padding_idx = options.padding_idx, .device = options.device, .dtype = options.dtype})
+                   .weight) {}
+
+  Tensor<B> operator()(const Tensor<B>& indices, const Tensor<B>& offsets = {},
+                       const Tensor<B>& per_sample_weights = {}) const {
+    return embedding_bag(indices, weight.value(), offsets, options_, per_sample_weights);
   }
 };
 

@@ -2,8 +2,10 @@
 
 #include <cstdint>
 #include <optional>
+#include <string_view>
 #include <utility>
 
+#include "kiln/functional/images.hpp"
 #include "kiln/nn/init.hpp"
 #include "kiln/nn/module.hpp"
 #include "kiln/tensor/norms.hpp"
@@ -19,9 +21,40 @@ std::optional<nn::Parameter<B>> norm_parameter(bool is_wanted, const Shape& shap
                               [&] { return Maker::of<B>("a norm", options).constant(shape, value); });
 }
 
-void check_batch_norm_input(int rank, const Shape& input, std::int64_t channels);
+void check_channels(std::string_view layer, int rank, const Shape& input, std::int64_t channels);
 std::int64_t checked_groups(std::int64_t groups, std::int64_t channels);
 void count_batch(const AnyCell& counter);
+
+/// The state of a norm that has parameters and running statistics for each channel.
+template <class B>
+class ChannelNorm {
+ public:
+  std::optional<nn::Parameter<B>> weight, bias;
+  std::optional<nn::Buffer<B>> running_mean, running_var, num_batches_tracked;
+  nn::Mode mode;
+  KILN_MODULE(weight, bias, running_mean, running_var, num_batches_tracked, mode);
+
+ protected:
+  ChannelNorm(std::int64_t channels, const auto& options)
+      : weight(norm_parameter<B>(options.affine, channels, 1, options)),
+        bias(norm_parameter<B>(options.affine, channels, 0, options)),
+        channels_(channels),
+        momentum_(options.momentum),
+        eps_(options.eps) {
+    if (!options.track_running_stats) return;
+    running_mean.emplace(zeros<B>({channels}, {options.dtype, options.device}));
+    running_var.emplace(ones<B>({channels}, {options.dtype, options.device}));
+    num_batches_tracked.emplace(zeros<B>({}, {DType::i64, options.device}));
+  }
+
+  static RunningStatistic<B> statistic(const std::optional<nn::Buffer<B>>& buffer) {
+    return buffer ? RunningStatistic<B>(*buffer) : RunningStatistic<B>();
+  }
+
+  std::int64_t channels_;
+  double momentum_;
+  double eps_;
+};
 
 }  // namespace detail
 
@@ -40,41 +73,22 @@ struct BatchNormOptions {
 
 /// `batch_norm` of [N, C, spatial...] with `Rank` spatial axes. `BatchNorm1d` also takes [N, C].
 template <int Rank, class B = Default>
-class BatchNorm {
+class BatchNorm : public detail::ChannelNorm<B> {
  public:
-  std::optional<Parameter<B>> weight, bias;
-  std::optional<Buffer<B>> running_mean, running_var, num_batches_tracked;
-  Mode mode;
-  KILN_MODULE(weight, bias, running_mean, running_var, num_batches_tracked, mode);
-
   BatchNorm(std::int64_t num_features, const BatchNormOptions<B>& options = {})
-      : weight(detail::norm_parameter<B>(options.affine, num_features, 1, options)),
-        bias(detail::norm_parameter<B>(options.affine, num_features, 0, options)),
-        channels_(num_features),
-        momentum_(options.momentum),
-        eps_(options.eps) {
-    if (!options.track_running_stats) return;
-    running_mean.emplace(zeros<B>({num_features}, {options.dtype, options.device}));
-    running_var.emplace(ones<B>({num_features}, {options.dtype, options.device}));
-    num_batches_tracked.emplace(zeros<B>({}, {DType::i64, options.device}));
-  }
+      : detail::ChannelNorm<B>(num_features, options) {}
 
   Tensor<B> operator()(Tensor<B> x) const {
-    detail::check_batch_norm_input(Rank, x.shape(), channels_);
-    using Statistic = detail::RunningStatistic<B>;
-    const bool is_training = mode.is_training();
+    detail::check_channels("BatchNorm", Rank, x.shape(), this->channels_);
+    const bool is_training = this->mode.is_training();
     Tensor<B> y =
-        batch_norm(std::move(x), running_mean ? Statistic(*running_mean) : Statistic(),
-                   running_var ? Statistic(*running_var) : Statistic(), detail::value_or_undefined(weight),
-                   detail::value_or_undefined(bias), {is_training || !running_mean, momentum_, eps_});
-    if (is_training && num_batches_tracked) detail::count_batch(detail::cell_of(*num_batches_tracked));
+        batch_norm(std::move(x), this->statistic(this->running_mean), this->statistic(this->running_var),
+                   detail::value_or_undefined(this->weight), detail::value_or_undefined(this->bias),
+                   {is_training || !this->running_mean, this->momentum_, this->eps_});
+    if (is_training && this->num_batches_tracked)
+      detail::count_batch(detail::cell_of(*this->num_batches_tracked));
     return y;
   }
-
- private:
-  std::int64_t channels_;
-  double momentum_;
-  double eps_;
 };
 
 template <class B = Default>
@@ -183,6 +197,40 @@ class GroupNorm {
   std::int64_t groups_;
   double eps_;
 };
+
+template <class B = Default>
+struct InstanceNormOptions {
+  double eps = 1e-5;
+  double momentum = 0.1;
+  bool affine = false;
+  /// If true, evaluation uses running averages of the samples' statistics.
+  bool track_running_stats = false;
+  std::optional<typename B::Device> device = {};
+  DType dtype = DType::f32;
+};
+
+/// `instance_norm` of [N, C, spatial...] or [C, spatial...] with `Rank` spatial axes.
+template <int Rank, class B = Default>
+class InstanceNorm : public detail::ChannelNorm<B> {
+ public:
+  InstanceNorm(std::int64_t num_features, const InstanceNormOptions<B>& options = {})
+      : detail::ChannelNorm<B>(num_features, options) {}
+
+  Tensor<B> operator()(const Tensor<B>& x) const {
+    if (x.shape().rank() == Rank + 1) return (*this)(x.unsqueeze(0)).squeeze(0);
+    detail::check_channels("InstanceNorm", Rank, x.shape(), this->channels_);
+    return instance_norm(x, this->statistic(this->running_mean), this->statistic(this->running_var),
+                         detail::value_or_undefined(this->weight), detail::value_or_undefined(this->bias),
+                         {this->mode.is_training() || !this->running_mean, this->momentum_, this->eps_});
+  }
+};
+
+template <class B = Default>
+using InstanceNorm1d = InstanceNorm<1, B>;
+template <class B = Default>
+using InstanceNorm2d = InstanceNorm<2, B>;
+template <class B = Default>
+using InstanceNorm3d = InstanceNorm<3, B>;
 
 }  // namespace nn
 }  // namespace kiln

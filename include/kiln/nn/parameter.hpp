@@ -61,7 +61,7 @@ class Field {
 
   static Tensor<B> initial(const Tensor<B>& value) {
     if constexpr (Trainable && Differentiable<B>) {
-      if (!detail::erase(value).is_encoded()) return value.require_grad();
+      if (!detail::erase(value).is_quantized()) return value.require_grad();
     }
     return value.detach();
   }

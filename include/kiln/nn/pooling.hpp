@@ -2,7 +2,9 @@
 
 #include <utility>
 
+#include "kiln/functional/images.hpp"
 #include "kiln/nn/module.hpp"
+#include "kiln/tensor/images.hpp"
 #include "kiln/tensor/windows.hpp"
 
 namespace kiln::nn {
@@ -83,5 +85,43 @@ template <class B = Default>
 using AdaptiveAvgPool2d = AdaptiveAvgPool<2, B>;
 template <class B = Default>
 using AdaptiveAvgPool3d = AdaptiveAvgPool<3, B>;
+
+template <int Rank, class B = Default>
+class AdaptiveMaxPool {
+ public:
+  KILN_MODULE();
+
+  AdaptiveMaxPool(const Sizes& output_size) : output_size_(output_size) {}
+
+  Tensor<B> operator()(const Tensor<B>& x) const {
+    return detail::forward<B>(detail::adaptive_max_pool, Rank, x, output_size_);
+  }
+
+ private:
+  static_assert(Rank >= 1 && Rank <= 3, "pooling has 1 to 3 spatial axes");
+
+  Sizes output_size_;
+};
+
+template <class B = Default>
+using AdaptiveMaxPool1d = AdaptiveMaxPool<1, B>;
+template <class B = Default>
+using AdaptiveMaxPool2d = AdaptiveMaxPool<2, B>;
+template <class B = Default>
+using AdaptiveMaxPool3d = AdaptiveMaxPool<3, B>;
+
+/// `interpolate` as a layer.
+template <class B = Default>
+class Upsample {
+ public:
+  KILN_MODULE();
+
+  Upsample(InterpolateOptions options) : options_(std::move(options)) {}
+
+  Tensor<B> operator()(Tensor<B> x) const { return interpolate(std::move(x), options_); }
+
+ private:
+  InterpolateOptions options_;
+};
 
 }  // namespace kiln::nn

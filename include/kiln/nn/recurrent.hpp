@@ -41,7 +41,9 @@ struct RecurrentNetwork {
   std::array<AnyTensor, 3> run(AnyTensor x, std::array<AnyTensor, 2> states,
                                const std::vector<AnyTensor>& weights, bool is_training) const;
 
-  const char* name() const { return is_lstm ? "Lstm" : "Gru"; }
+  const char* name() const {
+    return is_cell ? (is_lstm ? "LstmCell" : "GruCell") : (is_lstm ? "Lstm" : "Gru");
+  }
   std::int64_t output_size() const { return projection > 0 ? projection : hidden_size; }
 
   bool is_lstm;
@@ -53,6 +55,8 @@ struct RecurrentNetwork {
   bool has_bias;
   bool batch_first;
   double dropout;
+  /// Whether it takes one step, so that no tensor has an axis of steps or layers.
+  bool is_cell;
 };
 
 /// Parameters whose names are known only at run time.
@@ -77,9 +81,10 @@ class Recurrent {
   KILN_MODULE(weights_, mode_);
 
  protected:
-  Recurrent(bool is_lstm, std::int64_t input_size, std::int64_t hidden_size, const nn::RecurrentOptions<B>& o)
+  Recurrent(bool is_lstm, std::int64_t input_size, std::int64_t hidden_size, const nn::RecurrentOptions<B>& o,
+            bool is_cell = false)
       : network_{is_lstm,     input_size, hidden_size,   o.num_layers, o.bidirectional ? 2 : 1,
-                 o.proj_size, o.bias,     o.batch_first, o.dropout} {
+                 o.proj_size, o.bias,     o.batch_first, o.dropout,    is_cell} {
     for (auto& [name, value] : network_.make_weights(Maker::of<B>(network_.name(), o)))
       weights_.all.emplace_back(name, make_parameter<B>(std::move(value)));
   }
@@ -131,6 +136,44 @@ class Gru : public detail::Recurrent<B> {
   Result operator()(const Tensor<B>& x, const Tensor<B>& h = {}) const {
     const auto results = this->run(x, h, {});
     return {detail::typed<B>(results[0]), detail::typed<B>(results[1])};
+  }
+};
+
+template <class B = Default>
+struct RecurrentCellOptions {
+  bool bias = true;
+  std::optional<typename B::Device> device = {};
+  DType dtype = DType::f32;
+};
+
+/// One step of an `Lstm`, on [N, features] or [features]. Its parameters have names such as "weight_ih".
+template <class B = Default>
+class LstmCell : public detail::Recurrent<B> {
+ public:
+  struct Result {
+    Tensor<B> h, c;
+  };
+
+  LstmCell(std::int64_t input_size, std::int64_t hidden_size, const RecurrentCellOptions<B>& o = {})
+      : detail::Recurrent<B>(true, input_size, hidden_size,
+                             {.bias = o.bias, .device = o.device, .dtype = o.dtype}, true) {}
+
+  Result operator()(const Tensor<B>& x, const Tensor<B>& h = {}, const Tensor<B>& c = {}) const {
+    const auto results = this->run(x, h, c);
+    return {detail::typed<B>(results[1]), detail::typed<B>(results[2])};
+  }
+};
+
+/// One step of a `Gru`, which returns the next state.
+template <class B = Default>
+class GruCell : public detail::Recurrent<B> {
+ public:
+  GruCell(std::int64_t input_size, std::int64_t hidden_size, const RecurrentCellOptions<B>& o = {})
+      : detail::Recurrent<B>(false, input_size, hidden_size,
+                             {.bias = o.bias, .device = o.device, .dtype = o.dtype}, true) {}
+
+  Tensor<B> operator()(const Tensor<B>& x, const Tensor<B>& h = {}) const {
+    return detail::typed<B>(this->run(x, h, {})[1]);
   }
 };
 

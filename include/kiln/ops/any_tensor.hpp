@@ -26,8 +26,9 @@ class AnyTensor {
     return *this;
   }
 
-  /// Whether the handle is an `Encoded`, such as a quantized tensor's, which backends never see.
+  /// Whether the handle is an `Encoded`, such as a complex or a quantized tensor's, which backends never see.
   bool is_encoded() const { return checked().executor_ == nullptr; }
+  bool is_quantized() const;
   /// The handle, whether plain or encoded.
   const ops::Handle& stored() const { return checked().handle_; }
   /// Whether the tensor is defined, not encoded, and on `executor`.
@@ -89,6 +90,9 @@ AnyTensor run(ops::Op op, AnyTensor first, Rest... rest) {
   AnyTensor inputs[] = {std::move(first), std::move(rest)...};
   return std::move(run(executor, std::move(op), inputs)[0]);
 }
+
+/// x without the derivatives that `grad` and `jvp` carry along.
+AnyTensor without_derivatives(const AnyTensor& x);
 
 /// A tensor of `spec` from row-major elements of `source_dtype`.
 AnyTensor upload(Executor& executor, const TensorSpec& spec, DType source_dtype,

@@ -8,6 +8,7 @@
 #include "kiln/ops/composite/gated_recurrence.hpp"
 #include "kiln/ops/composite/linear.hpp"
 #include "kiln/ops/composite/normalize.hpp"
+#include "kiln/ops/composite/primitive.hpp"
 #include "kiln/ops/composite/recurrence.hpp"
 #include "kiln/ops/composite/softmax.hpp"
 
@@ -28,6 +29,6 @@ namespace kiln::ops {
 ///     variants        the named forms of its definition, the likeliest to win first
 using Composite = std::variant<Softmax, SoftmaxGrad, CrossEntropy, CrossEntropyGrad, Normalize, NormalizeGrad,
                                Attention, AttentionGrad, Recurrence, Detach, Linear, QuantizedMatmul,
-                               GatedRecurrence, GatedRecurrenceGrad>;
+                               GatedRecurrence, GatedRecurrenceGrad, Primitive>;
 
 }  // namespace kiln::ops

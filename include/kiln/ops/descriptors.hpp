@@ -154,7 +154,8 @@ struct Gather {
   std::string_view caller = "gather";
   /// A promise that no position occurs twice along the axis, so that the gradient need not accumulate.
   bool distinct = false;
-  /// If not empty, a string literal that the error gives in place of the index.
+  /// If not empty, a string literal that the error gives in place of the index. A `{}` in it stands for
+  /// the index less the size of the axis.
   std::string_view complaint = {};
 
   friend bool operator==(const Gather&, const Gather&) = default;

@@ -44,6 +44,8 @@ AnyTensor squeeze(AnyTensor x, const Axes& dims);
 AnyTensor unsqueeze(AnyTensor x, std::int64_t dim);
 AnyTensor permute(AnyTensor x, const Axes& dims);
 AnyTensor transpose(AnyTensor x, std::int64_t dim0, std::int64_t dim1);
+AnyTensor matrix_transpose(AnyTensor x);
+AnyTensor unflatten(AnyTensor x, std::int64_t dim, const Shape& sizes);
 AnyTensor expand(AnyTensor x, const Shape& shape);
 AnyTensor slice(AnyTensor x, std::int64_t dim, std::optional<std::int64_t> start,
                 std::optional<std::int64_t> end, std::int64_t step);

@@ -18,8 +18,8 @@ AnyTensor nonzero(AnyTensor x);
 AnyTensor masked_select(AnyTensor x, AnyTensor mask);
 
 AnyTensor subscript(AnyTensor x, std::span<const Subscript> subscripts);
-AnyTensor subscript(AnyTensor x, AnyTensor index);
-AnyTensor slice_scatter(AnyTensor x, Operand source, std::span<const Subscript> subscripts);
+AnyTensor index_put(AnyTensor x, std::span<const Subscript> subscripts, Operand values, bool accumulates,
+                    std::string_view op);
 
 AnyTensor narrow(AnyTensor x, std::int64_t dim, std::int64_t start, std::int64_t length);
 AnyTensors split(const AnyTensor& x, std::int64_t size, std::int64_t dim);

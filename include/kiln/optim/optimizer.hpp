@@ -33,9 +33,9 @@ class Optimizer : public detail::Resumable {
  public:
   Optimizer(const Optimizer&) = delete;
   Optimizer& operator=(const Optimizer&) = delete;
-  Optimizer(Optimizer&&) = default;
-  Optimizer& operator=(Optimizer&&) = default;
-  virtual ~Optimizer() = default;
+  Optimizer(Optimizer&& other) noexcept;
+  Optimizer& operator=(Optimizer&& other) noexcept;
+  virtual ~Optimizer();
 
   /// Updates each parameter that has a gradient, and leaves the others and their state alone. If a gradient
   /// has failed, as after a bad label, the step changes nothing, and the next read or `sync` throws.
@@ -59,7 +59,7 @@ class Optimizer : public detail::Resumable {
   friend class detail::Audit;
   friend struct detail::OptimizerAccess;
 
-  Optimizer() = default;
+  Optimizer();
 
   void add_group(const std::vector<detail::AnyCell>& parameters, std::shared_ptr<detail::AnyRule> rule,
                  double lr);

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "kiln/core/fwd.hpp"
-#include "kiln/ops/any_tensor.hpp"
+#include "kiln/ops/subscript.hpp"
 
 namespace kiln {
 
@@ -33,9 +33,6 @@ template <class B>
 concept Differentiable = requires { typename detail::GraphOf<B>; };
 
 namespace detail {
-
-template <class B>
-const AnyTensor& erase(const Tensor<B>& tensor);
 
 /// A `Cell`, an `nn::Parameter` or anything else that holds a tensor.
 template <class T>

@@ -21,7 +21,8 @@ struct BlobOptions {
   /// uses Kiln, and must neither throw nor run ops. If `from_blob` throws, it is not called.
   std::function<void()> release = {};
   /// The default is the dtype that stores what `data` points to, or f32 for untyped memory. Nothing is
-  /// converted, so a dtype that contradicts the pointer's type is an `Error`.
+  /// converted, so a dtype that contradicts the pointer's type is an `Error`. Complex numbers have no
+  /// default, since they may be meant as pairs of reals.
   std::optional<DType> dtype = {};
   /// Where the memory is. The default is the CPU for `Tensor<>`, else the backend's default device.
   std::optional<typename B::Device> device = {};
@@ -36,7 +37,7 @@ constexpr Pointee pointee_of() {
     return pointee_of<std::remove_cv_t<std::remove_all_extents_t<T>>>();
   } else if constexpr (std::is_void_v<T> || std::is_same_v<T, std::byte> || std::is_same_v<T, char>) {
     return {};
-  } else if constexpr (Element<T>) {
+  } else if constexpr (AnyElement<T>) {
     return {Kind::element, sizeof(T), dtype_of<T>};
   } else {
     return {std::is_integral_v<T> || std::is_enum_v<T> ? Kind::integers : Kind::opaque, sizeof(T)};

@@ -78,7 +78,7 @@ class Cell {
 
   static Tensor<B> without_history(const Tensor<B>& value) {
     if constexpr (Differentiable<B>) {
-      if (value.requires_grad()) return value.detach().require_grad();
+      if (value.requires_grad()) return detail::typed<B>(detail::GraphOf<B>::new_leaf(detail::erase(value)));
     }
     return value;
   }

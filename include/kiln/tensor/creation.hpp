@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <initializer_list>
 #include <optional>
 #include <span>
@@ -73,6 +74,15 @@ class Literal {
 template <class T>
 concept Number = std::is_arithmetic_v<T>;
 
+/// Any number as a double. The conversion makes an overload on this lose against one on the numbers' own
+/// type.
+struct Real {
+  Real(Number auto number) : value(static_cast<double>(number)) {}
+  operator double() const { return value; }
+
+  double value;
+};
+
 }  // namespace detail
 
 /// A tensor from a number or from lists nested up to four deep: `tensor({{1, 2}, {3, 4}})`. Real numbers give
@@ -84,6 +94,16 @@ Tensor<B> tensor(T value, const TensorOptions<B>& options = {}) {
 template <class B = Default, detail::Number T>
 Tensor<B> tensor(std::initializer_list<T> values, const TensorOptions<B>& options = {}) {
   return detail::Literal<T>(values).to_tensor(options);
+}
+/// A list that mixes integers and reals, such as `{1, 2.5}`, counts as reals.
+template <class B = Default>
+Tensor<B> tensor(std::initializer_list<detail::Real> values, const TensorOptions<B>& options = {}) {
+  return detail::Literal<double>(values).to_tensor(options);
+}
+template <class B = Default>
+Tensor<B> tensor(std::initializer_list<std::initializer_list<detail::Real>> values,
+                 const TensorOptions<B>& options = {}) {
+  return detail::Literal<double>(values).to_tensor(options);
 }
 template <class B = Default, detail::Number T>
 Tensor<B> tensor(std::initializer_list<std::initializer_list<T>> values,
@@ -104,14 +124,14 @@ Tensor<B> tensor(
 
 /// A tensor of `shape` from a copy of row-major values. The dtype defaults to the one that stores a `T`.
 template <class B = Default, class T, std::size_t Extent>
-  requires Element<std::remove_const_t<T>>
+  requires AnyElement<std::remove_const_t<T>>
 Tensor<B> tensor(std::span<T, Extent> values, const Shape& shape, const TensorOptions<B>& options = {}) {
   constexpr DType given = dtype_of<std::remove_const_t<T>>;
   return detail::typed<B>(detail::upload(detail::executor_at<B>(options.device),
                                          {shape, options.dtype.value_or(given)}, given,
                                          std::as_bytes(values)));
 }
-template <class B = Default, Element T>
+template <class B = Default, AnyElement T>
 Tensor<B> tensor(const std::vector<T>& values, const Shape& shape, const TensorOptions<B>& options = {}) {
   if constexpr (std::is_same_v<T, bool>) {
     const std::vector<std::uint8_t> bytes(values.begin(), values.end());
@@ -122,9 +142,13 @@ Tensor<B> tensor(const std::vector<T>& values, const Shape& shape, const TensorO
 }
 
 /// A tensor with one axis from a copy of `values`.
-template <class B = Default, Element T>
+template <class B = Default, AnyElement T>
 Tensor<B> tensor(const std::vector<T>& values, const TensorOptions<B>& options = {}) {
   return tensor<B>(values, Shape{values.size()}, options);
+}
+template <class B = Default, AnyElement T, std::size_t N>
+Tensor<B> tensor(const std::array<T, N>& values, const TensorOptions<B>& options = {}) {
+  return tensor<B>(std::span(values), Shape{N}, options);
 }
 
 /// A tensor of `value`. The dtype defaults to f32 for a real number, i64 for an integer.

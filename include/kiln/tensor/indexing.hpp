@@ -63,8 +63,18 @@ Tensor<B> slice_scatter(Tensor<B> x, Tensor<B> source) {
 /// `x` with `source`, a number or a tensor that broadcasts, in place of `x[subscripts]`.
 template <class B, detail::OperandOn<B> Source>
 Tensor<B> slice_scatter(Tensor<B> x, Source source, std::initializer_list<Subscript> subscripts) {
-  return detail::TensorAccess::wrap<B>(
-      detail::slice_scatter(detail::erase(std::move(x)), detail::take_operand(source), subscripts));
+  return detail::TensorAccess::wrap<B>(detail::index_put(
+      detail::erase(std::move(x)), subscripts, detail::take_operand(source), false, "slice_scatter"));
+}
+
+/// `x` after `x[subscripts] = values`, or `+=` with `accumulate`, which also adds up repeated positions.
+/// Otherwise the last of them wins. `values` is a number or a tensor that broadcasts. With one mask and
+/// values that do not vary along it, nothing waits for the device.
+template <class B, detail::OperandOn<B> Values>
+Tensor<B> index_put(Tensor<B> x, const std::vector<Subscript>& subscripts, Values values,
+                    bool accumulate = false) {
+  return detail::TensorAccess::wrap<B>(detail::index_put(
+      detail::erase(std::move(x)), subscripts, detail::take_operand(values), accumulate, "index_put"));
 }
 
 /// For `dim` 1 of a matrix: `result[i][j] = x[i][index[i][j]]`.

@@ -165,6 +165,10 @@ detail::TensorOf<X, Y> operator^(X x, Y y) {
   return detail::binary(ops::Fn::bitwise_xor, x, y);
 }
 template <class B>
+Tensor<B> operator!(Tensor<B> x) {
+  return detail::typed<B>(detail::map(ops::Fn::logical_not, detail::erase(std::move(x))));
+}
+template <class B>
 Tensor<B> operator~(Tensor<B> x) {
   return detail::typed<B>(detail::bitwise_not(detail::erase(std::move(x))));
 }

@@ -31,7 +31,7 @@ Tensor<B> dequantize(const Tensor<B>& x) {
 
 template <class B>
 bool is_quantized(const Tensor<B>& x) {
-  return detail::erase(x).is_encoded();
+  return detail::erase(x).is_quantized();
 }
 
 /// A quantized tensor's i8 integers.

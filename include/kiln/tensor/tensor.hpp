@@ -106,7 +106,7 @@ class [[nodiscard]] Tensor {
   std::int64_t numel() const { return any_.shape().numel(); }
 
   /// The only element, converted to `T`. Waits for the device.
-  template <Element T>
+  template <AnyElement T>
   T item() const {
     detail::require_one_element(any_);
     T value{};
@@ -115,7 +115,7 @@ class [[nodiscard]] Tensor {
   }
 
   /// The elements in row-major order, converted to `T`. Waits for the device.
-  template <Element T>
+  template <AnyElement T>
   std::vector<T> to_vector() const {
     // std::vector<bool> has no bytes to write to.
     using Stored = std::conditional_t<std::is_same_v<T, bool>, std::uint8_t, T>;
@@ -157,6 +157,16 @@ class [[nodiscard]] Tensor {
   Tensor transpose(std::int64_t dim0, std::int64_t dim1) const {
     return wrap(detail::transpose(any_, dim0, dim1));
   }
+  /// With the last two axes swapped, which for `t` must be all that there are, or fewer.
+  Tensor mT() const { return transpose(-2, -1); }  // NOLINT(readability-identifier-naming): PyTorch's name.
+  Tensor t() const { return wrap(detail::matrix_transpose(any_)); }
+  /// With axis `dim` split into `sizes`, of which one may be -1.
+  Tensor unflatten(std::int64_t dim, const Shape& sizes) const {
+    return wrap(detail::unflatten(any_, dim, sizes));
+  }
+  /// `reshape` and `expand` to the shape of `other`.
+  Tensor reshape_as(const Tensor& other) const { return reshape(other.shape()); }
+  Tensor expand_as(const Tensor& other) const { return expand(other.shape()); }
   /// Broadcast to `shape`, in which -1 keeps a size.
   Tensor expand(const Shape& shape) const { return wrap(detail::expand(any_, shape)); }
   /// Python's `start:end:step` along `dim`: bounds may be negative, left out or past the end.
@@ -172,14 +182,13 @@ class [[nodiscard]] Tensor {
     return wrap(detail::unfold(any_, dim, size, step));
   }
 
-  /// A view as Python writes it: `x[2]`, `x[{Slice{1, -1}, ellipsis, 0}]`. `slice_scatter` replaces one.
+  /// Indexing by NumPy's rules: `x[2]`, `x[{Slice{1, -1}, ellipsis, 0}]`, `x[{rows, columns}]`, `x[x > 0]`.
+  /// The result is a view unless there is a tensor or a negative step. A mask waits for the device to learn
+  /// its count. `index_put` replaces what this selects.
   Tensor operator[](std::initializer_list<Subscript> subscripts) const {
     return wrap(detail::subscript(any_, subscripts));
   }
   Tensor operator[](const Subscript& subscript) const { return (*this)[{subscript}]; }
-  /// A copy of the positions of the first axis that `index` names, which may count from the end. A bool
-  /// `index` is a mask over the first axes, and waits for the device to learn its count.
-  Tensor operator[](const Tensor& index) const { return wrap(detail::subscript(any_, index.any_)); }
 
   // Gradients.
 
@@ -212,7 +221,7 @@ class [[nodiscard]] Tensor {
   /// The same values without their history.
   Tensor detach() const {
     if constexpr (Differentiable<B>) return detail::typed<B>(detail::GraphOf<B>::detach(any_));
-    return *this;
+    return detail::typed<B>(detail::without_derivatives(any_));
   }
 
   /// The `Gradients` of this one-element tensor with respect to the leaves that it was computed from.
@@ -235,7 +244,7 @@ class [[nodiscard]] Tensor {
   /// An op that has nothing to do returns its input, whose history must not outlast a `NoGrad`.
   static Tensor wrap(detail::AnyTensor result) {
     if constexpr (Differentiable<B>) {
-      if (!detail::GraphOf<B>::is_recording()) result = detail::GraphOf<B>::detach(result);
+      if (!detail::GraphOf<B>::is_recording()) result = detail::GraphOf<B>::unrecorded(result);
     }
     return detail::typed<B>(std::move(result));
   }

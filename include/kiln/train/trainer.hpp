@@ -88,7 +88,7 @@ auto erase_measure(const Function& function) {
     Batch batch;
     capture::fill(batch, tensors);
     const auto result = [&] {
-      if constexpr (capture::is_tensor<Batch>) {
+      if constexpr (is_tensor<Batch>) {
         return function(batch);
       } else {
         return std::apply(function, batch);

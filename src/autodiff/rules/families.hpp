@@ -3,7 +3,6 @@
 #include <span>
 
 #include "autodiff/rules/rules.hpp"
-#include "autodiff/step.hpp"
 
 // The rules that have a source file for their family of ops.
 namespace kiln::detail::autodiff {
@@ -29,7 +28,11 @@ AnyTensor gradient(const ops::MaxPoolGrad& op, const RuleContext& c, std::size_t
 Saves saves(const ops::Composite& op, std::size_t input);
 AnyTensor gradient(const ops::Composite& op, const RuleContext& c, std::size_t input);
 
-/// The gradients of all inputs that a step wants, from one launch of the kernel's derived gradient.
-AnyTensors kernel_gradients(const ops::Kernel& op, std::span<const AnyTensor> inputs, const Step& step);
+/// The gradient as it leaves the formula, before any broadcast is summed over. An element-wise op's Jacobian
+/// is diagonal, so this also maps a tangent forward.
+Operand elementwise_gradient(const ops::Map& op, const RuleContext& c, std::size_t input);
+
+/// The gradients of all wanted inputs, from one launch of the kernel's derived gradient.
+AnyTensors kernel_gradients(const ops::Kernel& op, const PrimitiveGradient& given);
 
 }  // namespace kiln::detail::autodiff

@@ -12,7 +12,8 @@
 
 namespace kiln::detail::autodiff {
 
-AnyTensors kernel_gradients(const ops::Kernel& op, std::span<const AnyTensor> inputs, const Step& step) {
+AnyTensors kernel_gradients(const ops::Kernel& op, const PrimitiveGradient& given) {
+  const std::span inputs = given.inputs;
   Executor& executor = inputs[0].executor();
   std::vector<std::string> wanted;
   std::vector<std::string> seeded;
@@ -22,13 +23,13 @@ AnyTensors kernel_gradients(const ops::Kernel& op, std::span<const AnyTensor> in
   std::size_t output = 0;
   for (const kernel::Declaration& buffer : kernel::Access::checked(op.program).definition.buffers) {
     if (buffer.kind == kernel::Declaration::Kind::input) {
-      if (step.wanted[input]) wanted.push_back(buffer.name);
+      if (given.is_wanted[input]) wanted.push_back(buffer.name);
       operands.push_back(inputs[input++]);
     } else if (buffer.kind == kernel::Declaration::Kind::output) {
       // A gradient reads only an output's shape and dtype, so the output need not be kept.
       const auto& [shape, dtype] = op.outputs[output];
-      const bool is_seeded = output < step.gradients.size() && step.gradients[output].defined();
-      operands.push_back(is_seeded ? seeds.emplace_back(step.gradients[output])
+      const bool is_seeded = given.gradients[output].defined();
+      operands.push_back(is_seeded ? seeds.emplace_back(given.gradients[output])
                                    : expand(full(executor, {{}, dtype}, 0), shape));
       if (is_seeded) seeded.push_back(buffer.name);
       ++output;
@@ -42,7 +43,7 @@ AnyTensors kernel_gradients(const ops::Kernel& op, std::span<const AnyTensor> in
       detail::launch(executor, gradient, std::move(operands), {.threads = op.threads, .scalars = op.scalars});
   AnyTensors passed(inputs.size());
   for (std::size_t i = 0, next = 0; i < passed.size(); ++i) {
-    if (step.wanted[i]) passed[i] = std::move(results[next++]);
+    if (given.is_wanted[i]) passed[i] = std::move(results[next++]);
   }
   return passed;
 }

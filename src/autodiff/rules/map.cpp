@@ -96,9 +96,13 @@ Saves saves(const ops::Map& op, std::size_t input) {
   return read;
 }
 
-AnyTensor gradient(const ops::Map& op, const RuleContext& c, std::size_t input) {
+Operand elementwise_gradient(const ops::Map& op, const RuleContext& c, std::size_t input) {
   const ir::Derivative& derivative = ir::derivative(op.fn, operand_of(op, input));
-  Operand value = Evaluator(op, c, derivative).value_of(derivative.term);
+  return Evaluator(op, c, derivative).value_of(derivative.term);
+}
+
+AnyTensor gradient(const ops::Map& op, const RuleContext& c, std::size_t input) {
+  Operand value = elementwise_gradient(op, c, input);
   const TensorSpec& spec = c.input_specs[input];
   if (value.scalar) return full(c.gradient.executor(), spec, *value.scalar);
   if (c.is_recorded && input == 0) value.tensor = joined_to_operand(op, c, std::move(value.tensor));

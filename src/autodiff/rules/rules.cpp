@@ -10,7 +10,8 @@
 #include "ops/along_axis.hpp"
 #include "ops/operators.hpp"
 
-// Each op has a `gradient` unless it is a `Placement`, and a `saves` if its gradient reads any tensor.
+// Each op has a `gradient`, and a `saves` if that reads any tensor. `backward` has a faster way than the rule
+// for an op that is a `Placement`.
 namespace kiln::detail::autodiff {
 namespace {
 
@@ -32,6 +33,10 @@ AnyTensor gradient(const ops::Expand& /*op*/, const Context& c, std::size_t /*in
   return sum_to(c.gradient, c.input_specs[0].shape);
 }
 
+AnyTensor gradient(const ops::Slice& op, const Context& c, std::size_t /*input*/) {
+  return run(ops::SliceScatter{op}, zeros(c, 0), c.gradient);
+}
+
 AnyTensor gradient(const ops::SliceScatter& op, const Context& c, std::size_t input) {
   return input == 0 ? run(op, c.gradient, zeros(c, 1)) : run(op.slice, c.gradient);
 }
@@ -43,8 +48,8 @@ AnyTensor gradient(const ops::Concat& op, const Context& c, std::size_t input) {
 }
 
 Saves saves(const ops::Gather& /*op*/, std::size_t /*input*/) { return {.inputs = bit(1)}; }
-/// Only a gather of distinct positions gets here. Any other is a `Placement`.
 AnyTensor gradient(const ops::Gather& op, const Context& c, std::size_t /*input*/) {
+  if (!op.distinct) return accumulate({op.axis, op.caller}, zeros(c, 0), c.inputs[1], c.gradient);
   return run(ops::Scatter{op.axis, op.caller, true}, zeros(c, 0), c.inputs[1], c.gradient);
 }
 
@@ -75,7 +80,7 @@ AnyTensor gradient(const ops::Matmul& /*op*/, const Context& c, std::size_t inpu
   AnyTensor left = input == 0 ? c.gradient : flip(c.inputs[0]);
   AnyTensor right = input == 0 ? flip(c.inputs[1]) : c.gradient;
   // The gradient of a transposed weight is computed transposed, so that it ends up laid out like the weight.
-  if (c.input_edges[input].node->is_transpose())
+  if (!c.input_edges.empty() && c.input_edges[input].node->is_transpose())
     return flip(run(ops::Matmul{}, flip(std::move(right)), flip(std::move(left))));
   return run(ops::Matmul{}, std::move(left), std::move(right));
 }
@@ -87,12 +92,25 @@ concept HasRule = requires(const T& op, const Context& c) { gradient(op, c, 0); 
 
 void refuse(const ops::Op& op) { fail("{}: the op has no gradient", ops::name(op)); }
 
+bool has_joint_rule(const ops::Op& op) {
+  return std::holds_alternative<ops::Kernel>(op) || primitive_in(op) != nullptr;
+}
+
+AnyTensors joint_gradients(const ops::Op& op, const PrimitiveGradient& given) {
+  const ops::Primitive* const primitive = primitive_in(op);
+  if (primitive == nullptr) return kernel_gradients(std::get<ops::Kernel>(op), given);
+  if (primitive->rules->gradients == nullptr) refuse(op);
+  AnyTensors gradients = primitive->rules->gradients(*primitive, given);
+  gradients.resize(given.is_wanted.size());
+  return gradients;
+}
+
 Saves saves_for(const ops::Op& op, std::size_t input) {
   const auto* const product = std::get_if<ops::Matmul>(&op);
   if (product != nullptr && (product->activation != ops::Matmul::Activation::none || input > 1)) refuse(op);
   return std::visit(
       [&]<class T>(const T& known) -> Saves {
-        if constexpr (!HasRule<T> && !std::same_as<T, ops::Slice>) refuse(op);
+        if constexpr (!HasRule<T>) refuse(op);
         if constexpr (requires { saves(known, input); }) return saves(known, input);
         return {};
       },

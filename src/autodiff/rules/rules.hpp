@@ -4,6 +4,7 @@
 #include <span>
 
 #include "kiln/autodiff/graph.hpp"
+#include "ops/composite/primitive.hpp"
 
 namespace kiln::detail::autodiff {
 
@@ -30,6 +31,7 @@ struct RuleContext {
   std::span<const AnyTensor> inputs;
   std::span<const AnyTensor> results;
   std::span<const TensorSpec> input_specs;
+  /// Empty outside the graph of `Autodiff`.
   std::span<const Edge> input_edges;
   /// Whether the tensors are tracked, as under `create_graph`.
   bool is_recorded;
@@ -43,6 +45,11 @@ Saves saves_for(const ops::Op& op, std::size_t input);
 
 /// The gradient of an op's `input`, of that input's shape and dtype. Undefined if it has none.
 AnyTensor gradient_of(const ops::Op& op, const RuleContext& context, std::size_t input);
+
+/// Whether each floating result of the op is differentiable, and not only the first. One call of
+/// `joint_gradients` then gives the gradients of all inputs. Such ops are users' kernels and primitives.
+bool has_joint_rule(const ops::Op& op);
+AnyTensors joint_gradients(const ops::Op& op, const PrimitiveGradient& given);
 
 [[noreturn]] void refuse(const ops::Op& op);
 

@@ -23,6 +23,8 @@ MPI_Datatype type_of(DType dtype) {
     case DType::i32: return MPI_INT32_T;
     case DType::i64: return MPI_INT64_T;
     case DType::f32: return MPI_FLOAT;
+    case DType::c64: return MPI_C_FLOAT_COMPLEX;
+    case DType::c128: return MPI_C_DOUBLE_COMPLEX;
     case DType::f64: break;
   }
   return MPI_DOUBLE;

@@ -147,7 +147,7 @@ AnyTensor index_add(AnyTensor x, std::int64_t dim, AnyTensor index, AnyTensor so
     fail("index_add: expected a {} source of shape {}, got a {} one of shape {}", x.dtype(), index.shape(),
          source.dtype(), source.shape());
   }
-  if (alpha.dtype() == DType::f64 && !is_floating(x.dtype()))
+  if (alpha.dtype() == DType::f64 && !is_floating(real_type(x.dtype())))
     fail("index_add: {} tensors need an integer alpha, got {:#}", x.dtype(), alpha.real());
   if (alpha.real() != 1) source = cast(std::move(source) * alpha, x.dtype());
   return reshape(accumulate({axis, "index_add"}, std::move(x), std::move(index), std::move(source)), whole);

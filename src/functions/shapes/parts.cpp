@@ -107,8 +107,9 @@ AnyTensor unfold(AnyTensor x, std::int64_t dim, std::int64_t size, std::int64_t 
 
 AnyTensor triangle(AnyTensor x, std::int64_t diagonal, bool upper) {
   if (x.rank() < 2) fail("{}: expected at least two axes, got shape {}", upper ? "triu" : "tril", x.shape());
-  AnyTensor offsets = positions_along(x, x.rank() - 1) - positions_along(x, x.rank() - 2);
-  return masked_fill(std::move(x), map(upper ? Fn::lt : Fn::gt, std::move(offsets), diagonal), 0);
+  AnyTensor border = positions_along(x, x.rank() - 2) + std::clamp(diagonal, -x.shape()[-2], x.shape()[-1]);
+  AnyTensor is_outside = map(upper ? Fn::lt : Fn::gt, positions_along(x, x.rank() - 1), std::move(border));
+  return masked_fill(std::move(x), std::move(is_outside), 0);
 }
 
 }  // namespace kiln::detail

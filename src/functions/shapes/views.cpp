@@ -92,6 +92,23 @@ AnyTensor transpose(AnyTensor x, std::int64_t dim0, std::int64_t dim1) {
   return run(ops::Permute{axes}, std::move(x));
 }
 
+AnyTensor matrix_transpose(AnyTensor x) {
+  if (x.rank() > 2) fail("t: expected at most two axes, got {}; mT swaps the last two", x.shape());
+  return transpose(std::move(x), 0, -1);
+}
+
+AnyTensor unflatten(AnyTensor x, std::int64_t dim, const Shape& sizes) {
+  const Shape shape = x.shape();
+  const int axis = wrap_existing_axis("unflatten", dim, shape);
+  Shape parts = sizes;
+  if (const std::int64_t* const open = std::ranges::find(sizes, -1); open != sizes.end() && sizes.numel() < 0)
+    parts[static_cast<int>(open - sizes.begin())] = shape[axis] / -sizes.numel();
+  if (parts.rank() == 0 || parts.numel() != shape[axis] || std::ranges::min(parts) < 0)
+    fail("unflatten: cannot split axis {} of {} into {}", axis, shape, sizes);
+  return reshape(std::move(x), concat_shapes(concat_shapes(sub_shape(shape, 0, axis), parts),
+                                             sub_shape(shape, axis + 1, shape.rank())));
+}
+
 AnyTensor expand(AnyTensor x, const Shape& shape) {
   Shape resolved = shape;
   for (int axis = -std::min(x.rank(), shape.rank()); axis < 0; ++axis) {

@@ -18,7 +18,9 @@ constexpr std::size_t most_pending = 1024;
 
 std::string message_of(const IndexCheck& check, std::int64_t index) {
   if (check.describe) return check.describe(index);
-  if (!check.complaint.empty()) return fmt::format("{}: {}", check.op, check.complaint);
+  // A complaint may name the place of a failure, which the index then gives as its excess over the size.
+  if (!check.complaint.empty())
+    return fmt::format("{}: {}", check.op, fmt::format(fmt::runtime(check.complaint), index - check.size));
   return fmt::format("{}: index {} is out of range for axis {} of size {}", check.op, index, check.axis,
                      check.size);
 }

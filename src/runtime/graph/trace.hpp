@@ -46,6 +46,10 @@ class Trace {
   void abandon() { is_abandoned_ = true; }
   bool is_abandoned() const { return is_abandoned_; }
 
+  /// Notes that a step needs the host, so that the trace can only be replayed op by op.
+  void forbid_graph() { allows_graph_ = false; }
+  bool allows_graph() const { return allows_graph_; }
+
   /// Drops the steps that lead to none of `outputs`, and plans when each slot is released.
   void finish(std::span<const std::size_t> outputs, std::span<const Update> updates);
 
@@ -98,6 +102,7 @@ class Trace {
   std::vector<ArrayRef> slots_;
   std::vector<Step> steps_;
   bool is_abandoned_ = false;
+  bool allows_graph_ = true;
 };
 
 }  // namespace kiln::detail::runtime

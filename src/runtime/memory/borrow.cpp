@@ -7,6 +7,7 @@
 
 #include "core/fail.hpp"
 #include "core/shape_math.hpp"
+#include "ops/complex.hpp"
 #include "runtime/modes.hpp"
 #include "runtime/stack.hpp"
 
@@ -106,9 +107,18 @@ Blob SharedArray::to_blob(std::string_view op, const AnyTensor& tensor, const To
   if (thread_modes.trace != nullptr) {
     fail("capture: the function calls {}, which a replay could not repeat; return the tensor instead", op);
   }
-  ArrayRef array = alias_of(unwrap_array(tensor).array());
+  const bool is_pairs = is_complex(tensor.dtype());
+  const AnyTensor reals = is_pairs ? view_as_real(flatten(tensor, 0, -1)) : tensor;
+  ArrayRef array = alias_of(unwrap_array(reals).array());
   if (engine.faults().has_failed(array->checks)) engine.faults().throw_failures(array->checks);
-  if (!options.keep_strides) array = in_row_major_order(engine, array);
+  if (!options.keep_strides || is_pairs) array = in_row_major_order(engine, array);
+  if (is_pairs) {
+    // This array only describes the memory, and no op sees it.
+    const ArrayRef pairs = array->layout().offset == 0 ? array : engine.clone(*array);
+    const CheckRange checks = array->checks;
+    array = ArrayRef::make(pairs->buffer(), Layout::dense(tensor.shape()), tensor.dtype());
+    array->checks = checks;
+  }
   return Blob(std::make_shared<const SharedArray>(
       SharedArray{engine, std::move(array), engine.driver().mark_completion()}));
 }
@@ -118,6 +128,13 @@ Blob SharedArray::to_blob(std::string_view op, const AnyTensor& tensor, const To
 DType detail::blob_dtype(const Pointee& pointee, std::optional<DType> wanted) {
   constexpr std::string_view cure = "to read the same bytes as another dtype, pass a `const void*`";
   const DType dtype = wanted.value_or(pointee.dtype);
+  if (is_complex(pointee.dtype)) {
+    if (!wanted || real_type(dtype) != real_type(pointee.dtype)) {
+      fail("from_blob: the pointer is to complex numbers, so name the dtype: {}, or {} for their parts",
+           pointee.dtype, real_type(pointee.dtype));
+    }
+    return dtype;
+  }
   if (pointee.kind == Pointee::Kind::element && dtype != pointee.dtype) {
     fail(
         "from_blob: the pointer is to {}, but the dtype is {}; to convert, leave the dtype out and call "
@@ -125,7 +142,7 @@ DType detail::blob_dtype(const Pointee& pointee, std::optional<DType> wanted) {
         pointee.dtype, dtype, cure);
   }
   // Half types have no C++ type, so their bits are kept in integers.
-  const bool holds_integers = !is_floating(dtype) || is_half(dtype);
+  const bool holds_integers = !is_floating(real_type(dtype)) || is_half(dtype);
   if (pointee.kind == Pointee::Kind::integers && !(holds_integers && size_of(dtype) == pointee.bytes)) {
     fail(
         "from_blob: the pointer is to integers of {} bytes, but the dtype is {}; name a dtype of their size; "
@@ -143,6 +160,12 @@ detail::AnyTensor detail::from_blob(Executor& executor, const void* data, const 
                                     const std::optional<Shape>& strides, std::function<void()> release) {
   constexpr std::string_view op = "from_blob";
   const Layout layout = runtime::checked_layout(op, spec, strides);
+  if (is_complex(spec.dtype)) {
+    Shape doubled;
+    for (const std::int64_t stride : layout.strides) doubled.push_back(2 * stride);
+    return view_as_complex(from_blob(executor, data, {concat_shapes(spec.shape, 2), real_type(spec.dtype)},
+                                     concat_shapes(doubled, 1), std::move(release)));
+  }
   auto* const address = static_cast<std::byte*>(const_cast<void*>(data));
   if (spec.shape.numel() > 0) {
     runtime::check_address(op, address, spec.dtype);

@@ -78,9 +78,15 @@ AnyTensors gradients_of_combined(const ops::Primitive& op, const PrimitiveGradie
   const AnyTensor is_zero = equal(source, 0);
   const AnyTensor nonzero = where(is_zero, 1, source);
   const AnyTensor others = at_index(g * combined(ScatterReduction::prod, x, index, nonzero)) / nonzero;
+  const auto of_the_others = [&](const AnyTensor& terms) {
+    return at_index(count(full_like(x, 0), terms)) - cast(terms, x.dtype());
+  };
+  // One other zero stays a factor, so that the second derivative sees it.
+  const AnyTensor zeros = of_the_others(is_zero);
+  const AnyTensor factor = where(equal(zeros, 1), of_the_others(where(is_zero, source, 0)), 1);
   return {g * combined(ScatterReduction::prod, full_like(x, 1), index, source),
           {},
-          where(equal(at_index(count(full_like(x, 0), is_zero)), is_zero), others, 0)};
+          where(zeros > 1, 0, others * factor)};
 }
 
 const PrimitiveRules combining{

@@ -42,6 +42,9 @@ class Categorical final : public Law {
     return extreme(stop_gradient(probs_) / times, -1, false, true).indices;
   }
   AnyTensor log_prob(const AnyTensor& value) const override {
+    if (is_floating(value.dtype()))
+      return log_prob(
+          checked(cast(value, DType::i64), equal(value, floor(value)), "expected whole numbers as classes"));
     const Shape shape = shared_shape("Categorical", value.shape(), batch);
     const AnyTensor classes = checked_index(
         "Categorical", unsqueeze(expand(as_index("Categorical", value), shape), -1), 0, class_count());

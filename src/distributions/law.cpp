@@ -15,6 +15,8 @@ AnyTensor Law::entropy() const {
 AnyTensor Law::mean() const { fail("{}: the mean has no closed form", name); }
 AnyTensor Law::variance() const { fail("{}: the variance has no closed form", name); }
 
+AnyTensor Law::stddev() const { return sqrt(variance()); }
+
 Shape Law::shape_of(const Shape& count) const { return concat_shapes(concat_shapes(count, batch), event); }
 
 AnyTensor Law::as_event(const AnyTensor& value) const {

@@ -30,6 +30,7 @@ class Normal final : public Law {
   AnyTensor entropy() const override { return log(scale_) + (log_normalizer + 0.5); }
   AnyTensor mean() const override { return loc_; }
   AnyTensor variance() const override { return square(scale_); }
+  AnyTensor stddev() const override { return scale_; }
   AnyTensor divergence_from(const Law& other) const override {
     const auto& q = static_cast<const Normal&>(other);
     const AnyTensor ratio = scale_ / q.scale_;
@@ -53,7 +54,8 @@ class Uniform final : public Law {
   AnyTensor log_prob(const AnyTensor& value) const override {
     const AnyTensor x = as_event(value);
     const AnyTensor is_inside = (x >= low_) & (x <= high_);
-    return checked(where(is_inside, -entropy(), -infinite), is_inside, "expected a value from low to high");
+    return checked(where(is_inside & (x < high_), -entropy(), -infinite), is_inside,
+                   "expected a value from low to high");
   }
   AnyTensor entropy() const override { return log(high_ - low_); }
   AnyTensor mean() const override { return (low_ + high_) / 2; }

@@ -7,6 +7,7 @@
 #include "kiln/ir/math.hpp"
 #include "kiln/ops/autocast.hpp"
 #include "kiln/tensor/launch.hpp"
+#include "ops/complex.hpp"
 #include "ops/composite/primitive.hpp"
 #include "ops/formulas.hpp"
 
@@ -78,6 +79,14 @@ AnyTensors align(const ops::Primitive& /*op*/, AnyTensors& inputs) {
   return {squeeze(select(totals, time, 0), -1), where(is_used, exp(through - totals), 0)};
 }
 
+/// Returns its input, and refuses to be differentiated.
+constexpr PrimitiveRules last_derivative{
+    "ctc_loss", [](const ops::Primitive&, Specs inputs) -> ResultSpecs { return {*inputs[0]}; },
+    [](const ops::Primitive&, AnyTensors& inputs) -> AnyTensors { return {distinct(inputs[0])}; },
+    [](const ops::Primitive&, const PrimitiveGradient&) -> AnyTensors {
+      fail("ctc_loss: it has no second derivative");
+    }};
+
 constexpr PrimitiveRules alignment{
     "ctc_loss",
     [](const ops::Primitive&, Specs inputs) -> ResultSpecs {
@@ -86,10 +95,10 @@ constexpr PrimitiveRules alignment{
     },
     align,
     [](const ops::Primitive&, const PrimitiveGradient& given) -> AnyTensors {
-      if (given.gradients[1].defined()) fail("ctc_loss: it has no second derivative");
+      const AnyTensor occupancies = run_primitive({&last_derivative}, {given.results[1]})[0];
       const AnyTensor gradient = unsqueeze(unsqueeze(given.gradients[0], -1), -1);
       // A loss that `zero_infinity` has dropped gets a gradient of 0, and its occupancies are NaN.
-      return {gradient * where(equal(gradient, 0) & isnan(given.results[1]), 0, given.results[1])};
+      return {gradient * where(equal(gradient, 0) & isnan(occupancies), 0, occupancies)};
     }};
 
 /// The targets as [N, longest], with the blank after each one's end.

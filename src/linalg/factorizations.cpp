@@ -10,14 +10,6 @@ AnyTensor with_lower_triangle(std::string_view op, const AnyTensor& a, bool uppe
   return upper ? transposed(as_squares(op, a)) : as_squares(op, a);
 }
 
-/// The sign of the permutation that LU's swaps make.
-AnyTensor parity(const AnyTensor& swaps, DType dtype) {
-  const AnyTensor count = sum(differs(swaps, iota(swaps.executor(), swaps.shape()[-1]) + 1), -1);
-  return cast(1 - 2 * (count & 1), dtype);
-}
-
-AnyTensor product_along_rows(const AnyTensor& x) { return reduce(ops::Reduce::Kind::prod, x, -1, false); }
-
 }  // namespace
 
 std::array<AnyTensor, 2> cholesky_ex(const AnyTensor& a, bool upper) {
@@ -72,26 +64,6 @@ std::array<AnyTensor, 3> svd(const AnyTensor& a, bool full_matrices) {
 }
 
 AnyTensor svdvals(const AnyTensor& a) { return svd_of(as_matrices("svdvals", a), Vectors::none)[0]; }
-
-AnyTensor det(const AnyTensor& a) {
-  const AnyTensors found = lu_of(as_squares("det", a));
-  const AnyTensor pivots = diagonal_of(found[0]);
-  const AnyTensor value =
-      product_along_rows(pivots + stand_in_pivots(found[0])) * parity(found[1], pivots.dtype());
-  return where(any(equal(pivots, 0), -1, false), value - stop_gradient(value), value);
-}
-
-std::array<AnyTensor, 2> slogdet(const AnyTensor& a) {
-  const AnyTensors found = lu_of(as_squares("slogdet", a));
-  const AnyTensor pivots = diagonal_of(found[0]);
-  return {product_along_rows(map(Fn::sign, pivots)) * parity(found[1], pivots.dtype()),
-          sum(log(abs(pivots)), -1)};
-}
-
-AnyTensor logdet(const AnyTensor& a) {
-  const auto [sign, logarithm] = slogdet(a);
-  return where(sign < 0, not_a_number, logarithm);
-}
 
 AnyTensor matrix_exp(const AnyTensor& a) { return exponential_of(as_squares("matrix_exp", a)); }
 

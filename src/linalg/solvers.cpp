@@ -153,7 +153,8 @@ AnyTensor pinv(const AnyTensor& a, const Tolerance& tolerance) {
 
 AnyTensor matrix_rank(const AnyTensor& a, const Tolerance& tolerance) {
   const AnyTensor matrices = as_matrices("matrix_rank", a);
-  return rank_from(svd_of(stop_gradient(matrices), Vectors::none)[0], matrices, tolerance);
+  return rank_from(svd_of(stop_gradient(matrices), Vectors::none)[0], matrices, tolerance) +
+         zero_if_all(isfinite(matrices), "matrix_rank", "expected finite matrices");
 }
 
 std::array<AnyTensor, 4> lstsq(const AnyTensor& a, const AnyTensor& b, std::optional<double> rcond) {

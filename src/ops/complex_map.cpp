@@ -49,9 +49,10 @@ Number logarithm(const Number& z) {
 }
 
 Number root(const Number& z) {
-  const AnyTensor larger = sqrt((magnitude(z.re, z.im) + abs(z.re)) * 0.5);
-  const AnyTensor smaller = z.im / where(equal(larger, 0), 1.0, larger * 2);
   const AnyTensor is_right = z.re >= 0;
+  // `abs` would have no slope on the imaginary axis, where the root is smooth.
+  const AnyTensor larger = sqrt((magnitude(z.re, z.im) + where(is_right, z.re, -z.re)) * 0.5);
+  const AnyTensor smaller = z.im / where(equal(larger, 0), 1.0, larger * 2);
   const AnyTensor is_below = has_minus_sign(z.im);
   return {where(is_right, larger, where(is_below, -smaller, smaller)),
           where(is_right, smaller, where(is_below, -larger, larger))};

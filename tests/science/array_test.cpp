@@ -53,7 +53,18 @@ TEST_P(Arrays, CtcSumsOverEverySpelling) {
   EXPECT_TRUE(holds(isinf(loss(tensor({1, 1, 2, 0}), false)), {0, 1, 1, 0}));
   const T gradient = sum(loss(tensor({1, 1, 2, 0}), true)).backward()[logits];
   EXPECT_TRUE(holds_about(sum(abs(gradient), {0, 2}), {4.0 / 3, 0, 0, 0}));
+  const auto spelled = [](const T& x) { return ctc_loss(x, tensor({1}), tensor(2), tensor(1)); };
+  EXPECT_TRUE(holds_about(jvp(spelled, zeros({2, 2}), ones({2, 2})).second, {-2}));
+  EXPECT_ERROR("second derivative", hessian(spelled)(zeros({2, 2})));
   EXPECT_ERROR("input_lengths", loss(tensor({4, 3, 3, 3}), false).to_vector<float>());
+}
+
+TEST_P(Arrays, AScatteredProductHasTwoDerivativesAtZero) {
+  const auto product = [](const T& x) {
+    return sum(scatter_reduce(ones({1}), 0, tensor({0, 0, 0}), x, ScatterReduction::prod));
+  };
+  EXPECT_TRUE(holds(hessian(product)(tensor({0.f, 2.f, 3.f})), {0, 3, 2, 3, 0, 0, 2, 0, 0}));
+  EXPECT_TRUE(holds(hessian(product)(tensor({0.f, 0.f, 3.f})), {0, 3, 0, 3, 0, 0, 0, 0, 0}));
 }
 
 TEST_P(Arrays, BagsMayBeEmptyOrPadded) {

@@ -87,6 +87,9 @@ TEST_P(Distributions, BadArgumentsAreNamed) {
   EXPECT_ERROR("positive scale", Normal(0, -1).sample().item<float>());
   EXPECT_ERROR("from low to high", Uniform(0, 1).log_prob(tensor(2.f)).item<float>());
   EXPECT_TRUE(holds(Uniform(0, 1, false).log_prob(tensor(2.f)), {-inf}));
+  EXPECT_TRUE(holds(Uniform(0, 1).log_prob(tensor({0.f, 1.f})), {0, -inf}));
+  EXPECT_TRUE(holds_about(Categorical(tensor({1.f, 3.f})).log_prob(tensor(1.f)), {std::log(0.75)}));
+  EXPECT_ERROR("whole numbers", Categorical(ones({2})).log_prob(tensor(0.5f)).item<float>());
   EXPECT_ERROR("no gradient", Bernoulli(tensor(0.5f)).rsample());
   EXPECT_ERROR("one family", kl_divergence(Normal(0, 1), Uniform(0, 1)));
   EXPECT_ERROR("ends in [2]", Dirichlet(ones({2})).log_prob(ones({3})));

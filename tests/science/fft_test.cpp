@@ -63,6 +63,8 @@ TEST_P(Fourier, ComplexNumbersHaveTheirArithmeticAndPyTorchsGradient) {
   EXPECT_TRUE(holds_about(view_as_real(25 / z), {3, -4}));
   EXPECT_TRUE(holds_about(view_as_real(sqrt(z)), {2, 1}));
   EXPECT_TRUE(holds_about(view_as_real(abs(z).backward()[z]), {0.6, 0.8}));
+  const auto root = [](const T& parts) { return view_as_real(sqrt(view_as_complex(parts))); };
+  EXPECT_TRUE(holds_about(jacobian(root)(tensor({0.f, 2.f})), {0.25, 0.25, -0.25, 0.25}));
   EXPECT_ERROR("c64", z < z);
 }
 

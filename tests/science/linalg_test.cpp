@@ -79,6 +79,14 @@ TEST_P(Linalg, ARankDeficientSystemGetsItsShortestSolution) {
   EXPECT_TRUE(holds_about(linalg::pinv(a), {0.1, 0.2, 0, 0.1, 0.2, 0}));
 }
 
+TEST_P(Linalg, ASingularMatrixsDeterminantHasTwoDerivatives) {
+  const auto det = [](const T& a) { return linalg::det(a); };
+  const T a = tensor({{0.3f, 0.7f}, {0.6f, 1.4f}});
+  EXPECT_TRUE(holds_about(grad(det)(a), {1.4, -0.6, -0.7, 0.3}));
+  for (const T& point : {a, a * 0})
+    EXPECT_TRUE(holds_about(hessian(det)(point), {0, 0, 0, 1, 0, 0, -1, 0, 0, -1, 0, 0, 1, 0, 0, 0}));
+}
+
 TEST_P(Linalg, ABadMatrixIsNamedByItsPlace) {
   for (const std::int64_t size : {3, 20}) {
     const T batch = eye(size) * tensor({1.f, 1.f, 0.f}).reshape({3, 1, 1});
@@ -88,6 +96,7 @@ TEST_P(Linalg, ABadMatrixIsNamedByItsPlace) {
     EXPECT_TRUE(holds(linalg::cholesky_ex(batch).info, {0, 0, 1}));
     EXPECT_TRUE(holds(linalg::det(batch), {1, 1, 0}));
   }
+  EXPECT_ERROR("finite", linalg::matrix_rank(full({2, 2}, inf)).item<int>());
   EXPECT_ERROR("square", linalg::inv(ones({2, 3})));
 }
 

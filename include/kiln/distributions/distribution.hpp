@@ -22,6 +22,7 @@ class Law {
   virtual AnyTensor entropy() const;
   virtual AnyTensor mean() const;
   virtual AnyTensor variance() const;
+  virtual AnyTensor stddev() const;
   /// The divergence from a law of the same family and event shape.
   virtual AnyTensor divergence_from(const Law& other) const = 0;
 
@@ -76,7 +77,7 @@ class Distribution {
   Tensor<B> entropy() const { return detail::typed<B>(law_->entropy()); }
   Tensor<B> mean() const { return detail::typed<B>(law_->mean()); }
   Tensor<B> variance() const { return detail::typed<B>(law_->variance()); }
-  Tensor<B> stddev() const { return detail::typed<B>(detail::map(detail::Fn::sqrt, law_->variance())); }
+  Tensor<B> stddev() const { return detail::typed<B>(law_->stddev()); }
 
   const detail::distributions::LawPointer& law() const { return law_; }
 

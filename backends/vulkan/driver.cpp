@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "codegen/schedule.hpp"
+#include "ops/composite/composite.hpp"
 #include "runtime/run/job.hpp"
 #include "vulkan/compile/dialect.hpp"
 #include "vulkan/compile/program.hpp"
@@ -79,8 +80,11 @@ bool VulkanDriver::run(Job& offered) {
   if (const auto* op = std::get_if<ops::ConvDataGrad>(&call.op)) return convolve(Pass::data_grad, op->conv);
   if (const auto* op = std::get_if<ops::ConvWeightGrad>(&call.op))
     return convolve(Pass::weight_grad, op->conv);
-  return std::holds_alternative<ops::Composite>(call.op) &&
-         job.finish(attentions_.run(job.engine(), call, job.arrays()));
+  const auto* const composite = std::get_if<ops::Composite>(&call.op);
+  if (composite == nullptr) return false;
+  if (gated_recurrences_.takes(*composite, specs_of(job.arrays())))
+    return job.finish(gated_recurrences_.run(job.engine(), call, job.arrays()));
+  return job.finish(attentions_.run(job.engine(), call, job.arrays()));
 }
 
 double VulkanDriver::least_timed_work() const {

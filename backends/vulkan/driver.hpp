@@ -8,6 +8,7 @@
 #include "vulkan/api/context.hpp"
 #include "vulkan/api/stream.hpp"
 #include "vulkan/attention/attention.hpp"
+#include "vulkan/attention/gated_recurrence.hpp"
 #include "vulkan/compile/compiler.hpp"
 #include "vulkan/compile/loop_guard.hpp"
 #include "vulkan/conv/dgrad_phases.hpp"
@@ -51,7 +52,7 @@ class VulkanDriver final : public Driver {
   void add_counters(Stats& stats) const override;
   bool run(Job& offered) override;
   bool takes_whole(const ops::Composite& op, Specs inputs) const override {
-    return attentions_.takes(op, inputs);
+    return attentions_.takes(op, inputs) || gated_recurrences_.takes(op, inputs);
   }
   std::unique_ptr<runtime::CommandGraph> record(const std::function<void()>& work) override;
   bool is_recording() const override { return stream_.is_recording(); }
@@ -71,6 +72,7 @@ class VulkanDriver final : public Driver {
   Products products_{context_, compiler_, stream_};
   DataGradients data_gradients_{context_, compiler_, stream_, products_};
   Attentions attentions_{context_, compiler_, stream_};
+  GatedRecurrences gated_recurrences_{context_, compiler_, stream_};
   std::optional<LoopGuard> loop_guard_;
 };
 

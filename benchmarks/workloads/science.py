@@ -46,9 +46,19 @@ def per_sample_gradients(run: Run, batch: int) -> Times:
 
     weights = []
     for rows, columns in (256, 784), (256, 256), (10, 256):
-        weights += [torch.randn(rows, columns, device=run.device) / columns**0.5, torch.zeros(rows, device=run.device)]
-    arguments = weights, torch.randn(batch, 784, device=run.device), torch.randint(10, [batch], device=run.device)
+        weights += [
+            torch.randn(rows, columns, device=run.device) / columns**0.5,
+            torch.zeros(rows, device=run.device),
+        ]
+    arguments = (
+        weights,
+        torch.randn(batch, 784, device=run.device),
+        torch.randint(10, [batch], device=run.device),
+    )
     gradients_of = torch.func.vmap(torch.func.grad(loss), in_dims=(None, 0, 0))
     yield "eager", time_each_result(partial(gradients_of, *arguments), run.device)
     if run.device.type == "cuda":
-        yield "compiled, graphed", time_each_result(as_graph(partial(compiled(gradients_of), *arguments)), run.device)
+        yield (
+            "compiled, graphed",
+            time_each_result(as_graph(partial(compiled(gradients_of), *arguments)), run.device),
+        )

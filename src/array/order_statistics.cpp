@@ -57,7 +57,7 @@ Picked median_along(const AnyTensor& x, std::int64_t dim, bool keepdim, bool ign
 
 AnyTensor median_of_all(const AnyTensor& x, bool ignores_nan) {
   if (x.shape().numel() == 0 && is_floating(x.dtype())) return sum(x) + not_a_number;
-  const AnyTensor middle = median_along(flatten(stop_gradient(x), 0, -1), 0, false, ignores_nan).values;
+  AnyTensor middle = median_along(flatten(stop_gradient(x), 0, -1), 0, false, ignores_nan).values;
   if (!is_floating(x.dtype())) return middle;
   // `amax` shares the gradient among the elements that equal the median.
   return amax(where(equal(x, middle) | isnan(middle), x, -infinite));

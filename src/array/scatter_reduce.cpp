@@ -89,7 +89,8 @@ AnyTensors gradients_of_combined(const ops::Primitive& op, const PrimitiveGradie
           where(zeros > 1, 0, others * factor)};
 }
 
-const PrimitiveRules combining{
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): the compiler initializes it.
+constinit const PrimitiveRules combining{
     .name = "scatter_reduce",
     .results = [](const ops::Primitive& /*op*/, Specs inputs) { return ResultSpecs{*inputs[0]}; },
     .compute = compute_combined,

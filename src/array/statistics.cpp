@@ -48,7 +48,7 @@ AnyTensor cov(const AnyTensor& x, double correction) {
 
 AnyTensor corrcoef(const AnyTensor& x) {
   const AnyTensor covariances = cov(x, 1);
-  if (covariances.rank() == 0) return covariances / covariances;
+  if (covariances.rank() == 0) return covariances / square(sqrt(covariances));
   const AnyTensor spreads = sqrt(diagonal(covariances, 0, 0, 1));
   return clamp(covariances / spreads / unsqueeze(spreads, 1), -1, 1);
 }

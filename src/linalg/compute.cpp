@@ -235,7 +235,7 @@ AnyTensors compute_exponential(const Op& op, AnyTensors& inputs) {
   const int degree = call.a.dtype() == DType::f64 ? 18 : 11;
   if (call.is_tiny()) return call.launch(tiny::matrix_exp(call.size(-1)), 1, {degree});
   const AnyTensor norms = amax(sum(abs(call.a), -2, true), -1, true);
-  const AnyTensor halvings = map(Fn::ceil, map(Fn::log2, maximum(norms, 1))) + (norms - norms);
+  const AnyTensor halvings = map(Fn::ceil, map(Fn::log2, maximum(norms, 1))) + norms * 0;
   const AnyTensor scaled = call.a * map(Fn::exp2, -halvings);
   const AnyTensor identity = identity_like(scaled);
   AnyTensor power = identity + scaled / degree;

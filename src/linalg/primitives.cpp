@@ -145,7 +145,7 @@ AnyTensor first_where(const AnyTensor& flags) {
 }
 
 AnyTensor stand_in_pivots(const AnyTensor& factors) {
-  const AnyTensor pivots = abs(stop_gradient(diagonal_of(factors)));
+  AnyTensor pivots = abs(stop_gradient(diagonal_of(factors)));
   if (pivots.shape()[-1] == 0) return pivots;
   const AnyTensor largest = amax(pivots, -1, true);
   return where(equal(pivots, 0), where(equal(largest, 0), 1, largest) * epsilon_of(factors.dtype()), 0);

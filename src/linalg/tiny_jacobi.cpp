@@ -109,8 +109,8 @@ Program tiny::eigh(int size, bool has_vectors) {
         sort_columns(values, /*descending=*/false, {&vectors});
         values.store(k.output("values"), k.thread());
         if (!has_vectors) return;
-        // The difference is NaN for a matrix that is not finite, and else zero.
-        vectors.assign([&](int i, int j) { return vectors(i, j) + (scale - scale); });
+        // The product is NaN for a matrix that is not finite, and else zero.
+        vectors.assign([&](int i, int j) { return vectors(i, j) + scale * 0.0; });
         vectors.store(k.output("vectors"), k.thread());
       });
 }
@@ -140,10 +140,10 @@ Program tiny::svd(int rows, int columns, int width) {
     if (width == 0) return;
     Registers u = householder(k, a, width);
     u.assign([&](int i, int j) {
-      return (j < columns ? select(a(j, j) < 0.0, -u(i, j), u(i, j)) : u(i, j)) + (scale - scale);
+      return (j < columns ? select(a(j, j) < 0.0, -u(i, j), u(i, j)) : u(i, j)) + scale * 0.0;
     });
     u.store(k.output("u"), k.thread());
-    v.assign([&](int i, int j) { return v(j, i) + (scale - scale); });
+    v.assign([&](int i, int j) { return v(j, i) + scale * 0.0; });
     v.store(k.output("vh"), k.thread());
   });
 }

@@ -88,8 +88,8 @@ void RuleRun::add(const AnyCell& parameter, std::span<const AnyCell> state, AnyT
   const RuleFormulas::Entry* const formulas = formulas_for(operands);
   if (formulas == nullptr) {
     if (!state.empty()) operands[state.size()] = counted(counter_operands(operands))[0];
-    AnyTensors values = updated(operands);
-    return store(target, values, std::move(operands[state.size()]));
+    const AnyTensors values = updated(operands);
+    return store(target, values, operands[state.size()]);
   }
 
   const auto suits = [&](const Batch& batch) {
@@ -176,19 +176,19 @@ void RuleRun::run(Batch& batch) const {
     steps = batch.formulas->count->apply(counters);
     for (std::size_t i = 0; i < count; ++i) operands_of(i)[state_count(about_)] = steps[i];
   }
-  AnyTensors values = batch.formulas->update->apply(batch.operands);
+  const AnyTensors values = batch.formulas->update->apply(batch.operands);
   const std::size_t each = values.size() / count;
   for (std::size_t i = 0; i < count; ++i)
-    store(batch.targets[i], std::span(values).subspan(i * each, each), std::move(steps[i]));
+    store(batch.targets[i], std::span(values).subspan(i * each, each), steps[i]);
 }
 
-void RuleRun::store(const Target& target, std::span<AnyTensor> values, AnyTensor step) const {
-  const auto set = [&](const AnyCell& cell, AnyTensor value) {
-    cell.set(rule_.is_erased() ? runtime::wrap_from_queue(*target.top, std::move(value)) : value);
+void RuleRun::store(const Target& target, std::span<const AnyTensor> values, const AnyTensor& step) const {
+  const auto set = [&](const AnyCell& cell, const AnyTensor& value) {
+    cell.set(rule_.is_erased() ? runtime::wrap_from_queue(*target.top, value) : value);
   };
   for (std::size_t i = 0; i < values.size(); ++i)
-    set(i == 0 ? *target.parameter : target.state[i - 1], std::move(values[i]));
-  if (!target.state.empty()) set(target.state.back(), std::move(step));
+    set(i == 0 ? *target.parameter : target.state[i - 1], values[i]);
+  if (!target.state.empty()) set(target.state.back(), step);
 }
 
 }  // namespace detail

@@ -69,7 +69,7 @@ class RuleRun {
   /// Null if the parameter is to be updated op by op.
   const RuleFormulas::Entry* formulas_for(std::span<const AnyTensor> operands);
   void run(Batch& batch) const;
-  void store(const Target& target, std::span<AnyTensor> values, AnyTensor step) const;
+  void store(const Target& target, std::span<const AnyTensor> values, const AnyTensor& step) const;
 
   const AnyRule& rule_;
   const optim::Description& about_;

@@ -51,11 +51,11 @@ AnyTensor AnyCell::value() const {
   return cell_observer != nullptr ? cell_observer->read(*this) : LockedCell(*this).value();
 }
 
-void AnyCell::set(const AnyTensor& given) const {
-  const AnyTensor stripped = given.is_encoded() ? storable(given) : AnyTensor();
-  const AnyTensor& value = stripped.defined() ? stripped : given;
-  if (cell_observer != nullptr) return cell_observer->write(*this, value);
-  LockedCell(*this).update(value);
+void AnyCell::set(const AnyTensor& value) const {
+  const AnyTensor stripped = value.is_encoded() ? storable(value) : AnyTensor();
+  const AnyTensor& stored = stripped.defined() ? stripped : value;
+  if (cell_observer != nullptr) return cell_observer->write(*this, stored);
+  LockedCell(*this).update(stored);
 }
 
 bool AnyCell::is_last_reference() const { return state_.unique(); }

@@ -31,6 +31,7 @@ RunScope::RunScope(Run& run, bool differentiates)
 
 const AnyTensor& Lifted::lowered(const AnyTensor& x, Level level) {
   const auto* const own = in<Lifted>(x, level);
+  // NOLINTNEXTLINE(*-return-const-ref-from-parameter): either result lives as long as x.
   return own != nullptr ? own->parts()[0] : x;
 }
 

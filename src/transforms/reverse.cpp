@@ -40,7 +40,7 @@ struct Tape {
   static void add(std::vector<AnyTensor>& gradients, Place place, const AnyTensor& term) {
     if (!place || !term.defined()) return;
     AnyTensor& sum = gradients[*place];
-    sum = sum.defined() ? std::move(sum) + term : term;
+    sum = sum.defined() ? sum + term : term;
   }
 
   std::vector<Entry> entries;

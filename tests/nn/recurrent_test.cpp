@@ -55,7 +55,8 @@ void expect_as_in_f64(std::int64_t steps, std::int64_t batch, std::int64_t size,
 TEST_P(WholeSequences, HalfLayersAgreeWithF64) {
   expect_as_in_f64<nn::Lstm<>>(19, 3, 32, DType::f16);
   expect_as_in_f64<nn::Gru<>>(5, 21, 96, DType::bf16);
-  if (GetParam() != "cuda") return;
+  if (GetParam() == "cpu" || device().info().hardware.starts_with("llvmpipe")) return;
+  expect_as_in_f64<nn::Gru<>>(6, 21, 80, DType::f16);
   // These give a block of CUDA's kernel several tiles of samples, and a warp several batches of chunks.
   expect_as_in_f64<nn::Lstm<>>(3, 100, 576, DType::f16);
   expect_as_in_f64<nn::Gru<>>(1, 130, 512, DType::f16);

@@ -18,6 +18,7 @@ extern const std::string_view matrices_source;
 extern const std::string_view matrix_layout_source;
 extern const std::string_view attention_tiles_source;
 extern const std::string_view attention_source;
+extern const std::string_view gated_step_source;
 extern const std::string_view dgrad_packing_source;
 extern const std::string_view dgrad_weights_source;
 extern const std::string_view dgrad_direct_source;

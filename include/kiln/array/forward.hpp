@@ -13,7 +13,7 @@ namespace kiln::detail {
 
 template <class T>
 const T& untyped(const T& value) {
-  return value;
+  return value;  // NOLINT(*-return-const-ref-from-parameter): it is used within the call.
 }
 template <class B>
 const AnyTensor& untyped(const Tensor<B>& tensor) {

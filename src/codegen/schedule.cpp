@@ -17,8 +17,6 @@ using Known = Schedule::Known;
 constexpr std::int64_t largest_narrow_position = (std::int64_t{1} << 31) - (1 << 16);
 
 constexpr std::int64_t steps_per_lane = 4;
-constexpr std::size_t long_body = 24;
-constexpr std::int64_t few_elements = 1 << 16;
 
 std::int64_t element_bytes(const ir::Nest& nest, std::size_t operand) {
   return static_cast<std::int64_t>(size_of(nest.dtype_of(operand)));
@@ -35,9 +33,6 @@ int choose_width(const NestLaunch& launch) {
   const int inner = launch.inner_axis();
   // Eight adjacent threads must be left to cover a sector of the cache.
   if (launch.nest->scatters) return launch.sizes[inner] % 32 == 0 ? 4 : 1;
-  // A small launch of a long body lasts as long as one thread does, and leaves most of the device idle.
-  if (!launch.nest->reduces && launch.nest->body.size() >= long_body && launch.rows() <= few_elements)
-    return 1;
   SmallVector<std::int64_t, 16> sizes;
   // The lowest set bit of `multiples` is the widest vector that every access is aligned for.
   std::int64_t multiples = 8 | launch.sizes[inner];

@@ -59,6 +59,26 @@ AnyTensors compute_combined(const ops::Primitive& op, AnyTensors& inputs) {
                 {.threads = threads, .outputs = {inputs[0].shape()}});
 }
 
+/// For each element, the product of the others that have its index. Nothing is divided, so its derivatives of
+/// any order hold at zeros.
+AnyTensor other_factors(const AnyTensor& index, const AnyTensor& source) {
+  const std::int64_t count = index.shape()[-2];
+  const auto [keys, order] = sort(index, {}, -2, false);
+  const AnyTensor places = positions_along(index, index.rank() - 2);
+  const auto neighbour = [&, &sorted = keys](const AnyTensor& values, std::int64_t shift) {
+    const AnyTensor is_inside = (places >= shift) & (places < count + shift);
+    return where(is_inside & equal(roll(sorted, shift, -2), sorted), roll(values, shift, -2), 1);
+  };
+  const auto one_side = [&](const AnyTensor& factors, std::int64_t direction) {
+    AnyTensor products = neighbour(factors, direction);
+    for (std::int64_t reach = 1; reach < count; reach *= 2)
+      products = products * neighbour(products, direction * reach);
+    return products;
+  };
+  const AnyTensor factors = gather(source, -2, order);
+  return scatter(full_like(source, 0), -2, order, one_side(factors, 1) * one_side(factors, -1));
+}
+
 AnyTensors gradients_of_combined(const ops::Primitive& op, const PrimitiveGradient& given) {
   const AnyTensor& x = given.inputs[0];
   const AnyTensor& index = given.inputs[1];
@@ -74,19 +94,9 @@ AnyTensors gradients_of_combined(const ops::Primitive& op, const PrimitiveGradie
     const AnyTensor share = g / count(stays, wins);
     return {where(stays, share, 0), {}, where(wins, at_index(share), 0)};
   }
-  // The product of the other factors is a quotient, unless a factor is zero.
-  const AnyTensor is_zero = equal(source, 0);
-  const AnyTensor nonzero = where(is_zero, 1, source);
-  const AnyTensor others = at_index(g * combined(ScatterReduction::prod, x, index, nonzero)) / nonzero;
-  const auto of_the_others = [&](const AnyTensor& terms) {
-    return at_index(count(full_like(x, 0), terms)) - cast(terms, x.dtype());
-  };
-  // One other zero stays a factor, so that the second derivative sees it.
-  const AnyTensor zeros = of_the_others(is_zero);
-  const AnyTensor factor = where(equal(zeros, 1), of_the_others(where(is_zero, source, 0)), 1);
   return {g * combined(ScatterReduction::prod, full_like(x, 1), index, source),
           {},
-          where(zeros > 1, 0, others * factor)};
+          at_index(g * x) * other_factors(index, source)};
 }
 
 // NOLINTNEXTLINE(bugprone-throwing-static-initialization): the compiler initializes it.

@@ -59,12 +59,13 @@ TEST_P(Arrays, CtcSumsOverEverySpelling) {
   EXPECT_ERROR("input_lengths", loss(tensor({4, 3, 3, 3}), false).to_vector<float>());
 }
 
-TEST_P(Arrays, AScatteredProductHasTwoDerivativesAtZero) {
+TEST_P(Arrays, AScatteredProductHasEveryDerivativeAtZeros) {
   const auto product = [](const T& x) {
     return sum(scatter_reduce(ones({1}), 0, tensor({0, 0, 0}), x, ScatterReduction::prod));
   };
   EXPECT_TRUE(holds(hessian(product)(tensor({0.f, 2.f, 3.f})), {0, 3, 2, 3, 0, 0, 2, 0, 0}));
   EXPECT_TRUE(holds(hessian(product)(tensor({0.f, 0.f, 3.f})), {0, 3, 0, 3, 0, 0, 0, 0, 0}));
+  EXPECT_TRUE(holds(jacobian(hessian(product))(zeros({3}))[0], {0, 0, 0, 0, 0, 1, 0, 1, 0}));
 }
 
 TEST_P(Arrays, BagsMayBeEmptyOrPadded) {

@@ -86,6 +86,15 @@ std::byte* row(const ArrayRef& sequence, std::int64_t index) {
   return sequence->data() + sequence->spec().bytes() / sequence->shape()[0] * index;
 }
 
+/// Copies a matrix of whole tiles into `memory`, one tile after the other.
+void copy_in_tiles(runtime::Engine& engine, const runtime::Array& matrix, const runtime::Array& memory) {
+  const Shape shape{matrix.shape()[0] / tile, matrix.shape()[1] / tile, tile, tile};
+  const Strides& strides = matrix.strides();
+  const Layout tiles{
+      shape, {tile * strides[0], tile * strides[1], strides[0], strides[1]}, matrix.layout().offset};
+  engine.copy(*view_of(matrix, tiles), *view_of(memory, Layout::dense(shape)));
+}
+
 /// Sets the addresses for the `done`th step of the forward pass.
 void point_forward(Parameters& p, const Variant& variant, const Arrays& inputs, const Arrays& results,
                    std::int64_t done) {
@@ -151,21 +160,28 @@ Arrays GatedRecurrences::run(runtime::Engine& engine, const ops::Call& call,
   });
 
   Arrays dense;
-  for (const ArrayRef& input : inputs)
-    dense.push_back(engine.densify(input, row_major(input->shape().rank()), input->dtype()));
-  if (variant.op.is_lstm()) dense[3] = engine.densify(dense[3], row_major(2), DType::f32);
-  // The weight's depth must be adjacent, in aligned packets.
-  if (variant.is_backward || runtime::alignment_of(dense[1]->data()) < 16) {
-    dense[1] = engine.allocate(inputs[1]->spec(), variant.is_backward ? AxisOrder{1, 0} : row_major(2));
-    engine.copy(*inputs[1], *dense[1]);
+  for (const ArrayRef& input : inputs) {
+    dense.push_back(dense.size() == 1
+                        ? engine.allocate(input->spec(), row_major(2))
+                        : engine.densify(input, row_major(input->shape().rank()), input->dtype()));
   }
+  if (variant.op.is_lstm()) dense[3] = engine.densify(dense[3], row_major(2), DType::f32);
+  const Layout& weight = inputs[1]->layout();
+  copy_in_tiles(engine, *view_of(*inputs[1], variant.is_backward ? weight.permuted({1, 0}) : weight),
+                *dense[1]);
   Arrays results;
   for (const TensorSpec& spec : call.results)
     results.push_back(engine.allocate(spec, row_major(spec.shape.rank())));
   const ArrayRef factors =
       engine.allocate({{2, round_up(variant.batch, tile), variant.depth()}, DType::f16}, row_major(3));
   const ArrayRef carry = engine.allocate({inputs[2]->shape(), DType::f32}, row_major(2));
-  if (!variant.is_backward) engine.copy(*inputs[2], *view_of(*factors, Layout::dense(inputs[2]->shape())));
+  if (!variant.is_backward) {
+    // The batch need not fill its last tile, so the first state passes through the second factor's memory.
+    Layout padded = Layout::dense({factors->shape()[1], variant.size});
+    padded.offset = padded.shape.numel();
+    engine.copy(*inputs[2], *view_of(*factors, padded.sliced(0, 0, variant.batch, 1)));
+    copy_in_tiles(engine, *view_of(*factors, padded), *factors);
+  }
 
   std::vector<Access> accesses{access_to(*factors, true), access_to(*carry, true)};
   for (const ArrayRef& input : dense) accesses.push_back(access_to(*input, false));

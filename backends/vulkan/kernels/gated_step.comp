@@ -3,9 +3,9 @@
 // straight from device memory, since it uses no operand twice. gated_recurrence.cpp defines the macros.
 
 PARAMETERS {
-  // [samples rounded up to a tile, DEPTH]: this step's left factor, and the next one's.
+  // [samples rounded up to a tile, DEPTH], in tiles: this step's left factor, and the next one's.
   Address factor, next_factor;
-  // [COLUMNS * SIZE, DEPTH].
+  // [COLUMNS * SIZE, DEPTH], in tiles.
   Address weight;
   // The rest are rows for this step, as `Parameters` on the host describes them.
   Address given, previous, activations, cells, result, extra, carry;
@@ -24,6 +24,9 @@ shared uvec4 sums[COLUMNS * SLICES * TILE * TILE / 4];
 #define FOR_EACH_STEP(step) \
   FOR(step, ROUND) if (round_ * ROUND + step < STEPS && (STEPS * SLICES * MMA_K == DEPTH || DEPTH_OF(step) < DEPTH))
 
+// Each tile of a factor is contiguous, so that a subgroup's load touches few cache lines.
+int tiled(int row, int k) { return (row / TILE * DEPTH + k / TILE * TILE + row % TILE) * TILE + k % TILE; }
+
 int sample_, unit;
 bool has_element;
 
@@ -41,8 +44,8 @@ void multiply(int first_sample, int first_unit) {
     MatrixB b[ROUND][TILE / MMA_N];
     FOR_EACH_STEP(step) {
       const int k = DEPTH_OF(step);
-      FOR(i, TILE / MMA_M) coopMatLoadNV(a[step][i], left.packets, (i * MMA_M * DEPTH + k) / 8, DEPTH / 8, false);
-      FOR(j, TILE / MMA_N) coopMatLoadNV(b[step][j], right.packets, (j * MMA_N * DEPTH + k) / 8, DEPTH / 8, true);
+      FOR(i, TILE / MMA_M) coopMatLoadNV(a[step][i], left.packets, tiled(i * MMA_M, k) / 8, TILE / 8, false);
+      FOR(j, TILE / MMA_N) coopMatLoadNV(b[step][j], right.packets, tiled(j * MMA_N, k) / 8, TILE / 8, true);
     }
     if (round_ == 0 && has_element) fetch();
     FOR_EACH_STEP(step) {
@@ -66,6 +69,7 @@ float product(int gate) {
 int place_of(int gate, int gates) { return (sample_ * gates + gate) * SIZE + unit; }
 float read(Address rows, int gate, int gates) { return f16_from(load2(at(rows, place_of(gate, gates), 2))); }
 void write(Address rows, int gate, int gates, float value) { store2(at(rows, place_of(gate, gates), 2), f16_bits(value)); }
+void pass_on(int gate, float value) { store2(at(p.next_factor, tiled(sample_, gate * SIZE + unit), 2), f16_bits(value)); }
 float read_wide(Address rows) { return f32_from(load4(at(rows, place_of(0, 1), 4))); }
 void write_wide(Address rows, float value) { store4(at(rows, place_of(0, 1), 4), f32_bits(value)); }
 
@@ -110,7 +114,7 @@ void finish() {
   }
   FOR(gate, GATES) {
     write(p.result, gate, GATES, slopes[gate]);
-    write(p.next_factor, gate, GATES, slopes[gate]);
+    pass_on(gate, slopes[gate]);
   }
 }
 #else
@@ -118,7 +122,7 @@ vec3 bias;
 
 void fetch() {
   FOR(gate, GATES) gates[gate] = read(p.given, gate, GATES);
-  previous = IS_LSTM ? read_wide(p.previous) : read(p.factor, 0, 1);
+  previous = IS_LSTM ? read_wide(p.previous) : f16_from(load2(at(p.factor, tiled(sample_, unit), 2)));
   if (!IS_LSTM) FOR(gate, 3) bias[gate] = f16_from(load2(at(p.extra, gate * SIZE + unit, 2)));
 }
 
@@ -138,7 +142,7 @@ void finish() {
   }
   FOR(gate, 4) write(p.activations, gate, 4, gates[gate]);
   write(p.result, 0, 1, h);
-  write(p.next_factor, 0, 1, h);
+  pass_on(0, h);
 }
 #endif
 

@@ -15,6 +15,8 @@ namespace {
 constexpr std::size_t none = Dependencies::none;
 /// A GPU does about this much arithmetic in the time that it moves an element.
 constexpr std::size_t most_ops = 48;
+/// Each source costs a load for every element, even one that a broadcast finds in the cache.
+constexpr std::size_t most_sources = 12;
 /// Below this size a launch costs more than the traffic.
 constexpr std::size_t least_bytes = std::size_t{64} << 10;
 
@@ -62,6 +64,7 @@ std::optional<Formula> formula_of(const Dependencies& dependencies, std::size_t 
       }
     }
   }
+  if (formula.sources.size() > most_sources) return std::nullopt;
   // A source stays in memory whole, however little of it is read.
   std::set<std::size_t> bases;
   std::size_t source_bytes = 0;

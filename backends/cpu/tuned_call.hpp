@@ -59,8 +59,8 @@ struct TunedCall {
   const RealLoops& loops;
 };
 
-/// Eigen's product on blocks of the result, or `multiply_by_panels` for large matrices. The order of each sum
-/// depends on the sizes alone and not on the threads.
+/// Eigen's product on blocks of the result, or the convolutions' inner loop for large matrices. The order of
+/// each sum depends on the sizes alone and not on the threads.
 runtime::Arrays run_op(const TunedCall& call, const ops::Matmul& matmul);
 
 /// Runs attention or its gradient in blocks, without the full score matrix. Returns nothing for other ops.

@@ -7,7 +7,6 @@
 #include "cpu/kernels/math.hpp"
 #include "cpu/kernels/philox.hpp"
 #include "cpu/kernels/strided_products.hpp"
-#include "cpu/kernels/transpose.hpp"
 #include "cpu/kernels/vector.hpp"
 
 namespace kiln::detail::cpu::simd {
@@ -75,7 +74,9 @@ class Walk {
     const Strided<T> source = from_row<T>(rows, first_key_);
     if (has_few_queries()) return source;
     const Strided<T> copy{copy_at(number), pitch};
-    transpose(copy.data, pitch, source.data, source.row_stride, keys_, features);
+    const RealLoops& loops = head_.kernels->reals[dtype_of<T>];
+    loops.pack_block(copy.data, pitch, loops.panel_width, source.data,
+                     {features, keys_, 1, source.row_stride});
     for (std::int64_t j = 0; j < features; ++j) std::fill_n(copy.row(j) + keys_, vector_lanes<T>, T{0});
     return copy;
   }
@@ -184,8 +185,7 @@ T largest(const T* line, std::int64_t count, T peak) {
     const Vector<T> values = load_vector<vector_lanes<T>>(line + j);
     peaks = values > peaks ? values : peaks;
   }
-  for (int lane = 0; lane < vector_lanes<T>; ++lane) peak = peaks[lane] > peak ? peaks[lane] : peak;
-  return peak;
+  return fold_lanes<T, vector_lanes<T>>(peaks, [](auto a, auto b) { return a > b ? a : b; });
 }
 
 template <class T>

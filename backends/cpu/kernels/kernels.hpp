@@ -190,6 +190,10 @@ struct RealLoops {
   /// `panel[i * panel_width + j] = source[rows[i].other + j * column_stride]`, with zeros after `columns`.
   void (*pack_panel)(void* panel, const void* source, std::span<const Offsets> rows, std::int64_t columns,
                      std::int64_t column_stride) = nullptr;
+  /// Packs a block, whose inner axis is the columns, into panels that lie `panel_stride` apart. A panel's
+  /// rows lie `pitch` apart, and are filled up to whole vectors.
+  void (*pack_block)(void* panels, std::int64_t pitch, std::int64_t panel_stride, const void* source,
+                     const Block& block) = nullptr;
   void (*indirect_product)(const IndirectProduct& product) = nullptr;
   /// A product with too few columns to fill a vector. Each column is a panel of its own, and each term stands
   /// for `run` terms that are consecutive in both `a` and `b`.

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "cpu/kernels/install.hpp"
-#include "cpu/kernels/vector.hpp"
+#include "cpu/kernels/transpose.hpp"
 
 // The inner loops of convolutions. Each keeps a block of sums in registers while it goes through the terms.
 namespace kiln::detail::cpu::simd {
@@ -13,6 +13,9 @@ constexpr int panel_vectors = vector_bytes == 64 ? 4 : 2;
 
 template <class T>
 constexpr std::int64_t panel_width = panel_vectors * vector_lanes<T>;
+
+template <class T>
+constexpr int line_elements = 64 / sizeof(T);
 
 template <class T>
 void pack_panel(void* panel, const void* source, std::span<const Offsets> rows, std::int64_t columns,
@@ -28,6 +31,59 @@ void pack_panel(void* panel, const void* source, std::span<const Offsets> rows, 
       for (std::int64_t j = 0; j < columns; ++j) target[j] = from[j * column_stride];
     }
     target += panel_width<T>;
+  }
+}
+
+/// Packs up to a vector of columns that each lie contiguous in memory.
+template <class T>
+void pack_columns(T* target, std::int64_t pitch, const T* source, std::int64_t rows, std::int64_t columns,
+                  std::int64_t stride) {
+  constexpr int lanes = vector_lanes<T>;
+  for (std::int64_t row = 0; row < rows; row += lanes) {
+    const std::int64_t count = std::min<std::int64_t>(rows - row, lanes);
+    Vector<T> square[lanes];
+#pragma GCC unroll 16
+    for (int j = 0; j < lanes; ++j) {
+      const T* const from = source + std::min<std::int64_t>(j, columns - 1) * stride + row;
+      __builtin_prefetch(from + 4 * line_elements<T>);
+      square[j] = load_first(from, count);
+    }
+    transpose_vectors<T>(square);
+#pragma GCC unroll 16
+    for (int i = 0; i < lanes; ++i) {
+      if (i < count) store_vector(target + (row + i) * pitch, square[i]);
+    }
+  }
+}
+
+template <class T>
+void pack_block(void* panels, std::int64_t pitch, std::int64_t panel_stride, const void* source,
+                const Block& shared) {
+  constexpr int lanes = vector_lanes<T>;
+  const Block block = shared;
+  const T* const from = static_cast<const T*>(source);
+  const auto target = [&](std::int64_t column) {
+    return static_cast<T*>(panels) + column / panel_width<T> * panel_stride + column % panel_width<T>;
+  };
+  if (block.inner_stride != 1 && block.outer_stride == 1) {
+    for (std::int64_t column = 0; column < block.inner; column += lanes)
+      pack_columns(target(column), pitch, from + column * block.inner_stride, block.outer,
+                   block.inner - column, block.inner_stride);
+    return;
+  }
+  for (std::int64_t row = 0; row < block.outer; ++row) {
+    for (std::int64_t column = 0; column < block.inner; column += lanes) {
+      const std::int64_t count = std::min<std::int64_t>(block.inner - column, lanes);
+      const T* const run = from + row * block.outer_stride + column * block.inner_stride;
+      T* const packed = target(column) + row * pitch;
+      if (block.inner_stride == 1) {
+        // The hardware does not prefetch from one row to the next.
+        __builtin_prefetch(run + 8 * block.outer_stride);
+        store_vector(packed, load_first(run, count));
+      } else {
+        for (int j = 0; j < lanes; ++j) packed[j] = j < count ? run[j * block.inner_stride] : T{0};
+      }
+    }
   }
 }
 
@@ -47,56 +103,74 @@ template <int Vectors, class T>
 [[gnu::always_inline]] inline void prefetch_block(const IndirectProduct& product, const T* c,
                                                   std::int64_t first) {
   for (std::int64_t row = first; row < std::min(first + block_rows, std::ssize(product.rows)); ++row) {
-    constexpr int line_elements = 64 / sizeof(T);
-    for (int column = 0; column < Vectors * vector_lanes<T>; column += line_elements) {
+    for (int column = 0; column < Vectors * vector_lanes<T>; column += line_elements<T>) {
       __builtin_prefetch(c + product.rows[row].other + column, 1);
     }
   }
 }
 
-template <class T>
-[[gnu::noinline]] void write_lanes(T* target, Vector<T> sums, std::int64_t count, bool accumulate) {
-  for (std::int64_t j = 0; j < count; ++j) target[j] = accumulate ? target[j] + sums[j] : sums[j];
-}
-
 /// Writes the first `count` sums, or all if there are fewer.
 template <class T>
 [[gnu::always_inline]] inline void write(T* target, Vector<T> sums, std::int64_t count, bool accumulate) {
-  if (count < vector_lanes<T>) return write_lanes(target, sums, count, accumulate);
+  if (count < vector_lanes<T>)
+    return store_first(target, accumulate ? sums + load_first(target, count) : sums, count);
   store_vector(target, accumulate ? sums + load_vector<vector_lanes<T>>(target) : sums);
 }
 
-template <class T, int Vectors>
-void multiply_panel(const IndirectProduct product, const T* b, T* c, std::int64_t columns) {
+/// Writes a block of sums, of which `columns` columns exist.
+template <class T, int Rows, int Vectors>
+[[gnu::always_inline]] inline void write_block(const IndirectProduct& product,
+                                               const Vector<T> (&sums)[Rows][Vectors], T* c,
+                                               std::int64_t first, std::int64_t columns) {
   constexpr int lanes = vector_lanes<T>;
-  if constexpr (Vectors > 1) {
-    if (columns <= (Vectors - 1) * lanes) return multiply_panel<T, Vectors - 1>(product, b, c, columns);
+#pragma GCC unroll 8
+  for (int r = 0; r < Rows; ++r) {
+    if (first + r >= std::ssize(product.rows)) break;
+    T* const row = c + product.rows[first + r].other;
+#pragma GCC unroll 4
+    for (int v = 0; v < Vectors; ++v)
+      write(row + v * lanes, sums[r][v], v + 1 < Vectors ? lanes : columns - v * lanes, product.accumulate);
   }
-  for (std::int64_t first = 0; first < std::ssize(product.rows); first += block_rows) {
-    const T* a[block_rows];
+}
+
+/// Computes the blocks that start at the rows from `first` up to `end`.
+template <class T, int Vectors, int Rows>
+[[gnu::noinline]] void multiply_blocks(const IndirectProduct product, const T* b, T* c, std::int64_t columns,
+                                       std::int64_t first, std::int64_t end) {
+  constexpr int lanes = vector_lanes<T>;
+  for (; first < end; first += Rows) {
+    const T* a[Rows];
     point_at_rows(a, product, first);
     if (product.accumulate) prefetch_block<Vectors>(product, c, first);
-    Vector<T> sums[block_rows][Vectors] = {};
+    Vector<T> sums[Rows][Vectors] = {};
 #pragma GCC unroll 2
     for (const Offsets& term : product.terms) {
       Vector<T> factors[Vectors];
 #pragma GCC unroll 4
       for (int v = 0; v < Vectors; ++v) factors[v] = load_vector<lanes>(b + term.other + v * lanes);
 #pragma GCC unroll 8
-      for (int r = 0; r < block_rows; ++r) {
+      for (int r = 0; r < Rows; ++r) {
 #pragma GCC unroll 4
         for (int v = 0; v < Vectors; ++v) sums[r][v] += a[r][term.source] * factors[v];
       }
     }
-#pragma GCC unroll 8
-    for (int r = 0; r < block_rows; ++r) {
-      if (first + r >= std::ssize(product.rows)) break;
-      T* const row = c + product.rows[first + r].other;
-#pragma GCC unroll 4
-      for (int v = 0; v < Vectors; ++v)
-        write(row + v * lanes, sums[r][v], v + 1 < Vectors ? lanes : columns - v * lanes, product.accumulate);
-    }
+    write_block<T, Rows, Vectors>(product, sums, c, first, columns);
   }
+}
+
+template <class T, int Vectors>
+void multiply_panel(const IndirectProduct& product, const T* b, T* c, std::int64_t columns) {
+  if constexpr (Vectors > 1) {
+    if (columns <= (Vectors - 1) * vector_lanes<T>)
+      return multiply_panel<T, Vectors - 1>(product, b, c, columns);
+  }
+  // The last rows go in shorter blocks. Two of four keep more sums under way than one of six and one of two.
+  const std::int64_t rows = std::ssize(product.rows);
+  if (rows <= 2) return multiply_blocks<T, Vectors, 2>(product, b, c, columns, 0, rows);
+  const std::int64_t spare = (rows + 1) / 2 * 2 % block_rows;
+  const std::int64_t whole = spare == 0 ? rows : (rows + 1) / 2 * 2 - (spare == 2 ? 8 : 4);
+  if (whole > 0) multiply_blocks<T, Vectors, block_rows>(product, b, c, columns, 0, whole);
+  if (whole < rows) multiply_blocks<T, Vectors, 4>(product, b, c, columns, whole, rows);
 }
 
 template <class T>
@@ -161,39 +235,47 @@ void narrow_product(const IndirectProduct& product, std::int64_t run) {
   for (; column < product.columns; ++column) multiply_narrow<T, 1>(product, column, run);
 }
 
-/// The columns from `column` on in blocks of `Vectors` times `Lanes`. Returns the first that is left over.
-template <class T, int Vectors, int Lanes>
-[[gnu::always_inline]] inline std::int64_t multiply_columns(const IndirectProduct& product,
-                                                            const Offsets& row, std::int64_t column) {
-  for (; column + Vectors * Lanes <= product.columns; column += Vectors * Lanes) {
-    const T* const a = static_cast<const T*>(product.a) + row.source + column;
-    const T* const b = static_cast<const T*>(product.b) + column;
-    T* const c = static_cast<T*>(product.c) + row.other + column;
-    Vector<T, Lanes> sums[Vectors] = {};
-    for (const Offsets& term : product.terms) {
-#pragma GCC unroll 4
-      for (int v = 0; v < Vectors; ++v) {
-        sums[v] +=
-            load_vector<Lanes>(a + term.source + v * Lanes) * load_vector<Lanes>(b + term.other + v * Lanes);
-      }
-    }
+/// Computes `Rows` rows of up to `Vectors` vectors of columns. The rows share each load of `b`.
+template <class T, int Vectors, int Rows>
+[[gnu::always_inline]] inline void multiply_columns(const IndirectProduct& product, std::int64_t first,
+                                                    std::int64_t column) {
+  constexpr int lanes = vector_lanes<T>;
+  const std::int64_t columns = product.columns - column;
+  const auto load = [&](const T* run, int v) {
+    return Vectors == 1 ? load_first(run, std::min<std::int64_t>(columns, lanes))
+                        : load_vector<lanes>(run + v * lanes);
+  };
+  const T* a[Rows];
+  point_at_rows(a, product, first);
+  const T* const b = static_cast<const T*>(product.b) + column;
+  Vector<T> sums[Rows][Vectors] = {};
+  for (const Offsets& term : product.terms) {
 #pragma GCC unroll 4
     for (int v = 0; v < Vectors; ++v) {
-      store_vector(c + v * Lanes, product.accumulate ? sums[v] + load_vector<Lanes>(c + v * Lanes) : sums[v]);
+      const Vector<T> factor = load(b + term.other, v);
+#pragma GCC unroll 8
+      for (int r = 0; r < Rows; ++r) sums[r][v] += load(a[r] + (column + term.source), v) * factor;
     }
   }
-  return column;
+  write_block<T, Rows, Vectors>(product, sums, static_cast<T*>(product.c) + column, first, columns);
+}
+
+template <class T, int Vectors, int Rows>
+[[gnu::always_inline]] inline void multiply_rows(const IndirectProduct& product, std::int64_t first) {
+  std::int64_t column = 0;
+  for (; column + Vectors * vector_lanes<T> <= product.columns; column += Vectors * vector_lanes<T>)
+    multiply_columns<T, Vectors, Rows>(product, first, column);
+  for (; column < product.columns; column += vector_lanes<T>)
+    multiply_columns<T, 1, Rows>(product, first, column);
 }
 
 template <class T>
 void columnwise_product(const IndirectProduct& shared) {
   // Stores cannot alias a local copy, so its fields stay in registers.
   const IndirectProduct product = shared;
-  for (const Offsets& row : product.rows) {
-    std::int64_t column = multiply_columns<T, 4, vector_lanes<T>>(product, row, 0);
-    column = multiply_columns<T, 1, vector_lanes<T>>(product, row, column);
-    multiply_columns<T, 1, 1>(product, row, column);
-  }
+  std::int64_t first = 0;
+  for (; first + 3 <= std::ssize(product.rows); first += 4) multiply_rows<T, 2, 4>(product, first);
+  for (; first < std::ssize(product.rows); ++first) multiply_rows<T, 4, 1>(product, first);
 }
 
 template <class T>
@@ -201,6 +283,7 @@ void install(RealLoops& loops) {
   loops.vector_lanes = vector_lanes<T>;
   loops.panel_width = panel_width<T>;
   loops.pack_panel = pack_panel<T>;
+  loops.pack_block = pack_block<T>;
   loops.indirect_product = indirect_product<T>;
   loops.narrow_product = narrow_product<T>;
   loops.columnwise_product = columnwise_product<T>;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <utility>
 
 #include "cpu/kernels/vector.hpp"
 
@@ -23,6 +24,32 @@ template <class T>
   store_vector(target + target_stride, __builtin_shufflevector(upper_left, lower_left, 2, 3, 6, 7));
   store_vector(target + 2 * target_stride, __builtin_shufflevector(upper_right, lower_right, 0, 1, 4, 5));
   store_vector(target + 3 * target_stride, __builtin_shufflevector(upper_right, lower_right, 2, 3, 6, 7));
+}
+
+/// Interleaves the lower halves of two vectors, or the upper ones.
+template <bool Upper, class V, int... Lanes>
+[[gnu::always_inline]] inline V interleave(V a, V b, std::integer_sequence<int, Lanes...> /*lanes*/) {
+  constexpr int count = sizeof...(Lanes);
+  return __builtin_shufflevector(a, b, (Lanes / 2 + Lanes % 2 * count + (Upper ? count / 2 : 0))...);
+}
+
+/// Transposes a square of whole vectors in registers. Each round rotates the bits of an element's number by
+/// one.
+template <class T>
+[[gnu::always_inline]] inline void transpose_vectors(Vector<T> (&rows)[vector_lanes<T>]) {
+  constexpr int half = vector_lanes<T> / 2;
+  constexpr auto lanes = std::make_integer_sequence<int, vector_lanes<T>>();
+#pragma GCC unroll 4
+  for (int round = 1; round <= half; round *= 2) {
+    Vector<T> next[2 * half];
+#pragma GCC unroll 8
+    for (int i = 0; i < half; ++i) {
+      next[2 * i] = interleave<false>(rows[i], rows[i + half], lanes);
+      next[2 * i + 1] = interleave<true>(rows[i], rows[i + half], lanes);
+    }
+#pragma GCC unroll 16
+    for (int i = 0; i < 2 * half; ++i) rows[i] = next[i];
+  }
 }
 
 /// `target[c * target_stride + r] = source[r * source_stride + c]`, in squares of four.

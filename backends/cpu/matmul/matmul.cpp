@@ -7,7 +7,7 @@
 
 #include "core/arithmetic.hpp"
 #include "cpu/candidates.hpp"
-#include "cpu/matmul/panel_product.hpp"
+#include "cpu/matmul/column_product.hpp"
 #include "cpu/thread_pool.hpp"
 
 namespace kiln::detail::cpu {
@@ -79,13 +79,12 @@ struct Cut {
 };
 
 struct Blocking {
-  Blocking(const Shape& result, std::int64_t inner_size, bool uses_panels)
+  Blocking(const Shape& result, std::int64_t inner_size, bool is_whole)
       : batch(result.numel() / (result[-2] * result[-1])),
         rows(result[-2]),
         columns(result[-1]),
-        depth(inner_size),
-        by_panels(uses_panels) {
-    if (by_panels) return;
+        depth(inner_size) {
+    if (is_whole) return;
     // Each block repacks its factors, so smaller blocks pay only while there are too few tasks.
     halve_blocks(512, 1024);
     halve_blocks(256, 16);
@@ -102,8 +101,6 @@ struct Blocking {
   Cut rows;
   Cut columns;
   Cut depth;
-  /// If set, each matrix is one block, which `multiply_by_panels` parallelizes itself.
-  bool by_panels;
 
  private:
   bool wants_tasks(std::int64_t tasks) const {
@@ -121,13 +118,17 @@ struct Blocking {
   }
 };
 
+/// A product of whole matrices, which shares out its work itself. Null stands for Eigen's on blocks.
+using WholeProduct = void (*)(const TunedCall& call, const MatrixProduct& product, const RegionHooks& hooks);
+
 class Product {
  public:
-  Product(const TunedCall& call, const runtime::Array& result, bool by_panels)
+  Product(const TunedCall& call, const runtime::Array& result, WholeProduct whole)
       : call_(call),
+        whole_(whole),
         a_(call, 0),
         b_(call, 1),
-        blocking_(result.shape(), call.inputs[0]->shape()[-1], by_panels),
+        blocking_(result.shape(), call.inputs[0]->shape()[-1], whole != nullptr),
         relu_(std::get<ops::Matmul>(call.call.op).activation == ops::Matmul::Activation::relu),
         result_(result.data()),
         result_size_(result.shape().numel()) {
@@ -137,8 +138,8 @@ class Product {
   }
 
   void run() const {
-    if (blocking_.by_panels) {
-      for (std::int64_t matrix = 0; matrix < blocking_.batch; ++matrix) run_panels(matrix);
+    if (whole_ != nullptr) {
+      for (std::int64_t matrix = 0; matrix < blocking_.batch; ++matrix) run_whole(matrix);
     } else {
       run_blocks();
     }
@@ -149,11 +150,11 @@ class Product {
     std::int64_t matrix;
   };
 
-  void run_panels(std::int64_t matrix) const {
+  void run_whole(std::int64_t matrix) const {
     RegionHooks hooks;
     if (addend_) hooks.start = [&](const Region& region) { load_addend({region, matrix}); };
     hooks.finish = [&](const Region& region) { finish({region, matrix}); };
-    multiply_by_panels(call_, product_of(locate(matrix), 0), hooks);
+    whole_(call_, product_of(locate(matrix), 0), hooks);
   }
 
   void run_blocks() const {
@@ -230,6 +231,7 @@ class Product {
   }
 
   const TunedCall& call_;
+  WholeProduct whole_;
   Factor a_;
   Factor b_;
   Blocking blocking_;
@@ -240,9 +242,9 @@ class Product {
   Ref<runtime::Allocation> partials_;
 };
 
-template <bool ByPanels>
+template <WholeProduct Whole>
 void multiply(const TunedCall& call, const runtime::Array& result) {
-  Product(call, result, ByPanels).run();
+  Product(call, result, Whole).run();
 }
 
 }  // namespace
@@ -253,9 +255,16 @@ runtime::Arrays run_op(const TunedCall& call, const ops::Matmul& /*matmul*/) {
   const Shape& shape = result->shape();
   const std::int64_t depth = call.inputs[0]->shape()[-1];
   const bool fills_panels = std::min({shape[-2], shape[-1], depth}) >= call.loops.panel_width;
-  std::array candidates = {CpuCandidate{"eigen", multiply<false>},
-                           CpuCandidate{"panels", multiply<true>, fills_panels}};
-  if (suits_panels(shape[-2], shape[-1], depth)) std::swap(candidates[0], candidates[1]);
+  const bool has_large_weight =
+      shape[-2] <= most_column_rows && shape[-1] >= call.loops.panel_width && depth * shape[-1] >= 1 << 14;
+  std::array candidates = {CpuCandidate{"eigen", multiply<nullptr>},
+                           CpuCandidate{"panels", multiply<multiply_by_panels>, fills_panels},
+                           CpuCandidate{"columns", multiply<multiply_by_columns>, has_large_weight}};
+  if (has_large_weight && shape[-2] <= shape[-1] && call.inputs[0]->strides()[-1] == 1) {
+    std::swap(candidates[0], candidates[2]);
+  } else if (suits_panels(shape[-2], shape[-1], depth)) {
+    std::swap(candidates[0], candidates[1]);
+  }
   if (!run_best(call, *result, candidates)) return {};
   return call.finish(std::move(result), order);
 }

@@ -16,10 +16,6 @@ constexpr std::int64_t slab_size = 1024;
 /// The rows of `a` in one task. They stay in the second-level cache while the panels stream past.
 constexpr std::int64_t task_rows = 48;
 
-Block block_of(const Matrix& matrix, std::int64_t rows, std::int64_t columns) {
-  return {rows, columns, matrix.row_major ? matrix.stride : 1, matrix.row_major ? 1 : matrix.stride};
-}
-
 /// The part of a product that one slab of `b` makes.
 class SlabProduct {
  public:
@@ -35,9 +31,9 @@ class SlabProduct {
   }
 
   void pack() const {
-    parallel_for(ceil_div(slab_.rows, band_rows), grain_for(2 * band_rows * slab_.columns),
+    parallel_for(ceil_div(slab_.rows, band_rows()), grain_for(2 * band_rows() * slab_.columns),
                  [&](std::int64_t begin, std::int64_t end) {
-                   for (std::int64_t band = begin; band < end; ++band) pack_band(band * band_rows);
+                   for (std::int64_t band = begin; band < end; ++band) pack_band(band * band_rows());
                  });
   }
 
@@ -63,48 +59,34 @@ class SlabProduct {
   }
 
  private:
-  /// Packing reads this many rows of `b` at a time, few enough for the hardware prefetcher to follow.
-  static constexpr std::int64_t band_rows = 16;
+  /// The rows of `b` that one task packs. Either way it then reads long runs.
+  std::int64_t band_rows() const { return product_.b.row_major ? 16 : 128; }
 
   /// Rows that are a power of two apart would compete for the same sets of the cache.
   std::int64_t padded_depth() const { return slab_.rows + 16; }
 
   std::byte* panel(std::int64_t number) const { return call_.at(panels_, number * slab_.rows * width_); }
 
-  const std::byte* element(const Matrix& matrix, std::int64_t row, std::int64_t column) const {
-    const Block block = block_of(matrix, 1, 1);
-    return static_cast<const std::byte*>(matrix.data) +
-           (row * block.outer_stride + column * block.inner_stride) * call_.element_bytes;
-  }
-
   void load(std::byte* target, const std::byte* source, const Block& block) const {
     call_.kernels.elements[call_.dtype].load(target, source, block);
   }
 
   void pack_band(std::int64_t first) const {
-    const Block band = block_of(product_.b, std::min(band_rows, slab_.rows - first), width_);
-    std::array<Offsets, band_rows> rows;
-    for (std::int64_t k = 0; k < band_rows; ++k) rows[k] = {0, k * band.outer_stride};
-    for (std::int64_t number = 0; number < panel_count_; ++number) {
-      const std::int64_t columns = std::min(width_, slab_.columns - number * width_);
-      const std::byte* const source = element(product_.b, slab_.row + first, slab_.column + number * width_);
-      std::byte* const target = call_.at(panel(number), first * width_);
-      if (columns == width_ && !product_.b.row_major) {
-        load(target, source, band);
-      } else {
-        call_.loops.pack_panel(target, source, std::span(rows).first(band.outer), columns, band.inner_stride);
-      }
-    }
+    call_.loops.pack_block(call_.at(panels_, first * width_), width_, slab_.rows * width_,
+                           element_of(call_, product_.b, slab_.row + first, slab_.column),
+                           block_of(product_.b, std::min(band_rows(), slab_.rows - first), slab_.columns));
   }
 
   /// Copies rows of `a` from `first` on, and lists where they and the rows of `c` lie.
   void pack_rows(std::int64_t first, std::span<Offsets> rows, std::byte* packed) const {
     const Matrix& a = product_.a;
     const std::int64_t stride = a.row_major ? padded_depth() : slab_.rows;
-    if (!a.row_major) load(packed, element(a, first, slab_.row), block_of(a, std::ssize(rows), slab_.rows));
+    if (!a.row_major)
+      load(packed, element_of(call_, a, first, slab_.row), block_of(a, std::ssize(rows), slab_.rows));
     for (std::int64_t row = 0; row < std::ssize(rows); ++row) {
       if (a.row_major)
-        load(call_.at(packed, row * stride), element(a, first + row, slab_.row), block_of(a, 1, slab_.rows));
+        load(call_.at(packed, row * stride), element_of(call_, a, first + row, slab_.row),
+             block_of(a, 1, slab_.rows));
       rows[row] = {row * stride, (first + row) * product_.c_stride};
     }
   }

@@ -1,9 +1,10 @@
-# kiln::npz is a library of its own, so that only a program that uses npz files needs libzip.
+# kiln::npz is a library of its own, so that only a program that uses npz or PyTorch files needs libzip.
 
 include(${CMAKE_CURRENT_LIST_DIR}/kiln-libzip.cmake)
 kiln_find_libzip()
 
-kiln_add_library(npz src/io/npz/npz.cpp src/io/npz/zip_format.cpp)
+file(GLOB npz_sources CONFIGURE_DEPENDS src/io/npz/*.cpp src/io/pytorch/*.cpp)
+kiln_add_library(npz ${npz_sources})
 target_link_libraries(kiln_npz PUBLIC kiln::core PRIVATE ZLIB::ZLIB)
 if(TARGET kiln::libzip)
   set(links_libzip ON)
@@ -14,5 +15,5 @@ if(TARGET kiln::libzip)
     -Wl,-push-state,-as-needed $<TARGET_NAME_IF_EXISTS:kiln::libzip> -Wl,-pop-state)
 else()
   set(links_libzip OFF)
-  message(STATUS "Kiln: no npz files, as libzip 1.6 or later was not found")
+  message(STATUS "Kiln: no npz or PyTorch files, as libzip 1.6 or later was not found")
 endif()

@@ -1,7 +1,7 @@
 # Dispatch and what builds on it need the backends, and so belong to kiln::kiln.
-# Images, npz files and MPI have targets of their own.
+# Images, zip archives and MPI have targets of their own.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp ${PROJECT_SOURCE_DIR}/backends/common/*.cpp)
-list(FILTER sources EXCLUDE REGEX "/src/(dispatch|linalg|fft|distributions|data/images|io/npz|distributed/mpi)/[^/]*$")
+list(FILTER sources EXCLUDE REGEX "/src/(dispatch|linalg|fft|distributions|data/images|io/(npz|onnx|pytorch)|distributed/mpi)/")
 
 kiln_add_library(core ${sources})
 target_include_directories(kiln_core PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>

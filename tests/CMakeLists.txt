@@ -9,6 +9,13 @@ foreach(backend cuda vulkan)
   endif()
 endforeach()
 
+if(NOT KILN_PROTOZERO_INCLUDE_DIR)
+  list(FILTER sources EXCLUDE REGEX "^onnx/")
+endif()
+if(NOT TARGET kiln::libzip)
+  list(REMOVE_ITEM sources io/pytorch_test.cpp)
+endif()
+
 # The example of an outside backend takes the whole suite. It sees only public headers, and is optimized.
 add_library(kiln_toy OBJECT ${PROJECT_SOURCE_DIR}/examples/custom_backend/toy.cpp)
 kiln_configure_target(kiln_toy)
@@ -34,6 +41,9 @@ list(JOIN image_formats " " formats)
 set_property(SOURCE data/images_test.cpp PROPERTY COMPILE_DEFINITIONS KILN_IMAGE_FORMATS="PNM ${formats}")
 set_property(SOURCE io/numpy_test.cpp io/safetensors_test.cpp
   PROPERTY COMPILE_DEFINITIONS KILN_HAS_NPZ=$<TARGET_EXISTS:kiln::libzip>)
+if(KILN_PROTOZERO_INCLUDE_DIR)
+  target_include_directories(kiln_tests SYSTEM PRIVATE ${KILN_PROTOZERO_INCLUDE_DIR})
+endif()
 if(TARGET kiln::cuda)
   target_compile_definitions(kiln_tests PRIVATE KILN_WITH_CUDA)
   target_include_directories(kiln_tests SYSTEM PRIVATE ${KILN_CUDA_INCLUDE_DIR})
@@ -94,7 +104,7 @@ string(JOIN , features_that_gpus_may_lack shaderFloat64 shaderBufferInt64Atomics
   shaderBufferFloat32AtomicAdd storageBuffer8BitAccess storageBuffer16BitAccess computeFullSubgroups
   subgroupSizeControl cooperativeMatrixKHR cooperativeMatrixNV)
 
-foreach(folder cases command_line compile docs fuzz mpi package stress)
+foreach(folder cases command_line compile docs fuzz mpi onnx/oracle package stress)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
   endif()

@@ -7,4 +7,6 @@
 #include "kiln/io/checkpoint.hpp"
 #include "kiln/io/dlpack.hpp"
 #include "kiln/io/numpy.hpp"
+#include "kiln/io/onnx.hpp"
+#include "kiln/io/pytorch.hpp"
 #include "kiln/io/safetensors.hpp"

@@ -8,8 +8,7 @@
 namespace kiln::detail {
 
 std::string_view guess_format(std::string_view start) {
-  constexpr std::string_view pickle =
-      "a Python pickle, as torch.save writes; save it as safetensors in Python";
+  constexpr std::string_view pickle = "a Python pickle, as torch.save writes; io::load_pytorch reads that";
   constexpr std::pair<std::string_view, std::string_view> signatures[] = {
       {"version https://git-lfs", "a Git LFS pointer"},
       {"<?xml", "an XML document"},

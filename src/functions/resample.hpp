@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string_view>
 #include <vector>
@@ -49,6 +50,13 @@ T cubic_within_one(const T& distance, double sharpness) {
 template <class T>
 T cubic_beyond_one(const T& distance, double sharpness) {
   return (((distance - 5) * distance + 8) * distance - 4) * sharpness;
+}
+
+/// The weight of an input at a distance of at least 0.
+inline double filter_weight(double distance, bool is_cubic, double sharpness) {
+  if (!is_cubic) return std::max(1 - distance, 0.0);
+  if (distance >= 2) return 0;
+  return distance <= 1 ? cubic_within_one(distance, sharpness) : cubic_beyond_one(distance, sharpness);
 }
 
 }  // namespace kiln::detail

@@ -7,29 +7,33 @@
 #include "quantization/int8.hpp"
 
 namespace kiln::detail {
-namespace {
 
 namespace fs = std::filesystem;
 
-fs::path model_in(const fs::path& folder) {
+fs::path model_file(std::string_view op, const fs::path& path, const std::string& usual) {
   std::error_code ignored;
-  const fs::path whole = folder / "model.safetensors";
-  const fs::path index = folder / "model.safetensors.index.json";
+  if (!is_directory(path, ignored)) return path;
+  const fs::path whole = path / usual;
+  const fs::path index = path / (usual + ".index.json");
   const bool is_whole = exists(whole, ignored);
   if (is_whole != exists(index, ignored)) return is_whole ? whole : index;
   if (is_whole)
-    fail("the folder has both model.safetensors and model.safetensors.index.json; name the one to read");
-  fail("the folder has neither model.safetensors nor model.safetensors.index.json");
+    fail("{0}: the folder has both {1} and {1}.index.json; name the one to read", about_file(op, path),
+         usual);
+  fail("{0}: the folder has neither {1} nor {1}.index.json", about_file(op, path), usual);
 }
 
-}  // namespace
+std::map<std::string, std::set<std::string>> names_by_shard(const fs::path& index) {
+  std::map<std::string, std::set<std::string>> names;
+  for (const auto& [name, file] : safetensors::parse_index(MappedFile(index).bytes()))
+    names[file].insert(name);
+  return names;
+}
 
 bool is_index(const fs::path& path) { return path.native().ends_with(".index.json"); }
 
 Shards::Shards(std::string_view op, const fs::path& path) {
-  std::error_code ignored;
-  const fs::path file =
-      is_directory(path, ignored) ? in_context(about_file(op, path), [&] { return model_in(path); }) : path;
+  const fs::path file = model_file(op, path, "model.safetensors");
   subject_ = about_file(op, file);
   in_context(subject_, [&] {
     if (is_index(file)) {
@@ -46,10 +50,7 @@ safetensors::Contents Shards::open(const fs::path& path) {
 }
 
 void Shards::open_shards(const fs::path& index) {
-  std::map<std::string, std::vector<std::string>> names_by_file;
-  for (const auto& [name, file] : safetensors::parse_index(MappedFile(index).bytes()))
-    names_by_file[file].push_back(name);
-  for (const auto& listed : names_by_file) {
+  for (const auto& listed : names_by_shard(index)) {
     in_context(fmt::format("shard '{}'", listed.first), [&] {
       safetensors::Contents shard = open(index.parent_path() / listed.first);
       contents_.metadata.merge(shard.metadata);

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <functional>
 #include <list>
+#include <set>
 #include <string>
 #include <string_view>
 
@@ -20,6 +21,13 @@ inline constexpr const char* scales_suffix = "_scale";
 inline constexpr const char* quantized_prefix = "kiln.quantized.";
 
 bool is_index(const std::filesystem::path& path);
+
+/// `path`, or for a folder its file with the `usual` name or the index of that file's shards.
+std::filesystem::path model_file(std::string_view op, const std::filesystem::path& path,
+                                 const std::string& usual);
+
+/// The names of the tensors in each of the files that an index lists.
+std::map<std::string, std::set<std::string>> names_by_shard(const std::filesystem::path& index);
 
 /// The safetensors file or shards of one model, open for reading.
 class Shards {

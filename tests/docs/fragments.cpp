@@ -73,6 +73,12 @@ void fragments() {
   } {
 #include "files_2.inc"
   } {
+#include "importing_1.inc"
+#include "importing_2.inc"
+#include "importing_3.inc"
+  } {
+#include "README_2.inc"
+  } {
 #include "gradients_1.inc"
 #include "gradients_2.inc"
 #include "gradients_3.inc"

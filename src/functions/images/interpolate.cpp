@@ -31,13 +31,6 @@ Resampling nearest(const Stretch& axis, bool is_exact) {
   return map;
 }
 
-/// The weight of an input at a distance of at least 0.
-double filter(double distance, bool is_cubic, double sharpness) {
-  if (!is_cubic) return std::max(1 - distance, 0.0);
-  if (distance >= 2) return 0;
-  return distance <= 1 ? cubic_within_one(distance, sharpness) : cubic_beyond_one(distance, sharpness);
-}
-
 Resampling smooth(const Stretch& axis, bool is_cubic, bool aligns_corners) {
   const std::int64_t reach = is_cubic ? 2 : 1;
   Resampling map(op, axis.inputs, axis.outputs, 2 * reach);
@@ -47,7 +40,7 @@ Resampling smooth(const Stretch& axis, bool is_cubic, bool aligns_corners) {
     const std::int64_t first = static_cast<std::int64_t>(std::floor(position)) + 1 - reach;
     for (std::int64_t input = first; input < first + 2 * reach; ++input) {
       map.set(output, input - first, input,
-              filter(std::abs(position - static_cast<double>(input)), is_cubic, usual_sharpness));
+              filter_weight(std::abs(position - static_cast<double>(input)), is_cubic, usual_sharpness));
     }
   }
   return map;
@@ -63,7 +56,8 @@ Resampling antialiased(const Stretch& axis, bool is_cubic) {
     const std::int64_t first = std::max<std::int64_t>(std::llround(centre - reach), 0);
     const std::int64_t end = std::min<std::int64_t>(std::llround(centre + reach), axis.inputs);
     const auto weight = [&](std::int64_t input) {
-      return filter(std::abs(static_cast<double>(input) + 0.5 - centre) / width, is_cubic, pillow_sharpness);
+      return filter_weight(std::abs(static_cast<double>(input) + 0.5 - centre) / width, is_cubic,
+                           pillow_sharpness);
     };
     double total = 0;
     for (std::int64_t input = first; input < end; ++input) total += weight(input);

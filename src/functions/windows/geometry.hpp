@@ -31,6 +31,9 @@ ops::Window conv_window(std::string_view op, const Shape& input, const Shape& we
 ops::Window pool_window(std::string_view op, const Shape& input, const Sizes& size,
                         const MaxPoolOptions& options);
 
+/// The sum of each window of a floating x.
+AnyTensor window_sums(AnyTensor x, const ops::Window& window);
+
 /// For each of `ops::MaxPool`'s taps, its row-major position in the input's spatial axes, or -1 in padding.
 AnyTensor positions_of_taps(const ops::Window& window, const AnyTensor& taps);
 

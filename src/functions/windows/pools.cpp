@@ -28,28 +28,8 @@ Picked run_max_pool(int rank, AnyTensor x, const Sizes& kernel_size, const MaxPo
 }
 
 bool is_tile(const ops::WindowAxis& axis) {
-  return axis.padding == 0 && (axis.stride == axis.size || axis.output == 1) &&
+  return axis.padding == 0 && axis.dilation == 1 && (axis.stride == axis.size || axis.output == 1) &&
          axis.output * axis.size <= axis.input;
-}
-
-/// Windows that tile the input are a reduction, which fuses. The rest are a convolution with ones.
-AnyTensor window_sums(AnyTensor x, const ops::Window& window) {
-  const auto axes = std::span(window.axes).first(window.rank);
-  if (!std::ranges::all_of(axes, is_tile)) {
-    const std::int64_t channels = x.shape()[1];
-    Shape filters{channels, 1};
-    for (const ops::WindowAxis& axis : axes) filters.push_back(axis.size);
-    AnyTensor ones = full(x.executor(), {filters, x.dtype()}, 1);
-    return run(ops::Conv{window, channels}, std::move(x), std::move(ones));
-  }
-  Shape tiled = sub_shape(x.shape(), 0, 2);
-  Axes within;
-  for (int i = 0; i < window.rank; ++i) {
-    x = slice(std::move(x), i + 2, 0, axes[i].output * axes[i].size, 1);
-    tiled = concat_shapes(tiled, {axes[i].output, axes[i].size});
-    within.push_back(tiled.rank() - 1);
-  }
-  return sum(reshape(std::move(x), tiled), within);
 }
 
 /// The divisor of each window. Positions past the padding in ceil mode never count.
@@ -77,6 +57,26 @@ void require_images(std::string_view op, const AnyTensor& x, int first_full_axis
 }
 
 }  // namespace
+
+// Windows that tile the input are a reduction, which fuses. The rest are a convolution with ones.
+AnyTensor window_sums(AnyTensor x, const ops::Window& window) {
+  const auto axes = std::span(window.axes).first(window.rank);
+  if (!std::ranges::all_of(axes, is_tile)) {
+    const std::int64_t channels = x.shape()[1];
+    Shape filters{channels, 1};
+    for (const ops::WindowAxis& axis : axes) filters.push_back(axis.size);
+    AnyTensor ones = full(x.executor(), {filters, x.dtype()}, 1);
+    return run(ops::Conv{window, channels}, std::move(x), std::move(ones));
+  }
+  Shape tiled = sub_shape(x.shape(), 0, 2);
+  Axes within;
+  for (int i = 0; i < window.rank; ++i) {
+    x = slice(std::move(x), i + 2, 0, axes[i].output * axes[i].size, 1);
+    tiled = concat_shapes(tiled, {axes[i].output, axes[i].size});
+    within.push_back(tiled.rank() - 1);
+  }
+  return sum(reshape(std::move(x), tiled), within);
+}
 
 AnyTensor max_pool(int rank, AnyTensor x, const Sizes& kernel_size, const MaxPoolOptions& options) {
   return run_max_pool(rank, std::move(x), kernel_size, options, false).values;

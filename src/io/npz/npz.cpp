@@ -1,4 +1,5 @@
 #include "core/error_context.hpp"
+#include "data/guess_format.hpp"
 #include "io/npy_format.hpp"
 #include "io/npz/zip_format.hpp"
 #include "io/shards.hpp"
@@ -28,6 +29,7 @@ void save_npz(const std::filesystem::path& path, const NamedTensors& tensors, bo
 NamedTensors load_npz(const std::filesystem::path& path, const io::Rename& rename, Executor& executor) {
   return in_context(about_file("load_npz", path), [&] {
     const MappedFile file(path);
+    if (guess_format(file.bytes()) != "a zip archive") refuse_other_format("an npz file", file.bytes());
     NamedTensors tensors;
     for (const zip::Member& member : zip::parse(file.bytes())) {
       // Other archivers add these.

@@ -9,7 +9,6 @@
 #include <exception>
 #include <memory>
 
-#include "data/guess_format.hpp"
 #include "data/input_file.hpp"
 
 namespace kiln::detail::zip {
@@ -55,6 +54,9 @@ std::string read_member(zip_t* archive, const zip_stat_t& member) {
     if (done == content.size())
       content.resize(std::min(std::max<zip_uint64_t>(2 * done, member.comp_size), member.size) + 1);
     const zip_int64_t count = zip_fread(file.get(), &content[done], content.size() - done);
+    // PyTorch can be told to skip the checksums, and then writes zeros.
+    if (count < 0 && member.crc == 0 && zip_error_code_zip(zip_file_get_error(file.get())) == ZIP_ER_CRC)
+      break;
     if (count < 0) fail("the data is damaged: {}", zip_file_strerror(file.get()));
     if (count == 0) break;
     done += count;
@@ -169,7 +171,6 @@ class Writer {
 }  // namespace
 
 std::vector<Member> parse(std::string_view file) {
-  if (guess_format(file) != "a zip archive") refuse_other_format("an npz file", file);
   ErrorRecord error;
   const std::shared_ptr<zip_t> archive =
       open_archive(zip_source_buffer_create(file.data(), file.size(), 0, &error), ZIP_RDONLY, error);

@@ -7,7 +7,8 @@
 #include <string_view>
 #include <vector>
 
-// The zip archives behind npz files, through libzip. Members are stored or deflated, with or without Zip64.
+// The zip archives behind npz and PyTorch files, through libzip. Members are stored or deflated, with or
+// without Zip64.
 namespace kiln::detail::zip {
 
 struct Member {

@@ -11,7 +11,7 @@ vcpkg_cmake_configure(SOURCE_PATH "${SOURCE_PATH}"
 vcpkg_cmake_install()
 vcpkg_cmake_config_fixup(CONFIG_PATH lib/cmake/kiln)
 if("tools" IN_LIST FEATURES)
-  vcpkg_copy_tools(TOOL_NAMES kiln-info AUTO_CLEAN)
+  vcpkg_copy_tools(TOOL_NAMES kiln-info kiln-onnx AUTO_CLEAN)
 endif()
 
 file(REMOVE_RECURSE "${CURRENT_PACKAGES_DIR}/debug/include" "${CURRENT_PACKAGES_DIR}/debug/share"

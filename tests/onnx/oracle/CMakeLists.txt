@@ -1,0 +1,6 @@
+if(TARGET kiln_command_line)
+  add_executable(kiln_onnx_cases main.cpp)
+  kiln_configure_target(kiln_onnx_cases)
+  target_link_libraries(kiln_onnx_cases PRIVATE kiln_command_line kiln::kiln fmt::fmt)
+  set_target_properties(kiln_onnx_cases PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+endif()

@@ -121,7 +121,13 @@ void sum_over_taps() {
   FOR(group, GROUPS) load_pixels(group);
   FOR(side, 2) load_weights(side);
 
-  [[dont_unroll]] for (int next = 1; next <= steps; ++next) {
+  // With one product the steps are constants, and unrolling a few dozen removes the arithmetic on their taps.
+#if PRODUCTS == 1 && MOST_TAPS * ((OUT_CHANNELS + 31) / 32) <= 64
+  [[unroll]]
+#else
+  [[dont_unroll]]
+#endif
+  for (int next = 1; next <= steps; ++next) {
     advance(next < steps);
     FOR(i, ROW_FRAGMENTS) multiply(i, 0);
     load_weights(0);

@@ -1,3 +1,5 @@
+#include "functions/matmul.hpp"
+
 #include <utility>
 
 #include "core/fail.hpp"
@@ -13,20 +15,6 @@ Shape batch_of(const AnyTensor& matrices) { return sub_shape(matrices.shape(), 0
 AnyTensor with_rank(AnyTensor x, int rank) {
   while (x.rank() < rank) x = unsqueeze(std::move(x), 0);
   return x;
-}
-
-/// `a @ b + addend` for a matrix b, with a's leading axes folded into its rows. One large product is faster
-/// than many small ones, and b's gradient needs no sum over the batch.
-AnyTensor multiply_rows(AnyTensor a, AnyTensor b, AnyTensor addend) {
-  Shape shape = sub_shape(a.shape(), 0, a.rank() - 1);
-  a = reshape(std::move(a), {shape.numel(), b.shape()[0]});
-  shape.push_back(b.shape()[1]);
-  // In a half type the product alone would be rounded, and might overflow where the sum does not.
-  if (addend.defined() && is_half(a.dtype()) && !b.is_encoded())
-    return run(ops::Linear{shape}, std::move(a), std::move(b), std::move(addend));
-  // Add after the reshape, so that the addend's gradient fuses with the ops that compute the result's.
-  AnyTensor product = reshape(run(ops::Matmul{}, std::move(a), std::move(b)), shape);
-  return addend.defined() ? std::move(product) + std::move(addend) : product;
 }
 
 /// A batched matmul of operands of equal rank. Batch axes that only `a` has are folded into its rows, and
@@ -69,6 +57,18 @@ AnyTensor multiply_folded(AnyTensor a, AnyTensor b) {
 }
 
 }  // namespace
+
+AnyTensor multiply_rows(AnyTensor a, AnyTensor b, AnyTensor addend) {
+  Shape shape = sub_shape(a.shape(), 0, a.rank() - 1);
+  a = reshape(std::move(a), {shape.numel(), b.shape()[0]});
+  shape.push_back(b.shape()[1]);
+  // In a half type the product alone would be rounded, and might overflow where the sum does not.
+  if (addend.defined() && is_half(a.dtype()) && !b.is_encoded())
+    return run(ops::Linear{shape}, std::move(a), std::move(b), std::move(addend));
+  // Add after the reshape, so that the addend's gradient fuses with the ops that compute the result's.
+  AnyTensor product = reshape(run(ops::Matmul{}, std::move(a), std::move(b)), shape);
+  return addend.defined() ? std::move(product) + std::move(addend) : product;
+}
 
 AnyTensor matmul(AnyTensor a, AnyTensor b) {
   const Shape left = a.shape();

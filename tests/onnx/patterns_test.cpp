@@ -118,6 +118,28 @@ TEST_P(OnnxPatterns, AttentionIsFoundWithItsMasks) {
   }
 }
 
+TEST_P(OnnxPatterns, AQueryWithoutKeysGivesZerosBehindPyTorchsGuard) {
+  const T x = wave({1, 2, 16, 16});
+  const T is_visible = arange(16) < arange(16).unsqueeze(1);
+  GraphBuilder g;
+  g.input("x", {1, 2, 16, 16});
+  const std::string mask = g.add("Where", {g.input("visible", {16, 16}, DType::boolean), g.number(0),
+                                           g.number(-std::numeric_limits<double>::infinity())});
+  const std::string weights = g.add("Softmax", {g.add("Add", {g.add("MatMul", {"x", "x"}), mask})});
+  g.output(g.add("MatMul", {g.add("Where", {g.add("IsNaN", {weights}), g.number(0), weights}), "x"}));
+  EXPECT_EQ(ops_of(g), Names{"attention"});
+  const T wanted =
+      scaled_dot_product_attention(x, x.transpose(2, 3), x, {.attn_mask = is_visible, .scale = 1});
+  EXPECT_TRUE(agrees(g.load()(x, is_visible), wanted, 1e-6));
+}
+
+TEST_P(OnnxPatterns, ARepeatedNodeRunsOnce) {
+  GraphBuilder g;
+  g.output(g.add("Add", {g.add("Exp", {g.input("x", {2})}), g.add("Exp", {"x"})}));
+  EXPECT_EQ(ops_of(g), (Names{"Exp", "Add"}));
+  EXPECT_TRUE(holds(g.load()(zeros({2})), {2, 2}));
+}
+
 TEST_P(OnnxPatterns, AMaskThatWidensTheScoresFallsBack) {
   const T x = wave({2, 2, 16, 16});
   const T bias = wave({3, 1, 1, 1, 16});

@@ -1,6 +1,7 @@
 #include "io/onnx/load/passes.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "io/onnx/frame.hpp"
 #include "io/onnx/patterns/patterns.hpp"
@@ -20,6 +21,22 @@ void fold_constants(Graph& graph, Frame& frame, std::vector<Value>& constants) {
     }
   }
   graph.nodes = std::move(kept);
+}
+
+/// Redirects the readers of a node without attributes that repeats an earlier one, as exporters repeat a mask
+/// for each layer.
+void merge_repeats(Graph& graph, std::vector<Slot>& merged, bool is_definition = false) {
+  std::map<std::pair<const Operator*, Slots>, const Node*> firsts;
+  for (Node& node : graph.nodes) {
+    for (auto& [name, inner] : node.graphs) merge_repeats(inner, merged, name == Node::definition);
+    for (Slot& input : node.inputs) input = merged[input];
+    if (node.op->kind != Operator::Kind::pure || !node.graphs.empty() || !node.attributes.empty() ||
+        node.outputs.size() != 1 || is_definition)
+      continue;
+    const Node& first = *firsts.try_emplace({node.op, node.inputs}, &node).first->second;
+    if (first.opset == node.opset) merged[node.outputs[0]] = first.outputs[0];
+  }
+  for (Slot& output : graph.outputs) output = merged[output];
 }
 
 /// Goes backward through a graph, so that the first read that it meets is the last one.
@@ -82,12 +99,17 @@ void optimize(Program& program) {
     Frame frame(program);
     fold_constants(program.graph, frame, program.constants);
   }
+  // A dead reader would keep a pattern from replacing what it reads.
+  Liveness(program.constants.size()).drop_dead_nodes(program.graph);
+  replace_patterns(program);
+  Slots merged(program.constants.size());
+  std::iota(merged.begin(), merged.end(), absent);
+  merge_repeats(program.graph, merged);
   Liveness liveness(program.constants.size());
   liveness.drop_dead_nodes(program.graph);
   for (Slot slot = 0; slot < program.constants.size(); ++slot) {
     if (!liveness.is_read(slot)) program.constants[slot] = {};
   }
-  replace_patterns(program);
   liveness.plan_releases(program.graph);
 }
 

@@ -4,8 +4,8 @@
 
 namespace kiln::detail::onnx {
 
-/// Folds constants, replaces what exporters spell out by big ops, drops dead nodes, and plans when each value
-/// is released.
+/// Folds constants, replaces what exporters spell out by big ops, drops repeated and dead nodes, and plans
+/// when each value is released.
 void optimize(Program& program);
 
 }  // namespace kiln::detail::onnx

@@ -16,7 +16,7 @@ enum class Step : std::uint8_t { multiply, divide, add, keep, hide };
 /// it in the score's place.
 constexpr double highest_fill = -1e18;
 
-/// Collects the steps into a scale and an additive mask.
+/// Collects the steps into a scale and a mask.
 struct Scores {
   /// Returns false for a step that these cannot express.
   bool apply(const Call& call, Step step, int input, double fill) {
@@ -28,6 +28,11 @@ struct Scores {
       return std::isfinite(scale) && scale > 0;
     }
     if (!broadcasts_to(call.shape(input), shape)) return false;
+    if (step == Step::keep && fill == -infinity && !mask.defined()) {
+      mask = call[input];
+      return true;
+    }
+    if (mask.defined() && mask.dtype() == DType::boolean) mask = where(mask, 0.0, -infinity);
     if (step == Step::add) {
       mask = mask.defined() ? mask + call[input] : call[input];
     } else {
@@ -147,7 +152,13 @@ class Walk {
 
   bool pass_sum() {
     for (const auto& [rest, mask] : either_way(graph_.made_by(at_, "Add", 2))) {
-      if (leads_to_product(rest, 0)) return take(at_, rest, Step::add, mask);
+      if (!leads_to_product(rest, 0)) continue;
+      // A bool mask is a quarter of the size of the sum that PyTorch turns it into.
+      const Node* const choice = graph_.made_by(mask, "Where", 3);
+      if (choice != nullptr && graph_.is_read_once(mask) && graph_.number(choice->inputs[1]) == 0 &&
+          graph_.number(choice->inputs[2]) == -infinity)
+        return take(at_, rest, Step::keep, choice->inputs[0], -infinity);
+      return take(at_, rest, Step::add, mask);
     }
     return false;
   }

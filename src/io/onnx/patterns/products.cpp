@@ -1,3 +1,4 @@
+#include "functions/matmul.hpp"
 #include "io/onnx/ops/common.hpp"
 #include "io/onnx/patterns/patterns.hpp"
 
@@ -5,13 +6,14 @@ namespace kiln::detail::onnx {
 namespace {
 
 Results run_linear(Call& call) {
-  if (call.shape(0).rank() < 1 || call.shape(1).rank() != 2 || call.shape(2) != Shape{call.shape(1)[1]})
+  if (call.shape(0).rank() < 1 || call.shape(2).rank() != 1 ||
+      call.shape(1) != Shape{call.shape(0)[-1], call.shape(2)[0]})
     return {};
   AnyTensor x = call[0];
   AnyTensor weight = call[1];
   AnyTensor bias = call[2];
   cast_alike(x, weight, bias);
-  return linear(std::move(x), transpose(std::move(weight), -2, -1), std::move(bias));
+  return multiply_rows(std::move(x), std::move(weight), std::move(bias));
 }
 
 /// The inputs are x, its shape with one batch axis, and the result's shape.

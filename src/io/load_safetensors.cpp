@@ -5,7 +5,7 @@
 namespace kiln {
 
 detail::AnyTensor detail::load_tensor(const Shards& shards, const std::string& name, Executor& executor) {
-  return shards.tensor(name, [&](const StoredArray& array) { return upload(executor, array); });
+  return shards.upload(name, executor);
 }
 
 detail::NamedTensors detail::load_safetensors(const std::filesystem::path& path, const io::Rename& rename,

@@ -1,5 +1,6 @@
 #include "io/shards.hpp"
 
+#include <algorithm>
 #include <system_error>
 
 #include "core/error_context.hpp"
@@ -108,9 +109,15 @@ AnyTensor Shards::tensor(const std::string& name,
   return made;
 }
 
-AnyTensor upload(Executor& executor, const StoredArray& array) {
-  std::string buffer;
-  return upload(executor, array.spec(), array.type->dtype, array.decode(buffer));
+AnyTensor Shards::upload(const std::string& name, Executor& executor) const {
+  return tensor(name, [&](const StoredArray& array) {
+    const auto holds = [&](const MappedFile& file) {
+      return !std::less()(array.data.data(), file.bytes().begin()) &&
+             std::less()(array.data.data(), file.bytes().end());
+    };
+    const auto file = std::ranges::find_if(files_, holds);
+    return file != files_.end() ? detail::upload(executor, array, *file) : detail::upload(executor, array);
+  });
 }
 
 }  // namespace kiln::detail

@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "io/safetensors_format.hpp"
+#include "io/upload.hpp"
 #include "kiln/io/numpy.hpp"
 #include "kiln/io/safetensors.hpp"
 #include "kiln/ops/any_tensor.hpp"
@@ -43,6 +44,7 @@ class Shards {
 
   /// Builds the tensor by calling `make` on its array, or on its integers and scales if it is quantized.
   AnyTensor tensor(const std::string& name, const std::function<AnyTensor(const StoredArray&)>& make) const;
+  AnyTensor upload(const std::string& name, Executor& executor) const;
 
  private:
   safetensors::Contents open(const std::filesystem::path& path);
@@ -55,8 +57,6 @@ class Shards {
   safetensors::Contents contents_;
   std::map<std::string, DType> quantized_;
 };
-
-AnyTensor upload(Executor& executor, const StoredArray& array);
 
 /// Like `save_safetensors`, but errors name neither the function nor the path.
 void write_safetensors(const std::filesystem::path& path, const NamedTensors& tensors,

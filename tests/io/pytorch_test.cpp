@@ -58,6 +58,7 @@ TEST_P(PytorchFiles, ACheckpointsKeysAreJoinedByDots) {
     EXPECT_TRUE(holds_about(tensors.at("model.weight"), {0.25, 0.25}));
     EXPECT_TRUE(holds_about(tensors.at("optimizer.state.0.exp_avg"), {0.1, 0.1}));
     EXPECT_TRUE(holds(tensors.at("means"), {0, 100, 200, 300, 400, 500}));
+    EXPECT_TRUE(holds(view_as_real(tensors.at("others.0")), {1, -2}));
     const std::map<std::string, double> numbers{{"optimizer.param_groups.0.lr", 0.25},
                                                 {"epoch", -70000},
                                                 {"best", 0.75},
@@ -99,6 +100,7 @@ class BadPytorchFiles : public testing::Test {
 TEST_F(BadPytorchFiles, AModelIsRefusedWithWhatToSaveInstead) {
   EXPECT_ERROR("a pickled torch.nn.modules.linear.Linear", load("module.pt"));
   EXPECT_ERROR("torch.save(model.state_dict(), path)", load("module.pt"));
+  EXPECT_ERROR("a pickled torch.nn.modules.linear.Identity", load("module_legacy.pt"));
   EXPECT_ERROR("a TorchScript model", load("script.pt"));
   EXPECT_ERROR("a pickled mine.run", read("\x80\x02"s + "cmine\nrun\n)R."));
 }

@@ -158,6 +158,8 @@ TEST_P(OnnxGraphs, OpsFollowOnnxWherePyTorchDiffers) {
   EXPECT_TRUE(holds(apply("MatMulInteger", full({1, 1001}, 255, {.dtype = DType::u8}),
                           {full({1001, 1}, 127, {.dtype = DType::i8})}),
                     {255.0 * 127 * 1001}));
+  EXPECT_TRUE(
+      holds(apply("Resize", line, {{}, tensor({1.0, 1.0, 1.2})}, {{"mode", "linear"}}), {0, 1, 2, 3}));
   EXPECT_ERROR("-5", apply("Gather", arange(4.0), {tensor({-5})}).to_vector<float>());
 }
 

@@ -129,6 +129,31 @@ TEST_P(OnnxModule, RunsInHalfTypesAndQuantized) {
   EXPECT_TRUE(agrees(model(rows(3)), wanted, 2e-2));
 }
 
+TEST_P(OnnxModule, AutocastLeavesTheAnglesOfARotaryEmbeddingExact) {
+  GraphBuilder g;
+  const std::string positions = g.input("positions", {1, 1});
+  g.output(g.add("MatMul", {g.constant(tensor({{0.5}})), positions}))
+      .output(g.add("Einsum", {positions, positions}, {{"equation", "ij,ij->ij"}}));
+  const Autocast autocast;
+  for (const auto& [name, angles] : g.load().run({{"positions", tensor({{2001.0}})}}))
+    EXPECT_TRUE(holds(angles, {1000.5}) || holds(angles, {2001.0 * 2001}));
+}
+
+TEST_P(OnnxModule, ALargeWeightIsLoadedInLittleMoreThanItsOwnMemory) {
+  constexpr std::int64_t count = 20'000'003;
+  GraphBuilder g;
+  const T weight = arange(count, {.dtype = DType::i32, .device = Device("cpu-nofusion")});
+  g.output(g.add("Gather", {g.weight("w", weight), g.input("at", {3}, DType::i64)}));
+  const ScratchFolder folder;
+  const std::filesystem::path path = g.save(folder);
+  release_unused_memory(device());
+  set_memory_limit(device(), settled_stats().bytes_reserved + 6 * count + (32 << 20));
+  std::optional<io::OnnxModel<>> model;
+  EXPECT_NO_THROW(model.emplace(path));
+  set_memory_limit(device(), std::nullopt);
+  EXPECT_TRUE(holds(model.value()(tensor({1, 4'194'304, -1})), {1, 4'194'304, count - 1}));
+}
+
 TEST_P(OnnxModule, MovesBetweenDevicesWithItsConstants) {
   GraphBuilder g;
   const std::string large = g.add("Mul", {g.constant(arange(5000.0)), g.input("x", {1})});

@@ -133,6 +133,13 @@ TEST_P(OnnxPatterns, AQueryWithoutKeysGivesZerosBehindPyTorchsGuard) {
   EXPECT_TRUE(agrees(g.load()(x, is_visible), wanted, 1e-6));
 }
 
+TEST_P(OnnxPatterns, TheAngleOfTheOriginIsZero) {
+  GraphBuilder g;
+  g.output(g.add("Atan", {g.add("Div", {g.input("y", {3}), g.input("x", {3})})}));
+  EXPECT_TRUE(holds_about(g.load()(tensor({0.0, 1.0, 1.0}), tensor({0.0, 0.0, 1.0})),
+                          {0, std::numbers::pi / 2, std::numbers::pi / 4}));
+}
+
 TEST_P(OnnxPatterns, ARepeatedNodeRunsOnce) {
   GraphBuilder g;
   g.output(g.add("Add", {g.add("Exp", {g.input("x", {2})}), g.add("Exp", {"x"})}));

@@ -43,28 +43,53 @@ void check_member(const zip_stat_t& member) {
     fail("'{}' declares {} bytes, which its {} cannot hold", member.name, member.size, member.comp_size);
 }
 
-std::string read_member(zip_t* archive, const zip_stat_t& member) {
-  const std::unique_ptr<zip_file_t, decltype(&zip_fclose)> file(zip_fopen_index(archive, member.index, 0),
-                                                                zip_fclose);
-  if (!file) fail("the archive is damaged: {}", zip_strerror(archive));
-  std::string content;
-  std::size_t done = 0;
-  // libzip checks the CRC when a read meets the end, so there is room for one byte more than is declared.
-  while (done <= member.size) {
-    if (done == content.size())
-      content.resize(std::min(std::max<zip_uint64_t>(2 * done, member.comp_size), member.size) + 1);
-    const zip_int64_t count = zip_fread(file.get(), &content[done], content.size() - done);
-    // PyTorch can be told to skip the checksums, and then writes zeros.
-    if (count < 0 && member.crc == 0 && zip_error_code_zip(zip_file_get_error(file.get())) == ZIP_ER_CRC)
-      break;
-    if (count < 0) fail("the data is damaged: {}", zip_file_strerror(file.get()));
-    if (count == 0) break;
-    done += count;
+/// Reads a member from its start. The read that reaches its end checks its size and its CRC.
+class MemberReader {
+ public:
+  MemberReader(std::shared_ptr<zip_t> archive, const zip_stat_t& member)
+      : archive_(std::move(archive)),
+        member_(member),
+        file_(zip_fopen_index(archive_.get(), member.index, 0), [](zip_file_t* file) {
+          if (file != nullptr) zip_fclose(file);
+        }) {
+    if (!file_) fail("the archive is damaged: {}", zip_strerror(archive_.get()));
   }
-  if (done != member.size) fail("the data is damaged: its size is not the declared {} bytes", member.size);
-  content.resize(done);
-  return content;
-}
+
+  std::string operator()(std::size_t count) {
+    std::string content;
+    for (std::size_t done = 0; done < count;) {
+      if (done == content.size())
+        content.resize(
+            std::min<zip_uint64_t>(std::max<zip_uint64_t>(2 * done, member_.comp_size + 1), count));
+      const std::size_t more = read(&content[done], content.size() - done);
+      if (more == 0) refuse_size();
+      done += more;
+    }
+    char spare = 0;
+    if (position_ > member_.size || (position_ == member_.size && read(&spare, 1) != 0)) refuse_size();
+    return content;
+  }
+
+ private:
+  std::size_t read(char* target, std::size_t room) {
+    const zip_int64_t count = zip_fread(file_.get(), target, room);
+    // PyTorch can be told to skip the checksums, and then writes zeros.
+    if (count < 0 && member_.crc == 0 && zip_error_code_zip(zip_file_get_error(file_.get())) == ZIP_ER_CRC)
+      return 0;
+    if (count < 0) fail("the data is damaged: {}", zip_file_strerror(file_.get()));
+    position_ += count;
+    return count;
+  }
+
+  [[noreturn]] void refuse_size() const {
+    fail("the data is damaged: its size is not the declared {} bytes", member_.size);
+  }
+
+  std::shared_ptr<zip_t> archive_;
+  zip_stat_t member_;
+  std::shared_ptr<zip_file_t> file_;
+  zip_uint64_t position_ = 0;
+};
 
 /// Answers libzip's callbacks for the members that it reads and for the archive that it writes. libzip's own
 /// file output would not follow links, keep the owner or sync the file, as the sink does.
@@ -184,7 +209,8 @@ std::vector<Member> parse(std::string_view file) {
     // Members that share their data could expand a small file without limit.
     if (member.comp_size > unclaimed) fail("the archive is damaged: its members overlap or pass its end");
     unclaimed -= member.comp_size;
-    members.push_back({member.name, [archive, member] { return read_member(archive.get(), member); }});
+    const auto open = [archive, member] { return Reader(MemberReader(archive, member)); };
+    members.push_back({member.name, [open, member] { return open()(member.size); }, member.size, open});
   }
   return members;
 }

@@ -11,10 +11,16 @@
 // without Zip64.
 namespace kiln::detail::zip {
 
+/// Returns a member's next so many bytes.
+using Reader = std::function<std::string(std::size_t)>;
+
 struct Member {
   std::string name;
   /// It is a function so that only one member at a time is in memory.
   std::function<std::string()> content;
+  /// A member that was parsed can also be read in pieces.
+  std::uint64_t size = 0;
+  std::function<Reader()> open = {};
 };
 
 /// The members read from `file`, which must outlive them. Each checks its size and its CRC when it is read.

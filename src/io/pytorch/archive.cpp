@@ -79,6 +79,16 @@ std::string_view Archive::storage(std::string_view key) {
   return storages_[key] = unzipped_;
 }
 
+const zip::Member* Archive::member_of(const SavedTensor& tensor) const {
+  const auto member = members_.find("data/" + std::string(tensor.storage));
+  const StoredArray array = tensor.outline();
+  const bool is_plain = !is_big_endian_ && array.type->bytes == bytes_of(tensor.dtype);
+  return member != members_.end() && is_plain && member->second.size == array.declared_bytes() &&
+                 tensor.layout.offset == 0 && tensor.layout.is_dense()
+             ? &member->second
+             : nullptr;
+}
+
 StoredArray Archive::elements(const SavedTensor& tensor) {
   std::string().swap(buffer_);
   if (tensor.storage.empty()) return tensor.elements(tensor.bytes, buffer_);

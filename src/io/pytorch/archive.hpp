@@ -25,6 +25,8 @@ class Archive {
   /// The elements of one of `tensors`, which last until the next call. The last storage is kept, for its
   /// other views.
   StoredArray elements(const SavedTensor& tensor);
+  /// The member that holds just this tensor's elements, in their order and ready for use, or null.
+  const zip::Member* member_of(const SavedTensor& tensor) const;
 
  private:
   const pickle::Object& open_zip(std::string_view file);

@@ -25,6 +25,8 @@ enum class Makes : std::uint8_t {
   object_with_attributes,
   numpy_number,
   numpy_array,
+  numpy_buffer,
+  complex_number,
   nothing
 };
 
@@ -52,6 +54,11 @@ constexpr auto constructors = std::to_array<Constructor>({
     {"types", "SimpleNamespace", Makes::object_with_attributes},
     {"numpy.core.multiarray", "scalar", Makes::numpy_number},
     {"numpy.core.multiarray", "_reconstruct", Makes::numpy_array},
+    {"numpy.core.numeric", "_frombuffer", Makes::numpy_buffer},
+    {"builtins", "complex", Makes::complex_number},
+    {"builtins", "range", Makes::nothing},
+    {"builtins", "xrange", Makes::nothing},
+    {"builtins", "slice", Makes::nothing},
     {"numpy", "dtype", Makes::nothing},
     {"numpy", "ndarray", Makes::nothing},
     {"_codecs", "encode", Makes::nothing},
@@ -74,6 +81,7 @@ const Constructor* constructor_of(const Object& name) {
   // Protocol 2 has Python 2's name for the built-ins, and newer libraries have moved their internals.
   const std::string_view module = name.module == "__builtin__"              ? "builtins"
                                   : name.module == "numpy._core.multiarray" ? "numpy.core.multiarray"
+                                  : name.module == "numpy._core.numeric"    ? "numpy.core.numeric"
                                   : name.module == "pathlib._local"         ? "pathlib"
                                                                             : name.module;
   const auto* const found = std::ranges::find_if(constructors, [&](const Constructor& known) {
@@ -197,6 +205,14 @@ class Lister {
         const Object& state = *call.state;
         return add_numpy(name, state[2], shape_in(state[1]), state[3].integer != 0, state[4], depth);
       }
+      case Makes::numpy_buffer:
+        return add_numpy(name, call[1], shape_in(call[2]), call[3].text == "F", call[0], depth);
+      case Makes::complex_number:
+        return keep(name,
+                    {"complex128",
+                     {},
+                     {},
+                     describe_number(call[0].as(real)).bytes + describe_number(call[1].as(real)).bytes});
       case Makes::nothing: return;
     }
   }

@@ -41,9 +41,8 @@ class Loader {
         // Tied weights are equal views of one storage, and stay one tensor.
         const Wanted& first = views.front();
         tensors[view.name] =
-            &view != &first && *view.saved == *first.saved ? tensors[first.name] : make(archive, view);
+            &view != &first && *view.saved == *first.saved ? tensors[first.name] : make(file, archive, view);
       }
-      file.release_pages();
     }
   }
 
@@ -53,9 +52,20 @@ class Loader {
     const SavedTensor* saved;
   };
 
-  AnyTensor make(pytorch::Archive& archive, const Wanted& view) {
+  AnyTensor upload_from(const MappedFile& file, pytorch::Archive& archive, const SavedTensor& saved) {
+    const zip::Member* const member = archive.member_of(saved);
+    if (member == nullptr) return upload(executor_, archive.elements(saved), file);
+    const zip::Reader read = member->open();
+    std::string piece;
+    return upload(executor_, saved.outline(), [&](std::size_t count) -> std::string_view {
+      file.release_pages();
+      return piece = read(count);
+    });
+  }
+
+  AnyTensor make(const MappedFile& file, pytorch::Archive& archive, const Wanted& view) {
     return in_context(fmt::format("the tensor '{}'", sources_[view.name]), [&] {
-      AnyTensor tensor = upload(executor_, archive.elements(*view.saved));
+      AnyTensor tensor = upload_from(file, archive, *view.saved);
       if (view.saved->is_conjugate) tensor = conj(tensor);
       if (view.saved->is_negative) tensor = -std::move(tensor);
       return tensor.shape() == view.saved->layout.shape ? tensor : expand(tensor, view.saved->layout.shape);

@@ -85,7 +85,7 @@ class Machine {
       push({.kind = global, .text = names[1]->as(text).text, .module = names[0]->as(text).text});
     } else if (opcode == 'R' || opcode == 0x81 || opcode == 0x92) {  // REDUCE, NEWOBJ, NEWOBJ_EX
       const std::vector<Object*> parts = pop_many(opcode == 0x92 ? 3 : 2);
-      push({.kind = call, .items = arguments(*parts[1]), .callee = &parts[0]->as(global)});
+      push({.kind = call, .items = arguments(*parts[1]), .callee = parts[0]});
     } else if (opcode == 'b') {  // BUILD
       const Object& state = pop();
       top().state = &state;

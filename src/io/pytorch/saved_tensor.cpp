@@ -135,10 +135,15 @@ std::size_t bytes_of(std::string_view dtype) {
   return type == nullptr ? 0 : type->is_narrow() ? 1 : type->holder().bytes;
 }
 
-StoredArray SavedTensor::elements(std::string_view data, std::string& buffer) const {
+StoredArray SavedTensor::outline() const {
   const Type* const type = type_with(&Type::name, dtype);
   if (type == nullptr) fail("Kiln lacks the dtype {}", dtype);
-  StoredArray array{&type->holder(), layout.shape, {}, is_big_endian};
+  return {&type->holder(), layout.shape, {}, is_big_endian};
+}
+
+StoredArray SavedTensor::elements(std::string_view data, std::string& buffer) const {
+  StoredArray array = outline();
+  const Type* const type = type_with(&Type::name, dtype);
   if (array.declared_bytes() == 0) return array;
   Layout view = layout;
   for (int axis = 0; axis < view.shape.rank(); ++axis) {

@@ -22,6 +22,8 @@ struct SavedTensor {
   bool is_conjugate = false;
   bool is_negative = false;
 
+  /// The type and the shape, without the elements.
+  StoredArray outline() const;
   /// The elements in row-major order, which may end up in `buffer`. A broadcast axis has size 1.
   StoredArray elements(std::string_view data, std::string& buffer) const;
 

@@ -18,6 +18,8 @@ import torchvision
 import transformers
 from case_files import write_run
 from huggingface_hub import hf_hub_download
+from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+from onnxruntime.transformers import optimizer
 
 BOTH = ("script", "dynamo")
 
@@ -245,6 +247,18 @@ def record(folder, inputs_of):
         np.savez(folder / f"{run}.npz", **inputs)
 
 
+def optimized(source, target):
+    model = optimizer.optimize_model(source, "bert", num_heads=12, hidden_size=384, opt_level=0)
+    assert model.get_fused_operator_statistics()["Attention"] > 0
+    model.save_model_to_file(target)
+
+
+def in_four_bits(source, target):
+    quantizer = MatMulNBitsQuantizer(source, block_size=32)
+    quantizer.process()
+    quantizer.model.save_model_to_file(target)
+
+
 def make(folder, write_model, inputs_of, filters):
     if (filters and not any(word in folder.name for word in filters)) or (folder / "1.npz").exists():
         return
@@ -263,6 +277,12 @@ def main(root, *filters):
             shutil.copyfile(hf_hub_download(repository, file), path)
 
         make(Path(root, name), download, inputs_of, filters)
+    for rewrite in (optimized, in_four_bits):
+
+        def write_rewritten(path, rewrite=rewrite):
+            rewrite(hf_hub_download(*PUBLISHED["minilm"][:2]), str(path))
+
+        make(Path(root, f"minilm.{rewrite.__name__}"), write_rewritten, sentence, filters)
     for name, architecture in ARCHITECTURES.items():
         for exporter in architecture.exporters:
 

@@ -5,15 +5,12 @@
 
 #include "core/error_context.hpp"
 #include "io/onnx/file/elements.hpp"
-#include "io/shards.hpp"
+#include "io/upload.hpp"
 
 namespace kiln::detail::onnx {
 namespace {
 
 namespace fs = std::filesystem;
-
-/// Releasing pages walks the whole mapping, which smaller tensors are not worth.
-constexpr std::size_t least_released_bytes = 1 << 16;
 
 bool lies_in(const fs::path& file, const fs::path& folder) {
   return std::ranges::mismatch(folder, file).in1 == folder.end();
@@ -74,9 +71,7 @@ AnyTensor ModelFile::read(const proto::Tensor& tensor, Executor& executor) {
     });
   }
   std::string buffer;
-  AnyTensor result = upload(executor, elements_of(tensor, raw, buffer));
-  if (raw.size() >= least_released_bytes) file->release_pages();
-  return result;
+  return upload(executor, elements_of(tensor, raw, buffer), *file);
 }
 
 }  // namespace kiln::detail::onnx

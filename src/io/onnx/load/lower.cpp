@@ -236,7 +236,7 @@ class Lowering {
       if (!type.is_native() && node.user_op == nullptr) missing_.insert(fmt::format("Cast to {}", type.name));
     }
     // A stored zero point is widened, and would no longer tell the range.
-    if (op == "QuantizeLinear" && node.inputs.size() > 2 && tensors_.contains(node.inputs[2]))
+    if (source.op == "QuantizeLinear" && node.inputs.size() > 2 && tensors_.contains(node.inputs[2]))
       node.attributes["output_dtype"] = tensors_.at(node.inputs[2])->type;
     for (const std::string_view output : source.outputs)
       scope.define(output, node.outputs.emplace_back(output.empty() ? absent : add_slot()));

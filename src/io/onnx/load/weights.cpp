@@ -18,6 +18,8 @@ enum class Role : std::uint8_t { parameter, buffer, constant };
 struct Use {
   Role role = Role::parameter;
   bool is_of_instance_norm = false;
+  /// Whether it is the right factor of a product.
+  bool is_matrix = false;
 };
 
 void note_uses(const Graph& graph, std::vector<Use>& uses) {
@@ -29,6 +31,7 @@ void note_uses(const Graph& graph, std::vector<Use>& uses) {
       Use& use = uses[node.inputs[i]];
       use.role = std::max(use.role, role);
       use.is_of_instance_norm |= node.op->name == "InstanceNormalization";
+      use.is_matrix |= node.op->name == "MatMul" && i == 1;
     }
     for (const auto& [name, inner] : node.graphs) note_uses(inner, uses);
   }
@@ -47,6 +50,28 @@ std::map<std::string_view, Role> declared_roles(const proto::Graph& graph) {
         text.substr(0, at).ends_with("PARAMETER") ? Role::parameter : Role::buffer;
   }
   return roles;
+}
+
+/// The exporter stores a linear layer's weight transposed, under a name of its own. If that accounts for
+/// every parameter that is gone, its other initializers come from buffers and constants, and so become
+/// buffers.
+void declare_folded_tables(std::map<std::string_view, Role>& declared, const std::vector<Stored>& all,
+                           const std::vector<Use>& uses) {
+  auto gone =
+      std::ranges::count_if(declared, [](const auto& entry) { return entry.second == Role::parameter; });
+  std::vector<std::string_view> tables;
+  for (const Stored& stored : all) {
+    const auto found = declared.find(stored.name);
+    if (found != declared.end() ? found->second == Role::parameter
+                                : uses[stored.slot].is_matrix && stored.tensor->dims.size() == 2) {
+      --gone;
+    } else if (found == declared.end() &&
+               std::ranges::any_of(stored.tensor->dims, [](std::int64_t size) { return size > 1; })) {
+      tables.push_back(stored.name);
+    }
+  }
+  if (declared.empty() || gone > 0) return;
+  for (const std::string_view name : tables) declared[name] = Role::buffer;
 }
 
 /// Whether a name looks like "blocks.0.scale", and not like "onnx::Mul_7", "model/mul/y:0", "const__7" or
@@ -78,7 +103,8 @@ std::vector<Weight> read_weights(ModelFile& file, Lowered& lowered, Executor& de
   std::vector<Use> uses(program.constants.size());
   note_uses(program.graph, uses);
   std::vector<Role> roles(uses.size());
-  const std::map<std::string_view, Role> declared = declared_roles(file.model().graph);
+  std::map<std::string_view, Role> declared = declared_roles(file.model().graph);
+  declare_folded_tables(declared, lowered.stored, uses);
   const auto about = [](const Stored& stored) {
     return stored.name.empty() ? "a constant" : fmt::format("the initializer '{}'", stored.name);
   };

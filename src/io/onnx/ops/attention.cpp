@@ -100,6 +100,41 @@ Results attend(Call& call) {
   return {join_heads(call, y), present_key, present_value, scores};
 }
 
+/// ONNX Runtime's mask is a length for each sample, or ones for the keys or the pairs that take part.
+AnyTensor packed_mask(const Call& call, std::int64_t keys) {
+  const AnyTensor given = call[3];
+  if (given.rank() > 3 || given.shape()[0] != call.shape(0)[0])
+    fail("Kiln lacks masks of shape {}", given.shape());
+  const AnyTensor is_visible = given.rank() == 1
+                                   ? map(Fn::lt, iota(call.executor(), keys), unsqueeze(given, 1))
+                                   : map(Fn::ne, given, 0);
+  return where(reshape(is_visible, {given.shape()[0], 1, -1, keys}), 0.0,
+               call.real("mask_filter_value", -10000));
+}
+
+/// ONNX Runtime's self-attention, with the three projections in one weight.
+Results project_and_attend(Call& call) {
+  if (call.flag("do_rotary") || call.flag("past_present_share_buffer"))
+    fail("Kiln lacks do_rotary and past_present_share_buffer");
+  AnyTensor x = call[0];
+  AnyTensor weight = call[1];
+  AnyTensor bias = call.optional(2);
+  cast_alike(x, weight, bias);
+  const Integers sizes = each_of(call, "qkv_hidden_sizes", 3, weight.shape()[1] / 3);
+  AnyTensors parts = split(linear(x, transpose(weight, 0, 1), bias), sizes, -1);
+  for (AnyTensor& part : parts) part = split_heads(call, part, "num_heads");
+  for (const int i : {1, 2})
+    parts[i] = after(call.has(4) ? select(call[4], 0, i - 1) : AnyTensor(), parts[i]);
+  const std::int64_t keys = parts[1].shape()[2];
+  AnyTensor mask = call.has(3) ? packed_mask(call, keys) : AnyTensor();
+  if (call.has(5)) mask = mask.defined() ? mask + call[5] : call[5];
+  const std::optional<double> scale =
+      call.real("scale", 0) != 0 ? std::optional(call.real("scale", 0)) : std::nullopt;
+  const AnyTensor y = attention(parts[0], parts[1], parts[2],
+                                {mask, 0, call.flag("unidirectional"), scale, false, keys - x.shape()[1]});
+  return {join_heads(call, y), call.wants(1) ? stack(std::span(parts).subspan(1), 0) : Value()};
+}
+
 Results rotate(Call& call) {
   const AnyTensor x = split_heads(call, call[0], "num_heads");
   const std::int64_t size = x.shape()[3];
@@ -161,6 +196,7 @@ constexpr Operator table[] = {
     {"Attention", attend},
     {"RotaryEmbedding", rotate, pure, 0, at(1, 2)},
     {"LinearAttention", attend_linearly},
+    {"com.microsoft.Attention", project_and_attend},
 };
 
 }  // namespace

@@ -71,6 +71,17 @@ Results skip_normalization(Call& call) {
           Value(), Value(), x};
 }
 
+/// BERT's three embeddings and their norm. The further outputs are each sample's length, and the sum.
+Results embed_and_normalize(Call& call) {
+  const AnyTensor positions = call.has(8) ? call[8] : iota(call.executor(), call.shape(0)[1]);
+  AnyTensor x = embedding(call[0], call[2], {}) + embedding(positions, call[3], {});
+  if (call.has(1)) x = std::move(x) + embedding(call[1], call[4], {});
+  const AnyTensor lengths =
+      call.has(7) ? sum(call[7], 1) : full(call.executor(), {call.shape(0)[0], DType::i32}, 0);
+  return {normalize_from(x, 2, true, epsilon_of(call, 1e-12F), call[5], call[6]), cast(lengths, DType::i32),
+          x};
+}
+
 Results mean_variance_normalization(Call& call) {
   const auto [mean, variance] = moments(call[0], call.integers("axes", {0, 2, 3}));
   return like(call[0], (call[0] - mean) / (sqrt(variance) + epsilon_of(call, 1e-9F)));
@@ -109,6 +120,7 @@ constexpr Operator table[] = {
     {"MeanVarianceNormalization", mean_variance_normalization},
     {"LpNormalization", vector_normalization},
     {"LRN", response_normalization},
+    {"com.microsoft.EmbedLayerNormalization", embed_and_normalize},
     {"com.microsoft.SkipLayerNormalization", skip_normalization<true>},
     {"com.microsoft.SkipSimplifiedLayerNormalization", skip_normalization<false>},
 };

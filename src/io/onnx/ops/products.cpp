@@ -1,10 +1,18 @@
+#include <algorithm>
+#include <cctype>
+
 #include "io/onnx/ops/common.hpp"
 #include "kiln/linalg/factorizations.hpp"
 
 namespace kiln::detail::onnx {
 namespace {
 
+// A product without a sum is not cast down. Rotary embeddings multiply positions by frequencies that way, and
+// the file does not say that PyTorch turned its autocast off for it.
+
 AnyTensor multiply(AnyTensor a, AnyTensor b) {
+  if (a.rank() > 1 && b.rank() > 1 && a.shape()[-1] == 1 && b.shape()[-2] == 1)
+    return std::move(a) * std::move(b);
   cast_alike(a, b);
   return matmul(std::move(a), std::move(b));
 }
@@ -65,6 +73,12 @@ Results grouped_product(Call& call) {
 
 Results einstein_sum(Call& call) {
   AnyTensors operands = call.all();
+  const auto equation = call.attribute<std::string>("equation");
+  const std::size_t arrow = equation.find("->");
+  const auto is_kept = [&](unsigned char label) {
+    return std::isalpha(label) == 0 || equation.find(static_cast<char>(label), arrow) != std::string::npos;
+  };
+  if (arrow != std::string::npos && std::ranges::all_of(equation, is_kept)) return einsum(equation, operands);
   // The first pass finds the dtype, and the second spreads it.
   for (int pass = 0; pass < 2; ++pass) {
     for (AnyTensor& operand : operands) {
@@ -74,7 +88,7 @@ Results einstein_sum(Call& call) {
     }
   }
   const DType dtype = operands[0].dtype();
-  return cast(einsum(call.attribute<std::string>("equation"), operands), dtype);
+  return cast(einsum(equation, operands), dtype);
 }
 
 constexpr Operator table[] = {

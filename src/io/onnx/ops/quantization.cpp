@@ -119,6 +119,32 @@ Results convolve_quantized(Call& call) {
   return requantized(call, call.has(8) ? sums + spread(call[8], sums.shape(), 1) : sums, 1, 1);
 }
 
+/// The weight is [N, blocks, bytes], with the first of a byte's integers in its lowest bits.
+Results multiply_by_blocks(Call& call) {
+  const std::int64_t bits = call.integer("bits", 4);
+  const std::int64_t columns = call.integer("N");
+  if ((bits != 2 && bits != 4 && bits != 8) || call.has(4))
+    fail("expected 2, 4 or 8 bits without group indices, got {} bits", bits);
+  const auto unpacked = [&](int input) {
+    const AnyTensor shifts = arange(call.executor(), 0, 8, bits, DType::u8);
+    return reshape(
+        map(Fn::bitwise_and, map(Fn::shift_right, reshape(call[input], {-1, 1}), shifts), (1 << bits) - 1),
+        {columns, -1});
+  };
+  const AnyTensor scales = reshape(call[2], {columns, -1, 1});
+  const std::int64_t blocks = scales.shape()[1];
+  Operand zero = 1 << (bits - 1);
+  if (call.has(3))
+    zero = like(scales, reshape(is_floating(call.dtype(3)) ? call[3] : narrow(unpacked(3), 1, 0, blocks),
+                                scales.shape()));
+  AnyTensor weight = (like(scales, reshape(unpacked(1), {columns, blocks, -1})) - std::move(zero)) * scales;
+  weight = narrow(flatten(weight, 1, 2), 1, 0, call.integer("K"));
+  AnyTensor x = call[0];
+  AnyTensor bias = call.optional(5);
+  cast_alike(x, weight, bias);
+  return linear(x, weight, bias);
+}
+
 constexpr Operator table[] = {
     {"QuantizeLinear", quantize_linearly, pure, 0, at(1)},
     {"DequantizeLinear", dequantize_linearly, pure, 0, at(1)},
@@ -127,6 +153,9 @@ constexpr Operator table[] = {
     {"ConvInteger", convolve_integers},
     {"QLinearMatMul", multiply_quantized, pure, 0, at(1, 4, 6)},
     {"QLinearConv", convolve_quantized, pure, 0, at(1, 4, 6)},
+    {"com.microsoft.QuantizeLinear", quantize_linearly, pure, 0, at(1)},
+    {"com.microsoft.DequantizeLinear", dequantize_linearly, pure, 0, at(1)},
+    {"com.microsoft.MatMulNBits", multiply_by_blocks, pure, 0, at(2, 3)},
 };
 
 }  // namespace

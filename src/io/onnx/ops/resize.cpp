@@ -172,6 +172,8 @@ Results resize(Call& call) {
              call.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"}));
   Shape result = shape;
   for (std::size_t i = 0; i < count; ++i) result[axis_at(i)] = stretches[i].outputs;
+  // ONNX Runtime and PyTorch both copy an image that keeps its size, whatever the scales.
+  if (result == shape && !resizer.crops()) return call.value(0);
   call.make_room(result);
   if (result.numel() == 0) return full(call.executor(), {result, call.dtype(0)}, 0);
   if (shape.numel() == 0) fail("cannot resize the empty {} to {}", shape, result);

@@ -119,14 +119,17 @@ void Matcher::rewrite(Graph& graph) {
   }
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
     if (node->op == nullptr) continue;
-    for (const auto match : {match_attention, match_norm, match_gelu, match_linear, match_matrix_transpose}) {
+    for (const auto match :
+         {match_attention, match_norm, match_gelu, match_linear, match_matrix_transpose, match_angle}) {
       if (std::optional<Node> fused = match(*this, node->outputs[0]);
           fused && replace(*node, *std::move(fused)))
         break;
     }
     // A dequantization learns what was quantized, for the sake of its gradient.
-    if (node->op->name != "DequantizeLinear" || node->inputs.empty()) continue;
-    if (const Node* const quantization = made_by(node->inputs[0], "QuantizeLinear")) {
+    if (!node->op->name.ends_with("DequantizeLinear") || node->inputs.empty()) continue;
+    if (const Node* const quantization =
+            made_by(node->inputs[0], node->op->name == "DequantizeLinear" ? "QuantizeLinear"
+                                                                          : "com.microsoft.QuantizeLinear")) {
       node->inputs.resize(3);
       node->inputs.push_back(quantization->inputs[0]);
       ++reads_[node->inputs.back()];

@@ -54,6 +54,7 @@ class Matcher {
 std::vector<std::pair<Slot, Slot>> either_way(const Node* node);
 
 // A pattern returns a node, without outputs, that computes what `result` holds.
+std::optional<Node> match_angle(const Matcher& graph, Slot result);
 std::optional<Node> match_attention(const Matcher& graph, Slot result);
 std::optional<Node> match_gelu(const Matcher& graph, Slot result);
 std::optional<Node> match_linear(const Matcher& graph, Slot result);

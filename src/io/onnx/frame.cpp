@@ -65,8 +65,8 @@ void Frame::run(const Node& node) {
     Call call(*this, node, false);
     values = node.op->run(call).values;
   }
-  if (values.empty() && !node.graphs.empty() && node.graphs[0].first == Node::definition)
-    return run(node.graphs[0].second.nodes);
+  if (values.empty() && !node.graphs.empty() && node.graphs.front().first == Node::definition)
+    return run(node.graphs.front().second.nodes);
 
   for (std::size_t i = 0; i < node.outputs.size(); ++i) {
     if (node.outputs[i] == absent) continue;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <list>
 #include <map>
 #include <memory>
 #include <string>
@@ -59,8 +60,8 @@ struct Node {
   Slots inputs = {};
   Slots outputs = {};
   std::map<std::string, Attribute, std::less<>> attributes = {};
-  /// The subgraphs by their attributes' names.
-  std::vector<std::pair<std::string, Graph>> graphs = {};
+  /// The subgraphs by their attributes' names. Unlike a vector, a list may be made of an incomplete type.
+  std::list<std::pair<std::string, Graph>> graphs = {};
   const UserOps::mapped_type* user_op = nullptr;
   /// The slots that nothing reads after this node.
   Slots releases = {};

@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <unordered_map>
+#include <utility>
 
 #include "core/fail.hpp"
 #include "io/stored_array.hpp"

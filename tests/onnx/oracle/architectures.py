@@ -242,7 +242,9 @@ def record(folder, inputs_of):
     for run in range(2):
         given = inputs_of(run)
         inputs = {value.name: np.asarray(given[value.name]) for value in session.get_inputs()}
-        outputs = dict(zip((value.name for value in session.get_outputs()), session.run(None, inputs), strict=True))
+        outputs = dict(
+            zip((value.name for value in session.get_outputs()), session.run(None, inputs), strict=True)
+        )
         write_run(folder / f"{run}.safetensors", inputs, outputs, of_largest=1e-3)
         np.savez(folder / f"{run}.npz", **inputs)
 

@@ -21,7 +21,9 @@ def record(folder, model, inputs, labels, rate, **export):
     folder.mkdir(parents=True, exist_ok=True)
     state = {name: tensor.clone() for name, tensor in model.state_dict().items()}
     arguments = tuple(inputs.values())
-    torch.onnx.export(model, arguments, folder / "model.onnx", input_names=list(inputs), verbose=False, **export)
+    torch.onnx.export(
+        model, arguments, folder / "model.onnx", input_names=list(inputs), verbose=False, **export
+    )
     model.load_state_dict(state)
     optimizer = torch.optim.SGD(model.parameters(), lr=rate)
     losses = []

@@ -16,7 +16,20 @@ from onnx.backend.test.case.node import collect_testcases
 
 KILN_TYPES = {
     getattr(TensorProto, name)
-    for name in "BOOL UINT8 INT8 INT16 INT32 INT64 FLOAT16 BFLOAT16 FLOAT DOUBLE COMPLEX64 COMPLEX128".split()
+    for name in [
+        "BOOL",
+        "UINT8",
+        "INT8",
+        "INT16",
+        "INT32",
+        "INT64",
+        "FLOAT16",
+        "BFLOAT16",
+        "FLOAT",
+        "DOUBLE",
+        "COMPLEX64",
+        "COMPLEX128",
+    ]
 }
 
 

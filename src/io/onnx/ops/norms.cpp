@@ -1,3 +1,5 @@
+#include <utility>
+
 #include "io/onnx/ops/common.hpp"
 #include "kiln/array/distances.hpp"
 

@@ -104,8 +104,8 @@ TEST_P(OnnxModule, TrainsAlikeCapturedOrNot) {
       return loss;
     };
     auto captured = capture(step);
-    std::vector<T> all;
-    for (int i = 0; i < 6; ++i) all.push_back((is_captured ? captured(rows(3)) : step(rows(3))).detach());
+    std::vector<T> all(6);
+    for (T& loss : all) loss = (is_captured ? captured(rows(3)) : step(rows(3))).detach();
     return stack(all);
   };
   const T plain = losses(false);

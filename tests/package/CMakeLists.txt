@@ -30,7 +30,7 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_CROSSCOMPILING)
     -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER} "-DCMAKE_PREFIX_PATH=${CMAKE_PREFIX_PATH}"
     -DCMAKE_DISABLE_FIND_PACKAGE_WebP=ON -DCMAKE_DISABLE_FIND_PACKAGE_TIFF=ON -DCMAKE_DISABLE_FIND_PACKAGE_libzip=ON)
   set_tests_properties(subdirectory_without_decoders
-    PROPERTIES PASS_REGULAR_EXPRESSION "no WEBP images.*no TIFF images.*no npz files.*Build files have been written")
+    PROPERTIES PASS_REGULAR_EXPRESSION "no WEBP images.*no TIFF images.*no npz or PyTorch files.*Build files have been written")
   add_test(NAME subdirectory_with_half_of_glslang COMMAND ${CMAKE_COMMAND} --fresh -G ${CMAKE_GENERATOR}
     -S ${CMAKE_CURRENT_SOURCE_DIR}/including -B ${CMAKE_CURRENT_BINARY_DIR}/half_of_glslang
     -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER} "-DCMAKE_PREFIX_PATH=${CMAKE_PREFIX_PATH}"

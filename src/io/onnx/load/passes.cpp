@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 
 #include "io/onnx/frame.hpp"
 #include "io/onnx/patterns/patterns.hpp"
@@ -47,13 +48,13 @@ class Liveness {
   void drop_dead_nodes(Graph& graph) {
     for (const Slot output : graph.outputs) is_read_[output] = true;
     std::vector<Node> kept;
-    for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-      if (std::ranges::none_of(node->outputs,
+    for (Node& node : std::views::reverse(graph.nodes)) {
+      if (std::ranges::none_of(node.outputs,
                                [&](Slot output) { return output != absent && is_read_[output]; }))
         continue;
-      for (auto& [name, inner] : node->graphs) drop_dead_nodes(inner);
-      for (const Slot input : node->inputs) is_read_[input] = true;
-      kept.push_back(std::move(*node));
+      for (auto& [name, inner] : node.graphs) drop_dead_nodes(inner);
+      for (const Slot input : node.inputs) is_read_[input] = true;
+      kept.push_back(std::move(node));
     }
     graph.nodes.assign(std::make_move_iterator(kept.rbegin()), std::make_move_iterator(kept.rend()));
   }
@@ -75,10 +76,10 @@ class Liveness {
     own(graph.inputs);
     for (const Node& node : graph.nodes) own(node.outputs);
     std::ranges::for_each(graph.outputs, release_in(graph.releases));
-    for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-      for (auto& [name, inner] : node->graphs) plan_releases(inner);
-      for_each_read(*node, release_in(node->releases));
-      std::ranges::for_each(node->outputs, release_in(node->releases));
+    for (Node& node : std::views::reverse(graph.nodes)) {
+      for (auto& [name, inner] : node.graphs) plan_releases(inner);
+      for_each_read(node, release_in(node.releases));
+      std::ranges::for_each(node.outputs, release_in(node.releases));
     }
     std::ranges::for_each(graph.inputs, release_in(graph.releases));
   }

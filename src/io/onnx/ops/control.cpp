@@ -96,7 +96,7 @@ Results scan_over(Call& call) {
   const std::int64_t steps = inputs[0].shape()[0];
   call.frame().spend_iterations(steps);
   for (std::int64_t step = 0; step < steps; ++step) {
-    std::vector<Value> slices;
+    Values slices;
     for (int i = 0; i < count; ++i)
       slices.emplace_back(select(inputs[i], 0, reverses[i] != 0 ? steps - 1 - step : step));
     iterations.run({}, slices);

@@ -49,7 +49,7 @@ Results suppress_non_maxima(Call& call) {
     for (std::int64_t box = 0; box < shape[2]; ++box) {
       if (score(box) > least_score) candidates.push_back(box);
     }
-    std::ranges::stable_sort(candidates, std::greater(), score);
+    std::ranges::sort(candidates, {}, [&](std::int64_t box) { return std::pair(-score(box), box); });
     std::vector<Box> kept;
     for (const std::int64_t candidate : candidates) {
       if (std::ssize(kept) >= most) break;

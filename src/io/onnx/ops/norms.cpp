@@ -30,7 +30,7 @@ Results batch_normalization(Call& call) {
                  {is_training, 1 - call.real("momentum", 0.9F), epsilon_of(call)});
   if (results.size() == 1) return {results[0], call.value(3), call.value(4)};
   // PyTorch's running variance is unbiased, and ONNX's is not.
-  const auto count = static_cast<double>(x.shape().numel() / x.shape()[1]);
+  const auto count = static_cast<double>(drop_axis(x.shape(), 1).numel());
   const AnyTensor kept = widen(call[4]) * call.real("momentum", 0.9F);
   const AnyTensor mean = like(call[3], results[1]);
   const AnyTensor variance = like(call[4], kept + (results[2] - kept) * ((count - 1) / count));

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <ranges>
 #include <utility>
 
 #include "io/onnx/patterns/patterns.hpp"
@@ -118,22 +119,22 @@ void Matcher::rewrite(Graph& graph) {
   for (Node& node : graph.nodes) {
     for (const Slot output : node.outputs) producers_[output] = &node;
   }
-  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    if (node->op == nullptr) continue;
+  for (Node& node : std::views::reverse(graph.nodes)) {
+    if (node.op == nullptr) continue;
     for (const auto match :
          {match_attention, match_norm, match_gelu, match_linear, match_matrix_transpose, match_angle}) {
-      if (std::optional<Node> fused = match(*this, node->outputs[0]);
-          fused && replace(*node, *std::move(fused)))
+      if (std::optional<Node> fused = match(*this, node.outputs[0]);
+          fused && replace(node, *std::move(fused)))
         break;
     }
     // A dequantization learns what was quantized, for the sake of its gradient.
-    if (!node->op->name.ends_with("DequantizeLinear") || node->inputs.empty()) continue;
+    if (!node.op->name.ends_with("DequantizeLinear") || node.inputs.empty()) continue;
     if (const Node* const quantization =
-            made_by(node->inputs[0], node->op->name == "DequantizeLinear" ? "QuantizeLinear"
-                                                                          : "com.microsoft.QuantizeLinear")) {
-      node->inputs.resize(3);
-      node->inputs.push_back(quantization->inputs[0]);
-      ++reads_[node->inputs.back()];
+            made_by(node.inputs[0], node.op->name == "DequantizeLinear" ? "QuantizeLinear"
+                                                                        : "com.microsoft.QuantizeLinear")) {
+      node.inputs.resize(3);
+      node.inputs.push_back(quantization->inputs[0]);
+      ++reads_[node.inputs.back()];
     }
   }
   for (const Node& node : graph.nodes) {

@@ -1,6 +1,7 @@
 #include "cpu/thread_pool.hpp"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
@@ -36,26 +37,23 @@ bool spin_until(const Predicate& done) {
   return false;
 }
 
-/// One call of `parallel_for`.
+/// One call of `parallel_for`. Each thread starts on the same share of every job, where it tends to find what
+/// it made or read last in its own cache. It then helps with the shares of the others.
 class Job {
  public:
   Job(std::int64_t count, std::int64_t grain, std::int64_t threads, RangeTask task)
-      : count_(count), grain_(grain), threads_(threads), task_(task) {}
-
-  /// Claims ranges until none is left. They start long and shrink, so that the threads end together.
-  void work() noexcept {
-    std::int64_t begin = next_.load(std::memory_order_relaxed);
-    while (begin < count_) {
-      const std::int64_t end = std::min(count_, begin + std::max(grain_, (count_ - begin) / (2 * threads_)));
-      if (!next_.compare_exchange_weak(begin, end, std::memory_order_relaxed)) continue;
-      try {
-        task_.call(task_.body, begin, end);
-      } catch (...) {
-        if (!failed_.exchange(true)) error_ = std::current_exception();
-        next_.store(count_, std::memory_order_relaxed);
-      }
-      begin = next_.load(std::memory_order_relaxed);
+      : grain_(grain), share_count_(std::min(threads, most_shares)), task_(task) {
+    const auto start = [&](std::int64_t index) {
+      return count / share_count_ * index + std::min(index, count % share_count_);
+    };
+    for (std::int64_t i = 0; i < share_count_; ++i) {
+      shares_[i].next = start(i);
+      shares_[i].end = start(i + 1);
     }
+  }
+
+  void work(std::int64_t thread) noexcept {
+    for (std::int64_t i = 0; i < share_count_; ++i) work_on(shares_[(thread + i) % share_count_]);
   }
 
   void rethrow_error() const {
@@ -63,20 +61,44 @@ class Job {
   }
 
  private:
-  std::int64_t count_;
+  static constexpr std::int64_t most_shares = 64;
+
+  struct alignas(cache_line_bytes) Share {
+    std::int64_t next;
+    std::int64_t end;
+  };
+
+  /// Claims ranges until none is left. They start long and shrink, so that the threads end together.
+  void work_on(Share& share) noexcept {
+    const std::atomic_ref next(share.next);
+    std::int64_t begin = next.load(std::memory_order_relaxed);
+    while (begin < share.end && !failed_.load(std::memory_order_relaxed)) {
+      const std::int64_t left = share.end - begin;
+      const std::int64_t end = begin + (left < 2 * grain_ ? left : std::max(grain_, left / 3));
+      if (!next.compare_exchange_weak(begin, end, std::memory_order_relaxed)) continue;
+      try {
+        task_.call(task_.body, begin, end);
+      } catch (...) {
+        if (!failed_.exchange(true)) error_ = std::current_exception();
+      }
+      begin = next.load(std::memory_order_relaxed);
+    }
+  }
+
   std::int64_t grain_;
-  std::int64_t threads_;
+  std::int64_t share_count_;
   RangeTask task_;
-  std::atomic<std::int64_t> next_{0};
   std::atomic<bool> failed_{false};
   std::exception_ptr error_;
+  /// Only the shares in use are initialized, since a job may take just microseconds.
+  std::array<Share, most_shares> shares_;
 };
 
 /// A thread that is offered jobs. An offer can be withdrawn, so a caller never waits for a worker to wake.
 class alignas(cache_line_bytes) Worker {
  public:
   /// The thread runs until the process ends, so a worker must never be destroyed.
-  Worker() {
+  explicit Worker(std::int64_t number) : number_(number) {
     std::thread([this] { serve(); }).detach();
   }
 
@@ -101,7 +123,7 @@ class alignas(cache_line_bytes) Worker {
       await(State::offered, asleep_);
       State expected = State::offered;
       if (!state_.compare_exchange_strong(expected, State::working)) continue;
-      job_->work();
+      job_->work(number_);
       state_.store(State::idle);
       if (awaited_.load()) wake();
     }
@@ -127,6 +149,7 @@ class alignas(cache_line_bytes) Worker {
     changed_.notify_all();
   }
 
+  std::int64_t number_;
   std::atomic<State> state_{State::idle};
   Job* job_ = nullptr;
   std::atomic<bool> asleep_{false};
@@ -148,7 +171,7 @@ class Pool {
     }
     const std::size_t count = spawn(helpers);
     for (std::size_t i = 0; i < count; ++i) workers_[i]->offer(job);
-    job.work();
+    job.work(0);
     for (std::size_t i = 0; i < count; ++i) workers_[i]->recall();
     busy_in_.store(0, std::memory_order_release);
     return true;
@@ -159,7 +182,7 @@ class Pool {
   std::size_t spawn(std::size_t wanted) noexcept {
     try {
       workers_.reserve(wanted);
-      while (workers_.size() < wanted) workers_.push_back(std::make_unique<Worker>());
+      while (workers_.size() < wanted) workers_.push_back(std::make_unique<Worker>(std::ssize(workers_) + 1));
       return wanted;
     } catch (const std::exception&) {
       return workers_.size();
@@ -177,7 +200,7 @@ class Pool {
 void run_on_pool(std::int64_t count, std::int64_t grain, RangeTask task) {
   static Immortal<Pool> pool;
   const std::int64_t threads = std::min<std::int64_t>(get_num_threads(), count / grain);
-  Job job(count, grain, threads, task);
+  Job job(count, grain, std::max<std::int64_t>(threads, 1), task);
   if (threads > 1 && pool->try_run(job, static_cast<std::size_t>(threads - 1))) {
     job.rethrow_error();
   } else {

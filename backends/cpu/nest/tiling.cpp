@@ -45,13 +45,18 @@ Tiling::Tiling(const NestLaunch& launch)
 void Tiling::choose_outer_axis() {
   if (launch_.rank > launch_.kept_rank) {
     outer_axis_ = (launch_.by_columns ? launch_.rank : launch_.kept_rank) - 1;
-  } else if (const std::optional<int> axis = transposed_axis(launch_)) {
+  } else if (const std::optional<int> contiguous = transposed_axis(launch_)) {
     // The tile then covers whole cache lines along both axes.
     constexpr std::int64_t line_lanes = 16;
-    outer_axis_ = *axis;
-    inner_ = std::min(inner_, tile_lanes / std::min(launch_.sizes[*axis], line_lanes));
+    outer_axis_ = *contiguous;
+    inner_ = std::min(inner_, tile_lanes / std::min(launch_.sizes[*contiguous], line_lanes));
   } else {
+    // A tile of a few short rows would not amortize its calls, so a longer axis takes their place.
     outer_axis_ = inner_axis_ - 1;
+    for (int axis = outer_axis_ - 1; axis >= 0 && inner_ * launch_.sizes[outer_axis_] < tile_lanes / 4;
+         --axis) {
+      if (launch_.sizes[axis] > launch_.sizes[outer_axis_]) outer_axis_ = axis;
+    }
   }
 }
 

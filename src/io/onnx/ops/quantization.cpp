@@ -125,21 +125,29 @@ Results multiply_by_blocks(Call& call) {
   const std::int64_t columns = call.integer("N");
   if ((bits != 2 && bits != 4 && bits != 8) || call.has(4))
     fail("expected 2, 4 or 8 bits without group indices, got {} bits", bits);
-  const auto unpacked = [&](int input) {
-    const AnyTensor shifts = arange(call.executor(), 0, 8, bits, DType::u8);
-    return reshape(
-        map(Fn::bitwise_and, map(Fn::shift_right, reshape(call[input], {-1, 1}), shifts), (1 << bits) - 1),
-        {columns, -1});
+  const AnyTensor shifts = arange(call.executor(), 0, 8, bits, DType::u8);
+  const auto unpacked = [&](int input, const Shape& bytes, const Shape& planes) {
+    return map(Fn::bitwise_and, map(Fn::shift_right, reshape(call[input], bytes), reshape(shifts, planes)),
+               (1 << bits) - 1);
   };
-  const AnyTensor scales = reshape(call[2], {columns, -1, 1});
+  const AnyTensor scales = reshape(call[2], {columns, -1, 1, 1});
   const std::int64_t blocks = scales.shape()[1];
   Operand zero = 1 << (bits - 1);
-  if (call.has(3))
-    zero = like(scales, reshape(is_floating(call.dtype(3)) ? call[3] : narrow(unpacked(3), 1, 0, blocks),
-                                scales.shape()));
-  AnyTensor weight = (like(scales, reshape(unpacked(1), {columns, blocks, -1})) - std::move(zero)) * scales;
-  weight = narrow(flatten(weight, 1, 2), 1, 0, call.integer("K"));
-  AnyTensor x = call[0];
+  if (call.has(3)) {
+    const AnyTensor zeros = is_floating(call.dtype(3))
+                                ? call[3]
+                                : narrow(flatten(unpacked(3, {columns, -1, 1}, {-1}), 1, 2), 1, 0, blocks);
+    zero = like(scales, reshape(zeros, scales.shape()));
+  }
+  // Each block is unpacked one plane of bits after the other, which keeps its bytes the innermost axis for
+  // vector instructions. The far smaller x is permuted to match.
+  AnyTensor weight =
+      (like(scales, unpacked(1, {columns, blocks, 1, -1}, {-1, 1})) - std::move(zero)) * scales;
+  const Shape interleaved{blocks, weight.shape()[3], weight.shape()[2]};
+  weight = flatten(weight, 1, 3);
+  const int last = call[0].shape().rank() - 1;
+  AnyTensor x = pad_axis(call[0], last, 0, weight.shape()[1] - call.integer("K"));
+  x = flatten(transpose(unflatten(x, -1, interleaved), -1, -2), -3, -1);
   AnyTensor bias = call.optional(5);
   cast_alike(x, weight, bias);
   return linear(x, weight, bias);

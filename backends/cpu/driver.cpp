@@ -11,11 +11,17 @@
 #include "cpu/nest/tiling.hpp"
 #include "cpu/tuned_call.hpp"
 #include "kiln/cpu.hpp"
+#include "ops/composite/composite.hpp"
 #include "platform/host.hpp"
 #include "runtime/run/job.hpp"
 
 namespace kiln::detail::cpu {
 namespace {
+
+runtime::Arrays run_op(const TunedCall& call, const ops::Composite& op) {
+  if (common::attention_in(op) != nullptr) return attend(call);
+  return is_scaled_by_columns(op, specs_of(call.inputs)) ? multiply_quantized(call) : runtime::Arrays();
+}
 
 class CpuDriver final : public Driver {
  public:
@@ -69,8 +75,8 @@ class CpuDriver final : public Driver {
     return job.finish(std::visit(run_known, job.call().op));
   }
 
-  bool takes_whole(const ops::Composite& op, Specs /*inputs*/) const override {
-    return common::attention_in(op) != nullptr;
+  bool takes_whole(const ops::Composite& op, Specs inputs) const override {
+    return common::attention_in(op) != nullptr || is_scaled_by_columns(op, inputs);
   }
 
  private:

@@ -63,8 +63,12 @@ struct TunedCall {
 /// each sum depends on the sizes alone and not on the threads.
 runtime::Arrays run_op(const TunedCall& call, const ops::Matmul& matmul);
 
-/// Runs attention or its gradient in blocks, without the full score matrix. Returns nothing for other ops.
-runtime::Arrays run_op(const TunedCall& call, const ops::Composite& op);
+/// Whether the op is a quantized product whose scales can be applied to the sums.
+bool is_scaled_by_columns(const ops::Composite& op, Specs inputs);
+runtime::Arrays multiply_quantized(const TunedCall& call);
+
+/// Runs attention or its gradient in blocks, without the full score matrix.
+runtime::Arrays attend(const TunedCall& call);
 
 // Max pooling on channels-last images, with a lane for each channel.
 runtime::Arrays run_op(const TunedCall& call, const ops::MaxPool& pool);

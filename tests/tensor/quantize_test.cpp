@@ -22,6 +22,22 @@ TEST_P(Quantized, AProductPassesTheGradientToItsOtherFactor) {
   }
 }
 
+TEST_P(Quantized, AProductReadsANarrowWeightOfAnySizeInEitherOrder) {
+  for (const auto& [depth, columns] : {std::pair{7, 3}, {530, 301}, {1031, 129}}) {
+    for (const T& reals : {randn({depth, columns}), randn({columns, depth}).transpose(0, 1)}) {
+      for (const std::int64_t rows : {1, 3, 10, 70}) {
+        const T x = randn({rows, depth}) / depth;
+        for (const T& weight : {quantize(reals), quantize(reals, 1)})
+          EXPECT_TRUE(agrees(matmul(x, weight), matmul(x, dequantize(weight)), 1e-4));
+        for (const DType half : {DType::f16, DType::bf16}) {
+          const T want = matmul(x.to(half).to(DType::f32), reals.to(half).to(DType::f32));
+          EXPECT_TRUE(agrees(matmul(x.to(half), reals.to(half)).to(DType::f32), want, 1e-2));
+        }
+      }
+    }
+  }
+}
+
 TEST_P(Quantized, HasAScaleForTheTensorOrForEachChannel) {
   const T x = tensor({{254.0, -3.2, 1.2}, {0.0, 0.0, 0.0}, {-0.5, 63.5, 10.1}}).require_grad();
   EXPECT_TRUE(holds_about(quantize(x), {254, -4, 2, 0, 0, 0, 0, 64, 10}));

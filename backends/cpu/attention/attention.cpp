@@ -67,8 +67,7 @@ void clear_key_gradients(const TunedCall& call, const AttentionHead& head) {
 
 }  // namespace
 
-runtime::Arrays run_op(const TunedCall& call, const ops::Composite& op) {
-  if (common::attention_in(op) == nullptr) return {};
+runtime::Arrays attend(const TunedCall& call) {
   const AttentionCall a(call.engine, call.call, call.inputs, call.dtype);
 
   // In the backward pass, all blocks that add to one key head form one task, so that their order is fixed.

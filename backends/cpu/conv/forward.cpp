@@ -108,16 +108,16 @@ class Correlation {
     const std::int64_t columns = std::min(call_.loops.panel_width, columns_ - column);
     const std::int64_t start = layout.offset + column * layout.strides[0] + first * layout.strides[1];
     if (has_taps_inside(weight))
-      return call_.loops.pack_block(target, pitch(), 0, weight.address_of(start),
-                                    {channels * taps_, columns, 1, layout.strides[0]});
+      return call_.loops.weights[weight.dtype()].pack_block(
+          target, pitch(), 0, weight.address_of(start), {channels * taps_, columns, 1, layout.strides[0]});
     for (std::int64_t tap = 0; tap < taps_; ++tap) {
       std::int64_t offset = start;
       std::int64_t rest = tap;
       for (int axis = layout.shape.rank() - 1; axis >= 2; rest /= layout.shape[axis--])
         offset += rest % layout.shape[axis] * layout.strides[axis];
-      call_.loops.pack_block(call_.at(target, tap * channels * pitch()), pitch(), 0,
-                             weight.address_of(offset),
-                             {channels, columns, layout.strides[1], layout.strides[0]});
+      call_.loops.weights[weight.dtype()].pack_block(
+          call_.at(target, tap * channels * pitch()), pitch(), 0, weight.address_of(offset),
+          {channels, columns, layout.strides[1], layout.strides[0]});
     }
   }
 
@@ -129,7 +129,7 @@ class Correlation {
 
   /// Packs the whole weight, and then shares out the pixels.
   void run_panels() const {
-    const ArrayRef weight = call_.widened(1);
+    const ArrayRef& weight = call_.inputs[1];
     const std::int64_t width = call_.loops.panel_width;
     const std::int64_t panel_stride = taps_ * depth_ * pitch();
     const Ref<runtime::Allocation> packed =
@@ -159,7 +159,7 @@ class Correlation {
   /// Shares out the panels. A task packs a few channels of its panel into its own cache, and at once applies
   /// them to all its pixels, so a weight that is larger than the images is read from memory only once.
   void run_columns() const {
-    const ArrayRef weight = call_.widened(1);
+    const ArrayRef& weight = call_.inputs[1];
     const std::int64_t step = ceil_div(depth_, ceil_div(depth_ * taps_, cached_terms));
     // The last step may have fewer channels, and then has terms of its own.
     std::array<std::vector<Tables>, 2> tables;

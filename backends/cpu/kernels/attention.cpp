@@ -75,8 +75,8 @@ class Walk {
     if (has_few_queries()) return source;
     const Strided<T> copy{copy_at(number), pitch};
     const RealLoops& loops = head_.kernels->reals[dtype_of<T>];
-    loops.pack_block(copy.data, pitch, loops.panel_width, source.data,
-                     {features, keys_, 1, source.row_stride});
+    loops.weights[dtype_of<T>].pack_block(copy.data, pitch, loops.panel_width, source.data,
+                                          {features, keys_, 1, source.row_stride});
     for (std::int64_t j = 0; j < features; ++j) std::fill_n(copy.row(j) + keys_, vector_lanes<T>, T{0});
     return copy;
   }
@@ -217,9 +217,8 @@ void clear(const Rows& rows, std::int64_t first, std::int64_t count, std::int64_
 /// A head's rows are short and far apart, so the hardware prefetcher misses them.
 template <class T>
 void prefetch(const Rows& rows, std::int64_t first, std::int64_t count, std::int64_t features) {
-  constexpr std::int64_t line_elements = 64 / sizeof(T);
   for (std::int64_t row = first; row < first + count; ++row) {
-    for (std::int64_t j = 0; j < features; j += line_elements)
+    for (std::int64_t j = 0; j < features; j += line_elements<T>)
       __builtin_prefetch(from_row<T>(rows, row).data + j, 0, 2);
   }
 }

@@ -10,6 +10,7 @@ void install_folds(Kernels& kernels);
 void install_moves(Kernels& kernels);
 void install_matmul(Kernels& kernels);
 void install_products(Kernels& kernels);
+void install_weights(Kernels& kernels);
 void install_pools(Kernels& kernels);
 void install_attention(Kernels& kernels);
 void install_fourier(Kernels& kernels);

@@ -69,6 +69,7 @@ struct Matrix {
   const void* data;
   std::int64_t stride;
   bool row_major;
+  DType dtype;
 };
 
 /// `c += a @ b`, for a row-major `c`.
@@ -180,6 +181,19 @@ struct FourierBlock {
   void* scratch;
 };
 
+/// The loops that read a product's second factor as it is stored, and widen it on the way.
+struct WeightLoops {
+  /// Packs a block, whose inner axis is the columns, into panels that lie `panel_stride` apart. A panel's
+  /// rows lie `pitch` apart, and are filled up to whole vectors.
+  void (*pack_block)(void* panels, std::int64_t pitch, std::int64_t panel_stride, const void* source,
+                     const Block& block) = nullptr;
+  /// The product for a row-major `a` of few rows and a column-major `b`, which it reads once and does not
+  /// pack.
+  void (*dot_products)(const MatrixProduct& product) = nullptr;
+  /// The same where `b` is row-major.
+  void (*row_products)(const MatrixProduct& product) = nullptr;
+};
+
 /// The tuned loops, for f32 or for f64.
 struct RealLoops {
   void (*matrix_product)(const MatrixProduct& product) = nullptr;
@@ -190,10 +204,8 @@ struct RealLoops {
   /// `panel[i * panel_width + j] = source[rows[i].other + j * column_stride]`, with zeros after `columns`.
   void (*pack_panel)(void* panel, const void* source, std::span<const Offsets> rows, std::int64_t columns,
                      std::int64_t column_stride) = nullptr;
-  /// Packs a block, whose inner axis is the columns, into panels that lie `panel_stride` apart. A panel's
-  /// rows lie `pitch` apart, and are filled up to whole vectors.
-  void (*pack_block)(void* panels, std::int64_t pitch, std::int64_t panel_stride, const void* source,
-                     const Block& block) = nullptr;
+  /// Indexed by the dtype in which the second factor is stored.
+  PerDType<WeightLoops> weights;
   void (*indirect_product)(const IndirectProduct& product) = nullptr;
   /// A product with too few columns to fill a vector. Each column is a panel of its own, and each term stands
   /// for `run` terms that are consecutive in both `a` and `b`.

@@ -1,21 +1,14 @@
 #include <algorithm>
 
 #include "cpu/kernels/install.hpp"
-#include "cpu/kernels/transpose.hpp"
+#include "cpu/kernels/vector.hpp"
 
 // The inner loops of convolutions. Each keeps a block of sums in registers while it goes through the terms.
 namespace kiln::detail::cpu::simd {
 namespace {
 
-/// The sums take 12 of 16 registers, or 24 of AVX-512's 32.
+/// With `panel_vectors`, the sums take 12 of 16 registers, or 24 of AVX-512's 32.
 constexpr int block_rows = 6;
-constexpr int panel_vectors = vector_bytes == 64 ? 4 : 2;
-
-template <class T>
-constexpr std::int64_t panel_width = panel_vectors * vector_lanes<T>;
-
-template <class T>
-constexpr int line_elements = 64 / sizeof(T);
 
 template <class T>
 void pack_panel(void* panel, const void* source, std::span<const Offsets> rows, std::int64_t columns,
@@ -31,59 +24,6 @@ void pack_panel(void* panel, const void* source, std::span<const Offsets> rows, 
       for (std::int64_t j = 0; j < columns; ++j) target[j] = from[j * column_stride];
     }
     target += panel_width<T>;
-  }
-}
-
-/// Packs up to a vector of columns that each lie contiguous in memory.
-template <class T>
-void pack_columns(T* target, std::int64_t pitch, const T* source, std::int64_t rows, std::int64_t columns,
-                  std::int64_t stride) {
-  constexpr int lanes = vector_lanes<T>;
-  for (std::int64_t row = 0; row < rows; row += lanes) {
-    const std::int64_t count = std::min<std::int64_t>(rows - row, lanes);
-    Vector<T> square[lanes];
-#pragma GCC unroll 16
-    for (int j = 0; j < lanes; ++j) {
-      const T* const from = source + std::min<std::int64_t>(j, columns - 1) * stride + row;
-      __builtin_prefetch(from + 4 * line_elements<T>);
-      square[j] = load_first(from, count);
-    }
-    transpose_vectors<T>(square);
-#pragma GCC unroll 16
-    for (int i = 0; i < lanes; ++i) {
-      if (i < count) store_vector(target + (row + i) * pitch, square[i]);
-    }
-  }
-}
-
-template <class T>
-void pack_block(void* panels, std::int64_t pitch, std::int64_t panel_stride, const void* source,
-                const Block& shared) {
-  constexpr int lanes = vector_lanes<T>;
-  const Block block = shared;
-  const T* const from = static_cast<const T*>(source);
-  const auto target = [&](std::int64_t column) {
-    return static_cast<T*>(panels) + column / panel_width<T> * panel_stride + column % panel_width<T>;
-  };
-  if (block.inner_stride != 1 && block.outer_stride == 1) {
-    for (std::int64_t column = 0; column < block.inner; column += lanes)
-      pack_columns(target(column), pitch, from + column * block.inner_stride, block.outer,
-                   block.inner - column, block.inner_stride);
-    return;
-  }
-  for (std::int64_t row = 0; row < block.outer; ++row) {
-    for (std::int64_t column = 0; column < block.inner; column += lanes) {
-      const std::int64_t count = std::min<std::int64_t>(block.inner - column, lanes);
-      const T* const run = from + row * block.outer_stride + column * block.inner_stride;
-      T* const packed = target(column) + row * pitch;
-      if (block.inner_stride == 1) {
-        // The hardware does not prefetch from one row to the next.
-        __builtin_prefetch(run + 8 * block.outer_stride);
-        store_vector(packed, load_first(run, count));
-      } else {
-        for (int j = 0; j < lanes; ++j) packed[j] = j < count ? run[j * block.inner_stride] : T{0};
-      }
-    }
   }
 }
 
@@ -283,7 +223,6 @@ void install(RealLoops& loops) {
   loops.vector_lanes = vector_lanes<T>;
   loops.panel_width = panel_width<T>;
   loops.pack_panel = pack_panel<T>;
-  loops.pack_block = pack_block<T>;
   loops.indirect_product = indirect_product<T>;
   loops.narrow_product = narrow_product<T>;
   loops.columnwise_product = columnwise_product<T>;

@@ -21,6 +21,15 @@ inline constexpr int vector_bytes = 16;
 template <class T>
 inline constexpr int vector_lanes = vector_bytes / sizeof(T);
 
+template <class T>
+inline constexpr int line_elements = 64 / sizeof(T);
+
+/// A row of a packed panel has this many vectors.
+inline constexpr int panel_vectors = vector_bytes == 64 ? 4 : 2;
+
+template <class T>
+inline constexpr std::int64_t panel_width = panel_vectors * vector_lanes<T>;
+
 template <class T, int Lanes>
 struct VectorOf {
   // NOLINTNEXTLINE(modernize-use-using): g++ drops the attribute from a dependent alias.

@@ -1,6 +1,7 @@
 #include "cpu/matmul/column_product.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <vector>
 
 #include "core/arithmetic.hpp"
@@ -49,13 +50,13 @@ class ColumnProduct {
     if (hooks.start) hooks.start(region);
     for (std::int64_t first = 0; first < product_.depth; first += std::ssize(terms_)) {
       const std::int64_t count = std::min(std::ssize(terms_), product_.depth - first);
-      call_.loops.pack_block(packed, width_, count * width_,
-                             element_of(call_, product_.b, first, region.column),
-                             block_of(product_.b, count, region.columns));
+      call_.loops.weights[product_.b.dtype].pack_block(packed, width_, count * width_,
+                                                       element_of(product_.b, first, region.column),
+                                                       block_of(product_.b, count, region.columns));
       call_.loops.indirect_product({.rows = std::span(rows_).subspan(region.row, region.rows),
                                     .terms = std::span(terms_).first(count),
                                     .columns = region.columns,
-                                    .a = element_of(call_, product_.a, 0, first),
+                                    .a = element_of(product_.a, 0, first),
                                     .b = packed,
                                     .panel_stride = count * width_,
                                     .c = call_.at(static_cast<std::byte*>(product_.c), region.column),
@@ -73,6 +74,35 @@ class ColumnProduct {
   /// The terms that are packed at once.
   std::vector<Offsets> terms_;
 };
+
+void multiply_unpacked(const TunedCall& call, const MatrixProduct& product, const RegionHooks& hooks) {
+  const WeightLoops& loops = call.loops.weights[product.b.dtype];
+  const auto add = product.b.row_major ? loops.row_products : loops.dot_products;
+  // Tasks share no cache line of the result, and read the longest runs that they can of a row-major `b`.
+  constexpr std::int64_t line_columns = 16;
+  const std::int64_t task_columns =
+      product.b.row_major ? round_up(ceil_div<std::int64_t>(product.columns, get_num_threads()), line_columns)
+                          : line_columns;
+  const std::int64_t cost = task_columns * product.depth * (product.rows + 3) / 4;
+  parallel_for(ceil_div(product.columns, task_columns), grain_for(cost),
+               [&](std::int64_t begin, std::int64_t end) {
+                 const Region region{0, begin * task_columns, product.rows,
+                                     std::min(end * task_columns, product.columns) - begin * task_columns};
+                 MatrixProduct part = product;
+                 part.columns = region.columns;
+                 part.b.data = element_of(product.b, 0, region.column);
+                 part.c = call.at(static_cast<std::byte*>(product.c), region.column);
+                 if (hooks.start) {
+                   hooks.start(region);
+                 } else {
+                   for (std::int64_t row = 0; row < part.rows; ++row)
+                     std::memset(call.at(static_cast<std::byte*>(part.c), row * part.c_stride), 0,
+                                 part.columns * call.element_bytes);
+                 }
+                 add(part);
+                 hooks.finish(region);
+               });
+}
 
 }  // namespace
 
@@ -95,6 +125,10 @@ std::span<const Offsets> share_of(std::span<const Offsets> rows, std::int64_t sh
 }
 
 void multiply_by_columns(const TunedCall& call, const MatrixProduct& product, const RegionHooks& hooks) {
+  // With more rows, packing `b` once costs less than the extra additions to each result.
+  constexpr std::int64_t most_unpacked_rows = 12;
+  if (product.rows <= most_unpacked_rows && product.a.row_major)
+    return multiply_unpacked(call, product, hooks);
   ColumnProduct(call, product).run(hooks);
 }
 

@@ -25,11 +25,11 @@ std::int64_t batch_offset(const Layout& layout, std::int64_t number) {
   return offset;
 }
 
-/// A batch of matrices that Eigen can read.
+/// A batch of matrices whose rows or columns are contiguous.
 class Factor {
  public:
-  Factor(const TunedCall& call, std::size_t index) : call_(call), array_(call.inputs[index]) {
-    if (array_->dtype() != call.dtype || (!is_contiguous(-1, -2) && !is_contiguous(-2, -1))) copy();
+  Factor(const TunedCall& call, std::size_t index, DType dtype) : call_(call), array_(call.inputs[index]) {
+    if (array_->dtype() != dtype || (!is_contiguous(-1, -2) && !is_contiguous(-2, -1))) copy();
     row_major_ = is_contiguous(-1, -2);
     const int along = row_major_ ? -1 : -2;
     const int across = row_major_ ? -2 : -1;
@@ -38,7 +38,9 @@ class Factor {
 
   Matrix block(std::int64_t number, std::int64_t row, std::int64_t column) const {
     const std::int64_t within = row_major_ ? row * stride_ + column : column * stride_ + row;
-    return {call_.at(array_->data(), batch_offset(array_->layout(), number) + within), stride_, row_major_};
+    const Layout& layout = array_->layout();
+    return {array_->address_of(layout.offset + batch_offset(layout, number) + within), stride_, row_major_,
+            array_->dtype()};
   }
 
  private:
@@ -126,14 +128,19 @@ class Product {
   Product(const TunedCall& call, const runtime::Array& result, WholeProduct whole)
       : call_(call),
         whole_(whole),
-        a_(call, 0),
-        b_(call, 1),
+        a_(call, 0, call.dtype),
+        b_(call, 1, whole != nullptr ? call.inputs[1]->dtype() : call.dtype),
         blocking_(result.shape(), call.inputs[0]->shape()[-1], whole != nullptr),
-        relu_(std::get<ops::Matmul>(call.call.op).activation == ops::Matmul::Activation::relu),
+        relu_(matmul_of(call) != nullptr && matmul_of(call)->activation == ops::Matmul::Activation::relu),
         result_(result.data()),
         result_size_(result.shape().numel()) {
-    if (call.inputs.size() > 2)
+    if (matmul_of(call) == nullptr) {
+      scales_ = call.engine.densify(
+          view_of(*call.inputs[2], call.inputs[2]->layout().expanded({1, result.shape()[1]})), row_major(2),
+          call.dtype);
+    } else if (call.inputs.size() > 2) {
       addend_ = view_of(*call.inputs[2], call.inputs[2]->layout().expanded(result.shape()));
+    }
     if (parts() > 1) partials_ = call.engine.allocate((parts() - 1) * result_size_ * call.element_bytes);
   }
 
@@ -149,6 +156,11 @@ class Product {
   struct ResultBlock : Region {
     std::int64_t matrix;
   };
+
+  /// Null for a quantized product.
+  static const ops::Matmul* matmul_of(const TunedCall& call) {
+    return std::get_if<ops::Matmul>(&call.call.op);
+  }
 
   void run_whole(std::int64_t matrix) const {
     RegionHooks hooks;
@@ -220,11 +232,14 @@ class Product {
   }
 
   void finish(const ResultBlock& block) const {
-    if (!relu_ && parts() == 1) return;
+    if (!relu_ && !scales_ && parts() == 1) return;
     for (std::int64_t row = 0; row < block.rows; ++row) {
       std::byte* const sums = row_of(block, row, 0);
       for (std::int64_t part = 1; part < parts(); ++part)
         call_.add(sums, row_of(block, row, part), block.columns);
+      if (scales_)
+        call_.kernels.function(ir::Fn::mul)
+            .map[call_.dtype](block.columns, sums, sums, call_.at(scales_->data(), block.column), nullptr);
       if (relu_)
         call_.kernels.function(ir::Fn::relu).map[call_.dtype](block.columns, sums, sums, nullptr, nullptr);
     }
@@ -239,6 +254,8 @@ class Product {
   std::byte* result_;
   std::int64_t result_size_;
   ArrayRef addend_;
+  /// The factor of each column of a quantized product.
+  ArrayRef scales_;
   Ref<runtime::Allocation> partials_;
 };
 
@@ -260,13 +277,29 @@ runtime::Arrays run_op(const TunedCall& call, const ops::Matmul& /*matmul*/) {
   std::array candidates = {CpuCandidate{"eigen", multiply<nullptr>},
                            CpuCandidate{"panels", multiply<multiply_by_panels>, fills_panels},
                            CpuCandidate{"columns", multiply<multiply_by_columns>, has_large_weight}};
-  if (has_large_weight && shape[-2] <= shape[-1] && call.inputs[0]->strides()[-1] == 1) {
+  // Eigen is as good for a vector, and shares out a batch of small matrices better, but only in the compute
+  // type.
+  const bool suits_eigen =
+      call.inputs[1]->dtype() == call.dtype &&
+      ((shape[-2] == 1 && call.inputs[1]->strides()[-1] == 1) || depth * shape[-1] < 1 << 17);
+  if (has_large_weight && !suits_eigen && shape[-2] <= shape[-1] && call.inputs[0]->strides()[-1] == 1) {
     std::swap(candidates[0], candidates[2]);
   } else if (suits_panels(shape[-2], shape[-1], depth)) {
     std::swap(candidates[0], candidates[1]);
   }
   if (!run_best(call, *result, candidates)) return {};
   return call.finish(std::move(result), order);
+}
+
+bool is_scaled_by_columns(const ops::Composite& op, Specs inputs) {
+  return std::holds_alternative<ops::QuantizedMatmul>(op) && compute_type(inputs[0]->dtype) == DType::f32 &&
+         inputs[2]->shape[0] == 1;
+}
+
+runtime::Arrays multiply_quantized(const TunedCall& call) {
+  ArrayRef result = call.allocate(row_major(2));
+  multiply<multiply_by_columns>(call, *result);
+  return call.finish(std::move(result), row_major(2));
 }
 
 }  // namespace kiln::detail::cpu

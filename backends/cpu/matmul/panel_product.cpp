@@ -72,9 +72,10 @@ class SlabProduct {
   }
 
   void pack_band(std::int64_t first) const {
-    call_.loops.pack_block(call_.at(panels_, first * width_), width_, slab_.rows * width_,
-                           element_of(call_, product_.b, slab_.row + first, slab_.column),
-                           block_of(product_.b, std::min(band_rows(), slab_.rows - first), slab_.columns));
+    call_.loops.weights[product_.b.dtype].pack_block(
+        call_.at(panels_, first * width_), width_, slab_.rows * width_,
+        element_of(product_.b, slab_.row + first, slab_.column),
+        block_of(product_.b, std::min(band_rows(), slab_.rows - first), slab_.columns));
   }
 
   /// Copies rows of `a` from `first` on, and lists where they and the rows of `c` lie.
@@ -82,10 +83,10 @@ class SlabProduct {
     const Matrix& a = product_.a;
     const std::int64_t stride = a.row_major ? padded_depth() : slab_.rows;
     if (!a.row_major)
-      load(packed, element_of(call_, a, first, slab_.row), block_of(a, std::ssize(rows), slab_.rows));
+      load(packed, element_of(a, first, slab_.row), block_of(a, std::ssize(rows), slab_.rows));
     for (std::int64_t row = 0; row < std::ssize(rows); ++row) {
       if (a.row_major)
-        load(call_.at(packed, row * stride), element_of(call_, a, first + row, slab_.row),
+        load(call_.at(packed, row * stride), element_of(a, first + row, slab_.row),
              block_of(a, 1, slab_.rows));
       rows[row] = {row * stride, (first + row) * product_.c_stride};
     }

@@ -11,11 +11,10 @@ inline Block block_of(const Matrix& matrix, std::int64_t rows, std::int64_t colu
   return {rows, columns, matrix.row_major ? matrix.stride : 1, matrix.row_major ? 1 : matrix.stride};
 }
 
-inline const std::byte* element_of(const TunedCall& call, const Matrix& matrix, std::int64_t row,
-                                   std::int64_t column) {
+inline const std::byte* element_of(const Matrix& matrix, std::int64_t row, std::int64_t column) {
   const Block block = block_of(matrix, 1, 1);
   return static_cast<const std::byte*>(matrix.data) +
-         (row * block.outer_stride + column * block.inner_stride) * call.element_bytes;
+         (row * block.outer_stride + column * block.inner_stride) * size_of(matrix.dtype);
 }
 
 struct Region {

@@ -133,6 +133,23 @@ TEST_P(OnnxPatterns, AQueryWithoutKeysGivesZerosBehindPyTorchsGuard) {
   EXPECT_TRUE(agrees(g.load()(x, is_visible), wanted, 1e-6));
 }
 
+TEST_P(OnnxPatterns, LayersShareABoolMask) {
+  const T x = wave({1, 2, 16, 16});
+  const T is_visible = arange(16) <= arange(16).unsqueeze(1);
+  GraphBuilder g;
+  std::string y = g.input("x", {1, 2, 16, 16});
+  const std::string mask = g.add("Where", {g.input("visible", {16, 16}, DType::boolean), g.number(0),
+                                           g.number(-std::numeric_limits<double>::infinity())});
+  T wanted = x;
+  for (int layer = 0; layer < 2; ++layer) {
+    y = g.add("MatMul", {g.add("Softmax", {g.add("Add", {g.add("MatMul", {y, "x"}), mask})}), "x"});
+    wanted =
+        scaled_dot_product_attention(wanted, x.transpose(2, 3), x, {.attn_mask = is_visible, .scale = 1});
+  }
+  EXPECT_EQ(ops_of(g.output(y)), (Names{"Where", "attention", "attention"}));
+  EXPECT_TRUE(agrees(g.load()(x, is_visible), wanted, 1e-5));
+}
+
 TEST_P(OnnxPatterns, TheAngleOfTheOriginIsZero) {
   GraphBuilder g;
   g.output(g.add("Atan", {g.add("Div", {g.input("y", {3}), g.input("x", {3})})}));

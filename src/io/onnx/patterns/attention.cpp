@@ -47,7 +47,8 @@ struct Scores {
   AnyTensor mask = {};
 };
 
-/// The inputs are the query, the transposed key, the value, and one for each step. Dropout's two come last.
+/// The inputs are the query, the transposed key, the value, one for each step, and dropout's two. Only the
+/// definition reads any others.
 Results run_attention(Call& call) {
   const Shape& of_query = call.shape(0);
   const int rank = of_query.rank();
@@ -95,7 +96,9 @@ class Walk {
       if (graph_.is_read_once(inputs[factor])) pass_scale(inputs[factor]);
     }
     inputs.insert(inputs.end(), operands_.rbegin(), operands_.rend());
+    dropout_.resize(2, absent);
     inputs.insert(inputs.end(), dropout_.begin(), dropout_.end());
+    inputs.insert(inputs.end(), shared_.begin(), shared_.end());
     return Node{.op = &attention_op,
                 .inputs = std::move(inputs),
                 .attributes = {{"axis", softmax->integer("axis", softmax->opset < 13 ? 1 : -1)},
@@ -155,9 +158,11 @@ class Walk {
       if (!leads_to_product(rest, 0)) continue;
       // A bool mask is a quarter of the size of the sum that PyTorch turns it into.
       const Node* const choice = graph_.made_by(mask, "Where", 3);
-      if (choice != nullptr && graph_.is_read_once(mask) && graph_.number(choice->inputs[1]) == 0 &&
-          graph_.number(choice->inputs[2]) == -infinity)
+      if (choice != nullptr && graph_.number(choice->inputs[1]) == 0 &&
+          graph_.number(choice->inputs[2]) == -infinity) {
+        if (!graph_.is_read_once(mask)) shared_.push_back(mask);
         return take(at_, rest, Step::keep, choice->inputs[0], -infinity);
+      }
       return take(at_, rest, Step::add, mask);
     }
     return false;
@@ -194,6 +199,8 @@ class Walk {
   Slots operands_;
   std::vector<double> fills_;
   Slots dropout_;
+  /// The masks that other layers read too, so that their nodes stay outside the definition.
+  Slots shared_;
 };
 
 }  // namespace

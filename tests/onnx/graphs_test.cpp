@@ -38,6 +38,24 @@ TEST_P(OnnxGraphs, ALargeResultOfShapesIsMadeOnTheDevice) {
     EXPECT_TRUE(agrees(model(zeros({size})), arange(size) < arange(size).unsqueeze(1)));
 }
 
+TEST_P(OnnxGraphs, AMaskThatIsSpreadOverQueriesIsComputedForOneOfThem) {
+  constexpr std::int64_t length = 1024;
+  const T is_kept = arange(length) < 700;
+  for (const bool expands : {true, false}) {
+    GraphBuilder g;
+    const std::string keys = g.input("kept", {length}, DType::boolean);
+    const std::string spread = expands ? g.add("Expand", {keys, g.integers({length, length})})
+                                       : g.add("And", {g.constant(ones({length, 1}) > 0), keys});
+    const std::string hidden = g.add("Sub", {g.number(1), g.add("Cast", {spread}, {{"to", 1}})});
+    const io::OnnxModel<> model =
+        g.output(g.add("Where", {g.add("Not", {spread}), g.number(-9), hidden})).load();
+    const std::int64_t before = settled_stats().bytes_in_use;
+    const T mask = model(is_kept);
+    EXPECT_LT(settled_stats().bytes_in_use - before, length * length);
+    EXPECT_TRUE(agrees(mask, where(is_kept, 0.0, -9.0).expand({length, length})));
+  }
+}
+
 TEST_P(OnnxGraphs, IfRunsOneBranchOnOuterValues) {
   GraphBuilder doubling;
   doubling.output(doubling.add("Mul", {"x", doubling.weight("w", tensor({2.0}))}));

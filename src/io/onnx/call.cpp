@@ -34,7 +34,7 @@ Operand Call::operand(int index) const {
   if (own.is_on_host() && own.shape().numel() == 1 && !is_complex(own.spec().dtype) &&
       std::ranges::any_of(node_.inputs, gives_the_shape))
     return own.scalar();
-  return own.on(executor());
+  return compact(index);
 }
 
 std::string_view Call::choice(std::string_view name, std::initializer_list<std::string_view> choices) const {
@@ -42,8 +42,8 @@ std::string_view Call::choice(std::string_view name, std::initializer_list<std::
   const auto given = attribute<std::string>(name);
   const auto* const found = std::ranges::find(choices, given);
   if (found == choices.end())
-    fail("expected one of {} as the attribute {}, got '{}'", fmt::to_string(fmt::join(choices, ", ")), name,
-         given);
+    fail("expected one of {} as the attribute {}, got '{}'",
+         fmt::to_string(fmt::join(choices.begin(), choices.end(), ", ")), name, given);
   return *found;
 }
 

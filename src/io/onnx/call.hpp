@@ -40,7 +40,9 @@ class Call {
   AnyTensor operator[](int index) const { return value(index).on(executor()); }
   AnyTensor optional(int index) const { return has(index) ? (*this)[index] : AnyTensor(); }
   AnyTensors all() const;
-  /// An input of an element-wise op, as a number if it is one on the host and the op has a tensor besides.
+  /// An input that the op will broadcast, without the axes that it only repeats along.
+  AnyTensor compact(int index) const { return value(index).compact_on(executor()); }
+  /// The same, or a number if the input is one on the host and the op has a tensor besides.
   Operand operand(int index) const;
 
   Integers integers(int index) const { return value(index).integers(); }

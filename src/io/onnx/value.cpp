@@ -1,5 +1,6 @@
 #include "io/onnx/value.hpp"
 
+#include <algorithm>
 #include <mutex>
 
 #include "core/fail.hpp"
@@ -35,6 +36,14 @@ Value Value::fixed(const AnyTensor& tensor) {
   return value;
 }
 
+Value Value::broadcast(AnyTensor compact, const Shape& shape) {
+  while (compact.shape().rank() < shape.rank()) compact = unsqueeze(std::move(compact), 0);
+  Value value(std::move(compact));
+  if (value.shape() != shape)
+    value.broadcast_ = std::make_shared<const TensorSpec>(TensorSpec{shape, value.spec().dtype});
+  return value;
+}
+
 bool Value::equals(const Value& other) const {
   return is_on_host_ && other.is_on_host_ && spec() == other.spec() &&
          fixed_->elements.bytes == other.fixed_->elements.bytes;
@@ -42,6 +51,7 @@ bool Value::equals(const Value& other) const {
 
 const TensorSpec& Value::spec() const {
   if (items_) fail("expected a tensor, got a sequence");
+  if (broadcast_) return *broadcast_;
   return fixed_ ? fixed_->elements.spec : tensor_.spec();
 }
 
@@ -52,7 +62,7 @@ const std::vector<Value>& Value::items() const {
 
 AnyTensor Value::on(Executor& executor) const {
   const TensorSpec& own = spec();
-  if (!fixed_) return tensor_;
+  if (!fixed_) return broadcast_ ? expand(tensor_, own.shape) : tensor_;
   const std::lock_guard lock(fixed_->mutex);
   for (const AnyTensor& copy : fixed_->copies) {
     if (&copy.executor() == &executor) return copy;
@@ -64,8 +74,21 @@ AnyTensor Value::on(Executor& executor) const {
   return fixed_->copies.emplace_back(std::move(copy));
 }
 
+AnyTensor Value::compact_on(Executor& executor) const {
+  if (broadcast_) return tensor_;
+  AnyTensor tensor = on(executor);
+  if (!is_on_host_ || tensor.dtype() != DType::boolean || tensor.shape().numel() <= 1) return tensor;
+  // Exporters spread a mask by combining it with a condition that holds everywhere.
+  const auto& bytes = fixed_->elements.bytes;
+  if (std::ranges::count(bytes, bytes[0]) != std::ssize(bytes)) return tensor;
+  for (int axis = 0; axis < shape().rank(); ++axis) {
+    if (shape()[axis] > 1) tensor = narrow(std::move(tensor), axis, 0, 1);
+  }
+  return tensor;
+}
+
 Value Value::taken_from_host() const {
-  if (!items_) return tensor_.defined() ? fixed(tensor_) : *this;
+  if (!items_) return tensor_.defined() ? fixed(on(host())) : *this;
   std::vector<Value> taken;
   for (const Value& item : *items_) taken.push_back(item.taken_from_host());
   return Value(std::move(taken));

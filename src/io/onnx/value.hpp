@@ -29,6 +29,10 @@ class Value {
   /// A small tensor moves to the host, and a large one stays where it is until another device needs it.
   static Value fixed(const AnyTensor& tensor);
 
+  /// A device tensor broadcast to `shape`. Element-wise ops and attention work on the smaller tensor, so a
+  /// padding mask that an exporter spread over the queries is never stored at that size.
+  static Value broadcast(AnyTensor compact, const Shape& shape);
+
   template <class T>
   static Value of(std::span<const T> elements, const Shape& shape) {
     const std::span<const std::byte> bytes = std::as_bytes(elements);
@@ -49,6 +53,8 @@ class Value {
   const Shape& shape() const { return spec().shape; }
 
   AnyTensor on(Executor& executor) const;
+  /// The same with a size of 1 along the axes that the value is known to repeat along.
+  AnyTensor compact_on(Executor& executor) const;
   /// The result of an op that ran on the host, with its tensors made fixed.
   Value taken_from_host() const;
 
@@ -63,6 +69,8 @@ class Value {
   void read(DType dtype, std::span<std::byte> target) const;
 
   AnyTensor tensor_;
+  /// Null unless `tensor_` is broadcast.
+  std::shared_ptr<const TensorSpec> broadcast_;
   std::shared_ptr<Fixed> fixed_;
   std::shared_ptr<const std::vector<Value>> items_;
   bool is_on_host_ = false;

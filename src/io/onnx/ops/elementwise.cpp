@@ -3,8 +3,8 @@
 namespace kiln::detail::onnx {
 namespace {
 
-/// Checks that the inputs broadcast, and makes room for the result.
-void expect_broadcast(const Call& call) {
+/// Returns the shape that the inputs broadcast to, and makes room for the result.
+Shape joint_shape(const Call& call) {
   Shape shape = call.shape(0);
   for (int i = 1; i < call.size(); ++i) {
     const std::optional<Shape> joint = try_broadcast(shape, call.shape(i));
@@ -12,11 +12,12 @@ void expect_broadcast(const Call& call) {
     shape = *joint;
   }
   call.make_room(shape);
+  return shape;
 }
 
 template <Fn Function>
 Results unary(Call& call) {
-  return map(Function, call[0]);
+  return Value::broadcast(map(Function, call.compact(0)), call.shape(0));
 }
 
 /// For the functions that `Autocast` computes in f32.
@@ -25,9 +26,9 @@ Results precise(Call& call) {
   return map(Function, cast_up(call[0]));
 }
 
-AnyTensor combine(const Call& call, Fn fn) {
-  expect_broadcast(call);
-  return map(fn, call.operand(0), call.operand(1));
+Value combine(const Call& call, Fn fn) {
+  const Shape shape = joint_shape(call);
+  return Value::broadcast(map(fn, call.operand(0), call.operand(1)), shape);
 }
 
 template <Fn Function>
@@ -38,10 +39,11 @@ Results binary(Call& call) {
 template <Fn Function>
 Results variadic(Call& call) {
   if (call.size() == 1) return call.value(0);
-  expect_broadcast(call);
-  AnyTensor result = call.size() == 2 ? combine(call, Function) : map(Function, call[0], call[1]);
-  for (int i = 2; i < call.size(); ++i) result = map(Function, std::move(result), call[i]);
-  return result;
+  if (call.size() == 2) return combine(call, Function);
+  const Shape shape = joint_shape(call);
+  AnyTensor result = call.compact(0);
+  for (int i = 1; i < call.size(); ++i) result = map(Function, std::move(result), call.compact(i));
+  return Value::broadcast(std::move(result), shape);
 }
 
 Results mean(Call& call) { return variadic<Fn::add>(call).values[0].on(call.executor()) / call.size(); }
@@ -57,18 +59,18 @@ Results bit_shift(Call& call) {
 
 /// The result has the base's dtype, whatever the exponent's.
 Results power(Call& call) {
-  expect_broadcast(call);
-  AnyTensor base = cast_up(call[0]);
+  const Shape shape = joint_shape(call);
+  AnyTensor base = cast_up(call.compact(0));
   const DType dtype = base.dtype();
-  return cast(pow(std::move(base), call.operand(1)), dtype);
+  return Value::broadcast(cast(pow(std::move(base), call.operand(1)), dtype), shape);
 }
 
 Results choose(Call& call) {
-  expect_broadcast(call);
+  const Shape shape = joint_shape(call);
   Operand a = call.operand(1);
   Operand b = call.operand(2);
   if (a.scalar && b.scalar) a = call[1];
-  return where(call[0], std::move(a), std::move(b));
+  return Value::broadcast(where(call.compact(0), std::move(a), std::move(b)), shape);
 }
 
 Results clip(Call& call) {
@@ -92,7 +94,7 @@ Results is_infinite(Call& call) {
 
 Results convert(const Call& call, DType dtype) {
   if (call.dtype(0) == dtype) return call.value(0);
-  return cast(call[0], dtype);
+  return Value::broadcast(cast(call.compact(0), dtype), call.shape(0));
 }
 
 /// No kernel reinterprets bits, so they pass through the host.

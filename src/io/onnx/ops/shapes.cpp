@@ -66,7 +66,7 @@ Results broadcast(Call& call) {
   const std::optional<Shape> shape = try_broadcast(call.shape(0), wanted);
   if (!shape) fail("cannot broadcast {} with {}", call.shape(0), wanted);
   call.make_room(*shape);
-  return expand(call[0], *shape);
+  return Value::broadcast(call.compact(0), *shape);
 }
 
 Results repeat(Call& call) {

@@ -29,15 +29,16 @@ struct Scores {
     }
     if (!broadcasts_to(call.shape(input), shape)) return false;
     if (step == Step::keep && fill == -infinity && !mask.defined()) {
-      mask = call[input];
+      mask = call.compact(input);
       return true;
     }
     if (mask.defined() && mask.dtype() == DType::boolean) mask = where(mask, 0.0, -infinity);
     if (step == Step::add) {
-      mask = mask.defined() ? mask + call[input] : call[input];
+      mask = mask.defined() ? mask + call.compact(input) : call.compact(input);
     } else {
       const Operand kept = mask.defined() ? Operand(widen(mask)) : Operand(0.0);
-      mask = step == Step::keep ? where(call[input], kept, fill) : where(call[input], fill, kept);
+      mask = step == Step::keep ? where(call.compact(input), kept, fill)
+                                : where(call.compact(input), fill, kept);
     }
     return true;
   }

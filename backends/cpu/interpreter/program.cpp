@@ -243,6 +243,12 @@ class Workgroup {
         statement.results.empty() ? nullptr : tile(statement.results[0]));
   }
 
+  /// The next workgroup usually reads the next run, which then arrives while this one computes.
+  static void prefetch_after(const std::byte* run, std::int64_t bytes) {
+    for (std::int64_t offset = bytes; offset < 2 * bytes; offset += cache_line_bytes)
+      __builtin_prefetch(run + offset);
+  }
+
   void load(const Statement& statement, const Mask mask) const {
     check_bounds(statement, statement.results.size(), mask);
     if (program_.buffers[statement.immediate].kind == Buffer::Kind::thread)
@@ -252,6 +258,8 @@ class Workgroup {
     if (statement.results.size() == 1) {
       const bool is_run = is_consecutive(position, mask);
       const Block block{.inner = mask.lanes, .inner_stride = is_run ? 1 : 0};
+      if (is_run)
+        prefetch_after(first_element(statement), mask.lanes * static_cast<std::int64_t>(size_of(dtype)));
       if (is_run || is_uniform(position, mask))
         return kernels_.elements[dtype].load(tile(statement.results[0]), first_element(statement), block);
     }

@@ -146,7 +146,14 @@ class Product {
 
   void run() const {
     if (whole_ != nullptr) {
-      for (std::int64_t matrix = 0; matrix < blocking_.batch; ++matrix) run_whole(matrix);
+      // Threads take whole matrices of a batch of small ones, and share each matrix otherwise.
+      const Shape& b = call_.inputs[1]->shape();
+      const std::int64_t cost = result_size_ / std::max<std::int64_t>(blocking_.batch, 1) * b[-2];
+      const std::int64_t grain =
+          cost < 1 << 21 ? grain_for(cost / 4 + 1) : std::max<std::int64_t>(blocking_.batch, 1);
+      parallel_for(blocking_.batch, grain, [&](std::int64_t begin, std::int64_t end) {
+        for (std::int64_t matrix = begin; matrix < end; ++matrix) run_whole(matrix);
+      });
     } else {
       run_blocks();
     }
@@ -277,11 +284,9 @@ runtime::Arrays run_op(const TunedCall& call, const ops::Matmul& /*matmul*/) {
   std::array candidates = {CpuCandidate{"eigen", multiply<nullptr>},
                            CpuCandidate{"panels", multiply<multiply_by_panels>, fills_panels},
                            CpuCandidate{"columns", multiply<multiply_by_columns>, has_large_weight}};
-  // Eigen is as good for a vector, and shares out a batch of small matrices better, but only in the compute
-  // type.
+  // Eigen packs nothing for a vector either, and has less overhead on a small matrix of the compute type.
   const bool suits_eigen =
-      call.inputs[1]->dtype() == call.dtype &&
-      ((shape[-2] == 1 && call.inputs[1]->strides()[-1] == 1) || depth * shape[-1] < 1 << 17);
+      call.inputs[1]->dtype() == call.dtype && shape[-2] == 1 && depth * shape[-1] < 1 << 17;
   if (has_large_weight && !suits_eigen && shape[-2] <= shape[-1] && call.inputs[0]->strides()[-1] == 1) {
     std::swap(candidates[0], candidates[2]);
   } else if (suits_panels(shape[-2], shape[-1], depth)) {

@@ -6,15 +6,14 @@
 
 #include "../common/command_line.hpp"
 #include "../common/model_folder.hpp"
+#include "../common/tokenizer.hpp"
 #include "generate.hpp"
 #include "pretrained.hpp"
-#include "tokenizer.hpp"
 
 namespace {
 
 using namespace kiln;
 using gpt2::Model;
-using gpt2::Tokenizer;
 
 Tokenizer tokenizer_of(const Model& model, const std::string& folder) {
   Tokenizer tokenizer(folder);

@@ -3,9 +3,9 @@
 #include <kiln/io.hpp>
 
 #include "common/command_line.hpp"
+#include "common/tokenizer.hpp"
 #include "gpt2/generate.hpp"
 #include "gpt2/pretrained.hpp"
-#include "gpt2/tokenizer.hpp"
 #include "resnet/pretrained.hpp"
 
 namespace {
@@ -58,7 +58,7 @@ void run(CommandLine& line) {
   } else if (task == "preprocess") {
     io::save_npy(out, resnet::Config::load(a).preprocessing.for_evaluation(load_image(b)));
   } else if (task == "tokenize") {
-    io::save_npy(out, tensor(gpt2::Tokenizer(a).encode(read_text(b))));
+    io::save_npy(out, tensor(Tokenizer(a).encode(read_text(b))));
   } else if (task == "random") {
     resnet::Config{a, {"only"}, {.size = std::stoi(b)}}.save(out);
     io::save_safetensors(out / "model.safetensors",

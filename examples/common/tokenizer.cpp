@@ -6,9 +6,8 @@
 #include <memory>
 #include <sstream>
 
-#include "../common/model_folder.hpp"
+#include "model_folder.hpp"
 
-namespace gpt2 {
 namespace {
 
 namespace fs = std::filesystem;
@@ -153,5 +152,3 @@ void Tokenizer::copy(const fs::path& from, const fs::path& to) {
     if (exists(from / name)) copy_file(from / name, to / name, fs::copy_options::overwrite_existing);
   }
 }
-
-}  // namespace gpt2

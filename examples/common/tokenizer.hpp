@@ -9,8 +9,6 @@
 #include <utility>
 #include <vector>
 
-namespace gpt2 {
-
 /// GPT-2's byte-pair encoding.
 class Tokenizer {
  public:
@@ -37,5 +35,3 @@ class Tokenizer {
   /// Each pair of tokens that merges, with its rank and its result.
   std::map<std::pair<std::int64_t, std::int64_t>, std::pair<std::size_t, std::int64_t>> merges_;
 };
-
-}  // namespace gpt2

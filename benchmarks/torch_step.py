@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 
 from results import Time
-from torch_timing import Call, as_graph, compiled, do_nothing, median_seconds
+from torch_timing import as_graph, compiled, do_nothing, median_seconds
 from torch_twin import Run
 
 COMPARED_LOSSES = 3
@@ -50,11 +50,11 @@ class Step:
 
         return self._measure(step)
 
-    def infer(self, loss_of: Loss, in_place: Call | None = None) -> list[Time]:
-        """Measures the forward pass. If `in_place` is given, that is timed instead."""
+    def infer(self, loss_of: Loss) -> list[Time]:
+        """Measures the forward pass."""
         self.model.eval().to(self.dtype)
         with torch.inference_mode():
-            return self._measure(self._forward(loss_of), in_place)
+            return self._measure(self._forward(loss_of))
 
     def _forward(self, loss_of: Loss) -> Loss:
         device_type, uses_half = self.run.device.type, self.dtype != torch.float32
@@ -66,14 +66,14 @@ class Step:
 
         return compiled(forward) if "compiled" in self.run.mode else forward
 
-    def _measure(self, step: Loss, in_place: Call | None = None) -> list[Time]:
+    def _measure(self, step: Loss) -> list[Time]:
         if self.run.compile_only:
             step()
             return []
         losses = [step().item() for _ in range(COMPARED_LOSSES)]
         if self.on_gpu:
             torch.cuda.reset_peak_memory_stats()  # As on Kiln's side, tuning does not count.
-        timed = in_place or (as_graph(step) if "graphed" in self.run.mode else step)
+        timed = as_graph(step) if "graphed" in self.run.mode else step
         seconds = median_seconds(timed, torch.cuda.synchronize if self.on_gpu else do_nothing)
         peak_bytes = torch.cuda.max_memory_allocated() if self.on_gpu else 0
         return [Time(self.run.mode, seconds, losses=losses, peak_bytes=peak_bytes)]

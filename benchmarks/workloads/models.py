@@ -6,7 +6,7 @@ from torch.nn import functional
 from results import Time
 from torch_models import Gpt, SmallCnn
 from torch_step import Loss, Step
-from torch_twin import Run, model_twin, twin
+from torch_twin import Run, model_twin
 
 
 def classification_loss(step: Step) -> Loss:
@@ -47,20 +47,3 @@ def resnet18_inference(run: Run, _batch: int, _width: int) -> list[Time]:
 
     step = Step(run, torchvision.models.resnet18())
     return step.infer(classification_loss(step))
-
-
-@twin("generation", cpu_modes=["eager"], gpu_modes=["eager"])
-def generation(run: Run, _batch: int, _width: int) -> list[Time]:
-    from transformers import GPT2LMHeadModel
-
-    model = GPT2LMHeadModel.from_pretrained(run.folder)
-    step = Step(run, model)
-    x, y = step.batch
-
-    def generate() -> None:
-        token, cache = x.new_zeros(1, 1), None
-        for _ in range(x.size(1)):
-            output = model(token, past_key_values=cache, use_cache=True)
-            token, cache = output.logits.argmax(-1), output.past_key_values
-
-    return step.infer(lambda: functional.cross_entropy(model(x).logits[0], y[0]), generate)

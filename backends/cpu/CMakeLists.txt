@@ -62,7 +62,7 @@ else()
 endif()
 
 file(GLOB kernel_sources CONFIGURE_DEPENDS kernels/*.cpp)
-set_property(SOURCE kernels/products.cpp kernels/weights.cpp PROPERTY COMPILE_OPTIONS -ffp-contract=fast)
+set_property(SOURCE kernels/products.cpp kernels/weights.cpp kernels/groups.cpp PROPERTY COMPILE_OPTIONS -ffp-contract=fast)
 foreach(isa IN LISTS isas)
   set(objects kiln_cpu_${isa})
   set(entry kiln_cpu_kernels_${isa})

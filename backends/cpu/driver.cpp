@@ -2,7 +2,7 @@
 
 #include <variant>
 
-#include "common/attention_call.hpp"
+#include "common/few_queries.hpp"
 #include "cpu/conv/conv.hpp"
 #include "cpu/interpreter/program.hpp"
 #include "cpu/isa.hpp"
@@ -19,8 +19,11 @@ namespace kiln::detail::cpu {
 namespace {
 
 runtime::Arrays run_op(const TunedCall& call, const ops::Composite& op) {
+  const auto specs = specs_of(call.inputs);
+  if (common::FewQueries::takes(op, specs)) return attend_to_few(call);
   if (common::attention_in(op) != nullptr) return attend(call);
-  return is_scaled_by_columns(op, specs_of(call.inputs)) ? multiply_quantized(call) : runtime::Arrays();
+  if (const auto* const product = grouped_product_in(op, specs)) return multiply_grouped(call, *product);
+  return is_scaled_by_columns(op, specs) ? multiply_quantized(call) : runtime::Arrays();
 }
 
 class CpuDriver final : public Driver {
@@ -76,7 +79,8 @@ class CpuDriver final : public Driver {
   }
 
   bool takes_whole(const ops::Composite& op, Specs inputs) const override {
-    return common::attention_in(op) != nullptr || is_scaled_by_columns(op, inputs);
+    return common::attention_in(op) != nullptr || common::FewQueries::takes(op, inputs) ||
+           is_scaled_by_columns(op, inputs) || grouped_product_in(op, inputs) != nullptr;
   }
 
  private:

@@ -67,6 +67,13 @@ runtime::Arrays run_op(const TunedCall& call, const ops::Matmul& matmul);
 bool is_scaled_by_columns(const ops::Composite& op, Specs inputs);
 runtime::Arrays multiply_quantized(const TunedCall& call);
 
+/// The op's descriptor if it is a product that sums along a weight's groups, in f32.
+const ops::GroupedMatmul* grouped_product_in(const ops::Composite& op, Specs inputs);
+runtime::Arrays multiply_grouped(const TunedCall& call, const ops::GroupedMatmul& op);
+
+/// Runs an op that `common::FewQueries` takes, on the keys and values as they are stored.
+runtime::Arrays attend_to_few(const TunedCall& call);
+
 /// Runs attention or its gradient in blocks, without the full score matrix.
 runtime::Arrays attend(const TunedCall& call);
 

@@ -3,6 +3,7 @@
 #include <mutex>
 #include <variant>
 
+#include "common/few_queries.hpp"
 #include "cuda/api/context.hpp"
 #include "cuda/api/nccl.hpp"
 #include "cuda/attention/attention.hpp"
@@ -16,6 +17,7 @@
 #include "cuda/transfer.hpp"
 #include "kiln/cuda.hpp"
 #include "ops/composite/composite.hpp"
+#include "ops/few_rows.hpp"
 #include "runtime/run/job.hpp"
 
 namespace kiln::detail::cuda {
@@ -88,6 +90,10 @@ class CudaDriver final : public Driver {
     transfers_.download(source, target);
   }
 
+  void download_together(std::span<const Download> downloads) override {
+    transfers_.download_together(downloads);
+  }
+
   void sync() override {
     context_.refuse_while_recording("wait for the GPU");
     context_.wait();
@@ -127,13 +133,16 @@ class CudaDriver final : public Driver {
     if (std::get_if<ops::Recurrence>(composite) != nullptr)
       return job.tune_composite(
           [&](const runtime::Operands& operands) { return recurrences_.candidates(operands); });
+    if (composite != nullptr && common::FewQueries::takes(*composite, specs_of(job.arrays())))
+      return job.finish(common::attend_in_splits(job.engine(), call, job.arrays()));
     if (composite != nullptr && gated_recurrences_.takes(*composite, specs_of(job.arrays())))
       return job.finish(gated_recurrences_.run(job.engine(), call, job.arrays()));
     return composite != nullptr && job.finish(attentions_.run(job.engine(), call, job.arrays()));
   }
 
   bool takes_whole(const ops::Composite& op, Specs inputs) const override {
-    return attentions_.takes(op, inputs) || gated_recurrences_.takes(op, inputs);
+    return attentions_.takes(op, inputs) || gated_recurrences_.takes(op, inputs) ||
+           common::FewQueries::takes(op, inputs) || FewRows::of(op, inputs);
   }
 
   const runtime::FabricPort* fabric_port() override {

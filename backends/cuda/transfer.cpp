@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "core/arithmetic.hpp"
 
@@ -67,6 +68,24 @@ void Transfers::download(const std::byte* source, std::span<std::byte> target) {
     stage_at(start).done.wait();
     std::memcpy(target.data() + start, stage_at(start).data(), bytes_at(start));
   }
+}
+
+void Transfers::download_together(std::span<const Driver::Download> downloads) {
+  context_.refuse_while_recording("copy to the host");
+  const PrimaryContext::Scope scope(context_);
+  const std::lock_guard lock(download_mutex_);
+  Stage& stage = get(download_ring_[0]);
+  std::byte* room = stage.data();
+  for (const auto& [source, target] : downloads) {
+    check(api().cuMemcpyDtoHAsync(room, device_pointer(source), target.size(), context_.main_stream()),
+          "copy from the GPU");
+    room += target.size();
+  }
+  stage.done.record(context_.main_stream());
+  stage.done.wait();
+  room = stage.data();
+  for (const auto& [source, target] : downloads)
+    std::memcpy(target.data(), std::exchange(room, room + target.size()), target.size());
 }
 
 }  // namespace kiln::detail::cuda

@@ -19,6 +19,7 @@ class Transfers {
   /// Waits only if the GPU is a whole ring of stages behind.
   void upload(std::span<const std::byte> source, std::byte* target);
   void download(const std::byte* source, std::span<std::byte> target);
+  void download_together(std::span<const Driver::Download> downloads);
 
  private:
   /// A staging buffer stays in the host's cache, yet is large enough to hide a copy's fixed cost.

@@ -47,6 +47,11 @@ void VulkanDriver::download(const std::byte* source, std::span<std::byte> target
   if (loop_guard_) loop_guard_->throw_if_tripped();
 }
 
+void VulkanDriver::download_together(std::span<const Download> downloads) {
+  transfers_.download_together(downloads);
+  if (loop_guard_) loop_guard_->throw_if_tripped();
+}
+
 void VulkanDriver::sync() {
   stream_.refuse_while_recording("wait for the GPU");
   download(nullptr, {});
@@ -82,6 +87,8 @@ bool VulkanDriver::run(Job& offered) {
     return convolve(Pass::weight_grad, op->conv);
   const auto* const composite = std::get_if<ops::Composite>(&call.op);
   if (composite == nullptr) return false;
+  if (splits_attention(*composite, specs_of(job.arrays())))
+    return job.finish(common::attend_in_splits(job.engine(), call, job.arrays()));
   if (gated_recurrences_.takes(*composite, specs_of(job.arrays())))
     return job.finish(gated_recurrences_.run(job.engine(), call, job.arrays()));
   return job.finish(attentions_.run(job.engine(), call, job.arrays()));

@@ -3,7 +3,9 @@
 #include <memory>
 #include <optional>
 
+#include "common/few_queries.hpp"
 #include "kiln/vulkan.hpp"
+#include "ops/few_rows.hpp"
 #include "runtime/driver.hpp"
 #include "vulkan/api/context.hpp"
 #include "vulkan/api/stream.hpp"
@@ -42,6 +44,7 @@ class VulkanDriver final : public Driver {
   void release(std::byte* address, std::size_t bytes) noexcept override;
   void upload(std::span<const std::byte> source, std::byte* target) override;
   void download(const std::byte* source, std::span<std::byte> target) override;
+  void download_together(std::span<const Download> downloads) override;
   void sync() override;
   void flush() override { stream_.flush(); }
   std::unique_ptr<runtime::Completion> mark_completion() override;
@@ -52,7 +55,8 @@ class VulkanDriver final : public Driver {
   void add_counters(Stats& stats) const override;
   bool run(Job& offered) override;
   bool takes_whole(const ops::Composite& op, Specs inputs) const override {
-    return attentions_.takes(op, inputs) || gated_recurrences_.takes(op, inputs);
+    return attentions_.takes(op, inputs) || gated_recurrences_.takes(op, inputs) ||
+           splits_attention(op, inputs) || FewRows::of(op, inputs);
   }
   std::unique_ptr<runtime::CommandGraph> record(const std::function<void()>& work) override;
   bool is_recording() const override { return stream_.is_recording(); }
@@ -63,6 +67,11 @@ class VulkanDriver final : public Driver {
   TensorMemory& memory() { return memory_; }
 
  private:
+  /// The kernel shares a key's features among the lanes of a subgroup.
+  bool splits_attention(const ops::Composite& op, Specs inputs) const {
+    return context_.capabilities().subgroup_size >= 8 && common::FewQueries::takes(op, inputs);
+  }
+
   Vulkan::Options options_;
   LogicalDevice context_;
   Compiler compiler_{runtime::DiskCache::for_user("vulkan")};

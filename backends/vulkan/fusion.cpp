@@ -7,7 +7,7 @@ namespace kiln {
 std::vector<std::shared_ptr<fusion::Provider>> Vulkan::fusion_providers() {
   using namespace detail::fusion;
   return {elementwise_provider(Bound::by_memory), reduce_provider(Bound::by_memory), matmul_provider(),
-          batch_provider()};
+          batch_provider(), few_rows_provider()};
 }
 
 }  // namespace kiln

@@ -26,8 +26,9 @@ void Transfers::download(const std::byte* source, std::span<std::byte> target) {
   const auto room_for = [](std::size_t start) { return start % (2 * piece_bytes); };
   const auto bytes_at = [&](std::size_t start) { return std::min(piece_bytes, target.size() - start); };
   const auto request = [&](std::size_t start) {
-    return stream_.download(memory_.find(source + start, bytes_at(start)), device_address(source + start),
-                            {downloads_->buffer(), room_for(start)}, bytes_at(start));
+    stream_.download(memory_.find(source + start, bytes_at(start)), device_address(source + start),
+                     {downloads_->buffer(), room_for(start)}, bytes_at(start));
+    return stream_.flush();
   };
   Ticket next = request(0);
   for (std::size_t start = 0; start < target.size(); start += piece_bytes) {
@@ -35,6 +36,23 @@ void Transfers::download(const std::byte* source, std::span<std::byte> target) {
     if (start + piece_bytes < target.size()) next = request(start + piece_bytes);
     stream_.wait(ticket);
     std::memcpy(target.data() + start, downloads_->mapped() + room_for(start), bytes_at(start));
+  }
+}
+
+void Transfers::download_together(std::span<const Driver::Download> downloads) {
+  const std::scoped_lock lock(download_mutex_);
+  if (!downloads_) downloads_.emplace(context_, 2 * piece_bytes, MemoryPurpose::downloads);
+  std::size_t room = 0;
+  for (const auto& [source, target] : downloads) {
+    stream_.download(memory_.find(source, target.size()), device_address(source),
+                     {downloads_->buffer(), room}, target.size());
+    room += target.size();
+  }
+  stream_.wait(stream_.flush());
+  room = 0;
+  for (const auto& [source, target] : downloads) {
+    std::memcpy(target.data(), downloads_->mapped() + room, target.size());
+    room += target.size();
   }
 }
 

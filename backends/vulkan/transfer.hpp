@@ -5,6 +5,7 @@
 #include <span>
 
 #include "core/fork.hpp"
+#include "runtime/driver.hpp"
 #include "vulkan/api/memory.hpp"
 #include "vulkan/api/stream.hpp"
 
@@ -21,6 +22,7 @@ class Transfers {
   void upload(std::span<const std::byte> source, std::byte* target);
   /// Waits for all work so far.
   void download(const std::byte* source, std::span<std::byte> target);
+  void download_together(std::span<const Driver::Download> downloads);
 
  private:
   LogicalDevice& context_;

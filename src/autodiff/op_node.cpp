@@ -1,6 +1,7 @@
 #include "autodiff/op_node.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "autodiff/modes.hpp"
@@ -58,6 +59,8 @@ OpNode::OpNode(const ops::Call& call, std::span<const ops::Handle> inputs)
       saves_ |= saves_for(op, i);
     }
   }
+  // A rule may name an optional input that this call lacks.
+  if (std::cmp_less(inputs.size(), std::bit_width(saves_.inputs))) saves_.inputs &= bit(inputs.size()) - 1;
   save(saved_.inputs, saves_.inputs, [&](std::size_t i) { return Saved::of(variable_in(inputs[i]), op); });
 }
 

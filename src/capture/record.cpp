@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <map>
 #include <unordered_map>
 #include <unordered_set>
@@ -46,9 +47,11 @@ class Recorder final : public CellObserver, public InputObserver {
     // A replay reproduces only the results and the cells' values, so no other array may outlive the call.
     recording_.has_leaked = trace_.has_live_arrays();
     std::erase_if(recording_.settings, [](const auto& entry) { return entry.first.use_count() == 1; });
-    for (auto& [address, tensor] : outside_) {
-      if (!tensor.unique()) recording_.watches.emplace_back(std::move(tensor));
+    // A temporary view of a quantized weight holds the weight's parts, so it must go before their holders are
+    // counted.
+    while (std::erase_if(outside_, [](const auto& entry) { return entry.second.unique(); }) > 0) {
     }
+    for (auto& [address, tensor] : outside_) recording_.watches.emplace_back(std::move(tensor));
     return returned;
   }
 
@@ -90,9 +93,19 @@ class Recorder final : public CellObserver, public InputObserver {
   }
 
   std::int64_t read(const Setting::Shared& setting) override {
-    auto& [before, after] = recording_.settings[setting];
-    if (!before && !after) before = setting->load();
-    return after ? *after : *before;
+    Recording::SettingUse& use = recording_.settings[setting];
+    if (!use.before && !use.after) use.before = setting->load() - use.added;
+    return use.after ? *use.after : *use.before + use.added;
+  }
+
+  bool advance(const Setting::Shared& setting, std::int64_t count, std::int64_t limit) override {
+    Recording::SettingUse& use = recording_.settings[setting];
+    if (use.before || use.after || setting->load() + count > limit)
+      return CellObserver::advance(setting, count, limit);
+    *setting += count;
+    use.added += count;
+    use.most = std::min(use.most, limit - use.added);
+    return true;
   }
 
   void write(const Setting::Shared& setting, std::int64_t value) override {

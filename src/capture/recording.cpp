@@ -47,7 +47,7 @@ class Barrier final : public Node {
 Signature Signature::of(const AnyTensor& tensor) {
   const Node* const node = node_of(tensor);
   return {tensor.spec(), &tensor.executor(), node != nullptr, node != nullptr && node->as_marked() != nullptr,
-          tensor.is_encoded() ? tensor.stored() : ops::Handle()};
+          tensor.is_encoded() ? TensorWatch(tensor.stored()) : TensorWatch()};
 }
 
 Conditions Conditions::of(std::span<const AnyTensor> arguments) {
@@ -82,7 +82,8 @@ bool Recording::is_outdated() const {
 
 bool Recording::fits_state() const {
   const auto stands = [](const auto& entry) {
-    return !entry.second.before || entry.first->load() == *entry.second.before;
+    const std::int64_t value = entry.first->load();
+    return value == entry.second.before.value_or(value) && value <= entry.second.most;
   };
   const auto fits = [](const CellUse& use) {
     const LockedCell locked(use.cell);

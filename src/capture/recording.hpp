@@ -21,8 +21,9 @@ struct Signature {
   Executor* executor = nullptr;
   bool is_tracked = false;
   bool is_distributed = false;
-  /// An encoded tensor is a constant of the recording, so it is compared by identity.
-  ops::Handle encoded;
+  /// An encoded tensor is a constant of the recording, so it is compared by identity. A plain handle would
+  /// count as a variable that holds it.
+  TensorWatch encoded;
 
   static Signature of(const AnyTensor& tensor);
   friend bool operator==(const Signature&, const Signature&) = default;
@@ -64,6 +65,10 @@ struct Recording {
   struct SettingUse {
     std::optional<std::int64_t> before;
     std::optional<std::int64_t> after;
+    /// What the function added before it read or set the value, and the greatest value that leaves room for
+    /// that.
+    std::int64_t added = 0;
+    std::int64_t most = INT64_MAX;
 
     friend bool operator==(const SettingUse&, const SettingUse&) = default;
   };

@@ -167,7 +167,11 @@ std::optional<Returned> replay(Recording& recording, std::span<const AnyTensor> 
   if (!replay.fits()) return std::nullopt;
   Returned returned = replay.run(arguments);
   for (const auto& [setting, use] : recording.settings) {
-    if (use.after) setting->store(*use.after);
+    if (use.after) {
+      setting->store(*use.after);
+    } else if (use.added != 0) {
+      *setting += use.added;
+    }
   }
   return returned;
 }

@@ -11,25 +11,35 @@ namespace kiln::detail {
 /// variables that hold that tensor it was.
 class TensorWatch {
  public:
+  TensorWatch() = default;
   explicit TensorWatch(ops::Handle tensor) : tensor_(std::move(tensor)) {
     ++tensor_->watches_;
     holders_ = holders();
     reassignments_ = tensor_->reassignments_;
   }
-  TensorWatch(TensorWatch&&) noexcept = default;
-  TensorWatch& operator=(TensorWatch&&) = delete;
+  TensorWatch(const TensorWatch& other)
+      : tensor_(other.tensor_), holders_(other.holders_), reassignments_(other.reassignments_) {
+    if (tensor_) ++tensor_->watches_;
+  }
+  TensorWatch& operator=(TensorWatch other) noexcept {
+    std::swap(tensor_, other.tensor_);
+    holders_ = other.holders_;
+    reassignments_ = other.reassignments_;
+    return *this;
+  }
   ~TensorWatch() {
     if (tensor_) --tensor_->watches_;
   }
 
   bool has_changed() const { return holders() < holders_ || tensor_->reassignments_ != reassignments_; }
+  friend bool operator==(const TensorWatch& a, const TensorWatch& b) { return a.tensor_ == b.tensor_; }
 
  private:
   std::int64_t holders() const { return std::int64_t{tensor_.use_count()} - tensor_->watches_; }
 
   ops::Handle tensor_;
-  std::int64_t holders_;
-  std::uint32_t reassignments_;
+  std::int64_t holders_ = 0;
+  std::uint32_t reassignments_ = 0;
 };
 
 }  // namespace kiln::detail

@@ -153,6 +153,9 @@ class Printer {
         return line("}");
       case Kind::loop: return print_loop(statement);
       case Kind::barrier: return line(dialect_.barrier());
+      case Kind::bits_of: return define(statement, fmt::format("f32_as_i32({})", operands[0]));
+      case Kind::dot_bytes:
+        return define(statement, fmt::format("dot_bytes({}, {}, {})", operands[0], operands[1], operands[2]));
       case Kind::shuffle_xor:
         return define(statement, dialect_.shuffle_xor(operands[0], statement.dtype,
                                                       static_cast<int>(statement.immediate)));

@@ -61,7 +61,8 @@ class Dialect {
   virtual std::string shuffle_xor(std::string_view value, DType dtype, int mask) const = 0;
 };
 
-/// The program as a translation unit of the dialect's language. Values are named `v0`, `v1` and so on.
+/// The program as a translation unit of the dialect's language, in which `f32_as_i32` and `dot_bytes` must
+/// exist. Values are named `v0`, `v1` and so on.
 std::string print_source(const ir::DeviceProgram& program, const Dialect& dialect);
 
 }  // namespace kiln::detail

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <limits>
@@ -114,6 +115,44 @@ AnyTensor multinomial(AnyTensor weights, std::int64_t count, bool replacement) {
                   "a row has too few positive weights");
   return (replacement ? draw_with_replacement(weights, count) : draw_without_replacement(weights, count)) +
          enough;
+}
+
+AnyTensor sample_logits(AnyTensor logits, const SampleOptions& options) {
+  constexpr std::string_view op = "sample_logits";
+  using Kind = ops::Reduce::Kind;
+  AnyTensor scores = as_chances(op, std::move(logits));
+  if (scores.rank() < 1 || scores.shape()[-1] == 0)
+    fail("{}: expected logits [..., classes] with a class, got {}", op, scores.shape());
+  if (!(options.temperature >= 0 && std::isfinite(options.temperature)) || options.top_k < 0 ||
+      !(options.top_p > 0 && options.top_p <= 1)) {
+    fail(
+        "{}: expected a temperature and a top_k of 0 or more, and a top_p above 0 and up to 1, got {}, {} "
+        "and {}",
+        op, options.temperature, options.top_k, options.top_p);
+  }
+  if (options.temperature == 0) return reduce(Kind::argmax, std::move(scores), -1, false);
+
+  const std::int64_t classes = scores.shape()[-1];
+  const std::int64_t kept = options.top_k == 0 ? classes : std::min(options.top_k, classes);
+  AnyTensor order;
+  if (kept < classes || options.top_p < 1) {
+    order = run(ops::Argsort{scores.rank() - 1, kept, true}, scores);
+    scores = gather(std::move(scores), -1, order);
+  }
+  const AnyTensor peak = reduce(Kind::max, scores, -1, true);
+  const AnyTensor valid = zero_if_all(isfinite(peak), op, "a row has no finite maximum");
+  // A temperature that rounds to 0 would make NaN of the maximum.
+  scores = (scores - peak) / std::max<double>(options.temperature, std::numeric_limits<float>::min());
+  constexpr double never = -std::numeric_limits<double>::infinity();
+  if (options.top_p < 1) {
+    const AnyTensor chances = softmax(scores, -1, false);
+    scores =
+        where(map(Fn::lt, scan(ops::Scan::Kind::sum, chances, -1) - chances, options.top_p), scores, never);
+  }
+  // This is the Gumbel-max trick. A draw of 0 must not let a class win that has no chance.
+  const AnyTensor times = -map(Fn::log1p, -random(scores.executor(), {scores.spec()}));
+  AnyTensor drawn = reduce(Kind::argmax, scores - log(map(Fn::maximum, times, 0x1p-25)), -1, true);
+  return squeeze(order.defined() ? gather(order, -1, std::move(drawn)) : std::move(drawn), -1) + valid;
 }
 
 }  // namespace kiln::detail

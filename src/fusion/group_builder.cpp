@@ -44,7 +44,11 @@ int GroupBuilder::grow(std::size_t seed, std::size_t oldest, std::size_t target,
     const std::size_t source = dependencies_.pending_producer(slot);
     return source != none && is_blocked[source];
   };
-  const bool is_always_stored = !fits_in_nest(work_.ops[seed].call.op);
+  const auto ends_in_memory = [&](std::size_t op) { return !fits_in_nest(work_.ops[op].call.op); };
+  const auto is_always_stored = [&] {
+    return builtin_ != nullptr && builtin_->traits.joins_products ? std::ranges::any_of(ops_, ends_in_memory)
+                                                                  : ends_in_memory(seed);
+  };
   const auto is_only_reader = [&](std::size_t slot) {
     const std::size_t source = dependencies_.producer[slot];
     return source != none && is_member_[source] && dependencies_.reads[slot] == 1 &&
@@ -63,7 +67,7 @@ int GroupBuilder::grow(std::size_t seed, std::size_t oldest, std::size_t target,
     is_blocked[op] =
         std::ranges::any_of(work_.ops[op].inputs, blocks) || !fuser_->handles(work_.ops[op].call.op);
     if (is_blocked[op] || !is_worth_offering(op, is_connected)) continue;
-    const bool takes_over = is_always_stored && std::ranges::any_of(work_.ops[op].inputs, is_only_reader);
+    const bool takes_over = is_always_stored() && std::ranges::any_of(work_.ops[op].inputs, is_only_reader);
     if (!is_due[op] && !dependencies_.must_store(op) && !takes_over) continue;
     std::vector<std::size_t> ops = dependencies_.with_ancestors(op, is_member_);
     refusals = offer(ops) || (add_last_readers(ops) && offer(ops)) ? 0 : refusals + 1;

@@ -26,6 +26,8 @@ class BuiltinProvider : public Provider {
     bool batches = false;
     /// Whether its groups may leave a result to be computed again by later ones.
     bool recomputes = false;
+    /// Whether a group may start before its products, and have several.
+    bool joins_products = false;
   };
 
   explicit BuiltinProvider(Traits given) : traits(given) {}

@@ -8,6 +8,7 @@
 #include "fusion/group_builder.hpp"
 #include "fusion/plan.hpp"
 #include "fusion/recompute.hpp"
+#include "ops/few_rows.hpp"
 
 // Ops are planned in call order, except that a cheap op waits for the op that reads it. By then the matmuls
 // and convolutions in between are planned, and the cheap op can fuse with everything around it.
@@ -79,11 +80,15 @@ class QueuePlanner {
   std::unique_ptr<GroupBuilder> best_group(std::size_t seed, std::size_t target,
                                            const std::vector<bool>& is_due) const {
     // A view of a stored value is free. As a seed it would pull in readers that can still be deferred.
-    if (is_view(work_.ops[seed].call.op) && dependencies_.must_exist[seed]) return nullptr;
+    // But products of a few rows find each other through the source of their views.
+    const bool is_free = is_view(work_.ops[seed].call.op) && dependencies_.must_exist[seed];
+    if (is_free && !multiplies_few_rows(work_.ops[target])) return nullptr;
 
     std::unique_ptr<GroupBuilder> best;
     int best_score = 0;
     for (const std::shared_ptr<Provider>& provider : providers_) {
+      const auto* const builtin = dynamic_cast<const BuiltinProvider*>(provider.get());
+      if (is_free && (builtin == nullptr || !builtin->traits.joins_products)) continue;
       std::unique_ptr<Fuser> fuser = provider->make_fuser();
       if (!fuser) fail("fusion: the provider \"{}\" made no fuser", provider->name());
       if (!fuser->handles(work_.ops[seed].call.op)) continue;
@@ -95,6 +100,12 @@ class QueuePlanner {
       }
     }
     return best;
+  }
+
+  bool multiplies_few_rows(const Work::Op& op) const {
+    SmallVector<const TensorSpec*, 4> specs;
+    for (const std::size_t input : op.inputs) specs.push_back(&work_.slots[input].tensor->spec());
+    return FewRows::of(op.call.op, specs).has_value();
   }
 
   bool must_outlast_queue(std::size_t slot) const {

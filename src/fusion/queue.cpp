@@ -7,6 +7,9 @@
 #include "core/scoped_value.hpp"
 #include "fusion/analysis.hpp"
 #include "fusion/run_plan.hpp"
+#include "kiln/ops/definition.hpp"
+#include "ops/composite/composite.hpp"
+#include "ops/few_rows.hpp"
 #include "ops/scopes.hpp"
 #include "runtime/faults/commit.hpp"
 #include "runtime/graph/trace.hpp"
@@ -30,6 +33,10 @@ bool is_pending_outcome(const Lazy& tensor) { return tensor.is_outcome && tensor
 
 std::size_t last_slot_of(const Lazy& tensor) {
   return tensor.last_slot.load(std::memory_order_relaxed) & 0xFFFFFFFFU;
+}
+
+[[gnu::noinline]] bool needs_inputs_in_memory(const ops::Call& call, std::span<const ops::Handle> inputs) {
+  return !fits_in_nest(call.op) && !ends_nest(call, inputs.size()) && !FewRows::of(call.op, specs_of(inputs));
 }
 
 [[noreturn]] void refuse_reentry() {
@@ -61,7 +68,7 @@ Queue::Queue(Executor& below, PlanCache& cache)
   const auto lock = lock_outside_run(mutex_);
   const runtime::Precision precision = runtime::Precision::current();
   const bool is_full = work_.ops.size() >= most_queued_ops ||
-                       (work_.ops.size() >= enough_queued_ops && !fits_in_nest(call.op));
+                       (work_.ops.size() >= enough_queued_ops && needs_inputs_in_memory(call, inputs));
   // A cell's value must be committed before a part of it can be written in place.
   const bool needs_commit =
       !work_.updates.empty() && runtime::writes_part(call.op) && is_pending_outcome(lazy_of(inputs[0]));
@@ -211,7 +218,8 @@ void Queue::drop_leftovers() {
     if (!error_) error_ = std::move(error);
   };
   const bool is_lone = work_.ops.size() == 1 && !cache_.plans_lone_ops() &&
-                       !std::holds_alternative<Fused>(work_.ops[0].call.op);
+                       !std::holds_alternative<Fused>(work_.ops[0].call.op) &&
+                       !ops::is_composite(work_.ops[0].call.op);
   note(is_lone ? run_lone_op(work_, below_, cache_) : run_plan(plan(), work_, below_, cache_));
 
   for (Work::Slot& slot : work_.slots) {

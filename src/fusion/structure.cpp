@@ -116,7 +116,11 @@ class Encoder {
   void operator()(const OneOf<ops::MaxPool, ops::MaxPoolGrad> auto& op) { add_window(op.window); }
 
   /// Only a composite op that runs undecomposed gets here. The others are queued as their definitions.
-  void operator()(const ops::Composite& op) { add(op.index()); }
+  void operator()(const ops::Composite& op) {
+    add(op.index());
+    if (const auto* const grouped = std::get_if<ops::GroupedMatmul>(&op))
+      add(grouped->bits, grouped->is_transposed);
+  }
   /// A `Formula` runs as it is, so a plan depends only on its results.
   void operator()(const Fused& /*op*/) {}
 

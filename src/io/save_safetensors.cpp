@@ -8,7 +8,6 @@
 #include "core/error_context.hpp"
 #include "platform/atomic_file.hpp"
 #include "platform/file_lock.hpp"
-#include "quantization/int8.hpp"
 
 namespace kiln::detail {
 namespace {
@@ -46,14 +45,18 @@ std::vector<Shard> divide(const NamedTensors& tensors, io::Metadata metadata, st
   for (const auto& [name, tensor] : tensors) {
     if (!tensor.defined()) fail("the tensor '{}' is undefined", name);
     Shard own;
-    if (const Int8* const encoded = Int8::in(tensor)) {
-      if (tensors.contains(name + scales_suffix))
-        fail("the name '{0}{1}' is needed for the scales of '{0}'", name, scales_suffix);
-      own.add_array(name, encoded->values());
-      own.add_array(name + scales_suffix, encoded->scales());
+    const AnyTensors parts = tensor.is_quantized() ? parts_of(tensor) : AnyTensors{tensor};
+    const std::vector<std::string> names = names_of_parts(name, parts.size());
+    for (std::size_t i = 0; i < parts.size(); ++i) {
+      if (i > 0 && tensors.contains(names[i]))
+        fail("the name '{}' is needed for the {} of '{}'", names[i], i == 1 ? "scales" : "zero points", name);
+      own.add_array(names[i], parts[i]);
+    }
+    if (const Grouped* const grouped = Grouped::in(tensor)) {
+      own.metadata[grouped_prefix + name] =
+          GroupedEntry{tensor.spec(), grouped->form(), parts.size() > 2}.text();
+    } else if (tensor.is_quantized()) {
       own.metadata[quantized_prefix + name] = StoredType::of(tensor.dtype()).safetensors;
-    } else {
-      own.add_array(name, tensor);
     }
     if (shards.back().bytes > 0 && shards.back().bytes + own.bytes > most_bytes)
       shards.push_back({{}, metadata});

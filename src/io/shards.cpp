@@ -31,6 +31,12 @@ std::map<std::string, std::set<std::string>> names_by_shard(const fs::path& inde
   return names;
 }
 
+std::vector<std::string> names_of_parts(const std::string& name, std::size_t count) {
+  std::vector<std::string> names{name, name + scales_suffix, name + zero_points_suffix};
+  names.resize(count);
+  return names;
+}
+
 bool is_index(const fs::path& path) { return path.native().ends_with(".index.json"); }
 
 Shards::Shards(std::string_view op, const fs::path& path) {
@@ -43,6 +49,7 @@ Shards::Shards(std::string_view op, const fs::path& path) {
       contents_ = open(file);
     }
     find_quantized();
+    find_grouped();
   });
 }
 
@@ -77,15 +84,32 @@ void Shards::find_quantized() {
            values.dtype, values.shape, scales.dtype, scales.shape);
     }
     quantized_[name] = type->dtype;
+    parts_.insert(name + scales_suffix);
   }
   for (const auto& [name, dtype] : quantized_) contents_.metadata.erase(quantized_prefix + name);
+}
+
+void Shards::find_grouped() {
+  for (const auto& entry : contents_.metadata) {
+    if (!entry.first.starts_with(grouped_prefix)) continue;
+    const std::string name = entry.first.substr(std::string_view(grouped_prefix).size());
+    in_context(fmt::format("the quantized tensor '{}'", name), [&] {
+      const GroupedEntry& described = grouped_[name] = GroupedEntry::parse(entry.second);
+      std::vector<TensorSpec> specs;
+      for (const std::string& part : names_of_parts(name, described.parts())) {
+        specs.push_back(array(part).spec());
+        if (part != name) parts_.insert(part);
+      }
+      Grouped::check(described.spec, described.form, specs);
+    });
+  }
+  for (const auto& [name, described] : grouped_) contents_.metadata.erase(grouped_prefix + name);
 }
 
 std::vector<std::string> Shards::names() const {
   std::vector<std::string> names;
   for (const auto& [name, entry] : contents_.entries) {
-    if (!name.ends_with(scales_suffix) || !quantized_.contains(name.substr(0, name.rfind(scales_suffix))))
-      names.push_back(name);
+    if (!parts_.contains(name)) names.push_back(name);
   }
   return names;
 }
@@ -101,6 +125,12 @@ const StoredArray& Shards::array(const std::string& name) const {
 AnyTensor Shards::tensor(const std::string& name,
                          const std::function<AnyTensor(const StoredArray&)>& make) const {
   AnyTensor made = in_context(subject_, [&] {
+    if (const auto grouped = grouped_.find(name); grouped != grouped_.end()) {
+      AnyTensors parts;
+      for (const std::string& part : names_of_parts(name, grouped->second.parts()))
+        parts.push_back(make(array(part)));
+      return Grouped::make(grouped->second.spec, grouped->second.form, std::move(parts));
+    }
     const auto quantized = quantized_.find(name);
     if (quantized == quantized_.end()) return make(array(name));
     return Int8::make(make(array(name)), make(array(name + scales_suffix)), quantized->second);

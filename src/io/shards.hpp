@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 
+#include "io/grouped_entry.hpp"
 #include "io/safetensors_format.hpp"
 #include "io/upload.hpp"
 #include "kiln/io/numpy.hpp"
@@ -20,6 +21,13 @@ namespace kiln::detail {
 /// its dequantized dtype in the metadata under `quantized_prefix + name`.
 inline constexpr const char* scales_suffix = "_scale";
 inline constexpr const char* quantized_prefix = "kiln.quantized.";
+/// One with groups has its words there, any zero points under `name + zero_points_suffix`, and under
+/// `grouped_prefix + name` the text of its `GroupedEntry`.
+inline constexpr const char* zero_points_suffix = "_zero_point";
+inline constexpr const char* grouped_prefix = "kiln.grouped.";
+
+/// The names under which a tensor's `count` parts are stored. A plain tensor has one.
+std::vector<std::string> names_of_parts(const std::string& name, std::size_t count);
 
 bool is_index(const std::filesystem::path& path);
 
@@ -39,10 +47,10 @@ class Shards {
   /// The prefix of error messages, which names the caller and the file.
   const std::string& subject() const { return subject_; }
   const safetensors::Strings& metadata() const { return contents_.metadata; }
-  /// The names of the tensors, without the scales of quantized tensors.
+  /// The names of the tensors, without the further parts of quantized tensors.
   std::vector<std::string> names() const;
 
-  /// Builds the tensor by calling `make` on its array, or on its integers and scales if it is quantized.
+  /// Builds the tensor by calling `make` on its array, or on each of its parts if it is quantized.
   AnyTensor tensor(const std::string& name, const std::function<AnyTensor(const StoredArray&)>& make) const;
   AnyTensor upload(const std::string& name, Executor& executor) const;
 
@@ -50,12 +58,16 @@ class Shards {
   safetensors::Contents open(const std::filesystem::path& path);
   void open_shards(const std::filesystem::path& index);
   void find_quantized();
+  void find_grouped();
   const StoredArray& array(const std::string& name) const;
 
   std::string subject_;
   std::list<MappedFile> files_;
   safetensors::Contents contents_;
   std::map<std::string, DType> quantized_;
+  std::map<std::string, GroupedEntry> grouped_;
+  /// The names of the arrays that are scales or zero points.
+  std::set<std::string> parts_;
 };
 
 /// Like `save_safetensors`, but errors name neither the function nor the path.

@@ -98,6 +98,17 @@ Expr ProgramBuilder::shuffle_xor(const Expr& value, int mask) {
               value.type());
 }
 
+Expr ProgramBuilder::bits_of(const Expr& real) {
+  return emit({.kind = Kind::bits_of, .dtype = DType::i32, .operands = {real.id()}}, DType::i32);
+}
+
+Expr ProgramBuilder::dot_bytes(const Expr& unsigned_bytes, const Expr& signed_bytes, const Expr& addend) {
+  return emit({.kind = Kind::dot_bytes,
+               .dtype = DType::i32,
+               .operands = {unsigned_bytes.id(), signed_bytes.id(), typed(addend, DType::i32).id()}},
+              DType::i32);
+}
+
 DeviceProgram ProgramBuilder::finish() {
   validate(program_);
   return std::move(program_);

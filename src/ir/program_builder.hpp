@@ -42,6 +42,10 @@ class ProgramBuilder final : public Builder {
              const LoopBody& body);
   void barrier();
   Expr shuffle_xor(const Expr& value, int mask);
+  Expr bits_of(const Expr& real);
+  Expr dot_bytes(const Expr& unsigned_bytes, const Expr& signed_bytes, const Expr& addend);
+  /// Sets `DeviceProgram::batches_loads`.
+  void batch_loads() { program_.batches_loads = true; }
 
   DeviceProgram finish();
 

@@ -109,6 +109,12 @@ class Validator {
         return;
       case Kind::loop: return check_loop(statement, operands, results);
       case Kind::barrier: return;
+      case Kind::bits_of:
+        return require(operands == Types{DType::f32} && results == Types{DType::i32},
+                       "the bits of an f32 are an i32");
+      case Kind::dot_bytes:
+        return require(operands == Types(3, DType::i32) && results == Types{DType::i32},
+                       "bytes are multiplied in i32");
       case Kind::shuffle_xor:
         return require(operands.size() == 1 && results == operands, "a shuffle keeps its type");
     }

@@ -68,6 +68,23 @@ AnyTensor joint_mask(const Heads::Call& call, const Shape& scores) {
                                         : where(padding, mask, -std::numeric_limits<double>::infinity());
 }
 
+AnyTensor attend_to_heads(const Heads& heads, const Heads::Call& call, AnyTensor query, AnyTensor key,
+                          AnyTensor value) {
+  const double dropout = call.is_training ? heads.dropout : 0;
+  const std::int64_t count = query.shape()[2];
+  const bool is_masked = call.key_padding_mask.defined() || call.attn_mask.defined();
+  if (call.cache != nullptr && !is_masked && dropout == 0 && key.shape()[2] == count &&
+      (call.is_causal || count == 1))
+    return call.cache->attend(std::move(query), std::move(key), std::move(value), std::nullopt);
+
+  // All checks come before the cache changes.
+  const std::int64_t cached = call.cache != nullptr ? call.cache->length() : 0;
+  AnyTensor mask = joint_mask(call, {query.shape()[0], heads.heads, count, cached + key.shape()[2]});
+  if (call.cache != nullptr) std::tie(key, value) = call.cache->append(key, value);
+  return attention(std::move(query), std::move(key), std::move(value),
+                   {std::move(mask), dropout, call.is_causal, std::nullopt, /*groups_queries=*/true, cached});
+}
+
 }  // namespace
 
 Heads Heads::checked() const {
@@ -102,14 +119,7 @@ AnyTensor Heads::attend(Call call) const {
          call.inputs[0].shape(), call.inputs[1].shape(), call.inputs[2].shape());
   }
 
-  // All checks come before the cache changes.
-  const std::int64_t cached = call.cache != nullptr ? call.cache->length() : 0;
-  AnyTensor mask = joint_mask(call, {query.shape()[0], heads, query.shape()[2], cached + key.shape()[2]});
-  if (call.cache != nullptr) std::tie(key, value) = call.cache->append(key, value);
-
-  AnyTensor result = attention(std::move(query), std::move(key), std::move(value),
-                               {std::move(mask), call.is_training ? dropout : 0, call.is_causal, std::nullopt,
-                                /*groups_queries=*/true, cached});
+  AnyTensor result = attend_to_heads(*this, call, std::move(query), std::move(key), std::move(value));
   result = flatten(permute(std::move(result), is_time_first ? Axes{2, 0, 1, 3} : Axes{0, 2, 1, 3}), 2, 3);
   return rank == 2 ? squeeze(std::move(result), 0) : result;
 }

@@ -78,6 +78,12 @@ bool has_same_elements(const AnyTensor& a, const AnyTensor& b) {
   return a.stored() == b.stored() || (a.dtype() == b.dtype() && download(a).bytes == download(b).bytes);
 }
 
+/// Products are fast where each group lies along the axis that they sum over.
+AnyTensor in_groups(const AnyCell& cell, const AnyTensor& weight, const QuantizeOptions& options) {
+  if (weight.rank() != 2 || !Provenance::of(cell)->has_outputs_last) return quantize(weight, options);
+  return transpose(quantize(transpose(weight, 0, 1), options), 0, 1);
+}
+
 std::string list_of(std::string_view kind, const std::vector<std::string>& keys) {
   constexpr std::size_t most_shown = 8;
   if (keys.empty()) return "";
@@ -207,13 +213,14 @@ void cast_to(const Inventory& inventory, DType dtype) {
   });
 }
 
-void quantize_weights(const Inventory& inventory) {
+void quantize_weights(const Inventory& inventory, const std::optional<QuantizeOptions>& groups) {
   const NoGrad no_grad;
   Changes changes;
   for (const AnyCell& cell : parameters(inventory)) {
     if (spec_of(cell).shape.rank() < 2) continue;
     AnyTensor value = cell.value();
-    if (!value.is_quantized()) value = quantize(value, 0);
+    if (!value.is_quantized())
+      value = groups ? in_groups(cell, detached(value), *groups) : quantize(value, 0);
     std::ranges::for_each(parts_of(value), runtime::throw_if_failed);
     changes.emplace_back(cell, std::move(value));
   }

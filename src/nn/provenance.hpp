@@ -49,6 +49,8 @@ class Provenance final : public CellListener, public std::enable_shared_from_thi
   std::atomic<int> optimizers{0};
   /// Whether `nn::quantize` froze the parameter, as opposed to a load that brought in int8 weights unnoticed.
   std::atomic<bool> was_quantized{false};
+  /// Whether the parameter is a matrix [in, out], as in ONNX's `MatMul`, and not [out, in].
+  std::atomic<bool> has_outputs_last{false};
   /// Whether `distributed::keep_local` has allowed the value to differ between ranks.
   std::atomic<bool> is_rank_local{false};
   /// Whether a temporary copy of the module forwarded a gradient here, but lost a buffer update when it died.

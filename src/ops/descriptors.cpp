@@ -8,7 +8,7 @@
 namespace kiln::detail {
 
 bool operator==(const Fused& a, const Fused& b) {
-  return std::ranges::equal(a.arguments, b.arguments) && a.nests->members == b.nests->members;
+  return std::ranges::equal(a.arguments, b.arguments) && *a.nests == *b.nests;
 }
 
 }  // namespace kiln::detail

@@ -55,6 +55,9 @@ class Encoded : public ops::Value {
 
   /// Why the tensor is not plain, and what to do. It continues "the tensor of shape [2]".
   virtual std::string_view limits() const = 0;
+  static constexpr std::string_view limits_of_quantized =
+      "is quantized, so it has no gradient and no memory of its own, and cannot enter or leave a capture; "
+      "dequantize it";
 
   static AnyTensor as_tensor(Ref<Encoded> encoded);
   virtual Ref<Encoded> with_parts(const AnyTensors& parts) const = 0;

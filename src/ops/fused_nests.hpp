@@ -7,6 +7,7 @@
 #include "ir/nest.hpp"
 #include "kiln/core/layout.hpp"
 #include "kiln/ops/descriptors.hpp"
+#include "ops/fused_products.hpp"
 
 namespace kiln::detail {
 
@@ -68,6 +69,10 @@ struct FusedNests {
   };
 
   std::vector<Member> members;
+  /// If set, the nests are those around these products, and there are no members.
+  std::optional<FusedProducts> products = {};
+
+  friend bool operator==(const FusedNests&, const FusedNests&) = default;
 };
 
 }  // namespace kiln::detail

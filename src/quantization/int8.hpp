@@ -27,10 +27,7 @@ class Int8 final : public Encoded {
  private:
   /// Undefined if the op needs the decoded tensor.
   AnyTensor result_of(const ops::Op& op, std::span<const AnyTensor> inputs) const;
-  std::string_view limits() const override {
-    return "is quantized, so it has no gradient and no memory of its own, and cannot enter or leave a "
-           "capture; dequantize it";
-  }
+  std::string_view limits() const override { return limits_of_quantized; }
   Ref<Encoded> with_parts(const AnyTensors& parts) const override { return Ref<Int8>::make(parts, dtype()); }
 };
 

@@ -43,7 +43,7 @@ void Engine::download(const ops::Handle& handle, std::span<std::byte> target) {
   }
   const ArrayRef array = ArrayRef::downcast(handle);
   if (!target.empty())
-    driver_->download(densify(array, row_major(array->shape().rank()), array->dtype())->data(), target);
+    faults_.download(densify(array, row_major(array->shape().rank()), array->dtype())->data(), target);
   releases_.poll();
   faults_.throw_failures(array->checks);
 }

@@ -32,6 +32,7 @@ class Engine final : public Executor {
   void sync() override;
   void flush() override;
   bool has_f64() override { return traits_.has_f64; }
+  bool is_synchronous() override { return traits_.synchronous; }
   /// If a nest or a matmul throws, the inputs that were not overwritten are restored to `inputs`.
   Handles run(const ops::Call& call, std::span<ops::Handle> inputs) override;
 

@@ -64,13 +64,15 @@ void Launcher::count_launches(std::int64_t count) {
 std::int64_t Launcher::launches_of_thread() { return thread_launches; }
 
 std::size_t Launcher::cached_bytes() const {
-  return nest_kernels_.bytes() + batch_kernels_.bytes() + grid_kernels_.bytes() + user_kernels_.bytes();
+  return nest_kernels_.bytes() + batch_kernels_.bytes() + grid_kernels_.bytes() + listed_kernels_.bytes() +
+         user_kernels_.bytes();
 }
 
 void Launcher::clear_caches() {
   nest_kernels_.clear();
   batch_kernels_.clear();
   grid_kernels_.clear();
+  listed_kernels_.clear();
   user_kernels_.clear();
 }
 
@@ -210,6 +212,17 @@ void Launcher::launch(const GridLaunch& grid) {
   std::vector<ir::Word> arguments = grid_arguments(threads, layouts);
   arguments.insert(arguments.end(), grid.numbers.begin(), grid.numbers.end());
   launch_kernel(*kernel, ceil_div<std::int64_t>(threads, Grid::workgroup_size), buffers, arguments);
+}
+
+void Launcher::launch(const ListedLaunch& listed, const std::function<ir::DeviceProgram()>& build) {
+  const ListedKey key{listed.kind, listed.parameters.key, {listed.nests.begin(), listed.nests.end()}};
+  std::uint64_t hash = key.kind.size();
+  for (const std::int64_t number : key.numbers) hash = hash_combine(hash, static_cast<std::uint64_t>(number));
+  for (const ir::NestRef& nest : key.nests)
+    hash = hash_combine(hash, reinterpret_cast<std::uintptr_t>(nest.get()));
+  const KernelParameters& values = listed.parameters.values();
+  launch_kernel(*kernel_for(&Launcher::listed_kernels_, key, hash, build), listed.workgroups, values.buffers,
+                values.arguments);
 }
 
 void Launcher::launch(const kernel::Variant& variant, std::int64_t workgroups,

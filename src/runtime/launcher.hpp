@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "codegen/grid.hpp"
+#include "codegen/parameters.hpp"
 #include "codegen/schedule.hpp"
 #include "core/fork.hpp"
 #include "kernel/plan.hpp"
@@ -39,6 +40,15 @@ struct GridLaunch {
   int longest_run = 1;
 };
 
+/// A launch of a program that is built around its `ParameterList`.
+struct ListedLaunch {
+  /// With the list's key and the nests that the program computes, this identifies the program.
+  std::string_view kind;
+  const ParameterList& parameters;
+  std::span<const ir::NestRef> nests;
+  std::int64_t workgroups;
+};
+
 /// Turns nests and programs into launches on a device. Caches compiled kernels and counts launches.
 class Launcher {
  public:
@@ -48,6 +58,7 @@ class Launcher {
 
   void launch(const NestLaunch& nest);
   void launch(const GridLaunch& grid);
+  void launch(const ListedLaunch& listed, const std::function<ir::DeviceProgram()>& build);
   void launch(const kernel::Variant& variant, std::int64_t workgroups, std::span<const Binding> buffers,
               std::span<const ir::Word> arguments);
 
@@ -93,6 +104,15 @@ class Launcher {
     friend bool operator==(const GridKey&, const GridKey&) = default;
   };
 
+  struct ListedKey {
+    std::string_view kind;
+    std::vector<std::int64_t> numbers;
+    std::vector<ir::NestRef> nests;
+
+    friend bool operator==(const ListedKey&, const ListedKey&) = default;
+  };
+
+  static Referents referents_of(const ListedKey& /*key*/) { return {}; }
   static Referents referents_of(std::span<const Schedule> schedules);
   static Referents referents_of(const Schedule& schedule) { return referents_of({&schedule, 1}); }
   static Referents referents_of(const GridKey& /*key*/) { return {}; }
@@ -129,6 +149,7 @@ class Launcher {
   DeviceCache<Schedule, Compiled> nest_kernels_{std::size_t{256} << 20};
   DeviceCache<std::vector<Schedule>, Compiled> batch_kernels_{std::size_t{128} << 20};
   DeviceCache<GridKey, Compiled> grid_kernels_{std::size_t{64} << 20};
+  DeviceCache<ListedKey, Compiled> listed_kernels_{std::size_t{128} << 20};
   DeviceCache<kernel::Variant, Compiled> user_kernels_{std::size_t{32} << 20};
 };
 

@@ -102,6 +102,11 @@ class CellObserver {
 
   virtual std::int64_t read(const Setting::Shared& setting) = 0;
   virtual void write(const Setting::Shared& setting, std::int64_t value) = 0;
+  virtual bool advance(const Setting::Shared& setting, std::int64_t count, std::int64_t limit) {
+    const std::int64_t sum = read(setting) + count;
+    if (sum <= limit) write(setting, sum);
+    return sum <= limit;
+  }
 };
 
 inline constinit thread_local CellObserver* cell_observer = nullptr;

@@ -29,4 +29,11 @@ void Setting::set(std::int64_t value) const {
   value_->store(value);
 }
 
+bool Setting::advance(std::int64_t count, std::int64_t limit) const {
+  if (cell_observer != nullptr && value_) return cell_observer->advance(value_, count, limit);
+  const std::int64_t sum = get() + count;
+  if (sum <= limit) set(sum);
+  return sum <= limit;
+}
+
 }  // namespace kiln::detail

@@ -161,6 +161,7 @@ const std::vector<OpCall>& ops_without_gradients() {
       OP("full_like", full_like(x[0], 2), {2, 3}),
       OP("randint_like", randint_like(x[0], 5), {2, 3}),
       OP("multinomial", multinomial(x[0], 2), {2, 3}),
+      UNARY(sample_logits),
       UNARY(quantize),
       OP("quantized_values", quantized_values(quantize(x[0])), {2, 3}),
       OP("quantized_scales", quantized_scales(quantize(x[0])), {2, 3}),

@@ -182,21 +182,25 @@ TEST_P(OnnxGraphs, OpsFollowOnnxWherePyTorchDiffers) {
 }
 
 TEST_P(OnnxGraphs, ABlockQuantizedWeightIsUnpackedFromItsLowestBits) {
-  // Two blocks of 16 hold the 20 numbers of each column.
-  const T integers = remainder(arange(96) * 7 + 3, 13).reshape({3, 2, 16});
   const T zero_points = tensor({1, 9, 4, 15, 0, 6}).reshape({3, 2});
   const auto packed = [](const T& nibbles) {
     const T pairs = nibbles.unflatten(-1, {-1, 2});
     return (pairs.select(-1, 0) + 16 * pairs.select(-1, 1)).to(DType::u8);
   };
   const T scales = cos(arange(6.0)).reshape({3, 2});
-  GraphBuilder g;
-  const Names inputs{g.input("x", {2, -1, 20}), g.weight("b", packed(integers)), g.weight("s", scales),
-                     g.weight("z", packed(zero_points))};
-  g.output(g.add("com.microsoft.MatMulNBits", inputs, {{"K", 20}, {"N", 3}, {"block_size", 16}}));
-  const T weight = ((integers - zero_points.unsqueeze(2)) * scales.unsqueeze(2)).flatten(1);
-  const T x = sin(arange(200.0)).reshape({2, 5, 20});
-  EXPECT_TRUE(agrees(g.load()(x), linear(x, weight[{{}, Slice{0, 20}}]), 1e-5));
+  // Blocks of 32 are read as words. Two blocks hold the numbers of each column, and some padding.
+  for (const auto& [block, zeros] :
+       {std::pair{16, packed(zero_points)}, {32, packed(zero_points)}, {32, zero_points * 1.0}}) {
+    const int depth = block + 4;
+    const T integers = remainder(arange(6 * block) * 7 + 3, 13).reshape({3, 2, block});
+    GraphBuilder g;
+    const Names inputs{g.input("x", {2, -1, depth}), g.weight("b", packed(integers)), g.weight("s", scales),
+                       g.weight("z", zeros)};
+    g.output(g.add("com.microsoft.MatMulNBits", inputs, {{"K", depth}, {"N", 3}, {"block_size", block}}));
+    const T weight = ((integers - zero_points.unsqueeze(2)) * scales.unsqueeze(2)).flatten(1);
+    const T x = sin(arange(10 * depth) * 1.0).reshape({2, 5, depth});
+    EXPECT_TRUE(agrees(g.load()(x), linear(x, weight.slice(1, 0, depth)), 1e-5));
+  }
 }
 
 TEST_P(OnnxGraphs, AShortSampleEndsItsOwnRecurrence) {

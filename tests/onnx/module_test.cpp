@@ -129,6 +129,17 @@ TEST_P(OnnxModule, RunsInHalfTypesAndQuantized) {
   EXPECT_TRUE(agrees(model(rows(3)), wanted, 2e-2));
 }
 
+TEST_P(OnnxModule, GroupsLieAlongTheAxisThatAProductSumsOver) {
+  // Each output's weights are equal, so only groups within one output can hold them exactly.
+  const T weight = exp2(arange(32.0) - 16).expand({32, 32});
+  GraphBuilder g;
+  g.output(g.add("MatMul", {g.input("x", {1, 32}), g.weight("w", weight)}));
+  io::OnnxModel<> model = g.load();
+  nn::quantize(model, {.bits = 8});
+  EXPECT_TRUE(is_quantized(nn::state_dict(model).at("w")));
+  EXPECT_TRUE(agrees(model(ones({1, 32})) / weight[0], full({1, 32}, 32.0), 1e-5));
+}
+
 TEST_P(OnnxModule, AutocastLeavesTheAnglesOfARotaryEmbeddingExact) {
   GraphBuilder g;
   const std::string positions = g.input("positions", {1, 1});

@@ -60,7 +60,7 @@ Device new_vulkan_device(const std::function<void(detail::vulkan::Capabilities&)
 Device limited_vulkan_device() {
   const auto limit = [](detail::vulkan::Capabilities& device) {
     device.features.storage8 = device.features.storage16 = device.features.full_subgroups = false;
-    device.features.float_atomics = device.sums_subgroups = false;
+    device.features.float_atomics = device.features.integer_dot = device.sums_subgroups = false;
     device.divides_exactly = device.fuses_fma = false;
     device.subgroup_size = 1;
     device.matrix_unit.reset();

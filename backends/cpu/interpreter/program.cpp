@@ -144,6 +144,8 @@ class Workgroup {
         case Statement::Kind::argument:
         case Statement::Kind::local:
         case Statement::Kind::barrier: break;
+        case Statement::Kind::bits_of:
+        case Statement::Kind::dot_bytes: fail("cpu: the program has a statement that is only for GPUs");
         case Statement::Kind::workgroup: fill(statement.results[0], &number_); break;
         case Statement::Kind::apply:
         case Statement::Kind::convert: compute(statement, mask); break;

@@ -11,6 +11,7 @@ extern "C" const kiln::detail::cpu::Kernels* KILN_CPU_ENTRY() {
     simd::install_matmul(table);
     simd::install_products(table);
     simd::install_weights(table);
+    simd::install_groups(table);
     simd::install_pools(table);
     simd::install_attention(table);
     simd::install_fourier(table);

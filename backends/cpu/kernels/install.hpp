@@ -11,6 +11,7 @@ void install_moves(Kernels& kernels);
 void install_matmul(Kernels& kernels);
 void install_products(Kernels& kernels);
 void install_weights(Kernels& kernels);
+void install_groups(Kernels& kernels);
 void install_pools(Kernels& kernels);
 void install_attention(Kernels& kernels);
 void install_fourier(Kernels& kernels);

@@ -194,6 +194,29 @@ struct WeightLoops {
   void (*row_products)(const MatrixProduct& product) = nullptr;
 };
 
+/// Some columns of an `ops::GroupedMatmul`'s weight. An element is `integer * scale - offset`.
+struct GroupedBlock {
+  const std::uint8_t* bytes;
+  /// The bytes from one column to the next.
+  std::int64_t stride;
+  /// Both are dense, with `groups` for each column.
+  const float* scales;
+  const float* offsets;
+  std::int64_t groups;
+  std::int64_t group_size;
+};
+
+/// The loops for integers of one size.
+struct GroupLoops {
+  /// Rearranges a row of whole groups for `dot_products`, and appends the sum of each group.
+  void (*prepare_row)(float* row, std::int64_t groups, std::int64_t group_size) = nullptr;
+  /// Sets `c` to the product of prepared rows with the weight, which takes the place of `b`.
+  void (*dot_products)(const GroupedBlock& weight, const MatrixProduct& product) = nullptr;
+  /// Fills a panel with `count` terms from `first` on, which is a multiple of 32, and up to a word's more.
+  void (*pack_panel)(float* panel, const GroupedBlock& weight, std::int64_t columns, std::int64_t first,
+                     std::int64_t count) = nullptr;
+};
+
 /// The tuned loops, for f32 or for f64.
 struct RealLoops {
   void (*matrix_product)(const MatrixProduct& product) = nullptr;
@@ -229,6 +252,8 @@ struct Kernels {
   FunctionLoops functions[ir::function_count];
   PerDType<ElementLoops> elements;
   PerDType<RealLoops> reals;
+  GroupLoops four_bits;
+  GroupLoops eight_bits;
   /// Fills an i64 tile with the positions of a block's elements.
   void (*positions)(void* tile, std::int64_t start, const Block& block) = nullptr;
 

@@ -14,13 +14,15 @@ namespace {
 
 class ColumnProduct {
  public:
-  ColumnProduct(const TunedCall& call, const MatrixProduct& product)
+  ColumnProduct(const TunedCall& call, const MatrixProduct& product, const Packer& pack)
       : call_(call),
         product_(product),
+        pack_(pack),
         width_(call.loops.panel_width),
         most_panels_(product.b.row_major ? 4 : 1),
         rows_(product.rows),
-        terms_(ceil_div(product.depth, ceil_div(product.depth, cached_terms / most_panels_))) {
+        terms_(round_up(ceil_div(product.depth, ceil_div(product.depth, cached_terms / most_panels_)),
+                        packed_multiple)) {
     const Block a = block_of(product.a, 1, 1);
     for (std::int64_t row = 0; row < product.rows; ++row)
       rows_[row] = {row * a.outer_stride, row * product.c_stride};
@@ -50,9 +52,7 @@ class ColumnProduct {
     if (hooks.start) hooks.start(region);
     for (std::int64_t first = 0; first < product_.depth; first += std::ssize(terms_)) {
       const std::int64_t count = std::min(std::ssize(terms_), product_.depth - first);
-      call_.loops.weights[product_.b.dtype].pack_block(packed, width_, count * width_,
-                                                       element_of(product_.b, first, region.column),
-                                                       block_of(product_.b, count, region.columns));
+      pack_(packed, {first, region.column, count, region.columns});
       call_.loops.indirect_product({.rows = std::span(rows_).subspan(region.row, region.rows),
                                     .terms = std::span(terms_).first(count),
                                     .columns = region.columns,
@@ -62,11 +62,12 @@ class ColumnProduct {
                                     .c = call_.at(static_cast<std::byte*>(product_.c), region.column),
                                     .accumulate = first > 0 || hooks.start});
     }
-    hooks.finish(region);
+    if (hooks.finish) hooks.finish(region);
   }
 
   const TunedCall& call_;
   const MatrixProduct& product_;
+  const Packer& pack_;
   std::int64_t width_;
   /// A task packs several panels of a row-major `b` at once, to read longer runs.
   std::int64_t most_panels_;
@@ -129,7 +130,17 @@ void multiply_by_columns(const TunedCall& call, const MatrixProduct& product, co
   constexpr std::int64_t most_unpacked_rows = 12;
   if (product.rows <= most_unpacked_rows && product.a.row_major)
     return multiply_unpacked(call, product, hooks);
-  ColumnProduct(call, product).run(hooks);
+  const Packer pack = [&](void* panels, const Region& terms) {
+    const std::int64_t width = call.loops.panel_width;
+    call.loops.weights[product.b.dtype].pack_block(panels, width, terms.rows * width,
+                                                   element_of(product.b, terms.row, terms.column),
+                                                   block_of(product.b, terms.rows, terms.columns));
+  };
+  ColumnProduct(call, product, pack).run(hooks);
+}
+
+void multiply_by_packed_columns(const TunedCall& call, const MatrixProduct& product, const Packer& pack) {
+  ColumnProduct(call, product, pack).run({});
 }
 
 }  // namespace kiln::detail::cpu

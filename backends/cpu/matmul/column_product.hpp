@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <span>
 
 #include "cpu/matmul/panel_product.hpp"
@@ -23,5 +24,13 @@ std::int64_t row_shares(std::int64_t tasks, std::int64_t rows);
 std::span<const Offsets> share_of(std::span<const Offsets> rows, std::int64_t share, std::int64_t shares);
 
 void multiply_by_columns(const TunedCall& call, const MatrixProduct& product, const RegionHooks& hooks);
+
+/// Packs a region of the second factor into panels. The region starts at a multiple of `packed_multiple`
+/// rows, and the memory has room up to the next one.
+using Packer = std::function<void(void* panels, const Region& region)>;
+inline constexpr std::int64_t packed_multiple = 32;
+
+/// Sets `c` to the product with a second factor that only `pack` can read, one panel at a time.
+void multiply_by_packed_columns(const TunedCall& call, const MatrixProduct& product, const Packer& pack);
 
 }  // namespace kiln::detail::cpu

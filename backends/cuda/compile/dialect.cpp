@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <cstdint>
@@ -80,10 +81,14 @@ class CudaDialect final : public Dialect {
     for (const ir::DeviceProgram::Argument& argument : program.arguments) {
       parameters.push_back(fmt::format("{} {}", type(argument.dtype), argument.name));
     }
+    // Unless told that 512 threads fill an SM, the compiler saves registers by issuing each load just before
+    // its use.
+    const std::string least_blocks =
+        program.batches_loads ? fmt::format(", {}", std::max(512 / program.workgroup_size, 1)) : "";
     return fmt::format(
-        "extern \"C\" __global__ void __launch_bounds__({}) {}(\n    {}) {{\n{}"
+        "extern \"C\" __global__ void __launch_bounds__({}{}) {}(\n    {}) {{\n{}"
         "  kiln::wait_for_kernel_ahead();\n",
-        program.workgroup_size, entry_point(program), fmt::join(parameters, ",\n    "), shared);
+        program.workgroup_size, least_blocks, entry_point(program), fmt::join(parameters, ",\n    "), shared);
   }
 
   std::string_view workgroup_id() const override { return "int(blockIdx.x)"; }

@@ -43,6 +43,18 @@ __device__ inline int64 shift_right(int64 a, int64 b) { return Int64s::right(a, 
 __device__ inline int integer_pow(int a, int b) { return Int32s::power(a, b); }
 __device__ inline int64 integer_pow(int64 a, int64 b) { return Int64s::power(a, b); }
 
+__device__ inline int f32_as_i32(float real) { return __float_as_int(real); }
+
+__device__ inline int dot_bytes(int unsigned_bytes, int signed_bytes, int sum) {
+#if __CUDA_ARCH__ >= 610
+  asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(unsigned_bytes), "r"(signed_bytes));
+#else
+  for (int bit = 0; bit < 32; bit += 8)
+    sum += (unsigned_bytes >> bit & 255) * (signed char)(signed_bytes >> bit);
+#endif
+  return sum;
+}
+
 __device__ inline unsigned wrapping(int a) { return a; }
 __device__ inline unsigned long long wrapping(int64 a) { return a; }
 

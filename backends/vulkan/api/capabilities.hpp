@@ -28,6 +28,7 @@ struct Features {
   bool sized_subgroups = false;
   /// Shaders can add atomically to an f32 in device memory.
   bool float_atomics = false;
+  bool integer_dot = false;
   /// Each cooperative-matrix extension counts only with the f16 arithmetic and memory model that it needs.
   bool cooperative_khr = false;
   bool cooperative_nv = false;

@@ -58,6 +58,8 @@ Features read_features(const VkPhysicalDeviceFeatures* core, const void* chain) 
       KILN_IS_ON_SINCE(2, SHADER_ATOMIC_INT64, ShaderAtomicInt64, shaderSharedInt64Atomics);
   on.float_atomics = KILN_IS_ON(SHADER_ATOMIC_FLOAT_FEATURES_EXT, ShaderAtomicFloatFeaturesEXT,
                                 shaderBufferFloat32AtomicAdd);
+  on.integer_dot =
+      KILN_IS_ON_SINCE(3, SHADER_INTEGER_DOT_PRODUCT, ShaderIntegerDotProduct, shaderIntegerDotProduct);
   on.storage8 = KILN_IS_ON_SINCE(2, 8BIT_STORAGE, 8BitStorage, storageBuffer8BitAccess);
   on.storage16 = KILN_IS_ON_SINCE(1, 16BIT_STORAGE, 16BitStorage, storageBuffer16BitAccess);
   on.full_subgroups = KILN_IS_ON_SINCE(3, SUBGROUP_SIZE_CONTROL, SubgroupSizeControl, computeFullSubgroups);
@@ -104,6 +106,8 @@ FeatureChain::FeatureChain(const Features& features) {
          VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME);
   extend(features.float_atomics, float_atomics_, float_atomics_.shaderBufferFloat32AtomicAdd,
          VK_EXT_SHADER_ATOMIC_FLOAT_EXTENSION_NAME);
+  extend(features.integer_dot, integer_dot_, integer_dot_.shaderIntegerDotProduct,
+         VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME);
   extend(features.cooperative_nv, cooperative_nv_, cooperative_nv_.cooperativeMatrix,
          VK_NV_COOPERATIVE_MATRIX_EXTENSION_NAME);
   extend(features.cooperative_khr, cooperative_khr_, cooperative_khr_.cooperativeMatrix,
@@ -115,6 +119,7 @@ Features offered_features(const InstanceApi& api, VkPhysicalDevice device,
   const auto has = [&](std::string_view name) { return std::ranges::count(extensions, name) > 0; };
   FeatureChain query({.full_subgroups = has(VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME),
                       .float_atomics = has(VK_EXT_SHADER_ATOMIC_FLOAT_EXTENSION_NAME),
+                      .integer_dot = has(VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME),
                       .cooperative_khr = has(VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME),
                       .cooperative_nv = has(VK_NV_COOPERATIVE_MATRIX_EXTENSION_NAME)});
   api.vkGetPhysicalDeviceFeatures2(device, &query.head());
@@ -128,6 +133,7 @@ Features without(Features features, std::string_view names) {
       {"shaderBufferInt64Atomics", &Features::buffer_int64_atomics},
       {"shaderSharedInt64Atomics", &Features::shared_int64_atomics},
       {"shaderBufferFloat32AtomicAdd", &Features::float_atomics},
+      {"shaderIntegerDotProduct", &Features::integer_dot},
       {"storageBuffer8BitAccess", &Features::storage8},
       {"storageBuffer16BitAccess", &Features::storage16},
       {"computeFullSubgroups", &Features::full_subgroups},

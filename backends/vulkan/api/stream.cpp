@@ -112,12 +112,11 @@ void Stream::upload(std::span<const std::byte> source, Place target, VkDeviceAdd
   open().upload(source, target);
 }
 
-Ticket Stream::download(Place source, VkDeviceAddress address, Place target, std::size_t bytes) {
+void Stream::download(Place source, VkDeviceAddress address, Place target, std::size_t bytes) {
   refuse_while_recording("copy to the host");
   const std::scoped_lock lock(mutex_);
   order(open(), hazards_, std::array{Access{address, bytes, false}});
   open().download(source, target, bytes);
-  return submit();
 }
 
 void Stream::follow_application(VkSemaphore semaphore, std::uint64_t value) {

@@ -34,8 +34,8 @@ class Stream {
 
   /// Queues a copy of at most `Commands::upload_bytes` to `target`, whose device address is `address`.
   void upload(std::span<const std::byte> source, Place target, VkDeviceAddress address);
-  /// Starts a copy of `bytes` from `source`, which is at `address`, to mapped memory.
-  Ticket download(Place source, VkDeviceAddress address, Place target, std::size_t bytes);
+  /// Queues a copy of `bytes` from `source`, which is at `address`, to mapped memory.
+  void download(Place source, VkDeviceAddress address, Place target, std::size_t bytes);
 
   /// Makes later work wait for what the application has submitted to the queue, and for `semaphore`, unless
   /// it is null, to reach `value`.

@@ -7,7 +7,7 @@ namespace kiln::detail::vulkan {
 namespace {
 
 /// Waking a thread that sleeps in the driver takes as long as a short kernel, so short waits poll.
-constexpr std::chrono::microseconds longest_poll{2000};
+constexpr std::chrono::microseconds longest_poll{5000};
 
 }  // namespace
 

@@ -308,6 +308,7 @@ class GlslDialect final : public Dialect {
 struct Needs {
   bool loops = false;
   bool shuffles = false;
+  bool multiplies_bytes = false;
   /// A math library is needed for each type on which a function, not an operator, is called.
   std::set<DType> libraries;
 
@@ -315,6 +316,7 @@ struct Needs {
     for (const ir::Statement& statement : body) {
       loops |= statement.kind == Kind::loop;
       shuffles |= statement.kind == Kind::shuffle_xor;
+      multiplies_bytes |= statement.kind == Kind::dot_bytes;
       if (statement.kind == Kind::apply) add_call(statement.fn, program.values[statement.operands.back()]);
       add(program, statement.body);
     }
@@ -354,6 +356,7 @@ ProgramShader to_shader(const ir::DeviceProgram& program, const Capabilities& de
       .shader = {.name = program.name, .threads = program.workgroup_size, .uses_subgroups = needs.shuffles},
       .guards_loops = needs.loops && device.cuts_long_loops};
   Shader& shader = made.shader;
+  shader.multiplies_bytes = needs.multiplies_bytes;
 
   std::set<DType> types(program.values.begin(), program.values.end());
   for (const Buffer& buffer : program.buffers) {

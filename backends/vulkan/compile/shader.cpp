@@ -66,6 +66,7 @@ std::string complete_source(const Shader& shader, const Capabilities& device) {
   define("SHARES_DEVICE_MEMORY", shader.shares_device_memory);
   define("EXACT_DIVISION", device.divides_exactly);
   define("FUSED_FMA", device.fuses_fma);
+  define("USES_INTEGER_DOT", shader.multiplies_bytes && device.features.integer_dot);
   define("HIDES_MASKS", device.needs_hidden_masks);
   if (shader.uses_matrix_unit) {
     define("COOPERATIVE_KHR", device.matrix_unit->is_khr);

@@ -26,6 +26,7 @@ struct Shader {
   bool shares_device_memory = false;
   bool uses_subgroups = false;
   bool uses_matrix_unit = false;
+  bool multiplies_bytes = false;
   /// Whether the driver may fuse and reorder arithmetic.
   bool may_contract = false;
 };

@@ -17,8 +17,26 @@
 #extension GL_KHR_shader_subgroup_basic : require
 #extension GL_KHR_shader_subgroup_shuffle : require
 #endif
+#if USES_INTEGER_DOT
+#extension GL_EXT_spirv_intrinsics : require
+#endif
 
 layout(local_size_x = THREADS) in;
+
+#define f32_as_i32 floatBitsToInt
+
+#if USES_INTEGER_DOT
+// This is OpSUDot on packed bytes, for which glslang 12 has no function.
+spirv_instruction(extensions = ["SPV_KHR_integer_dot_product"], capabilities = [6018, 6019], id = 4452)
+int signed_by_unsigned(int a, int b, spirv_literal int packing);
+int dot_bytes(int unsigned_bytes, int signed_bytes, int sum) { return sum + signed_by_unsigned(signed_bytes, unsigned_bytes, 0); }
+#else
+int dot_bytes(int unsigned_bytes, int signed_bytes, int sum) {
+  [[unroll]] for (int bit = 0; bit < 32; bit += 8)
+    sum += int(bitfieldExtract(uint(unsigned_bytes), bit, 8)) * bitfieldExtract(signed_bytes, bit, 8);
+  return sum;
+}
+#endif
 
 #define FOR(i, count) [[unroll]] for (int i = 0; i < (count); ++i)
 

@@ -60,6 +60,8 @@ struct Weight {
   std::string name;
   AnyTensor value;
   bool is_parameter;
+  /// Whether it is the second factor of a `MatMul`, whose outputs are its last axis.
+  bool has_outputs_last;
 };
 
 struct Loaded {
@@ -76,6 +78,8 @@ struct State {
 
 Loaded load(const std::filesystem::path& path, Executor& executor, const UserOps& ops,
             std::int64_t max_iterations);
+/// Tells `nn::quantize` along which axis the parameter's groups should lie.
+void note_outputs_last(const AnyCell& parameter);
 const io::OnnxSummary& summary_of(const Model& model);
 NamedTensors run_by_name(const Model& model, const State& state, const NamedTensors& inputs);
 AnyTensor run_in_order(const Model& model, const State& state, std::span<const AnyTensor> inputs);
@@ -163,9 +167,11 @@ class OnnxModel {
     detail::onnx::Loaded loaded =
         detail::onnx::load(path, detail::executor_at<B>(options.device), ops, options.max_iterations);
     model_ = std::move(loaded.model);
-    for (const auto& [name, value, is_parameter] : loaded.weights) {
+    for (const auto& [name, value, is_parameter, has_outputs_last] : loaded.weights) {
       if (is_parameter) {
         fields_.parameters.emplace_back(name, nn::Parameter<B>(detail::typed<B>(value)));
+        if (has_outputs_last)
+          detail::onnx::note_outputs_last(detail::CellAccess::any(fields_.parameters.back().second.cell()));
       } else {
         fields_.buffers.emplace_back(name, nn::Buffer<B>(detail::typed<B>(value)));
       }

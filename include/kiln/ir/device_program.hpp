@@ -47,6 +47,13 @@ struct Statement {
     /// step the element becomes `fn` of it and the value, for `add`, `minimum` and `maximum`, or the value
     /// for `copy`. The buffer is an output or workgroup memory, of i32, i64, f32 or f64.
     atomic,
+
+    // Kiln sends the remaining kinds only to its own GPU drivers.
+
+    /// (an f32) -> the i32 with the same bits.
+    bits_of,
+    /// (a, b, c), all i32 -> c plus the products of a's four unsigned bytes with b's four signed bytes.
+    dot_bytes,
   };
 
   Kind kind = Kind::constant;
@@ -98,6 +105,9 @@ struct DeviceProgram {
   bool may_overflow = false;
   /// Whether atomics must run in the same order in every launch. See `DeviceTraits::runs_in_order`.
   bool in_order = false;
+  /// Whether each thread hides the latency of memory by issuing many loads at once, which is worth the
+  /// registers.
+  bool batches_loads = false;
 };
 
 /// The memory behind one of a program's buffers in one launch.

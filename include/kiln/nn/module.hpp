@@ -1,11 +1,13 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <type_traits>
 #include <vector>
 
 #include "kiln/nn/inventory.hpp"
+#include "kiln/tensor/quantize.hpp"
 #include "kiln/tensor/saved_state.hpp"
 
 // Functions on modules. Each also accepts a part of a module: a child, a vector of children or a parameter.
@@ -62,7 +64,7 @@ void set_training(const Inventory& inventory, bool is_training);
 void set_trainable(const Inventory& inventory, bool is_trainable);
 void move_to(const Inventory& inventory, Executor& target);
 void cast_to(const Inventory& inventory, DType dtype);
-void quantize_weights(const Inventory& inventory);
+void quantize_weights(const Inventory& inventory, const std::optional<QuantizeOptions>& groups);
 /// Ties the fields of `copy`, which must not be const, and stops their gradients from reaching `original`.
 void finish_clone(const Inventory& original, const Inventory& copy);
 std::string summary(const Inventory& inventory);
@@ -155,7 +157,12 @@ void to(M& module, DType dtype) {
 /// Quantizes, and so freezes, each parameter of two or more axes, with a scale for each position of axis 0.
 template <detail::Mutable M>
 void quantize(M& module) {
-  detail::quantize_weights(detail::inventory_of(module));
+  detail::quantize_weights(detail::inventory_of(module), std::nullopt);
+}
+/// The same with a scale for each group. A parameter that is quantized already stays as it is.
+template <detail::Mutable M>
+void quantize(M& module, const QuantizeOptions& options) {
+  detail::quantize_weights(detail::inventory_of(module), options);
 }
 
 /// A table of the modules with their tensors' shapes and their numbers of parameters, and the totals.

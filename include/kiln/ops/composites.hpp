@@ -27,8 +27,9 @@ namespace kiln::ops {
 ///     tuned_op        its name in `force_candidate`
 ///     tuning_key      those of its fields that a candidate's speed depends on, as text
 ///     variants        the named forms of its definition, the likeliest to win first
-using Composite = std::variant<Softmax, SoftmaxGrad, CrossEntropy, CrossEntropyGrad, Normalize, NormalizeGrad,
-                               Attention, AttentionGrad, Recurrence, Detach, Linear, QuantizedMatmul,
-                               GatedRecurrence, GatedRecurrenceGrad, Primitive>;
+using Composite =
+    std::variant<Softmax, SoftmaxGrad, CrossEntropy, CrossEntropyGrad, Normalize, NormalizeGrad, Attention,
+                 AttentionGrad, Recurrence, Detach, Linear, QuantizedMatmul, GatedRecurrence,
+                 GatedRecurrenceGrad, Primitive, GroupedMatmul, CachedAttention>;
 
 }  // namespace kiln::ops

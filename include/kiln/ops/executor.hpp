@@ -42,6 +42,8 @@ class Executor {
   virtual bool fuses() const { return false; }
   /// Whether the device can compute in f64. Many GPUs cannot, so only an f64 tensor may depend on it.
   virtual bool has_f64() { return below() == nullptr || below()->has_f64(); }
+  /// Whether the device is the host's processor, on which a launch costs next to nothing.
+  virtual bool is_synchronous() { return below() != nullptr && below()->is_synchronous(); }
 };
 
 /// Starts this thread's queued ops on the device. An error among them is thrown by the next read or `sync`.

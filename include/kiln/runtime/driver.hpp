@@ -143,6 +143,16 @@ class Driver {
   /// Waits for the work queued so far.
   virtual void sync() = 0;
 
+  struct Download {
+    const std::byte* source;
+    std::span<std::byte> target;
+  };
+  /// Together they have at most `most_bytes_together`. A driver can override this to wait only once.
+  virtual void download_together(std::span<const Download> downloads) {
+    for (const auto& [source, target] : downloads) download(source, target);
+  }
+  static constexpr std::size_t most_bytes_together = std::size_t{128} << 10;
+
   /// Kiln caches the result, so this is called about once for each program. Kiln destroys a kernel only when
   /// the work and the graphs that use it have ended.
   virtual std::unique_ptr<Kernel> compile(const ir::DeviceProgram& program) = 0;

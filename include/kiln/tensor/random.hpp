@@ -6,6 +6,17 @@
 #include "kiln/tensor/creation.hpp"
 
 namespace kiln {
+
+/// The three steps apply in this order, as in Hugging Face's `generate`.
+struct SampleOptions {
+  /// Divides the logits. With 0 the likeliest class is taken.
+  double temperature = 1;
+  /// Keeps this many of the likeliest classes, or all if it is 0.
+  std::int64_t top_k = 0;
+  /// Keeps the fewest likeliest classes whose probabilities add up to this.
+  double top_p = 1;
+};
+
 namespace detail {
 
 /// Draws from the executor's stream and advances it.
@@ -22,6 +33,7 @@ AnyTensor randint(Executor& executor, std::int64_t low, std::int64_t high, const
 AnyTensor randperm(Executor& executor, std::int64_t count, DType dtype);
 AnyTensor bernoulli(AnyTensor probabilities);
 AnyTensor multinomial(AnyTensor weights, std::int64_t count, bool replacement);
+AnyTensor sample_logits(AnyTensor logits, const SampleOptions& options);
 
 }  // namespace detail
 
@@ -93,6 +105,14 @@ Tensor<B> bernoulli(Tensor<B> probabilities) {
 template <class B>
 Tensor<B> multinomial(Tensor<B> weights, std::int64_t num_samples, bool replacement = false) {
   return detail::typed<B>(detail::multinomial(detail::erase(std::move(weights)), num_samples, replacement));
+}
+
+/// An i64 class for each row of `logits` [..., classes], such as a language model's next token. It is drawn
+/// on the device. A row without a finite maximum is reported like an index out of range, unless the
+/// temperature is 0.
+template <class B>
+Tensor<B> sample_logits(Tensor<B> logits, const SampleOptions& options = {}) {
+  return detail::typed<B>(detail::sample_logits(detail::erase(std::move(logits)), options));
 }
 
 }  // namespace kiln

@@ -26,6 +26,9 @@ class Setting {
 
   std::int64_t get() const;
   void set(std::int64_t value) const;
+  /// Adds `count`, unless the sum would exceed `limit`, and returns whether it did. That does not count as a
+  /// read, so one recording serves all values that leave room.
+  bool advance(std::int64_t count, std::int64_t limit) const;
 
  private:
   /// Null after a move, which reads as 0.

@@ -134,6 +134,15 @@ AnyTensor rule(const ops::QuantizedMatmul& op, const RuleContext& c, std::size_t
   return detail::run(op, c.gradient, transpose(c.inputs[1], 0, 1), transpose(c.inputs[2], 0, 1));
 }
 
+Saves reads(const ops::GroupedMatmul& /*op*/, std::size_t /*input*/) { return {bit(1) | bit(2) | bit(3)}; }
+AnyTensor rule(const ops::GroupedMatmul& op, const RuleContext& c, std::size_t input) {
+  if (input != 0) return {};
+  AnyTensors operands{c.gradient};
+  for (const AnyTensor& part : c.inputs.subspan(1)) operands.push_back(part);
+  return detail::run(c.gradient.executor(), ops::GroupedMatmul{op.bits, op.depth, !op.is_transposed},
+                     operands)[0];
+}
+
 Saves reads(const ops::Detach& /*op*/, std::size_t /*input*/) { return {}; }
 AnyTensor rule(const ops::Detach& /*op*/, const RuleContext& /*c*/, std::size_t /*input*/) { return {}; }
 

@@ -21,6 +21,10 @@ std::shared_ptr<kiln::fusion::Provider> reduce_provider(Bound bound);
 /// "matmul": a product with the addition and the activation that follow it.
 std::shared_ptr<kiln::fusion::Provider> matmul_provider();
 
+/// "few_rows": products of the same few rows, with the norm or other ops before them and the element-wise ops
+/// after them. Its kernel is for GPUs.
+std::shared_ptr<kiln::fusion::Provider> few_rows_provider();
+
 /// "batch": small, independent element-wise updates that no queued op reads, such as an optimizer's.
 std::shared_ptr<kiln::fusion::Provider> batch_provider();
 

@@ -9,6 +9,7 @@
 #include "io/onnx/load/passes.hpp"
 #include "io/onnx/load/weights.hpp"
 #include "kiln/ops/autocast.hpp"
+#include "nn/provenance.hpp"
 
 namespace kiln {
 namespace detail::onnx {
@@ -103,6 +104,8 @@ Loaded load(const std::filesystem::path& path, Executor& executor, const UserOps
     return Loaded{std::make_shared<const Model>(path, std::move(lowered), executor), std::move(weights)};
   });
 }
+
+void note_outputs_last(const AnyCell& parameter) { Provenance::of(parameter)->has_outputs_last = true; }
 
 const io::OnnxSummary& summary_of(const Model& model) { return model.summary(); }
 

@@ -129,4 +129,28 @@ double AttentionGrad::multiply_adds(Specs inputs) const {
          static_cast<double>(3 * inputs[0]->shape[3] + 2 * inputs[2]->shape[3]);
 }
 
+ResultSpecs CachedAttention::results(Specs inputs) const {
+  return {{with_size(inputs[0]->shape, 3, inputs[2]->shape[3]), inputs[0]->dtype},
+          *inputs[3],
+          *inputs[4],
+          *inputs[5]};
+}
+
+AnyTensors CachedAttention::define(AnyTensors& inputs) const {
+  const AnyTensor starts = reshape(inputs[5], {inputs[5].shape()[0], 1, 1, 1});
+  const AnyTensor own = starts + positions_along(inputs[0], 2);
+  const AnyTensor cached = positions_along(inputs[3], 2);
+  const std::int64_t count = inputs[0].shape()[2];
+  AnyTensors results(4);
+  for (const std::size_t i : {1, 2})
+    results[i] =
+        run(Scatter{2, "KvCache", true}, std::move(inputs[i + 2]), expand(own, inputs[i].shape()), inputs[i]);
+  // What a truncated cache still holds may not be finite.
+  const auto valid = [&](const AnyTensor& x) { return where(map(Fn::lt, cached, starts + count), x, 0); };
+  AnyTensors operands{inputs[0], valid(results[1]), valid(results[2]), map(Fn::le, flipped(cached), own)};
+  results[0] = std::move(run(own.executor(), Attention{.scale = scale, .has_mask = true}, operands)[0]);
+  results[3] = inputs[5] + count;
+  return results;
+}
+
 }  // namespace kiln::ops

@@ -1,8 +1,8 @@
 #include "kiln/ops/composite/linear.hpp"
 
-#include <algorithm>
 #include <utility>
 
+#include "ops/composite/grouped.hpp"
 #include "ops/operators.hpp"
 #include "ops/scopes.hpp"
 
@@ -24,7 +24,6 @@ ResultSpecs QuantizedMatmul::results(Specs inputs) const {
 AnyTensors QuantizedMatmul::define(AnyTensors& inputs) const {
   // Up to this many rows the product is memory-bound, so one fused reduction reads the i8 weights directly.
   constexpr std::int64_t few_rows = 4;
-  constexpr std::int64_t part_elements = 1 << 20;
   const AnyTensor& a = inputs[0];
   const auto [depth, columns] = std::pair(inputs[1].shape()[0], inputs[1].shape()[1]);
   Executor& executor = a.executor();
@@ -39,7 +38,7 @@ AnyTensors QuantizedMatmul::define(AnyTensors& inputs) const {
     return AnyTensors::of(
         cast(is_factor ? std::move(sums) * squeeze(scales, 1) : std::move(sums), a.dtype()));
   }
-  const std::int64_t width = std::max<std::int64_t>(part_elements / std::max<std::int64_t>(depth, 1), 1);
+  const std::int64_t width = rows_at_a_time(executor, depth);
   AnyTensors parts;
   for (std::int64_t first = 0; first < columns || parts.empty(); first += width) {
     const auto part_of = [&](const AnyTensor& x) {

@@ -112,7 +112,16 @@ void FaultLog::settle_and_throw(CheckRange range) {
   if (message) throw Error(*message);
 }
 
-void FaultLog::settle() {
+void FaultLog::download(const std::byte* source, std::span<std::byte> target) {
+  constexpr std::size_t slot_bytes = slot_count * 2 * sizeof(std::int64_t);
+  if (added_ != settled_ && target.size() + slot_bytes <= Driver::most_bytes_together) {
+    const std::scoped_lock lock(mutex_);
+    if (!pending_.empty()) return settle(source, target);
+  }
+  driver_.download(source, target);
+}
+
+void FaultLog::settle(const std::byte* source, std::span<std::byte> target) {
   if (pending_.empty()) return;
   const auto offset_of = [](const Pending& pending) { return pending.slot->offset(); };
   const auto [lowest, highest] = std::ranges::minmax_element(pending_, {}, offset_of);
@@ -121,7 +130,9 @@ void FaultLog::settle() {
     return slots_->address() + offset * sizeof(std::int64_t);
   };
   std::vector<std::int64_t> words(offset_of(*highest) + 2 - start);
-  driver_.download(address_of(start), std::as_writable_bytes(std::span(words)));
+  const Driver::Download downloads[] = {{address_of(start), std::as_writable_bytes(std::span(words))},
+                                        {source, target}};
+  driver_.download_together(std::span(downloads).first(target.empty() ? 1 : 2));
 
   std::int64_t number = settled_;
   for (const auto& [slot, check] : pending_) {

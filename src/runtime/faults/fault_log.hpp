@@ -92,6 +92,9 @@ class FaultLog {
   /// cleared nor reused, so it can queue a launch that reads them.
   void with_open_checks(CheckRange range, const std::function<void(std::span<const Pending>)>& visit);
 
+  /// `Driver::download`. A small one reads the pending checks too, which spares a second wait for the device.
+  void download(const std::byte* source, std::span<std::byte> target);
+
   /// Throws if a check in `range` has failed, or any other whose failure has not been thrown yet.
   void throw_failures(CheckRange range) {
     if (added_ != settled_ || has_failures_) settle_and_throw(range);
@@ -102,8 +105,8 @@ class FaultLog {
   void give_back(std::size_t index);
   CheckRange merge_unsettled(CheckRange a, CheckRange b);
   void settle_and_throw(CheckRange range);
-  /// Waits for the pending checks and reads their slots.
-  void settle();
+  /// Waits for the pending checks and reads their slots, along with `target` if it is not empty.
+  void settle(const std::byte* source = nullptr, std::span<std::byte> target = {});
   const std::pair<const std::int64_t, std::string>* first_failure(CheckRange range) const;
 
   Driver& driver_;

@@ -109,7 +109,8 @@ void Trace::finish(std::span<const std::size_t> outputs, std::span<const Update>
       const std::size_t slot = step.inputs[i];
       // An updated input is released only to the launch that replaces it, so that an error loses no state.
       const bool is_replaced = successor[slot] >= step.first_result && successor[slot] < end;
-      const bool may_go = !successor[slot] || (is_replaced && !ops::is_composite(step.call.op));
+      const bool may_go =
+          !successor[slot] || (is_replaced && !(is_guarded[slot] && ops::is_composite(step.call.op)));
       step.is_last_use[i] = !is_needed[slot] && may_go;
       if (step.is_last_use[i] && is_guarded[slot]) step.guarded_inputs.push_back(i);
       is_needed[slot] = true;

@@ -80,6 +80,19 @@ Entry cost_of_nests(const FusedNests& nests, std::span<const ArrayRef> inputs) {
   return entry;
 }
 
+Entry cost_of_products(const FusedProducts& products, std::span<const ArrayRef> inputs) {
+  Entry entry{"few_rows", fmt::format("[{}, {}] by", products.rows, products.depth)};
+  for (const ArrayRef& input : inputs) entry.bytes += distinct_bytes(*input);
+  std::size_t next = products.prologue->inputs.size();
+  for (const auto& [weights, epilogue] : products.segments) {
+    const std::int64_t columns = weights * inputs[next]->shape()[products.form.bits == 0 ? 1 : 0];
+    entry.problem += fmt::format(" {}", columns);
+    entry.operations += 2 * static_cast<double>(products.rows * products.depth * columns);
+    next += static_cast<std::size_t>(weights) * (products.form.parts - 1) + epilogue->inputs.size();
+  }
+  return entry;
+}
+
 Entry cost_of_op(const ops::Call& call, std::span<const ArrayRef> inputs) {
   constexpr std::size_t most_shown = 3;
   Entry entry{std::string(ops::name(call.op)), inputs.empty() ? describe(call.results[0]) : ""};
@@ -113,8 +126,13 @@ bool updates_in_place(const ops::Call& call, std::span<const ArrayRef> inputs) {
 
 Profile::Kernel cost_of(const ops::Call& call, std::span<const ArrayRef> inputs) {
   const auto* const fused = std::get_if<Fused>(&call.op);
-  Entry entry = fused != nullptr ? cost_of_nests(*fused->nests, inputs) : cost_of_op(call, inputs);
-  if (updates_in_place(call, inputs)) {
+  Entry entry = fused == nullptr         ? cost_of_op(call, inputs)
+                : fused->nests->products ? cost_of_products(*fused->nests->products, inputs)
+                                         : cost_of_nests(*fused->nests, inputs);
+  if (std::get_if<ops::CachedAttention>(std::get_if<ops::Composite>(&call.op)) != nullptr) {
+    // Only the device knows how much of the cache is read, so all of it counts, once.
+    entry.bytes += bytes_of(call.results[0]);
+  } else if (updates_in_place(call, inputs)) {
     entry.bytes += bytes_of(inputs.back()->spec()) - distinct_bytes(*inputs[0]);
   } else {
     for (const TensorSpec& result : call.results) entry.bytes += bytes_of(result);

@@ -7,7 +7,9 @@
 #include "core/nested_layout.hpp"
 #include "core/shape_math.hpp"
 #include "ops/composite/composite.hpp"
+#include "ops/fused_nests.hpp"
 #include "runtime/precision.hpp"
+#include "runtime/run/few_rows.hpp"
 #include "runtime/run/job.hpp"
 
 namespace kiln::detail::runtime {
@@ -64,7 +66,10 @@ class Runner {
     return run_nest(engine_, lower_to_nest(call_, specs), inputs_);
   }
 
-  Arrays operator()(const Fused& op) { return run_fused(engine_, op, call_.results, inputs_); }
+  Arrays operator()(const Fused& op) {
+    return op.nests->products ? run_products(engine_, op, call_.results, inputs_)
+                              : run_fused(engine_, op, call_.results, inputs_);
+  }
 
   Arrays operator()(const ops::Kernel& op) { return run_kernel(engine_, op, inputs_); }
 

@@ -44,4 +44,18 @@ struct AttentionGrad {
   friend bool operator==(const AttentionGrad&, const AttentionGrad&) = default;
 };
 
+/// (query [N, H, L, E], key [N, G, L, E], value [N, G, L, V], cached keys [N, G, C, E], cached values [N, G,
+/// C, V], i64 lengths [N]) -> (result [N, H, L, V], the last three inputs with the key and the value
+/// appended). Each query sees its sample's positions up to its own. No length may exceed C - L. It has no
+/// gradient.
+struct CachedAttention {
+  double scale = 1;
+
+  std::string_view name() const { return "cached_attention"; }
+  detail::ResultSpecs results(detail::Specs inputs) const;
+  detail::AnyTensors define(detail::AnyTensors& inputs) const;
+
+  friend bool operator==(const CachedAttention&, const CachedAttention&) = default;
+};
+
 }  // namespace kiln::ops

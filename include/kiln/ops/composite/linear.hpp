@@ -26,4 +26,23 @@ struct QuantizedMatmul {
   friend bool operator==(const QuantizedMatmul&, const QuantizedMatmul&) = default;
 };
 
+/// (a, words [R, W], scales [R, G], zero points [R, G] if there are any) -> `a @ w^T`, or `a @ w` if
+/// `is_transposed`, for the matrix w [R, depth] that the last inputs stand for. Each row of the i32 words
+/// holds G equal groups of unsigned integers, from the low bits up, and may end in padding. An element is
+/// `(integer - zero point) * scale`, where the u8 zero points default to the middle of the range. Only a is
+/// differentiable.
+struct GroupedMatmul {
+  /// 4 or 8.
+  int bits = 8;
+  std::int64_t depth = 0;
+  bool is_transposed = false;
+
+  std::string_view name() const { return "grouped_matmul"; }
+  detail::ResultSpecs results(detail::Specs inputs) const;
+  detail::AnyTensors define(detail::AnyTensors& inputs) const;
+  double multiply_adds(detail::Specs inputs) const;
+
+  friend bool operator==(const GroupedMatmul&, const GroupedMatmul&) = default;
+};
+
 }  // namespace kiln::ops

@@ -7,6 +7,7 @@
 
 #include "core/error_context.hpp"
 #include "io/onnx/file/elements.hpp"
+#include "ops/composite/grouped.hpp"
 
 namespace kiln::detail::onnx {
 namespace {
@@ -20,7 +21,28 @@ struct Use {
   bool is_of_instance_norm = false;
   /// Whether it is the right factor of a product.
   bool is_matrix = false;
+  /// Whether it is the weight of a `MatMulNBits` that a grouped product can run, and whether it is anything
+  /// else.
+  bool is_packed_weight = false;
+  bool has_other_readers = false;
 };
+
+bool multiplies_by_groups(const Node& node) {
+  const std::int64_t bits = node.integer("bits", 4);
+  return node.op->name == "com.microsoft.MatMulNBits" && (bits == 4 || bits == 8) &&
+         node.integer("block_size", 1) % least_group_size == 0;
+}
+
+/// The bytes of a packed weight as the words of `ops::GroupedMatmul`, which has the same order of bits.
+proto::Tensor as_words(proto::Tensor bytes) {
+  constexpr std::int64_t uint8 = 2;
+  constexpr std::int64_t int32 = 6;
+  if (bytes.type == uint8 && bytes.integers.empty() && !bytes.dims.empty() && bytes.dims.back() % 4 == 0) {
+    bytes.type = int32;
+    bytes.dims.back() /= 4;
+  }
+  return bytes;
+}
 
 void note_uses(const Graph& graph, std::vector<Use>& uses) {
   for (const Node& node : graph.nodes) {
@@ -31,10 +53,12 @@ void note_uses(const Graph& graph, std::vector<Use>& uses) {
       Use& use = uses[node.inputs[i]];
       use.role = std::max(use.role, role);
       use.is_of_instance_norm |= node.op->name == "InstanceNormalization";
+      (i == 1 && multiplies_by_groups(node) ? use.is_packed_weight : use.has_other_readers) = true;
       use.is_matrix |= node.op->name == "MatMul" && i == 1;
     }
     for (const auto& [name, inner] : node.graphs) note_uses(inner, uses);
   }
+  for (const Slot output : graph.outputs) uses[output].has_other_readers = true;
 }
 
 /// `torch.export` lists a model's tensors in lines such as "p_fc_bias: PARAMETER target='fc.bias'".
@@ -122,8 +146,12 @@ std::vector<Weight> read_weights(ModelFile& file, Lowered& lowered, Executor& de
     const Stored& stored = *entry.second;
     const bool is_constant = roles[stored.slot] == Role::constant;
     const bool is_for_host = is_constant && spec_of(*stored.tensor).shape.numel() <= most_host_elements;
-    AnyTensor value =
-        in_context(about(stored), [&] { return file.read(*stored.tensor, is_for_host ? host() : device); });
+    const Use& use = uses[stored.slot];
+    AnyTensor value = in_context(about(stored), [&] {
+      if (use.is_packed_weight && !use.has_other_readers)
+        return file.read(as_words(*stored.tensor), is_for_host ? host() : device);
+      return file.read(*stored.tensor, is_for_host ? host() : device);
+    });
     if (is_constant) {
       program.constants[stored.slot] = Value::fixed(value);
     } else {
@@ -139,7 +167,8 @@ std::vector<Weight> read_weights(ModelFile& file, Lowered& lowered, Executor& de
       // The two branches of an `If` may use one name.
       std::string name(stored.name);
       while (!names.insert(name).second) name += fmt::format("_{}", names.size());
-      weights.push_back({std::move(name), std::move(values.at(stored.slot)), role == Role::parameter});
+      weights.push_back({std::move(name), std::move(values.at(stored.slot)), role == Role::parameter,
+                         uses[stored.slot].is_matrix});
       program.fields.push_back(stored.slot);
     }
   }

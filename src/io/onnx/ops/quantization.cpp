@@ -2,6 +2,7 @@
 #include "io/onnx/ops/common.hpp"
 #include "io/onnx/ops/windows.hpp"
 #include "kiln/autodiff/no_grad.hpp"
+#include "quantization/grouped.hpp"
 
 namespace kiln::detail::onnx {
 namespace {
@@ -119,26 +120,39 @@ Results convolve_quantized(Call& call) {
   return requantized(call, call.has(8) ? sums + spread(call[8], sums.shape(), 1) : sums, 1, 1);
 }
 
-/// The weight is [N, blocks, bytes], with the first of a byte's integers in its lowest bits.
+/// The weight is [N, blocks, bytes], with the first of a byte's integers in its lowest bits. The load has
+/// made i32 words of those that a grouped product can read.
 Results multiply_by_blocks(Call& call) {
   const std::int64_t bits = call.integer("bits", 4);
   const std::int64_t columns = call.integer("N");
   if ((bits != 2 && bits != 4 && bits != 8) || call.has(4))
     fail("expected 2, 4 or 8 bits without group indices, got {} bits", bits);
-  const AnyTensor shifts = arange(call.executor(), 0, 8, bits, DType::u8);
-  const auto unpacked = [&](int input, const Shape& bytes, const Shape& planes) {
-    return map(Fn::bitwise_and, map(Fn::shift_right, reshape(call[input], bytes), reshape(shifts, planes)),
+  const auto unpacked = [&](int input, const Shape& words, const Shape& planes) {
+    const DType dtype = call.dtype(input);
+    const AnyTensor shifts = arange(call.executor(), 0, 8 * size_of(dtype), bits, dtype);
+    return map(Fn::bitwise_and, map(Fn::shift_right, reshape(call[input], words), reshape(shifts, planes)),
                (1 << bits) - 1);
   };
   const AnyTensor scales = reshape(call[2], {columns, -1, 1, 1});
   const std::int64_t blocks = scales.shape()[1];
-  Operand zero = 1 << (bits - 1);
-  if (call.has(3)) {
-    const AnyTensor zeros = is_floating(call.dtype(3))
-                                ? call[3]
-                                : narrow(flatten(unpacked(3, {columns, -1, 1}, {-1}), 1, 2), 1, 0, blocks);
-    zero = like(scales, reshape(zeros, scales.shape()));
+  AnyTensor zeros = call.optional(3);
+  if (zeros.defined() && !is_floating(zeros.dtype()))
+    zeros = narrow(flatten(unpacked(3, {columns, -1, 1}, {-1}), 1, 2), 1, 0, blocks);
+  AnyTensor x = call[0];
+  AnyTensor bias = call.optional(5);
+  if (call.dtype(1) == DType::i32 && (!zeros.defined() || zeros.dtype() == DType::u8)) {
+    AnyTensors parts{reshape(call[1], {columns, -1}), flatten(scales, 1, 3)};
+    if (zeros.defined()) parts.push_back(zeros);
+    std::vector<TensorSpec> specs;
+    for (const AnyTensor& part : parts) specs.push_back(part.spec());
+    const TensorSpec spec{{columns, call.integer("K")}, scales.dtype()};
+    Grouped::check(spec, {static_cast<int>(bits)}, specs);
+    AnyTensor weight = Grouped::make(spec, {static_cast<int>(bits)}, std::move(parts));
+    cast_alike(x, weight, bias);
+    return linear(x, weight, bias);
   }
+  Operand zero = 1 << (bits - 1);
+  if (zeros.defined()) zero = like(scales, reshape(zeros, scales.shape()));
   // Each block is unpacked one plane of bits after the other, which keeps its bytes the innermost axis for
   // vector instructions. The far smaller x is permuted to match.
   AnyTensor weight =
@@ -146,9 +160,8 @@ Results multiply_by_blocks(Call& call) {
   const Shape interleaved{blocks, weight.shape()[3], weight.shape()[2]};
   weight = flatten(weight, 1, 3);
   const int last = call[0].shape().rank() - 1;
-  AnyTensor x = pad_axis(call[0], last, 0, weight.shape()[1] - call.integer("K"));
+  x = pad_axis(x, last, 0, weight.shape()[1] - call.integer("K"));
   x = flatten(transpose(unflatten(x, -1, interleaved), -1, -2), -3, -1);
-  AnyTensor bias = call.optional(5);
   cast_alike(x, weight, bias);
   return linear(x, weight, bias);
 }

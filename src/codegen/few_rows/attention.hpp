@@ -1,0 +1,81 @@
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "codegen/parameters.hpp"
+
+// The GPU kernels of attention for a few queries. There are too few heads to fill the device, so the first
+// kernel splits the keys among workgroups, and the second merges their results.
+namespace kiln::detail {
+
+/// A workgroup takes `rows` of the queries that share a head of keys, and one chunk of keys in each round of
+/// the splits. A team of `lanes` lanes takes a key, with `width` adjacent features in each lane.
+struct SplitAttention {
+  using Buffer = ParameterList::Buffer;
+  using Number = ParameterList::Number;
+
+  static constexpr int width = 8;
+  static constexpr int warps = 4;
+
+  /// An array [N, H, L, features] whose features are contiguous and aligned.
+  struct Rows {
+    Buffer buffer{};
+    std::array<Number, 3> strides{};
+  };
+
+  /// What the first kernel appends to the cache, at the sample's length.
+  struct Appended {
+    Rows key, value;
+    Buffer lengths{};
+  };
+
+  int threads() const { return warps * subgroup_size; }
+  int teams() const { return threads() / lanes; }
+  /// The keys that a team loads before it waits for one.
+  int steps() const { return rows > 4 ? 2 : 4; }
+  int chunk() const { return teams() * steps(); }
+
+  int subgroup_size = 1;
+  int lanes = 1;
+  int rows = 1;
+  int key_features = 0;
+  int value_features = 0;
+
+  ParameterList list = {};
+  Rows query = {}, key = {}, value = {};
+  std::optional<Appended> appended = {};
+  /// A mask has any strides, and `mask_stride` between keys.
+  std::optional<Rows> mask = {};
+  Number mask_stride{};
+  /// For each query and split: the maximum and the sum of the exponentials, and the weighted sum of the
+  /// values.
+  Buffer statistics{}, sums{};
+  Number scale{}, key_heads{}, sharing_heads{}, queries{}, splits{};
+  /// Unless keys are appended, query `i` sees those below `end` and up to `diagonal + i`.
+  Number diagonal{}, end{};
+};
+
+/// A warp merges the splits of `width` features of one query.
+struct SplitMerge {
+  using Buffer = ParameterList::Buffer;
+  using Number = ParameterList::Number;
+
+  static constexpr int width = 4;
+  static constexpr int warps = 4;
+
+  int subgroup_size = 1;
+  ParameterList list = {};
+  Buffer statistics{}, sums{};
+  SplitAttention::Rows result = {};
+  /// Either the lengths, which it advances, or the two statistics of `ops::Attention`.
+  std::optional<Buffer> lengths = {};
+  Buffer peaks{}, log_totals{};
+  /// `rows` counts the queries of all samples and heads.
+  Number rows{}, heads{}, queries{}, features{}, splits{};
+};
+
+ir::DeviceProgram emit_split_attention(const SplitAttention& attention);
+ir::DeviceProgram emit_split_merge(const SplitMerge& merge);
+
+}  // namespace kiln::detail

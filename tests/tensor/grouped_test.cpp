@@ -1,0 +1,129 @@
+// Quantization in groups.
+#include "kiln/io.hpp"
+#include "support/checks.hpp"
+#include "support/devices.hpp"
+#include "support/files.hpp"
+
+namespace kiln::test {
+namespace {
+
+KILN_SUITE_ON(Grouped, main_device_names());
+KILN_SUITE_ON(GroupedOnHost, std::vector<std::string>{"cpu"});
+
+using T = Tensor<>;
+
+constexpr QuantizeOptions schemes[] = {{4, 32, false}, {4, 64, true}, {8, 32, false}, {8, 96, true}};
+
+TEST_P(Grouped, ReproducesValuesThatLieOnItsGrid) {
+  const T levels = remainder(arange(64.0), 16).reshape({2, 32});
+  const T symmetric = (levels - 8) * tensor({{0.25}, {-3.0}});
+  EXPECT_TRUE(agrees(dequantize(quantize(symmetric, {.bits = 4})), symmetric));
+  EXPECT_TRUE(agrees(quantized_values(quantize(symmetric, {.bits = 4})), (levels - 8).to(DType::i16)));
+  const T lopsided = (levels - 2) / 2;
+  EXPECT_TRUE(agrees(dequantize(quantize(lopsided, {.bits = 4, .zero_point = true})), lopsided));
+}
+
+TEST_P(Grouped, ErrsByAboutHalfAStepOfEachGroup) {
+  // The second row is far too small for a scale in f16.
+  const T sizes = tensor({1.0, 1e-12, 1e12}).reshape({3, 1, 1});
+  const T x = rand({3, 5, 20}) * 2 - 1;
+  for (const QuantizeOptions& scheme : schemes) {
+    const T q = quantize(x * sizes, scheme);
+    EXPECT_TRUE(is_quantized(q));
+    EXPECT_TRUE(agrees(dequantize(q) / sizes, x, 3.0 / (1 << scheme.bits)));
+    EXPECT_TRUE(agrees(quantized_values(q) * quantized_scales(q), dequantize(q)));
+  }
+}
+
+TEST_P(Grouped, ZerosStayAndAnInfinitySpoilsOnlyItsGroup) {
+  const T x = where(arange(96).unsqueeze(0) == 40, inf, zeros({1, 96}));
+  const T want = where(floor(arange(96.0).unsqueeze(0) / 32) == 1, nan, zeros({1, 96}));
+  for (const bool zero_point : {false, true})
+    EXPECT_TRUE(agrees(dequantize(quantize(x, {4, 32, zero_point})), want));
+}
+
+TEST_P(Grouped, StaysQuantizedThroughViewsOfRowsAndGivesRightValuesThroughAll) {
+  for (const QuantizeOptions& scheme : {schemes[0], schemes[3]}) {
+    const T q = quantize(randn({6, 100}), scheme);
+    const T reals = dequantize(q);
+    using View = T (*)(const T&);
+    for (const View view :
+         std::initializer_list<View>{[](const T& y) { return y.transpose(0, 1).slice(1, 1, 6, 2); },
+                                     [](const T& y) { return y.slice(0, 2).to(DType::f16); },
+                                     [](const T& y) { return y.to(Device("cpu")); }}) {
+      EXPECT_TRUE(is_quantized(view(q)));
+      EXPECT_TRUE(agrees(dequantize(view(q)), view(reals)));
+    }
+    for (const View view : std::initializer_list<View>{
+             [](const T& y) { return y.slice(1, 3, 70); }, [](const T& y) { return y.reshape({3, 200}) * 2; },
+             [](const T& y) { return embedding(tensor({{5, 0}, {2, 5}}), y); },
+             [](const T& y) { return gather(y, 0, remainder(arange(200), 6).reshape({2, 100})); }})
+      EXPECT_TRUE(agrees(view(q), view(reals)));
+    EXPECT_ERROR("out of range", embedding(tensor({6}), q).to_vector<float>());
+  }
+}
+
+TEST_P(Grouped, AProductOfAnySizeAgreesBothWays) {
+  for (const QuantizeOptions& scheme : schemes) {
+    const T q = quantize(randn({70, 1100}) / 32, scheme);
+    for (const std::int64_t rows : {0, 1, 5, 40}) {
+      const T x = randn({rows, 1100}).require_grad();
+      const T y = linear(x, q);
+      const T want = linear(x, dequantize(q));
+      EXPECT_TRUE(agrees(y, want, 1e-4));
+      EXPECT_TRUE(agrees(sum(square(y)).backward()[x], sum(square(want)).backward()[x], 1e-4));
+    }
+  }
+}
+
+TEST_P(GroupedOnHost, AGradientPassesWithoutTheRealsBeingHeld) {
+  const T q = quantize(randn({4096, 1024}), {.bits = 4});
+  const T x = randn({16, 1024}).require_grad();
+  const std::int64_t before = settled_stats().bytes_in_use;
+  const T loss = sum(square(linear(x, q)));
+  EXPECT_LT(settled_stats().bytes_in_use - before, q.numel() / 2);
+  EXPECT_TRUE(agrees(loss.backward()[x], 2 * matmul(linear(x, dequantize(q)), dequantize(q)).detach(), 1e-4));
+}
+
+TEST_P(Grouped, AQuantizedModelIsSavedAndLoadedAsItIs) {
+  for (const QuantizeOptions& scheme : schemes) {
+    nn::Linear<> layer(100, 7);
+    nn::quantize(layer, scheme);
+    StateDict<> saved = nn::state_dict(layer);
+    io::save_safetensors("grouped.safetensors", saved);
+    nn::Linear<> loaded(100, 7);
+    nn::load_state_dict(loaded, io::load_safetensors("grouped.safetensors"));
+    EXPECT_TRUE(is_quantized(loaded.weight.value()));
+    EXPECT_TRUE(agrees(dequantize(loaded.weight.value()), dequantize(layer.weight.value())));
+
+    io::save_safetensors("grouped.safetensors",
+                         StateDict<>{{"w", saved["weight"].transpose(0, 1).to(DType::bf16)}});
+    const io::SafetensorsFile file("grouped.safetensors");
+    EXPECT_EQ(file.names(), std::vector<std::string>{"w"});
+    EXPECT_EQ(file.metadata(), (io::Metadata{{"format", "pt"}}));
+    EXPECT_TRUE(
+        agrees(dequantize(file.load("w")), dequantize(saved["weight"]).transpose(0, 1).to(DType::bf16)));
+  }
+}
+
+TEST_P(GroupedOnHost, RefusesBadSchemesAndDamagedFiles) {
+  EXPECT_ERROR("expected 8 or 4 bits, got 3", quantize(ones({2, 32}), {.bits = 3}));
+  EXPECT_ERROR("multiple of 32", quantize(ones({2, 32}), {.group_size = 48}));
+  EXPECT_ERROR("at least 2 axes", quantize(ones({32}), {.bits = 4}));
+  const T q = quantize(ones({2, 64}), {.bits = 4, .zero_point = true});
+  EXPECT_ERROR("needed for the zero points",
+               io::save_safetensors("x.safetensors", StateDict<>{{"w", q}, {"w_zero_point", q}}));
+
+  io::save_safetensors("grouped.safetensors", StateDict<>{{"w", q}});
+  for (const auto& [right, wrong, complaint] :
+       std::initializer_list<std::array<std::string, 3>>{{"[2,64]", "[2,99]", "do not make a 4-bit tensor"},
+                                                         {":4,", ":8,", "do not make"},
+                                                         {"bits", "bats", "damaged"}}) {
+    std::string text = read_file("grouped.safetensors");
+    write_file("./damaged.safetensors", text.replace(text.find(right), right.size(), wrong));
+    EXPECT_ERROR(complaint, io::load_safetensors("damaged.safetensors"));
+  }
+}
+
+}  // namespace
+}  // namespace kiln::test

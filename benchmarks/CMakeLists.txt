@@ -1,7 +1,7 @@
 # The workloads register themselves, so they are linked as objects.
 file(GLOB workloads CONFIGURE_DEPENDS workloads/*.cpp)
 if(NOT TARGET kiln_example_models)
-  list(FILTER workloads EXCLUDE REGEX "/(imported|models)\\.cpp$")
+  list(FILTER workloads EXCLUDE REGEX "/(generation|imported|models)\\.cpp$")
 endif()
 add_executable(kiln_bench main.cpp model.cpp ${workloads})
 kiln_configure_target(kiln_bench)

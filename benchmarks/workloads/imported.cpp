@@ -1,7 +1,9 @@
 // Models from ONNX files beside the same models written by hand. `./dev onnx speed` gives the folder of the
 // files.
 
+#include <functional>
 #include <kiln/io.hpp>
+#include <memory>
 
 #include "measure.hpp"
 #include "resnet/model.hpp"
@@ -47,33 +49,59 @@ struct Bert {
   }
 };
 
-/// Times inference and a training step, neither of them captured.
-void time_model(const std::string& mode, auto model, const auto&... inputs) {
-  nn::eval(model);
+/// A model's inference and training step, neither of them captured.
+struct Steps {
+  std::string mode;
+  std::function<Tensor<>()> infer, train;
+};
+
+template <class Model>
+Steps steps_of(const std::string& mode, Model given, const auto&... inputs) {
+  const auto model = std::make_shared<Model>(std::move(given));
+  nn::eval(*model);
   const DType dtype = model_dtype();
-  const auto infer = [&] {
+  const auto optimizer = std::make_shared<optim::Sgd<>>(optim::Sgd(nn::parameters(*model), {.lr = 1e-6}));
+  const auto infer = [=] {
     const NoGrad no_grad;
     const Autocast autocast(dtype, dtype != DType::f32);
-    return model(inputs...);
+    return (*model)(inputs...);
   };
-  report({.seconds = time_each_result(infer), .part = "inference", .mode = mode});
-  optim::Sgd optimizer(nn::parameters(model), {.lr = 1e-6});
-  const auto step = training_step(optimizer, dtype, [&] { return mean(square(model(inputs...))); });
-  report({.seconds = time_steps(step), .part = "training", .mode = mode});
+  const auto loss = [=] { return mean(square((*model)(inputs...))); };
+  return {mode, infer, [=] { return training_step(*optimizer, dtype, loss)(); }};
+}
+
+/// The models take turns, since the host's speed drifts by more than they differ.
+void time_models(const std::vector<Steps>& models) {
+  constexpr std::size_t rounds = 5;
+  for (const bool trains : {false, true}) {
+    std::vector<std::array<double, rounds>> times(models.size());
+    for (std::size_t round = 0; round < rounds; ++round) {
+      for (std::size_t i = 0; i < models.size(); ++i)
+        times[i][round] = trains ? time_steps(models[i].train) : time_each_result(models[i].infer);
+    }
+    for (std::size_t i = 0; i < models.size(); ++i) {
+      std::ranges::sort(times[i]);
+      report({.seconds = times[i][rounds / 2],
+              .part = trains ? "training" : "inference",
+              .mode = models[i].mode});
+    }
+  }
 }
 
 void imported_resnet(const Run& run) {
   const Tensor<> images = randn({batch, 3, 224, 224});
-  time_model("by hand", resnet::Model(resnet::Architecture::named("resnet50"), 1000), images);
-  time_model("imported", io::OnnxModel<>(run.folder / "resnet50.script/model.onnx"), images);
+  time_models({steps_of("by hand", resnet::Model(resnet::Architecture::named("resnet50"), 1000), images),
+               steps_of("imported", io::OnnxModel<>(run.folder / "resnet50.script/model.onnx"), images)});
 }
 
 void imported_bert(const Run& run) {
   const Tensor<> ids = randint(vocabulary, {batch, tokens});
   const Tensor<> mask = (arange(tokens) < tokens - arange(batch).unsqueeze(1)).to(DType::i64);
-  time_model("by hand", Bert(), ids, mask);
+  std::vector<Steps> models{steps_of("by hand", Bert(), ids, mask)};
   for (const std::string exporter : {"script", "dynamo"})
-    time_model(exporter, io::OnnxModel<>(run.folder / ("bert." + exporter) / "model.onnx"), ids, mask);
+    models.push_back(
+        steps_of(exporter, io::OnnxModel<>(run.folder / ("bert." + exporter) / "model.onnx"), ids, mask));
+  time_models(models);
 }
 
 constexpr Workload workloads[] = {

@@ -1,8 +1,7 @@
 // The examples' models on random data. Their twins are in models.py.
 
 #include "fashion_mnist/small_cnn.hpp"
-#include "gpt2/generate.hpp"
-#include "gpt2/pretrained.hpp"
+#include "gpt2/model.hpp"
 #include "model.hpp"
 #include "resnet/model.hpp"
 
@@ -61,28 +60,12 @@ void resnet18_inference(const Run& run) {
                 {[&] { return step(images, labels); }});
 }
 
-void generation(const Run& run) {
-  constexpr std::int64_t count = 256;
-  if (run.sizes[0] != 1) throw Error("generation has a batch of 1");
-  gpt2::Model model({.width = run.sizes[1], .heads = run.sizes[1] / 64});
-  if (run.stage != Stage::first_step) gpt2::save(model, run.folder);
-  nn::eval(model);
-  nn::to(model, model_dtype());
-  const NoGrad no_grad;
-  const Tensor<> tokens = randint(model.config.vocabulary, {1, count});
-  const Tensor<> targets = roll(tokens, -1, 1);
-  measure_model(run, {{}, {tokens, targets}, model_dtype()},
-                {[&] { return model.loss(tokens, targets); },
-                 [&] { gpt2::generate(model, {0}, count, {}, [](std::int64_t) { return true; }); }});
-}
-
 constexpr Workload workloads[] = {
     {"cnn", cnn, {128, 32}, {128, 32}, "Small CNN step, batch {}, width {}"},
     {"small_gpt", small_gpt, {16, 128}, {}, "Small GPT step, batch {}, width {}"},
     {"resnet18_inference", resnet18_inference, {16, 224}, {}, "ResNet-18 inference, batch {}, width {}"},
     {"gpt2", large_gpt, {}, {16, 768}, "GPT-2 step, batch {}, width {}"},
     {"resnet50", resnet50, {}, {128, 224}, "ResNet-50 step, batch {}, width {}"},
-    {"generation", generation, {}, {1, 768}, "GPT-2, 256 new tokens, batch {}, width {}"},
 };
 const Group group("models", workloads, Kind::whole_model);
 

@@ -7,7 +7,6 @@
 
 #include "../common/command_line.hpp"
 #include "../common/files.hpp"
-#include "../common/sampling.hpp"
 #include "reader.hpp"
 #include "settings.hpp"
 
@@ -105,7 +104,7 @@ void generate(CommandLine& line) {
   std::string settings_file;
   std::int64_t count = 500;
   std::int64_t seed = 0;
-  Sampling sampling{.temperature = 1};
+  SampleOptions sampling{.top_k = 40};
   line.text("MODEL", folder, "The model's folder");
   line.text("--prompt", prompt, "The text to continue");
   line.count("--tokens", count, "The number of bytes to generate");
@@ -130,7 +129,7 @@ void generate(CommandLine& line) {
   const InterruptGuard interrupt;
   for (std::int64_t done = 0; done < count && std::fflush(stdout) == 0 && !InterruptGuard::is_raised();
        ++done) {
-    unread = {pick(reader.read(tensor(unread)), sampling)};
+    unread = {sample_logits(reader.read(tensor(unread)), sampling).item<std::int64_t>()};
     std::putchar(static_cast<int>(unread[0]));
   }
   std::putchar('\n');

@@ -32,7 +32,7 @@ void generate(CommandLine& line) {
   std::string prompt;
   std::int64_t count = 50;
   std::int64_t seed = 0;
-  Sampling sampling;
+  SampleOptions sampling{.temperature = 0, .top_k = 40};
   line.text("MODEL", folder, "The model's folder");
   line.text("--prompt", prompt, "The text to continue");
   line.count("--tokens", count, "The number of tokens to generate");

@@ -52,9 +52,6 @@ struct Block {
   }
 };
 
-/// One for each block.
-using Caches = std::vector<nn::KvCache<>>;
-
 struct Model {
   Config config;
   nn::Embedding<> wte, wpe;
@@ -74,10 +71,11 @@ struct Model {
     for (std::int64_t layer = 0; layer < c.layers; ++layer) h.emplace_back(c);
   }
 
-  /// The features [N, T, width] of tokens [N, T], which follow those in the caches.
-  Tensor<> features(const Tensor<>& tokens, Caches* caches = nullptr) const {
-    const std::int64_t start = caches != nullptr ? caches->front().length() : 0;
-    Tensor<> x = dropout(wte(tokens) + narrow(wpe.weight.value(), 0, start, tokens.size(1)));
+  /// The features [N, T, width] of tokens [N, T], which follow those in the caches, one for each block.
+  Tensor<> features(const Tensor<>& tokens, std::vector<nn::KvCache<>>* caches = nullptr) const {
+    Tensor<> x =
+        dropout(wte(tokens) + (caches != nullptr ? wpe(caches->front().positions(tokens))
+                                                 : narrow(wpe.weight.value(), 0, 0, tokens.size(1))));
     for (std::size_t i = 0; i < h.size(); ++i)
       x = h[i](std::move(x), caches != nullptr ? &(*caches)[i] : nullptr);
     return ln_f(std::move(x));

@@ -1,4 +1,4 @@
-"""Holds Kiln against Python's libraries: files both ways, and the logits of GPT-2 and ResNet.
+"""Holds Kiln against Python's libraries: files both ways, and the results of GPT-2, Llama and ResNet.
 
 `./dev oracle` calls this. It needs torch, numpy, safetensors, transformers, torchvision and pillow.
 """
@@ -23,6 +23,7 @@ Verdicts = Iterator[tuple[str, bool]]
 class Kiln:
     def __init__(self, build: Path, device: str, scratch: Path) -> None:
         self.command = [str(build / "tests/oracle/kiln_oracle"), "--device", device]
+        self.llama = [str(build / "examples/llama"), "generate", "--device", device, "--bits", "32", "--ids"]
         self.scratch = scratch
 
     def __call__(self, task: str, a: object, b: object, out: str) -> Path:
@@ -96,6 +97,42 @@ def gpt2(kiln: Kiln, folder: Path | None) -> Verdicts:
     yield f"GPT-2: 50 greedy tokens, {len(set(want))} of them different", got["tokens"].tolist() == want
 
 
+def llama_folders(kiln: Kiln, published: Path) -> Iterator[Path]:
+    """The published model, and small random ones with its tokenizer and with the settings that it lacks."""
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    yield published
+    scaled = {"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
+    scaled |= {"original_max_position_embeddings": 64, "rope_theta": 5e5}
+    sizes = {"vocab_size": 49152, "hidden_size": 128, "intermediate_size": 200, "num_hidden_layers": 2}
+    sizes |= {"num_attention_heads": 4, "num_key_value_heads": 2}
+    for kind, settings in [("llama", {"rope_scaling": scaled, "head_dim": 48}), ("qwen2", {}), ("mistral", {})]:
+        model = AutoModelForCausalLM.from_config(AutoConfig.for_model(kind, **sizes, **settings))
+        for weight in model.parameters():
+            weight.add_(0.1 * torch.randn_like(weight))
+        model.save_pretrained(kiln.scratch / kind, max_shard_size="10MB")
+        (kiln.scratch / kind / "tokenizer.json").write_bytes((published / "tokenizer.json").read_bytes())
+        yield kiln.scratch / kind
+
+
+def llama(kiln: Kiln, published: Path) -> Verdicts:
+    from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
+
+    # AutoTokenizer would replace some of the file's steps by those of its class.
+    tokenizer = PreTrainedTokenizerFast(tokenizer_file=str(published / "tokenizer.json"))
+    texts = ["A kiln is an oven in which potters", TEXT, "def mean(values):\n    return sum(values) / len(values)\n\ndef "]
+    for folder in llama_folders(kiln, published):
+        model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).eval()
+        for text in texts:
+            command = [*kiln.llama, str(folder), "--prompt", text, "--tokens", "60"]
+            got = [int(word) for word in subprocess.run(command, check=True, capture_output=True).stdout.split()]
+            prompt = torch.tensor([tokenizer(text).input_ids])
+            want = model.generate(prompt, max_new_tokens=60, do_sample=False)[0].tolist()
+            if want[-1] == model.config.eos_token_id:
+                want.pop()
+            yield f"{model.config.model_type}: a prompt of {prompt.numel()} tokens and its greedy sequel", got == want
+
+
 def resnet(kiln: Kiln, folder: Path | None, architecture: str) -> Verdicts:
     import torchvision
 
@@ -130,6 +167,7 @@ def main() -> int:
         for verdicts in (
             files(kiln),
             gpt2(kiln, None if arguments.random else download("openai-community/gpt2")),
+            () if arguments.random else llama(kiln, download("HuggingFaceTB/SmolLM2-135M-Instruct")),
             resnet(kiln, None if arguments.random else download("timm/resnet18.a1_in1k"), "resnet18"),
             resnet(kiln, None, "resnet50"),
         ):

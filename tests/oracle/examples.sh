@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs the example gpt2, bdh or resnet of a build folder through all its commands, on data that it makes up.
+# Runs the example gpt2, llama, bdh or resnet of a build folder through all its commands, on data that it makes up.
 set -euo pipefail
 example=$2/examples/$1
 oracle=$2/tests/oracle/kiln_oracle
@@ -39,6 +39,38 @@ if [[ $1 == gpt2 ]]; then
   expect 'holds another model' "$example" train text.txt small
   expect 'holds another model' "$example" quantize small model
   expect 'cannot open the file' "$example" generate nowhere
+elif [[ $1 == llama ]]; then
+  # The configuration of a small model, with any further settings.
+  configure() {
+    printf '{"model_type": "llama", "vocab_size": 8, "hidden_size": 128, "intermediate_size": 160, "num_hidden_layers": 2,
+      "num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 64%s}' "${1:+, $1}" >model/config.json
+  }
+  mkdir model
+  configure
+  echo '{"model": {"type": "BPE", "merges": [], "vocab": {"a": 0, "b": 1, "c": 2, "d": 3, "e": 4, "f": 5, "g": 6, "h": 7}},
+    "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false}, "decoder": {"type": "ByteLevel"}}' >model/tokenizer.json
+  "$oracle" llama model - model/model.safetensors.index.json
+  # Reading the generated tokens as a prompt must give the same continuation as drawing them one by one.
+  text=$("$example" generate model --prompt abc --tokens 20 --bits 32)
+  [[ ${#text} == 23 ]]
+  expect "$text" "$example" generate model --prompt "${text::17}" --tokens 6 --bits 32
+  for bits in 16 8 4; do expect '0 1 2 ' "$example" generate model --prompt abc --ids --bits $bits --temperature 1 --top-p 0.9; done
+  expect 'the cache is full' "$example" generate model --prompt abc --context 5
+  expect 'the prompt has 3 tokens, but the cache holds only 2' "$example" generate model --prompt abc --context 2
+  echo "$text$text" >text.txt
+  expect 'perplexity ' "$example" perplexity model text.txt --context 16 --bits 4
+  expect '"tokens_per_second"' "$example" speed model --random --prompt-tokens 8 --tokens 4
+  configure '"model_type": "mamba"'
+  expect "unknown architecture 'mamba'" "$example" generate model --prompt a
+  configure '"rope_scaling": {"rope_type": "yarn"}'
+  expect 'got yarn' "$example" generate model --prompt a
+  configure '"num_hidden_layers": 1'
+  expect 'has no use for model.layers.1' "$example" generate model --prompt a
+  configure '"intermediate_size": 96'
+  expect 'for layers.0.mlp.down_proj.weight' "$example" generate model --prompt a
+  configure
+  rm model/model-00002-*
+  expect "shard 'model-00002-of-" "$example" generate model --prompt a
 elif [[ $1 == bdh ]]; then
   # The shipped settings with other values.
   settings() {

@@ -6,6 +6,7 @@
 #include "common/tokenizer.hpp"
 #include "gpt2/generate.hpp"
 #include "gpt2/pretrained.hpp"
+#include "llama/pretrained.hpp"
 #include "resnet/pretrained.hpp"
 
 namespace {
@@ -18,6 +19,7 @@ constexpr const char* tasks = R"(The tasks, with their A, B and OUT:
   preprocess MODEL IMAGE OUT      what the ResNet is given
   tokenize MODEL TEXT OUT
   random ARCHITECTURE SIZE OUT    a ResNet's folder with its initial weights
+  llama MODEL - OUT               shards of random weights for the folder's config.json
   copy FILE - OUT                 between safetensors, npy and npz, by the extensions
 )";
 
@@ -35,7 +37,8 @@ void run(CommandLine& line) {
   std::string a;
   std::string b;
   std::string target;
-  line.choice("TASK", task, {"gpt2", "resnet", "preprocess", "tokenize", "random", "copy"}, "What to do");
+  line.choice("TASK", task, {"gpt2", "resnet", "preprocess", "tokenize", "random", "llama", "copy"},
+              "What to do");
   line.text("A", a, "The task's first input");
   line.text("B", b, "The task's second input");
   line.text("OUT", target, "Where the result goes");
@@ -48,7 +51,7 @@ void run(CommandLine& line) {
     const gpt2::Model model = gpt2::load(a);
     const Tensor<> prompt = io::load_npy(b);
     gpt2::Tokens tokens;
-    gpt2::generate(model, prompt.to_vector<std::int64_t>(), 50, {}, [&](std::int64_t token) {
+    gpt2::generate(model, prompt.to_vector<std::int64_t>(), 50, {.temperature = 0}, [&](std::int64_t token) {
       tokens.push_back(token);
       return true;
     });
@@ -63,6 +66,11 @@ void run(CommandLine& line) {
     resnet::Config{a, {"only"}, {.size = std::stoi(b)}}.save(out);
     io::save_safetensors(out / "model.safetensors",
                          nn::state_dict(resnet::Model(resnet::Architecture::named(a), 1)));
+  } else if (task == "llama") {
+    StateDict<> weights;
+    for (const auto& [name, weight] : nn::state_dict(llama::with_random_weights(llama::read_config(a), 32)))
+      weights[name.starts_with("lm_head") ? name : "model." + name] = weight;
+    io::save_safetensors(out, weights, {.max_shard_bytes = 1 << 19});
   } else {
     convert(a, out);
   }

@@ -88,6 +88,8 @@ void fragments() {
 #include "kernels_1.inc"
 #include "kernels_2.inc"
   } {
+#include "generation_1.inc"
+  } {
 #include "modules_2.inc"
   } {
 #include "precision_1.inc"

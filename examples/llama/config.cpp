@@ -59,6 +59,7 @@ Config config_from(const json& file) {
   const json fixed = {{"hidden_act", "silu"},
                       {"attention_bias", false},
                       {"mlp_bias", false},
+                      {"rope_interleaved", false},
                       {"quantization_config", nullptr}};
   for (const auto& setting : fixed.items()) {
     if (file.value(setting.key(), setting.value()) != setting.value())
@@ -78,6 +79,9 @@ Config config_from(const json& file) {
     c.context = std::min(c.context, count_of(file, "sliding_window", c.context));
   c.eps = value_or(file, "rms_norm_eps", 1e-6);
   c.frequencies = frequencies_from(file, c.head_width);
+  const auto is_positive = [](double number) { return number > 0 && std::isfinite(number); };
+  if (!is_positive(c.eps) || !std::ranges::all_of(c.frequencies, is_positive))
+    refuse("expected rms_norm_eps, rope_theta and the rope's factors to be positive");
   c.has_qkv_bias = type == "qwen2";
   if (value_or(file, "dtype", value_or<std::string>(file, "torch_dtype", "")) == "float16")
     c.dtype = kiln::DType::f16;

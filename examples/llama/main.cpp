@@ -77,6 +77,8 @@ void generate(CommandLine& line) {
   line.count("--seed", seed, "The seed of the draws", 0);
   line.flag("--ids", shows_numbers, "Prints the tokens' numbers, the prompt's first, instead of text");
   line.parse();
+  if (sampling.top_p == 0 || sampling.top_p > 1)
+    throw Error("--top-p: expected a number above 0 and up to 1");
 
   const llama::Config config = llama::read_config(options.folder);
   const Tokens stops = llama::read_stop_tokens(options.folder);
@@ -105,6 +107,7 @@ void generate(CommandLine& line) {
   while (std::ranges::count(stops, token) == 0 && show(token) && --count > 0 && decoder.room() > 0)
     token = decoder.next();
   std::puts("");
+  std::fflush(stdout);
   if (count > 0 && decoder.room() == 0) std::fputs("the cache is full\n", stderr);
 }
 

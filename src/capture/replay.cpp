@@ -26,7 +26,7 @@ class Replay {
 
   bool fits() const {
     for (const auto& [use, cell] : states_) {
-      if (!use->fits(*cell) || !runtime::has_succeeded(cell->value())) return false;
+      if (!use->fits(*cell) || cell->is_interrupted() || !runtime::has_succeeded(cell->value())) return false;
     }
     return true;
   }
@@ -137,6 +137,7 @@ class Replay {
       if (!update.next) continue;
       if (is_guarded) runtime::commit(*recording_.trace.engine(), {&update, 1});
       states_[i].set(std::move(update.next));
+      if (!is_guarded) states_[i].cell->interrupt();
     }
   }
 

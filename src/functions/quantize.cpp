@@ -8,7 +8,7 @@
 namespace kiln::detail {
 namespace {
 
-const AnyTensor& floating(const AnyTensor& x) {
+AnyTensor floating(const AnyTensor& x) {
   if (!is_floating(x.dtype())) fail("quantize: expected a floating dtype, got {}", x.dtype());
   return x;
 }

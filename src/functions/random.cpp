@@ -141,8 +141,9 @@ AnyTensor sample_logits(AnyTensor logits, const SampleOptions& options) {
   }
   const AnyTensor peak = reduce(Kind::max, scores, -1, true);
   const AnyTensor valid = zero_if_all(isfinite(peak), op, "a row has no finite maximum");
-  // A temperature that rounds to 0 would make NaN of the maximum.
-  scores = (scores - peak) / std::max<double>(options.temperature, std::numeric_limits<float>::min());
+  // A temperature that rounds to 0 or to infinity would make NaN of the maximum or of a masked class.
+  using Limits = std::numeric_limits<float>;
+  scores = (scores - peak) / std::clamp<double>(options.temperature, Limits::min(), 1 / Limits::min());
   constexpr double never = -std::numeric_limits<double>::infinity();
   if (options.top_p < 1) {
     const AnyTensor chances = softmax(scores, -1, false);

@@ -100,6 +100,24 @@ AnyKvCache::AnyKvCache(const AnyKvCache& other)
       shortfalls_(other.shortfalls_),
       unconfirmed_(other.unconfirmed_) {
   for (const AnyCell& cell : other.cells_) add_cell(cell.value());
+  upload_lengths();
+}
+
+AnyKvCache::AnyKvCache(AnyKvCache&& other) noexcept : capacity_(other.capacity_) { *this = std::move(other); }
+
+// A captured function that names either variable must record again.
+AnyKvCache& AnyKvCache::operator=(AnyKvCache&& other) noexcept {
+  if (this == &other) return *this;
+  for (const AnyKvCache* cache : {this, &other}) {
+    for (const AnyCell& cell : cache->cells_) LockedCell(cell).note_rebinding();
+  }
+  capacity_ = other.capacity_;
+  length_ = std::move(other.length_);
+  is_ragged_ = std::move(other.is_ragged_);
+  shortfalls_ = std::exchange(other.shortfalls_, {});
+  unconfirmed_ = std::move(other.unconfirmed_);
+  cells_ = std::exchange(other.cells_, {});
+  return *this;
 }
 
 void AnyKvCache::add_cell(const AnyTensor& value) { LockedCell(cells_.emplace_back(value)).keep_failures(); }
@@ -110,6 +128,8 @@ void AnyKvCache::add_lengths() {
 }
 
 bool AnyKvCache::undo_failure(Wait wait) const {
+  // A replay that threw has left the host's lengths as they were, but perhaps not the device's.
+  if (cells_.size() > lengths_cell && LockedCell(cells_[lengths_cell]).is_interrupted()) upload_lengths();
   const auto has_failed = [&](const AnyCell& cell) {
     const AnyTensor value = LockedCell(cell).value();
     if (is_of_this_call(value)) return false;

@@ -1,3 +1,4 @@
+#include <cmath>
 #include <utility>
 
 #include "core/arithmetic.hpp"
@@ -37,8 +38,8 @@ AnyTensor symmetric_scales(const AnyTensor& groups, const AnyTensor& extreme, in
   return extreme * best;
 }
 
-/// The parts for f32 groups [R, G, size].
-AnyTensors encode_groups(const AnyTensor& groups, const QuantizeOptions& options) {
+/// The parts for f32 groups [R, G, size], which are to be decoded into `dtype`.
+AnyTensors encode_groups(const AnyTensor& groups, const QuantizeOptions& options, DType dtype) {
   const int most = (1 << options.bits) - 1;
   const AnyTensor high = map(Fn::maximum, reduce(Kind::max, groups, 2, true), 0);
   const AnyTensor low = map(Fn::minimum, reduce(Kind::min, groups, 2, true), 0);
@@ -48,7 +49,11 @@ AnyTensors encode_groups(const AnyTensor& groups, const QuantizeOptions& options
   // An infinite scale becomes NaN. Where a scale is 0 the quotients are NaN, which become the integer 0.
   scales = cast(scales + (scales - scales), scale_dtype);
   const auto as_integers = [&](AnyTensor x) { return cast(clamp(std::move(x), 0, most), DType::i32); };
-  const AnyTensor steps = map(Fn::round, groups / widen(scales));
+  // Rounding must not carry a value past the dtype's largest, and the f32 in which it is decoded has its own.
+  const DTypeTraits& traits = traits_of(is_half(dtype) ? dtype : DType::f32);
+  const double largest = std::ldexp(1 - std::ldexp(1.0, -traits.digits), traits.range);
+  const AnyTensor limit = map(Fn::floor, largest / map(Fn::abs, widen(scales)));
+  const AnyTensor steps = clamp(map(Fn::round, groups / widen(scales)), -limit, limit);
   const AnyTensor zeros =
       options.zero_point ? as_integers(map(Fn::round, -low / widen(scales))) : AnyTensor();
   const AnyTensor integers =
@@ -90,7 +95,8 @@ AnyTensor Grouped::encode(const AnyTensor& x, const QuantizeOptions& options) {
       pieces.push_back(full(executor, {{count, groups * size - depth}, DType::f32}, 0));
       pieces = {cat(pieces, 1)};
     }
-    AnyTensors encoded = encode_groups(reshape(std::move(pieces[0]), {count, groups, size}), options);
+    AnyTensors encoded =
+        encode_groups(reshape(std::move(pieces[0]), {count, groups, size}), options, x.dtype());
     for (std::size_t i = 0; i < encoded.size(); ++i) {
       if (first == 0)
         parts.push_back(full(executor, {with_size(encoded[i].shape(), 0, rows), encoded[i].dtype()}, 0));

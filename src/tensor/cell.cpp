@@ -68,6 +68,7 @@ void LockedCell::update(const AnyTensor& value) {
 void LockedCell::set(const AnyTensor& value) {
   state_->value = adopted(value);
   state_->initializer = nullptr;
+  state_->is_interrupted = false;
   if (state_->listener) state_->listener->on_store(state_->value, true);
 }
 

@@ -46,6 +46,8 @@ struct AnyCell::State : RefCounted {
   bool is_portable = false;
   /// Whether a failed update restores the previous value. If not, the owner salvages the failed value.
   bool reverts = true;
+  /// Whether such a cell was to be updated by a replay that threw, and has not been set since.
+  bool is_interrupted = false;
 };
 
 /// Exclusive access to a cell, which bypasses the `CellObserver`. The cell must outlive this object.
@@ -69,9 +71,12 @@ class LockedCell {
   void make_portable() { state_->is_portable = true; }
   bool reverts() const { return state_->reverts; }
   void keep_failures() { state_->reverts = false; }
+  bool is_interrupted() const { return state_->is_interrupted; }
+  void interrupt() { state_->is_interrupted = true; }
   Initializer& initializer() const { return state_->initializer; }
   std::shared_ptr<CellListener>& listener() const { return state_->listener; }
 
+  void note_rebinding() { ++state_->reassignments; }
   /// A counter that changes whenever a variable that led to this cell may now lead to another.
   std::uint32_t rebindings() const {
     return state_->reassignments + (state_->listener ? state_->listener->departures.load() : 0);

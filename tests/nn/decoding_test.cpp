@@ -140,6 +140,40 @@ TEST_P(FusedDecoding, OneRecordingServesEveryPosition) {
   EXPECT_TRUE(holds(copy.positions(zeros({1, 1})), {8}));
 }
 
+TEST_P(Decoding, ACapturedStepFollowsItsVariableToAnotherCache) {
+  const NoGrad no_grad;
+  nn::KvCache<> cache(16);
+  nn::KvCache<> parked(16);
+  auto step = capture([&](const T& x) { return cache.attend(x, x, x); });
+  for (int i = 0; i < 5; ++i) EXPECT_TRUE(agrees(step(ones({1, 1, 1, 8})), ones({1, 1, 1, 8}), 1e-6));
+  std::swap(cache, parked);
+  EXPECT_TRUE(agrees(step(zeros({1, 1, 1, 8})), zeros({1, 1, 1, 8})));
+  EXPECT_EQ(std::pair(cache.length(), parked.length()), (std::pair<std::int64_t, std::int64_t>(1, 5)));
+}
+
+TEST_P(FusedDecoding, AReplayThatThrowsLeavesBothLengthsAlike) {
+  const NoGrad no_grad;
+  for (const std::int64_t count : {1, 5}) {
+    nn::KvCache<> cache(64);
+    const T table = ones({10, 8});
+    const T x = ones({1, 1, count, 8});
+    auto step = capture([&](const T& tokens) {
+      const T mixed = cache.attend(x, x, x);
+      return sum(embedding(tokens + sum(mixed).to(DType::i64) * 0, table)) + sum(cache.positions(tokens));
+    });
+    const auto run = [&](std::int64_t token) {
+      cache.clear();
+      return step(full({1, count}, token)).item<double>();
+    };
+    const double want = run(6);
+    for (int i = 0; i < 4; ++i) EXPECT_EQ(run(6), want);
+    EXPECT_ERROR("out of range", run(99));
+    const T position = cache.positions(zeros({1, 1}));
+    EXPECT_TRUE(holds(position, {static_cast<double>(cache.length())}));
+    EXPECT_EQ(run(6), want);
+  }
+}
+
 TEST_P(FusedDecoding, AStepDoesNotCopyTheCache) {
   const NoGrad no_grad;
   nn::KvCache<> cache(1 << 14);
@@ -170,6 +204,7 @@ TEST_P(Decoding, SamplingFollowsTheFilteredDistribution) {
   expect_shares({.top_k = 3, .top_p = 0.75}, tensor({0.0, 4.0, 0.0, 3.0, 0.0}));
   for (const double temperature : {0.0, 1e-300})
     expect_shares({temperature}, tensor({0.0, 1.0, 0.0, 0.0, 0.0}));
+  expect_shares({.temperature = 1e39}, tensor({1.0, 1.0, 0.0, 1.0, 1.0}));
   EXPECT_ERROR("top_p above 0", sample_logits(logits, {.top_p = 0}));
   EXPECT_ERROR("no finite maximum", sample_logits(tensor({nan, 1.0})).item<std::int64_t>());
 }

@@ -64,6 +64,8 @@ elif [[ $1 == llama ]]; then
   expect "unknown architecture 'mamba'" "$example" generate model --prompt a
   configure '"rope_scaling": {"rope_type": "yarn"}'
   expect 'got yarn' "$example" generate model --prompt a
+  configure '"rope_theta": 0'
+  expect 'to be positive' "$example" generate model --prompt a
   configure '"num_hidden_layers": 1'
   expect 'has no use for model.layers.1' "$example" generate model --prompt a
   configure '"intermediate_size": 96'

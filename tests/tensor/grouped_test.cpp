@@ -35,6 +35,12 @@ TEST_P(Grouped, ErrsByAboutHalfAStepOfEachGroup) {
   }
 }
 
+TEST_P(Grouped, TheLargestValuesStayFinite) {
+  const T x = tensor({{65504.0, 65504.0}, {65000.0, -65000.0}}).to(DType::f16);
+  for (const QuantizeOptions& scheme : schemes)
+    EXPECT_TRUE(agrees(dequantize(quantize(x, scheme)), x, 3.0 / (1 << scheme.bits)));
+}
+
 TEST_P(Grouped, ZerosStayAndAnInfinitySpoilsOnlyItsGroup) {
   const T x = where(arange(96).unsqueeze(0) == 40, inf, zeros({1, 96}));
   const T want = where(floor(arange(96.0).unsqueeze(0) / 32) == 1, nan, zeros({1, 96}));

@@ -17,9 +17,9 @@ class AnyKvCache {
  public:
   explicit AnyKvCache(std::int64_t capacity);
   AnyKvCache(const AnyKvCache& other);
-  AnyKvCache(AnyKvCache&&) noexcept = default;
+  AnyKvCache(AnyKvCache&& other) noexcept;
   AnyKvCache& operator=(const AnyKvCache& other) { return *this = AnyKvCache(other); }
-  AnyKvCache& operator=(AnyKvCache&&) noexcept = default;
+  AnyKvCache& operator=(AnyKvCache&& other) noexcept;
   ~AnyKvCache() = default;
 
   std::int64_t capacity() const { return capacity_; }

@@ -65,7 +65,8 @@ class CudaDriver final : public Driver {
             .records_graphs = true,
             .hardware = gpu.name,
             .largest_workgroup = 1024,
-            .defers_kernel_release = true};
+            .defers_kernel_release = true,
+            .grants_registers = true};
   }
 
   std::byte* allocate(std::size_t bytes) override {

@@ -72,7 +72,7 @@ Steps steps_of(const std::string& mode, Model given, const auto&... inputs) {
 
 /// The models take turns, since the host's speed drifts by more than they differ.
 void time_models(const std::vector<Steps>& models) {
-  constexpr std::size_t rounds = 5;
+  constexpr std::size_t rounds = 7;
   for (const bool trains : {false, true}) {
     std::vector<std::array<double, rounds>> times(models.size());
     for (std::size_t round = 0; round < rounds; ++round) {

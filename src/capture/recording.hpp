@@ -55,9 +55,18 @@ struct Recording {
     Executor* result_executor = nullptr;
     /// `LockedCell::rebindings` at the end of the call.
     std::uint32_t rebindings = 0;
+    /// The last `LockedCell::version` that was found to fit. Most cells are weights, which inference never
+    /// changes.
+    mutable std::uint64_t checked_version = 0;
 
-    bool fits(const LockedCell& locked) const {
-      return !locked.initializer() && (locked.is_portable() || Signature::of(locked.value()) == signature);
+    /// Whether the value suits the recording, and `is_sound` holds for it.
+    bool fits(const LockedCell& locked, bool (*is_sound)(const AnyTensor&) = nullptr) const {
+      if (locked.initializer()) return false;
+      if (locked.version() == checked_version) return true;
+      const bool suits = locked.is_portable() || Signature::of(locked.value()) == signature;
+      if (!suits || (is_sound != nullptr && !is_sound(locked.value()))) return false;
+      if (is_sound != nullptr || !state) checked_version = locked.version();
+      return true;
     }
   };
 

@@ -26,7 +26,7 @@ class Replay {
 
   bool fits() const {
     for (const auto& [use, cell] : states_) {
-      if (!use->fits(*cell) || cell->is_interrupted() || !runtime::has_succeeded(cell->value())) return false;
+      if (cell->is_interrupted() || !use->fits(*cell, runtime::has_succeeded)) return false;
     }
     return true;
   }

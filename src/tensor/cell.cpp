@@ -67,6 +67,7 @@ void LockedCell::update(const AnyTensor& value) {
 
 void LockedCell::set(const AnyTensor& value) {
   state_->value = adopted(value);
+  ++state_->version;
   state_->initializer = nullptr;
   state_->is_interrupted = false;
   if (state_->listener) state_->listener->on_store(state_->value, true);
@@ -74,6 +75,7 @@ void LockedCell::set(const AnyTensor& value) {
 
 void LockedCell::replace(const AnyTensor& value) {
   state_->value = value;
+  ++state_->version;
   if (state_->listener) state_->listener->on_store(state_->value, false);
 }
 

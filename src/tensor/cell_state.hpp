@@ -36,6 +36,8 @@ struct AnyCell::State : RefCounted {
 
   CellLock mutex;
   AnyTensor value;
+  /// It counts the changes of the value, from 1.
+  std::uint64_t version = 1;
   Adopt adopt;
   /// If set, the value is a placeholder until it is first read.
   Initializer initializer;
@@ -67,6 +69,7 @@ class LockedCell {
   /// Like `replace`, but the cell stays tracked if it was.
   void restate(const AnyTensor& value) { replace(adopted(value)); }
 
+  std::uint64_t version() const { return state_->version; }
   bool is_portable() const { return state_->is_portable; }
   void make_portable() { state_->is_portable = true; }
   bool reverts() const { return state_->reverts; }

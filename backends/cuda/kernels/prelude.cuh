@@ -93,9 +93,11 @@ struct BFloat16 {
   unsigned short bits;
 };
 
-// With programmatic dependent launch, a kernel must call this before it touches memory.
+// With programmatic dependent launch, a kernel must call this before it touches memory. A kernel of a few
+// blocks lets the next one take its places at once. A larger one would leave that only some of the SMs.
 __device__ inline void wait_for_kernel_ahead() {
 #if __CUDA_ARCH__ >= 900
+  if (gridDim.x <= 8) asm volatile("griddepcontrol.launch_dependents;");
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }

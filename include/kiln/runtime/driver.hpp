@@ -48,6 +48,8 @@ struct DeviceTraits {
   bool defers_kernel_release = false;
   /// Whether `run` obeys `Matmul::triangle`. If not, it gets a plain product, which a second launch repairs.
   bool takes_triangles = false;
+  /// Whether the driver obeys `DeviceProgram::batches_loads`, so that such programs may use more registers.
+  bool grants_registers = false;
 };
 
 /// All that a device must supply: memory, copies and "launch this program". An `EngineBackend` builds every

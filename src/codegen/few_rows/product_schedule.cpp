@@ -9,8 +9,6 @@ namespace {
 
 constexpr int usual_threads = 256;
 constexpr int most_warps = 32;
-/// The wide loads that a thread has in flight.
-constexpr int loads_at_once = 4;
 
 /// The number of warps for a team, up to `most`, that takes `stretches` in the fewest rounds with the fewest
 /// idle.
@@ -40,6 +38,8 @@ void choose_by_depth(const ProductSchedule::Problem& problem, std::int64_t compu
       ceil_div<std::int64_t>(problem.depth, std::int64_t{schedule.subgroup_size} * schedule.width);
   const int warps = warps_in(usual_threads, schedule);
   schedule.steps = 2 * schedule.width <= held && loads % 2 == 0 && loads > warps ? 2 : 1;
+  // Each further column in flight spreads the cost of summing over the lanes.
+  const int loads_at_once = problem.weight_bits == 4 && problem.rows == 1 && problem.grants_registers ? 8 : 4;
   schedule.columns = loads_at_once / schedule.steps;
 
   // Preparing the rows for integers is costly, so one large team does it where two workgroups would repeat

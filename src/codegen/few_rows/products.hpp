@@ -29,6 +29,7 @@ struct ProductSchedule {
     int alignment;
     bool by_depth;
     int largest_workgroup;
+    bool grants_registers;
   };
 
   /// The f32 elements of workgroup memory in which the warps' sums meet.

@@ -34,8 +34,15 @@ class ProductRun {
         specs_(results),
         inputs_(inputs),
         words_(op.arguments.data()),
-        problem_{static_cast<int>(op_.rows),       op_.depth, 0, 1, op_.form.bits, 32, true,
-                 engine.traits().largest_workgroup} {}
+        problem_{static_cast<int>(op_.rows),
+                 op_.depth,
+                 0,
+                 1,
+                 op_.form.bits,
+                 32,
+                 true,
+                 engine.traits().largest_workgroup,
+                 engine.traits().grants_registers} {}
 
   Arrays run() && {
     CheckRange checks;

@@ -56,6 +56,14 @@ TEST_P(FusedDecoding, OneQueryHasItsGradients) {
     EXPECT_TRUE(agrees(gradients(std::identity())[input], gradients(exact)[input], 1e-4));
 }
 
+TEST_P(FusedDecoding, ASaturatedSoftmaxPassesNoGradientToTheKeys) {
+  // Each query's own key wins by far, with a score so large that its rounding shows.
+  const T q = (eye(4, 32) * 60 + randn({4, 8, 4, 32})).require_grad();
+  const T k = (eye(6, 32) * 60 + randn({4, 8, 6, 32})).require_grad();
+  const Gradients gradients = sum(scaled_dot_product_attention(q, k, randn({4, 8, 6, 32}))).backward();
+  EXPECT_LT(amax(abs(gradients[k])).item<double>(), 1e-4);
+}
+
 TEST_P(Decoding, AttendingInPiecesEqualsAttendingAtOnce) {
   for (const std::int64_t features : {16, 5}) {
     const T q = randn({2, 4, 300, features});

@@ -51,6 +51,20 @@ class Terms {
     return where(std::move(is_seen), std::move(scores), hidden);
   }
 
+  struct Softmax {
+    AnyTensor weights, peak, total;
+  };
+
+  Softmax softmax() const {
+    const AnyTensor all = scores();
+    AnyTensor peak = run(Detach{}, reduce(Reduce::Kind::max, all, 3, true));
+    peak = where(equal(peak, hidden), 0, peak);
+    const AnyTensor powers = exp(all - peak);
+    AnyTensor total = sum(powers, 3, true);
+    total = where(equal(total, 0), 1, total);
+    return {powers / total, peak, total};
+  }
+
   AnyTensor after_dropout(AnyTensor x) const {
     if (op_.dropout == 0) return x;
     const auto end = static_cast<std::size_t>(op_.input_count());
@@ -88,13 +102,9 @@ ResultSpecs Attention::results(Specs inputs) const {
 
 AnyTensors Attention::define(AnyTensors& inputs) const {
   const Terms terms(*this, inputs);
-  const AnyTensor scores = terms.scores();
-  AnyTensor peak = run(Detach{}, reduce(Reduce::Kind::max, scores, 3, true));
-  peak = where(equal(peak, hidden), 0, peak);
-  const AnyTensor powers = exp(scores - peak);
-  AnyTensor total = sum(powers, 3, true);
-  total = where(equal(total, 0), 1, total);
-  AnyTensor result = terms.unstacked(matmul(terms.stacked(terms.after_dropout(powers / total)), terms.value));
+  auto [weights, peak, total] = terms.softmax();
+  AnyTensor result =
+      terms.unstacked(matmul(terms.stacked(terms.after_dropout(std::move(weights))), terms.value));
   return AnyTensors::of(cast(std::move(result), inputs[0].dtype()), peak, log(total));
 }
 
@@ -108,9 +118,10 @@ ResultSpecs AttentionGrad::results(Specs inputs) const {
 
 AnyTensors AttentionGrad::define(AnyTensors& inputs) const {
   const Terms terms(attention, inputs);
-  const std::size_t end = inputs.size();
-  const AnyTensor gradient = terms.stacked(widen(inputs[end - 1]));
-  const AnyTensor weights = exp(terms.scores() - inputs[end - 3] - inputs[end - 2]);
+  const AnyTensor gradient = terms.stacked(widen(inputs.back()));
+  // The saved statistics may be those of scores that a kernel rounded otherwise. The weights would then not
+  // sum to 1, and the difference below would not cancel.
+  const AnyTensor weights = terms.softmax().weights;
   const AnyTensor of_weights = terms.after_dropout(terms.unstacked(matmul(gradient, flipped(terms.value))));
   AnyTensor of_scores = weights * (of_weights - sum(of_weights * weights, 3, true));
   if (is_of_mask) return AnyTensors::of(sum_to(std::move(of_scores), inputs[3].shape()));

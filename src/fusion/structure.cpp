@@ -6,6 +6,7 @@
 #include <bit>
 #include "core/hash.hpp"
 #include "core/overloaded.hpp"
+#include "ops/composite/composite.hpp"
 #include "ops/composite/primitive.hpp"
 #include "ops/shape_rules.hpp"
 
@@ -118,8 +119,7 @@ class Encoder {
   /// Only a composite op that runs undecomposed gets here. The others are queued as their definitions.
   void operator()(const ops::Composite& op) {
     add(op.index());
-    if (const auto* const grouped = std::get_if<ops::GroupedMatmul>(&op))
-      add(grouped->bits, grouped->is_transposed);
+    if (const int fields = planned_fields_of(op); fields != 0) add(fields);
   }
   /// A `Formula` runs as it is, so a plan depends only on its results.
   void operator()(const Fused& /*op*/) {}

@@ -32,6 +32,12 @@ std::optional<FewRows> described(const ops::Op& op, Specs inputs) {
 
 }  // namespace
 
+bool FewRows::is_product(const ops::Op& op) {
+  const auto* const composite = std::get_if<ops::Composite>(&op);
+  return std::holds_alternative<ops::Matmul>(op) || std::get_if<ops::GroupedMatmul>(composite) != nullptr ||
+         std::get_if<ops::QuantizedMatmul>(composite) != nullptr;
+}
+
 std::optional<FewRows> FewRows::of(const ops::Op& op, Specs inputs) {
   const std::optional<FewRows> product = described(op, inputs);
   if (!product || compute_type(inputs[0]->dtype) != DType::f32) return std::nullopt;

@@ -10,7 +10,9 @@ namespace kiln::detail {
 /// A product whose time on a GPU is that of reading its weight, and that has enough columns to fill the
 /// device.
 struct FewRows {
-  /// Empty for any other op. It takes a plain `Matmul` and the two quantized products.
+  /// Whether it is a plain `Matmul` or one of the two quantized products.
+  static bool is_product(const ops::Op& op);
+  /// Empty for any other op, and for a product whose sizes do not suit.
   static std::optional<FewRows> of(const ops::Op& op, Specs inputs);
 
   /// The most rows that any of them has.

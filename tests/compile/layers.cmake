@@ -52,7 +52,7 @@ foreach(file IN LISTS files)
   endif()
 
   if(file MATCHES "^src/(runtime|codegen|fusion)/|^include/kiln/runtime/")
-    file(STRINGS ${ROOT}/${file} named REGEX "ops::(Softmax|CrossEntropy|Normalize|Attention|Recurrence|Linear|Quantized)")
+    file(STRINGS ${ROOT}/${file} named REGEX "ops::(Softmax|CrossEntropy|Normalize|Attention|Recurrence|Linear|Quantized|Grouped|Cached)")
     if(named)
       message(SEND_ERROR "${file} names a composite op; ask it through ops/composite/composite.hpp")
     endif()

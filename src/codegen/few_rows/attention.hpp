@@ -68,7 +68,7 @@ struct SplitMerge {
   ParameterList list = {};
   Buffer statistics{}, sums{};
   SplitAttention::Rows result = {};
-  /// Either the lengths, which it advances, or the two statistics of `ops::Attention`.
+  /// Either the lengths, which it advances, or the two statistics that backward reads.
   std::optional<Buffer> lengths = {};
   Buffer peaks{}, log_totals{};
   /// `rows` counts the queries of all samples and heads.

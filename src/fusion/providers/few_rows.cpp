@@ -155,10 +155,8 @@ struct Rule {
   static constexpr const char* name = "few_rows";
 
   static bool handles(const ops::Op& op) {
-    const auto* const composite = std::get_if<ops::Composite>(&op);
     return is_view(op) || std::holds_alternative<ops::Map>(op) || std::holds_alternative<ops::Reduce>(op) ||
-           std::holds_alternative<ops::Matmul>(op) || std::get_if<ops::GroupedMatmul>(composite) != nullptr ||
-           std::get_if<ops::QuantizedMatmul>(composite) != nullptr;
+           FewRows::is_product(op);
   }
   static bool accept(const Group& group) { return ProductGroup::of(group).has_value(); }
   /// A product alone counts too, since this kernel is faster than the alternatives.

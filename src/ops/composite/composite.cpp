@@ -33,6 +33,11 @@ double multiply_adds(const ops::Composite& op, Specs inputs) {
   return std::visit(count, op);
 }
 
+int planned_fields_of(const ops::Composite& op) {
+  const auto* const grouped = std::get_if<ops::GroupedMatmul>(&op);
+  return grouped == nullptr ? 0 : 2 * grouped->bits + (grouped->is_transposed ? 1 : 0);
+}
+
 std::optional<CompositeTuning> tuning_of(const ops::Composite& op) {
   const auto tuning = []<class Op>(const Op& known) -> std::optional<CompositeTuning> {
     if constexpr (requires { Op::tuned_op; }) return CompositeTuning{Op::tuned_op, known.tuning_key()};

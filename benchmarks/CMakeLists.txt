@@ -17,6 +17,15 @@ if(KILN_BUILD_TESTS AND KILN_PYTHON3 AND TARGET kiln_example_models)
   set_tests_properties(bench PROPERTIES PASS_REGULAR_EXPRESSION "add_chain .* 4 floats.*batch 2, width 4.*first step")
 endif()
 
+# The sweep calls the ops by name, through the tables of the reference cases.
+if(TARGET kiln_case_runner)
+  add_executable(kiln_sweep EXCLUDE_FROM_ALL sweep/main.cpp)
+  kiln_configure_target(kiln_sweep)
+  target_include_directories(kiln_sweep PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  target_link_libraries(kiln_sweep PRIVATE kiln_case_runner kiln_command_line nlohmann_json::nlohmann_json)
+  set_target_properties(kiln_sweep PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+endif()
+
 kiln_add_unbuilt_sources(kiln_compiled_program compile/training.cpp)
 target_link_libraries(kiln_compiled_program PRIVATE kiln::kiln)
 

@@ -14,7 +14,7 @@ def device_for(name: str) -> torch.device:
     return torch.device(name.split("-")[0].replace("vulkan", "cuda"))
 
 
-def median_seconds(call: Call, finish: Call) -> float:
+def median_seconds(call: Call, finish: Call, shortest_batch_seconds: float = 0.05) -> float:
     """The same method as in timing.hpp."""
 
     def time_batch(calls: int) -> float:
@@ -26,7 +26,7 @@ def median_seconds(call: Call, finish: Call) -> float:
 
     time_batch(5)
     calls = 1
-    while time_batch(calls) < 0.05:
+    while time_batch(calls) < shortest_batch_seconds:
         calls *= 2
     return statistics.median(time_batch(calls) / calls for _ in range(9))
 

@@ -76,6 +76,14 @@ Arguments::Arguments(const Case& call, Storage storage) : values_(call.arguments
   }
 }
 
+Arguments::Arguments(Values values, NamedTensors tensors)
+    : values_(std::move(values)), tensors_(std::move(tensors)) {
+  for (const auto& [name, list] : tensors_) {
+    const Value mark{Elements{}};
+    values_.emplace(name, list.size() == 1 ? mark : Value{Value::List(list.size(), mark)});
+  }
+}
+
 void Arguments::require_all_used() const {
   for (const auto& [name, value] : values_) {
     if (!used_.contains(name)) detail::fail("unknown argument '{}'", name);

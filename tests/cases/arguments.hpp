@@ -13,6 +13,7 @@
 namespace kiln::cases {
 
 using Tensors = std::vector<Tensor<>>;
+using NamedTensors = std::map<std::string, Tensors, std::less<>>;
 
 /// How the tensors of a case lie in memory.
 enum class Storage : std::uint8_t {
@@ -32,6 +33,8 @@ class Arguments {
  public:
   /// The tensors for which the case has a gradient are leaves.
   Arguments(const Case& call, Storage storage);
+  /// For tensors that exist already. `values` has the other arguments.
+  Arguments(Values values, NamedTensors tensors);
 
   bool has(std::string_view name) const { return values_.contains(name); }
 
@@ -108,8 +111,8 @@ class Arguments {
   bool read(std::string_view name, std::vector<double>& value) const;
   bool read(std::string_view name, std::vector<Shape>& value) const;
 
-  const Values& values_;
-  std::map<std::string, Tensors, std::less<>> tensors_;
+  Values values_;
+  NamedTensors tensors_;
   std::set<std::string, std::less<>> used_;
 };
 

@@ -83,13 +83,19 @@ Value parse_value(const Json& json, int depth = 0) {
   return {std::move(list)};
 }
 
+Values parse_arguments(const Json& json) {
+  Values values;
+  for (const auto& [name, value] : json.items()) {
+    if (!value.is_null()) values.emplace(name, parse_value(value));
+  }
+  return values;
+}
+
 Case parse_case(const Json& json) {
   Case parsed;
   parsed.id = json.at("id").get<std::string>();
   parsed.op = json.at("op").get<std::string>();
-  for (const auto& [name, value] : json.at("args").items()) {
-    if (!value.is_null()) parsed.arguments.emplace(name, parse_value(value));
-  }
+  parsed.arguments = parse_arguments(json.at("args"));
   parsed.outputs = parse_tensors(list_at(json, "outputs"));
   if (!json.contains("grads")) return parsed;
 
@@ -123,6 +129,8 @@ void read_file(const std::filesystem::path& path, std::vector<Case>& cases) {
 }
 
 }  // namespace
+
+Values parse_values(std::string_view json) { return parse_arguments(Json::parse(json)); }
 
 std::optional<double> special_number(std::string_view text) {
   using Limits = std::numeric_limits<double>;

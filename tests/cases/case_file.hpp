@@ -47,6 +47,9 @@ struct Case {
 /// names the file and the line of whatever cannot be read; a folder without cases is one too.
 std::vector<Case> read_cases(const std::filesystem::path& folder);
 
+/// Parses what a case has under "args".
+Values parse_values(std::string_view json);
+
 /// The number that "nan", "inf" or "-inf" stands for.
 std::optional<double> special_number(std::string_view text);
 

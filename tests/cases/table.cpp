@@ -28,4 +28,10 @@ const Op& find_op(std::string_view name) {
   return found->second;
 }
 
+std::vector<std::string_view> op_names() {
+  std::vector<std::string_view> names;
+  for (const auto& [name, op] : known_ops()) names.push_back(name);
+  return names;
+}
+
 }  // namespace kiln::cases

@@ -30,4 +30,6 @@ Reduction reduction_of(Arguments& a);
 /// An `Error` if no family has the op.
 const Op& find_op(std::string_view name);
 
+std::vector<std::string_view> op_names();
+
 }  // namespace kiln::cases

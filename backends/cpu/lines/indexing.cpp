@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <atomic>
 #include <type_traits>
 
 #include "core/shape_math.hpp"
@@ -16,7 +17,15 @@ bool are_inside(Engine& engine, const ArrayRef& index, int axis, std::int64_t si
   const ArrayRef distinct = runtime::without_repeats(*index, axis);
   const ArrayRef dense = engine.densify(distinct, distinct->layout().order(), DType::i64);
   const std::span positions(reinterpret_cast<const std::uint64_t*>(dense->data()), dense->shape().numel());
-  return std::ranges::max(positions) < static_cast<std::uint64_t>(size);
+  std::atomic<bool> is_outside = false;
+  parallel_for(std::ssize(positions), grain_for(4), [&](std::int64_t begin, std::int64_t end) {
+    // The sign bit is set for a position outside. Unlike a maximum, this vectorizes on every processor.
+    std::uint64_t signs = 0;
+    for (const std::uint64_t position : positions.subspan(begin, end - begin))
+      signs |= position | (static_cast<std::uint64_t>(size - 1) - position);
+    if (signs >> 63 != 0) is_outside = true;
+  });
+  return !is_outside;
 }
 
 /// Calls `visitor` with the `type_identity` of an integer as large as `dtype`, for ops that only move data.
@@ -31,10 +40,28 @@ void visit_size(DType dtype, const Visitor& visitor) {
 }
 
 template <class T>
+void gather_along_last(const Lines<const T>& x, const Positions& index, const Lines<T>& result) {
+  const std::int64_t length = index.shape()[1];
+  parallel_for(index.shape()[0] * length, grain_for(8), [&](std::int64_t begin, std::int64_t end) {
+    const std::int64_t stride = x.line_stride();
+    const std::int64_t index_stride = index.line_stride();
+    for (std::int64_t outer = begin / length; outer * length < end; ++outer) {
+      const T* const from = &x(outer, 0, 0);
+      const std::int64_t* const places = &index(outer, 0, 0);
+      T* const to = &result(outer, 0, 0);
+      const std::int64_t last = std::min(length, end - outer * length);
+      for (std::int64_t i = std::max<std::int64_t>(0, begin - outer * length); i < last; ++i)
+        to[i] = from[places[i * index_stride] * stride];
+    }
+  });
+}
+
+template <class T>
 void gather(const Lines<const T>& x, const Positions& index, const Lines<T>& result) {
   const std::int64_t length = index.shape()[1];
   const std::int64_t inner = index.shape()[2];
-  const bool copies_rows = inner > 1 && index.inner_stride() == 0 && x.inner_stride() == 1;
+  if (inner == 1) return gather_along_last(x, index, result);
+  const bool copies_rows = index.inner_stride() == 0 && x.inner_stride() == 1;
   parallel_for(index.shape()[0] * length, grain_for(8 * inner), [&](std::int64_t begin, std::int64_t end) {
     std::int64_t outer = begin / length;
     std::int64_t i = begin % length;
@@ -64,6 +91,11 @@ Arrays scatter(Engine& engine, int axis, Inputs inputs, const Put& put) {
   const bool puts_rows = index.inner_stride() == 0 && source.inner_stride() == 1;
   for_bundles(index.shape(), [&](const Bundle& bundle) {
     const auto [outer, first, last] = bundle;
+    if (last - first == 1) {
+      for (std::int64_t i = 0; i < length; ++i)
+        put(target(outer, index(outer, i, first), first), source(outer, i, first));
+      return;
+    }
     for (std::int64_t i = 0; i < length; ++i) {
       if (puts_rows) {
         T* const to = &target(outer, index(outer, i, 0), 0);

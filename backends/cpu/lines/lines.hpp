@@ -30,6 +30,7 @@ class Lines {
         strides_{array_->strides()[0], array_->strides()[1], array_->strides()[2]} {}
 
   const Shape& shape() const { return array_->shape(); }
+  std::int64_t line_stride() const { return strides_[1]; }
   std::int64_t inner_stride() const { return strides_[2]; }
 
   T& operator()(std::int64_t outer, std::int64_t i, std::int64_t inner) const {

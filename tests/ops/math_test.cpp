@@ -121,6 +121,11 @@ TEST_P(Math, FunctionsAreAccurateOverTheWholeRange) { expect_accurate(functions)
 
 TEST_P(Math, SpecialValues) {
   expect_exact_for_special_values(std::span(pairs).first(3));
+  const double eighth = std::atan(1.0);
+  EXPECT_TRUE(
+      holds_about(atan2(tensor({0.0, 0.0, -0.0, inf, -inf, 1.0, 1.0, nan, 0.0}),
+                        tensor({0.0, -0.0, -1.0, inf, -inf, 0.0, -inf, 0.0, nan})),
+                  {0, 4 * eighth, -4 * eighth, eighth, -3 * eighth, 2 * eighth, 4 * eighth, nan, nan}));
   EXPECT_TRUE(holds(log2(tensor({0.125, 1.0, 0x1p100})), {-3, 0, 100}));
   EXPECT_TRUE(holds(exp2(tensor({-3.0, 0.0, 100.0})), {0.125, 1, 0x1p100}));
   EXPECT_TRUE(holds_about(

@@ -2,8 +2,8 @@
 
 #include <type_traits>
 
+#include "cpu/kernels/derived_math.hpp"
 #include "cpu/kernels/lanes.hpp"
-#include "cpu/kernels/math.hpp"
 #include "cpu/kernels/philox.hpp"
 #include "kiln/ir/functions.hpp"
 

@@ -20,16 +20,16 @@ void map_loop(std::int64_t lanes, void* result, const void* a, const void* b, co
   }
 }
 
-/// `sin` and `cos` branch on huge angles, so only a tile without any can use the vectorized loop.
-template <ir::Fn Function, int Quarters>
-void sine_loop(std::int64_t lanes, void* result, const void* a, const void* b, const void* c) {
+/// `sin`, `cos` and `tan` branch on huge angles, so only a tile without any can use the vectorized loop.
+template <ir::Fn Function, float (*Near)(float)>
+void angle_loop(std::int64_t lanes, void* result, const void* a, const void* b, const void* c) {
   auto* const out = static_cast<float*>(result);
   const auto* const angles = static_cast<const float*>(a);
   int far = 0;
   for (std::int64_t i = 0; i < lanes; ++i) far |= fabsf(angles[i]) <= near_angle_limit ? 0 : 1;
   if (far != 0) return map_loop<Function, float>(lanes, result, a, b, c);
   KILN_INDEPENDENT_LANES
-  for (std::int64_t i = 0; i < lanes; ++i) out[i] = near_sine<Quarters>(angles[i]);
+  for (std::int64_t i = 0; i < lanes; ++i) out[i] = Near(angles[i]);
 }
 
 template <ir::Fn Function>
@@ -47,8 +47,9 @@ void install_functions(Kernels& kernels) {
     (install_function<static_cast<ir::Fn>(Row)>(kernels), ...);
   }(std::make_integer_sequence<int, ir::function_count>{});
 
-  kernels.function(ir::Fn::sin).map[DType::f32] = sine_loop<ir::Fn::sin, 0>;
-  kernels.function(ir::Fn::cos).map[DType::f32] = sine_loop<ir::Fn::cos, 1>;
+  kernels.function(ir::Fn::sin).map[DType::f32] = angle_loop<ir::Fn::sin, near_sine<0>>;
+  kernels.function(ir::Fn::cos).map[DType::f32] = angle_loop<ir::Fn::cos, near_sine<1>>;
+  kernels.function(ir::Fn::tan).map[DType::f32] = angle_loop<ir::Fn::tan, near_tangent>;
   kernels.function(ir::Fn::philox).map[DType::i64] = philox_loop;
 }
 

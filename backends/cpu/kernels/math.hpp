@@ -8,21 +8,52 @@
 #include <limits>
 #include <numbers>
 
-// The f32 math functions, without branches so that loops over them vectorize. They shadow the C library's,
-// agree with it within 3 ulp, and match it on zeros, subnormals, infinities and NaN. Each reduces its
-// argument to a short interval and sums a Taylor series there, or a fitted polynomial.
+// The math functions, without branches so that loops over them vectorize. They shadow the C library's, agree
+// with it within 4 ulp, and match it on zeros, subnormals, infinities and NaN. Each reduces its argument to a
+// short interval and sums a Taylor series there, or a fitted polynomial.
 namespace kiln::detail::cpu::simd {
 
-[[gnu::always_inline]] inline float multiply_add(float a, float b, float c) {
+template <class T>
+struct Format;
+
+template <>
+struct Format<float> {
+  using Bits = std::uint32_t;
+  /// ln 2 in two parts. The first has so few bits that its product with an exponent is exact.
+  static constexpr float ln2_high = 0x1.62e4p-1F;
+  static constexpr auto ln2_low = static_cast<float>(std::numbers::ln2 - ln2_high);
+  /// Beyond these, e^x is 0 or infinite, and beyond the third e^-x vanishes beside 1.
+  static constexpr float least_power = -105, greatest_power = 89, saturating_power = 20;
+  static constexpr int exp_terms = 6, log_terms = 4, sinh_terms = 5, atan_terms = 8;
+};
+
+template <>
+struct Format<double> {
+  using Bits = std::uint64_t;
+  static constexpr double ln2_high = 0x1.62e42feep-1;
+  static constexpr double ln2_low = 1.90821492927058770002e-10;
+  static constexpr double least_power = -746, greatest_power = 711, saturating_power = 40;
+  static constexpr int exp_terms = 12, log_terms = 10, sinh_terms = 9, atan_terms = 20;
+};
+
+template <class T>
+inline constexpr int fraction_bits = std::numeric_limits<T>::digits - 1;
+
+/// Reals from this one up have no fraction.
+template <class T>
+inline constexpr auto least_whole = static_cast<T>(std::uint64_t{1} << fraction_bits<T>);
+
+[[gnu::always_inline]] inline float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+[[gnu::always_inline]] inline double fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
+
+template <class T>
+[[gnu::always_inline]] inline T multiply_add(T a, T b, T c) {
 #if defined(__FMA__) || defined(__ARM_FEATURE_FMA)
-  return __builtin_fmaf(a, b, c);
+  return fma(a, b, c);
 #else
   return a * b + c;
 #endif
 }
-
-[[gnu::always_inline]] inline float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
-[[gnu::always_inline]] inline double fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
 
 /// `lowest + x * (next + x * ...)`.
 template <class... Higher>
@@ -34,115 +65,164 @@ template <class... Higher>
   }
 }
 
-/// Both clamps propagate NaN.
-[[gnu::always_inline]] inline float at_least(float x, float bound) { return x < bound ? bound : x; }
-[[gnu::always_inline]] inline float at_most(float x, float bound) { return x > bound ? bound : x; }
-
-/// The exponent must be from -126 to 127.
-[[gnu::always_inline]] inline float power_of_two(std::int32_t exponent) {
-  return std::bit_cast<float>(static_cast<std::uint32_t>(exponent + 127) << 23);
+/// The sum of `Coefficient(n) * x^n` for `n` below `Terms`.
+template <int Terms, double (*Coefficient)(int), int First = 0, class T>
+[[gnu::always_inline]] inline T series(T x) {
+  constexpr auto lowest = static_cast<T>(Coefficient(First));
+  if constexpr (First + 1 == Terms) {
+    return lowest;
+  } else {
+    return multiply_add(series<Terms, Coefficient, First + 1>(x), x, lowest);
+  }
 }
 
+constexpr double factorial(int n) { return n == 0 ? 1 : n * factorial(n - 1); }
+
+// These are the Taylor coefficients after the linear one.
+constexpr double exp_coefficient(int n) { return 1 / factorial(n + 2); }
+constexpr double atanh_coefficient(int n) { return 1.0 / (2 * n + 3); }
+
+/// Both clamps propagate NaN.
+template <class T>
+[[gnu::always_inline]] inline T at_least(T x, T bound) {
+  return x < bound ? bound : x;
+}
+template <class T>
+[[gnu::always_inline]] inline T at_most(T x, T bound) {
+  return x > bound ? bound : x;
+}
+
+/// The exponent must be that of a normal number. It has 32 bits, since AVX2 lacks conversions for more.
+template <class T = float>
+[[gnu::always_inline]] inline T power_of_two(std::int32_t exponent) {
+  const auto biased = static_cast<std::uint32_t>(exponent + std::numeric_limits<T>::max_exponent - 1);
+  return std::bit_cast<T>(typename Format<T>::Bits{biased} << fraction_bits<T>);
+}
+
+template <class T>
 struct Rounded {
-  float real;
+  T real;
   std::int32_t integer;
 };
 
 /// The integer nearest to `x * scale`, if that is below 2^22. The addition pushes the fraction's bits out.
-[[gnu::always_inline]] inline Rounded round_product(float x, float scale) {
-  constexpr float shifter = 0x1.8p23F;
-  const float shifted = multiply_add(x, scale, shifter);
-  return {shifted - shifter, std::bit_cast<std::int32_t>(shifted) - std::bit_cast<std::int32_t>(shifter)};
+template <class T>
+[[gnu::always_inline]] inline Rounded<T> round_product(T x, T scale) {
+  using Bits = typename Format<T>::Bits;
+  constexpr T shifter = T{1.5} * least_whole<T>;
+  const T shifted = multiply_add(x, scale, shifter);
+  return {shifted - shifter,
+          static_cast<std::int32_t>(std::bit_cast<Bits>(shifted) - std::bit_cast<Bits>(shifter))};
 }
 
-/// ln 2 in two parts. `ln2_high` has so few bits that its product with an exponent is exact.
-inline constexpr float ln2_high = 0x1.62e4p-1F;
-inline constexpr auto ln2_low = static_cast<float>(0.693147180559945309417 - 0x1.62e4p-1);
-
 /// e^x as `2^exponent * (1 + excess)`.
+template <class T>
 struct Exponential {
   std::int32_t exponent;
-  float excess;
+  T excess;
 };
 
 /// `2^exponent * e^r`, for an `r` within half of log 2.
-[[gnu::always_inline]] inline Exponential reduced_exponential(std::int32_t exponent, float r) {
-  const float tail = polynomial(r, 1.F / 2, 1.F / 6, 1.F / 24, 1.F / 120, 1.F / 720, 1.F / 5040);
-  return {exponent, multiply_add(r * r, tail, r)};
+template <class T>
+[[gnu::always_inline]] inline Exponential<T> reduced_exponential(std::int32_t exponent, T r) {
+  return {exponent, multiply_add(r * r, series<Format<T>::exp_terms, exp_coefficient>(r), r)};
 }
 
-[[gnu::always_inline]] inline Exponential split_exponential(float x) {
-  const Rounded n = round_product(x, std::numbers::log2e_v<float>);
-  return reduced_exponential(n.integer, multiply_add(n.real, -ln2_low, multiply_add(n.real, -ln2_high, x)));
+template <class T>
+[[gnu::always_inline]] inline Exponential<T> split_exponential(T x) {
+  const Rounded<T> n = round_product(x, std::numbers::log2e_v<T>);
+  const T rest = multiply_add(n.real, -Format<T>::ln2_high, x);
+  return reduced_exponential(n.integer, multiply_add(n.real, -Format<T>::ln2_low, rest));
 }
 
-[[gnu::always_inline]] inline float join(Exponential parts) {
+template <class T>
+[[gnu::always_inline]] inline T join(Exponential<T> parts) {
   // Scaling in two steps reaches the subnormals and infinity, which a single power of two cannot.
-  const float first = power_of_two(parts.exponent >> 1);
-  return multiply_add(parts.excess, first, first) * power_of_two(parts.exponent - (parts.exponent >> 1));
+  const T first = power_of_two<T>(parts.exponent >> 1);
+  return multiply_add(parts.excess, first, first) * power_of_two<T>(parts.exponent - (parts.exponent >> 1));
 }
 
-[[gnu::always_inline]] inline float exp(float x) {
-  return join(split_exponential(at_most(at_least(x, -105.F), 89.F)));
+template <class T>
+[[gnu::always_inline]] inline T exp(T x) {
+  return join(split_exponential(at_most(at_least(x, Format<T>::least_power), Format<T>::greatest_power)));
 }
 
-[[gnu::always_inline]] inline float exp2(float x) {
-  const float bounded = at_most(at_least(x, -152.F), 129.F);
-  const Rounded n = round_product(bounded, 1.F);
-  return join(reduced_exponential(n.integer, (bounded - n.real) * std::numbers::ln2_v<float>));
+template <class T>
+[[gnu::always_inline]] inline T exp2(T x) {
+  constexpr T scale = std::numbers::log2e_v<T>;
+  const T bounded = at_most(at_least(x, Format<T>::least_power * scale), Format<T>::greatest_power * scale);
+  const Rounded<T> n = round_product(bounded, T{1});
+  return join(reduced_exponential(n.integer, (bounded - n.real) * std::numbers::ln2_v<T>));
 }
 
-[[gnu::always_inline]] inline float expm1(float x) {
-  const auto [exponent, excess] = split_exponential(at_most(at_least(x, -20.F), 89.F));
-  const float half = power_of_two(exponent - 1);
-  const float scaled = 2.F * multiply_add(excess, half, half - 0.5F);
-  return copysignf(exponent == 0 ? excess : scaled, x);
+template <class T>
+[[gnu::always_inline]] inline T expm1(T x) {
+  const auto [exponent, excess] =
+      split_exponential(at_most(at_least(x, -Format<T>::saturating_power), Format<T>::greatest_power));
+  const T eighth = power_of_two<T>(exponent - 3);
+  const T scaled = 8 * multiply_add(excess, eighth, eighth - T{0.125});
+  return copysign(exponent == 0 ? excess : scaled, x);
 }
 
-[[gnu::always_inline]] inline float tanh(float x) {
-  const auto [exponent, excess] = split_exponential(at_most(2.F * fabsf(x), 20.F));
-  const float scale = power_of_two(exponent);
-  const float grown = multiply_add(excess, scale, scale - 1.F);
-  return copysignf(grown / (grown + 2.F), x);
+template <class T>
+[[gnu::always_inline]] inline T tanh(T x) {
+  const auto [exponent, excess] = split_exponential(at_most(2 * fabs(x), Format<T>::saturating_power));
+  const T scale = power_of_two<T>(exponent);
+  const T grown = multiply_add(excess, scale, scale - 1);
+  return copysign(grown / (grown + 2), x);
 }
 
 /// `combine(n, f, rest)` for `x = 2^n * (1 + f)` and `log(1 + f) = f + rest`, or what any logarithm gives for
 /// an `x` that is not positive and finite.
-template <class Combine>
-[[gnu::always_inline]] inline float logarithm(float x, Combine combine) {
-  using Limits = std::numeric_limits<float>;
+template <class T, class Combine>
+[[gnu::always_inline]] inline T logarithm(T x, Combine combine) {
+  using Limits = std::numeric_limits<T>;
+  using Bits = typename Format<T>::Bits;
+  constexpr int low_bits = Limits::digits > 32 ? 32 : 0;
   const bool subnormal = x < Limits::min();
-  const auto bits = std::bit_cast<std::int32_t>(subnormal ? x * 0x1p23F : x);
+  const auto bits = std::bit_cast<Bits>(subnormal ? x * least_whole<T> : x);
   // 1 + f lies between the square roots of 1/2 and 2.
-  const std::int32_t exponent = (bits - std::bit_cast<std::int32_t>(0.70710678F)) >> 23;
-  const float f = std::bit_cast<float>(bits - exponent * (1 << 23)) - 1.F;
+  const Bits distance = bits - std::bit_cast<Bits>(std::numbers::sqrt2_v<T> / 2);
+  const std::int32_t exponent =
+      static_cast<std::int32_t>(distance >> low_bits) >> (fraction_bits<T> - low_bits);
+  const T f = std::bit_cast<T>(bits - (distance >> fraction_bits<T> << fraction_bits<T>)) - 1;
   // log(1 + f) = 2 atanh(s), whose first term 2s equals f - s f.
-  const float s = f / (2.F + f);
-  const float tail = s * s * polynomial(s * s, 2.F / 3, 2.F / 5, 2.F / 7, 2.F / 9);
-  const float finite = combine(static_cast<float>(exponent) - (subnormal ? 23.F : 0.F), f, s * (tail - f));
-  const float positive = x < Limits::infinity() ? finite : x;
-  const float other = x == 0.F ? -Limits::infinity() : Limits::quiet_NaN();
-  return x > 0.F ? positive : other;
+  const T s = f / (2 + f);
+  const T tail = 2 * s * s * series<Format<T>::log_terms, atanh_coefficient>(s * s);
+  const T n = static_cast<T>(exponent) - (subnormal ? T{fraction_bits<T>} : T{0});
+  const T finite = combine(n, f, s * (tail - f));
+  const T positive = x < Limits::infinity() ? finite : x;
+  const T other = x == 0 ? -Limits::infinity() : Limits::quiet_NaN();
+  return x > 0 ? positive : other;
 }
 
-[[gnu::always_inline]] inline float nudged_log(float x, float nudge) {
-  return logarithm(x, [nudge](float n, float f, float rest) {
-    return multiply_add(n, ln2_high, f + multiply_add(n, ln2_low, rest + nudge));
+template <class T>
+[[gnu::always_inline]] inline T nudged_log(T x, T nudge) {
+  return logarithm(x, [nudge](T n, T f, T rest) {
+    return multiply_add(n, Format<T>::ln2_high, f + multiply_add(n, Format<T>::ln2_low, rest + nudge));
   });
 }
 
-[[gnu::always_inline]] inline float log(float x) { return nudged_log(x, -0.F); }
+template <class T>
+[[gnu::always_inline]] inline T log(T x) {
+  return nudged_log(x, -T{0});
+}
 
-[[gnu::always_inline]] inline float log1p(float x) {
+template <class T>
+[[gnu::always_inline]] inline T log1p(T x) {
   // The nudge corrects for the rounding error of `1 + x`.
-  const float sum = 1.F + x;
-  return copysignf(nudged_log(sum, (x - (sum - 1.F)) / sum), x);
+  const T sum = 1 + x;
+  return copysign(nudged_log(sum, (x - (sum - 1)) / sum), x);
 }
 
-[[gnu::always_inline]] inline float log2(float x) {
-  return logarithm(x, [](float n, float f, float rest) {
-    return multiply_add(f + rest, std::numbers::log2e_v<float>, n);
-  });
+template <class T>
+[[gnu::always_inline]] inline T log2(T x) {
+  return logarithm(x, [](T n, T f, T rest) { return multiply_add(f + rest, std::numbers::log2e_v<T>, n); });
+}
+
+/// It is computed in double, so that a power of ten gives a whole number.
+[[gnu::always_inline]] inline float log10(float x) {
+  return static_cast<float>(log(static_cast<double>(x)) * std::numbers::log10e);
 }
 
 /// The coefficients are minimax fits: of `erf(x) / x` below 1, and of `log(erfc(x))` from 1 to 4.
@@ -164,7 +244,7 @@ template <int Quarters>
 [[gnu::always_inline]] inline float near_sine(float x) {
   constexpr double quarter_high = 0x1.921fb544p0;
   constexpr double quarter_low = 6.077100506506192e-11;
-  const Rounded n = round_product(x, 0.636619772F);
+  const Rounded<float> n = round_product(x, 0.636619772F);
   const double turned = n.real;
   const auto r = static_cast<float>(x - turned * quarter_high - turned * quarter_low);
   const float square = r * r;
@@ -175,16 +255,14 @@ template <int Quarters>
   return std::bit_cast<float>(magnitude ^ ((quadrant & 2U) << 30));
 }
 
+[[gnu::always_inline]] inline float near_tangent(float x) { return near_sine<0>(x) / near_sine<1>(x); }
+
 inline float sin(float x) { return fabsf(x) <= near_angle_limit ? near_sine<0>(x) : sinf(x); }
 inline float cos(float x) { return fabsf(x) <= near_angle_limit ? near_sine<1>(x) : cosf(x); }
+inline float tan(float x) { return fabsf(x) <= near_angle_limit ? near_tangent(x) : tanf(x); }
 
-inline double exp(double x) { return ::exp(x); }
-inline double exp2(double x) { return ::exp2(x); }
-inline double expm1(double x) { return ::expm1(x); }
-inline double tanh(double x) { return ::tanh(x); }
-inline double log(double x) { return ::log(x); }
-inline double log1p(double x) { return ::log1p(x); }
-inline double log2(double x) { return ::log2(x); }
+inline double log10(double x) { return ::log10(x); }
+inline double tan(double x) { return ::tan(x); }
 inline double erf(double x) { return ::erf(x); }
 inline double sin(double x) { return ::sin(x); }
 inline double cos(double x) { return ::cos(x); }

@@ -16,17 +16,19 @@ using cases::Arguments;
 using cases::Tensors;
 using Json = nlohmann::json;
 
-// No reference case can state the results of these.
-const cases::Family other_ops{
-    {"rand_like", [](Arguments& a) { return rand(a.input().shape(), {.dtype = a.input().dtype()}); }},
-    {"randn_like", [](Arguments& a) { return randn(a.input().shape(), {.dtype = a.input().dtype()}); }},
-    {"randperm", [](Arguments& a) { return randperm(a.integer("n")); }},
-    {"bernoulli", [](Arguments& a) { return bernoulli(a.input()); }},
-    {"dropout", [](Arguments& a) { return dropout(a.input(), a.real("p", 0.5)); }},
-    {"multinomial",
-     [](Arguments& a) { return multinomial(a.input(), a.integer("num_samples"), a.flag("replacement")); }},
-    {"type_as", [](Arguments& a) { return a.input().to(a.tensor("other").dtype()); }},
-};
+/// Adds the ops for which there are no reference cases.
+void add_other_ops() {
+  const cases::Family others{
+      {"rand_like", [](Arguments& a) { return rand(a.input().shape(), {.dtype = a.input().dtype()}); }},
+      {"randn_like", [](Arguments& a) { return randn(a.input().shape(), {.dtype = a.input().dtype()}); }},
+      {"randperm", [](Arguments& a) { return randperm(a.integer("n")); }},
+      {"bernoulli", [](Arguments& a) { return bernoulli(a.input()); }},
+      {"dropout", [](Arguments& a) { return dropout(a.input(), a.real("p", 0.5)); }},
+      {"multinomial",
+       [](Arguments& a) { return multinomial(a.input(), a.integer("num_samples"), a.flag("replacement")); }},
+      {"type_as", [](Arguments& a) { return a.input().to(a.tensor("other").dtype()); }},
+  };
+}
 
 /// Times one call, and writes its results and gradients for PyTorch's side to check.
 double measure(const Json& call, const std::filesystem::path& folder) {
@@ -68,6 +70,7 @@ void serve(CommandLine& line) {
   line.text("FOLDER", folder, "Where a call's inputs are, and where its results go");
   line.device();
   line.parse();
+  add_other_ops();
   std::cout << std::unitbuf
             << Json{{"device", default_device().name()},
                     {"threads", get_num_threads()},

@@ -33,6 +33,8 @@ double multiply_adds(const ops::Composite& op, Specs inputs) {
   return std::visit(count, op);
 }
 
+bool appends_to_cache(const ops::Composite& op) { return std::holds_alternative<ops::CachedAttention>(op); }
+
 int planned_fields_of(const ops::Composite& op) {
   const auto* const grouped = std::get_if<ops::GroupedMatmul>(&op);
   return grouped == nullptr ? 0 : 2 * grouped->bits + (grouped->is_transposed ? 1 : 0);

@@ -18,6 +18,9 @@ Handles run_definition(Executor& executor, const ops::Composite& op, std::span<o
 /// The op's cost, or 0 unless it is made of matrix products.
 double multiply_adds(const ops::Composite& op, Specs inputs);
 
+/// Whether the op's results after the first are a cache among its inputs, which it has added to in place.
+bool appends_to_cache(const ops::Composite& op);
+
 /// A number for those of the op's fields that a fusion's plan depends on, or 0 if there are none.
 int planned_fields_of(const ops::Composite& op);
 

@@ -8,6 +8,7 @@
 
 #include "core/fail.hpp"
 #include "core/shape_math.hpp"
+#include "ops/composite/composite.hpp"
 #include "ops/fused_nests.hpp"
 #include "ops/shape_rules.hpp"
 #include "runtime/tuning/key.hpp"
@@ -129,7 +130,8 @@ Profile::Kernel cost_of(const ops::Call& call, std::span<const ArrayRef> inputs)
   Entry entry = fused == nullptr         ? cost_of_op(call, inputs)
                 : fused->nests->products ? cost_of_products(*fused->nests->products, inputs)
                                          : cost_of_nests(*fused->nests, inputs);
-  if (std::get_if<ops::CachedAttention>(std::get_if<ops::Composite>(&call.op)) != nullptr) {
+  const auto* const composite = std::get_if<ops::Composite>(&call.op);
+  if (composite != nullptr && appends_to_cache(*composite)) {
     // Only the device knows how much of the cache is read, so all of it counts, once.
     entry.bytes += bytes_of(call.results[0]);
   } else if (updates_in_place(call, inputs)) {

@@ -14,6 +14,7 @@
 #include "runtime/faults/commit.hpp"
 #include "runtime/graph/trace.hpp"
 #include "runtime/log.hpp"
+#include "runtime/stack.hpp"
 
 namespace kiln::detail::fusion {
 namespace {
@@ -22,6 +23,12 @@ constexpr std::size_t most_queued_ops = 1024;
 /// Past this length the queue is flushed before an op that needs its inputs in memory anyway. A cut anywhere
 /// else would store the temporaries of a formula.
 constexpr std::size_t enough_queued_ops = 768;
+/// After a wait the device is idle, so the next queues are short, and it works while the host goes on. Their
+/// lengths are fixed so that plans recur.
+constexpr std::size_t first_queued_ops = 16;
+constexpr std::size_t queue_growth = 2;
+/// A short queue repays its planning only if its tensors have this size.
+constexpr std::size_t least_early_bytes = std::size_t{32} << 20;
 constexpr std::size_t most_uploaded_bytes = std::size_t{64} << 20;
 
 std::atomic<std::uint64_t> last_queue_number{0};
@@ -37,6 +44,11 @@ std::size_t last_slot_of(const Lazy& tensor) {
 
 [[gnu::noinline]] bool needs_inputs_in_memory(const ops::Call& call, std::span<const ops::Handle> inputs) {
   return !fits_in_nest(call.op) && !ends_nest(call, inputs.size()) && !FewRows::of(call.op, specs_of(inputs));
+}
+
+bool is_asynchronous(Executor& device) {
+  const runtime::Engine* const engine = runtime::find_engine(device);
+  return engine != nullptr && !engine->traits().synchronous;
 }
 
 [[noreturn]] void refuse_reentry() {
@@ -62,17 +74,32 @@ ops::Handle Lazy::or_else(const ops::Handle& previous, runtime::OnFailure on_fai
 }
 
 Queue::Queue(Executor& below, PlanCache& cache)
-    : below_(below), cache_(cache), number_(++last_queue_number) {}
+    : below_(below),
+      cache_(cache),
+      number_(++last_queue_number),
+      is_asynchronous_(is_asynchronous(below)),
+      enough_ops_(enough_queued_ops) {}
+
+[[gnu::noinline]] bool Queue::ends_before(const ops::Call& call, std::span<const ops::Handle> inputs) {
+  if (work_.ops.size() >= most_queued_ops) return true;
+  if (!needs_inputs_in_memory(call, inputs)) return false;
+  if (work_.ops.size() >= enough_queued_ops) return true;
+  enough_ops_ = std::min(enough_ops_ * queue_growth, enough_queued_ops);
+  // A recording is compared with the next, and a reproducible sum must not depend on earlier waits.
+  if (modes_.trace != nullptr || precision_.is_deterministic) return false;
+  std::size_t bytes = 0;
+  for (const Work::Slot& slot : work_.slots) bytes += slot.tensor->spec().bytes();
+  return bytes >= least_early_bytes;
+}
 
 [[gnu::flatten]] Handles Queue::push(const ops::Call& call, std::span<ops::Handle> inputs, bool may_flush) {
   const auto lock = lock_outside_run(mutex_);
   const runtime::Precision precision = runtime::Precision::current();
-  const bool is_full = work_.ops.size() >= most_queued_ops ||
-                       (work_.ops.size() >= enough_queued_ops && needs_inputs_in_memory(call, inputs));
+  const bool is_full = may_flush && work_.ops.size() >= enough_ops_ && ends_before(call, inputs);
   // A cell's value must be committed before a part of it can be written in place.
   const bool needs_commit =
       !work_.updates.empty() && runtime::writes_part(call.op) && is_pending_outcome(lazy_of(inputs[0]));
-  if (modes_ != runtime::thread_modes || precision_ != precision || (may_flush && is_full) || needs_commit) {
+  if (modes_ != runtime::thread_modes || precision_ != precision || is_full || needs_commit) {
     run();
     modes_ = runtime::thread_modes;
     precision_ = precision;
@@ -165,6 +192,7 @@ void Queue::flush_if_full() {
 [[gnu::flatten]] std::exception_ptr Queue::flush_and_take_error() {
   const auto lock = lock_outside_run(mutex_);
   run();
+  if (is_asynchronous_) enough_ops_ = first_queued_ops;
   return std::exchange(error_, nullptr);
 }
 

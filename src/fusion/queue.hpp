@@ -37,6 +37,7 @@ class Queue {
   void drop_leftovers();
 
  private:
+  bool ends_before(const ops::Call& call, std::span<const ops::Handle> inputs);
   Handles append(const ops::Call& call, SmallVector<std::size_t, 3> inputs);
   std::size_t widened_for(const ops::Op& reader, std::size_t slot);
   std::size_t slot_of(ops::Handle& input);
@@ -48,9 +49,12 @@ class Queue {
   Executor& below_;
   PlanCache& cache_;
   const std::uint64_t number_;
+  const bool is_asynchronous_;
 
   Mutex mutex_;
   Work work_;
+  /// The length from which the queue may end before an op that needs its inputs in memory.
+  std::size_t enough_ops_;
 
   runtime::Modes modes_;
   runtime::Precision precision_;

@@ -8,6 +8,7 @@
 #include "core/scoped_value.hpp"
 #include "fusion/queue.hpp"
 #include "kiln/autodiff/graph.hpp"
+#include "ops/encoded.hpp"
 #include "ops/scopes.hpp"
 #include "runtime/modes.hpp"
 #include "runtime/stack.hpp"
@@ -51,7 +52,7 @@ class Recorder final : public CellObserver, public InputObserver {
     // counted.
     while (std::erase_if(outside_, [](const auto& entry) { return entry.second.unique(); }) > 0) {
     }
-    for (auto& [address, tensor] : outside_) recording_.watches.emplace_back(std::move(tensor));
+    watch_outside();
     return returned;
   }
 
@@ -189,6 +190,21 @@ class Recorder final : public CellObserver, public InputObserver {
     const AnyTensor value = runtime::wrap_array(*written.executor, unstamped(entry.value));
     LockedCell locked(use.cell);
     if (locked.value().stored() == entry.value.stored()) locked.restate(value);
+  }
+
+  /// An encoded value that only its cell holds needs no watch, since the cell is checked. Nor do its parts.
+  void watch_outside() {
+    std::unordered_set<const void*> in_cells;
+    for (const Recording::CellUse& use : recording_.constants) {
+      const LockedCell locked(use.cell);
+      if (!locked.value().is_encoded() || Signature::of(locked.value()) != use.signature) continue;
+      in_cells.insert(locked.value().stored().get());
+      for (const AnyTensor& part : Encoded::of(locked.value()).parts()) in_cells.insert(part.stored().get());
+    }
+    for (auto& [address, tensor] : outside_) {
+      const TensorWatch watch(std::move(tensor));
+      if (watch.holders() > 1 || !in_cells.contains(address)) recording_.watches.push_back(watch);
+    }
   }
 
   void finish_trace() {

@@ -70,9 +70,12 @@ AnyTensor as_result(const Signature& signature, runtime::ArrayRef array) {
                                  {Ref<Barrier>::make()});
 }
 
-bool Recording::is_outdated() const {
-  const auto is_rebound = [](const CellUse& use) {
-    return use.cell.is_last_reference() || LockedCell(use.cell).rebindings() != use.rebindings;
+bool Recording::is_outdated() {
+  const std::uint64_t rebindings = all_rebindings;
+  const bool is_any_rebound = std::exchange(checked_rebindings, rebindings) != rebindings;
+  const auto is_rebound = [&](const CellUse& use) {
+    return use.cell.is_last_reference() ||
+           (is_any_rebound && LockedCell(use.cell).rebindings() != use.rebindings);
   };
   const auto is_retired = [](const auto& entry) { return entry.first->load() == Setting::retired; };
   return module_parts != living_module_parts || std::ranges::any_of(watches, &TensorWatch::has_changed) ||
@@ -86,8 +89,8 @@ bool Recording::fits_state() const {
     return value == entry.second.before.value_or(value) && value <= entry.second.most;
   };
   const auto fits = [](const CellUse& use) {
-    const LockedCell locked(use.cell);
-    return use.signature.executor == nullptr || use.fits(locked);
+    return use.signature.executor == nullptr || LockedCell::version_of(use.cell) == use.checked_version ||
+           use.fits(LockedCell(use.cell));
   };
   return std::ranges::all_of(settings, stands) && std::ranges::all_of(constants, fits) &&
          (is_verified || std::ranges::all_of(cells, fits));

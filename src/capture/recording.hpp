@@ -58,6 +58,8 @@ struct Recording {
     /// The last `LockedCell::version` that was found to fit. Most cells are weights, which inference never
     /// changes.
     mutable std::uint64_t checked_version = 0;
+    /// The version that the graph's last launch found or left in the state's static buffer.
+    std::uint64_t launched_version = 0;
 
     /// Whether the value suits the recording, and `is_sound` holds for it.
     bool fits(const LockedCell& locked, bool (*is_sound)(const AnyTensor&) = nullptr) const {
@@ -83,7 +85,7 @@ struct Recording {
   };
 
   /// Whether the function may now reach other tensors or cells than when it was recorded.
-  bool is_outdated() const;
+  bool is_outdated();
   /// Whether the settings and the cells are as the function found them. For a verified recording, `replay`
   /// checks the states instead, under their locks.
   bool fits_state() const;
@@ -98,6 +100,8 @@ struct Recording {
   std::vector<TensorWatch> watches;
   /// `living_module_parts` at the end of the call.
   std::int64_t module_parts = 0;
+  /// `all_rebindings` when the cells were last found not to be rebound.
+  std::uint64_t checked_rebindings = 0;
   runtime::Trace trace;
   runtime::TracePorts ports;
   /// The cells in lock order.

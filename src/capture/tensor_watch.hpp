@@ -31,12 +31,11 @@ class TensorWatch {
     if (tensor_) --tensor_->watches_;
   }
 
+  std::int64_t holders() const { return std::int64_t{tensor_.use_count()} - tensor_->watches_; }
   bool has_changed() const { return holders() < holders_ || tensor_->reassignments_ != reassignments_; }
   friend bool operator==(const TensorWatch& a, const TensorWatch& b) { return a.tensor_ == b.tensor_; }
 
  private:
-  std::int64_t holders() const { return std::int64_t{tensor_.use_count()} - tensor_->watches_; }
-
   ops::Handle tensor_;
   std::int64_t holders_ = 0;
   std::uint32_t reassignments_ = 0;

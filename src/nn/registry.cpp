@@ -46,7 +46,7 @@ std::shared_ptr<Provenance> attached_provenance(const AnyCell& cell) {
 void release(const std::shared_ptr<Provenance>& provenance) {
   if (!provenance) return;
   --provenance->fields;
-  ++provenance->departures;
+  provenance->note_departure();
 }
 
 }  // namespace

@@ -32,7 +32,7 @@ AnyCell::AnyCell(AnyCell&& other) noexcept = default;
 AnyCell& AnyCell::operator=(const AnyCell& other) noexcept { return *this = AnyCell(other); }
 
 AnyCell& AnyCell::operator=(AnyCell&& other) noexcept {
-  if (state_ && state_ != other.state_) ++state_->reassignments;
+  if (state_ && state_ != other.state_) state_->note_reassignment();
   state_ = std::move(other.state_);
   return *this;
 }

@@ -12,6 +12,10 @@
 
 namespace kiln::detail {
 
+/// It advances after any cell's `rebindings` has, so that `capture` need not ask each cell before each
+/// replay.
+inline constinit std::atomic<std::uint64_t> all_rebindings{1};
+
 /// Observes one cell's stores on every thread. A parameter uses it to know what it was copied from.
 class CellListener {
  public:
@@ -20,6 +24,11 @@ class CellListener {
   /// Called after each store. `is_update` is false if only the form of the same elements changed.
   virtual void on_store(const AnyTensor& value, bool is_update) = 0;
   virtual void on_end(const AnyTensor& value) = 0;
+
+  void note_departure() {
+    ++departures;
+    ++all_rebindings;
+  }
 
   /// How often a field of a module has stopped holding the cell.
   std::atomic<std::uint32_t> departures{0};
@@ -34,10 +43,15 @@ struct AnyCell::State : RefCounted {
     if (listener) listener->on_end(value);
   }
 
+  void note_reassignment() {
+    ++reassignments;
+    ++all_rebindings;
+  }
+
   CellLock mutex;
   AnyTensor value;
   /// It counts the changes of the value, from 1.
-  std::uint64_t version = 1;
+  std::atomic<std::uint64_t> version{1};
   Adopt adopt;
   /// If set, the value is a placeholder until it is first read.
   Initializer initializer;
@@ -70,6 +84,8 @@ class LockedCell {
   void restate(const AnyTensor& value) { replace(adopted(value)); }
 
   std::uint64_t version() const { return state_->version; }
+  /// The same without the lock.
+  static std::uint64_t version_of(const AnyCell& cell) { return cell.state_->version; }
   bool is_portable() const { return state_->is_portable; }
   void make_portable() { state_->is_portable = true; }
   bool reverts() const { return state_->reverts; }
@@ -79,7 +95,7 @@ class LockedCell {
   Initializer& initializer() const { return state_->initializer; }
   std::shared_ptr<CellListener>& listener() const { return state_->listener; }
 
-  void note_rebinding() { ++state_->reassignments; }
+  void note_rebinding() { state_->note_reassignment(); }
   /// A counter that changes whenever a variable that led to this cell may now lead to another.
   std::uint32_t rebindings() const {
     return state_->reassignments + (state_->listener ? state_->listener->departures.load() : 0);

@@ -87,6 +87,7 @@ bool FaultLog::has_failed(CheckRange range) {
 }
 
 bool FaultLog::passes(CheckRange range) {
+  if (verdict(range) == Verdict::passed) return true;
   const std::scoped_lock lock(mutex_);
   if (verdict(range) == Verdict::open) settle();
   return !has_failed(range);

@@ -53,9 +53,11 @@ TraceGraph::TraceGraph(const Trace& trace, const TracePorts& ports, std::span<co
                        std::span<const StateValue> states)
     : engine_(*trace.engine()), ports_(ports), build_(engine_.pool()) {
   for (const ArrayRef& argument : arguments) argument_homes_.push_back(new_home(*argument));
-  for (const auto& [array, exclusive] : states) {
-    const bool can_stay = exclusive && array->buffer()->is_writable() && viewers_of(array->buffer()) == 1 &&
-                          array->layout().offset == 0 && array->layout().is_dense(order_like(*array));
+  for (const StateValue& state : states) {
+    const Array* const array = state.array;
+    const bool can_stay = state.exclusive && array->buffer()->is_writable() &&
+                          viewers_of(array->buffer()) == 1 && array->layout().offset == 0 &&
+                          array->layout().is_dense(order_like(*array));
     state_homes_.push_back(can_stay ? StaticBuffer(*array) : new_home(*array));
   }
   for (const ArrayRef& constant : trace.initial_slots()) {
@@ -134,8 +136,9 @@ ArrayRef TraceGraph::outside_updated_homes(const ArrayRef& array) const {
 
 bool TraceGraph::can_launch(std::span<const StateValue> states) const {
   for (std::size_t i = 0; i < states.size(); ++i) {
+    if (states[i].array == nullptr) continue;
     const StaticBuffer& home = state_homes_[i];
-    if (!home.holds(*states[i].array)) {
+    if (!is_home(i, states[i])) {
       if (home.viewers() > 0) return false;
     } else if (ports_.states[i].output && !(states[i].exclusive && home.viewers() == 1)) {
       return false;
@@ -158,12 +161,11 @@ TraceGraph::Outcome TraceGraph::launch(std::span<const ArrayRef> arguments,
     checks = faults.merge(checks, arguments[i]->checks);
   }
   set_entry(checks);
+  outcome.states.resize(states.size());
   for (std::size_t i = 0; i < states.size(); ++i) {
-    const Array& value = *states[i].array;
-    const bool is_home = state_homes_[i].holds(value);
-    ArrayRef& next = outcome.states.emplace_back(
-        is_home && !ports_.states[i].output ? ArrayRef() : state_homes_[i].share());
-    if (!is_home) engine_.copy(value, *next);
+    if (is_home(i, states[i])) continue;
+    outcome.states[i] = state_homes_[i].share();
+    engine_.copy(*states[i].array, *outcome.states[i]);
   }
 
   for (std::size_t i = 0, check = 0; i < parts_.size(); ++i) {
@@ -176,7 +178,9 @@ TraceGraph::Outcome TraceGraph::launch(std::span<const ArrayRef> arguments,
   engine_.count_graph_launch(launches_);
 
   for (std::size_t i = 0; i < states.size(); ++i) {
-    if (ports_.states[i].output && !ports_.states[i].is_guarded) outcome.states[i]->checks = checks;
+    if (!ports_.states[i].output) continue;
+    outcome.states[i] = state_homes_[i].share();
+    if (!ports_.states[i].is_guarded) outcome.states[i]->checks = checks;
   }
   for (std::size_t i = 0; i < results_.size(); ++i) {
     engine_.copy(*results_[i], *outcome.results[i]);

@@ -44,8 +44,11 @@ class TraceGraph {
  public:
   /// A state's present value. It is `exclusive` if only the state's owner can reach this object.
   struct StateValue {
-    const Array* array;
-    bool exclusive;
+    /// Null if the graph only reads the state, and the last launch had the same value.
+    const Array* array = nullptr;
+    bool exclusive = false;
+    /// Whether the value is known to be the one that the last launch left.
+    bool is_home = false;
   };
 
   struct Outcome {
@@ -94,6 +97,9 @@ class TraceGraph {
 
   static int viewers_of(const Ref<Allocation>& buffer) { return buffer.use_count() - buffer->pins; }
 
+  bool is_home(std::size_t state, const StateValue& value) const {
+    return value.array == nullptr || value.is_home || state_homes_[state].holds(*value.array);
+  }
   StaticBuffer new_home(const Array& like) const;
   void record_parts(const Trace& trace);
   void record_returns(std::vector<ArrayRef>& slots);

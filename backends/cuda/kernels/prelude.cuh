@@ -97,7 +97,7 @@ struct BFloat16 {
 // blocks lets the next one take its places at once. A larger one would leave that only some of the SMs.
 __device__ inline void wait_for_kernel_ahead() {
 #if __CUDA_ARCH__ >= 900
-  if (gridDim.x <= 8) asm volatile("griddepcontrol.launch_dependents;");
+  if (gridDim.x <= (blockDim.x >= 512 ? 32 : 8)) asm volatile("griddepcontrol.launch_dependents;");
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }

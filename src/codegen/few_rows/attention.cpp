@@ -40,10 +40,14 @@ struct Running {
     for (Expr& sum : sums) sum = sum * factor;
   }
 
-  void merge(const Running& other) {
-    raise_peak(maximum(peak, other.peak));
-    const Expr factor = weight_of(other.peak);
-    for (std::size_t i = 0; i < sums.size(); ++i) sums[i] = fma(other.sums[i], factor, sums[i]);
+  void merge(std::span<const Running> others) {
+    Expr highest = peak;
+    for (const Running& other : others) highest = maximum(highest, other.peak);
+    raise_peak(highest);
+    for (const Running& other : others) {
+      const Expr factor = weight_of(other.peak);
+      for (std::size_t i = 0; i < sums.size(); ++i) sums[i] = fma(other.sums[i], factor, sums[i]);
+    }
   }
 
   /// Merges the states of a warp's lanes that are a multiple of `least` apart.
@@ -72,6 +76,20 @@ class Emitter {
            row * number(array.strides[2]);
   }
 
+  /// Stores the features from `feature` on of the query `row`, whose sample, head and number are `place`.
+  void finish(const SplitAttention::Result& result, const Running& state, const Expr& row, const Exprs& place,
+              const Expr& feature) {
+    const Expr total = where(state.sums[0] == 0, 1, state.sums[0]);
+    Exprs means;
+    for (const Expr& sum : std::span(state.sums).subspan(1)) means.push_back(sum / total);
+    builder_.store(result.rows.buffer, start_of(result.rows, place[0], place[1], place[2]) + feature, means);
+    if (result.lengths) return;
+    builder_.branch(feature == 0, [&] {
+      builder_.store(result.peaks, row, {state.finite_peak()});
+      builder_.store(result.log_totals, row, {ir::apply(Fn::log, {total})});
+    });
+  }
+
   ProgramBuilder builder_;
   Exprs numbers_;
   Expr local_;
@@ -84,15 +102,13 @@ class SplitEmitter : Emitter {
         a_(a),
         team_(local_ / a.lanes),
         shared_rows_(number(a.sharing_heads) * number(a.queries)),
-        place_(ir::unravel(
-            builder_.workgroup(),
-            Exprs{0, number(a.key_heads), (shared_rows_ + (a.rows - 1)) / a.rows, number(a.splits)})) {}
+        sets_((shared_rows_ + (a.rows - 1)) / a.rows),
+        place_(ir::unravel(builder_.workgroup(), Exprs{0, number(a.key_heads), sets_, number(a.splits)})) {}
 
   ir::DeviceProgram emit() && {
     builder_.batch_loads();
-    diagonal_ = a_.appended ? builder_.convert(builder_.load(a_.appended->lengths, sample()), DType::i32)
-                            : number(a_.diagonal);
-    end_ = a_.appended ? diagonal_ + number(a_.queries) : number(a_.end);
+    diagonal_ = a_.appended ? builder_.load(a_.appended->lengths, sample() * 2) : number(a_.diagonal);
+    end_ = a_.appended ? diagonal_ : number(a_.end);
     Exprs initial;
     for (int i = 0; i < a_.rows; ++i) {
       const Expr own = minimum(place_[2] * a_.rows + i, shared_rows_ - 1);
@@ -102,7 +118,7 @@ class SplitEmitter : Emitter {
       for (const Expr& value : Running::start(builder_, lane_features(a_.value_features)).values())
         initial.push_back(value);
     }
-    if (a_.appended) append();
+    if (a_.appended) initial = append(initial);
     const Expr round = number(a_.splits) * a_.chunk();
     const Exprs states =
         builder_.loop(split() * a_.chunk(), end_, round, initial,
@@ -116,6 +132,12 @@ class SplitEmitter : Emitter {
     Expr head;
     Expr number;
     Exprs features = {};
+  };
+
+  struct Key {
+    Expr position;
+    Exprs features;
+    Exprs value;
   };
 
   static constexpr int width = SplitAttention::width;
@@ -146,31 +168,36 @@ class SplitEmitter : Emitter {
     return elements;
   }
 
-  /// A position is written by the workgroups that will read it.
-  void append() {
-    builder_.loop(team_, number(a_.queries), a_.teams(), {}, [&](const Expr& own, const Exprs& /*carried*/) {
-      const auto copy = [&](const SplitAttention::Rows& source, const SplitAttention::Rows& cache,
-                            int features) {
-        builder_.loop(
-            feature_at(0), features, a_.lanes * width, {}, [&](const Expr& first, const Exprs& /*carried*/) {
-              builder_.store(
-                  cache.buffer, start_of(cache, sample(), head(), diagonal_ + own) + first,
-                  builder_.load(source.buffer, start_of(source, sample(), head(), own) + first, width));
-              return Exprs();
-            });
-      };
-      builder_.branch((diagonal_ + own) / a_.chunk() % number(a_.splits) == split(), [&] {
-        copy(a_.appended->key, a_.key, a_.key_features);
-        copy(a_.appended->value, a_.value, a_.value_features);
+  /// The first split takes the new keys from where they came, so that no load waits for their store.
+  Exprs append(const Exprs& states) {
+    const Expr count = where(split() == 0, number(a_.queries), 0);
+    return builder_.loop(0, count, a_.teams(), states, [&](const Expr& first, const Exprs& carried) {
+      const Expr own = first + team_;
+      const Expr row = minimum(own, count - 1);
+      const Key key{own, load(a_.appended->key, head(), row, a_.key_features),
+                    load(a_.appended->value, head(), row, a_.value_features)};
+      const Exprs next =
+          add({&key, 1}, carried, [&](const Query& query, const Key& /*key*/, const Expr& score) {
+            return where(own < query.number + 1, score, hidden);
+          });
+      builder_.branch((own < count) & (place_[2] == 0), [&] {
+        store_row(a_.key, diagonal_ + own, key.features, a_.key_features);
+        store_row(a_.value, diagonal_ + own, key.value, a_.value_features);
       });
-      return Exprs();
+      return next;
     });
-    builder_.barrier();
   }
 
-  Expr score_of(const Query& query, const Exprs& key, const Expr& position) {
-    const Expr part = dot(query.features, key, builder_.typed(0, DType::f32));
-    Expr score = combine_lanes(builder_, Fn::add, part, 1, a_.lanes) * number(a_.scale);
+  void store_row(const SplitAttention::Rows& cache, const Expr& row, const Exprs& elements, int features) {
+    for (int i = 0; i < lane_features(features); i += width) {
+      builder_.branch(feature_at(i) < features, [&] {
+        builder_.store(cache.buffer, start_of(cache, sample(), head(), row) + feature_at(i),
+                       {elements.begin() + i, elements.begin() + i + width});
+      });
+    }
+  }
+
+  Expr masked(const Query& query, const Expr& position, Expr score) {
     if (a_.mask) {
       const Expr entry =
           builder_.load(a_.mask->buffer, start_of(*a_.mask, sample(), query.head, query.number) +
@@ -181,29 +208,38 @@ class SplitEmitter : Emitter {
   }
 
   Exprs attend(const Expr& first, const Exprs& states) {
-    Exprs positions;
-    std::vector<Exprs> keys;
-    std::vector<Exprs> values;
-    for (int step = 0; step < a_.steps(); ++step) {
-      const Expr row = minimum(positions.emplace_back(first + step * a_.teams() + team_), end_ - 1);
-      keys.push_back(load(a_.key, head(), row, a_.key_features));
-      values.push_back(load(a_.value, head(), row, a_.value_features));
+    std::vector<Key> keys;
+    for (int step = 0; step < a_.steps; ++step) {
+      const Expr position = first + step * a_.teams() + team_;
+      const Expr row = minimum(position, end_ - 1);
+      keys.push_back({position, load(a_.key, head(), row, a_.key_features),
+                      load(a_.value, head(), row, a_.value_features)});
     }
+    return add(keys, states, [&](const Query& query, const Key& key, const Expr& score) {
+      return masked(query, key.position, score);
+    });
+  }
+
+  /// The states after some more keys, whose scores pass through `mask`.
+  Exprs add(std::span<const Key> keys, const Exprs& states, const auto& mask) {
     Exprs next;
     for (int row = 0; row < a_.rows; ++row) {
       Running state = state_of(states, row);
       Exprs scores;
       Expr peak = state.peak;
-      for (int step = 0; step < a_.steps(); ++step)
-        peak = maximum(peak, scores.emplace_back(score_of(queries_[row], keys[step], positions[step])));
+      for (const Key& key : keys) {
+        const Expr part = dot(queries_[row].features, key.features, builder_.typed(0, DType::f32));
+        const Expr score = combine_lanes(builder_, Fn::add, part, 1, a_.lanes) * number(a_.scale);
+        peak = maximum(peak, scores.emplace_back(mask(queries_[row], key, score)));
+      }
       state.raise_peak(peak);
-      for (int step = 0; step < a_.steps(); ++step) {
-        const Expr weight = state.weight_of(scores[step]);
+      for (std::size_t k = 0; k < keys.size(); ++k) {
+        const Expr weight = state.weight_of(scores[k]);
         state.sums[0] = state.sums[0] + weight;
         // A hidden value may be infinite, so a weight of 0 would not cancel it.
-        const Expr is_hidden = scores[step] == hidden;
+        const Expr is_hidden = scores[k] == hidden;
         for (std::size_t i = 1; i < state.sums.size(); ++i)
-          state.sums[i] = where(is_hidden, state.sums[i], fma(weight, values[step][i - 1], state.sums[i]));
+          state.sums[i] = where(is_hidden, state.sums[i], fma(weight, keys[k].value[i - 1], state.sums[i]));
       }
       for (const Expr& value : state.values()) next.push_back(value);
     }
@@ -214,8 +250,8 @@ class SplitEmitter : Emitter {
   void store(const Exprs& states) {
     const Expr lane = local_ & (a_.subgroup_size - 1);
     const int pitch = 2 + lane_features(a_.value_features) * a_.lanes;
-    const auto shared = builder_.buffer({"states", DType::f32, ir::DeviceProgram::Buffer::Kind::workgroup,
-                                         SplitAttention::warps * a_.rows * pitch});
+    const auto shared = builder_.buffer(
+        {"states", DType::f32, ir::DeviceProgram::Buffer::Kind::workgroup, a_.warps * a_.rows * pitch});
     for (int row = 0; row < a_.rows; ++row) {
       Running state = state_of(states, row);
       state.merge_lanes(builder_, a_.lanes, a_.subgroup_size);
@@ -227,25 +263,43 @@ class SplitEmitter : Emitter {
       });
     }
     builder_.barrier();
+    if (a_.result && a_.appended) builder_.branch(local_ == a_.threads() - 1, [&] { advance_length(); });
     const Expr first_row = place_[2] * a_.rows;
     const Expr count = minimum(shared_rows_ - first_row, a_.rows) * a_.value_features;
     builder_.loop(local_, count, a_.threads(), {}, [&](const Expr& own, const Exprs& /*carried*/) {
       const Expr row = own / a_.value_features;
       const Expr feature = own % a_.value_features;
-      const auto of_warp = [&](int warp) -> Running {
+      std::vector<Running> warps;
+      for (int warp = 0; warp < a_.warps; ++warp) {
         const Expr start = (row + warp * a_.rows) * pitch;
-        return {builder_.load(shared, start),
-                {builder_.load(shared, start + 1), builder_.load(shared, start + 2 + feature)}};
-      };
-      Running state = of_warp(0);
-      for (int warp = 1; warp < SplitAttention::warps; ++warp) state.merge(of_warp(warp));
-      const Expr slot =
-          ((sample() * number(a_.key_heads) + head()) * shared_rows_ + first_row + row) * number(a_.splits) +
-          split();
-      builder_.store(a_.sums, slot * a_.value_features + feature, {state.sums[1]});
-      builder_.branch(feature == 0,
-                      [&] { builder_.store(a_.statistics, slot * 2, {state.peak, state.sums[0]}); });
+        const Exprs statistics = builder_.load(shared, start, 2);
+        warps.push_back({statistics[0], {statistics[1], builder_.load(shared, start + 2 + feature)}});
+      }
+      warps[0].merge(std::span(warps).subspan(1));
+      store_feature(warps[0], first_row + row, feature);
       return Exprs();
+    });
+  }
+
+  /// `own` counts the queries that share the workgroup's head of keys.
+  void store_feature(const Running& state, const Expr& own, const Expr& feature) {
+    const Expr row = (sample() * number(a_.key_heads) + head()) * shared_rows_ + own;
+    if (a_.result) {
+      const Expr own_head = head() * number(a_.sharing_heads) + own / number(a_.queries);
+      return finish(*a_.result, state, row, {sample(), own_head, own % number(a_.queries)}, feature);
+    }
+    const Expr slot = row * number(a_.splits) + split();
+    builder_.store(a_.sums, slot * a_.value_features + feature, {state.sums[1]});
+    builder_.branch(feature == 0,
+                    [&] { builder_.store(a_.statistics, slot * 2, {state.peak, state.sums[0]}); });
+  }
+
+  /// All of a sample's workgroups must read its length first, so they count themselves in its upper half.
+  void advance_length() {
+    const auto lengths = a_.appended->lengths;
+    const Expr earlier = builder_.atomic(Fn::add, lengths, sample() * 2 + 1, builder_.typed(1, DType::i32));
+    builder_.branch(earlier == number(a_.key_heads) * sets_ - 1, [&] {
+      builder_.store(lengths, sample() * 2, {diagonal_ + number(a_.queries), builder_.typed(0, DType::i32)});
     });
   }
 
@@ -253,6 +307,7 @@ class SplitEmitter : Emitter {
   Expr team_;
   /// The queries of all heads that share a head of keys.
   Expr shared_rows_;
+  Expr sets_;
   /// The workgroup's sample, head of keys, set of rows and split.
   Exprs place_;
   Expr diagonal_;
@@ -279,7 +334,7 @@ class MergeEmitter : Emitter {
           for (const Expr& sum : builder_.load(m_.sums, slot * number(m_.features) + feature, width))
             other.push_back(sum);
           Running merged = Running::of(carried);
-          merged.merge(Running::of(other));
+          merged.merge(std::array{Running::of(other)});
           return merged.values();
         }));
     state.merge_lanes(builder_, 1, m_.subgroup_size);
@@ -291,19 +346,11 @@ class MergeEmitter : Emitter {
  private:
   void store(const Running& state, const Expr& row, const Expr& feature) {
     const Exprs place = ir::unravel(row, Exprs{0, number(m_.heads), number(m_.queries)});
-    const Expr total = where(state.sums[0] == 0, 1, state.sums[0]);
-    Exprs results;
-    for (const Expr& sum : std::span(state.sums).subspan(1)) results.push_back(sum / total);
-    builder_.store(m_.result.buffer, start_of(m_.result, place[0], place[1], place[2]) + feature, results);
-    if (m_.lengths) {
-      return builder_.branch((feature | place[1] | place[2]) == 0, [&] {
-        const Expr count = builder_.convert(number(m_.queries), DType::i64);
-        builder_.store(*m_.lengths, place[0], {builder_.load(*m_.lengths, place[0]) + count});
-      });
-    }
-    builder_.branch(feature == 0, [&] {
-      builder_.store(m_.peaks, row, {state.finite_peak()});
-      builder_.store(m_.log_totals, row, {ir::apply(Fn::log, {total})});
+    finish(m_.result, state, row, place, feature);
+    if (!m_.result.lengths) return;
+    builder_.branch((feature | place[1] | place[2]) == 0, [&] {
+      const auto lengths = *m_.result.lengths;
+      builder_.store(lengths, place[0] * 2, {builder_.load(lengths, place[0] * 2) + number(m_.queries)});
     });
   }
 

@@ -56,7 +56,9 @@ void choose_by_depth(const ProductSchedule::Problem& problem, std::int64_t compu
   // Each workgroup repeats the prologue, so there are no more of them than run at once.
   const std::int64_t workgroups = compute_units * (resident_threads / schedule.threads());
   const std::int64_t waves = ceil_div(problem.columns, workgroups * (schedule.pitch / tile * tile));
-  schedule.span = round_up<std::int64_t>(ceil_div(problem.columns, waves * workgroups), tile);
+  // In a pipeline, a team that has no columns in the last tile skips it.
+  const int multiple = schedule.is_pipelined ? tile / schedule.teams : tile;
+  schedule.span = round_up<std::int64_t>(ceil_div(problem.columns, waves * workgroups), multiple);
 }
 
 void choose_by_columns(const ProductSchedule::Problem& problem, std::int64_t compute_units,

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <mutex>
+#include <optional>
 
 #include "core/fail.hpp"
 #include "core/fork.hpp"
@@ -16,6 +17,7 @@ struct Value::Fixed {
   HostData elements;
   Mutex mutex;
   AnyTensors copies;
+  std::optional<bool> is_natural;
 };
 
 Executor& host() { return executor<Cpu>({}); }
@@ -42,6 +44,14 @@ Value Value::broadcast(AnyTensor compact, const Shape& shape) {
   if (value.shape() != shape)
     value.broadcast_ = std::make_shared<const TensorSpec>(TensorSpec{shape, value.spec().dtype});
   return value;
+}
+
+bool Value::is_known_natural() const {
+  if (!is_on_host_ || is_floating(spec().dtype)) return false;
+  const std::lock_guard lock(fixed_->mutex);
+  if (!fixed_->is_natural)
+    fixed_->is_natural = std::ranges::all_of(integers(), [](std::int64_t i) { return i >= 0; });
+  return *fixed_->is_natural;
 }
 
 bool Value::equals(const Value& other) const {

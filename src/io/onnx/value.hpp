@@ -43,6 +43,8 @@ class Value {
   bool defined() const { return tensor_.defined() || fixed_ || items_; }
   bool is_fixed() const { return static_cast<bool>(fixed_); }
   bool is_on_host() const { return is_on_host_; }
+  /// Whether it is integers on the host, none of which is negative.
+  bool is_known_natural() const;
   /// Whether both are on the host, and have the same bits.
   bool equals(const Value& other) const;
 

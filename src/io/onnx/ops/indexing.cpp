@@ -11,11 +11,7 @@ namespace {
 /// An input of indices into an axis of `size`, with the negative ones counted from its end.
 AnyTensor indices_of(const Call& call, int input, std::int64_t size) {
   AnyTensor indices = as_index("indices", call[input]);
-  // Looking through more would take the host longer than the ops below, which fuse.
-  constexpr std::int64_t most_inspected = 256;
-  if (call.value(input).is_on_host() && indices.shape().numel() <= most_inspected &&
-      std::ranges::all_of(call.integers(input), [](std::int64_t i) { return i >= 0; }))
-    return indices;
+  if (call.value(input).is_known_natural()) return indices;
   // One that lies before the start stays as it is, so that the error shows it.
   return where(both(map(Fn::lt, indices, 0), map(Fn::ge, indices, -size)), indices + size, indices);
 }

@@ -14,6 +14,9 @@ target_include_directories(kiln_cpu SYSTEM PRIVATE $<TARGET_PROPERTY:Eigen3::Eig
 set_source_files_properties(${linalg_sources} PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS -O2
   COMPILE_DEFINITIONS "Eigen=Eigen_kiln;EIGEN_DONT_PARALLELIZE;EIGEN_NO_DEBUG;EIGEN_NO_IO")
 
+file(GLOB line_sources CONFIGURE_DEPENDS lines/*.cpp)
+set_source_files_properties(${line_sources} PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS -fopenmp-simd)
+
 # The sources in kernels/ are compiled once for each instruction set.
 set(known_isas baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
@@ -62,7 +65,8 @@ else()
 endif()
 
 file(GLOB kernel_sources CONFIGURE_DEPENDS kernels/*.cpp)
-set_property(SOURCE kernels/products.cpp kernels/weights.cpp kernels/groups.cpp PROPERTY COMPILE_OPTIONS -ffp-contract=fast)
+set_property(SOURCE kernels/products.cpp kernels/weights.cpp kernels/groups.cpp kernels/fourier.cpp
+  kernels/resampling.cpp PROPERTY COMPILE_OPTIONS -ffp-contract=fast)
 foreach(isa IN LISTS isas)
   set(objects kiln_cpu_${isa})
   set(entry kiln_cpu_kernels_${isa})

@@ -9,6 +9,7 @@
 #include "cpu/lines/lines.hpp"
 #include "cpu/nest/runner.hpp"
 #include "cpu/nest/tiling.hpp"
+#include "cpu/primitives.hpp"
 #include "cpu/tuned_call.hpp"
 #include "kiln/cpu.hpp"
 #include "ops/composite/composite.hpp"
@@ -17,6 +18,19 @@
 
 namespace kiln::detail::cpu {
 namespace {
+
+runtime::Arrays run_primitive(const TunedCall& call, const ops::Primitive& op) {
+  switch (op.rules->known) {
+    case KnownPrimitive::resample:
+    case KnownPrimitive::resample_grad:
+    case KnownPrimitive::resample_weight_grad: return resample(call, op);
+    case KnownPrimitive::running_extreme: return running_extreme(call, op);
+    case KnownPrimitive::scatter_reduce: return scatter_reduce(call, op);
+    case KnownPrimitive::ctc_sweeps: return ctc_sweeps(call);
+    case KnownPrimitive::none: break;
+  }
+  return {};
+}
 
 runtime::Arrays run_op(const TunedCall& call, const ops::Composite& op) {
   const auto specs = specs_of(call.inputs);
@@ -56,7 +70,7 @@ class CpuDriver final : public Driver {
   }
 
   bool run_nests(const NestLaunch* launches, std::size_t count) override {
-    for (const NestLaunch& launch : std::span(launches, count)) nests_.run(launch);
+    nests_.run({launches, count});
     return true;
   }
 
@@ -66,11 +80,13 @@ class CpuDriver final : public Driver {
 
   bool run(Job& offered) override {
     runtime::EngineJob& job = runtime::EngineJob::of(offered);
+    if (const ops::Primitive* const primitive = primitive_in(job.call().op))
+      return job.finish(run_primitive({kernels_, job.engine(), job.call(), job.arrays()}, *primitive));
     const auto run_known = [&](const auto& op) -> runtime::Arrays {
       if constexpr (requires { loop_along(job.engine(), op, job.arrays()); })
         return loop_along(job.engine(), op, job.arrays());
       if constexpr (requires(const TunedCall& tuned) { run_op(tuned, op); }) {
-        if (is_floating(job.call().results[0].dtype))
+        if (is_floating(job.call().results[0].dtype) || std::is_same_v<decltype(op), const ops::Matmul&>)
           return run_op(TunedCall(kernels_, job.engine(), job.call(), job.arrays()), op);
       }
       return {};
@@ -79,6 +95,8 @@ class CpuDriver final : public Driver {
   }
 
   bool takes_whole(const ops::Composite& op, Specs inputs) const override {
+    if (const auto* const primitive = std::get_if<ops::Primitive>(&op))
+      return primitive->rules->known != KnownPrimitive::none;
     return common::attention_in(op) != nullptr || common::FewQueries::takes(op, inputs) ||
            is_scaled_by_columns(op, inputs) || grouped_product_in(op, inputs) != nullptr;
   }

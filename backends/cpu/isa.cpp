@@ -15,7 +15,7 @@ const kiln::detail::cpu::Kernels* kiln_cpu_kernels_avx512();
 namespace kiln::detail::cpu {
 namespace {
 
-constexpr std::string_view isa_names[] = {"baseline", "avx2", "avx512"};
+constexpr std::string_view isa_names[] = {"baseline", "avx2", "avx512", "avx512_bf16", "amx"};
 
 struct BuiltIsa {
   std::string_view name;
@@ -37,6 +37,20 @@ bool has_avx512() {
   return has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
          __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
 }
+
+bool has_avx512_bf16() { return has_avx512() && __builtin_cpu_supports("avx512bf16"); }
+
+/// The table for AVX-512, with one of its loops for the matrix units.
+template <PairLoops::Multiply PairLoops::* Loop, bool (*IsGranted)()>
+const Kernels* with_matrix_units() {
+  static const Kernels kernels = [] {
+    Kernels table = *kiln_cpu_kernels_avx512();
+    table.pairs.multiply = table.pairs.*Loop;
+    table.pairs.is_granted = IsGranted;
+    return table;
+  }();
+  return &kernels;
+}
 #endif
 
 std::vector<BuiltIsa> built_isas() {
@@ -49,6 +63,8 @@ std::vector<BuiltIsa> built_isas() {
 #endif
 #ifdef KILN_CPU_HAS_AVX512
       {"avx512", has_avx512(), kiln_cpu_kernels_avx512},
+      {"avx512_bf16", has_avx512_bf16(), with_matrix_units<&PairLoops::in_vectors, has_avx512_bf16>},
+      {"amx", has_avx512_bf16() && has_amx(), with_matrix_units<&PairLoops::in_tiles, request_amx>},
 #endif
   };
 }
@@ -57,7 +73,8 @@ std::vector<BuiltIsa> built_isas() {
 
 std::vector<Isa> usable_isas(std::string_view cap) {
   const auto* const widest = std::ranges::find(isa_names, cap);
-  if (widest == std::end(isa_names)) fail("KILN_CPU_ISA: expected baseline, avx2 or avx512, got '{}'", cap);
+  if (widest == std::end(isa_names))
+    fail("KILN_CPU_ISA: expected baseline, avx2, avx512, avx512_bf16 or amx, got '{}'", cap);
 
   std::vector<Isa> usable;
   std::string built;

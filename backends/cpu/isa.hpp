@@ -13,9 +13,9 @@ struct Isa {
   const Kernels* kernels;
 };
 
-/// The usable sets from narrowest to widest, up to `cap`: "baseline", "avx2" or "avx512". Any other cap, or
-/// an empty result, is an `Error`.
-std::vector<Isa> usable_isas(std::string_view cap = "avx512");
+/// The usable sets from narrowest to widest, up to `cap`: "baseline", "avx2", "avx512", "avx512_bf16" or
+/// "amx". Any other cap, or an empty result, is an `Error`.
+std::vector<Isa> usable_isas(std::string_view cap = "amx");
 
 /// The kernels of the widest usable instruction set, capped by the environment variable KILN_CPU_ISA.
 const Kernels& best_kernels();

@@ -5,6 +5,7 @@
 #include <kiln/io.hpp>
 #include <memory>
 
+#include "bert.hpp"
 #include "measure.hpp"
 #include "resnet/model.hpp"
 
@@ -15,39 +16,6 @@ using namespace kiln;
 
 constexpr std::int64_t batch = 32;
 constexpr std::int64_t tokens = 128;
-constexpr std::int64_t width = 768;
-constexpr std::int64_t vocabulary = 1000;
-
-struct BertLayer {
-  nn::Linear<> query{width, width}, key{width, width}, value{width, width}, out{width, width};
-  nn::Linear<> up{width, 4 * width}, down{4 * width, width};
-  nn::LayerNorm<> first{width}, second{width};
-  KILN_MODULE(query, key, value, out, up, down, first, second);
-
-  Tensor<> operator()(Tensor<> x, const Tensor<>& mask) const {
-    const auto heads = [&](const nn::Linear<>& layer) {
-      return layer(x).unflatten(2, {-1, 64}).transpose(1, 2);
-    };
-    const Tensor<> mixed =
-        scaled_dot_product_attention(heads(query), heads(key), heads(value), {.attn_mask = mask});
-    x = first(x + out(mixed.transpose(1, 2).flatten(2)));
-    return second(x + down(gelu(up(x))));
-  }
-};
-
-struct Bert {
-  nn::Embedding<> words{vocabulary, width}, positions{512, width}, types{2, width};
-  nn::LayerNorm<> norm{width};
-  std::vector<BertLayer> layers{4};
-  KILN_MODULE(words, positions, types, norm, layers);
-
-  Tensor<> operator()(const Tensor<>& ids, const Tensor<>& mask) const {
-    Tensor<> x = norm(words(ids) + types(zeros_like(ids)) + positions(arange(ids.size(1))));
-    const Tensor<> visible = (mask != 0).unsqueeze(1).unsqueeze(1);
-    for (const BertLayer& layer : layers) x = layer(x, visible);
-    return x;
-  }
-};
 
 /// A model's inference and training step, neither of them captured.
 struct Steps {
@@ -95,9 +63,9 @@ void imported_resnet(const Run& run) {
 }
 
 void imported_bert(const Run& run) {
-  const Tensor<> ids = randint(vocabulary, {batch, tokens});
+  const Tensor<> ids = randint(Bert::vocabulary, {batch, tokens});
   const Tensor<> mask = (arange(tokens) < tokens - arange(batch).unsqueeze(1)).to(DType::i64);
-  std::vector<Steps> models{steps_of("by hand", Bert(), ids, mask)};
+  std::vector<Steps> models{steps_of("by hand", Bert(4), ids, mask)};
   for (const std::string exporter : {"script", "dynamo"})
     models.push_back(
         steps_of(exporter, io::OnnxModel<>(run.folder / ("bert." + exporter) / "model.onnx"), ids, mask));

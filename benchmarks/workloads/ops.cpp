@@ -73,7 +73,7 @@ constexpr Workload workloads[] = {
     {"layer_norm", timed<spelled_out_layer_norm>, {1 << 24}, {1 << 26}, "{} floats", Work::bytes},
     {"matmul_f32", timed<square_matmul<DType::f32>>, {1024}, {4096}, "{} square", Work::flops},
     {"matmul_f16", timed<square_matmul<DType::f16>>, {}, {4096}, "{} square", Work::flops},
-    {"matmul_bf16", timed<square_matmul<DType::bf16>>, {}, {8192}, "{} square", Work::flops},
+    {"matmul_bf16", timed<square_matmul<DType::bf16>>, {2048}, {8192}, "{} square", Work::flops},
     {"attention", timed<attention>, {1024}, {1024}, "{} tokens"},
 };
 const Group group("ops", workloads);

@@ -28,4 +28,5 @@ def register(name: str, make: Callable[..., nn.Module], layout: str = "", compil
 
     suffix = f", {layout}" if layout else ""
     graphed = "compiled, graphed" if compiles else "eager, graphed"
-    twin(name, cpu_modes=[f"eager{suffix}"], gpu_modes=[f"eager{suffix}", graphed + suffix])(train)
+    cpu_modes = [mode + suffix for mode in (("eager", "compiled") if compiles else ("eager",))]
+    twin(name, cpu_modes=cpu_modes, gpu_modes=[f"eager{suffix}", graphed + suffix])(train)

@@ -15,8 +15,6 @@ namespace {
 
 namespace kl = kiln::ir;
 
-/// (x [..., size, inner], index and source [..., count, inner]) -> x combined with the source along the last
-/// axis but one. The indices are in range. The parameter is `prod`, `amax` or `amin`.
 extern const PrimitiveRules combining;
 
 AnyTensor combined(ScatterReduction kind, const AnyTensor& x, const AnyTensor& index,
@@ -104,7 +102,8 @@ constinit const PrimitiveRules combining{
     .name = "scatter_reduce",
     .results = [](const ops::Primitive& /*op*/, Specs inputs) { return ResultSpecs{*inputs[0]}; },
     .compute = compute_combined,
-    .gradients = gradients_of_combined};
+    .gradients = gradients_of_combined,
+    .known = KnownPrimitive::scatter_reduce};
 
 Scalar identity_of(ScatterReduction kind, DType dtype) {
   if (kind != ScatterReduction::amax && kind != ScatterReduction::amin)

@@ -4,28 +4,36 @@
 
 #include "kiln/array/arranging.hpp"
 #include "ops/complex.hpp"
+#include "ops/composite/primitive.hpp"
 #include "ops/formulas.hpp"
 
 namespace kiln::detail {
 namespace {
 
 /// A scan in log2(length) steps, each of which combines every element with the one `distance` before it.
-/// `combine(earlier, later)` maps lists of tensors, and returns the new later ones.
-template <class Combine>
-AnyTensors scan_by_doubling(AnyTensors lines, int axis, const Combine& combine) {
-  for (std::int64_t distance = 1; distance < lines[0].shape()[axis]; distance *= 2) {
-    AnyTensors earlier;
-    AnyTensors later;
-    for (const AnyTensor& line : lines) {
-      earlier.push_back(slice(line, axis, 0, -distance, 1));
-      later.push_back(slice(line, axis, distance, {}, 1));
-    }
-    later = combine(earlier, later);
-    for (std::size_t i = 0; i < lines.size(); ++i)
-      lines[i] = joined({slice(lines[i], axis, 0, distance, 1), later[i]}, axis);
+AnyTensors extremes_by_doubling(const ops::Primitive& op, AnyTensors& inputs) {
+  AnyTensor values = inputs[0];
+  const int axis = values.rank() + static_cast<int>(op.parameters[0]);
+  AnyTensor positions = expand(positions_along(values, axis), values.shape());
+  for (std::int64_t distance = 1; distance < values.shape()[axis]; distance *= 2) {
+    const auto earlier = [&](const AnyTensor& line) { return slice(line, axis, 0, -distance, 1); };
+    const auto later = [&](const AnyTensor& line) { return slice(line, axis, distance, {}, 1); };
+    const AnyTensor takes_over =
+        map(op.parameters[1] != 0 ? Fn::ge : Fn::le, later(values), earlier(values)) | isnan(later(values));
+    for (AnyTensor* const line : {&values, &positions})
+      *line =
+          joined({slice(*line, axis, 0, distance, 1), where(takes_over, later(*line), earlier(*line))}, axis);
   }
-  return lines;
+  return {positions};
 }
+
+constexpr PrimitiveRules extreme_positions{
+    .name = "running_extreme",
+    .results = [](const ops::Primitive&,
+                  Specs inputs) { return ResultSpecs{{inputs[0]->shape, DType::i64}}; },
+    .compute = extremes_by_doubling,
+    .known = KnownPrimitive::running_extreme,
+    .fuses = true};
 
 }  // namespace
 
@@ -57,12 +65,9 @@ Picked running_extreme(const AnyTensor& x, std::int64_t dim, bool largest) {
   const std::string_view op = largest ? "cummax" : "cummin";
   const int axis = wrap_axis(op, dim, x.shape());
   const AnyTensor lines = at_least_1d(x);
-  const auto combine = [&](const AnyTensors& earlier, const AnyTensors& later) {
-    const AnyTensor takes_over = map(largest ? Fn::ge : Fn::le, later[0], earlier[0]) | isnan(later[0]);
-    return AnyTensors{where(takes_over, later[0], earlier[0]), where(takes_over, later[1], earlier[1])};
-  };
-  const AnyTensor indices = scan_by_doubling(
-      {stop_gradient(lines), expand(positions_along(lines, axis), lines.shape())}, axis, combine)[1];
+  if (is_complex(x.dtype())) fail("{}: not defined for {} tensors", op, x.dtype());
+  const AnyTensor indices =
+      run_primitive({&extreme_positions, {axis - lines.rank(), largest ? 1 : 0}}, {stop_gradient(lines)})[0];
   return {reshape(run(ops::Gather{axis, op}, lines, indices), x.shape()), reshape(indices, x.shape())};
 }
 
@@ -74,14 +79,13 @@ AnyTensor logcumsumexp(const AnyTensor& x, std::int64_t dim) {
   const auto ratio = [](const AnyTensor& exponent, const AnyTensor& largest) {
     return exp(where(equal(exponent, largest) & isinf(largest), 0.0, exponent - largest));
   };
-  const auto combine = [&](const AnyTensors& earlier, const AnyTensors& later) {
-    const AnyTensor largest = maximum(earlier[0], later[0]);
-    return AnyTensors{largest, earlier[1] * ratio(earlier[0], largest) + later[1] * ratio(later[0], largest)};
-  };
   const AnyTensor exponents = at_least_1d(widen(values));
-  const AnyTensor fixed = stop_gradient(exponents);
-  const AnyTensors sums = scan_by_doubling({fixed, ratio(exponents, fixed)}, axis, combine);
-  return cast(reshape(sums[0] + log(sums[1]), x.shape()), values.dtype());
+  if (x.shape().numel() == 0) return values;
+  const AnyTensor peaks = running_extreme(stop_gradient(exponents), axis, true).values;
+  const AnyTensor earlier = joined({slice(peaks, axis, 0, 1, 1), slice(peaks, axis, 0, -1, 1)}, axis);
+  const AnyTensor factors =
+      run(ops::Scan{ops::Scan::Kind::linear, axis}, ratio(earlier, peaks), ratio(exponents, peaks));
+  return cast(reshape(peaks + log(factors), x.shape()), values.dtype());
 }
 
 AnyTensor diff(const AnyTensor& x, std::int64_t n, std::int64_t dim, const AnyTensor& prepend,

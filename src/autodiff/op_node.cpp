@@ -49,7 +49,7 @@ OpNode::OpNode(const ops::Call& call, std::span<const ops::Handle> inputs)
     : Node(edges_of(inputs)), op_(call.op), result_count_(call.results.size()) {
   const ops::Op& op = op_;
   const ops::Primitive* const primitive = primitive_in(op);
-  if (primitive != nullptr && !primitive->rules->is_linear)
+  if (primitive != nullptr && !primitive->rules->is_linear && primitive->rules->reads == nullptr)
     saves_ = {bit(inputs.size()) - 1, bit(result_count_) - 1};
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     input_specs_.push_back(inputs[i]->spec());
@@ -57,6 +57,8 @@ OpNode::OpNode(const ops::Call& call, std::span<const ops::Handle> inputs)
       saved_.inputs.push_back(Saved::of(variable_in(inputs[i]), op));
     } else if (variable_in(inputs[i]).edge.node && primitive == nullptr) {
       saves_ |= saves_for(op, i);
+    } else if (variable_in(inputs[i]).edge.node && primitive->rules->reads != nullptr) {
+      saves_.inputs |= primitive->rules->reads(i);
     }
   }
   // A rule may name an optional input that this call lacks.

@@ -16,8 +16,7 @@ namespace {
 
 constexpr int threads_per_sweep = 128;
 
-/// One workgroup sweeps a sample's lattice forwards, and the next one backwards. Each stores, for every step
-/// and state, the log probability of the paths that arrive there, before that step's own emission.
+/// One workgroup sweeps a sample's lattice forwards, and the next one backwards.
 void write_sweeps(kiln::ir::Builder& k) {
   using namespace kiln::ir;
   const Input emissions = k.input("emissions");
@@ -58,16 +57,29 @@ void write_sweeps(kiln::ir::Builder& k) {
   });
 }
 
+ResultSpecs both_ways(const ops::Primitive& /*op*/, Specs inputs) {
+  return {{insert_axis(inputs[0]->shape, inputs[0]->shape.rank() - 2, 2), inputs[0]->dtype}};
+}
+
+AnyTensors launch_sweeps(const ops::Primitive& /*op*/, AnyTensors& inputs) {
+  const int time = inputs[0].rank() - 2;
+  const Shape both = insert_axis(inputs[0].shape(), time, 2);
+  LaunchOptions options{sub_shape(both, 0, time + 1).numel() * threads_per_sweep};
+  options.outputs.emplace_back(both);
+  return launch(inputs[0].executor(), kernel::library_kernel("ctc_sweeps", write_sweeps, {threads_per_sweep}),
+                inputs, options);
+}
+
+constexpr PrimitiveRules sweeps{.name = "ctc_sweeps",
+                                .results = both_ways,
+                                .compute = launch_sweeps,
+                                .known = KnownPrimitive::ctc_sweeps};
+
 /// The log likelihood of each sample, and how likely each state is at each step, which is its gradient.
 AnyTensors align(const ops::Primitive& /*op*/, AnyTensors& inputs) {
   const AnyTensor& emissions = inputs[0];
   const int time = emissions.rank() - 2;
-  const Shape both = insert_axis(emissions.shape(), time, 2);
-  LaunchOptions options{sub_shape(both, 0, time + 1).numel() * threads_per_sweep};
-  options.outputs.emplace_back(both);
-  const AnyTensor arrivals =
-      launch(emissions.executor(), kernel::library_kernel("ctc_sweeps", write_sweeps, {threads_per_sweep}),
-             inputs, options)[0];
+  const AnyTensor arrivals = run_primitive({&sweeps}, inputs)[0];
   const auto is_before_end = [&](int axis) {
     return positions_along(emissions, time + axis) < unsqueeze(narrow(inputs[2], -1, axis, 1), -1);
   };
@@ -88,18 +100,19 @@ constexpr PrimitiveRules last_derivative{
     }};
 
 constexpr PrimitiveRules alignment{
-    "ctc_loss",
-    [](const ops::Primitive&, Specs inputs) -> ResultSpecs {
+    .name = "ctc_loss",
+    .results = [](const ops::Primitive&, Specs inputs) -> ResultSpecs {
       const auto& [shape, dtype] = *inputs[0];
       return {{sub_shape(shape, 0, shape.rank() - 2), dtype}, *inputs[0]};
     },
-    align,
-    [](const ops::Primitive&, const PrimitiveGradient& given) -> AnyTensors {
+    .compute = align,
+    .gradients = [](const ops::Primitive&, const PrimitiveGradient& given) -> AnyTensors {
       const AnyTensor occupancies = run_primitive({&last_derivative}, {given.results[1]})[0];
       const AnyTensor gradient = unsqueeze(unsqueeze(given.gradients[0], -1), -1);
       // A loss that `zero_infinity` has dropped gets a gradient of 0, and its occupancies are NaN.
       return {gradient * where(equal(gradient, 0) & isnan(occupancies), 0, occupancies)};
-    }};
+    },
+    .fuses = true};
 
 /// The targets as [N, longest], with the blank after each one's end.
 AnyTensor padded_targets(const AnyTensor& targets, const AnyTensor& lengths, std::int64_t blank) {

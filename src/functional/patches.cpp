@@ -9,20 +9,23 @@
 namespace kiln::detail {
 namespace {
 
-/// The windows of padded images [..., H, W], as [..., kernel elements, patches].
-AnyTensor windows_of(std::string_view op, AnyTensor x, const Sizes& kernel_size,
-                     const PatchOptions& options) {
+/// The row-major positions that the windows of padded images [..., H, W] read, as [kernel elements, patches].
+AnyTensor places_in(std::string_view op, const AnyTensor& images, const Sizes& kernel_size,
+                    const PatchOptions& options) {
   const Sizes kernel = per_axis(op, "kernel size", kernel_size, 2, 1);
   const Sizes dilation = per_axis(op, "dilation", options.dilation, 2, 1);
   const Sizes stride = per_axis(op, "stride", options.stride, 2, 1);
-  const int first = x.rank() - 2;
-  for (int i = 0; i < 2; ++i) {
+  const auto along = [&](int i) {
+    const std::int64_t size = images.shape()[i - 2];
     const std::int64_t span = (kernel[i] - 1) * dilation[i] + 1;
-    if (span > x.shape()[first + i])
-      fail("{}: a kernel that spans {} does not fit into {} padded elements", op, span, x.shape()[first + i]);
-    x = slice(unfold(std::move(x), first + i, span, stride[i]), -1, {}, {}, dilation[i]);
-  }
-  return transposed(flatten(flatten(std::move(x), -2, -1), first, first + 1));
+    if (span > size) fail("{}: a kernel that spans {} does not fit into {} padded elements", op, span, size);
+    const auto steps = [&](int axis, std::int64_t count, std::int64_t step) {
+      return reshape(iota(images.executor(), count) * step, line_shape(4, axis, count));
+    };
+    return steps(i, kernel[i], dilation[i]) + steps(i + 2, (size - span) / stride[i] + 1, stride[i]);
+  };
+  const AnyTensor rows = along(0);
+  return flatten(flatten(rows * images.shape()[-1] + along(1), 2, 3), 0, 1);
 }
 
 AnyTensor padded(std::string_view op, const AnyTensor& x, const Sizes& padding, std::int64_t sign) {
@@ -34,18 +37,18 @@ AnyTensor padded(std::string_view op, const AnyTensor& x, const Sizes& padding, 
 
 AnyTensor patches_of(const AnyTensor& x, const Sizes& kernel_size, const PatchOptions& options) {
   const int channels = is_unbatched("unfold", x, 2) ? 0 : 1;
-  return flatten(windows_of("unfold", padded("unfold", x, options.padding, 1), kernel_size, options),
-                 channels, channels + 1);
+  const AnyTensor images = padded("unfold", x, options.padding, 1);
+  const AnyTensor places = places_in("unfold", images, kernel_size, options);
+  const AnyTensor read = gather_lines({channels + 1, "unfold"}, flatten(images, -2, -1), places);
+  return flatten(unflatten(read, -1, places.shape()), channels, channels + 1);
 }
 
 AnyTensor fold(const AnyTensor& columns, const Sizes& output_size, const Sizes& kernel_size,
                const PatchOptions& options) {
-  const Shape canvas =
-      padded("fold", full_like(columns, 0, per_axis("fold", "output size", output_size, 2, 1)),
-             options.padding, 1)
-          .shape();
-  const AnyTensor places =
-      windows_of("fold", reshape(iota(columns.executor(), canvas.numel()), canvas), kernel_size, options);
+  const AnyTensor image = padded(
+      "fold", full_like(columns, 0, per_axis("fold", "output size", output_size, 2, 1)), options.padding, 1);
+  const Shape canvas = image.shape();
+  const AnyTensor places = places_in("fold", image, kernel_size, options);
   const std::int64_t taps = places.shape()[0];
   if ((columns.rank() != 2 && columns.rank() != 3) || columns.shape()[-2] % taps != 0 ||
       columns.shape()[-1] != places.shape()[1])

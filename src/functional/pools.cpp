@@ -4,50 +4,57 @@
 #include <array>
 
 #include "functions/windows/geometry.hpp"
+#include "kiln/ops/nn_functions.hpp"
 #include "ops/formulas.hpp"
 
 namespace kiln::detail {
 namespace {
 
-/// Pools the last axis first, so that a tie goes to the first element in row-major order.
-Picked pool_each_axis(int rank, Picked pooled, const Sizes& output_size) {
-  auto& [x, places] = pooled;
+/// Spreads windows that overlap or differ in width side by side, so that a plain pool takes them.
+Picked pool_adaptively(int rank, AnyTensor x, const Sizes& output_size, bool with_indices) {
   const std::string_view op =
       std::array{"adaptive_max_pool1d", "adaptive_max_pool2d", "adaptive_max_pool3d"}[rank - 1];
   const int first = is_unbatched(op, x, rank) ? 1 : 2;
-  const Sizes sizes = per_axis(op, "output size", output_size, rank, -1);
-  for (int axis = x.rank() - 1; axis >= first; --axis) {
-    const std::int64_t inputs = x.shape()[axis];
-    const std::int64_t outputs = sizes[axis - first];
-    if (inputs == 0) fail("{}: expected samples that are not empty, got the shape {}", op, x.shape());
-    if (outputs == -1) continue;
-    const std::int64_t divisor = std::max<std::int64_t>(outputs, 1);
-    const std::int64_t width = std::min(inputs, inputs / divisor + (inputs % divisor == 0 ? 0 : 2));
-    const AnyTensor window = unsqueeze(iota(x.executor(), outputs), 1);
+  const Shape image = sub_shape(x.shape(), first, x.rank());
+  if (image.numel() == 0) fail("{}: expected samples that are not empty, got the shape {}", op, x.shape());
+  Sizes sizes = per_axis(op, "output size", output_size, rank, -1);
+  Sizes widths;
+  bool is_tiled = true;
+  AnyTensor places = full(x.executor(), {{}, DType::i64}, 0);
+  for (int i = 0; i < rank; ++i) {
+    const std::int64_t inputs = image[i];
+    if (sizes[i] == -1) sizes[i] = inputs;
+    const std::int64_t divisor = std::max<std::int64_t>(sizes[i], 1);
+    widths.push_back(std::min(inputs, inputs / divisor + (inputs % divisor == 0 ? 0 : 2)));
+    is_tiled = is_tiled && widths[i] * sizes[i] == inputs && inputs % divisor == 0;
+    const AnyTensor window = unsqueeze(iota(x.executor(), sizes[i]), 1);
     const AnyTensor last = map(Fn::floor_divide, (window + 1) * inputs - 1, divisor);
     // A short window repeats its last element.
     const AnyTensor members =
-        minimum(map(Fn::floor_divide, window * inputs, divisor) + iota(x.executor(), width), last);
-    const auto windows_of = [&](const AnyTensor& t) {
-      return unflatten(index_select(t, axis, flatten(members, 0, 1)), axis, {outputs, width});
-    };
-    const Picked best = extreme(windows_of(x), axis + 1, true, true);
-    x = squeeze(best.values, axis + 1);
-    if (places.defined()) places = squeeze(gather(windows_of(places), axis + 1, best.indices), axis + 1);
+        minimum(map(Fn::floor_divide, window * inputs, divisor) + iota(x.executor(), widths[i]), last);
+    places = unsqueeze(places * inputs, -1) + flatten(members, 0, 1);
   }
-  return pooled;
+  const Shape batch = sub_shape(x.shape(), 0, first);
+  if (!is_tiled)
+    x = reshape(index_select(flatten(x, first, -1), first, flatten(places, 0, -1)),
+                concat_shapes(batch, places.shape()));
+  if (sizes.numel() == 0) {
+    x = reshape(x, concat_shapes(batch, sizes));
+    return {x, full(x.executor(), {x.shape(), DType::i64}, 0)};
+  }
+  if (!with_indices) return {max_pool(rank, x, widths, {}), {}};
+  const auto [values, indices] = max_pool_with_indices(rank, x, widths, {});
+  return {values, reshape(gather_lines({0, op}, flatten(places, 0, -1), indices), indices.shape())};
 }
 
 }  // namespace
 
 AnyTensor adaptive_max_pool(int rank, const AnyTensor& x, const Sizes& output_size) {
-  return pool_each_axis(rank, {x, {}}, output_size).values;
+  return pool_adaptively(rank, x, output_size, false).values;
 }
 
 Picked adaptive_max_pool_with_indices(int rank, const AnyTensor& x, const Sizes& output_size) {
-  const Shape image = sub_shape(x.shape(), std::max(0, x.rank() - rank), x.rank());
-  return pool_each_axis(rank, {x, expand(reshape(iota(x.executor(), image.numel()), image), x.shape())},
-                        output_size);
+  return pool_adaptively(rank, x, output_size, true);
 }
 
 AnyTensor max_unpool(int rank, const AnyTensor& x, const AnyTensor& indices, const Sizes& output_size) {

@@ -6,6 +6,7 @@
 #include "core/arithmetic.hpp"
 #include "core/fail.hpp"
 #include "core/shape_math.hpp"
+#include "ops/composite/resample.hpp"
 #include "ops/operators.hpp"
 
 namespace kiln::detail {
@@ -30,10 +31,13 @@ Resampling::Resampling(std::string_view op, std::int64_t inputs, std::int64_t ou
   if (outputs > most_terms / taps)
     fail("{}: expected at most 2^27 terms along an axis, got {} outputs of {} each", op, outputs, taps);
   positions_ = host_vector<std::int64_t>(static_cast<std::size_t>(outputs * taps));
+  std::ranges::fill(positions_, absent_term);
   weights_ = host_vector<double>(positions_.size());
 }
 
 void Resampling::set(std::int64_t output, std::int64_t tap, std::int64_t input, double weight) {
+  // A term of weight zero must not turn an infinite element into NaN.
+  if (weight == 0) return;
   positions_[tap * outputs_ + output] = std::clamp<std::int64_t>(input, 0, inputs_ - 1);
   weights_[tap * outputs_ + output] = weight;
 }
@@ -55,16 +59,10 @@ AnyTensor Resampling::apply(AnyTensor x, int axis) const {
         expand(unsqueeze(std::move(x), axis + 1), split_axis(shape, axis, inputs_, outputs_ / inputs_)),
         shape);
   }
-  AnyTensor terms =
-      index_select(std::move(x), axis, upload_table(executor, positions_, {taps_ * outputs_, DType::i64}));
-  if (taps_ == 1) return terms;
-
-  const Shape table = insert_axis(line_shape(spec.shape.rank() - axis, 0, outputs_), 0, taps_);
-  const AnyTensor weights = upload_table(executor, weights_, {table, spec.dtype});
-  terms = reshape(std::move(terms), split_axis(spec.shape, axis, taps_, outputs_));
-  // A term of weight zero must not turn an infinite element into NaN.
-  if (std::ranges::count(weights_, 0.0) > 0) terms = where(equal(weights, 0), 0, std::move(terms));
-  return sum(std::move(terms) * weights, axis);
+  if (taps_ == 1)
+    return index_select(std::move(x), axis, upload_table(executor, positions_, {outputs_, DType::i64}));
+  return resample(std::move(x), axis, upload_table(executor, positions_, {{taps_, outputs_}, DType::i64}),
+                  upload_table(executor, weights_, {{taps_, outputs_}, spec.dtype}));
 }
 
 AnyTensor adaptive_mean(std::string_view op, AnyTensor x, int axis, std::int64_t outputs) {

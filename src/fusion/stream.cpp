@@ -6,6 +6,7 @@
 #include "core/fork.hpp"
 #include "kiln/fusion/fusion.hpp"
 #include "ops/composite/composite.hpp"
+#include "ops/composite/primitive.hpp"
 #include "ops/scopes.hpp"
 #include "runtime/stack.hpp"
 
@@ -32,8 +33,9 @@ class Stream {
   /// Whether a composite op is queued undecomposed, for a kernel of its own or the tuner's choice of variant.
   bool takes_whole(const ops::Composite& op, Specs inputs) const {
     runtime::Engine* const engine = runtime::find_engine(below_);
+    const auto* const primitive = std::get_if<ops::Primitive>(&op);
     return engine != nullptr &&
-           (std::holds_alternative<ops::Primitive>(op) || engine->driver().takes_whole(op, inputs) ||
+           ((primitive != nullptr && !primitive->rules->fuses) || engine->driver().takes_whole(op, inputs) ||
             variants_of(op, inputs).size() > 1);
   }
 

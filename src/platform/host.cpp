@@ -4,7 +4,12 @@
 #include <sched.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
+
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
 
 #include <algorithm>
 #include <cstdint>
@@ -45,6 +50,30 @@ int available_cores() {
   if (sched_getaffinity(0, sizeof(cores), &cores) == 0) return CPU_COUNT(&cores);
   return static_cast<int>(std::thread::hardware_concurrency());
 }
+
+#ifdef __x86_64__
+// Linux 5.16 has these numbers, which older headers lack.
+constexpr int supported_state = 0x1021;
+constexpr int request_state = 0x1023;
+constexpr int tile_data = 18;
+
+bool has_amx() {
+  constexpr unsigned amx_bf16 = 1U << 22;
+  unsigned unused = 0;
+  unsigned features = 0;
+  std::uint64_t states = 0;
+  return __get_cpuid_count(7, 0, &unused, &unused, &unused, &features) != 0 && (features & amx_bf16) != 0 &&
+         syscall(SYS_arch_prctl, supported_state, &states) == 0 && (states >> tile_data & 1) != 0;
+}
+
+bool request_amx() {
+  static const bool is_granted = syscall(SYS_arch_prctl, request_state, tile_data) == 0;
+  return is_granted;
+}
+#else
+bool has_amx() { return false; }
+bool request_amx() { return false; }
+#endif
 
 std::size_t physical_memory() { return static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)) * page_bytes(); }
 

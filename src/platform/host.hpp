@@ -13,6 +13,12 @@ std::string processor_name();
 int available_cores();
 std::size_t physical_memory();
 
+/// Whether the processor has AMX's tiles and their bf16 product, and the system supports them.
+bool has_amx();
+/// Asks the system once for the use of the tiles, and returns its answer. Each signal's frame then grows by
+/// 8 KiB, so this is left until they are needed.
+bool request_amx();
+
 /// Maps whole pages, or returns null if memory is short (even under a sanitizer, unlike `malloc`). Unmapped
 /// pages return to the operating system at once.
 std::byte* map_pages(std::size_t bytes);

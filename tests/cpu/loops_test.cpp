@@ -6,6 +6,7 @@
 #include <limits>
 #include <numbers>
 #include <numeric>
+#include <random>
 #include <vector>
 
 #include "cpu/isa.hpp"
@@ -92,6 +93,91 @@ TEST_P(Loops, MathAgreesWithTheCLibraryWhereverAValueLies) {
   }
 }
 
+/// Operands of every size, with the special values and with multiples of each other.
+template <class T>
+std::vector<T> mixed_operands(unsigned seed, double largest) {
+  constexpr T infinity = std::numeric_limits<T>::infinity();
+  const T special[] = {0,      -T{0},     1,  -1,       2,         -3,
+                       T{0.5}, T{1} / 10, 10, infinity, -infinity, std::numeric_limits<T>::quiet_NaN()};
+  std::mt19937 generator(seed);
+  std::uniform_real_distribution<double> uniform(-1, 1);
+  std::vector<T> values(20000);
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    const double any = uniform(generator) * std::pow(largest, uniform(generator));
+    values[i] = i < 2000 ? special[generator() % std::size(special)]
+                         : static_cast<T>(i % 2 == 0 ? any : std::round(any) + 1);
+  }
+  return values;
+}
+
+template <class T>
+void expect_ulps(const Kernels& kernels, Fn fn, double most, double largest,
+                 long double (*reference)(long double, long double)) {
+  const std::vector<T> a = mixed_operands<T>(1, largest);
+  const std::vector<T> b = mixed_operands<T>(2, 30);
+  std::vector<T> got(a.size());
+  constexpr std::size_t tile = 40;
+  for (std::size_t i = 0; i < a.size(); i += tile)
+    kernels.function(fn).map[dtype_of<T>](tile, &got[i], &a[i], &b[i], nullptr);
+  for (std::size_t i = 0; i < a.size(); ++i) {
+    const auto want = static_cast<T>(reference(a[i], b[i]));
+    const T ulp = std::nextafter(std::abs(want), std::numeric_limits<T>::infinity()) - std::abs(want);
+    const bool is_same =
+        std::isnan(want) ? std::isnan(got[i]) : got[i] == want && std::signbit(got[i]) == std::signbit(want);
+    ASSERT_TRUE(is_same || (want != 0 && std::abs(got[i] - want) <= most * ulp) ||
+                (most > 0 && want == 0 && got[i] == ulp))
+        << info(fn).name << " of " << a[i] << " and " << b[i] << " is " << got[i] << " in " << dtype_of<T>;
+  }
+}
+
+TEST_P(Loops, VectorFormsHoldForUsualAndUnusualOperands) {
+  using Real = long double;
+  const auto expect = [](Fn fn, double most, double largest, Real (*reference)(Real, Real)) {
+    expect_ulps<float>(*GetParam().kernels, fn, most, largest, reference);
+    expect_ulps<double>(*GetParam().kernels, fn, most, largest, reference);
+  };
+  for (const double largest : {30.0, 1e9}) {
+    expect(Fn::sin, 3, largest, [](Real a, Real) { return std::sin(a); });
+    expect(Fn::cos, 3, largest, [](Real a, Real) { return std::cos(a); });
+    expect(Fn::tan, 5, largest, [](Real a, Real) { return std::tan(a); });
+    expect(Fn::erf, 3, largest, [](Real a, Real) { return std::erf(a); });
+    expect(Fn::erfc, 6, largest, [](Real a, Real) { return std::erfc(a); });
+    expect(Fn::log10, 2, largest, [](Real a, Real) { return std::log10(a); });
+    expect(Fn::pow, 1, largest, [](Real a, Real b) { return std::pow(a, b); });
+    expect(Fn::fmod, 0, largest, [](Real a, Real b) { return std::fmod(a, b); });
+  }
+  EXPECT_EQ(map(Fn::log10, std::vector{1e-3, 1.0, 1e3, 1e15}), (std::vector{-3.0, 0.0, 3.0, 15.0}));
+  EXPECT_EQ(map(Fn::pow, std::vector{3.F, -2.F, 10.F}, {2.F, 3.F, 7.F}), (std::vector{9.F, -8.F, 1e7F}));
+}
+
+TEST_P(Loops, IntegersDivideAlikeBelowAndAbove32Bits) {
+  for (const int bits : {5, 29, 30, 31, 32, 53, 62}) {
+    const std::int64_t large = (std::int64_t{1} << bits) - 1;
+    const std::vector<std::int64_t> a{large, -large, large, -large - 1, large - 1};
+    const std::vector<std::int64_t> b{3, 7, -large, -1, large};
+    const std::vector<std::int64_t> got = map(Fn::trunc_divide, a, b);
+    for (std::size_t i = 0; i < a.size(); ++i) EXPECT_EQ(got[i], a[i] / b[i]) << a[i] << " / " << b[i];
+  }
+  EXPECT_EQ(map<std::int64_t>(Fn::pow, {3, -2, 7}, {15, 3, 0}), (std::vector<std::int64_t>{14348907, -8, 1}));
+  EXPECT_EQ(map<std::int64_t>(Fn::pow, {3, -1}, {16, -3}), (std::vector<std::int64_t>{43046721, -1}));
+}
+
+TEST_P(Loops, PhiloxGivesARunOfWordsAsItGivesEachAlone) {
+  for (const std::int64_t step : {1, 2, 3}) {
+    const std::vector<std::int64_t> keys(333, 0x299f31d0a4093822);
+    std::vector<std::int64_t> counters;
+    std::vector<std::int64_t> words;
+    for (std::int64_t position = 3; words.size() < keys.size(); position += step) {
+      counters.push_back(0xFFFFFFF0 + position / 4);
+      words.push_back(position % 4);
+    }
+    const std::vector<std::int64_t> run = map(Fn::philox, keys, counters, words);
+    for (std::size_t i = 0; i < keys.size(); ++i)
+      ASSERT_EQ(run[i], map<std::int64_t>(Fn::philox, {keys[i]}, {counters[i]}, {words[i]})[0])
+          << step << ", " << i;
+  }
+}
+
 TEST_P(Loops, SigmoidSaturates) {
   const std::vector<float> x = {-Limits::infinity(), -200.F, 0.F, 200.F, Limits::infinity()};
   EXPECT_EQ(map(Fn::sigmoid, x), (std::vector{0.F, 0.F, 0.5F, 1.F, 1.F}));
@@ -175,7 +261,8 @@ TEST(Isa, AnUnknownCapIsAnErrorThatListsTheKnownOnes) {
     usable_isas("sse9");
     FAIL() << "no error";
   } catch (const Error& error) {
-    EXPECT_STREQ(error.what(), "KILN_CPU_ISA: expected baseline, avx2 or avx512, got 'sse9'");
+    EXPECT_STREQ(error.what(),
+                 "KILN_CPU_ISA: expected baseline, avx2, avx512, avx512_bf16 or amx, got 'sse9'");
   }
 }
 

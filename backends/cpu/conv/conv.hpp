@@ -10,11 +10,11 @@ runtime::Arrays run_op(const TunedCall& call, const ops::Conv& conv);
 runtime::Arrays run_op(const TunedCall& call, const ops::ConvDataGrad& grad);
 runtime::Arrays run_op(const TunedCall& call, const ops::ConvWeightGrad& grad);
 
+/// Returns nothing unless the convolution suits the matrix units.
+runtime::Arrays convolve_in_pairs(const TunedCall& call, const ops::Conv& conv);
+
 /// The stride phases of the window: the source is its output and the target its input.
 Slides backward_slides(const ops::Window& window);
-
-/// 2, ..., rank - 1, 1, 0: a weight as a matrix with a column for each output channel.
-AxisOrder taps_first(int rank);
 
 /// Runs a convolution or its data gradient, by sliding the call's second input (the weight) over its first.
 runtime::Arrays correlate(const TunedCall& call, const ops::Conv& conv);

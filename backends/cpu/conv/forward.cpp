@@ -16,6 +16,15 @@ namespace {
 using runtime::Array;
 using runtime::ArrayRef;
 
+/// 2, ..., rank - 1, 1, 0: a weight as a matrix with a column for each output channel.
+AxisOrder taps_first(int rank) {
+  AxisOrder order;
+  for (int axis = 2; axis < rank; ++axis) order.push_back(axis);
+  order.push_back(1);
+  order.push_back(0);
+  return order;
+}
+
 /// A convolution as matrix products: rows are the pixels of a `WindowWalk` piece, the sum runs over taps and
 /// source channels, and columns are the result's channels.
 class Correlation {
@@ -93,10 +102,11 @@ class Correlation {
     return std::min(round_up(columns_, call_.loops.vector_lanes), call_.loops.panel_width);
   }
 
-  /// Whether each column of the weight is one run, in which the taps of a source channel are neighbours. A
-  /// panel then keeps that order, and otherwise has the channels of a tap together.
+  /// Whether the taps of a filter are neighbours in the weight. A panel then keeps that order, and otherwise
+  /// has the channels of a tap together.
   bool has_taps_inside(const Array& weight) const {
-    return group_weight(weight, 0).sliced(0, 0, 1, 1).is_dense();
+    const Layout column = group_weight(weight, 0).sliced(0, 0, 1, 1);
+    return column.is_dense() || (taps_ > 4 && column.sliced(1, 0, 1, 1).is_dense());
   }
 
   /// Packs `channels` source channels of a panel, from `first` on. The panels are numbered through all
@@ -107,9 +117,16 @@ class Correlation {
     const std::int64_t column = panel % panels() * call_.loops.panel_width;
     const std::int64_t columns = std::min(call_.loops.panel_width, columns_ - column);
     const std::int64_t start = layout.offset + column * layout.strides[0] + first * layout.strides[1];
-    if (has_taps_inside(weight))
-      return call_.loops.weights[weight.dtype()].pack_block(
-          target, pitch(), 0, weight.address_of(start), {channels * taps_, columns, 1, layout.strides[0]});
+    if (has_taps_inside(weight)) {
+      const std::int64_t run = layout.sliced(0, 0, 1, 1).is_dense() ? channels : 1;
+      for (std::int64_t channel = 0; channel < channels; channel += run) {
+        call_.loops.weights[weight.dtype()].pack_block(call_.at(target, channel * taps_ * pitch()), pitch(),
+                                                       0,
+                                                       weight.address_of(start + channel * layout.strides[1]),
+                                                       {run * taps_, columns, 1, layout.strides[0]});
+      }
+      return;
+    }
     for (std::int64_t tap = 0; tap < taps_; ++tap) {
       std::int64_t offset = start;
       std::int64_t rest = tap;
@@ -268,14 +285,6 @@ SmallVector<CpuCandidate, 3> candidates_for(std::int64_t depth, std::int64_t col
 
 }  // namespace
 
-AxisOrder taps_first(int rank) {
-  AxisOrder order;
-  for (int axis = 2; axis < rank; ++axis) order.push_back(axis);
-  order.push_back(1);
-  order.push_back(0);
-  return order;
-}
-
 runtime::Arrays correlate(const TunedCall& call, const ops::Conv& conv) {
   const AxisOrder order = channels_last(conv.window.rank + 2);
   const runtime::Arrays inputs{call.image(0), call.inputs[1]};
@@ -287,6 +296,9 @@ runtime::Arrays correlate(const TunedCall& call, const ops::Conv& conv) {
   return call.finish(std::move(result), order);
 }
 
-runtime::Arrays run_op(const TunedCall& call, const ops::Conv& conv) { return correlate(call, conv); }
+runtime::Arrays run_op(const TunedCall& call, const ops::Conv& conv) {
+  runtime::Arrays results = convolve_in_pairs(call, conv);
+  return results.empty() ? correlate(call, conv) : results;
+}
 
 }  // namespace kiln::detail::cpu

@@ -17,8 +17,9 @@ using runtime::ArrayRef;
 /// A weight's gradient as matrix products: rows are taps and input channels, the sum runs over the pixels of
 /// a `WindowWalk` piece, and columns are output channels.
 ///
-/// The pieces are divided into parts, which are summed separately and then added in order. The parts depend
-/// on the sizes alone, so the result is the same with any number of threads.
+/// A task sums a block of the weight in its own cache. Where there are few blocks, the pieces are also
+/// divided into parts, which are summed separately and then added in order. The parts depend on the sizes
+/// alone, so the result is the same with any number of threads.
 class WeightGradient {
  public:
   WeightGradient(const TunedCall& call, const ops::Conv& conv, const Array& gradient, const Array& x,
@@ -30,32 +31,28 @@ class WeightGradient {
         result_(result.data()),
         size_(result.shape().numel()),
         groups_(conv.groups),
+        taps_(conv.window.taps()),
         depth_(result.shape()[1]),
-        outputs_(result.shape()[0]),
-        columns_(outputs_ / groups_),
+        columns_(result.shape()[0] / groups_),
         group_panels_(ceil_div(columns_, call.loops.panel_width)),
-        piece_cost_(walk_.mean_piece_pixels() * size_ / 4),
-        parts_(std::clamp<std::int64_t>(
-            std::min(walk_.pieces() / grain_for(piece_cost_), partial_elements / size_), 1,
-            plentiful_tasks)) {
+        block_depth_(
+            ceil_div(depth_, ceil_div(depth_, round_up<std::int64_t>(ceil_div(block_rows, taps_), 16)))),
+        blocks_(is_depthwise() ? 1 : groups_ * group_panels_ * ceil_div(depth_, block_depth_)),
+        cost_(walk_.pieces() * walk_.mean_piece_pixels() * size_ / 4),
+        parts_(std::clamp<std::int64_t>(std::min({walk_.pieces() / grain_for(cost_ / walk_.pieces()),
+                                                  partial_elements / size_, cost_ / size_ / 16}),
+                                        1, ceil_div(plentiful_tasks, blocks_))) {
     if (parts_ > 1) partials_ = call.engine.allocate((parts_ - 1) * size_ * call.element_bytes);
   }
 
   void run() const {
-    // If there are few parts, tasks are also split by panels of columns.
-    const std::int64_t panels = is_depthwise() ? 1 : groups_ * group_panels_;
-    const std::int64_t shares = std::min(panels, plentiful_tasks / parts_);
-    const std::int64_t task_cost = piece_cost_ * walk_.pieces() / (parts_ * shares);
-    parallel_for(parts_, grain_for(size_), [&](std::int64_t begin, std::int64_t end) {
-      for (std::int64_t part = begin; part < end; ++part)
-        std::memset(sums(part), 0, size_ * call_.element_bytes);
-    });
-    parallel_for(parts_ * shares, grain_for(task_cost), [&](std::int64_t begin, std::int64_t end) {
-      for (std::int64_t task = begin; task < end; ++task) {
-        const std::int64_t share = task % shares;
-        sum_part(task / shares, panels * share / shares, panels * (share + 1) / shares);
-      }
-    });
+    parallel_for(
+        parts_ * blocks_, grain_for(cost_ / (parts_ * blocks_)), [&](std::int64_t begin, std::int64_t end) {
+          Tables tables;
+          for (std::int64_t task = begin; task < end; ++task)
+            is_depthwise() ? sum_depthwise(tables, task) : sum_block(tables, task / blocks_, task % blocks_);
+        });
+    if (parts_ == 1) return;
     parallel_for(size_, grain_for(2 * parts_), [&](std::int64_t begin, std::int64_t end) {
       for (std::int64_t part = 1; part < parts_; ++part)
         call_.add(call_.at(result_, begin), call_.at(sums(part), begin), end - begin);
@@ -63,9 +60,17 @@ class WeightGradient {
   }
 
  private:
-  static constexpr std::int64_t plentiful_tasks = 32;
+  static constexpr std::int64_t plentiful_tasks = 48;
+  /// A block has about this many taps and input channels, which share each packed panel.
+  static constexpr std::int64_t block_rows = 96;
   /// The most elements that the partial sums may take together.
   static constexpr std::int64_t partial_elements = 1 << 20;
+
+  struct Tables {
+    std::vector<Offsets> pixels;
+    std::vector<Offsets> rows;
+    std::vector<Offsets> terms;
+  };
 
   bool is_depthwise() const { return depth_ == 1 && columns_ == 1; }
 
@@ -73,52 +78,59 @@ class WeightGradient {
     return part == 0 ? result_ : call_.at(partials_->address(), (part - 1) * size_);
   }
 
-  void sum_part(std::int64_t part, std::int64_t first_panel, std::int64_t end_panel) const {
-    std::vector<Offsets> pixels;
-    std::vector<Offsets> rows;
-    std::vector<Offsets> terms;
+  /// Calls `body` with the number of each piece of `part`, and with its pixels listed.
+  void for_pieces(Tables& tables, std::int64_t part, const auto& body) const {
     for (std::int64_t piece = walk_.pieces() * part / parts_; piece < walk_.pieces() * (part + 1) / parts_;
          ++piece) {
-      walk_.list_pixels(piece, pixels);
-      walk_.list_taps(piece, rows, depth_ * outputs_, depth_, outputs_);
-      if (pixels.empty() || rows.empty()) continue;
-      const IndirectProduct product{.rows = rows,
-                                    .terms = pixels,
-                                    .columns = outputs_,
-                                    .a = x_,
-                                    .b = gradient_,
-                                    .panel_stride = 0,
-                                    .c = sums(part),
-                                    .accumulate = true};
-      if (is_depthwise()) {
-        call_.loops.columnwise_product(product);
-      } else {
-        sum_panels(product, terms, first_panel, end_panel);
-      }
+      walk_.list_pixels(piece, tables.pixels);
+      if (!tables.pixels.empty()) body(piece);
     }
   }
 
-  /// Runs some panels of `whole`, whose `b` is the gradient as it lies in memory.
-  void sum_panels(const IndirectProduct& whole, std::vector<Offsets>& terms, std::int64_t first_panel,
-                  std::int64_t end_panel) const {
-    const std::int64_t width = call_.loops.panel_width;
-    terms.resize(whole.terms.size());
-    for (std::int64_t i = 0; i < std::ssize(terms); ++i) terms[i] = {whole.terms[i].source, i * width};
-    Scratch packed(terms.size() * width * call_.element_bytes);
+  /// Writes sums [rows, `pitch`] as `columns` filters of the part's weight, from the element `first` on.
+  void store(std::int64_t part, std::int64_t first, const std::byte* block, std::int64_t rows,
+             std::int64_t columns, std::int64_t pitch) const {
+    call_.kernels.elements[call_.dtype].copy(call_.at(sums(part), first), {columns, rows, depth_ * taps_, 1},
+                                             block, {columns, rows, 1, pitch});
+  }
 
-    IndirectProduct product = whole;
-    product.terms = terms;
-    product.b = packed.data();
-    for (std::int64_t panel = first_panel; panel < end_panel; ++panel) {
-      const std::int64_t group = panel / group_panels_;
-      const std::int64_t column = panel % group_panels_ * width;
-      product.columns = std::min(width, columns_ - column);
-      product.a = call_.at(x_, group * depth_);
-      product.c = call_.at(static_cast<std::byte*>(whole.c), group * columns_ + column);
-      call_.loops.pack_panel(packed.data(), call_.at(gradient_, group * columns_ + column), whole.terms,
-                             product.columns, 1);
-      call_.loops.indirect_product(product);
-    }
+  void sum_depthwise(Tables& tables, std::int64_t part) const {
+    Scratch block(size_ * call_.element_bytes);
+    std::memset(block.data(), 0, size_ * call_.element_bytes);
+    for_pieces(tables, part, [&](std::int64_t piece) {
+      walk_.list_taps(piece, tables.rows, groups_);
+      call_.loops.columnwise_product(
+          {tables.rows, tables.pixels, groups_, x_, gradient_, 0, block.data(), true});
+    });
+    store(part, 0, block.data(), taps_, groups_, groups_);
+  }
+
+  void sum_block(Tables& tables, std::int64_t part, std::int64_t number) const {
+    const std::int64_t width = call_.loops.panel_width;
+    const std::int64_t panel = number / ceil_div(depth_, block_depth_);
+    const std::int64_t group = panel / group_panels_;
+    const std::int64_t column = panel % group_panels_ * width;
+    const std::int64_t columns = std::min(width, columns_ - column);
+    const std::int64_t channel = number % ceil_div(depth_, block_depth_) * block_depth_;
+    const std::int64_t channels = std::min(block_depth_, depth_ - channel);
+    const std::int64_t pitch = round_up(columns, call_.loops.vector_lanes);
+    Scratch block(channels * taps_ * pitch * call_.element_bytes);
+    Scratch packed(WindowWalk::piece_pixels * width * call_.element_bytes);
+    std::memset(block.data(), 0, channels * taps_ * pitch * call_.element_bytes);
+    for_pieces(tables, part, [&](std::int64_t piece) {
+      walk_.list_taps(piece, tables.rows, pitch, channels, taps_ * pitch);
+      if (tables.rows.empty()) return;
+      tables.terms.resize(tables.pixels.size());
+      for (std::int64_t i = 0; i < std::ssize(tables.terms); ++i)
+        tables.terms[i] = {tables.pixels[i].source, i * width};
+      call_.loops.pack_panel(packed.data(), call_.at(gradient_, group * columns_ + column), tables.pixels,
+                             columns);
+      call_.loops.indirect_product({tables.rows, tables.terms, columns,
+                                    call_.at(x_, group * depth_ + channel), packed.data(), 0, block.data(),
+                                    true});
+    });
+    store(part, ((group * columns_ + column) * depth_ + channel) * taps_, block.data(), channels * taps_,
+          columns, pitch);
   }
 
   const TunedCall& call_;
@@ -128,12 +140,15 @@ class WeightGradient {
   std::byte* result_;
   std::int64_t size_;
   std::int64_t groups_;
-  /// The numbers of input channels per group, of all output channels, and of output channels per group.
+  std::int64_t taps_;
+  /// The numbers of input and of output channels in a group.
   std::int64_t depth_;
-  std::int64_t outputs_;
   std::int64_t columns_;
   std::int64_t group_panels_;
-  std::int64_t piece_cost_;
+  /// The input channels of a block.
+  std::int64_t block_depth_;
+  std::int64_t blocks_;
+  std::int64_t cost_;
   std::int64_t parts_;
   Ref<runtime::Allocation> partials_;
 };
@@ -147,7 +162,7 @@ void sum_pieces(const TunedCall& call, const Array& result) {
 runtime::Arrays run_op(const TunedCall& call, const ops::ConvWeightGrad& grad) {
   const int rank = grad.conv.window.rank + 2;
   const runtime::Arrays inputs{call.image(0), call.image(1)};
-  ArrayRef result = call.allocate(taps_first(rank));
+  ArrayRef result = call.allocate(row_major(rank));
   const CpuCandidate candidate{"panels", sum_pieces};
   if (!run_best(TunedCall(call.kernels, call.engine, call.call, inputs), *result, {&candidate, 1})) return {};
   return call.finish(std::move(result), row_major(rank));

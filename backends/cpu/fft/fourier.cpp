@@ -45,7 +45,8 @@ runtime::Arrays fourier(runtime::Engine& engine, const runtime::FourierProblem& 
   if (points > most_points || (problem.is_real() && problem.length % 2 != 0)) return {};
   std::vector<int> radices;
   std::int64_t rest = points;
-  for (const int radix : {4, 2, 3, 5, 7, 11, FourierBlock::largest_radix}) {
+  for (; rest % 4 == 0; rest /= 4) radices.push_back(4);
+  for (int radix = 2; radix <= FourierBlock::largest_radix && rest > 1; ++radix) {
     for (; rest % radix == 0; rest /= radix) radices.push_back(radix);
   }
   if (rest > 1) return {};

@@ -6,6 +6,8 @@ namespace {
 
 /// The partial results that are kept at once: enough vectors to hide the latency of an addition.
 constexpr int fold_width = 32;
+/// The same for a long row, in which the latency of a comparison would show too.
+constexpr int long_fold_width = 128;
 
 template <ir::Fn Function, class T>
 [[gnu::always_inline]] inline void combine(std::int64_t count, Stored<T>* totals, const Stored<T>* values,
@@ -61,6 +63,12 @@ void fold_inner(void* totals, const void* tile, std::int64_t outer, std::int64_t
   const auto rest = static_cast<int>(inner % fold_width);
   for (std::int64_t row = 0; row < outer; ++row, values += inner) {
     Stored<T> partial[fold_width];
+    if (inner % long_fold_width == 0) {
+      Stored<T> more[long_fold_width];
+      fold_rows<Function, T>(more, values, inner / long_fold_width, long_fold_width);
+      out[row] = evaluate<Function, T>(out[row], fold_halves<Function, T, long_fold_width>(more));
+      continue;
+    }
     fold_rows<Function, T>(partial, values, inner / fold_width, fold_width);
     if (rest > 0) combine_last<Function, T>(rest, partial, values + inner - fold_width);
     out[row] = evaluate<Function, T>(out[row], fold_halves<Function, T, fold_width>(partial));

@@ -5,6 +5,7 @@
 #include "cpu/kernels/derived_math.hpp"
 #include "cpu/kernels/lanes.hpp"
 #include "cpu/kernels/philox.hpp"
+#include "cpu/kernels/usual_math.hpp"
 #include "kiln/ir/functions.hpp"
 
 // The rows of kiln/ir/functions.inc as C++.
@@ -22,15 +23,6 @@ template <class T>
 }
 
 template <class T>
-[[gnu::always_inline]] inline T signed_div(T a, T b) {
-  const auto negated = static_cast<T>(-a);
-  if constexpr (std::is_signed_v<T>) {
-    if (b == -1) return negated;
-  }
-  return b == 0 ? T{0} : static_cast<T>(a / b);
-}
-
-template <class T>
 [[gnu::always_inline]] inline bool is_shift_count(T count) {
   return static_cast<std::make_unsigned_t<T>>(count) < 8 * sizeof(T);
 }
@@ -43,19 +35,6 @@ template <class T>
 template <class T>
 [[gnu::always_inline]] inline T shift_right(T a, T b) {
   return static_cast<T>(a >> (is_shift_count(b) ? b : T{8 * sizeof(T) - 1}));
-}
-
-template <class T>
-T integer_pow(T base, T exponent) {
-  if constexpr (std::is_signed_v<T>) {
-    if (exponent < 0 && base != 1 && base != -1) return 0;
-  }
-  T power = 1;
-  for (auto bits = static_cast<std::make_unsigned_t<T>>(exponent); bits != 0; bits >>= 1) {
-    if ((bits & 1U) != 0) power = static_cast<T>(power * base);
-    base = static_cast<T>(base * base);
-  }
-  return power;
 }
 
 /// Lets a row parse for the types that it does not take; `is_defined` keeps those from being instantiated.
@@ -81,6 +60,13 @@ struct Formula;
   };
 // NOLINTEND(bugprone-macro-parentheses, bugprone-branch-clone)
 #include "kiln/ir/functions.inc"
+
+/// The same rows, which here call the forms for usual operands.
+namespace usual {
+template <ir::Fn Function>
+struct Formula;
+#include "kiln/ir/functions.inc"
+}  // namespace usual
 #undef KILN_ROW
 
 template <ir::Fn Function, class T>
@@ -93,10 +79,10 @@ using FirstOperand = Stored<std::conditional_t<Function == ir::Fn::where, bool, 
 template <ir::Fn Function, class T>
 using Result = Stored<std::conditional_t<ir::info(Function).is_predicate(), bool, T>>;
 
-template <ir::Fn Function, class T>
+template <ir::Fn Function, class T, class Row = Formula<Function>>
 [[gnu::always_inline]] inline Result<Function, T> evaluate(FirstOperand<Function, T> a, Stored<T> b,
                                                            Stored<T> c = {}) {
-  const auto value = Formula<Function>::of(a, b, c);
+  const auto value = Row::of(a, b, c);
   if constexpr (std::is_same_v<T, bool>) {
     return value != 0 ? 1 : 0;
   } else {

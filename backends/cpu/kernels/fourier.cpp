@@ -113,9 +113,9 @@ class Transform {
       for (int k = 1; 2 * k < radix; ++k) {
         Points<T> cosines = first;
         Points<T> sines{};
-        for (int j = 1; 2 * j < radix; ++j) {
-          cosines = cosines + sums[j] * circle[j * k % radix][0];
-          sines = sines + differences[j] * circle[j * k % radix][1];
+        for (int j = 1, power = k; 2 * j < radix; ++j, power += power + k < radix ? k : k - radix) {
+          cosines = cosines + sums[j] * circle[power][0];
+          sines = sines + differences[j] * circle[power][1];
         }
         x[k] = cosines + sines.times_i();
         x[radix - k] = cosines - sines.times_i();

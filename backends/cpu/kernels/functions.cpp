@@ -6,7 +6,7 @@
 namespace kiln::detail::cpu::simd {
 namespace {
 
-template <ir::Fn Function, class T>
+template <ir::Fn Function, class T, class Row = Formula<Function>>
 void map_loop(std::int64_t lanes, void* result, const void* a, const void* b, const void* c) {
   constexpr int operands = ir::info(Function).operands;
   auto* const out = static_cast<Result<Function, T>*>(result);
@@ -15,21 +15,49 @@ void map_loop(std::int64_t lanes, void* result, const void* a, const void* b, co
   const auto* const third = static_cast<const Stored<T>*>(c);
   KILN_INDEPENDENT_LANES
   for (std::int64_t i = 0; i < lanes; ++i) {
-    out[i] = evaluate<Function, T>(first[i], operands > 1 ? second[i] : Stored<T>{},
-                                   operands > 2 ? third[i] : Stored<T>{});
+    out[i] = evaluate<Function, T, Row>(first[i], operands > 1 ? second[i] : Stored<T>{},
+                                        operands > 2 ? third[i] : Stored<T>{});
   }
 }
 
-/// `sin`, `cos` and `tan` branch on huge angles, so only a tile without any can use the vectorized loop.
-template <ir::Fn Function, float (*Near)(float)>
-void angle_loop(std::int64_t lanes, void* result, const void* a, const void* b, const void* c) {
-  auto* const out = static_cast<float*>(result);
-  const auto* const angles = static_cast<const float*>(a);
-  int far = 0;
-  for (std::int64_t i = 0; i < lanes; ++i) far |= fabsf(angles[i]) <= near_angle_limit ? 0 : 1;
-  if (far != 0) return map_loop<Function, float>(lanes, result, a, b, c);
+/// Only a tile whose operands are all usual can take the vector form.
+template <ir::Fn Function, class T, auto IsUsual>
+void guarded_loop(std::int64_t lanes, void* result, const void* a, const void* b, const void* c) {
+  const auto* const first = static_cast<const T*>(a);
+  const auto* const second = static_cast<const T*>(ir::info(Function).operands > 1 ? b : a);
+  std::conditional_t<sizeof(T) == 4, std::int32_t, std::int64_t> unusual = 0;
+  for (std::int64_t i = 0; i < lanes; ++i) unusual |= IsUsual(first[i], second[i]) ? 0 : 1;
+  (unusual != 0 ? map_loop<Function, T> : map_loop<Function, T, usual::Formula<Function>>)(lanes, result, a,
+                                                                                           b, c);
+}
+
+template <auto IsUsual, class T, ir::Fn... Functions>
+void install_guarded(Kernels& kernels) {
+  ((kernels.function(Functions).map[dtype_of<T>] = guarded_loop<Functions, T, IsUsual>), ...);
+}
+
+template <class Real, class Integer>
+void install_usual_forms(Kernels& kernels) {
+  using enum ir::Fn;
+  install_guarded<[](Real a, Real) { return is_usual_angle(a); }, Real, sin, cos, tan>(kernels);
+  install_guarded<is_usual_division<Real>, Real, floor_divide, fmod, remainder>(kernels);
+  install_guarded<is_usual_division<Integer>, Integer, trunc_divide, floor_divide, fmod, remainder>(kernels);
+  install_guarded<[](Integer, Integer b) { return is_usual_exponent(b); }, Integer, pow>(kernels);
+}
+
+template <ir::Fn Function>
+void byte_loop(std::int64_t lanes, void* result, const void* a, const void* b, const void* /*c*/) {
+  auto* const out = static_cast<std::uint8_t*>(result);
+  const auto* const first = static_cast<const std::uint8_t*>(a);
+  const auto* const second = static_cast<const std::uint8_t*>(b);
   KILN_INDEPENDENT_LANES
-  for (std::int64_t i = 0; i < lanes; ++i) out[i] = Near(angles[i]);
+  for (std::int64_t i = 0; i < lanes; ++i)
+    out[i] = static_cast<std::uint8_t>(evaluate<Function, std::int32_t>(first[i], second[i]));
+}
+
+template <ir::Fn... Functions>
+void install_byte_loops(Kernels& kernels) {
+  ((kernels.function(Functions).map[DType::u8] = byte_loop<Functions>), ...);
 }
 
 template <ir::Fn Function>
@@ -47,9 +75,11 @@ void install_functions(Kernels& kernels) {
     (install_function<static_cast<ir::Fn>(Row)>(kernels), ...);
   }(std::make_integer_sequence<int, ir::function_count>{});
 
-  kernels.function(ir::Fn::sin).map[DType::f32] = angle_loop<ir::Fn::sin, near_sine<0>>;
-  kernels.function(ir::Fn::cos).map[DType::f32] = angle_loop<ir::Fn::cos, near_sine<1>>;
-  kernels.function(ir::Fn::tan).map[DType::f32] = angle_loop<ir::Fn::tan, near_tangent>;
+  install_usual_forms<float, std::int32_t>(kernels);
+  install_usual_forms<double, std::int64_t>(kernels);
+  using enum ir::Fn;
+  install_byte_loops<add, sub, mul, maximum, minimum, bitwise_and, bitwise_or, bitwise_xor, shift_left,
+                     shift_right>(kernels);
   kernels.function(ir::Fn::philox).map[DType::i64] = philox_loop;
 }
 

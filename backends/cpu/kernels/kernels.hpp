@@ -38,6 +38,21 @@ using MapLoop = void (*)(std::int64_t lanes, void* result, const void* a, const 
 /// Copies between a tile and a block, widening or narrowing.
 using MoveLoop = void (*)(void* target, const void* source, const Block& block);
 
+/// Copies between two blocks of equal sizes.
+using CopyLoop = void (*)(void* target, const Block& to, const void* source, const Block& from);
+
+/// The lines of a table at a tile's points, and an index into each.
+struct TableLines {
+  void* lines;
+  Block block;
+  /// The size and the stride of the axis along which the indices select.
+  std::int64_t size;
+  std::int64_t stride;
+  const std::int64_t* indices;
+  /// Whether one index serves each line of the block.
+  bool is_flat;
+};
+
 /// Combines a tile of `outer` by `inner` lanes into `totals`, along one of its two axes.
 using FoldLoop = void (*)(void* totals, const void* tile, std::int64_t outer, std::int64_t inner);
 
@@ -46,7 +61,8 @@ using MaskedLoop = void (*)(std::int64_t lanes, void* target, const void* source
                             const std::uint8_t* mask);
 
 struct FunctionLoops {
-  /// Indexed by the operands' compute type; null where the function is undefined.
+  /// Indexed by the operands' compute type; null where the function is undefined. The cheapest functions
+  /// also have a loop for u8, which computes as i32 does and wraps.
   PerDType<MapLoop> map;
   /// Set for add, mul, maximum and minimum. `fold_inner` gives `outer` totals; `fold_outer` gives `inner`.
   PerDType<FoldLoop> fold_inner;
@@ -57,6 +73,9 @@ struct FunctionLoops {
 struct ElementLoops {
   MoveLoop load = nullptr;
   MoveLoop store = nullptr;
+  CopyLoop copy = nullptr;
+  /// Packs the selected elements as they are stored. Returns false, and does nothing, if an index is outside.
+  bool (*look_up)(void* elements, const TableLines& table) = nullptr;
   /// Indexed by the type of the positions, i32 or i64.
   PerDType<MaskedLoop> gather;
   PerDType<MaskedLoop> scatter;
@@ -111,6 +130,21 @@ struct PoolWindows {
   std::int64_t channels;
 };
 
+/// A sparse map from rows of x to `outputs` rows of y, as ops/composite/resample.hpp describes it.
+struct ResampledRows {
+  void* x;
+  void* y;
+  std::int64_t pitch;
+  std::int64_t columns;
+  const std::int64_t* positions;
+  void* weights;
+  std::int64_t taps;
+  std::int64_t tap_stride;
+  std::int64_t outputs;
+};
+
+using ResampleLoop = void (*)(const ResampledRows& rows);
+
 struct Kernels;
 
 /// One query head of a `common::AttentionCall`, which documents the members of the same names.
@@ -164,7 +198,7 @@ using AttentionLoop = void (*)(const AttentionHead& head, std::int64_t first, st
 
 /// Fourier transforms of up to `RealLoops::vector_lanes` dense signals, one in each lane of the vectors.
 struct FourierBlock {
-  static constexpr int largest_radix = 13;
+  static constexpr int largest_radix = 257;
 
   /// The complex points of a signal. A real signal has twice as many, which are taken in pairs.
   std::int64_t points;
@@ -217,16 +251,62 @@ struct GroupLoops {
                      std::int64_t count) = nullptr;
 };
 
-/// The tuned loops, for f32 or for f64.
+/// `c = a @ b` or `c += a @ b`, for bf16 factors and f32 sums. The depth is whole blocks, and the memory of
+/// `a` and `c` has room for whole blocks of rows and columns.
+struct PairedProduct {
+  static constexpr std::int64_t block = 32;
+
+  std::int64_t rows;
+  std::int64_t columns;
+  std::int64_t depth;
+  const void* a;
+  std::int64_t a_pitch;
+  /// In panels [depth / 2, block, 2], which lie `panel_stride` elements apart.
+  const void* b;
+  std::int64_t panel_stride;
+  float* c;
+  std::int64_t c_pitch;
+  bool accumulate;
+};
+
+/// Sums of a `PairedProduct` on their way to a bf16 result.
+struct PairedSums {
+  std::int64_t rows;
+  std::int64_t columns;
+  const float* sums;
+  std::int64_t pitch;
+  void* target;
+  std::int64_t target_pitch;
+  const float* bias = nullptr;
+  bool has_relu = false;
+};
+
+/// The loops for the matrix units. Only the table for AVX-512 has them.
+struct PairLoops {
+  using Multiply = void (*)(const PairedProduct& product);
+
+  /// Makes a panel of a block whose outer axis is the depth, and fills its pairs and columns up with zeros.
+  void (*interleave)(void* panel, const void* source, const Block& rows) = nullptr;
+  bool (*are_finite)(const void* elements, std::int64_t count) = nullptr;
+  void (*finish)(const PairedSums& sums) = nullptr;
+  Multiply in_vectors = nullptr;
+  Multiply in_tiles = nullptr;
+
+  /// isa.cpp sets these where the processor can run one of the two. The system may still refuse.
+  Multiply multiply = nullptr;
+  bool (*is_granted)() = nullptr;
+};
+
+/// The tuned loops, for f32 or for f64. The integers have only `matrix_product`.
 struct RealLoops {
   void (*matrix_product)(const MatrixProduct& product) = nullptr;
 
   /// The number of elements in a vector, and in a row of a packed panel, which is a few vectors wide.
   std::int64_t vector_lanes = 0;
   std::int64_t panel_width = 0;
-  /// `panel[i * panel_width + j] = source[rows[i].other + j * column_stride]`, with zeros after `columns`.
-  void (*pack_panel)(void* panel, const void* source, std::span<const Offsets> rows, std::int64_t columns,
-                     std::int64_t column_stride) = nullptr;
+  /// `panel[i * panel_width + j] = source[rows[i].other + j]`, with zeros up to a whole vector.
+  void (*pack_panel)(void* panel, const void* source, std::span<const Offsets> rows,
+                     std::int64_t columns) = nullptr;
   /// Indexed by the dtype in which the second factor is stored.
   PerDType<WeightLoops> weights;
   void (*indirect_product)(const IndirectProduct& product) = nullptr;
@@ -241,6 +321,11 @@ struct RealLoops {
   PerDType<void (*)(const PoolWindows& windows, const void* gradient, const void* chosen, void* result)>
       max_pool_grad;
 
+  /// They set y, add to x, and set the weights.
+  ResampleLoop resample = nullptr;
+  ResampleLoop resample_grad = nullptr;
+  ResampleLoop resample_weight_grad = nullptr;
+
   /// `attend_backward` accumulates into the gradients of the keys and values.
   AttentionLoop attend = nullptr;
   AttentionLoop attend_backward = nullptr;
@@ -252,10 +337,13 @@ struct Kernels {
   FunctionLoops functions[ir::function_count];
   PerDType<ElementLoops> elements;
   PerDType<RealLoops> reals;
+  PairLoops pairs;
   GroupLoops four_bits;
   GroupLoops eight_bits;
   /// Fills an i64 tile with the positions of a block's elements.
   void (*positions)(void* tile, std::int64_t start, const Block& block) = nullptr;
+  /// Adds a tile of f32 to the selected elements, or returns false like `look_up`.
+  bool (*add_to_table)(const TableLines& table, const float* terms) = nullptr;
 
   const FunctionLoops& function(ir::Fn fn) const { return functions[static_cast<int>(fn)]; }
   FunctionLoops& function(ir::Fn fn) { return functions[static_cast<int>(fn)]; }

@@ -24,7 +24,7 @@ struct Format<float> {
   static constexpr auto ln2_low = static_cast<float>(std::numbers::ln2 - ln2_high);
   /// Beyond these, e^x is 0 or infinite, and beyond the third e^-x vanishes beside 1.
   static constexpr float least_power = -105, greatest_power = 89, saturating_power = 20;
-  static constexpr int exp_terms = 6, log_terms = 4, sinh_terms = 5, atan_terms = 8;
+  static constexpr int exp_terms = 6, log_terms = 4, sine_terms = 4, sinh_terms = 5, atan_terms = 8;
 };
 
 template <>
@@ -33,7 +33,7 @@ struct Format<double> {
   static constexpr double ln2_high = 0x1.62e42feep-1;
   static constexpr double ln2_low = 1.90821492927058770002e-10;
   static constexpr double least_power = -746, greatest_power = 711, saturating_power = 40;
-  static constexpr int exp_terms = 12, log_terms = 10, sinh_terms = 9, atan_terms = 20;
+  static constexpr int exp_terms = 12, log_terms = 10, sine_terms = 8, sinh_terms = 9, atan_terms = 20;
 };
 
 template <class T>
@@ -46,18 +46,20 @@ inline constexpr auto least_whole = static_cast<T>(std::uint64_t{1} << fraction_
 [[gnu::always_inline]] inline float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 [[gnu::always_inline]] inline double fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
 
+#if defined(__FMA__) || defined(__ARM_FEATURE_FMA)
+inline constexpr bool has_fused_multiply_add = true;
+#else
+inline constexpr bool has_fused_multiply_add = false;
+#endif
+
 template <class T>
 [[gnu::always_inline]] inline T multiply_add(T a, T b, T c) {
-#if defined(__FMA__) || defined(__ARM_FEATURE_FMA)
-  return fma(a, b, c);
-#else
-  return a * b + c;
-#endif
+  return has_fused_multiply_add ? fma(a, b, c) : a * b + c;
 }
 
 /// `lowest + x * (next + x * ...)`.
-template <class... Higher>
-[[gnu::always_inline]] inline float polynomial(float x, float lowest, Higher... higher) {
+template <class T, class... Higher>
+[[gnu::always_inline]] inline T polynomial(T x, T lowest, Higher... higher) {
   if constexpr (sizeof...(higher) == 0) {
     return lowest;
   } else {
@@ -225,46 +227,26 @@ template <class T>
   return static_cast<float>(log(static_cast<double>(x)) * std::numbers::log10e);
 }
 
-/// The coefficients are minimax fits: of `erf(x) / x` below 1, and of `log(erfc(x))` from 1 to 4.
-[[gnu::always_inline]] inline float erf(float x) {
-  const float inner = x * polynomial(x * x, 1.12837911F, -0.37612626F, 0.112836003F, -0.0268544462F,
-                                     0.00518953707F, -0.000802085735F, 7.88916877e-05F);
-  const float log_rest = polynomial(at_most(fabsf(x), 4.F) - 1.F, -1.84960556F, -2.6389668F, -0.84311831F,
-                                    -0.0415006876F, 0.00989089254F, -0.0018261635F, 0.00018557407F);
-  const auto [exponent, excess] = split_exponential(log_rest);
-  const float scale = power_of_two(exponent);
-  return fabsf(x) < 1.F ? inner : copysignf(1.F - multiply_add(excess, scale, scale), x);
+[[gnu::always_inline]] inline double log10(double x) {
+  // log10(2) in two parts, as ln 2 is in `Format`.
+  constexpr double high = 0x1.34413508p-2;
+  constexpr double low = 1.1451100898021838691e-10;
+  return logarithm(x, [](double n, double f, double rest) {
+    return multiply_add(n, high,
+                        multiply_add(f, std::numbers::log10e, rest * std::numbers::log10e + n * low));
+  });
 }
 
-/// Beyond this, reducing an angle takes more digits of pi than `near_sine` has.
-inline constexpr float near_angle_limit = 0x1p17F;
-
-/// `sin(x + Quarters * pi / 2)`.
-template <int Quarters>
-[[gnu::always_inline]] inline float near_sine(float x) {
-  constexpr double quarter_high = 0x1.921fb544p0;
-  constexpr double quarter_low = 6.077100506506192e-11;
-  const Rounded<float> n = round_product(x, 0.636619772F);
-  const double turned = n.real;
-  const auto r = static_cast<float>(x - turned * quarter_high - turned * quarter_low);
-  const float square = r * r;
-  const float sine = r * polynomial(square, 1.F, -1.F / 6, 1.F / 120, -1.F / 5040, 1.F / 362880);
-  const float cosine = polynomial(square, 1.F, -1.F / 2, 1.F / 24, -1.F / 720, 1.F / 40320, -1.F / 3628800);
-  const auto quadrant = static_cast<std::uint32_t>(n.integer + Quarters);
-  const auto magnitude = std::bit_cast<std::uint32_t>((quadrant & 1U) != 0 ? cosine : sine);
-  return std::bit_cast<float>(magnitude ^ ((quadrant & 2U) << 30));
+/// It is computed in double, so that a result that a float can hold is exact.
+[[gnu::always_inline]] inline float pow(float base, float exponent) {
+  const auto magnitude = static_cast<float>(exp2(exponent * log2(static_cast<double>(fabs(base)))));
+  const bool is_whole = trunc(exponent) == exponent;
+  const bool is_odd = is_whole & (trunc(exponent / 2) != exponent / 2);
+  const float power = (exponent == 0) | (base == 1) | ((base == -1) & is_whole) ? 1 : magnitude;
+  const bool is_complex = (base < 0) & (base >= std::numeric_limits<float>::lowest()) & !is_whole;
+  return is_complex ? std::numeric_limits<float>::quiet_NaN() : is_odd ? copysign(power, base) : power;
 }
 
-[[gnu::always_inline]] inline float near_tangent(float x) { return near_sine<0>(x) / near_sine<1>(x); }
-
-inline float sin(float x) { return fabsf(x) <= near_angle_limit ? near_sine<0>(x) : sinf(x); }
-inline float cos(float x) { return fabsf(x) <= near_angle_limit ? near_sine<1>(x) : cosf(x); }
-inline float tan(float x) { return fabsf(x) <= near_angle_limit ? near_tangent(x) : tanf(x); }
-
-inline double log10(double x) { return ::log10(x); }
-inline double tan(double x) { return ::tan(x); }
-inline double erf(double x) { return ::erf(x); }
-inline double sin(double x) { return ::sin(x); }
-inline double cos(double x) { return ::cos(x); }
+inline double pow(double base, double exponent) { return ::pow(base, exponent); }
 
 }  // namespace kiln::detail::cpu::simd

@@ -1,6 +1,6 @@
+#include "cpu/kernels/copy_block.hpp"
 #include "cpu/kernels/install.hpp"
 #include "cpu/kernels/lanes.hpp"
-#include "cpu/kernels/transpose.hpp"
 #include "cpu/kernels/vector.hpp"
 
 #ifdef __F16C__
@@ -38,9 +38,6 @@ template <class To, class From>
   move_row<To, From>(count - done, target + done, 1, source + done, 1);
 }
 
-template <class T>
-inline constexpr bool has_transpose = std::is_same_v<T, Widened<T>> && sizeof(T) == 4;
-
 /// The same elements as one row, if they are evenly spaced.
 Block merged(const Block& block) {
   if (block.inner == 1) return {1, block.outer, 0, block.outer_stride};
@@ -55,10 +52,9 @@ void load(void* tile, const void* memory, const Block& block) {
   auto* const target = static_cast<Stored<Wide>*>(tile);
   const auto* const source = static_cast<const Stored<T>*>(memory);
   const auto [outer, inner, outer_stride, inner_stride] = merged(block);
-  if constexpr (has_transpose<T>) {
-    if (outer_stride == 1 && inner_stride > 1)
-      return transpose(target, inner, source, inner_stride, inner, outer);
-  }
+  if constexpr (std::is_same_v<T, Wide>)
+    return copy_block<BitsOf<T>>(tile, {outer, inner, inner, 1}, memory,
+                                 {outer, inner, outer_stride, inner_stride});
   for (std::int64_t o = 0; o < outer; ++o) {
     Stored<Wide>* const to = target + o * inner;
     const Stored<T>* const from = source + o * outer_stride;
@@ -79,10 +75,9 @@ void store(void* memory, const void* tile, const Block& block) {
   auto* const target = static_cast<Stored<T>*>(memory);
   const auto* const source = static_cast<const Stored<Wide>*>(tile);
   const auto [outer, inner, outer_stride, inner_stride] = merged(block);
-  if constexpr (has_transpose<T>) {
-    if (outer_stride == 1 && inner_stride > 1)
-      return transpose(target, inner_stride, source, inner, outer, inner);
-  }
+  if constexpr (std::is_same_v<T, Wide>)
+    return copy_block<BitsOf<T>>(memory, {outer, inner, outer_stride, inner_stride}, tile,
+                                 {outer, inner, inner, 1});
   for (std::int64_t o = 0; o < outer; ++o) {
     if (inner_stride == 1) {
       move_packed<T, Wide>(inner, target + o * outer_stride, source + o * inner);
@@ -146,6 +141,7 @@ ElementLoops element_loops(std::type_identity<T> /*type*/) {
   ElementLoops loops;
   loops.load = load<T>;
   loops.store = store<T>;
+  loops.copy = copy_block<BitsOf<T>>;
   loops.gather[DType::i32] = gather<T, std::int32_t>;
   loops.gather[DType::i64] = gather<T, std::int64_t>;
   loops.scatter[DType::i32] = scatter<T, std::int32_t>;

@@ -49,38 +49,48 @@ std::uint32_t philox(T key, T counter, T word) {
   return static_cast<std::uint32_t>(philox_blocks(lanes(key), lanes(counter))[word & 3][0]);
 }
 
-/// `philox` over i64 lanes. Adjacent lanes usually need words of the same block, which is computed once.
+/// `philox` over i64 lanes that take every `step`-th word of one stream. Each block is computed once.
+inline void philox_run(std::int64_t lanes, std::uint64_t* out, std::uint64_t key, std::uint64_t counter,
+                       std::uint64_t word, std::uint64_t step) {
+  PhiloxWords numbers;
+  for (int lane = 0; lane < philox_lanes; ++lane) numbers[lane] = lane;
+  // These many vectors of blocks are independent, and hide the latency of the rounds.
+  constexpr int together = 4;
+  constexpr std::uint64_t batch_words = 4 * together * philox_lanes;
+  for (std::int64_t done = 0; done < lanes; counter += word / 4, word %= 4) {
+    std::uint64_t words[4][together * philox_lanes];
+#pragma GCC unroll 4
+    for (int first = 0; first < together * philox_lanes; first += philox_lanes) {
+      const auto x = philox_blocks(PhiloxWords{} + key, numbers + (counter + first));
+      for (std::size_t i = 0; i < x.size(); ++i) store_vector(words[i] + first, x[i] & 0xFFFFFFFFU);
+    }
+    for (; done < lanes && word < batch_words; word += step) out[done++] = words[word % 4][word / 4];
+  }
+}
+
+/// `philox` over i64 lanes. Adjacent lanes usually need words of the same block.
 inline void philox_loop(std::int64_t lanes, void* result, const void* a, const void* b, const void* c) {
-  constexpr std::int64_t batch = 256;
-  for (std::int64_t first = 0; first < lanes; first += batch) {
-    const std::int64_t count = std::min(batch, lanes - first);
-    const std::uint64_t* const keys = static_cast<const std::uint64_t*>(a) + first;
-    const std::uint64_t* const counters = static_cast<const std::uint64_t*>(b) + first;
-    const std::uint64_t* const wanted = static_cast<const std::uint64_t*>(c) + first;
-
-    std::uint8_t block_of[batch];
-    std::uint64_t block_keys[batch + philox_lanes];
-    std::uint64_t block_counters[batch + philox_lanes];
-    std::int64_t blocks = 0;
-    for (std::int64_t i = 0; i < count; ++i) {
-      if (i == 0 || keys[i] != keys[i - 1] || counters[i] != counters[i - 1]) {
-        block_keys[blocks] = keys[i];
-        block_counters[blocks++] = counters[i];
-      }
-      block_of[i] = static_cast<std::uint8_t>(blocks - 1);
+  auto* const out = static_cast<std::uint64_t*>(result);
+  const auto* const keys = static_cast<const std::uint64_t*>(a);
+  const auto* const counters = static_cast<const std::uint64_t*>(b);
+  const auto* const words = static_cast<const std::uint64_t*>(c);
+  if (lanes > 4 * philox_lanes) {
+    const std::uint64_t first = words[0] & 3;
+    const std::uint64_t step = 4 * (counters[1] - counters[0]) + (words[1] & 3) - first;
+    std::uint64_t differences = step == 1 || step == 2 ? 0 : 1;
+    for (std::int64_t i = 0; i < lanes; ++i) {
+      const std::uint64_t word = first + (static_cast<std::uint64_t>(i) << (step / 2 & 1));
+      differences |= (keys[i] ^ keys[0]) | (counters[i] ^ (counters[0] + word / 4)) | ((words[i] ^ word) & 3);
     }
-    store_vector(block_keys + blocks, PhiloxWords{});
-    store_vector(block_counters + blocks, PhiloxWords{});
-
-    std::uint64_t words[4][batch];
-    for (std::int64_t block = 0; block < blocks; block += philox_lanes) {
-      const auto x = philox_blocks(load_vector<philox_lanes>(block_keys + block),
-                                   load_vector<philox_lanes>(block_counters + block));
-      for (std::size_t word = 0; word < x.size(); ++word) store_vector(words[word] + block, x[word]);
-    }
-    std::uint64_t* const out = static_cast<std::uint64_t*>(result) + first;
-    for (std::int64_t i = 0; i < count; ++i)
-      out[i] = static_cast<std::uint32_t>(words[wanted[i] & 3][block_of[i]]);
+    if (differences == 0) return philox_run(lanes, out, keys[0], counters[0], first, step);
+  }
+  for (std::int64_t i = 0; i < lanes; i += philox_lanes) {
+    const std::int64_t count = std::min<std::int64_t>(philox_lanes, lanes - i);
+    const auto x = philox_blocks(load_first(keys + i, count), load_first(counters + i, count));
+    const PhiloxWords word = load_first(words + i, count);
+    const PhiloxWords lower = (word & 1) == 0 ? x[0] : x[1];
+    const PhiloxWords upper = (word & 1) == 0 ? x[2] : x[3];
+    store_first(out + i, ((word & 2) == 0 ? lower : upper) & 0xFFFFFFFFU, count);
   }
 }
 

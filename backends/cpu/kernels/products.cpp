@@ -11,17 +11,16 @@ namespace {
 constexpr int block_rows = 6;
 
 template <class T>
-void pack_panel(void* panel, const void* source, std::span<const Offsets> rows, std::int64_t columns,
-                std::int64_t column_stride) {
+void pack_panel(void* panel, const void* source, std::span<const Offsets> rows, std::int64_t columns) {
   T* target = static_cast<T*>(panel);
   for (const Offsets& row : rows) {
     const T* const from = static_cast<const T*>(source) + row.other;
-    if (columns == panel_width<T> && column_stride == 1) {
+    if (columns == panel_width<T>) {
       for (int j = 0; j < panel_width<T>; j += vector_lanes<T>)
         store_vector(target + j, load_vector<vector_lanes<T>>(from + j));
     } else {
-      std::fill_n(target, panel_width<T>, T{0});
-      for (std::int64_t j = 0; j < columns; ++j) target[j] = from[j * column_stride];
+      for (std::int64_t j = 0; j < columns; j += vector_lanes<T>)
+        store_vector(target + j, load_first(from + j, std::min<std::int64_t>(columns - j, vector_lanes<T>)));
     }
     target += panel_width<T>;
   }

@@ -54,8 +54,8 @@ template <class T>
 
 /// `target[c * target_stride + r] = source[r * source_stride + c]`, in squares of four.
 template <class T>
-void transpose(T* target, std::int64_t target_stride, const T* source, std::int64_t source_stride,
-               std::int64_t rows, std::int64_t columns) {
+void transpose_in_fours(T* target, std::int64_t target_stride, const T* source, std::int64_t source_stride,
+                        std::int64_t rows, std::int64_t columns) {
   // A band of rows fills whole cache lines of the target.
   constexpr std::int64_t band_rows = 16;
   constexpr bool has_squares = 4 * sizeof(T) <= vector_bytes;
@@ -77,6 +77,33 @@ void transpose(T* target, std::int64_t target_stride, const T* source, std::int6
   for (std::int64_t r = whole_rows; r < rows; ++r) {
     for (std::int64_t c = 0; c < columns; ++c) target[c * target_stride + r] = source[r * source_stride + c];
   }
+}
+
+/// The same in squares of whole vectors, as far as those reach.
+template <class T>
+void transpose(T* target, std::int64_t target_stride, const T* source, std::int64_t source_stride,
+               std::int64_t rows, std::int64_t columns) {
+  if constexpr (constexpr int lanes = vector_lanes<T>; sizeof(T) >= 4 && lanes > 4) {
+    const std::int64_t whole_rows = rows - rows % lanes;
+    const std::int64_t whole_columns = columns - columns % lanes;
+    for (std::int64_t r = 0; r < whole_rows; r += lanes) {
+      for (std::int64_t c = 0; c < whole_columns; c += lanes) {
+        Vector<T> square[lanes];
+#pragma GCC unroll 16
+        for (int i = 0; i < lanes; ++i) square[i] = load_vector<lanes>(source + (r + i) * source_stride + c);
+        transpose_vectors<T>(square);
+#pragma GCC unroll 16
+        for (int i = 0; i < lanes; ++i) store_vector(target + (c + i) * target_stride + r, square[i]);
+      }
+    }
+    if (whole_columns < columns)
+      transpose_in_fours(target + whole_columns * target_stride, target_stride, source + whole_columns,
+                         source_stride, whole_rows, columns - whole_columns);
+    target += whole_rows;
+    source += whole_rows * source_stride;
+    rows -= whole_rows;
+  }
+  if (rows > 0) transpose_in_fours(target, target_stride, source, source_stride, rows, columns);
 }
 
 }  // namespace kiln::detail::cpu::simd

@@ -1,9 +1,12 @@
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <type_traits>
 
 #include "core/shape_math.hpp"
 #include "cpu/lines/lines.hpp"
+#include "cpu/primitives.hpp"
+#include "kiln/array/placing.hpp"
 
 namespace kiln::detail::cpu {
 namespace {
@@ -79,6 +82,12 @@ void gather(const Lines<const T>& x, const Positions& index, const Lines<T>& res
   });
 }
 
+template <class T, class Put>
+void put_row(T* to, const T* from, std::int64_t count, const Put& put) {
+#pragma omp simd
+  for (std::int64_t j = 0; j < count; ++j) put(to[j], from[j]);
+}
+
 /// Returns x after `put(element of x, element of the source)` for each index, in their order.
 template <class T, class Put>
 Arrays scatter(Engine& engine, int axis, Inputs inputs, const Put& put) {
@@ -92,15 +101,19 @@ Arrays scatter(Engine& engine, int axis, Inputs inputs, const Put& put) {
   for_bundles(index.shape(), [&](const Bundle& bundle) {
     const auto [outer, first, last] = bundle;
     if (last - first == 1) {
-      for (std::int64_t i = 0; i < length; ++i)
-        put(target(outer, index(outer, i, first), first), source(outer, i, first));
+      T* const to = &target(outer, 0, first);
+      const T* const from = &source(outer, 0, first);
+      const std::int64_t* const places = &index(outer, 0, first);
+      const std::array strides{target.line_stride(), index.line_stride(), source.line_stride()};
+      for (std::int64_t i = 0, count = length; i < count; ++i)
+        put(to[places[i * strides[1]] * strides[0]], from[i * strides[2]]);
       return;
     }
     for (std::int64_t i = 0; i < length; ++i) {
       if (puts_rows) {
         T* const to = &target(outer, index(outer, i, 0), 0);
         const T* const from = &source(outer, i, 0);
-        for (std::int64_t j = first; j < last; ++j) put(to[j], from[j]);
+        put_row(to + first, from + first, last - first, put);
       } else {
         for (std::int64_t j = first; j < last; ++j)
           put(target(outer, index(outer, i, j), j), source(outer, i, j));
@@ -146,6 +159,23 @@ Arrays loop_along(Engine& engine, const ops::ScatterAdd& op, Inputs inputs) {
     case DType::i64: return add_as(std::type_identity<std::uint64_t>{});
     default: return {};
   }
+}
+
+Arrays scatter_reduce(const TunedCall& call, const ops::Primitive& op) {
+  const auto kind = static_cast<ScatterReduction>(op.parameters[0]);
+  const int axis = call.inputs[0]->shape().rank() - 2;
+  return visit_number(call.dtype, [&]<class T>(std::type_identity<T>) {
+    const auto with = [&](auto combine) {
+      return scatter<T>(call.engine, axis, call.inputs,
+                        [=](T& element, T value) { element = combine(element, value); });
+    };
+    // NOLINTBEGIN(misc-redundant-expression): the last test is for NaN.
+    if (kind == ScatterReduction::amax) return with([](T a, T b) { return b != b ? b : std::max(a, b); });
+    if (kind == ScatterReduction::amin) return with([](T a, T b) { return b != b ? b : std::min(a, b); });
+    // NOLINTEND(misc-redundant-expression)
+    using Wrapping = std::conditional_t<std::is_integral_v<T>, std::uint64_t, T>;
+    return with([](T a, T b) { return static_cast<T>(static_cast<Wrapping>(a) * static_cast<Wrapping>(b)); });
+  });
 }
 
 }  // namespace kiln::detail::cpu

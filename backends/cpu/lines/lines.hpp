@@ -20,6 +20,23 @@ runtime::Arrays loop_along(runtime::Engine& engine, const ops::ScatterAdd& op, I
 runtime::Arrays loop_along(runtime::Engine& engine, const ops::Scan& op, Inputs inputs);
 runtime::Arrays loop_along(runtime::Engine& engine, const ops::Argsort& op, Inputs inputs);
 
+/// Calls `visitor` with the `type_identity` of `dtype`, which is a compute type of numbers.
+template <class Visitor>
+auto visit_number(DType dtype, const Visitor& visitor) {
+  switch (dtype) {
+    case DType::i32: return visitor(std::type_identity<std::int32_t>{});
+    case DType::i64: return visitor(std::type_identity<std::int64_t>{});
+    case DType::f32: return visitor(std::type_identity<float>{});
+    default: return visitor(std::type_identity<double>{});
+  }
+}
+
+/// `array` in a dtype that `visit_number` takes, with its elements in the same order.
+inline runtime::ArrayRef comparable(runtime::Engine& engine, const runtime::ArrayRef& array) {
+  return size_of(array->dtype()) < 4 ? engine.densify(array, row_major(array->shape().rank()), DType::f32)
+                                     : array;
+}
+
 /// An array as [outer, length, inner], with its lines along the middle axis.
 template <class T>
 class Lines {
@@ -59,9 +76,14 @@ void for_bundles(const Shape& shape, const Body& body) {
   const std::int64_t across = ceil_div(inner, Bundle::widest);
   const std::int64_t cost = 8 * shape[1] * std::min(inner, Bundle::widest);
   parallel_for(shape[0] * across, grain_for(cost), [&](std::int64_t begin, std::int64_t end) {
-    for (std::int64_t number = begin; number < end; ++number) {
-      const std::int64_t first = number % across * Bundle::widest;
-      body(Bundle{number / across, first, std::min(first + Bundle::widest, inner)});
+    std::int64_t outer = begin / across;
+    for (std::int64_t first = begin % across * Bundle::widest; begin < end; ++begin) {
+      body(Bundle{outer, first, std::min(first + Bundle::widest, inner)});
+      first += Bundle::widest;
+      if (first >= inner) {
+        first = 0;
+        ++outer;
+      }
     }
   });
 }

@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "cpu/lines/lines.hpp"
+#include "cpu/primitives.hpp"
 
 namespace kiln::detail::cpu {
 namespace {
@@ -24,6 +25,24 @@ template <Kind Scan, class T, class Total>
   for (std::size_t j = 0; j < totals.size(); ++j) result[j] = static_cast<T>(totals[j]);
 }
 
+/// A lone running value stays in a register.
+template <Kind Scan, class T, class Total>
+[[gnu::always_inline]] inline void scan_line(const Lines<const T>& a, const Lines<const T>& b,
+                                             const Lines<T>& result, const Bundle& line, bool reverse) {
+  const std::int64_t length = result.shape().begin()[1];
+  const std::int64_t first = reverse ? length - 1 : 0;
+  const T* const factors = &a(line.outer, first, line.first);
+  const T* const terms = &b(line.outer, first, line.first);
+  T* const totals = &result(line.outer, first, line.first);
+  const std::array strides{a.line_stride(), b.line_stride(), result.line_stride()};
+  Total total = Scan == Kind::product ? 1 : 0;
+  for (std::int64_t i = 0, end = reverse ? -length : length; i != end; i += reverse ? -1 : 1) {
+    if constexpr (Scan != Kind::sum) total *= factors[i * strides[0]];
+    if constexpr (Scan != Kind::product) total += terms[i * strides[1]];
+    totals[i * strides[2]] = static_cast<T>(total);
+  }
+}
+
 /// `Total` is the type of the running values. `b` is read only by the linear scan.
 template <Kind Scan, class T, class Total>
 void scan(const Lines<const T>& a, const Lines<const T>& b, const Lines<T>& result, bool reverse) {
@@ -37,11 +56,7 @@ void scan(const Lines<const T>& a, const Lines<const T>& b, const Lines<T>& resu
   constexpr Total start = Scan == Kind::product ? 1 : 0;
   for_bundles(result.shape(), [&](const Bundle& bundle) {
     const auto [outer, first, last] = bundle;
-    // A lone running value stays in a register.
-    if (Total total = start; last - first == 1) {
-      for (std::int64_t step = 0; step < length; ++step) advance(total, outer, step, first);
-      return;
-    }
+    if (last - first == 1) return scan_line<Scan, T, Total>(a, b, result, bundle, reverse);
     std::array<Total, Bundle::widest> totals;
     std::fill_n(totals.begin(), last - first, start);
     const bool is_packed = last - first == Bundle::widest && a.inner_stride() <= 1 && b.inner_stride() == 1;
@@ -75,7 +90,41 @@ ArrayRef scan_as(runtime::Engine& engine, const ops::Scan& op, Inputs inputs, DT
   return engine.densify(std::move(result), order, inputs[0]->dtype());
 }
 
+template <bool Largest, class T>
+void find_extremes(const Lines<const T>& x, const Lines<std::int64_t>& positions) {
+  const std::int64_t length = x.shape()[1];
+  for_bundles(x.shape(), [&](const Bundle& bundle) {
+    const auto [outer, first, last] = bundle;
+    const auto advance = [&](std::pair<T, std::int64_t>& best, std::int64_t i, std::int64_t j) {
+      const T value = x(outer, i, j);
+      // NOLINTNEXTLINE(misc-redundant-expression): it is NaN.
+      if (i == 0 || (Largest ? value >= best.first : value <= best.first) || value != value)
+        best = {value, i};
+      positions(outer, i, j) = best.second;
+    };
+    if (std::pair<T, std::int64_t> best; last - first == 1) {
+      for (std::int64_t i = 0; i < length; ++i) advance(best, i, first);
+      return;
+    }
+    std::array<std::pair<T, std::int64_t>, Bundle::widest> best;
+    for (std::int64_t i = 0; i < length; ++i) {
+      for (std::int64_t j = first; j < last; ++j) advance(best[j - first], i, j);
+    }
+  });
+}
+
 }  // namespace
+
+runtime::Arrays running_extreme(const TunedCall& call, const ops::Primitive& op) {
+  const ArrayRef x = comparable(call.engine, call.inputs[0]);
+  const int axis = x->shape().rank() + static_cast<int>(op.parameters[0]);
+  ArrayRef positions = call.allocate(row_major(x->shape().rank()));
+  visit_number(x->dtype(), [&]<class T>(std::type_identity<T>) {
+    (op.parameters[1] != 0 ? find_extremes<true, T>
+                           : find_extremes<false, T>)({call.engine, x, axis}, {call.engine, positions, axis});
+  });
+  return runtime::Arrays::of(std::move(positions));
+}
 
 // Floats accumulate in f64, or a long f32 sum would lose its last terms. Integers are unsigned, so they wrap.
 runtime::Arrays loop_along(runtime::Engine& engine, const ops::Scan& op, Inputs inputs) {

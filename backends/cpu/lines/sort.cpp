@@ -15,63 +15,126 @@ namespace {
 
 using runtime::ArrayRef;
 
-/// An element's key and its position. No two entries are equal, so any sort of them is stable.
-using Entry = std::pair<std::uint64_t, std::int64_t>;
-
 /// An unsigned number of `value`'s size that is ordered as the values are.
 template <class T>
 auto key_of(T value) {
   using Key = std::conditional_t<sizeof(T) == 8, std::uint64_t, std::uint32_t>;
   constexpr Key sign = Key{1} << (8 * sizeof(T) - 1);
   if constexpr (std::is_floating_point_v<T>) {
-    if (std::isnan(value)) return ~Key{0};
-    const auto bits = std::bit_cast<Key>(value == 0 ? T{0} : value);
-    return (bits & sign) != 0 ? ~bits : bits | sign;
+    // The addition turns -0 into 0. A branch on the sign would be mispredicted half of the time.
+    const auto bits = std::bit_cast<Key>(value + T{0});
+    return std::isnan(value) ? ~Key{0} : bits ^ (sign | -(bits >> (8 * sizeof(T) - 1)));
   } else {
     return static_cast<Key>(value) ^ sign;
   }
 }
 
-void radix_sort(std::vector<Entry>& entries, std::vector<Entry>& spare, std::size_t key_bytes) {
-  spare.resize(entries.size());
-  for (std::size_t shift = 0; shift < 8 * key_bytes; shift += 8) {
-    const auto digit = [shift](const Entry& entry) { return (entry.first >> shift) & 255U; };
-    std::array<std::size_t, 256> places{};
-    for (const Entry& entry : entries) ++places[digit(entry)];
-    if (places[digit(entries[0])] == entries.size()) continue;
-    std::exclusive_scan(places.begin(), places.end(), places.begin(), std::size_t{0});
-    for (const Entry& entry : entries) spare[places[digit(entry)]++] = entry;
-    entries.swap(spare);
-  }
-}
+/// Sorts lines of one length, one after the other. An entry has an element's position in its low bits, and
+/// above them as many of its key's leading bits as fit. No two entries are equal, so any sort is stable.
+class Sorter {
+ public:
+  explicit Sorter(std::int64_t length)
+      : position_bits_(64 - std::countl_zero(static_cast<std::uint64_t>(length))) {}
 
-void sort_first(std::int64_t count, std::vector<Entry>& entries, std::vector<Entry>& spare,
-                std::size_t key_bytes) {
-  if (count <= std::ssize(entries) / 64) {
-    std::partial_sort(entries.begin(), entries.begin() + count, entries.end());
-  } else if (entries.size() > 32 * key_bytes) {
-    radix_sort(entries, spare, key_bytes);
-  } else {
-    std::sort(entries.begin(), entries.end());
+  std::int64_t position(std::int64_t rank) const { return position_of(entries_[rank]); }
+
+  /// `key_at` takes a position.
+  void sort(std::int64_t length, const auto& key_at) {
+    entries_.resize(length);
+    std::uint64_t least = ~std::uint64_t{0};
+    std::uint64_t most = 0;
+    for (std::int64_t i = 0; i < length; ++i) {
+      entries_[i] = key_at(i);
+      least = std::min(least, entries_[i]);
+      most = std::max(most, entries_[i]);
+    }
+    constexpr int most_key_bits = 33;
+    const int all_bits = 64 - std::countl_zero(most - least);
+    const int bits = std::min({all_bits, most_key_bits, 64 - position_bits_});
+    for (std::int64_t i = 0; i < length; ++i)
+      entries_[i] =
+          (entries_[i] - least) >> (all_bits - bits) << position_bits_ | static_cast<std::uint64_t>(i);
+    length > 2 * bits ? sort_by_digits(bits) : void(std::ranges::sort(entries_));
+    if (bits < all_bits) break_ties(key_at);
   }
-}
+
+  /// Sorts only the first `count`. Most elements are dropped by one comparison with the last of those so far.
+  void select(std::int64_t length, std::int64_t count, const auto& key_at) {
+    candidates_.clear();
+    std::uint64_t bound = 0;
+    const auto keep_best = [&] {
+      std::ranges::nth_element(candidates_, candidates_.begin() + (count - 1));
+      candidates_.resize(count);
+      bound = candidates_.back().first;
+    };
+    for (std::int64_t i = 0; i < count; ++i) candidates_.emplace_back(key_at(i), i);
+    keep_best();
+    for (std::int64_t i = count; i < length; ++i) {
+      const std::uint64_t key = key_at(i);
+      if (key >= bound) continue;
+      candidates_.emplace_back(key, i);
+      if (std::ssize(candidates_) == 2 * count) keep_best();
+    }
+    std::ranges::sort(candidates_);
+    entries_.resize(count);
+    for (std::int64_t rank = 0; rank < count; ++rank) entries_[rank] = candidates_[rank].second;
+  }
+
+ private:
+  std::int64_t position_of(std::uint64_t entry) const {
+    return static_cast<std::int64_t>(entry & ((std::uint64_t{1} << position_bits_) - 1));
+  }
+
+  /// A radix sort from the lowest digit up. A short line has narrow digits, since each pass clears their
+  /// counts.
+  void sort_by_digits(int bits) {
+    if (bits == 0) return;
+    const int width = ceil_div(bits, ceil_div(bits, position_bits_ > 12 ? 11 : 8));
+    spare_.resize(entries_.size());
+    for (int shift = position_bits_; shift < position_bits_ + bits; shift += width) {
+      const auto digit = [=](std::uint64_t entry) { return entry >> shift & ((1U << width) - 1); };
+      places_.assign(std::size_t{1} << width, 0);
+      for (const std::uint64_t entry : entries_) ++places_[digit(entry)];
+      std::exclusive_scan(places_.begin(), places_.end(), places_.begin(), std::size_t{0});
+      for (const std::uint64_t entry : entries_) spare_[places_[digit(entry)]++] = entry;
+      entries_.swap(spare_);
+    }
+  }
+
+  /// Sorts each run of entries whose leading bits are equal by their whole keys.
+  void break_ties(const auto& key_at) {
+    for (auto first = entries_.begin(); first != entries_.end();) {
+      const auto differs = [&](std::uint64_t entry) { return (entry ^ *first) >> position_bits_ != 0; };
+      const auto last = std::find_if(first + 1, entries_.end(), differs);
+      const auto whole = [&](std::uint64_t entry) { return std::pair(key_at(position_of(entry)), entry); };
+      if (last - first > 1 && !std::ranges::is_sorted(first, last, {}, whole))
+        std::ranges::sort(first, last, {}, whole);
+      first = last;
+    }
+  }
+
+  int position_bits_;
+  std::vector<std::uint64_t> entries_;
+  std::vector<std::uint64_t> spare_;
+  std::vector<std::size_t> places_;
+  std::vector<std::pair<std::uint64_t, std::int64_t>> candidates_;
+};
 
 template <class T>
 void sort_lines(const ops::Argsort& op, const Lines<const T>& x, const Lines<std::int64_t>& positions) {
   const std::int64_t length = x.shape()[1];
   const std::int64_t inner = x.shape()[2];
+  const decltype(key_of(T{})) flips = op.descending ? -1 : 0;
   parallel_for(x.shape()[0] * inner, grain_for(64 * length), [&](std::int64_t begin, std::int64_t end) {
-    std::vector<Entry> entries(length);
-    std::vector<Entry> spare;
+    Sorter sorter(length);
     for (std::int64_t line = begin; line < end; ++line) {
       const std::int64_t outer = line / inner;
       const std::int64_t j = line % inner;
-      for (std::int64_t i = 0; i < length; ++i) {
-        const auto key = key_of(x(outer, i, j));
-        entries[i] = {op.descending ? ~key : key, i};
-      }
-      sort_first(op.count, entries, spare, sizeof(T));
-      for (std::int64_t i = 0; i < op.count; ++i) positions(outer, i, j) = entries[i].second;
+      const auto key_at = [values = &x(outer, 0, j), stride = x.line_stride(), flips](std::int64_t i) {
+        return key_of(values[i * stride]) ^ flips;
+      };
+      op.count <= length / 32 ? sorter.select(length, op.count, key_at) : sorter.sort(length, key_at);
+      for (std::int64_t i = 0; i < op.count; ++i) positions(outer, i, j) = sorter.position(i);
     }
   });
 }
@@ -79,19 +142,12 @@ void sort_lines(const ops::Argsort& op, const Lines<const T>& x, const Lines<std
 }  // namespace
 
 runtime::Arrays loop_along(runtime::Engine& engine, const ops::Argsort& op, Inputs inputs) {
-  ArrayRef x = inputs[0];
-  const AxisOrder order = row_major(x->shape().rank());
-  if (size_of(x->dtype()) < 4) x = engine.densify(x, order, DType::f32);
-  ArrayRef positions = engine.allocate({with_size(x->shape(), op.axis, op.count), DType::i64}, order);
-  const auto sort_as = [&]<class T>(std::type_identity<T>) {
+  const ArrayRef x = comparable(engine, inputs[0]);
+  ArrayRef positions =
+      engine.allocate({with_size(x->shape(), op.axis, op.count), DType::i64}, row_major(x->shape().rank()));
+  visit_number(x->dtype(), [&]<class T>(std::type_identity<T>) {
     sort_lines<T>(op, {engine, x, op.axis}, {engine, positions, op.axis});
-  };
-  switch (x->dtype()) {
-    case DType::i32: sort_as(std::type_identity<std::int32_t>{}); break;
-    case DType::i64: sort_as(std::type_identity<std::int64_t>{}); break;
-    case DType::f32: sort_as(std::type_identity<float>{}); break;
-    default: sort_as(std::type_identity<double>{});
-  }
+  });
   return runtime::Arrays::of(std::move(positions));
 }
 

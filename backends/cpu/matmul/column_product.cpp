@@ -108,8 +108,9 @@ void multiply_unpacked(const TunedCall& call, const MatrixProduct& product, cons
 }  // namespace
 
 std::int64_t row_shares(std::int64_t tasks, std::int64_t rows) {
-  constexpr std::int64_t fewest_rows = 48;
   const std::int64_t threads = get_num_threads();
+  // A share that packs more than it multiplies is still better than an idle thread.
+  const std::int64_t fewest_rows = tasks < threads ? 12 : 48;
   // The last round of tasks may leave threads idle for up to a tenth of the time.
   std::int64_t shares = 1;
   while (10 * round_up(tasks * shares, threads) > 11 * tasks * shares && rows / (shares + 1) >= fewest_rows)

@@ -8,65 +8,14 @@
 #include "core/arithmetic.hpp"
 #include "cpu/candidates.hpp"
 #include "cpu/matmul/column_product.hpp"
+#include "cpu/matmul/factor.hpp"
+#include "cpu/matmul/paired_product.hpp"
 #include "cpu/thread_pool.hpp"
 
 namespace kiln::detail::cpu {
 namespace {
 
 using runtime::ArrayRef;
-
-/// Where matrix `number` of a batch starts.
-std::int64_t batch_offset(const Layout& layout, std::int64_t number) {
-  std::int64_t offset = 0;
-  for (int axis = layout.shape.rank() - 3; axis >= 0; --axis) {
-    offset += number % layout.shape[axis] * layout.strides[axis];
-    number /= layout.shape[axis];
-  }
-  return offset;
-}
-
-/// A batch of matrices whose rows or columns are contiguous.
-class Factor {
- public:
-  Factor(const TunedCall& call, std::size_t index, DType dtype) : call_(call), array_(call.inputs[index]) {
-    if (array_->dtype() != dtype || (!is_contiguous(-1, -2) && !is_contiguous(-2, -1))) copy();
-    row_major_ = is_contiguous(-1, -2);
-    const int along = row_major_ ? -1 : -2;
-    const int across = row_major_ ? -2 : -1;
-    stride_ = array_->shape()[across] == 1 ? array_->shape()[along] : array_->strides()[across];
-  }
-
-  Matrix block(std::int64_t number, std::int64_t row, std::int64_t column) const {
-    const std::int64_t within = row_major_ ? row * stride_ + column : column * stride_ + row;
-    const Layout& layout = array_->layout();
-    return {array_->address_of(layout.offset + batch_offset(layout, number) + within), stride_, row_major_,
-            array_->dtype()};
-  }
-
- private:
-  bool is_contiguous(int along, int across) const {
-    const auto& [shape, strides, offset] = array_->layout();
-    return (shape[along] == 1 || strides[along] == 1) &&
-           (shape[across] == 1 || strides[across] >= shape[along]);
-  }
-
-  /// A matrix that the batch repeats is copied once.
-  void copy() {
-    const Shape shape = array_->shape();
-    Layout distinct = array_->layout();
-    for (int axis = 0; axis < shape.rank() - 2; ++axis) {
-      if (distinct.strides[axis] == 0) distinct.shape[axis] = 1;
-    }
-    const ArrayRef dense =
-        call_.engine.densify(view_of(*array_, distinct), row_major(shape.rank()), call_.dtype);
-    array_ = view_of(*dense, dense->layout().expanded(shape));
-  }
-
-  const TunedCall& call_;
-  ArrayRef array_;
-  bool row_major_ = true;
-  std::int64_t stride_ = 0;
-};
 
 struct Cut {
   explicit Cut(std::int64_t total) : size(total), piece(total) {}
@@ -91,8 +40,8 @@ struct Blocking {
     halve_blocks(512, 1024);
     halve_blocks(256, 16);
     halve_blocks(128, 8);
-    while (depth.piece >= 512 && wants_tasks(8)) depth.halve(8);
-    halve_blocks(64, 2);
+    while (depth.piece >= 256 && wants_tasks(16)) depth.halve(8);
+    halve_blocks(64, 8);
   }
 
   std::int64_t blocks() const { return batch * rows.count() * columns.count(); }
@@ -145,18 +94,9 @@ class Product {
   }
 
   void run() const {
-    if (whole_ != nullptr) {
-      // Threads take whole matrices of a batch of small ones, and share each matrix otherwise.
-      const Shape& b = call_.inputs[1]->shape();
-      const std::int64_t cost = result_size_ / std::max<std::int64_t>(blocking_.batch, 1) * b[-2];
-      const std::int64_t grain =
-          cost < 1 << 21 ? grain_for(cost / 4 + 1) : std::max<std::int64_t>(blocking_.batch, 1);
-      parallel_for(blocking_.batch, grain, [&](std::int64_t begin, std::int64_t end) {
-        for (std::int64_t matrix = begin; matrix < end; ++matrix) run_whole(matrix);
-      });
-    } else {
-      run_blocks();
-    }
+    if (whole_ == nullptr) return run_blocks();
+    for_matrices(call_.results[0].shape, blocking_.depth.size,
+                 [&](std::int64_t matrix) { run_whole(matrix); });
   }
 
  private:
@@ -187,7 +127,12 @@ class Product {
       }
     });
     if (parts() == 1) return;
-    for (std::int64_t number = 0; number < blocking_.blocks(); ++number) finish(locate(number));
+    const std::int64_t rows = blocking_.rows.size;
+    parallel_for(blocking_.batch * rows, grain_for(4 * parts() * blocking_.columns.size),
+                 [&](std::int64_t begin, std::int64_t end) {
+                   for (std::int64_t row = begin; row < end; ++row)
+                     finish({{row % rows, 0, 1, blocking_.columns.size}, row / rows});
+                 });
   }
 
   /// The number of split-K parts. The first sums into the result, and each other into a matrix of its own.
@@ -273,11 +218,17 @@ void multiply(const TunedCall& call, const runtime::Array& result) {
 
 }  // namespace
 
-runtime::Arrays run_op(const TunedCall& call, const ops::Matmul& /*matmul*/) {
-  const AxisOrder order = row_major(call.results[0].shape.rank());
-  ArrayRef result = call.allocate(order);
-  const Shape& shape = result->shape();
+runtime::Arrays run_op(const TunedCall& call, const ops::Matmul& matmul) {
+  const Shape& shape = call.results[0].shape;
   const std::int64_t depth = call.inputs[0]->shape()[-1];
+  if (suits_pairs(call, shape[-2], shape[-1], depth)) return multiply_in_pairs(call, matmul);
+  if (call.loops.matrix_product == nullptr) return {};
+  const AxisOrder order = row_major(shape.rank());
+  ArrayRef result = call.allocate(order);
+  if (!is_floating(call.dtype)) {
+    multiply<nullptr>(call, *result);
+    return call.finish(std::move(result), order);
+  }
   const bool fills_panels = std::min({shape[-2], shape[-1], depth}) >= call.loops.panel_width;
   const bool has_large_weight =
       shape[-2] <= most_column_rows && shape[-1] >= call.loops.panel_width && depth * shape[-1] >= 1 << 14;

@@ -31,6 +31,7 @@ class TileAllocator {
     for (Plan::Sweep& sweep : plan.sweeps) {
       reserve(plan, sweep.per_row);
       reserve(plan, sweep.spreads);
+      reserve(plan, sweep.per_line);
       for (Step& step : sweep.per_tile) share(plan, step);
     }
   }
@@ -74,10 +75,75 @@ class TilePlanner {
         key_(key),
         nest_(*key.nest),
         fixed_(nest_.body.size()),
+        flat_(nest_.body.size()),
         row_slot_(nest_.body.size()),
+        line_slot_(nest_.body.size()),
         point_slot_(nest_.body.size()) {}
 
   Plan build() && {
+    if (!add_copy() && !add_byte_steps()) add_steps();
+    TileAllocator(slots_, key_.lanes).place(plan_);
+    return std::move(plan_);
+  }
+
+ private:
+  /// Whether the nest stores one value at each point, and has no tables.
+  bool is_plain() const { return !nest_.reduces && !nest_.has_tables && nest_.outputs.size() == 1; }
+
+  bool add_copy() {
+    if (!is_plain() || nest_.body.size() != 1 || nest_.inputs.size() != 1 || nest_.inputs[0].is_index ||
+        nest_.inputs[0].dtype != nest_.outputs[0].dtype)
+      return false;
+    Step step = store(0, 0);
+    step.kind = Step::Kind::copy;
+    step.elements = &kernels_.elements[nest_.outputs[0].dtype];
+    plan_.sweeps.push_back({{}, {}, {}, {step}});
+    plan_.cost = 2;
+    return true;
+  }
+
+  /// Plans a nest in which every value is a u8 without widening any. A byte then has the loops of a bool.
+  bool add_byte_steps() {
+    if (!is_plain() || nest_.outputs[0].dtype != DType::u8 || !has_only_bytes()) return false;
+    const ElementLoops& bytes = kernels_.elements[DType::boolean];
+    Plan::Sweep& sweep = plan_.sweeps.emplace_back();
+    for (int value = 0; value < value_count(); ++value) {
+      const Instruction& instruction = nest_.body[value];
+      if (instruction.kind == Instruction::Kind::convert) {
+        point_slot_[value] = point_slot_[instruction.operands[0]];
+        continue;
+      }
+      Step step = compute(value, point_slot_);
+      step.result_bytes = 1;
+      step.move = bytes.load;
+      step.map = kernels_.function(instruction.fn).map[DType::u8];
+      step.in_place = step.kind == Step::Kind::load;
+      (step.kind == Step::Kind::argument || step.kind == Step::Kind::constant ? plan_.fixed : sweep.per_tile)
+          .push_back(step);
+    }
+    sweep.per_tile.push_back(store(0, point_slot_[nest_.outputs[0].value]));
+    sweep.per_tile.back().move = bytes.store;
+    plan_.cost = std::ssize(sweep.per_tile) / 2 + 1;
+    return true;
+  }
+
+  /// A number may be outside a byte, so only a function that commutes with wrapping may read one.
+  bool has_only_bytes() const {
+    using enum Instruction::Kind;
+    return std::ranges::all_of(nest_.body, [&](const Instruction& instruction) {
+      if (instruction.kind == input) return nest_.inputs[instruction.immediate].dtype == DType::u8;
+      if (instruction.kind == convert) return instruction.dtype == DType::u8;
+      if (instruction.dtype != DType::i32) return false;
+      if (instruction.kind != apply) return true;
+      const auto is_byte = [&](int operand) { return ir::is_representable(nest_, operand, DType::u8); };
+      const bool wraps = !ir::selects(instruction.fn) && instruction.fn != ir::Fn::shift_left &&
+                         instruction.fn != ir::Fn::shift_right;
+      return kernels_.function(instruction.fn).map[DType::u8] != nullptr &&
+             (wraps || (is_byte(instruction.operands[0]) && is_byte(instruction.operands[1])));
+    });
+  }
+
+  void add_steps() {
     add_fixed_values();
     for (const ir::Nest::Sweep& sweep : nest_.sweeps) add_sweep(sweep);
     add_row_values(plan_.finish);
@@ -85,29 +151,29 @@ class TilePlanner {
       const ir::Nest::Output& stored = nest_.outputs[output];
       if (stored.per_row) plan_.finish.push_back(store(static_cast<int>(output), row_slot_[stored.value]));
     }
-    TileAllocator(slots_, key_.lanes).place(plan_);
-    return std::move(plan_);
   }
 
- private:
   int value_count() const { return static_cast<int>(nest_.body.size()); }
 
-  bool is_fixed(const Instruction& instruction) const {
+  /// Whether the instruction depends only on the `inputs` and on values that are `marked`.
+  static bool follows(const Instruction& instruction, std::uint64_t inputs, const std::vector<bool>& marked) {
     if (instruction.kind == Instruction::Kind::reduce || instruction.kind == Instruction::Kind::gather)
       return false;
-    if (instruction.kind == Instruction::Kind::input) {
-      return instruction.immediate < 64 && ((key_.fixed_inputs >> instruction.immediate) & 1U) != 0;
-    }
-    return std::ranges::all_of(instruction.operands, [&](int value) { return value < 0 || fixed_[value]; });
+    if (instruction.kind == Instruction::Kind::input)
+      return instruction.immediate < 64 && ((inputs >> instruction.immediate) & 1U) != 0;
+    return std::ranges::all_of(instruction.operands, [&](int value) { return value < 0 || marked[value]; });
   }
 
-  /// If a fixed tile is the same along a row, its first lanes are also the values of the rows.
+  /// If a fixed tile is the same along a row, its first lanes are also the values of the rows. So
+  /// it is with the lines.
   void add_fixed_values() {
     for (int value = 0; value < value_count(); ++value) {
-      if (!is_fixed(nest_.body[value])) continue;
-      fixed_[value] = true;
+      fixed_[value] = follows(nest_.body[value], key_.fixed_inputs, fixed_);
+      flat_[value] =
+          follows(nest_.body[value], key_.flat_inputs, flat_) && (fixed_[value] || !nest_.per_row[value]);
+      if (!fixed_[value]) continue;
       plan_.fixed.push_back(compute(value, point_slot_));
-      row_slot_[value] = point_slot_[value];
+      row_slot_[value] = line_slot_[value] = point_slot_[value];
     }
   }
 
@@ -126,7 +192,14 @@ class TilePlanner {
 
     for (const int value : walk.values) {
       if (fixed_[value]) continue;
-      if (point_slot_[value] == 0 || !key_.whole_rows) add_point_value(sweep, walk, value);
+      if (is_left_to_store(value)) {
+        point_slot_[value] = point_slot_[nest_.body[value].operands[0]];
+      } else if (flat_[value]) {
+        sweep.per_line.push_back(compute(value, line_slot_));
+        point_slot_[value] = 0;
+      } else if (point_slot_[value] == 0 || !key_.whole_rows) {
+        add_point_value(sweep, walk, value);
+      }
       add_uses(sweep, walk, value);
     }
     // Fixed and per-row values are stored last, after every input that they may overwrite has been read.
@@ -140,11 +213,32 @@ class TilePlanner {
     plan_.sweeps.push_back(std::move(sweep));
   }
 
+  /// Whether `value` only rounds a point's f32 for stores, which round anyway.
+  bool is_left_to_store(int value) const {
+    const Instruction& own = nest_.body[value];
+    if (own.kind != Instruction::Kind::convert || !is_half(own.dtype) || nest_.per_row[value] ||
+        flat_[value] || nest_.body[own.operands[0]].type() != DType::f32)
+      return false;
+    const auto reads = [&](const Instruction& other) {
+      return std::ranges::count(other.operands, value) > 0;
+    };
+    const auto widens = [&](const ir::Nest::Output& output) {
+      return output.value == value && output.dtype != own.dtype;
+    };
+    return std::ranges::none_of(nest_.body, reads) && std::ranges::none_of(nest_.outputs, widens) &&
+           nest_.body[own.operands[0]].kind == Instruction::Kind::apply;
+  }
+
   void add_point_value(Plan::Sweep& sweep, const ir::Nest::Sweep& walk, int value) {
-    for (const int operand : nest_.body[value].operands) {
-      if (operand >= 0) spread(sweep, operand);
+    const Instruction& instruction = nest_.body[value];
+    const bool has_flat_index =
+        instruction.kind == Instruction::Kind::gather && flat_[instruction.operands[0]];
+    for (const int operand : instruction.operands) {
+      if (operand >= 0 && !has_flat_index) spread(sweep, operand);
     }
     Step step = compute(value, point_slot_);
+    step.has_flat_index = has_flat_index;
+    if (has_flat_index) step.operands[0] = line_slot_[instruction.operands[0]];
     step.in_place = step.kind == Step::Kind::load && step.operand_bytes == step.result_bytes;
     for (const int output : walk.outputs) {
       const ir::Nest::Output& stored = nest_.outputs[output];
@@ -175,18 +269,22 @@ class TilePlanner {
 
   void add_scatter(Plan::Sweep& sweep, int output) {
     const ir::Nest::Output& table = nest_.outputs[output];
-    for (const int value : {table.index, table.value}) spread(sweep, value);
-    sweep.per_tile.push_back({.kind = Step::Kind::scatter,
-                              .operands = {point_slot_[table.index], point_slot_[table.value], 0},
-                              .operand = operand_of(output)});
+    const bool is_flat = flat_[table.index];
+    if (!is_flat) spread(sweep, table.index);
+    spread(sweep, table.value);
+    sweep.per_tile.push_back(
+        {.kind = Step::Kind::scatter,
+         .has_flat_index = is_flat,
+         .operands = {(is_flat ? line_slot_ : point_slot_)[table.index], point_slot_[table.value], 0},
+         .operand = operand_of(output)});
   }
 
   /// Makes sure that `value` has a lane for each point.
   void spread(Plan::Sweep& sweep, int value) {
     if (point_slot_[value] != 0) return;
-    Step step = define(Step::Kind::spread, value, point_slot_);
-    step.operands[0] = row_slot_[value];
-    sweep.spreads.push_back(step);
+    Step step = define(flat_[value] ? Step::Kind::stretch : Step::Kind::spread, value, point_slot_);
+    step.operands[0] = (flat_[value] ? line_slot_ : row_slot_)[value];
+    (flat_[value] ? sweep.per_tile : sweep.spreads).push_back(step);
   }
 
   Step start_total(int total) {
@@ -230,7 +328,8 @@ class TilePlanner {
                                    : Step::Kind::load;
       step.operand = static_cast<int>(instruction.immediate);
       step.operand_bytes = bytes_of(input.dtype);
-      step.move = kernels_.elements[input.dtype].load;
+      step.elements = &kernels_.elements[input.dtype];
+      step.move = step.elements->load;
     }
     return step;
   }
@@ -252,8 +351,11 @@ class TilePlanner {
   Plan plan_;
   int slots_ = 1;
   std::vector<bool> fixed_;
-  /// For each value: its slot with a lane for each row, and its slot with a lane for each point.
+  /// For each value: whether it is constant along each line of a tile.
+  std::vector<bool> flat_;
+  /// For each value: its slots with a lane for each row, for each line of a tile, and for each point.
   std::vector<int> row_slot_;
+  std::vector<int> line_slot_;
   std::vector<int> point_slot_;
 };
 

@@ -20,8 +20,10 @@ struct Step {
     argument,   ///< Argument `operand` in every lane.
     constant,   ///< `word` in every lane.
     spread,     ///< Broadcasts the slot `operands[0]`, which has a lane for each row, to every point.
+    stretch,    ///< The same for a slot with a lane for each line of the tile.
     fold,       ///< Combines the slot `operands[0]` into the row totals in `operands[1]`.
     store,      ///< Writes the slot `operands[0]` to output `operand`.
+    copy,       ///< Copies input 0 to output `operand`, which has its dtype, past the slots.
     gather,     ///< The elements of table `operand` at the indices in the slot `operands[0]`.
     scatter,    ///< Adds the slot `operands[1]` to table `operand`, at the indices in the slot `operands[0]`.
   };
@@ -29,6 +31,8 @@ struct Step {
   Kind kind = Kind::map;
   /// Whether a load may point its slot at contiguous elements instead of copying them.
   bool in_place = false;
+  /// Whether the indices of a gather or a scatter have a lane for each line of the tile.
+  bool has_flat_index = false;
   /// The element sizes of `operand` and of the result.
   std::uint8_t operand_bytes = 0;
   std::uint8_t result_bytes = 0;
@@ -45,6 +49,8 @@ struct Step {
   MapLoop map = nullptr;
   MoveLoop move = nullptr;
   FoldLoop fold = nullptr;
+  /// Those of the dtype that a copy or a gather moves.
+  const ElementLoops* elements = nullptr;
 };
 
 /// A nest compiled to lists of steps. `Tiling` defines tiles and strips.
@@ -52,8 +58,9 @@ struct Plan {
   /// What a plan depends on besides the nest.
   struct Key {
     const ir::Nest* nest;
-    /// See `Tiling::fixed_inputs`.
+    /// See `Tiling::fixed_inputs` and `Tiling::flat_inputs`.
     std::uint64_t fixed_inputs;
+    std::uint64_t flat_inputs;
     /// `tile_lanes` or `long_tile_lanes`.
     std::int64_t lanes;
     bool by_columns;
@@ -67,6 +74,8 @@ struct Plan {
     /// `per_row` (a lane for each row) and then `spreads` run once for each strip, before its tiles.
     std::vector<Step> per_row;
     std::vector<Step> spreads;
+    /// `per_line` (a lane for each line of the tile) and then `per_tile` run for each tile.
+    std::vector<Step> per_line;
     std::vector<Step> per_tile;
   };
 

@@ -11,9 +11,11 @@ class NestRunner {
  public:
   explicit NestRunner(const Kernels& kernels) : kernels_(kernels) {}
 
-  void run(const NestLaunch& launch);
+  /// The launches do not depend on each other.
+  void run(std::span<const NestLaunch> launches);
 
  private:
+  void run(const NestLaunch& launch);
   const Plan& plan_for(const Plan::Key& key) const;
   void run_line(const NestLaunch& launch);
   void run_scatter(const NestLaunch& launch);

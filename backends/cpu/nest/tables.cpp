@@ -1,65 +1,48 @@
 #include "cpu/nest/tables.hpp"
 
-#include <algorithm>
 #include <array>
 #include <atomic>
-#include <functional>
+#include <cstring>
 
 #include "cpu/nest/tiling.hpp"
 
 namespace kiln::detail::cpu {
 namespace {
 
-bool check(const TableTile& table, std::int64_t index) {
-  if (index >= 0 && index < table.operand.indexed.size) return true;
-  auto* const report = reinterpret_cast<std::int64_t*>(table.operand.indexed.report);
-  std::atomic_ref(report[0]).store(1, std::memory_order_relaxed);
-  std::atomic_ref(report[1]).store(index, std::memory_order_relaxed);
-  return false;
-}
-
-/// Calls `visit(lane, elements, count)` for each run of lanes whose elements are adjacent in the table.
-template <class T, class Visit>
-void for_runs(const TableTile& table, const Visit& visit) {
+/// Calls `visit(lane, position in the table)` for each index that is inside, and reports the others.
+void for_valid_lanes(const TableTile& table, const auto& visit) {
   const auto [outer, inner, outer_stride, inner_stride] = table.block;
-  const std::int64_t stride = table.operand.indexed.stride;
-  for (std::int64_t row = 0; row < outer; ++row) {
-    T* const lines = reinterpret_cast<T*>(table.lines) + row * outer_stride;
-    const std::int64_t* const indices = table.indices + row * inner;
-    if (inner_stride == 1 && std::equal(indices + 1, indices + inner, indices)) {
-      if (check(table, indices[0])) visit(row * inner, lines + indices[0] * stride, inner);
-      continue;
-    }
-    for (std::int64_t i = 0; i < inner; ++i) {
-      if (check(table, indices[i])) visit(row * inner + i, lines + i * inner_stride + indices[i] * stride, 1);
+  for (std::int64_t lane = 0; lane < outer * inner; ++lane) {
+    const std::int64_t index = table.indices[table.is_flat ? lane / inner : lane];
+    if (index >= 0 && index < table.size) {
+      visit(lane, lane / inner * outer_stride + lane % inner * inner_stride + index * table.stride);
+    } else {
+      std::atomic_ref(table.report[0]).store(1, std::memory_order_relaxed);
+      std::atomic_ref(table.report[1]).store(index, std::memory_order_relaxed);
     }
   }
-}
-
-template <class T>
-void gather_as(const TableTile& table, MoveLoop load, void* result) {
-  std::array<T, long_tile_lanes> gathered;
-  std::fill_n(gathered.begin(), table.block.lanes(), 0);
-  for_runs<T>(table, [&](std::int64_t lane, const T* elements, std::int64_t count) {
-    std::copy_n(elements, count, &gathered[lane]);
-  });
-  load(result, gathered.data(), {.inner = table.block.lanes(), .inner_stride = 1});
 }
 
 }  // namespace
 
-void gather(const TableTile& table, std::int64_t element_bytes, MoveLoop load, void* result) {
-  switch (element_bytes) {
-    case 1: return gather_as<std::uint8_t>(table, load, result);
-    case 2: return gather_as<std::uint16_t>(table, load, result);
-    case 4: return gather_as<std::uint32_t>(table, load, result);
-    default: return gather_as<std::uint64_t>(table, load, result);
+void gather(const ElementLoops& loops, const TableTile& table, std::int64_t element_bytes, bool widens,
+            void* result) {
+  if (!widens && loops.look_up(result, table)) return;
+  alignas(std::int64_t) std::array<std::byte, long_tile_lanes * sizeof(std::int64_t)> stored;
+  if (!widens || !loops.look_up(stored.data(), table)) {
+    std::memset(stored.data(), 0, table.block.lanes() * element_bytes);
+    for_valid_lanes(table, [&](std::int64_t lane, std::int64_t position) {
+      std::memcpy(&stored[lane * element_bytes],
+                  static_cast<std::byte*>(table.lines) + position * element_bytes, element_bytes);
+    });
   }
+  loops.load(result, stored.data(), {.inner = table.block.lanes(), .inner_stride = 1});
 }
 
-void scatter_add(const TableTile& table, const float* terms) {
-  for_runs<float>(table, [&](std::int64_t lane, float* elements, std::int64_t count) {
-    std::transform(elements, elements + count, terms + lane, elements, std::plus());
+void scatter_add(const Kernels& kernels, const TableTile& table, const float* terms) {
+  if (kernels.add_to_table(table, terms)) return;
+  for_valid_lanes(table, [&](std::int64_t lane, std::int64_t position) {
+    static_cast<float*>(table.lines)[position] += terms[lane];
   });
 }
 

@@ -3,23 +3,20 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "codegen/nest_launch.hpp"
 #include "cpu/kernels/kernels.hpp"
 
 namespace kiln::detail::cpu {
 
-/// The lines of a table at a tile's points, and an index into each.
-struct TableTile {
-  const NestLaunch::Operand& operand;
-  std::byte* lines;
-  Block block;
-  const std::int64_t* indices;
+struct TableTile : TableLines {
+  /// See `NestLaunch::Operand::indexed`.
+  std::int64_t* report;
 };
 
 // These report an index that is out of range, and skip its element.
 
-/// `load` widens the elements into `result`, which may overlap the indices.
-void gather(const TableTile& table, std::int64_t element_bytes, MoveLoop load, void* result);
-void scatter_add(const TableTile& table, const float* terms);
+/// `result` may be the indices' memory.
+void gather(const ElementLoops& loops, const TableTile& table, std::int64_t element_bytes, bool widens,
+            void* result);
+void scatter_add(const Kernels& kernels, const TableTile& table, const float* terms);
 
 }  // namespace kiln::detail::cpu

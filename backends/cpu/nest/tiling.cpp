@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "core/arithmetic.hpp"
+#include "cpu/thread_pool.hpp"
 
 namespace kiln::detail::cpu {
 namespace {
@@ -20,22 +21,46 @@ std::optional<int> transposed_axis(const NestLaunch& launch) {
   return std::nullopt;
 }
 
+/// Whether an index depends on the column alone, so that it is computed once if a tile spans the columns.
+bool has_column_index(const NestLaunch& launch) {
+  return !launch.nest->reduces && launch.rank > 1 &&
+         std::ranges::any_of(launch.operands, [&](const auto& operand) {
+           const auto outer_strides = std::span(operand.strides).first(launch.rank - 1);
+           return operand.data == nullptr && std::ranges::count(outer_strides, 0) == launch.rank - 1;
+         });
+}
+
+/// Arguments and constants take a tile each too.
+std::int64_t lanes_for(const ir::Nest& nest) {
+  constexpr std::size_t most_bytes = 40;
+  std::size_t bytes = 0;
+  for (const ir::Nest::Instruction& instruction : nest.body) {
+    if (instruction.kind != ir::Nest::Instruction::Kind::reduce) bytes += size_of(instruction.dtype);
+    if (bytes > most_bytes) return tile_lanes;
+  }
+  return bytes > most_bytes / 2 ? 2 * tile_lanes : long_tile_lanes;
+}
+
 }  // namespace
 
 Tiling::Tiling(const NestLaunch& launch)
     : launch_(launch),
+      lanes_(lanes_for(*launch.nest)),
       inner_axis_(launch.inner_axis()),
       outer_axis_(inner_axis_),
-      inner_(std::clamp<std::int64_t>(launch.sizes[inner_axis_], 1, tile_lanes)) {
+      inner_(std::clamp<std::int64_t>(launch.sizes[inner_axis_], 1, lanes_)) {
+  // Narrower strips of columns are more tasks.
+  if (launch.nest->reduces && launch.by_columns) inner_ = std::min(inner_, tile_lanes);
   const bool is_swept_again =
       launch.nest->sweeps.size() > 1 && !launch.by_columns && launch.rank == launch.kept_rank + 1;
-  if (is_swept_again && launch.sizes[inner_axis_] > tile_lanes &&
+  if ((is_swept_again || has_column_index(launch)) && launch.sizes[inner_axis_] > lanes_ &&
       launch.sizes[inner_axis_] <= long_tile_lanes) {
     inner_ = launch.sizes[inner_axis_];
-    outer_axis_ = launch.kept_rank - 1;
+    outer_axis_ = inner_axis_ - 1;
   } else if (launch.rank > 1) {
     choose_outer_axis();
-    outer_ = std::clamp<std::int64_t>(launch.sizes[outer_axis_], 1, tile_lanes / inner_);
+    outer_ = std::clamp<std::int64_t>(launch.sizes[outer_axis_], 1, lanes_ / inner_);
+    if (launch.rank > launch.kept_rank) widen_small_tiles();
   }
   for (int axis = 0; axis < launch.rank; ++axis) {
     (axis < launch.kept_rank ? strips_ : tiles_per_strip_) *= tiles_along(axis);
@@ -49,7 +74,7 @@ void Tiling::choose_outer_axis() {
     // The tile then covers whole cache lines along both axes.
     constexpr std::int64_t line_lanes = 16;
     outer_axis_ = *contiguous;
-    inner_ = std::min(inner_, tile_lanes / std::min(launch_.sizes[*contiguous], line_lanes));
+    inner_ = std::min(inner_, lanes_ / std::min(launch_.sizes[*contiguous], line_lanes));
   } else {
     // A tile of a few short rows would not amortize its calls, so a longer axis takes their place.
     outer_axis_ = inner_axis_ - 1;
@@ -58,6 +83,19 @@ void Tiling::choose_outer_axis() {
       if (launch_.sizes[axis] > launch_.sizes[outer_axis_]) outer_axis_ = axis;
     }
   }
+}
+
+// The rows of a pooling window are a few points on each of several axes.
+void Tiling::widen_small_tiles() {
+  const int last = launch_.kept_rank - 1;
+  if (last == 0 || inner_ * outer_ > tile_lanes / 4 || (!launch_.by_columns && inner_ > 4)) return;
+  const std::int64_t inner = std::min(launch_.sizes[last], lanes_);
+  const std::int64_t outer = std::min(launch_.sizes[last - 1], lanes_ / inner);
+  if (inner * outer < 4 * inner_ * outer_) return;
+  inner_axis_ = last;
+  outer_axis_ = last - 1;
+  inner_ = inner;
+  outer_ = outer;
 }
 
 std::int64_t Tiling::tiles_along(int axis) const {
@@ -79,11 +117,22 @@ std::uint64_t Tiling::fixed_inputs() const {
   return fixed;
 }
 
+std::uint64_t Tiling::flat_inputs() const {
+  constexpr std::int64_t shortest_line = 8;
+  if (inner_ < shortest_line || outer_axis_ == inner_axis_) return 0;
+  std::uint64_t flat = 0;
+  for (std::size_t input = 0; input < std::min<std::size_t>(launch_.nest->inputs.size(), 64); ++input) {
+    if (launch_.operands[input].strides[inner_axis_] == 0) flat |= std::uint64_t{1} << input;
+  }
+  return flat;
+}
+
 std::int64_t Tiling::row_parts() const {
   // A total takes one addition for each tile, so very long rows are split for accuracy. Each threshold is at
   // least twice the target size, so that the parts are not split again.
   constexpr std::int64_t accurate_tiles = 2048;
-  constexpr std::int64_t worthwhile_tiles = 64;
+  const std::int64_t worthwhile_tiles =
+      std::max<std::int64_t>(grain_for((std::ssize(launch_.nest->body) + 2) * inner_ * outer_), 8);
   constexpr std::int64_t plentiful_strips = 64;
   std::int64_t parts = 1;
   if (strips_ < plentiful_strips / 4 && tiles_per_strip_ > 4 * worthwhile_tiles) {

@@ -56,7 +56,7 @@ KILN_ROW(mul,          2, same,  a * b,                            a * b)
 KILN_ROW(div,          2, same,  a / b,                            undefined)
 KILN_ROW(trunc_divide, 2, same,  trunc(a / b),                     signed_div(a, b))
 KILN_ROW(floor_divide, 2, same,  b == T(0) ? a / b : copysign(rint((a - fmod(a, b)) / b) -
-                                     T(fmod(a, b) != T(0) && (a < T(0)) != (b < T(0))), a / b),
+                                     ((b < T(0) ? -fmod(a, b) : fmod(a, b)) < T(0) ? T(1) : T(0)), a / b),
                                  signed_div(a, b) - T(b != T(0) && signed_div(a, b) * b != a &&
                                      (a < T(0)) != (b < T(0))))
 KILN_ROW(fmod,         2, same,  fmod(a, b),                       a - signed_div(a, b) * b)
@@ -68,8 +68,7 @@ KILN_ROW(atan2,        2, same,  atan2(a, b),                      undefined)
 KILN_ROW(logaddexp,    2, same,  (a > b ? a : b) + log1p(exp(a == b ? T(0) : -fabs(a - b))), undefined)
 KILN_ROW(maximum,      2, same,  a > b || a != a ? a : b,          a > b ? a : b)
 KILN_ROW(minimum,      2, same,  a < b || a != a ? a : b,          a < b ? a : b)
-KILN_ROW(clamp,        3, same,  a > c || b > c || c != c ? (a != a || b != b ? a + b : c) :
-                                     a < b || b != b ? b : a,
+KILN_ROW(clamp,        3, same,  (a < b || b != b ? b : a) > c || c != c ? c : a < b || b != b ? b : a,
                                  a > c || b > c ? c : a < b ? b : a)
 KILN_ROW(lerp,         3, same,  fabs(c) < T(0.5) ? a + c * (b - a) : b - (b - a) * (T(1) - c), undefined)
 KILN_ROW(eq,           2, truth, a == b,                           a == b)

@@ -4,6 +4,7 @@
 #include "core/shape_math.hpp"
 #include "functions/resample.hpp"
 #include "kiln/ops/nn_functions.hpp"
+#include "ops/composite/resample.hpp"
 
 namespace kiln::detail {
 namespace {
@@ -102,11 +103,9 @@ AnyTensor grid_sample(AnyTensor x, AnyTensor grid, const GridSampleOptions& opti
     const Taps next = taps_along(select(grid, -1, rank - 1 - axis), shape[axis + 2], options);
     taps = axis == 0 ? next : product(taps, next, shape[axis + 2]);
   }
-  const Shape reads = insert_axis(taps.positions.shape(), 1, shape[1]);
-  AnyTensor positions = expand(unsqueeze(flatten(taps.positions, 1, 2), 1), {-1, shape[1], -1});
-  AnyTensor values = reshape(gather(flatten(widen(std::move(x)), 2, -1), 2, std::move(positions)), reads);
-  values = where(unsqueeze(taps.is_inside, 1), std::move(values), 0) * unsqueeze(taps.weights, 1);
-  return cast(reshape(sum(std::move(values), 2), concat_shapes(sub_shape(shape, 0, 2), points)), dtype);
+  AnyTensor values = resample(flatten(widen(std::move(x)), 2, -1), 2,
+                              where(taps.is_inside, taps.positions, absent_term), taps.weights);
+  return cast(reshape(std::move(values), concat_shapes(sub_shape(shape, 0, 2), points)), dtype);
 }
 
 }  // namespace kiln::detail

@@ -113,7 +113,7 @@ Stretch stretch_of(const Shape& shape, int axis, const InterpolateOptions& optio
   return {shape[axis], static_cast<std::int64_t>(outputs), step};
 }
 
-AnyTensor resample(AnyTensor x, int axis, const InterpolateOptions& options) {
+AnyTensor resize(AnyTensor x, int axis, const InterpolateOptions& options) {
   const Stretch stretch = stretch_of(x.shape(), axis, options);
   const bool is_cubic = options.mode == Interpolation::bicubic;
   if (options.mode == Interpolation::area) return adaptive_mean(op, std::move(x), axis, stretch.outputs);
@@ -132,7 +132,7 @@ AnyTensor interpolate(AnyTensor x, const InterpolateOptions& options) {
   check(x, options);
   const DType dtype = x.dtype();
   if (!picks(options.mode)) x = widen(std::move(x));
-  for (int axis = x.rank() - 1; axis >= 2; --axis) x = resample(std::move(x), axis, options);
+  for (int axis = x.rank() - 1; axis >= 2; --axis) x = resize(std::move(x), axis, options);
   return cast(std::move(x), dtype);
 }
 

@@ -72,8 +72,22 @@ AnyTensor roll(AnyTensor x, const Sizes& shifts, const Axes& dims) {
 AnyTensor tile(AnyTensor x, const Sizes& counts) {
   while (x.rank() < counts.rank()) x = unsqueeze(std::move(x), 0);
   const int rank = x.rank();
-  for (int i = 1; i <= counts.rank(); ++i) x = repeat("tile", std::move(x), rank - i, counts[-i], true);
-  return x;
+  if (2 * rank > max_rank || std::ranges::any_of(counts, [](std::int64_t count) { return count < 0; })) {
+    for (int i = 1; i <= counts.rank(); ++i) x = repeat("tile", std::move(x), rank - i, counts[-i], true);
+    return x;
+  }
+  // With an axis for each count, one copy repeats along all axes.
+  Shape given;
+  Shape repeated;
+  for (int axis = -rank; axis < 0; ++axis) {
+    given = concat_shapes(given, {1, x.shape()[axis]});
+    repeated = concat_shapes(repeated, {-axis > counts.rank() ? 1 : counts[axis], x.shape()[axis]});
+  }
+  if (repeated == given) return x;
+  check_spec("tile", {repeated, x.dtype()});
+  Shape tiled;
+  for (int axis = 0; axis < rank; ++axis) tiled.push_back(repeated[2 * axis] * repeated[2 * axis + 1]);
+  return reshape(expand(reshape(std::move(x), given), repeated), tiled);
 }
 
 AnyTensor repeat_interleave(AnyTensor x, Operand repeats, std::optional<std::int64_t> dim,

@@ -19,10 +19,29 @@ struct PrimitiveGradient {
   std::span<const bool> is_wanted;
 };
 
+/// The primitives for which a driver may have a kernel. Those that a comment does not describe are in
+/// ops/composite/resample.hpp.
+enum class KnownPrimitive : std::uint8_t {
+  none,
+  resample,
+  resample_grad,
+  resample_weight_grad,
+  /// (x) -> the i64 position of the last extreme or NaN so far. The parameters are the axis, from the end,
+  /// and whether the extreme is the largest.
+  running_extreme,
+  /// (x [..., size, inner], index and source [..., count, inner]) -> x combined with the source along the
+  /// last axis but one. The indices are in range. The parameter is `prod`, `amax` or `amin`.
+  scatter_reduce,
+  /// (emissions [..., T, S], may_skip [..., S], the i32 numbers of steps and of states [..., 2]) ->
+  /// [..., 2, T, S]. For a sweep of the lattice forwards and one backwards: the log probability of the paths
+  /// that arrive at each step and state, before that step's own emission.
+  ctc_sweeps,
+};
+
 struct PrimitiveRules {
   std::string_view name;
   ResultSpecs (*results)(const ops::Primitive& op, Specs inputs);
-  /// Runs on the lowest executor, and only if some result has elements.
+  /// Runs on the lowest executor unless it `fuses`, and only if some result has elements.
   AnyTensors (*compute)(const ops::Primitive& op, AnyTensors& inputs);
   /// Returns the gradients of the first inputs. Null if the op has none.
   AnyTensors (*gradients)(const ops::Primitive& op, const PrimitiveGradient& given) = nullptr;
@@ -30,6 +49,12 @@ struct PrimitiveRules {
   /// Whether each column of the last input gives one of the first result, and has no other effect.
   bool maps_columns = false;
   bool reports_faults = false;
+  KnownPrimitive known = KnownPrimitive::none;
+  /// Whether `compute` is a definition in ordinary ops, which is queued and fused like that of a composite
+  /// op.
+  bool fuses = false;
+  /// If set, it gives a bit for each input that the gradient of `input` reads, and no result is saved.
+  unsigned (*reads)(std::size_t input) = nullptr;
 };
 
 inline const ops::Primitive* primitive_in(const ops::Op& op) {

@@ -1,0 +1,94 @@
+// Gathers and scatters of a tile. Evenly spaced indices, as of an embedding's row or a flip, are one run.
+#include "cpu/kernels/copy_block.hpp"
+#include "cpu/kernels/install.hpp"
+
+namespace kiln::detail::cpu::simd {
+namespace {
+
+[[gnu::always_inline]] inline bool are_even(const std::int64_t* indices, std::int64_t count) {
+  const std::int64_t step = indices[1] - indices[0];
+  if (indices[count - 1] - indices[0] != step * (count - 1)) return false;
+  std::int64_t differences = 0;
+  for (std::int64_t i = 1; i < count; ++i) differences |= (indices[i] - indices[i - 1]) ^ step;
+  return differences == 0;
+}
+
+[[gnu::always_inline]] inline bool are_inside(const std::int64_t* indices, std::int64_t count,
+                                              std::int64_t size) {
+  // The sign bit is set for an index outside.
+  std::int64_t signs = 0;
+  for (std::int64_t i = 0; i < count; ++i) signs |= indices[i] | (size - 1 - indices[i]);
+  return signs >= 0;
+}
+
+/// Calls `run(lane, first, stride)` for each line of the tile whose elements are evenly spaced, and
+/// `one(lane, position)` for each other element. Returns false first if an index is outside.
+[[gnu::always_inline]] inline bool for_selected(const TableLines table, const auto& run, const auto& one) {
+  constexpr std::int64_t shortest_run = 64;
+  const auto [outer, inner, outer_stride, inner_stride] = table.block;
+  const std::int64_t* const indices = table.indices;
+  if (table.is_flat) {
+    if (!are_inside(indices, outer, table.size)) return false;
+    for (std::int64_t o = 0; o < outer; ++o)
+      run(o * inner, o * outer_stride + indices[o] * table.stride, inner_stride);
+    return true;
+  }
+  // The first two and the last index bound a run, whose steps are too small to wrap around.
+  const auto is_inside = [&](std::int64_t lane) { return are_inside(indices + lane, 1, table.size); };
+  bool are_runs = inner >= shortest_run;
+  for (std::int64_t lane = 0; are_runs && lane < outer * inner; lane += inner)
+    are_runs = is_inside(lane) && is_inside(lane + 1) && is_inside(lane + inner - 1) &&
+               are_even(indices + lane, inner);
+  if (!are_runs && !are_inside(indices, outer * inner, table.size)) return false;
+  for (std::int64_t o = 0; o < outer; ++o) {
+    const std::int64_t* const own = indices + o * inner;
+    if (are_runs) {
+      run(o * inner, o * outer_stride + own[0] * table.stride,
+          inner_stride + (own[1] - own[0]) * table.stride);
+    } else {
+      for (std::int64_t i = 0; i < inner; ++i)
+        one(o * inner + i, o * outer_stride + i * inner_stride + own[i] * table.stride);
+    }
+  }
+  return true;
+}
+
+template <class T>
+bool look_up(void* elements, const TableLines& table) {
+  T* const out = static_cast<T*>(elements);
+  const T* const lines = static_cast<const T*>(table.lines);
+  return for_selected(
+      table,
+      [=, count = table.block.inner](std::int64_t lane, std::int64_t first, std::int64_t stride) {
+        copy_run(out + lane, lines + first, stride, count);
+      },
+      [=](std::int64_t lane, std::int64_t position) { out[lane] = lines[position]; });
+}
+
+bool add_to_table(const TableLines& table, const float* terms) {
+  float* const lines = static_cast<float*>(table.lines);
+  return for_selected(
+      table,
+      [=, count = table.block.inner](std::int64_t lane, std::int64_t first, std::int64_t stride) {
+        if (stride == 1) {
+          KILN_INDEPENDENT_LANES
+          for (std::int64_t i = 0; i < count; ++i) lines[first + i] += terms[lane + i];
+        } else {
+          for (std::int64_t i = 0; i < count; ++i) lines[first + i * stride] += terms[lane + i];
+        }
+      },
+      [=](std::int64_t lane, std::int64_t position) { lines[position] += terms[lane]; });
+}
+
+}  // namespace
+
+void install_tables(Kernels& kernels) {
+  for (int number = 0; number < dtype_count; ++number) {
+    const auto dtype = static_cast<DType>(number);
+    kernels.elements[dtype].look_up =
+        visit_dtype(dtype, []<class T>(std::type_identity<T>) { return &look_up<BitsOf<T>>; });
+  }
+  kernels.add_to_table = add_to_table;
+}
+
+}  // namespace kiln::detail::cpu::simd

@@ -1,0 +1,215 @@
+// The CPU's own kernels against the general programs, at sizes that reach their blocks, tails and threads.
+#include <functional>
+#include <limits>
+#include <random>
+
+#include "support/checks.hpp"
+#include "support/devices.hpp"
+
+namespace kiln::test {
+namespace {
+
+using T = Tensor<>;
+using Tensors = std::vector<T>;
+
+class CpuKernels : public testing::Test {
+ protected:
+  /// Small whole numbers, whose products and sums are exact in any order.
+  T whole(const Shape& shape, DType dtype, int low = -3, int high = 3) {
+    std::vector<int> values(shape.numel());
+    for (int& value : values) value = std::uniform_int_distribution(low, high)(generator_);
+    return tensor(values, shape).to(dtype);
+  }
+
+  T real(const Shape& shape, DType dtype = DType::f32) {
+    return (whole(shape, DType::f64, -9999, 9999) / 4999).to(dtype);
+  }
+  static T channels_last(const T& x) {
+    const T pixels = x.permute({0, 2, 3, 1});
+    return tensor(pixels.to_vector<double>(), pixels.shape()).to(x.dtype()).permute({0, 3, 1, 2});
+  }
+
+  /// Inputs keep their layouts on the CPU. Floating ones are compared by their gradients too, if asked.
+  static testing::AssertionResult is_as_general(const Tensors& inputs,
+                                                const std::function<T(const Tensors&)>& compute,
+                                                double allowed = 0, bool with_gradients = false) {
+    const auto results_on = [&](const Device& device) {
+      const DeviceGuard guard(device);
+      Tensors own;
+      for (const T& input : inputs) {
+        own.push_back(input.to(device));
+        if (with_gradients && is_floating(input.dtype())) own.back() = own.back().require_grad();
+      }
+      Tensors results{compute(own)};
+      if (!with_gradients) return results;
+      const T weights = cos(arange(results[0].numel()).to(results[0].dtype())).reshape(results[0].shape());
+      const auto gradients = sum(results[0] * weights).backward();
+      for (const T& input : own) {
+        if (input.requires_grad()) results.push_back(gradients[input]);
+      }
+      return results;
+    };
+    const Tensors got = results_on(Device("cpu"));
+    const Tensors want = results_on(device_named("general-nofusion"));
+    for (std::size_t i = 0; i < got.size(); ++i) {
+      if (testing::AssertionResult result = agrees(got[i], want[i], allowed); !result)
+        return result << " in result " << i;
+    }
+    return testing::AssertionSuccess();
+  }
+
+ private:
+  DeviceGuard guard_{Device("cpu")};
+  std::mt19937 generator_{7};
+};
+
+TEST_F(CpuKernels, ProductsOfBf16AndOfIntegersInEveryLayout) {
+  const auto stored = [&](std::int64_t rows, std::int64_t columns, DType dtype, int layout) {
+    if (layout == 2) return narrow(whole({rows, columns + 3}, dtype), 1, 1, columns);
+    return layout == 0 ? whole({rows, columns}, dtype) : whole({columns, rows}, dtype).transpose(0, 1);
+  };
+  for (const DType dtype : {DType::bf16, DType::i32, DType::i64, DType::i8}) {
+    for (const Shape& sizes :
+         {Shape{33, 17, 47}, Shape{9, 1100, 70}, Shape{290, 64, 33}, Shape{40, 531, 300}, Shape{3, 9, 1}}) {
+      for (int layouts = 0; layouts < 9; layouts += dtype == DType::bf16 ? 1 : 2) {
+        const Tensors factors{stored(sizes[0], sizes[1], dtype, layouts / 3),
+                              stored(sizes[1], sizes[2], dtype, layouts % 3)};
+        EXPECT_TRUE(is_as_general(factors, [](const Tensors& x) { return matmul(x[0], x[1]); }))
+            << dtype << sizes << layouts;
+      }
+    }
+  }
+}
+
+TEST_F(CpuKernels, ABf16ProductTakesBatchesAddendsAndRelu) {
+  constexpr DType bf16 = DType::bf16;
+  for (const std::int64_t rows : {20, 130}) {
+    for (const Shape& addend : {Shape{90}, Shape{rows, 90}, Shape{rows, 1}}) {
+      EXPECT_TRUE(
+          is_as_general({whole({rows, 40}, bf16, -2, 2), whole({90, 40}, bf16, -2, 2), whole(addend, bf16)},
+                        [](const Tensors& x) { return relu(matmul(x[0], x[1].transpose(0, 1)) + x[2]); }));
+    }
+    EXPECT_TRUE(is_as_general(
+        {whole({rows, 600}, bf16), whole({90, 600}, bf16), whole({90}, bf16)},
+        [](const Tensors& x) { return linear(x[0], x[1], x[2]); }, 1e-2));
+    EXPECT_TRUE(is_as_general({whole({3, 5, rows, 18}, bf16), whole({5, 18, 35}, bf16)},
+                              [](const Tensors& x) { return matmul(x[0], x[1]); }));
+  }
+}
+
+TEST_F(CpuKernels, Bf16ConvolutionsOfAnyWindow) {
+  constexpr DType bf16 = DType::bf16;
+  const auto expect = [&](const Shape& x, const Shape& weight, const ConvOptions& options) {
+    const auto convolve = [&](const Tensors& t) {
+      return x.rank() == 3   ? conv1d(t[0], t[1], {}, options)
+             : x.rank() == 4 ? conv2d(t[0], t[1], {}, options)
+                             : conv3d(t[0], t[1], {}, options);
+    };
+    EXPECT_TRUE(is_as_general({whole(x, bf16), whole(weight, bf16)}, convolve)) << x << weight;
+  };
+  expect({2, 3, 23, 19}, {40, 3, 7, 7}, {.stride = 2, .padding = 3});
+  expect({3, 70, 7, 9}, {33, 70, 3, 3}, {.padding = 1});
+  expect({2, 24, 9, 9}, {16, 24, 1, 1}, {});
+  expect({2, 24, 9, 9}, {16, 24, 1, 1}, {.stride = 2});
+  expect({2, 24, 9, 9}, {16, 24, 1, 1}, {.stride = 2, .padding = 4});
+  expect({1, 9, 12, 14}, {17, 9, 2, 3}, {.stride = {1, 2}, .padding = {4, 5}, .dilation = {3, 2}});
+  expect({2, 5, 2}, {32, 5, 9}, {.padding = 20});
+  expect({1, 6, 5, 6, 7}, {20, 6, 3, 2, 3}, {.stride = {2, 1, 1}, .padding = 1});
+}
+
+TEST_F(CpuKernels, AnInfiniteBf16WeightLeavesPaddedPixelsFinite) {
+  const T corner = arange(9).reshape({3, 3}) == 0;
+  const T weight =
+      where(corner, std::numeric_limits<double>::infinity(), ones({32, 8, 3, 3})).to(DType::bf16);
+  const T y = conv2d(ones({1, 8, 8, 8}, {.dtype = DType::bf16}), weight, {}, {.padding = 1});
+  EXPECT_TRUE(
+      holds(narrow(y.select(1, 5).flatten(), 0, 7, 3), {32, 48, std::numeric_limits<double>::infinity()}));
+}
+
+TEST_F(CpuKernels, ResamplingInBothLayouts) {
+  for (const Shape& shape : {Shape{2, 19, 13, 22}, Shape{1, 1, 9, 40}, Shape{3, 3, 30, 17}}) {
+    for (const T& x : {real(shape), channels_last(real(shape, DType::f64))}) {
+      const auto expect = [&](const Tensors& inputs, const std::function<T(const Tensors&)>& compute) {
+        EXPECT_TRUE(is_as_general(inputs, compute, 1e-4, true)) << shape << x.dtype();
+      };
+      expect({x}, [](const Tensors& t) {
+        return interpolate(t[0], {.size = {31, 37}, .mode = Interpolation::bicubic});
+      });
+      expect({x}, [](const Tensors& t) {
+        return interpolate(t[0], {.size = {4, 7}, .mode = Interpolation::bilinear, .antialias = true});
+      });
+      expect({x}, [](const Tensors& t) { return adaptive_avg_pool2d(t[0], {4, 6}); });
+      expect({x}, [](const Tensors& t) { return adaptive_max_pool2d(t[0], {4, 6}); });
+      expect({x, real({shape[0], 5, 7, 2}, x.dtype()) * 0.6},
+             [](const Tensors& t) { return grid_sample(t[0], t[1]); });
+    }
+  }
+}
+
+TEST_F(CpuKernels, SortsKeepTiesAndWideKeysInOrder) {
+  for (const std::int64_t length : {5, 90, 5000, 70000}) {
+    // The wide keys differ in their highest and in their lowest bits.
+    const T wide =
+        whole({2, length}, DType::i64) * (std::int64_t{1} << 61) + whole({2, length}, DType::i64, 0, 99);
+    for (const T& x : {wide, whole({2, length}, DType::i32), real({2, length}),
+                       real({2, length}, DType::f64) / 0.0 * -0.0}) {
+      for (const bool descending : {false, true}) {
+        EXPECT_TRUE(is_as_general({x}, [&](const Tensors& t) { return argsort(t[0], 1, descending); }))
+            << length;
+        EXPECT_TRUE(is_as_general(
+            {x}, [&](const Tensors& t) { return topk(t[0], length / 40 + 1, 1, descending).indices; }));
+      }
+    }
+  }
+}
+
+TEST_F(CpuKernels, RunningExtremesAndScatteredReductions) {
+  for (const std::int64_t dim : {0, 1}) {
+    const T ties = whole({150, 140}, DType::f32, -9, 9);
+    for (const T& x : {ties, where(real({150, 140}) > 1.99, std::nan(""), ties), ties.to(DType::i8)}) {
+      EXPECT_TRUE(is_as_general({x}, [&](const Tensors& t) { return cummax(t[0], dim).indices; }));
+      EXPECT_TRUE(is_as_general({x}, [&](const Tensors& t) { return cummin(t[0], dim).indices; }));
+      EXPECT_TRUE(is_as_general({x}, [&](const Tensors& t) { return cumsum(narrow(t[0], 1, 0, 3), dim); }));
+      for (const ScatterReduction kind : {ScatterReduction::amax, ScatterReduction::amin}) {
+        EXPECT_TRUE(is_as_general({x, whole({150, 140}, DType::i64, 0, 139)}, [&](const Tensors& t) {
+          return scatter_reduce(t[0], dim, t[1], -t[0], kind);
+        }));
+      }
+    }
+  }
+}
+
+TEST_F(CpuKernels, TilesOfBroadcastsGathersAndShortRows) {
+  const auto expect = [&](const Tensors& inputs, const std::function<T(const Tensors&)>& compute) {
+    EXPECT_TRUE(is_as_general(inputs, compute, 1e-5, true)) << inputs[0].shape();
+  };
+  for (const Shape& shape : {Shape{3, 8, 30, 46}, Shape{2, 36, 6, 10}, Shape{1, 4, 2, 1100}}) {
+    for (const T& x : {real(shape), channels_last(real(shape))}) {
+      expect({x, real({shape[1], 1, 1}), real({shape[2], 1})},
+             [](const Tensors& t) { return t[0] * exp(t[1] + t[2]) - t[2]; });
+      expect({x, real({shape[1], 1, 1})},
+             [](const Tensors& t) { return softmax(t[0] * exp(t[1]), 3) + t[1]; });
+      expect({x}, [](const Tensors& t) { return avg_pool2d(t[0], 2); });
+      expect({x},
+             [](const Tensors& t) { return softmax(t[0].unflatten(2, {-1, 2}).unflatten(4, {-1, 2}), 3); });
+      expect({x}, [](const Tensors& t) { return flip(t[0], {1, 3}) + tril(t[0]); });
+      expect({x, whole({11}, DType::i64, 0, 1)},
+             [](const Tensors& t) { return index_select(t[0], 2, t[1]) * 2; });
+      expect({x}, [](const Tensors& t) { return pad(t[0], {3, 1, 1, 0}, {.mode = PadMode::reflect}); });
+    }
+  }
+  expect({real({40000, 5}), real({40000, 3})}, [](const Tensors& t) { return cat({t[0], t[1], t[0]}, 1); });
+}
+
+TEST_F(CpuKernels, BytesWrapAsIntegersDo) {
+  const Tensors bytes{whole({5, 999}, DType::u8, 0, 255), whole({999}, DType::u8, 0, 255),
+                      whole({5, 1}, DType::u8, 0, 9)};
+  EXPECT_TRUE(is_as_general(bytes, [](const Tensors& x) { return (x[0] + x[1]) * x[0] - 200; }));
+  EXPECT_TRUE(is_as_general(bytes, [](const Tensors& x) { return maximum(x[0] - x[1], ~x[1]) >> x[2]; }));
+  EXPECT_TRUE(is_as_general(bytes, [](const Tensors& x) { return (x[0] << x[2]) ^ x[1]; }));
+  EXPECT_TRUE(is_as_general(
+      bytes, [](const Tensors& x) { return ((x[0].to(DType::i32) + x[1]) >> 1).to(DType::u8); }));
+}
+
+}  // namespace
+}  // namespace kiln::test

@@ -1,5 +1,7 @@
 #include "cpu/tuned_call.hpp"
 
+#include <algorithm>
+#include <optional>
 #include <vector>
 
 #include "cpu/conv/conv.hpp"
@@ -29,6 +31,44 @@ void for_windows(const ops::Window& window, const Slides& slides, const Array& s
   });
 }
 
+/// The row-major position of the input that a tap of an output reads, unless that is padding.
+std::optional<std::int64_t> input_pixel(const ops::Window& window, std::int64_t output, std::int64_t tap) {
+  std::int64_t pixel = 0;
+  std::int64_t stride = 1;
+  for (int i = window.rank - 1; i >= 0; --i) {
+    const ops::WindowAxis& axis = window.axes[i];
+    const std::int64_t input =
+        output % axis.output * axis.stride - axis.padding + tap % axis.size * axis.dilation;
+    if (input < 0 || input >= axis.input) return std::nullopt;
+    pixel += input * stride;
+    stride *= axis.input;
+    output /= axis.output;
+    tap /= axis.size;
+  }
+  return pixel;
+}
+
+/// Adds each window's gradient to its maximum. A large window has few of those for its many pixels.
+template <class T, class Tap>
+void route_to_maxima(const ops::Window& window, const Array& gradient, const Array& chosen,
+                     const Array& result) {
+  const std::int64_t channels = result.shape()[1];
+  const std::int64_t outputs = window.axes[0].output * window.axes[1].output * window.axes[2].output;
+  const std::int64_t size = window.axes[0].input * window.axes[1].input * window.axes[2].input * channels;
+  parallel_for(result.shape()[0], grain_for(size), [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t image = begin; image < end; ++image) {
+      T* const sums = reinterpret_cast<T*>(result.data()) + image * size;
+      std::fill_n(sums, size, T{0});
+      for (std::int64_t element = 0; element < outputs * channels; ++element) {
+        const std::int64_t own = image * outputs * channels + element;
+        if (const auto pixel =
+                input_pixel(window, element / channels, reinterpret_cast<const Tap*>(chosen.data())[own]))
+          sums[*pixel * channels + element % channels] += reinterpret_cast<const T*>(gradient.data())[own];
+      }
+    }
+  });
+}
+
 }  // namespace
 
 runtime::Arrays run_op(const TunedCall& call, const ops::MaxPool& pool) {
@@ -51,9 +91,18 @@ runtime::Arrays run_op(const TunedCall& call, const ops::MaxPoolGrad& grad) {
   const ArrayRef gradient = call.image(0);
   const ArrayRef chosen = call.engine.densify(given, order, given->dtype());
   ArrayRef result = call.allocate(order);
-  for_windows(grad.window, backward_slides(grad.window), *gradient, *result, [&](const PoolWindows& windows) {
-    call.loops.max_pool_grad[chosen->dtype()](windows, gradient->data(), chosen->data(), result->data());
-  });
+  constexpr std::int64_t most_gathered_taps = 64;
+  if (grad.window.taps() > most_gathered_taps && call.dtype == DType::f32) {
+    (chosen->dtype() == DType::u8
+         ? route_to_maxima<float, std::uint8_t>
+         : route_to_maxima<float, std::int32_t>)(grad.window, *gradient, *chosen, *result);
+  } else {
+    for_windows(grad.window, backward_slides(grad.window), *gradient, *result,
+                [&](const PoolWindows& windows) {
+                  call.loops.max_pool_grad[chosen->dtype()](windows, gradient->data(), chosen->data(),
+                                                            result->data());
+                });
+  }
   return call.finish(std::move(result), given->layout().is_dense(order) ? order : given->layout().order());
 }
 

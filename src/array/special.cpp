@@ -115,7 +115,7 @@ AnyTensor mvlgamma(const AnyTensor& x, std::int64_t p) {
   });
 }
 
-// Newton's method from Winitzki's approximation. Each step also doubles the order up to which the derivatives
+// Halley's method from Winitzki's approximation. Each step also triples the order up to which the derivatives
 // are right.
 AnyTensor erfinv(const AnyTensor& x) {
   return in_compute_type("erfinv", x, [](const AnyTensor& y) {
@@ -126,9 +126,10 @@ AnyTensor erfinv(const AnyTensor& x) {
     const AnyTensor logarithm = log1p(-fixed) + log1p(fixed);
     const AnyTensor middle = logarithm / 2 + 2 / (pi * a);
     AnyTensor root = sqrt(-logarithm / a / (sqrt(square(middle) - logarithm / a) + middle));
-    for (int step = 0; step < (y.dtype() == DType::f64 ? 5 : 3); ++step) {
+    for (int step = 0; step < (y.dtype() == DType::f64 ? 3 : 2); ++step) {
       const AnyTensor excess = where(size < 0.5, map(Fn::erf, root) - size, (1 - size) - map(Fn::erfc, root));
-      root = root - excess * exp(square(root)) * (std::sqrt(pi) / 2);
+      const AnyTensor newton = excess * exp(square(root)) * (std::sqrt(pi) / 2);
+      root = root - newton / (root * newton + 1);
     }
     return where(equal(size, 1), infinite, root) * sign;
   });

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <vector>
 
 #include "functions/windows/geometry.hpp"
 #include "kiln/ops/nn_functions.hpp"
@@ -9,6 +10,28 @@
 
 namespace kiln::detail {
 namespace {
+
+/// The row-major positions in the image of its windows' elements, when the windows lie side by side. A short
+/// window repeats its last element.
+AnyTensor members_of_windows(Executor& executor, const Shape& image, const Sizes& sizes,
+                             const Sizes& widths) {
+  std::vector<std::int64_t> places{0};
+  for (int i = 0; i < image.rank(); ++i) {
+    std::vector<std::int64_t> members = host_vector<std::int64_t>(sizes[i] * widths[i]);
+    for (std::int64_t j = 0; j < std::ssize(members); ++j) {
+      const std::int64_t window = j / widths[i];
+      members[j] =
+          std::min(window * image[i] / sizes[i] + j % widths[i], ((window + 1) * image[i] - 1) / sizes[i]);
+    }
+    std::vector<std::int64_t> longer = host_vector<std::int64_t>(places.size() * members.size());
+    for (auto next = longer.begin(); const std::int64_t place : places)
+      next = std::ranges::transform(members, next, [&](std::int64_t member) {
+               return place * image[i] + member;
+             }).out;
+    places = std::move(longer);
+  }
+  return upload(executor, {{std::ssize(places)}, DType::i64}, DType::i64, std::as_bytes(std::span(places)));
+}
 
 /// Spreads windows that overlap or differ in width side by side, so that a plain pool takes them.
 Picked pool_adaptively(int rank, AnyTensor x, const Sizes& output_size, bool with_indices) {
@@ -20,31 +43,28 @@ Picked pool_adaptively(int rank, AnyTensor x, const Sizes& output_size, bool wit
   Sizes sizes = per_axis(op, "output size", output_size, rank, -1);
   Sizes widths;
   bool is_tiled = true;
-  AnyTensor places = full(x.executor(), {{}, DType::i64}, 0);
+  Shape spread;
   for (int i = 0; i < rank; ++i) {
-    const std::int64_t inputs = image[i];
-    if (sizes[i] == -1) sizes[i] = inputs;
+    if (sizes[i] == -1) sizes[i] = image[i];
     const std::int64_t divisor = std::max<std::int64_t>(sizes[i], 1);
-    widths.push_back(std::min(inputs, inputs / divisor + (inputs % divisor == 0 ? 0 : 2)));
-    is_tiled = is_tiled && widths[i] * sizes[i] == inputs && inputs % divisor == 0;
-    const AnyTensor window = unsqueeze(iota(x.executor(), sizes[i]), 1);
-    const AnyTensor last = map(Fn::floor_divide, (window + 1) * inputs - 1, divisor);
-    // A short window repeats its last element.
-    const AnyTensor members =
-        minimum(map(Fn::floor_divide, window * inputs, divisor) + iota(x.executor(), widths[i]), last);
-    places = unsqueeze(places * inputs, -1) + flatten(members, 0, 1);
+    widths.push_back(std::min(image[i], image[i] / divisor + (image[i] % divisor == 0 ? 0 : 2)));
+    spread.push_back(sizes[i] * widths[i]);
+    is_tiled = is_tiled && sizes[i] > 0 && image[i] % divisor == 0;
   }
   const Shape batch = sub_shape(x.shape(), 0, first);
-  if (!is_tiled)
-    x = reshape(index_select(flatten(x, first, -1), first, flatten(places, 0, -1)),
-                concat_shapes(batch, places.shape()));
+  AnyTensor places;
+  if (!is_tiled) {
+    check_spec(op, {concat_shapes(batch, spread), DType::i64});
+    places = members_of_windows(x.executor(), image, sizes, widths);
+    x = reshape(index_select(flatten(x, first, -1), first, places), concat_shapes(batch, spread));
+  }
   if (sizes.numel() == 0) {
     x = reshape(x, concat_shapes(batch, sizes));
     return {x, full(x.executor(), {x.shape(), DType::i64}, 0)};
   }
   if (!with_indices) return {max_pool(rank, x, widths, {}), {}};
   const auto [values, indices] = max_pool_with_indices(rank, x, widths, {});
-  return {values, reshape(gather_lines({0, op}, flatten(places, 0, -1), indices), indices.shape())};
+  return {values, is_tiled ? indices : reshape(gather_lines({0, op}, places, indices), indices.shape())};
 }
 
 }  // namespace

@@ -126,6 +126,29 @@ TEST_F(CpuKernels, AnInfiniteBf16WeightLeavesPaddedPixelsFinite) {
       holds(narrow(y.select(1, 5).flatten(), 0, 7, 3), {32, 48, std::numeric_limits<double>::infinity()}));
 }
 
+TEST_F(CpuKernels, ConvolutionsAndTheirGradientsInBlocksAndRuns) {
+  const auto expect = [&](const Shape& x, const Shape& weight, const ConvOptions& options) {
+    EXPECT_TRUE(is_as_general(
+        {real(x), real(weight)}, [&](const Tensors& t) { return conv2d(t[0], t[1], {}, options); }, 1e-4,
+        true))
+        << x << weight;
+  };
+  expect({2, 3, 20, 45}, {3, 1, 7, 7}, {.padding = 3, .groups = 3});
+  expect({3, 1, 40, 9}, {1, 1, 1, 3}, {});
+  expect({2, 1, 9, 80}, {1, 1, 3, 3}, {.stride = {2, 1}, .dilation = 2});
+  expect({2, 5, 9, 80}, {5, 1, 3, 3}, {.stride = 2, .padding = 1, .groups = 5});
+  expect({2, 37, 5, 6}, {70, 37, 3, 3}, {.padding = 1});
+  expect({4, 6, 30, 31}, {10, 3, 2, 3}, {.groups = 2});
+  expect({1, 210, 4, 4}, {20, 210, 1, 1}, {});
+}
+
+TEST_F(CpuKernels, MaxPoolsWithLargeWindows) {
+  for (const std::int64_t size : {3, 9, 17}) {
+    const auto pool = [&](const Tensors& t) { return max_pool2d(t[0], size, {.stride = 4, .padding = 1}); };
+    EXPECT_TRUE(is_as_general({whole({3, 51, 21, 26}, DType::f32, -99, 99)}, pool, 1e-5, true)) << size;
+  }
+}
+
 TEST_F(CpuKernels, ResamplingInBothLayouts) {
   for (const Shape& shape : {Shape{2, 19, 13, 22}, Shape{1, 1, 9, 40}, Shape{3, 3, 30, 17}}) {
     for (const T& x : {real(shape), channels_last(real(shape, DType::f64))}) {

@@ -56,6 +56,7 @@ class Correlation {
   struct Tables {
     std::vector<Offsets> pixels;
     std::vector<Offsets> terms;
+    std::vector<Offsets> runs;
     /// The piece whose terms those are.
     std::int64_t listed = -1;
   };
@@ -235,9 +236,17 @@ class Correlation {
   void run_depthwise() const {
     const ArrayRef& weight = call_.inputs[1];
     const ArrayRef packed = call_.engine.densify(weight, taps_first(weight->shape().rank()), call_.dtype);
+    const std::int64_t joined = joined_pixels(groups_, call_.loops.vector_lanes);
+    const Layout repeated{{taps_, joined, groups_}, {groups_, 0, 1}, packed->layout().offset};
+    const ArrayRef wide = call_.engine.densify(view_of(*packed, repeated), row_major(3), call_.dtype);
     for_pieces(1, [&](Tables& tables, std::int64_t piece, std::int64_t /*part*/) {
-      walk_.list_taps(piece, tables.terms, groups_);
-      call_.loops.columnwise_product(product(tables, 0, 0, groups_, packed->data(), 0));
+      walk_.list_taps(piece, tables.terms, joined * groups_);
+      take_runs(tables.pixels, tables.runs, joined, groups_);
+      IndirectProduct part = product(tables, 0, 0, groups_, wide->data(), 0);
+      call_.loops.columnwise_product(part);
+      part.rows = tables.runs;
+      part.columns *= joined;
+      call_.loops.columnwise_product(part);
     });
   }
 

@@ -95,14 +95,26 @@ class WeightGradient {
   }
 
   void sum_depthwise(Tables& tables, std::int64_t part) const {
-    Scratch block(size_ * call_.element_bytes);
-    std::memset(block.data(), 0, size_ * call_.element_bytes);
+    const std::int64_t joined = joined_pixels(groups_, call_.loops.vector_lanes);
+    const std::int64_t pitch = joined * groups_;
+    Scratch block(taps_ * pitch * call_.element_bytes);
+    std::memset(block.data(), 0, taps_ * pitch * call_.element_bytes);
     for_pieces(tables, part, [&](std::int64_t piece) {
-      walk_.list_taps(piece, tables.rows, groups_);
-      call_.loops.columnwise_product(
-          {tables.rows, tables.pixels, groups_, x_, gradient_, 0, block.data(), true});
+      walk_.list_taps(piece, tables.rows, pitch);
+      take_runs(tables.pixels, tables.terms, joined, groups_);
+      if (!tables.pixels.empty())
+        call_.loops.columnwise_product(
+            {tables.rows, tables.pixels, groups_, x_, gradient_, 0, block.data(), true});
+      if (!tables.terms.empty())
+        call_.loops.columnwise_product(
+            {tables.rows, tables.terms, pitch, x_, gradient_, 0, block.data(), true});
     });
-    store(part, 0, block.data(), taps_, groups_, groups_);
+    for (std::int64_t tap = 0; tap < taps_; ++tap) {
+      std::byte* const row = call_.at(block.data(), tap * pitch);
+      for (std::int64_t pixel = 1; pixel < joined; ++pixel)
+        call_.add(row, call_.at(row, pixel * groups_), groups_);
+    }
+    store(part, 0, block.data(), taps_, groups_, pitch);
   }
 
   void sum_block(Tables& tables, std::int64_t part, std::int64_t number) const {

@@ -1,6 +1,7 @@
 #include "cpu/conv/window_walk.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 #include "core/arithmetic.hpp"
 
@@ -152,6 +153,29 @@ void WindowWalk::list_taps(std::int64_t piece, std::vector<Offsets>& taps, std::
       }
     }
   }
+}
+
+void take_runs(std::vector<Offsets>& pixels, std::vector<Offsets>& runs, std::int64_t count,
+               std::int64_t channels) {
+  runs.clear();
+  if (count == 1) return;
+  std::int64_t kept = 0;
+  for (std::int64_t first = 0; first < std::ssize(pixels);) {
+    // Target pixels are distinct and in order, so the ends tell whether they are adjacent. Their sources are
+    // not in order across rows.
+    const auto follows = [&](std::int64_t i) {
+      return pixels[first + i].source == pixels[first].source + i * channels;
+    };
+    if (first + count <= std::ssize(pixels) &&
+        pixels[first + count - 1].other == pixels[first].other + (count - 1) * channels &&
+        follows(count - 1) && std::ranges::all_of(std::views::iota(std::int64_t{1}, count - 1), follows)) {
+      runs.push_back(pixels[first]);
+      first += count;
+    } else {
+      pixels[kept++] = pixels[first++];
+    }
+  }
+  pixels.resize(kept);
 }
 
 }  // namespace kiln::detail::cpu

@@ -78,4 +78,14 @@ class WindowWalk {
   std::vector<Piece> slab_pieces_;
 };
 
+/// How many neighbouring pixels of so few channels a depthwise loop takes as one, to fill its vectors.
+inline std::int64_t joined_pixels(std::int64_t channels, std::int64_t lanes) {
+  return channels < lanes ? 2 * lanes / channels : 1;
+}
+
+/// Moves each run of `count` pixels that are adjacent in both images from `pixels` to `runs`, as its first
+/// pixel.
+void take_runs(std::vector<Offsets>& pixels, std::vector<Offsets>& runs, std::int64_t count,
+               std::int64_t channels);
+
 }  // namespace kiln::detail::cpu

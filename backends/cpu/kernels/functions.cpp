@@ -1,3 +1,4 @@
+#include <bit>
 #include <utility>
 
 #include "cpu/kernels/formulas.hpp"
@@ -45,6 +46,18 @@ void install_usual_forms(Kernels& kernels) {
   install_guarded<[](Integer, Integer b) { return is_usual_exponent(b); }, Integer, pow>(kernels);
 }
 
+/// Positions in the random stream are divided by powers of two, and no vector instruction divides an i64.
+void long_index_division(std::int64_t lanes, void* result, const void* a, const void* b, const void* c) {
+  const auto* const divisors = static_cast<const std::uint64_t*>(b);
+  std::uint64_t differences = lanes > 0 && std::has_single_bit(divisors[0]) ? 0 : 1;
+  for (std::int64_t i = 0; i < lanes; ++i) differences |= divisors[i] ^ divisors[0];
+  if (differences != 0) return map_loop<ir::Fn::index_div, std::int64_t>(lanes, result, a, b, c);
+  const int shift = std::countr_zero(divisors[0]);
+  KILN_INDEPENDENT_LANES
+  for (std::int64_t i = 0; i < lanes; ++i)
+    static_cast<std::uint64_t*>(result)[i] = static_cast<const std::uint64_t*>(a)[i] >> shift;
+}
+
 template <ir::Fn Function>
 void byte_loop(std::int64_t lanes, void* result, const void* a, const void* b, const void* /*c*/) {
   auto* const out = static_cast<std::uint8_t*>(result);
@@ -80,6 +93,7 @@ void install_functions(Kernels& kernels) {
   using enum ir::Fn;
   install_byte_loops<add, sub, mul, maximum, minimum, bitwise_and, bitwise_or, bitwise_xor, shift_left,
                      shift_right>(kernels);
+  kernels.function(ir::Fn::index_div).map[DType::i64] = long_index_division;
   kernels.function(ir::Fn::philox).map[DType::i64] = philox_loop;
 }
 

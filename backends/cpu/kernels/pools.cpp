@@ -1,41 +1,56 @@
 #include <algorithm>
-#include <cmath>
+#include <cstring>
 #include <limits>
 
 #include "cpu/kernels/install.hpp"
+#include "cpu/kernels/vector.hpp"
 
 namespace kiln::detail::cpu::simd {
 namespace {
 
-/// The channels that go through a window together.
-constexpr std::int64_t channel_block = 256;
+/// Takes up to `Vectors` vectors of channels through a window. The last has `count` channels.
+template <class T, class Tap, int Vectors>
+[[gnu::always_inline]] inline void pool_channels(std::span<const Offsets> taps, const T* x, T* maxima,
+                                                 Tap* chosen, std::int64_t count) {
+  constexpr int lanes = vector_lanes<T>;
+  using Numbers = Vector<std::conditional_t<sizeof(T) == 4, std::int32_t, std::int64_t>>;
+  const auto number_of = [](const Offsets& tap) { return Numbers{} + static_cast<std::int32_t>(tap.other); };
+  Vector<T> best[Vectors];
+  Numbers best_taps[Vectors];
+  std::ranges::fill(best, Vector<T>{} - std::numeric_limits<T>::infinity());
+  std::ranges::fill(best_taps, taps.empty() ? Numbers{} : number_of(taps.front()));
+  for (const Offsets& tap : taps) {
+#pragma GCC unroll 2
+    for (int v = 0; v < Vectors; ++v) {
+      const Vector<T> values =
+          Vectors > 1 ? load_vector<lanes>(x + tap.source + v * lanes) : load_first(x + tap.source, count);
+      // NOLINTNEXTLINE(misc-redundant-expression): the second test is for NaN.
+      const Numbers wins = (values > best[v]) | (values != values);
+      best[v] = wins ? values : best[v];
+      best_taps[v] = wins ? number_of(tap) : best_taps[v];
+    }
+  }
+  for (int v = 0; v < Vectors; ++v) {
+    store_first(maxima + v * lanes, best[v], count);
+    const auto narrow = __builtin_convertvector(best_taps[v], Vector<Tap, lanes>);
+    count == lanes ? store_vector(chosen + v * lanes, narrow)
+                   : void(std::memcpy(chosen, &narrow, count * sizeof(Tap)));
+  }
+}
 
 template <class T, class Tap>
 void max_pool(const PoolWindows& windows, const void* x, void* maxima, void* chosen) {
+  constexpr std::int64_t lanes = vector_lanes<T>;
   const auto [pixels, taps, channels] = windows;
   for (const Offsets& pixel : pixels) {
-    for (std::int64_t first = 0; first < channels; first += channel_block) {
-      const std::int64_t count = std::min(channel_block, channels - first);
-      T* const best = static_cast<T*>(maxima) + pixel.other + first;
-      std::int32_t best_tap[channel_block];
-      std::fill_n(best, count, -std::numeric_limits<T>::infinity());
-      std::fill_n(best_tap, count, taps.empty() ? 0 : static_cast<std::int32_t>(taps.front().other));
-      for (const Offsets& tap : taps) {
-        const T* const values = static_cast<const T*>(x) + (pixel.source + tap.source + first);
-        const auto number = static_cast<std::int32_t>(tap.other);
-#pragma omp simd
-        for (std::int64_t c = 0; c < count; ++c) {
-          const T value = values[c];
-          const T old = best[c];
-          const std::int32_t old_tap = best_tap[c];
-          const bool wins = value > old || std::isnan(value);
-          best[c] = wins ? value : old;
-          best_tap[c] = wins ? number : old_tap;
-        }
-      }
-      Tap* const out = static_cast<Tap*>(chosen) + pixel.other + first;
-      for (std::int64_t c = 0; c < count; ++c) out[c] = static_cast<Tap>(best_tap[c]);
-    }
+    const T* const values = static_cast<const T*>(x) + pixel.source;
+    T* const best = static_cast<T*>(maxima) + pixel.other;
+    Tap* const best_taps = static_cast<Tap*>(chosen) + pixel.other;
+    std::int64_t c = 0;
+    for (; c + 2 * lanes <= channels; c += 2 * lanes)
+      pool_channels<T, Tap, 2>(taps, values + c, best + c, best_taps + c, lanes);
+    for (; c < channels; c += lanes)
+      pool_channels<T, Tap, 1>(taps, values + c, best + c, best_taps + c, std::min(lanes, channels - c));
   }
 }
 

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <array>
 #include <atomic>
 #include <type_traits>
 
@@ -46,15 +45,13 @@ template <class T>
 void gather_along_last(const Lines<const T>& x, const Positions& index, const Lines<T>& result) {
   const std::int64_t length = index.shape()[1];
   parallel_for(index.shape()[0] * length, grain_for(8), [&](std::int64_t begin, std::int64_t end) {
-    const std::int64_t stride = x.line_stride();
-    const std::int64_t index_stride = index.line_stride();
     for (std::int64_t outer = begin / length; outer * length < end; ++outer) {
-      const T* const from = &x(outer, 0, 0);
-      const std::int64_t* const places = &index(outer, 0, 0);
+      const Line<const T> from = x.line(outer, 0);
+      const Line<const std::int64_t> places = index.line(outer, 0);
       T* const to = &result(outer, 0, 0);
       const std::int64_t last = std::min(length, end - outer * length);
       for (std::int64_t i = std::max<std::int64_t>(0, begin - outer * length); i < last; ++i)
-        to[i] = from[places[i * index_stride] * stride];
+        to[i] = from[places[i]];
     }
   });
 }
@@ -98,17 +95,14 @@ Arrays scatter(Engine& engine, int axis, Inputs inputs, const Put& put) {
   const Lines<T> target(engine, result, axis);
   const std::int64_t length = index.shape()[1];
   const bool puts_rows = index.inner_stride() == 0 && source.inner_stride() == 1;
-  for_bundles(index.shape(), [&](const Bundle& bundle) {
+  const auto along = [&](std::int64_t outer) {
+    const Line<T> to = target.line(outer, 0);
+    const Line<const T> from = source.line(outer, 0);
+    const Line<const std::int64_t> places = index.line(outer, 0);
+    for (std::int64_t i = 0, count = length; i < count; ++i) put(to[places[i]], from[i]);
+  };
+  for_lines(index.shape(), along, [&](const Bundle& bundle) {
     const auto [outer, first, last] = bundle;
-    if (last - first == 1) {
-      T* const to = &target(outer, 0, first);
-      const T* const from = &source(outer, 0, first);
-      const std::int64_t* const places = &index(outer, 0, first);
-      const std::array strides{target.line_stride(), index.line_stride(), source.line_stride()};
-      for (std::int64_t i = 0, count = length; i < count; ++i)
-        put(to[places[i * strides[1]] * strides[0]], from[i * strides[2]]);
-      return;
-    }
     for (std::int64_t i = 0; i < length; ++i) {
       if (puts_rows) {
         T* const to = &target(outer, index(outer, i, 0), 0);
@@ -128,9 +122,8 @@ Arrays scatter(Engine& engine, int axis, Inputs inputs, const Put& put) {
 Arrays loop_along(Engine& engine, const ops::Gather& op, Inputs inputs) {
   const ArrayRef& x = inputs[0];
   const ArrayRef& index = inputs[1];
-  // Copying a large x to reshape it would cost more than the generic fallback does.
-  const bool needs_copy = !x->layout().reshaped(around_axis(x->shape(), op.axis));
-  if (needs_copy && x->shape().numel() > 4 * index->shape().numel()) return {};
+  // A nest reads any layout in place, and keeps it.
+  if (!x->layout().reshaped(around_axis(x->shape(), op.axis))) return {};
   if (!are_inside(engine, index, op.axis, x->shape()[op.axis])) return {};
   ArrayRef result = engine.allocate({index->shape(), x->dtype()}, row_major(index->shape().rank()));
   visit_size(x->dtype(), [&]<class T>(std::type_identity<T>) {

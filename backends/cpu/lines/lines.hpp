@@ -37,6 +37,15 @@ inline runtime::ArrayRef comparable(runtime::Engine& engine, const runtime::Arra
                                      : array;
 }
 
+/// One line of an array. A loop holds it by value, so that no store can alias its stride.
+template <class T>
+struct Line {
+  T* first;
+  std::int64_t stride;
+
+  T& operator[](std::int64_t i) const { return first[i * stride]; }
+};
+
 /// An array as [outer, length, inner], with its lines along the middle axis.
 template <class T>
 class Lines {
@@ -47,7 +56,9 @@ class Lines {
         strides_{array_->strides()[0], array_->strides()[1], array_->strides()[2]} {}
 
   const Shape& shape() const { return array_->shape(); }
-  std::int64_t line_stride() const { return strides_[1]; }
+  Line<T> line(std::int64_t outer, std::int64_t inner) const {
+    return {&(*this)(outer, 0, inner), strides_[1]};
+  }
   std::int64_t inner_stride() const { return strides_[2]; }
 
   T& operator()(std::int64_t outer, std::int64_t i, std::int64_t inner) const {
@@ -69,21 +80,17 @@ struct Bundle {
   std::int64_t last;
 };
 
-/// Calls `body` with bundles that cover the lines of `shape`, on several threads.
-template <class Body>
-void for_bundles(const Shape& shape, const Body& body) {
+/// Covers the lines of `shape` on several threads. `along` takes the outer position of a line that has no
+/// neighbours, and `across` takes a bundle.
+void for_lines(const Shape& shape, const auto& along, const auto& across) {
   const std::int64_t inner = shape[2];
-  const std::int64_t across = ceil_div(inner, Bundle::widest);
+  const std::int64_t bundles = ceil_div(inner, Bundle::widest);
   const std::int64_t cost = 8 * shape[1] * std::min(inner, Bundle::widest);
-  parallel_for(shape[0] * across, grain_for(cost), [&](std::int64_t begin, std::int64_t end) {
-    std::int64_t outer = begin / across;
-    for (std::int64_t first = begin % across * Bundle::widest; begin < end; ++begin) {
-      body(Bundle{outer, first, std::min(first + Bundle::widest, inner)});
-      first += Bundle::widest;
-      if (first >= inner) {
-        first = 0;
-        ++outer;
-      }
+  parallel_for(shape[0] * bundles, grain_for(cost), [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t outer = begin; inner == 1 && outer < end; ++outer) along(outer);
+    for (std::int64_t number = begin; inner > 1 && number < end; ++number) {
+      const std::int64_t first = number % bundles * Bundle::widest;
+      across(Bundle{number / bundles, first, std::min(first + Bundle::widest, inner)});
     }
   });
 }

@@ -27,19 +27,14 @@ template <Kind Scan, class T, class Total>
 
 /// A lone running value stays in a register.
 template <Kind Scan, class T, class Total>
-[[gnu::always_inline]] inline void scan_line(const Lines<const T>& a, const Lines<const T>& b,
-                                             const Lines<T>& result, const Bundle& line, bool reverse) {
-  const std::int64_t length = result.shape().begin()[1];
-  const std::int64_t first = reverse ? length - 1 : 0;
-  const T* const factors = &a(line.outer, first, line.first);
-  const T* const terms = &b(line.outer, first, line.first);
-  T* const totals = &result(line.outer, first, line.first);
-  const std::array strides{a.line_stride(), b.line_stride(), result.line_stride()};
+[[gnu::always_inline]] inline void scan_line(Line<const T> a, Line<const T> b, Line<T> result,
+                                             std::int64_t length, bool reverse) {
   Total total = Scan == Kind::product ? 1 : 0;
-  for (std::int64_t i = 0, end = reverse ? -length : length; i != end; i += reverse ? -1 : 1) {
-    if constexpr (Scan != Kind::sum) total *= factors[i * strides[0]];
-    if constexpr (Scan != Kind::product) total += terms[i * strides[1]];
-    totals[i * strides[2]] = static_cast<T>(total);
+  for (std::int64_t i = reverse ? length - 1 : 0, end = reverse ? -1 : length; i != end;
+       i += reverse ? -1 : 1) {
+    if constexpr (Scan != Kind::sum) total *= a[i];
+    if constexpr (Scan != Kind::product) total += b[i];
+    result[i] = static_cast<T>(total);
   }
 }
 
@@ -54,9 +49,11 @@ void scan(const Lines<const T>& a, const Lines<const T>& b, const Lines<T>& resu
     result(outer, i, j) = static_cast<T>(total);
   };
   constexpr Total start = Scan == Kind::product ? 1 : 0;
-  for_bundles(result.shape(), [&](const Bundle& bundle) {
+  const auto along = [&](std::int64_t outer) {
+    scan_line<Scan, T, Total>(a.line(outer, 0), b.line(outer, 0), result.line(outer, 0), length, reverse);
+  };
+  for_lines(result.shape(), along, [&](const Bundle& bundle) {
     const auto [outer, first, last] = bundle;
-    if (last - first == 1) return scan_line<Scan, T, Total>(a, b, result, bundle, reverse);
     std::array<Total, Bundle::widest> totals;
     std::fill_n(totals.begin(), last - first, start);
     const bool is_packed = last - first == Bundle::widest && a.inner_stride() <= 1 && b.inner_stride() == 1;
@@ -93,22 +90,31 @@ ArrayRef scan_as(runtime::Engine& engine, const ops::Scan& op, Inputs inputs, DT
 template <bool Largest, class T>
 void find_extremes(const Lines<const T>& x, const Lines<std::int64_t>& positions) {
   const std::int64_t length = x.shape()[1];
-  for_bundles(x.shape(), [&](const Bundle& bundle) {
-    const auto [outer, first, last] = bundle;
-    const auto advance = [&](std::pair<T, std::int64_t>& best, std::int64_t i, std::int64_t j) {
-      const T value = x(outer, i, j);
-      // NOLINTNEXTLINE(misc-redundant-expression): it is NaN.
-      if (i == 0 || (Largest ? value >= best.first : value <= best.first) || value != value)
-        best = {value, i};
-      positions(outer, i, j) = best.second;
-    };
-    if (std::pair<T, std::int64_t> best; last - first == 1) {
-      for (std::int64_t i = 0; i < length; ++i) advance(best, i, first);
-      return;
+  // NOLINTNEXTLINE(misc-redundant-expression): the last test is for NaN.
+  const auto wins = [](T value, T best) {
+    return (Largest ? value >= best : value <= best) || value != value;
+  };
+  const auto along = [&](std::int64_t outer) {
+    const Line<const T> values = x.line(outer, 0);
+    const Line<std::int64_t> found = positions.line(outer, 0);
+    T best = values[0];
+    for (std::int64_t i = 0, count = length; i < count;) {
+      // An extreme usually stands for long, so the inner loop carries nothing.
+      const std::int64_t place = i;
+      do {
+        found[i++] = place;
+      } while (i < count && !wins(values[i], best));
+      if (i < count) best = values[i];
     }
+  };
+  for_lines(x.shape(), along, [&](const Bundle& bundle) {
+    const auto [outer, first, last] = bundle;
     std::array<std::pair<T, std::int64_t>, Bundle::widest> best;
     for (std::int64_t i = 0; i < length; ++i) {
-      for (std::int64_t j = first; j < last; ++j) advance(best[j - first], i, j);
+      for (std::int64_t j = first; j < last; ++j) {
+        if (i == 0 || wins(x(outer, i, j), best[j - first].first)) best[j - first] = {x(outer, i, j), i};
+        positions(outer, i, j) = best[j - first].second;
+      }
     }
   });
 }

@@ -130,8 +130,8 @@ void sort_lines(const ops::Argsort& op, const Lines<const T>& x, const Lines<std
     for (std::int64_t line = begin; line < end; ++line) {
       const std::int64_t outer = line / inner;
       const std::int64_t j = line % inner;
-      const auto key_at = [values = &x(outer, 0, j), stride = x.line_stride(), flips](std::int64_t i) {
-        return key_of(values[i * stride]) ^ flips;
+      const auto key_at = [values = x.line(outer, j), flips](std::int64_t i) {
+        return key_of(values[i]) ^ flips;
       };
       op.count <= length / 32 ? sorter.select(length, op.count, key_at) : sorter.sort(length, key_at);
       for (std::int64_t i = 0; i < op.count; ++i) positions(outer, i, j) = sorter.position(i);

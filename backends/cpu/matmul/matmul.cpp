@@ -6,6 +6,7 @@
 #include <variant>
 
 #include "core/arithmetic.hpp"
+#include "core/shape_math.hpp"
 #include "cpu/candidates.hpp"
 #include "cpu/matmul/column_product.hpp"
 #include "cpu/matmul/factor.hpp"
@@ -216,6 +217,22 @@ void multiply(const TunedCall& call, const runtime::Array& result) {
   Product(call, result, Whole).run();
 }
 
+/// Only the second factor is read as it is stored, so a matrix of a half type takes that place from a vector.
+runtime::Arrays multiply_transposed(const TunedCall& call, const ops::Matmul& matmul) {
+  const auto transposed = [](const runtime::Array& array) {
+    Layout layout = array.layout();
+    const int last = layout.shape.rank() - 1;
+    std::swap(layout.shape[last - 1], layout.shape[last]);
+    std::swap(layout.strides[last - 1], layout.strides[last]);
+    return view_of(array, layout);
+  };
+  const runtime::Arrays factors{transposed(*call.inputs[1]), transposed(*call.inputs[0])};
+  ops::Call turned = call.call;
+  turned.results[0].shape = with_size(factors[0]->shape(), -1, factors[1]->shape()[-1]);
+  const runtime::Arrays row = run_op(TunedCall(call.kernels, call.engine, turned, factors), matmul);
+  return row.empty() ? row : runtime::Arrays::of(view_of(*row[0], Layout::dense(call.results[0].shape)));
+}
+
 }  // namespace
 
 runtime::Arrays run_op(const TunedCall& call, const ops::Matmul& matmul) {
@@ -223,6 +240,8 @@ runtime::Arrays run_op(const TunedCall& call, const ops::Matmul& matmul) {
   const std::int64_t depth = call.inputs[0]->shape()[-1];
   if (suits_pairs(call, shape[-2], shape[-1], depth)) return multiply_in_pairs(call, matmul);
   if (call.loops.matrix_product == nullptr) return {};
+  if (shape[-1] == 1 && shape[-2] > 1 && is_half(call.inputs[0]->dtype()) && call.inputs.size() == 2)
+    return multiply_transposed(call, matmul);
   const AxisOrder order = row_major(shape.rank());
   ArrayRef result = call.allocate(order);
   if (!is_floating(call.dtype)) {
@@ -238,7 +257,8 @@ runtime::Arrays run_op(const TunedCall& call, const ops::Matmul& matmul) {
   // Eigen packs nothing for a vector either, and has less overhead on a small matrix of the compute type.
   const bool suits_eigen =
       call.inputs[1]->dtype() == call.dtype && shape[-2] == 1 && depth * shape[-1] < 1 << 17;
-  if (has_large_weight && !suits_eigen && shape[-2] <= shape[-1] && call.inputs[0]->strides()[-1] == 1) {
+  if (has_large_weight && !suits_eigen && shape[-2] <= shape[-1] &&
+      (call.inputs[0]->strides()[-1] == 1 || shape[-2] == 1)) {
     std::swap(candidates[0], candidates[2]);
   } else if (suits_panels(shape[-2], shape[-1], depth)) {
     std::swap(candidates[0], candidates[1]);

@@ -30,12 +30,16 @@ bool has_column_index(const NestLaunch& launch) {
          });
 }
 
-/// Arguments and constants take a tile each too.
+/// Each value that varies along a row takes a tile, and so does each other value that it reads.
 std::int64_t lanes_for(const ir::Nest& nest) {
   constexpr std::size_t most_bytes = 40;
   std::size_t bytes = 0;
-  for (const ir::Nest::Instruction& instruction : nest.body) {
-    if (instruction.kind != ir::Nest::Instruction::Kind::reduce) bytes += size_of(instruction.dtype);
+  for (std::size_t value = 0; value < nest.body.size(); ++value) {
+    if (nest.per_row[value]) continue;
+    bytes += size_of(nest.body[value].dtype);
+    for (const int operand : nest.body[value].operands) {
+      if (operand >= 0 && nest.per_row[operand]) bytes += size_of(nest.body[operand].dtype);
+    }
     if (bytes > most_bytes) return tile_lanes;
   }
   return bytes > most_bytes / 2 ? 2 * tile_lanes : long_tile_lanes;

@@ -27,6 +27,16 @@ AnyTensor previous(AnyTensor x, int axis, bool reverse, double first) {
 
 /// For each element, the product of the others along `axes`: those before it times those after it.
 AnyTensor product_of_others(AnyTensor x, AxisSet axes) {
+  const auto along = [](const AnyTensor& lines, int axis) {
+    const auto side = [&](bool reverse) {
+      return run(ops::Scan{Running::product, axis, reverse}, previous(lines, axis, reverse, 1));
+    };
+    return side(false) * side(true);
+  };
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (axes.contains(axis) && x.shape()[axis] == count_along(x.shape(), axes) && x.shape()[axis] > 1)
+      return along(x, axis);
+  }
   Axes order;
   for (const bool is_reduced : {false, true}) {
     for (int axis = 0; axis < x.rank(); ++axis) {
@@ -36,11 +46,7 @@ AnyTensor product_of_others(AnyTensor x, AxisSet axes) {
   const Shape lines{drop_axes(x.shape(), axes).numel(), count_along(x.shape(), axes)};
   x = permute(std::move(x), order);
   const Shape permuted = x.shape();
-  x = reshape(std::move(x), lines);
-  const auto side = [&](bool reverse) {
-    return run(ops::Scan{Running::product, 1, reverse}, previous(x, 1, reverse, 1));
-  };
-  return permute(reshape(side(false) * side(true), permuted), inverse_permutation(order));
+  return permute(reshape(along(reshape(std::move(x), lines), 1), permuted), inverse_permutation(order));
 }
 
 }  // namespace

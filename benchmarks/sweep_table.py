@@ -212,6 +212,11 @@ def convolutions() -> Calls:
             yield from both(op, input=Data(shape, order=order), weight=Data(weight, order=order), **options)
     for dtype in "f64", "bf16":
         yield from both("conv2d", input=Data((4, 32, 28, 28), dtype), weight=Data((32, 32, 3, 3), dtype))
+    for stride in 1, 2:
+        x, filters = (
+            Data(shape, "bf16", order=CHANNELS_LAST) for shape in ((8, 128, 28, 28), (128, 128, 3, 3))
+        )
+        yield from both("conv2d", input=x, weight=filters, stride=stride, padding=1)
 
 
 def layers() -> Calls:

@@ -85,6 +85,11 @@ class CpuDriver final : public Driver {
     const auto run_known = [&](const auto& op) -> runtime::Arrays {
       if constexpr (requires { loop_along(job.engine(), op, job.arrays()); })
         return loop_along(job.engine(), op, job.arrays());
+      if constexpr (requires(const TunedCall& tuned) { run_in_pairs(tuned, op); }) {
+        if (runtime::Arrays results = run_in_pairs({kernels_, job.engine(), job.call(), job.arrays()}, op);
+            !results.empty())
+          return results;
+      }
       if constexpr (requires(const TunedCall& tuned) { run_op(tuned, op); }) {
         if (is_floating(job.call().results[0].dtype) || std::is_same_v<decltype(op), const ops::Matmul&>)
           return run_op(TunedCall(kernels_, job.engine(), job.call(), job.arrays()), op);

@@ -21,7 +21,8 @@ class BertLayer(nn.Module):
 
     def forward(self, x: torch.Tensor, visible: torch.Tensor) -> torch.Tensor:
         q, k, v = (
-            layer(x).unflatten(2, (-1, HEAD_WIDTH)).transpose(1, 2) for layer in (self.query, self.key, self.value)
+            layer(x).unflatten(2, (-1, HEAD_WIDTH)).transpose(1, 2)
+            for layer in (self.query, self.key, self.value)
         )
         mixed = functional.scaled_dot_product_attention(q, k, v, visible)
         x = self.first(x + self.out(mixed.transpose(1, 2).flatten(2)))

@@ -42,7 +42,8 @@ class CpuKernels : public testing::Test {
       }
       Tensors results{compute(own)};
       if (!with_gradients) return results;
-      const T weights = cos(arange(results[0].numel()).to(results[0].dtype())).reshape(results[0].shape());
+      const T weights =
+          (arange(results[0].numel()) * 37 % 11 - 5).to(results[0].dtype()).reshape(results[0].shape());
       const auto gradients = sum(results[0] * weights).backward();
       for (const T& input : own) {
         if (input.requires_grad()) results.push_back(gradients[input]);
@@ -105,7 +106,7 @@ TEST_F(CpuKernels, Bf16ConvolutionsOfAnyWindow) {
              : x.rank() == 4 ? conv2d(t[0], t[1], {}, options)
                              : conv3d(t[0], t[1], {}, options);
     };
-    EXPECT_TRUE(is_as_general({whole(x, bf16), whole(weight, bf16)}, convolve)) << x << weight;
+    EXPECT_TRUE(is_as_general({whole(x, bf16), whole(weight, bf16)}, convolve, 0, true)) << x << weight;
   };
   expect({2, 3, 23, 19}, {40, 3, 7, 7}, {.stride = 2, .padding = 3});
   expect({3, 70, 7, 9}, {33, 70, 3, 3}, {.padding = 1});
@@ -113,8 +114,11 @@ TEST_F(CpuKernels, Bf16ConvolutionsOfAnyWindow) {
   expect({2, 24, 9, 9}, {16, 24, 1, 1}, {.stride = 2});
   expect({2, 24, 9, 9}, {16, 24, 1, 1}, {.stride = 2, .padding = 4});
   expect({1, 9, 12, 14}, {17, 9, 2, 3}, {.stride = {1, 2}, .padding = {4, 5}, .dilation = {3, 2}});
+  expect({2, 16, 11, 12}, {24, 16, 4, 3}, {.stride = {2, 3}, .padding = 1, .dilation = {1, 2}});
+  expect({2, 12, 3, 1}, {48, 12, 2, 1}, {.stride = 4, .padding = 9});
+  expect({1, 10, 700}, {32, 10, 5}, {.stride = 2});
   expect({2, 5, 2}, {32, 5, 9}, {.padding = 20});
-  expect({1, 6, 5, 6, 7}, {20, 6, 3, 2, 3}, {.stride = {2, 1, 1}, .padding = 1});
+  expect({1, 9, 5, 6, 7}, {20, 9, 3, 2, 3}, {.stride = {2, 1, 1}, .padding = 1});
 }
 
 TEST_F(CpuKernels, AnInfiniteBf16WeightLeavesPaddedPixelsFinite) {

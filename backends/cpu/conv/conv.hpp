@@ -10,8 +10,13 @@ runtime::Arrays run_op(const TunedCall& call, const ops::Conv& conv);
 runtime::Arrays run_op(const TunedCall& call, const ops::ConvDataGrad& grad);
 runtime::Arrays run_op(const TunedCall& call, const ops::ConvWeightGrad& grad);
 
-/// Returns nothing unless the convolution suits the matrix units.
-runtime::Arrays convolve_in_pairs(const TunedCall& call, const ops::Conv& conv);
+// These return nothing unless the pass suits the matrix units.
+runtime::Arrays run_in_pairs(const TunedCall& call, const ops::Conv& conv);
+runtime::Arrays run_in_pairs(const TunedCall& call, const ops::ConvDataGrad& grad);
+runtime::Arrays run_in_pairs(const TunedCall& call, const ops::ConvWeightGrad& grad);
+
+/// 2, ..., rank - 1, 1, 0: a weight as a matrix with a column for each output channel.
+AxisOrder taps_first(int rank);
 
 /// The stride phases of the window: the source is its output and the target its input.
 Slides backward_slides(const ops::Window& window);

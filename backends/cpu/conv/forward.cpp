@@ -16,15 +16,6 @@ namespace {
 using runtime::Array;
 using runtime::ArrayRef;
 
-/// 2, ..., rank - 1, 1, 0: a weight as a matrix with a column for each output channel.
-AxisOrder taps_first(int rank) {
-  AxisOrder order;
-  for (int axis = 2; axis < rank; ++axis) order.push_back(axis);
-  order.push_back(1);
-  order.push_back(0);
-  return order;
-}
-
 /// A convolution as matrix products: rows are the pixels of a `WindowWalk` piece, the sum runs over taps and
 /// source channels, and columns are the result's channels.
 class Correlation {
@@ -294,6 +285,14 @@ SmallVector<CpuCandidate, 3> candidates_for(std::int64_t depth, std::int64_t col
 
 }  // namespace
 
+AxisOrder taps_first(int rank) {
+  AxisOrder order;
+  for (int axis = 2; axis < rank; ++axis) order.push_back(axis);
+  order.push_back(1);
+  order.push_back(0);
+  return order;
+}
+
 runtime::Arrays correlate(const TunedCall& call, const ops::Conv& conv) {
   const AxisOrder order = channels_last(conv.window.rank + 2);
   const runtime::Arrays inputs{call.image(0), call.inputs[1]};
@@ -305,9 +304,6 @@ runtime::Arrays correlate(const TunedCall& call, const ops::Conv& conv) {
   return call.finish(std::move(result), order);
 }
 
-runtime::Arrays run_op(const TunedCall& call, const ops::Conv& conv) {
-  runtime::Arrays results = convolve_in_pairs(call, conv);
-  return results.empty() ? correlate(call, conv) : results;
-}
+runtime::Arrays run_op(const TunedCall& call, const ops::Conv& conv) { return correlate(call, conv); }
 
 }  // namespace kiln::detail::cpu

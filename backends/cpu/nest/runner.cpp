@@ -279,8 +279,8 @@ void NestRunner::run(std::span<const NestLaunch> launches) {
   };
   std::int64_t row_points = 0;
   for (const NestLaunch& launch : launches) row_points += launch.rows() / std::max<std::int64_t>(rows, 1);
-  const std::int64_t step = grain_for(4 * row_points);
-  if (rows < 16 * step || !std::ranges::all_of(launches, has_same_rows)) {
+  const std::int64_t step = grain_for(4 * row_points / std::max<std::int64_t>(std::ssize(launches) / 8, 1));
+  if (rows < 4 * step || !std::ranges::all_of(launches, has_same_rows)) {
     for (const NestLaunch& launch : launches) run(launch);
     return;
   }

@@ -162,7 +162,7 @@ ARCHITECTURES = {
         rpn_post_nms_top_n_test=50,
         box_detections_per_img=10,
     ),
-    "retinanet": detector("retinanet_resnet50_fpn", min_size=224, max_size=320, score_thresh=0.01),
+    "retinanet": detector("retinanet_resnet50_fpn", min_size=224, max_size=320, detections_per_img=20),
     "segformer": convolutional(
         from_transformers("segformer", lambda model, x: model(x).logits, "AutoModelForSemanticSegmentation")
     ),
@@ -221,6 +221,9 @@ def build(architecture):
         # An untrained ResNet's activations grow so large that a detector's boxes depend on rounding.
         if name.endswith("bn3.weight"):
             tensor *= 0.2
+        # Its scores would be so close that their order depends on rounding too.
+        if name.endswith("cls_logits.weight"):
+            tensor *= 20
     return model
 
 

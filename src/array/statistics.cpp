@@ -80,7 +80,7 @@ AnyTensor logcumsumexp(const AnyTensor& x, std::int64_t dim) {
     return exp(where(equal(exponent, largest) & isinf(largest), 0.0, exponent - largest));
   };
   const AnyTensor exponents = at_least_1d(widen(values));
-  if (x.shape().numel() == 0) return values;
+  if (x.shape().numel() == 0) return as_inexact(x);
   const AnyTensor peaks = running_extreme(stop_gradient(exponents), axis, true).values;
   const AnyTensor earlier = joined({slice(peaks, axis, 0, 1, 1), slice(peaks, axis, 0, -1, 1)}, axis);
   const AnyTensor factors =

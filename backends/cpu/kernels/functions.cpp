@@ -73,6 +73,27 @@ void install_byte_loops(Kernels& kernels) {
   ((kernels.function(Functions).map[DType::u8] = byte_loop<Functions>), ...);
 }
 
+constexpr ir::Fn links[] = {ir::Fn::add, ir::Fn::sub, ir::Fn::mul};
+
+template <ir::Fn Outer, int Side, ir::Fn Inner>
+void chain_loop(std::int64_t lanes, void* result, const void* a, const void* b, const void* c) {
+  KILN_INDEPENDENT_LANES
+  for (std::int64_t i = 0; i < lanes; ++i) {
+    const float inner =
+        evaluate<Inner, float>(static_cast<const float*>(a)[i], static_cast<const float*>(b)[i]);
+    const float other = static_cast<const float*>(c)[i];
+    static_cast<float*>(result)[i] =
+        Side == 0 ? evaluate<Outer, float>(inner, other) : evaluate<Outer, float>(other, inner);
+  }
+}
+
+void install_chains(Kernels& kernels) {
+  for (int link = 0; link < 3; ++link) kernels.function(links[link]).link = link;
+  [&]<int... N>(std::integer_sequence<int, N...>) {
+    ((kernels.chains[N / 6][N / 3 % 2][N % 3] = chain_loop<links[N / 6], N / 3 % 2, links[N % 3]>), ...);
+  }(std::make_integer_sequence<int, 18>{});
+}
+
 template <ir::Fn Function>
 void install_function(Kernels& kernels) {
   for_compute_types([&]<class T>(std::type_identity<T>) {
@@ -88,6 +109,7 @@ void install_functions(Kernels& kernels) {
     (install_function<static_cast<ir::Fn>(Row)>(kernels), ...);
   }(std::make_integer_sequence<int, ir::function_count>{});
 
+  install_chains(kernels);
   install_usual_forms<float, std::int32_t>(kernels);
   install_usual_forms<double, std::int64_t>(kernels);
   using enum ir::Fn;

@@ -67,6 +67,8 @@ struct FunctionLoops {
   /// Set for add, mul, maximum and minimum. `fold_inner` gives `outer` totals; `fold_outer` gives `inner`.
   PerDType<FoldLoop> fold_inner;
   PerDType<FoldLoop> fold_outer;
+  /// The function's index in `Kernels::chains`, if it has one.
+  int link = -1;
 };
 
 /// The loops for one dtype in memory.
@@ -335,6 +337,10 @@ struct RealLoops {
 
 struct Kernels {
   FunctionLoops functions[ir::function_count];
+  /// Two of add, sub and mul in one pass over f32, each rounded. They are indexed by the outer function, by
+  /// which of its operands is the inner function of `a` and `b`, and by that function. The other operand is
+  /// `c`.
+  MapLoop chains[3][2][3] = {};
   PerDType<ElementLoops> elements;
   PerDType<RealLoops> reals;
   PairLoops pairs;

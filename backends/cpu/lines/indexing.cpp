@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <atomic>
+#include <cmath>
 #include <type_traits>
 
 #include "core/shape_math.hpp"
@@ -162,10 +163,10 @@ Arrays scatter_reduce(const TunedCall& call, const ops::Primitive& op) {
       return scatter<T>(call.engine, axis, call.inputs,
                         [=](T& element, T value) { element = combine(element, value); });
     };
-    // NOLINTBEGIN(misc-redundant-expression): the last test is for NaN.
-    if (kind == ScatterReduction::amax) return with([](T a, T b) { return b != b ? b : std::max(a, b); });
-    if (kind == ScatterReduction::amin) return with([](T a, T b) { return b != b ? b : std::min(a, b); });
-    // NOLINTEND(misc-redundant-expression)
+    if (kind == ScatterReduction::amax)
+      return with([](T a, T b) { return std::isnan(b) ? b : std::max(a, b); });
+    if (kind == ScatterReduction::amin)
+      return with([](T a, T b) { return std::isnan(b) ? b : std::min(a, b); });
     using Wrapping = std::conditional_t<std::is_integral_v<T>, std::uint64_t, T>;
     return with([](T a, T b) { return static_cast<T>(static_cast<Wrapping>(a) * static_cast<Wrapping>(b)); });
   });

@@ -1,4 +1,5 @@
 #include <array>
+#include <cmath>
 #include <utility>
 
 #include "cpu/lines/lines.hpp"
@@ -90,9 +91,8 @@ ArrayRef scan_as(runtime::Engine& engine, const ops::Scan& op, Inputs inputs, DT
 template <bool Largest, class T>
 void find_extremes(const Lines<const T>& x, const Lines<std::int64_t>& positions) {
   const std::int64_t length = x.shape()[1];
-  // NOLINTNEXTLINE(misc-redundant-expression): the last test is for NaN.
   const auto wins = [](T value, T best) {
-    return (Largest ? value >= best : value <= best) || value != value;
+    return (Largest ? value >= best : value <= best) || std::isnan(value);
   };
   const auto along = [&](std::int64_t outer) {
     const Line<const T> values = x.line(outer, 0);

@@ -8,6 +8,7 @@
 #include "cpu/scratch.hpp"
 #include "cpu/thread_pool.hpp"
 #include "kiln/runtime/settings.hpp"
+#include "runtime/precision.hpp"
 
 namespace kiln::detail::cpu {
 namespace {
@@ -70,7 +71,9 @@ bool suits_pairs(const TunedCall& call, std::int64_t rows, std::int64_t columns,
   // With fewer rows a product takes as long as reading its weight, which needs no packing.
   constexpr std::int64_t fewest_rows = 8;
   const auto is_bf16 = [&](std::size_t input) { return call.inputs[input]->dtype() == DType::bf16; };
+  // The tuner's candidates are the other loops, so forcing one rules these out.
   return call.kernels.pairs.is_granted != nullptr && is_bf16(0) && is_bf16(1) &&
+         runtime::Precision::current().forced(runtime::tuned_op(call.call)).empty() &&
          std::min(rows, columns) >= fewest_rows && depth >= block / 2 &&
          rows * columns >= block * block / 2 && call.kernels.pairs.is_granted();
 }

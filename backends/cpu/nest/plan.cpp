@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/arithmetic.hpp"
+#include "cpu/nest/shortcuts.hpp"
 #include "cpu/scratch.hpp"
 
 namespace kiln::detail::cpu {
@@ -76,35 +77,34 @@ class TilePlanner {
         nest_(*key.nest),
         fixed_(nest_.body.size()),
         flat_(nest_.body.size()),
+        is_chained_(nest_.body.size()),
         row_slot_(nest_.body.size()),
         line_slot_(nest_.body.size()),
         point_slot_(nest_.body.size()) {}
 
   Plan build() && {
-    if (!add_copy() && !add_byte_steps()) add_steps();
+    if (is_plain_copy(nest_)) {
+      add_copy();
+    } else if (has_only_bytes(kernels_, nest_)) {
+      add_byte_steps();
+    } else {
+      add_steps();
+    }
     TileAllocator(slots_, key_.lanes).place(plan_);
     return std::move(plan_);
   }
 
  private:
-  /// Whether the nest stores one value at each point, and has no tables.
-  bool is_plain() const { return !nest_.reduces && !nest_.has_tables && nest_.outputs.size() == 1; }
-
-  bool add_copy() {
-    if (!is_plain() || nest_.body.size() != 1 || nest_.inputs.size() != 1 || nest_.inputs[0].is_index ||
-        nest_.inputs[0].dtype != nest_.outputs[0].dtype)
-      return false;
+  void add_copy() {
     Step step = store(0, 0);
     step.kind = Step::Kind::copy;
     step.elements = &kernels_.elements[nest_.outputs[0].dtype];
     plan_.sweeps.push_back({{}, {}, {}, {step}});
     plan_.cost = 2;
-    return true;
   }
 
   /// Plans a nest in which every value is a u8 without widening any. A byte then has the loops of a bool.
-  bool add_byte_steps() {
-    if (!is_plain() || nest_.outputs[0].dtype != DType::u8 || !has_only_bytes()) return false;
+  void add_byte_steps() {
     const ElementLoops& bytes = kernels_.elements[DType::boolean];
     Plan::Sweep& sweep = plan_.sweeps.emplace_back();
     for (int value = 0; value < value_count(); ++value) {
@@ -124,27 +124,11 @@ class TilePlanner {
     sweep.per_tile.push_back(store(0, point_slot_[nest_.outputs[0].value]));
     sweep.per_tile.back().move = bytes.store;
     plan_.cost = std::ssize(sweep.per_tile) / 2 + 1;
-    return true;
-  }
-
-  /// A number may be outside a byte, so only a function that commutes with wrapping may read one.
-  bool has_only_bytes() const {
-    using enum Instruction::Kind;
-    return std::ranges::all_of(nest_.body, [&](const Instruction& instruction) {
-      if (instruction.kind == input) return nest_.inputs[instruction.immediate].dtype == DType::u8;
-      if (instruction.kind == convert) return instruction.dtype == DType::u8;
-      if (instruction.dtype != DType::i32) return false;
-      if (instruction.kind != apply) return true;
-      const auto is_byte = [&](int operand) { return ir::is_representable(nest_, operand, DType::u8); };
-      const bool wraps = !ir::selects(instruction.fn) && instruction.fn != ir::Fn::shift_left &&
-                         instruction.fn != ir::Fn::shift_right;
-      return kernels_.function(instruction.fn).map[DType::u8] != nullptr &&
-             (wraps || (is_byte(instruction.operands[0]) && is_byte(instruction.operands[1])));
-    });
   }
 
   void add_steps() {
     add_fixed_values();
+    find_chains();
     for (const ir::Nest::Sweep& sweep : nest_.sweeps) add_sweep(sweep);
     add_row_values(plan_.finish);
     for (std::size_t output = 0; output < nest_.outputs.size(); ++output) {
@@ -191,8 +175,8 @@ class TilePlanner {
     for (const int total : walk.reductions) sweep.per_row.push_back(start_total(total));
 
     for (const int value : walk.values) {
-      if (fixed_[value]) continue;
-      if (is_left_to_store(value)) {
+      if (fixed_[value] || is_chained_[value]) continue;
+      if (varies(value) && is_left_to_store(nest_, value)) {
         point_slot_[value] = point_slot_[nest_.body[value].operands[0]];
       } else if (flat_[value]) {
         sweep.per_line.push_back(compute(value, line_slot_));
@@ -213,24 +197,35 @@ class TilePlanner {
     plan_.sweeps.push_back(std::move(sweep));
   }
 
-  /// Whether `value` only rounds a point's f32 for stores, which round anyway.
-  bool is_left_to_store(int value) const {
-    const Instruction& own = nest_.body[value];
-    if (own.kind != Instruction::Kind::convert || !is_half(own.dtype) || nest_.per_row[value] ||
-        flat_[value] || nest_.body[own.operands[0]].type() != DType::f32)
-      return false;
-    const auto reads = [&](const Instruction& other) {
-      return std::ranges::count(other.operands, value) > 0;
-    };
-    const auto widens = [&](const ir::Nest::Output& output) {
-      return output.value == value && output.dtype != own.dtype;
-    };
-    return std::ranges::none_of(nest_.body, reads) && std::ranges::none_of(nest_.outputs, widens) &&
-           nest_.body[own.operands[0]].kind == Instruction::Kind::apply;
+  bool varies(int value) const { return !fixed_[value] && !flat_[value] && !nest_.per_row[value]; }
+
+  void find_chains() {
+    for (int value = value_count() - 1; value >= 0; --value) {
+      const int side = varies(value) && !is_chained_[value] ? chained_operand(kernels_, nest_, value) : -1;
+      if (side >= 0 && varies(nest_.body[value].operands[side]))
+        is_chained_[nest_.body[value].operands[side]] = true;
+    }
   }
 
-  void add_point_value(Plan::Sweep& sweep, const ir::Nest::Sweep& walk, int value) {
+  /// The step for a value whose operand `side` is computed on the way.
+  Step chain(Plan::Sweep& sweep, int value, int side) {
+    const Instruction& outer = nest_.body[value];
+    const Instruction& inner = nest_.body[outer.operands[side]];
+    const std::array operands{inner.operands[0], inner.operands[1], outer.operands[1 - side]};
+    for (const int operand : operands) spread(sweep, operand);
+    Step step = define(Step::Kind::map, value, point_slot_);
+    std::ranges::transform(operands, step.operands.begin(),
+                           [&](int operand) { return point_slot_[operand]; });
+    step.map = kernels_.chains[kernels_.function(outer.fn).link][side][kernels_.function(inner.fn).link];
+    return step;
+  }
+
+  Step point_step(Plan::Sweep& sweep, int value) {
     const Instruction& instruction = nest_.body[value];
+    for (const int side : {0, 1}) {
+      if (instruction.operands[side] >= 0 && is_chained_[instruction.operands[side]])
+        return chain(sweep, value, side);
+    }
     const bool has_flat_index =
         instruction.kind == Instruction::Kind::gather && flat_[instruction.operands[0]];
     for (const int operand : instruction.operands) {
@@ -240,6 +235,11 @@ class TilePlanner {
     step.has_flat_index = has_flat_index;
     if (has_flat_index) step.operands[0] = line_slot_[instruction.operands[0]];
     step.in_place = step.kind == Step::Kind::load && step.operand_bytes == step.result_bytes;
+    return step;
+  }
+
+  void add_point_value(Plan::Sweep& sweep, const ir::Nest::Sweep& walk, int value) {
+    Step step = point_step(sweep, value);
     for (const int output : walk.outputs) {
       const ir::Nest::Output& stored = nest_.outputs[output];
       if (stored.value == value && !stored.scatters() && size_of(stored.dtype) == step.result_bytes)
@@ -353,6 +353,8 @@ class TilePlanner {
   std::vector<bool> fixed_;
   /// For each value: whether it is constant along each line of a tile.
   std::vector<bool> flat_;
+  /// For each value: whether its one reader computes it.
+  std::vector<bool> is_chained_;
   /// For each value: its slots with a lane for each row, for each line of a tile, and for each point.
   std::vector<int> row_slot_;
   std::vector<int> line_slot_;

@@ -110,6 +110,7 @@ TensorSpec resized(const ops::Primitive& op, const TensorSpec& spec, std::int64_
   return {with_size(spec.shape, axis_of(op, spec.shape), size), spec.dtype};
 }
 
+// NOLINTBEGIN(bugprone-throwing-static-initialization): the compiler initializes them.
 constinit const PrimitiveRules forward = rules<forward>(
     "resample", KnownPrimitive::resample, define_forward, [](const ops::Primitive& op, Specs inputs) {
       return ResultSpecs{resized(op, *inputs[0], inputs[1]->shape[-1])};
@@ -126,6 +127,7 @@ constinit const PrimitiveRules of_weights =
                       [](const ops::Primitive& /*op*/, Specs inputs) {
                         return ResultSpecs{{inputs[1]->shape, inputs[0]->dtype}};
                       });
+// NOLINTEND(bugprone-throwing-static-initialization)
 
 }  // namespace
 

@@ -1,5 +1,6 @@
 // Quantization in groups.
 #include "kiln/io.hpp"
+#include "runtime/scratch_folder.hpp"
 #include "support/checks.hpp"
 #include "support/devices.hpp"
 #include "support/files.hpp"
@@ -92,19 +93,20 @@ TEST_P(GroupedOnHost, AGradientPassesWithoutTheRealsBeingHeld) {
 }
 
 TEST_P(Grouped, AQuantizedModelIsSavedAndLoadedAsItIs) {
+  const ScratchFolder folder;
+  const auto path = folder.path() / "grouped.safetensors";
   for (const QuantizeOptions& scheme : schemes) {
     nn::Linear<> layer(100, 7);
     nn::quantize(layer, scheme);
     StateDict<> saved = nn::state_dict(layer);
-    io::save_safetensors("grouped.safetensors", saved);
+    io::save_safetensors(path, saved);
     nn::Linear<> loaded(100, 7);
-    nn::load_state_dict(loaded, io::load_safetensors("grouped.safetensors"));
+    nn::load_state_dict(loaded, io::load_safetensors(path));
     EXPECT_TRUE(is_quantized(loaded.weight.value()));
     EXPECT_TRUE(agrees(dequantize(loaded.weight.value()), dequantize(layer.weight.value())));
 
-    io::save_safetensors("grouped.safetensors",
-                         StateDict<>{{"w", saved["weight"].transpose(0, 1).to(DType::bf16)}});
-    const io::SafetensorsFile file("grouped.safetensors");
+    io::save_safetensors(path, StateDict<>{{"w", saved["weight"].transpose(0, 1).to(DType::bf16)}});
+    const io::SafetensorsFile file(path);
     EXPECT_EQ(file.names(), std::vector<std::string>{"w"});
     EXPECT_EQ(file.metadata(), (io::Metadata{{"format", "pt"}}));
     EXPECT_TRUE(
@@ -113,21 +115,24 @@ TEST_P(Grouped, AQuantizedModelIsSavedAndLoadedAsItIs) {
 }
 
 TEST_P(GroupedOnHost, RefusesBadSchemesAndDamagedFiles) {
+  const ScratchFolder folder;
+  const auto path = folder.path() / "grouped.safetensors";
   EXPECT_ERROR("expected 8 or 4 bits, got 3", quantize(ones({2, 32}), {.bits = 3}));
   EXPECT_ERROR("multiple of 32", quantize(ones({2, 32}), {.group_size = 48}));
   EXPECT_ERROR("at least 2 axes", quantize(ones({32}), {.bits = 4}));
   const T q = quantize(ones({2, 64}), {.bits = 4, .zero_point = true});
   EXPECT_ERROR("needed for the zero points",
-               io::save_safetensors("x.safetensors", StateDict<>{{"w", q}, {"w_zero_point", q}}));
+               io::save_safetensors(path, StateDict<>{{"w", q}, {"w_zero_point", q}}));
 
-  io::save_safetensors("grouped.safetensors", StateDict<>{{"w", q}});
+  io::save_safetensors(path, StateDict<>{{"w", q}});
+  const std::string intact = read_file(path);
   for (const auto& [right, wrong, complaint] :
        std::initializer_list<std::array<std::string, 3>>{{"[2,64]", "[2,99]", "do not make a 4-bit tensor"},
                                                          {":4,", ":8,", "do not make"},
                                                          {"bits", "bats", "damaged"}}) {
-    std::string text = read_file("grouped.safetensors");
-    write_file("./damaged.safetensors", text.replace(text.find(right), right.size(), wrong));
-    EXPECT_ERROR(complaint, io::load_safetensors("damaged.safetensors"));
+    std::string text = intact;
+    write_file(path, text.replace(text.find(right), right.size(), wrong));
+    EXPECT_ERROR(complaint, io::load_safetensors(path));
   }
 }
 

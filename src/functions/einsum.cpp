@@ -1,5 +1,8 @@
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <map>
+#include <numeric>
 #include <string>
 #include <utility>
 #include <vector>
@@ -170,6 +173,70 @@ Labels labels_of(std::span<const Factor> factors) {
   return labels;
 }
 
+/// The cheapest order in which to contract a few factors. A set of them is a bit for each.
+class Contraction {
+ public:
+  /// The search tries every way to split every set.
+  static constexpr std::size_t most_factors = 8;
+
+  Contraction(std::span<Factor> factors, const Labels& kept)
+      : factors_(factors), plans_(1U << factors.size()) {
+    std::array<double, 128> sizes = {};
+    std::vector<Labels> used(plans_.size());
+    for (unsigned set = 1; set < plans_.size(); ++set) {
+      const Factor& factor = factors[std::countr_zero(set)];
+      used[set] = merged(used[set & (set - 1)], factor.labels);
+      for (int axis = 0; axis < factor.tensor.rank(); ++axis)
+        sizes[factor.labels[axis]] = static_cast<double>(factor.tensor.shape()[axis]);
+    }
+    const auto count = [&](const Labels& labels) {
+      return std::accumulate(labels.begin(), labels.end(), 1.0,
+                             [&](double product, char label) { return product * sizes[label]; });
+    };
+    for (unsigned set = 1; set < plans_.size(); ++set) {
+      Plan& plan = plans_[set];
+      const Labels& others = used[all() ^ set];
+      plan.labels = those_of(used[set], [&](char label) { return has(kept, label) || has(others, label); });
+      // An element in memory costs about as much as this many multiply-adds.
+      const double storing = std::ssize(plan.labels) > max_rank ? 1e100 : 16 * count(plan.labels);
+      const unsigned rest = set ^ std::bit_floor(set);
+      for (unsigned left = rest; left != 0; left = (left - 1) & rest) {
+        const Plan& a = plans_[left];
+        const Plan& b = plans_[set ^ left];
+        const double cost = a.cost + b.cost + count(merged(a.labels, b.labels)) + storing;
+        if (plan.left != 0 && cost >= plan.cost) continue;
+        plan.cost = cost;
+        plan.left = left;
+      }
+    }
+  }
+
+  Factor product() const { return product_of(all()); }
+
+ private:
+  struct Plan {
+    /// The labels of the set's product.
+    Labels labels;
+    double cost = 0;
+    unsigned left = 0;
+  };
+
+  static Labels merged(const Labels& a, const Labels& b) {
+    return a + those_of(b, [&](char label) { return !has(a, label); });
+  }
+  unsigned all() const { return (1U << factors_.size()) - 1; }
+
+  Factor product_of(unsigned set) const {
+    const Plan& plan = plans_[set];
+    if (plan.left == 0) return std::move(factors_[std::countr_zero(set)]);
+    Factor left = product_of(plan.left);
+    return contract(std::move(left), product_of(set ^ plan.left), plan.labels);
+  }
+
+  std::span<Factor> factors_;
+  std::vector<Plan> plans_;
+};
+
 }  // namespace
 
 AnyTensor outer(AnyTensor a, AnyTensor b) {
@@ -190,11 +257,13 @@ AnyTensor einsum(std::string_view equation, std::span<AnyTensor> operands) {
   for (Factor& factor : factors) factor.take_diagonals();
   drop_broadcast_axes(factors);
 
-  Factor product = std::move(factors[0]);
-  for (std::size_t i = 1; i < factors.size(); ++i) {
-    const Labels kept = result + labels_of(std::span(factors).subspan(i + 1));
-    product = contract(std::move(product), std::move(factors[i]), kept);
+  std::span rest(factors);
+  while (rest.size() > 1) {
+    const std::size_t count = std::min(rest.size(), Contraction::most_factors);
+    rest[count - 1] = Contraction(rest.first(count), result + labels_of(rest.subspan(count))).product();
+    rest = rest.subspan(count - 1);
   }
+  Factor& product = rest[0];
   product.sum_all_but(result);
   return permute(product.tensor, product.axes_of(result));
 }

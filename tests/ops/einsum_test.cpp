@@ -55,15 +55,34 @@ TEST_P(Einsum, Equations) {
   Case outer_product = case_of("i,j->ij", {{3}, {4}});
   outer_product.op = [](Operands& x) { return outer(x[0], x[1]); };
   check(
-      {outer_product, case_of("ij->ji", {{2, 3}}), case_of("ij->", {{2, 3}}), case_of("ii", {{3, 3}}, "ii->"),
-       case_of("ijii->ji", {{3, 2, 3, 3}}), case_of("i,i", {{5}, {5}}, "i,i->"), case_of(",i->i", {{}, {3}}),
-       case_of("ij,jk", {{2, 3}, {3, 4}}, "ij,jk->ik"), case_of("bA,c", {{2, 3}, {4}}, "bA,c->Abc"),
-       case_of("bqhd, bkhd -> bhqk", {{2, 3, 2, 4}, {2, 5, 2, 4}}), case_of("ijk,il->j", {{2, 3, 4}, {2, 2}}),
-       case_of("bi,oij,bj->bo", {{2, 3}, {4, 3, 2}, {2, 2}}), case_of("ij,ij->ij", {{2, 3}, {2, 3}}),
-       case_of("ij,jk->ik", {{2, 1}, {3, 4}}), case_of("ij,jk->ik", {{2, 0}, {0, 4}}),
+      {outer_product,
+       case_of("ij->ji", {{2, 3}}),
+       case_of("ij->", {{2, 3}}),
+       case_of("ii", {{3, 3}}, "ii->"),
+       case_of("ijii->ji", {{3, 2, 3, 3}}),
+       case_of("i,i", {{5}, {5}}, "i,i->"),
+       case_of(",i->i", {{}, {3}}),
+       case_of("ij,jk", {{2, 3}, {3, 4}}, "ij,jk->ik"),
+       case_of("bA,c", {{2, 3}, {4}}, "bA,c->Abc"),
+       case_of("bqhd, bkhd -> bhqk", {{2, 3, 2, 4}, {2, 5, 2, 4}}),
+       case_of("ijk,il->j", {{2, 3, 4}, {2, 2}}),
+       case_of("bi,oij,bj->bo", {{2, 3}, {4, 3, 2}, {2, 2}}),
+       case_of("ij,ij->ij", {{2, 3}, {2, 3}}),
+       case_of("ij,jk->ik", {{2, 1}, {3, 4}}),
+       case_of("ij,jk->ik", {{2, 0}, {0, 4}}),
        case_of("...ij,...jk", {{2, 1, 2, 3}, {4, 3, 2}}, "abij,bjk->abik"),
-       case_of("i...j->j...", {{2, 3, 4, 2}}, "iabj->jab"), case_of("i...->i", {{2, 3, 4}}, "iab->i")},
+       case_of("i...j->j...", {{2, 3, 4, 2}}, "iabj->jab"),
+       case_of("i...->i", {{2, 3, 4}}, "iab->i"),
+       case_of("ab,cd,bc,de,e->a", {{2, 3}, {4, 2}, {3, 4}, {2, 3}, {3}}),
+       case_of("a,b,ab,c,bc,a,d,cd,b,ad->c", {{2}, {2}, {2, 2}, {3}, {2, 3}, {2}, {1}, {3, 1}, {2}, {2, 1}})},
       Effort::sample);
+}
+
+TEST_P(Einsum, TakesTheOrderWhoseProductsAreSmall) {
+  // From the left, the first product would have 2^40 elements.
+  constexpr std::int64_t size = 1 << 20;
+  const T x = ones({size});
+  EXPECT_TRUE(agrees(einsum("i,j,j->i", {x, x, x}), x * size));
 }
 
 TEST_P(Einsum, BadEquationsAreRefused) {

@@ -91,6 +91,7 @@ AnyTensor nan_to_num(const AnyTensor& x, double nan, std::optional<double> posin
         [&](const AnyTensor& part) { return nan_to_num(part, nan, posinf, neginf); });
   if (!is_floating(x.dtype())) return x;
   const double largest = largest_of(x.dtype());
+  if (!posinf && !neginf) return where(isnan(x), nan, clamp(x, -largest, largest));
   return where(isnan(x), nan,
                where(equal(x, infinite), posinf.value_or(largest),
                      where(equal(x, -infinite), neginf.value_or(-largest), x)));

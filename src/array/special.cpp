@@ -5,6 +5,7 @@
 #include <numbers>
 
 #include "array/operands.hpp"
+#include "ops/composite/primitive.hpp"
 #include "ops/formulas.hpp"
 
 namespace kiln::detail {
@@ -73,6 +74,36 @@ AnyTensor polynomial(const AnyTensor& x, int degree, const Coefficient& coeffici
   return total + coefficient(0);
 }
 
+/// A Chebyshev fit of `erfinv(y) / y` in `1.25 + 24 / (log(1 - y^2) - 12)`. It is as accurate as
+/// f32, and one step of Halley's method makes it as accurate as f64.
+AnyTensors compute_inverse_erf(const ops::Primitive& /*op*/, AnyTensors& inputs) {
+  static constexpr std::array fit{2.516988177,    2.840591552,   0.9334859153, 0.6503444464, 0.9456321961,
+                                  -0.09817105919, 0.1300740518,  1.031039949,  -0.295482795, -0.7041954566,
+                                  1.06479063,     0.452787135,   -1.021084943, 0.188852002,  0.663174734,
+                                  -0.3411405579,  -0.1208197247, 0.2032207124};
+  const AnyTensor size = abs(inputs[0]);
+  const AnyTensor rest = 1 - size;
+  const AnyTensor logarithm = log(rest * (size + 1));
+  AnyTensor root =
+      inputs[0] * polynomial(24.0 / (logarithm - 12) + 1.25, fit.size() - 1, [](int k) { return fit[k]; });
+  if (root.dtype() == DType::f64) {
+    const AnyTensor far = map(Fn::sign, root) * (rest - map(Fn::erfc, abs(root)));
+    const AnyTensor excess = where(size < 0.5, map(Fn::erf, root) - inputs[0], far);
+    const AnyTensor newton = excess * exp(square(root)) * (std::sqrt(pi) / 2);
+    root = root - newton / (root * newton + 1);
+  }
+  return {where(equal(rest, 0), inputs[0] * infinite, root)};
+}
+
+constexpr PrimitiveRules inverse_erf{
+    .name = "erfinv",
+    .results = [](const ops::Primitive&, Specs inputs) { return ResultSpecs{*inputs[0]}; },
+    .compute = compute_inverse_erf,
+    .gradients = [](const ops::Primitive&, const PrimitiveGradient& given) -> AnyTensors {
+      return {given.gradients[0] * exp(square(given.results[0])) * (std::sqrt(pi) / 2)};
+    },
+    .fuses = true};
+
 }  // namespace
 
 // In each function, a branch that is not taken gets a harmless argument, since its gradient counts as zero
@@ -115,24 +146,9 @@ AnyTensor mvlgamma(const AnyTensor& x, std::int64_t p) {
   });
 }
 
-// Halley's method from Winitzki's approximation. Each step also triples the order up to which the derivatives
-// are right.
 AnyTensor erfinv(const AnyTensor& x) {
-  return in_compute_type("erfinv", x, [](const AnyTensor& y) {
-    constexpr double a = 0.147;
-    const AnyTensor sign = where(y < 0, full_like(y, -1, Shape()), 1);
-    const AnyTensor size = y * sign;
-    const AnyTensor fixed = stop_gradient(size);
-    const AnyTensor logarithm = log1p(-fixed) + log1p(fixed);
-    const AnyTensor middle = logarithm / 2 + 2 / (pi * a);
-    AnyTensor root = sqrt(-logarithm / a / (sqrt(square(middle) - logarithm / a) + middle));
-    for (int step = 0; step < (y.dtype() == DType::f64 ? 3 : 2); ++step) {
-      const AnyTensor excess = where(size < 0.5, map(Fn::erf, root) - size, (1 - size) - map(Fn::erfc, root));
-      const AnyTensor newton = excess * exp(square(root)) * (std::sqrt(pi) / 2);
-      root = root - newton / (root * newton + 1);
-    }
-    return where(equal(size, 1), infinite, root) * sign;
-  });
+  return in_compute_type("erfinv", x,
+                         [](const AnyTensor& y) { return run_primitive({&inverse_erf}, {y})[0]; });
 }
 
 // The power series near zero, and the asymptotic one beyond.

@@ -42,6 +42,19 @@ TEST_P(Arrays, SpecialFunctionsAgreeWithTheStandardLibrary) {
   EXPECT_TRUE(holds(nextafter(tensor({1.f}), 2), {std::nextafter(1.f, 2.f)}));
 }
 
+TEST_P(Arrays, ErfinvInvertsErfFromZeroToTheEnds) {
+  const T rest = exp2(-arange(1, 25).to(DType::f32));
+  const T y = cat({linspace(0, 0.99, 100), rest * 1e-20, 1 - rest});
+  const std::vector<double> given = y.to_vector<double>();
+  const std::vector<double> found = erfinv(-y).to_vector<double>();
+  for (std::size_t i = 0; i < given.size(); ++i) {
+    const double error = (std::erf(found[i]) + given[i]) * std::exp(found[i] * found[i]);
+    EXPECT_LE(std::abs(error), 6e-7 * -found[i]) << given[i];
+  }
+  constexpr double infinity = std::numeric_limits<double>::infinity();
+  EXPECT_TRUE(holds(erfinv(tensor({-1.f, 1.f, 1.5f})), {-infinity, infinity, std::nan("")}));
+}
+
 TEST_P(Arrays, CtcSumsOverEverySpelling) {
   // Of the 27 paths of three steps, 6 spell "1", 5 spell "1 2" and one spells "1 1".
   const T logits = zeros({3, 4, 3}).require_grad();

@@ -6,7 +6,6 @@
 #include <chrono>
 #include <condition_variable>
 #include <exception>
-#include <memory>
 #include <mutex>
 #include <thread>
 #include <vector>
@@ -14,15 +13,20 @@
 #include "core/fork.hpp"
 #include "cpu/scratch.hpp"
 #include "kiln/core/immortal.hpp"
+#include "kiln/core/small_vector.hpp"
 #include "kiln/runtime/settings.hpp"
 
 namespace kiln::detail::cpu {
 namespace {
 
+using Clock = std::chrono::steady_clock;
+
+/// Whether this thread is within a job.
+constinit thread_local bool is_working = false;
+
 /// Spins until `done()`, for about as long as the gaps between the ops of a training step last.
 template <class Predicate>
 bool spin_until(const Predicate& done) {
-  using Clock = std::chrono::steady_clock;
   const auto start = Clock::now();
   for (Clock::duration spent{}; spent < std::chrono::microseconds(200); spent = Clock::now() - start) {
     // On a crowded machine, the thread that is waited for may need this very core.
@@ -98,12 +102,14 @@ class Job {
 class alignas(cache_line_bytes) Worker {
  public:
   /// The thread runs until the process ends, so a worker must never be destroyed.
-  explicit Worker(std::int64_t number) : number_(number) {
+  Worker() {
     std::thread([this] { serve(); }).detach();
   }
 
-  void offer(Job& job) {
+  /// `number` is the worker's place among the job's threads.
+  void offer(Job& job, std::int64_t number) {
     job_ = &job;
+    number_ = number;
     state_.store(State::offered);
     if (asleep_.load()) wake();
   }
@@ -119,6 +125,7 @@ class alignas(cache_line_bytes) Worker {
   enum class State : std::uint8_t { idle, offered, working };
 
   [[noreturn]] void serve() {
+    is_working = true;
     while (true) {
       await(State::offered, asleep_);
       State expected = State::offered;
@@ -149,7 +156,7 @@ class alignas(cache_line_bytes) Worker {
     changed_.notify_all();
   }
 
-  std::int64_t number_;
+  std::int64_t number_ = 0;
   std::atomic<State> state_{State::idle};
   Job* job_ = nullptr;
   std::atomic<bool> asleep_{false};
@@ -158,54 +165,82 @@ class alignas(cache_line_bytes) Worker {
   std::condition_variable changed_;
 };
 
+using Workers = SmallVector<Worker*, 16>;
+
+/// Lends workers to the application's threads, in equal shares.
 class Pool {
  public:
-  /// Runs `job` with up to `helpers` workers, or returns false if the pool is busy with another job.
-  bool try_run(Job& job, std::size_t helpers) {
-    const std::uint32_t process = fork_depth.load(std::memory_order_relaxed) + 1;
-    if (busy_in_.exchange(process, std::memory_order_acquire) == process) return false;
+  /// Adds a caller, and gives it up to `wanted` workers.
+  void hire(Workers& team, std::int64_t wanted) noexcept {
+    const std::scoped_lock lock(mutex_);
     if (origin_.is_inherited()) {
-      // After `fork` the workers have no threads, and the vector may have been mid-resize, so it is leaked.
-      std::construct_at(&workers_);
+      // After `fork` the workers have no threads, and the other callers are gone.
+      idle_.clear();
+      started_ = callers_ = 0;
       origin_ = {};
     }
-    const std::size_t count = spawn(helpers);
-    for (std::size_t i = 0; i < count; ++i) workers_[i]->offer(job);
-    job.work(0);
-    for (std::size_t i = 0; i < count; ++i) workers_[i]->recall();
-    busy_in_.store(0, std::memory_order_release);
-    return true;
+    // A thread between two of its ops still counts, or it would find every worker taken for the next one.
+    if (++callers_ > 1 || crowd_ > 1) {
+      const Clock::time_point now = Clock::now();
+      if (callers_ >= crowd_ || now - crowded_at_ > crowd_memory) {
+        crowd_ = callers_;
+        crowded_at_ = now;
+      }
+    }
+    const std::int64_t threads = get_num_threads();
+    wanted = std::min(wanted, threads / crowd_ - 1);
+    while (std::ssize(team) < wanted && started_ - std::ssize(idle_) < threads - 1 && add_to(team)) continue;
+  }
+
+  /// A lone caller gets the same workers in the same places next time, with its data in their caches.
+  void dismiss(const Workers& team) noexcept {
+    const std::scoped_lock lock(mutex_);
+    --callers_;
+    for (std::size_t i = team.size(); i-- > 0;) idle_.push_back(team[i]);
   }
 
  private:
-  /// Starts workers up to `wanted`, and returns how many are available. The system may refuse more threads.
-  std::size_t spawn(std::size_t wanted) noexcept {
+  /// The system may refuse more threads.
+  bool add_to(Workers& team) noexcept {
     try {
-      workers_.reserve(wanted);
-      while (workers_.size() < wanted) workers_.push_back(std::make_unique<Worker>(std::ssize(workers_) + 1));
-      return wanted;
+      if (idle_.empty()) {
+        idle_.reserve(started_ + 1);
+        idle_.push_back(new Worker);
+        ++started_;
+      }
+      team.push_back(idle_.back());
+      idle_.pop_back();
+      return true;
     } catch (const std::exception&) {
-      return workers_.size();
+      return false;
     }
   }
 
-  /// 0 while idle, else `fork_depth + 1`: a job that was running during `fork` never ends in the child.
-  std::atomic<std::uint32_t> busy_in_{0};
+  Mutex mutex_;
   Origin origin_;
-  std::vector<std::unique_ptr<Worker>> workers_;
+  std::vector<Worker*> idle_;
+  std::int64_t started_ = 0;
+  std::int64_t callers_ = 0;
+  /// The most callers at once of late, and when there last were that many.
+  std::int64_t crowd_ = 1;
+  Clock::time_point crowded_at_;
 };
 
 }  // namespace
 
 void run_on_pool(std::int64_t count, std::int64_t grain, RangeTask task) {
   static Immortal<Pool> pool;
-  const std::int64_t threads = std::min<std::int64_t>(get_num_threads(), count / grain);
-  Job job(count, grain, std::max<std::int64_t>(threads, 1), task);
-  if (threads > 1 && pool->try_run(job, static_cast<std::size_t>(threads - 1))) {
-    job.rethrow_error();
-  } else {
-    task.call(task.body, 0, count);
-  }
+  if (is_working || get_num_threads() == 1) return task.call(task.body, 0, count);
+  Workers team;
+  pool->hire(team, count / grain - 1);
+  Job job(count, team.empty() ? count : grain, std::ssize(team) + 1, task);
+  for (std::int64_t i = 0; i < std::ssize(team); ++i) team[i]->offer(job, i + 1);
+  is_working = true;
+  job.work(0);
+  is_working = false;
+  for (Worker* const worker : team) worker->recall();
+  pool->dismiss(team);
+  job.rethrow_error();
 }
 
 }  // namespace kiln::detail::cpu

@@ -1,8 +1,12 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 
 namespace kiln::detail::cpu {
+
+/// How long workers are kept for a caller after it last overlapped with the others.
+inline constexpr std::chrono::milliseconds crowd_memory{50};
 
 /// A non-owning reference to a callable that takes a range of items.
 struct RangeTask {
@@ -15,8 +19,8 @@ void run_on_pool(std::int64_t count, std::int64_t grain, RangeTask task);
 /// Calls `body(begin, end)` on ranges that cover the items from 0 to `count`, on up to `get_num_threads()`
 /// threads, the caller's included. `grain` items, at least one, are the fewest that are worth handing over.
 ///
-/// The ranges depend on the thread count, so results must not depend on the ranges. While the pool serves
-/// one call, any other, nested or from another thread, runs on its caller alone. If `body` throws, ranges
+/// The ranges depend on the thread count, so results must not depend on the ranges. Threads that call at the
+/// same time share the workers equally, and a nested call runs on its caller alone. If `body` throws, ranges
 /// that have not begun are dropped and the first exception reaches the caller.
 template <class Body>
 void parallel_for(std::int64_t count, std::int64_t grain, const Body& body) {

@@ -42,6 +42,7 @@ std::set<std::thread::id> threads_used(std::int64_t count, std::int64_t grain) {
 /// Calls `body` on `threads` threads, which are all inside the pool's job at once.
 template <class Body>
 void on_every_thread(int threads, const Body& body) {
+  std::this_thread::sleep_for(2 * crowd_memory);
   std::latch arrived(threads);
   parallel_for(threads, 1, [&](std::int64_t, std::int64_t) {
     arrived.arrive_and_wait();
@@ -86,6 +87,25 @@ TEST(ThreadPool, ServesSeveralCallersAtOnce) {
       for (int round = 0; round < 200; ++round) EXPECT_TRUE(visits_each_item_once(1000, 10));
     });
   }
+}
+
+TEST(ThreadPool, GivesASecondCallerItsShareOfTheWorkers) {
+  const ThreadCount scope(6);
+  std::this_thread::sleep_for(2 * crowd_memory);
+  std::latch has_begun(2);
+  std::latch may_end(1);
+  const std::jthread first([&] {
+    parallel_for(2, 1, [&](std::int64_t, std::int64_t) {
+      has_begun.count_down();
+      may_end.wait();
+    });
+  });
+  has_begun.wait();
+  std::atomic<int> met = 0;
+  on_every_thread(3, [&] { ++met; });
+  EXPECT_EQ(met, 3);
+  EXPECT_LE(std::ssize(threads_used(64, 1)), 3);
+  may_end.count_down();
 }
 
 TEST(ThreadPool, PassesAWorkersExceptionToTheCallerAndGoesOn) {

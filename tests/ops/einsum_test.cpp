@@ -78,7 +78,8 @@ TEST_P(Einsum, Equations) {
       Effort::sample);
 }
 
-TEST_P(Einsum, TakesTheOrderWhoseProductsAreSmall) {
+TEST(EinsumOnHost, TakesTheOrderWhoseProductsAreSmall) {
+  const DeviceGuard guard(Device("cpu"));
   // From the left, the first product would have 2^40 elements.
   constexpr std::int64_t size = 1 << 20;
   const T x = ones({size});

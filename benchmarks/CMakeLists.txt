@@ -19,10 +19,17 @@ endif()
 
 # The sweep calls the ops by name, through the tables of the reference cases.
 if(TARGET kiln_case_runner)
+  # The tests compile those without optimizing, which would add microseconds to each call.
+  add_library(kiln_sweep_ops OBJECT EXCLUDE_FROM_ALL $<TARGET_PROPERTY:kiln_case_runner,SOURCES>)
+  kiln_configure_target(kiln_sweep_ops)
+  target_include_directories(kiln_sweep_ops PUBLIC ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/tests)
+  target_link_libraries(kiln_sweep_ops PUBLIC kiln::kiln fmt::fmt nlohmann_json::nlohmann_json ZLIB::ZLIB)
+  set_target_properties(kiln_sweep_ops PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+
   add_executable(kiln_sweep EXCLUDE_FROM_ALL sweep/main.cpp)
   kiln_configure_target(kiln_sweep)
   target_include_directories(kiln_sweep PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-  target_link_libraries(kiln_sweep PRIVATE kiln_case_runner kiln_command_line nlohmann_json::nlohmann_json)
+  target_link_libraries(kiln_sweep PRIVATE kiln_sweep_ops kiln_command_line)
   set_target_properties(kiln_sweep PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 endif()
 

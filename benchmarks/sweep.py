@@ -115,6 +115,11 @@ def measure(call: Call, kiln: KilnSide, device: torch.device) -> Timing:
     return Timing(call, seconds, median_seconds(run, do_nothing, BATCH_SECONDS))
 
 
+def in_turns(call: Call, kiln: KilnSide, device: torch.device, rounds: int) -> Timing:
+    turns = [measure(call, kiln, device) for _ in range(rounds)]
+    return Timing(call, statistics.median(t.kiln for t in turns), statistics.median(t.peer for t in turns))
+
+
 def print_table(timings: list[Timing]) -> None:
     print("| Speed-up | Kiln | PyTorch | Call |\n|---|---|---|---|")
     for timing in sorted(timings, key=lambda timing: timing.speed_up):
@@ -132,7 +137,10 @@ def main() -> int:
     parser.add_argument("program", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("filters", nargs="*", type=re.compile, metavar="FILTER")
     parser.add_argument("--device", default="cpu", help="Kiln's name for it (default: cpu)")
+    parser.add_argument("--rounds", type=int, default=1, help="turns for each call, whose median counts")
     given = parser.parse_intermixed_args()
+    if given.rounds < 1:
+        raise BenchmarkError(f"--rounds: expected 1 or more, got {given.rounds}")
     filters = given.filters or [re.compile("")]
     calls = [call for call in all_calls() if any(pattern.search(str(call)) for pattern in filters)]
     if not calls:
@@ -146,7 +154,7 @@ def main() -> int:
             torch.set_num_threads(kiln.about["threads"])
             for call in calls:
                 try:
-                    timings.append(measure(call, kiln, device_for(kiln.about["device"])))
+                    timings.append(in_turns(call, kiln, device_for(kiln.about["device"]), given.rounds))
                 except (BenchmarkError, RuntimeError) as error:
                     print(f"error: {call}: {error}", file=sys.stderr)
     print(

@@ -61,8 +61,19 @@ AnyTensor cdist(const AnyTensor& a, const AnyTensor& b, double p) {
   const DType dtype = promote_types(cast_up(a).dtype(), b.dtype());
   const AnyTensor x = cast(a, compute_type(dtype));
   const AnyTensor y = cast(b, compute_type(dtype));
-  if (p != 2 || a.shape()[-1] <= 16 || std::max(a.shape()[-2], b.shape()[-2]) <= 25)
+  const std::int64_t width = a.shape()[-1];
+  if (p != 2 || width == 0 || std::max(a.shape()[-2], b.shape()[-2]) <= 25 ||
+      (width <= 16 && !a.executor().is_synchronous()))
     return cast(vector_norm(unsqueeze(x, -2) - unsqueeze(y, -3), p, -1, false), dtype);
+  if (width <= 16) {
+    // A few coordinates would not fill the CPU's vectors, so each is a term of its own.
+    const auto term = [&](std::int64_t i) {
+      return square(unsqueeze(select(x, -1, i), -1) - unsqueeze(select(y, -1, i), -2));
+    };
+    AnyTensor squares = term(0);
+    for (std::int64_t i = 1; i < width; ++i) squares = squares + term(i);
+    return cast(guarded_sqrt(squares), dtype);
+  }
   const AnyTensor squares =
       sum(square(x), -1, true) + transposed(sum(square(y), -1, true)) - 2 * matmul(x, transposed(y));
   return cast(guarded_sqrt(map(Fn::relu, squares)), dtype);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 #include <vector>
 
 #include "functions/windows/geometry.hpp"
@@ -34,7 +35,7 @@ AnyTensor members_of_windows(Executor& executor, const Shape& image, const Sizes
 }
 
 /// Spreads windows that overlap or differ in width side by side, so that a plain pool takes them.
-Picked pool_adaptively(int rank, AnyTensor x, const Sizes& output_size, bool with_indices) {
+Picked pool_adaptively(int rank, const AnyTensor& x, const Sizes& output_size, bool with_indices) {
   const std::string_view op =
       std::array{"adaptive_max_pool1d", "adaptive_max_pool2d", "adaptive_max_pool3d"}[rank - 1];
   const int first = is_unbatched(op, x, rank) ? 1 : 2;
@@ -47,24 +48,31 @@ Picked pool_adaptively(int rank, AnyTensor x, const Sizes& output_size, bool wit
   for (int i = 0; i < rank; ++i) {
     if (sizes[i] == -1) sizes[i] = image[i];
     const std::int64_t divisor = std::max<std::int64_t>(sizes[i], 1);
-    widths.push_back(std::min(image[i], image[i] / divisor + (image[i] % divisor == 0 ? 0 : 2)));
+    // The widest window starts latest within a pixel.
+    widths.push_back(image[i] / divisor + (image[i] % divisor == 0                            ? 0
+                                           : image[i] % divisor > std::gcd(image[i], divisor) ? 2
+                                                                                              : 1));
     spread.push_back(sizes[i] * widths[i]);
     is_tiled = is_tiled && sizes[i] > 0 && image[i] % divisor == 0;
   }
   const Shape batch = sub_shape(x.shape(), 0, first);
-  AnyTensor places;
-  if (!is_tiled) {
-    check_spec(op, {concat_shapes(batch, spread), DType::i64});
-    places = members_of_windows(x.executor(), image, sizes, widths);
-    x = reshape(index_select(flatten(x, first, -1), first, places), concat_shapes(batch, spread));
-  }
-  if (sizes.numel() == 0) {
-    x = reshape(x, concat_shapes(batch, sizes));
-    return {x, full(x.executor(), {x.shape(), DType::i64}, 0)};
-  }
-  if (!with_indices) return {max_pool(rank, x, widths, {}), {}};
-  const auto [values, indices] = max_pool_with_indices(rank, x, widths, {});
-  return {values, is_tiled ? indices : reshape(gather_lines({0, op}, places, indices), indices.shape())};
+  if (is_tiled)
+    return with_indices ? max_pool_with_indices(rank, x, widths, {})
+                        : Picked{max_pool(rank, x, widths, {}), {}};
+  check_spec(op, {concat_shapes(batch, spread), DType::i64});
+  const Shape shape = concat_shapes(batch, sizes);
+  const AnyTensor pixels = flatten(x, first, -1);
+  if (sizes.numel() == 0)
+    return {reshape(slice(pixels, first, 0, 0, 1), shape), full(x.executor(), {shape, DType::i64}, 0)};
+  const AnyTensor places = members_of_windows(x.executor(), image, sizes, widths);
+  const AnyTensor windows =
+      reshape(index_select(stop_gradient(pixels), first, places), concat_shapes(batch, spread));
+  // The maxima are gathered again, so that their gradient skips the windows.
+  const AnyTensor indices =
+      gather_lines({0, op}, places, max_pool_with_indices(rank, windows, widths, {}).indices);
+  const Shape lines = concat_shapes(batch, sizes.numel());
+  return {reshape(run(ops::Gather{first, op}, pixels, reshape(indices, lines)), shape),
+          reshape(indices, shape)};
 }
 
 }  // namespace

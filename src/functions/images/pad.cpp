@@ -15,8 +15,9 @@ constexpr std::int64_t largest_amount = std::int64_t{1} << 60;
 
 enum class Side : std::uint8_t { before, after };
 
-/// The `count` positions that go on one side of x.
-AnyTensor margin(const AnyTensor& x, int axis, Side side, std::int64_t count, const PadOptions& options) {
+/// Appends the `count` positions that go on one side of x.
+void append_margin(AnyTensors& parts, const AnyTensor& x, int axis, Side side, std::int64_t count,
+                   const PadOptions& options) {
   const std::int64_t size = x.shape()[axis];
   const Shape shape = with_size(x.shape(), axis, count);
   // `length` positions of x, `skip` away from one of its ends.
@@ -27,12 +28,16 @@ AnyTensor margin(const AnyTensor& x, int axis, Side side, std::int64_t count, co
     return slice(x, axis, start, start + length, 1);
   };
   switch (options.mode) {
-    case PadMode::reflect: return flip(end_of(side, 1, count), axis);
-    case PadMode::replicate: return expand(end_of(side, 0, 1), shape);
-    case PadMode::circular: return end_of(side == Side::before ? Side::after : Side::before, 0, count);
-    case PadMode::constant: break;
+    case PadMode::constant: return parts.push_back(full(x.executor(), {shape, x.dtype()}, options.value));
+    case PadMode::replicate: return parts.push_back(expand(end_of(side, 0, 1), shape));
+    case PadMode::circular:
+      return parts.push_back(end_of(side == Side::before ? Side::after : Side::before, 0, count));
+    case PadMode::reflect: break;
   }
-  return full(x.executor(), {shape, x.dtype()}, options.value);
+  const AnyTensor end = end_of(side, 1, count);
+  // The CPU copies a few positions faster than it gathers them.
+  if (count > 4 || !x.executor().is_synchronous()) return parts.push_back(flip(end, axis));
+  for (std::int64_t i = count; i > 0; --i) parts.push_back(slice(end, axis, i - 1, i, 1));
 }
 
 /// x without the positions that negative amounts take away.
@@ -50,9 +55,9 @@ AnyTensor pad_axis(AnyTensor x, int axis, std::int64_t before, std::int64_t afte
   const bool crops_first = options.mode == PadMode::constant || options.mode == PadMode::circular;
   if (crops_first) x = crop(std::move(x), axis, before, after);
   AnyTensors parts;
-  if (before > 0) parts.push_back(margin(x, axis, Side::before, before, options));
+  if (before > 0) append_margin(parts, x, axis, Side::before, before, options);
   parts.push_back(x);
-  if (after > 0) parts.push_back(margin(x, axis, Side::after, after, options));
+  if (after > 0) append_margin(parts, x, axis, Side::after, after, options);
   if (parts.size() > 1) x = cat(parts, axis);
   return crops_first ? x : crop(std::move(x), axis, before, after);
 }

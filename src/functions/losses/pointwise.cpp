@@ -66,7 +66,9 @@ AnyTensor smooth_l1_loss(AnyTensor input, AnyTensor target, Reduction reduction,
   if (!(beta >= 0)) fail("smooth_l1_loss: expected a beta of at least 0, got {}", beta);
   return loss_of_difference(
       "smooth_l1_loss", std::move(input), std::move(target), reduction, {}, Over::count,
-      [&](const AnyTensor& d) { return beta == 0 ? magnitude(d) : huber(d, beta) / beta; });
+      [&](const AnyTensor& d) {
+        return beta == 0 ? magnitude(d) : beta == 1 ? huber(d, 1) : huber(d, beta) / beta;
+      });
 }
 
 AnyTensor huber_loss(AnyTensor input, AnyTensor target, Reduction reduction, double delta, AnyTensor weight) {

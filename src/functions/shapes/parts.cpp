@@ -107,11 +107,11 @@ AnyTensor unfold(AnyTensor x, std::int64_t dim, std::int64_t size, std::int64_t 
 
 AnyTensor triangle(AnyTensor x, std::int64_t diagonal, bool upper) {
   if (x.rank() < 2) fail("{}: expected at least two axes, got shape {}", upper ? "triu" : "tril", x.shape());
-  AnyTensor border = positions_along(x, x.rank() - 2) + std::clamp(diagonal, -x.shape()[-2], x.shape()[-1]);
+  AnyTensor columns = positions_along(x, x.rank() - 1) - std::clamp(diagonal, -x.shape()[-2], x.shape()[-1]);
   // Every element compares the two, and narrower ones compare faster.
   const DType dtype = x.shape()[-2] + x.shape()[-1] < std::int64_t{1} << 31 ? DType::i32 : DType::i64;
-  AnyTensor is_outside = map(upper ? Fn::lt : Fn::gt, cast(positions_along(x, x.rank() - 1), dtype),
-                             cast(std::move(border), dtype));
+  AnyTensor is_outside = map(upper ? Fn::lt : Fn::gt, cast(std::move(columns), dtype),
+                             cast(positions_along(x, x.rank() - 2), dtype));
   return masked_fill(std::move(x), std::move(is_outside), 0);
 }
 

@@ -11,7 +11,7 @@ target_link_libraries(kiln_cpu PUBLIC kiln::core)
 # An application may use another Eigen, or this one with other flags, so Kiln's has a namespace of its own.
 file(GLOB linalg_sources CONFIGURE_DEPENDS linalg/*.cpp)
 target_include_directories(kiln_cpu SYSTEM PRIVATE $<TARGET_PROPERTY:Eigen3::Eigen,INTERFACE_INCLUDE_DIRECTORIES>)
-set_source_files_properties(${linalg_sources} PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS -O2
+set_source_files_properties(${linalg_sources} PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS "-O2;-fopenmp-simd"
   COMPILE_DEFINITIONS "Eigen=Eigen_kiln;EIGEN_DONT_PARALLELIZE;EIGEN_NO_DEBUG;EIGEN_NO_IO")
 
 file(GLOB line_sources CONFIGURE_DEPENDS lines/*.cpp)
@@ -56,8 +56,6 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   set(specs ${CMAKE_CURRENT_BINARY_DIR}/no_unique_symbols.specs)
   file(CONFIGURE OUTPUT ${specs} CONTENT "*cc1plus:\n+ -fno-gnu-unique\n")
   set(compiler_options -specs=${specs})
-  # g++ 14 reports an overflow in the unreachable remainder of a vectorized loop over bytes.
-  set_property(SOURCE kernels/folds.cpp PROPERTY COMPILE_OPTIONS -Wno-stringop-overflow)
 else()
   # Sealing would break the table of globals that AddressSanitizer otherwise shares between objects.
   # A loop that calls the C library stays scalar, which is no cause for a warning.
@@ -66,7 +64,7 @@ endif()
 
 file(GLOB kernel_sources CONFIGURE_DEPENDS kernels/*.cpp)
 set_property(SOURCE kernels/products.cpp kernels/weights.cpp kernels/groups.cpp kernels/fourier.cpp
-  kernels/resampling.cpp PROPERTY COMPILE_OPTIONS -ffp-contract=fast)
+  kernels/resampling.cpp kernels/factors.cpp kernels/direct_products.cpp PROPERTY COMPILE_OPTIONS -ffp-contract=fast)
 foreach(isa IN LISTS isas)
   set(objects kiln_cpu_${isa})
   set(entry kiln_cpu_kernels_${isa})

@@ -20,9 +20,10 @@ using runtime::MatrixProblem;
 using Kind = MatrixProblem::Kind;
 using Compute = AnyTensors (*)(const Op&, AnyTensors&);
 
-/// The CPU factors blocks of this many columns itself, and leaves the rest to its matrix product.
+/// The CPU factors blocks of about these sizes itself, and leaves the rest to its matrix product.
 constexpr std::int64_t block = 32;
 constexpr std::int64_t cholesky_panel = 128;
+constexpr std::int64_t lu_panel = 320;
 
 /// One run of a primitive. `a` is its first input.
 struct Call {
@@ -36,6 +37,10 @@ struct Call {
   std::int64_t columns() const { return a.shape()[-1]; }
   bool is_empty() const { return inputs.back().shape().numel() == 0; }
   bool is_tiny() const { return runs_kernels(a.executor()) && std::max(rows(), columns()) <= tiny::largest; }
+  /// A thread swaps rows by a selection for each element that might move, which the CPU affords less.
+  bool is_tiny_with_pivots() const {
+    return is_tiny() && (!is_on_host() || std::max(rows(), columns()) <= 4);
+  }
   bool is_on_host() const { return is_host(a.executor()); }
   int size(int axis) const { return static_cast<int>(a.shape()[axis]); }
 
@@ -145,8 +150,8 @@ AnyTensors compute_cholesky(const Op& op, AnyTensors& inputs) {
 
 AnyTensors compute_lu(const Op& op, AnyTensors& inputs) {
   const Call call(op, inputs);
-  if (call.is_tiny()) return call.launch(tiny::lu(call.size(-2), call.size(-1)));
-  if (call.is_on_host() && std::min(call.rows(), call.columns()) > 2 * block) return lu_by_halves(call.a);
+  if (call.is_tiny_with_pivots()) return call.launch(tiny::lu(call.size(-2), call.size(-1)));
+  if (call.is_on_host() && std::min(call.rows(), call.columns()) > lu_panel) return lu_by_halves(call.a);
   return call.by_library_or(compute_lu, {Kind::lu, {}});
 }
 
@@ -194,7 +199,12 @@ AnyTensors compute_substitution(const Op& op, AnyTensors& inputs) {
 AnyTensors compute_solution(const Op& op, AnyTensors& inputs) {
   const Call call(op, inputs);
   if (call.is_empty()) return call.trivial_results();
-  if (call.is_tiny()) return call.launch(tiny::solve(call.size(-1)), inputs[1].shape()[-1]);
+  const std::int64_t count = inputs[1].shape()[-1];
+  // Each column's thread eliminates on its own, which the CPU affords only once.
+  const bool suits_host = call.is_on_host() && call.rows() <= 2 * block && count <= 2 * block;
+  if (call.is_tiny_with_pivots() && !(suits_host && count > 1))
+    return call.launch(tiny::solve(call.size(-1)), count);
+  if (suits_host) return call.by_library_or(compute_solution, {Kind::solve, {}});
   const AnyTensors lu = lu_of(call.a);
   const AnyTensor forward =
       substituted(lu[0], Triangle::unit_lower, reordered(inputs[1], row_order(lu[1], call.rows())));

@@ -24,6 +24,9 @@ struct MatrixProblem {
     svd,
     /// (a, b) -> (x).
     solve_triangular,
+    /// (a, b) -> (x, the i32 place of the first pivot that is zero, counted from 1, or 0). Only the CPU has
+    /// it.
+    solve,
   };
 
   Kind kind;

@@ -82,6 +82,42 @@ TEST_F(CpuKernels, ProductsOfBf16AndOfIntegersInEveryLayout) {
   }
 }
 
+TEST_F(CpuKernels, ProductsOfASmallSecondFactorAndOfVectors) {
+  const auto stored = [&](const Shape& batch, std::int64_t rows, std::int64_t columns, DType dtype,
+                          int layout) {
+    Shape shape = batch;
+    shape.push_back(layout == 1 ? columns : rows);
+    shape.push_back(layout == 1 ? rows : columns + layout);
+    return layout == 1 ? whole(shape, dtype).transpose(-1, -2)
+                       : narrow(whole(shape, dtype), -1, layout, columns);
+  };
+  const auto product = [](const Tensors& x) { return matmul(x[0], x[1]); };
+  for (const DType dtype : {DType::f32, DType::f64, DType::i32}) {
+    for (int layouts = 0; layouts < 9; layouts += dtype == DType::f32 ? 1 : 4) {
+      const auto expect = [&](const Shape& a, const Shape& b, std::int64_t m, std::int64_t k,
+                              std::int64_t n) {
+        EXPECT_TRUE(is_as_general({stored(a, m, k, dtype, layouts / 3), stored(b, k, n, dtype, layouts % 3)},
+                                  product))
+            << dtype << a << b << Shape{m, k, n} << layouts;
+      };
+      expect({3, 1500}, {3, 1500}, 2, 2, 1);
+      expect({4, 1}, {70}, 7, 5, 19);
+      expect({9, 5}, {9, 1}, 3, 32, 32);
+      expect({2}, {2}, 9001, 3, 3);
+      expect({}, {}, 70, 4, 1023);
+      expect({}, {}, 1, 999, 1);
+      expect({50}, {50}, 2, 67, 1);
+      expect({2}, {2}, 150, 130, 1);
+    }
+  }
+  for (const Shape& addend : {Shape{5}, Shape{1}, Shape{700, 5}, Shape{700, 1}}) {
+    EXPECT_TRUE(
+        is_as_general({whole({700, 3}, DType::f32), whole({5, 3}, DType::f32), whole(addend, DType::f32)},
+                      [](const Tensors& x) { return relu(matmul(x[0], x[1].transpose(0, 1)) + x[2]); }))
+        << addend;
+  }
+}
+
 TEST_F(CpuKernels, ABf16ProductTakesBatchesAddendsAndRelu) {
   constexpr DType bf16 = DType::bf16;
   for (const std::int64_t rows : {20, 130}) {
@@ -95,6 +131,20 @@ TEST_F(CpuKernels, ABf16ProductTakesBatchesAddendsAndRelu) {
         [](const Tensors& x) { return linear(x[0], x[1], x[2]); }, 1e-2));
     EXPECT_TRUE(is_as_general({whole({3, 5, rows, 18}, bf16), whole({5, 18, 35}, bf16)},
                               [](const Tensors& x) { return matmul(x[0], x[1]); }));
+  }
+}
+
+TEST_F(CpuKernels, Bf16TimesQuantizedWeights) {
+  for (const Shape& sizes : {Shape{33, 45, 47}, Shape{9, 1100, 70}, Shape{300, 96, 290}}) {
+    const T x = real({sizes[0], sizes[1]}, DType::bf16);
+    const T w = real({sizes[2], sizes[1]}, DType::bf16);
+    for (const T& q : {quantize(w, 0), quantize(w, {.bits = 8}), quantize(w, {4, 96, true})}) {
+      EXPECT_TRUE(agrees(
+          linear(x, q) / std::sqrt(sizes[1]),
+          (linear(x.to(DType::f32), dequantize(q).to(DType::f32)) / std::sqrt(sizes[1])).to(DType::bf16),
+          2e-2))
+          << sizes;
+    }
   }
 }
 
@@ -175,11 +225,11 @@ TEST_F(CpuKernels, ResamplingInBothLayouts) {
 
 TEST_F(CpuKernels, SortsKeepTiesAndWideKeysInOrder) {
   for (const std::int64_t length : {5, 90, 5000, 70000}) {
+    // Threads share a lone long line.
+    const Shape shape{length > 5000 ? 1 : 2, length};
     // The wide keys differ in their highest and in their lowest bits.
-    const T wide =
-        whole({2, length}, DType::i64) * (std::int64_t{1} << 61) + whole({2, length}, DType::i64, 0, 99);
-    for (const T& x : {wide, whole({2, length}, DType::i32), real({2, length}),
-                       real({2, length}, DType::f64) / 0.0 * -0.0}) {
+    const T wide = whole(shape, DType::i64) * (std::int64_t{1} << 61) + whole(shape, DType::i64, 0, 99);
+    for (const T& x : {wide, whole(shape, DType::i32), real(shape), real(shape, DType::f64) / 0.0 * -0.0}) {
       for (const bool descending : {false, true}) {
         EXPECT_TRUE(is_as_general({x}, [&](const Tensors& t) { return argsort(t[0], 1, descending); }))
             << length;
@@ -191,6 +241,9 @@ TEST_F(CpuKernels, SortsKeepTiesAndWideKeysInOrder) {
 }
 
 TEST_F(CpuKernels, RunningExtremesAndScatteredReductions) {
+  const T lasting = where(arange(3000) == 2500, std::numeric_limits<double>::quiet_NaN(), real({2, 3000}));
+  EXPECT_TRUE(is_as_general(
+      {lasting}, [](const Tensors& t) { return cummax(t[0], 1).indices + 3000 * cummin(t[0], 1).indices; }));
   for (const std::int64_t dim : {0, 1}) {
     const T ties = whole({150, 140}, DType::f32, -9, 9);
     for (const T& x : {ties, where(real({150, 140}) > 1.99, std::nan(""), ties), ties.to(DType::i8)}) {
@@ -226,6 +279,41 @@ TEST_F(CpuKernels, TilesOfBroadcastsGathersAndShortRows) {
     }
   }
   expect({real({40000, 5}), real({40000, 3})}, [](const Tensors& t) { return cat({t[0], t[1], t[0]}, 1); });
+}
+
+TEST_F(CpuKernels, ThreadsShareScattersAndPaddingByLines) {
+  const Tensors inputs{whole({300, 700}, DType::f32), whole({300, 700}, DType::i64, 0, 699),
+                       whole({700}, DType::i64, 0, 699)};
+  const auto expect = [&](const std::function<T(const Tensors&)>& compute) {
+    EXPECT_TRUE(is_as_general(inputs, compute, 0, true));
+  };
+  expect([](const Tensors& t) { return scatter_add(t[0], 1, t[1], t[0] * 2); });
+  expect([](const Tensors& t) { return index_select(t[0], 1, t[2]) * flip(t[0], 1); });
+  expect([](const Tensors& t) { return pad(t[0], {3, 9, 2, 1}, {.mode = PadMode::reflect}); });
+  const T outside = where(arange(700) == 699, 700, inputs[2]);
+  EXPECT_THROW(static_cast<void>((index_select(inputs[0], 1, outside) * 2).to_vector<float>()), Error);
+}
+
+TEST_F(CpuKernels, LongLinesAreReadAndWrittenWhereTheyLie) {
+  for (const DType dtype : {DType::f32, DType::f64}) {
+    for (const std::int64_t width : {128, 144, 1030}) {
+      const Tensors inputs{narrow(whole({3, 7, width + 5}, dtype), 2, 2, width),
+                           whole({3, 7, 1}, dtype, 1, 4), whole({width}, dtype),
+                           narrow(whole({7, 2 * width}, dtype), 1, width, width)};
+      const auto expect = [&](const std::function<T(const Tensors&)>& compute) {
+        EXPECT_TRUE(is_as_general(inputs, compute, 1e-5)) << dtype << width;
+      };
+      EXPECT_TRUE(is_as_general(
+          inputs, [](const Tensors& t) { return (t[1] - t[0]) * t[2] + t[1] / (t[3] * t[3] + 1); }, 1e-4,
+          true));
+      expect([](const Tensors& t) { return where(t[0] > t[1], t[1], t[3]) - 2 * clamp(t[0], -1.5, 1.5); });
+      expect([](const Tensors& t) { return tril(t[0], 60) + where(triu(t[0], 70) != 0, t[3], 0); });
+      expect([](const Tensors& t) { return cat({t[0], t[0] * t[1], t[3] - t[1]}, 2); });
+      expect([](const Tensors& t) { return t[0] - sum(t[0] * t[3], 2, true) * t[1]; });
+      expect([](const Tensors& t) { return sum(t[0] * t[3], 1) + sum(t[0] * t[1], 1); });
+      expect([](const Tensors& t) { return sum(t[0] * t[2], 0) + amax(t[0], 0); });
+    }
+  }
 }
 
 TEST_F(CpuKernels, BytesWrapAsIntegersDo) {

@@ -148,6 +148,15 @@ TEST_P(Loops, VectorFormsHoldForUsualAndUnusualOperands) {
   }
   EXPECT_EQ(map(Fn::log10, std::vector{1e-3, 1.0, 1e3, 1e15}), (std::vector{-3.0, 0.0, 3.0, 15.0}));
   EXPECT_EQ(map(Fn::pow, std::vector{3.F, -2.F, 10.F}, {2.F, 3.F, 7.F}), (std::vector{9.F, -8.F, 1e7F}));
+  for (int base = -99; base < 100; ++base) {
+    std::vector<double> exponents{0};
+    std::vector<double> powers{1};
+    while (std::abs(powers.back() * base) < 0x1p53 && exponents.size() < 60) {
+      exponents.push_back(exponents.back() + 1);
+      powers.push_back(powers.back() * base);
+    }
+    EXPECT_EQ(map(Fn::pow, std::vector<double>(powers.size(), base), exponents), powers) << base;
+  }
 }
 
 TEST_P(Loops, IntegersDivideAlikeBelowAndAbove32Bits) {
@@ -175,6 +184,20 @@ TEST_P(Loops, PhiloxGivesARunOfWordsAsItGivesEachAlone) {
     for (std::size_t i = 0; i < keys.size(); ++i)
       ASSERT_EQ(run[i], map<std::int64_t>(Fn::philox, {keys[i]}, {counters[i]}, {words[i]})[0])
           << step << ", " << i;
+  }
+}
+
+TEST_P(Loops, GeluIsRightToARoundingOfItsOperand) {
+  std::vector<float> x = arguments();
+  for (int i = -7000; i <= 7000; ++i) x.push_back(static_cast<float>(i) / 1000);
+  const std::vector<float> y = map(Fn::gelu, x);
+  for (std::size_t i = 0; i < x.size(); ++i) {
+    const double want = 0.5 * x[i] * std::erfc(-x[i] / std::numbers::sqrt2);
+    if (std::isnan(want) || std::abs(x[i]) > 6) {
+      ASSERT_TRUE(std::isnan(want) ? std::isnan(y[i]) : y[i] == std::max(x[i], 0.F)) << x[i];
+    } else {
+      ASSERT_NEAR(y[i], want, 1.5e-7 * std::abs(x[i]) + Limits::denorm_min()) << x[i];
+    }
   }
 }
 
@@ -223,20 +246,50 @@ TEST_P(Loops, IndexDivisionIsExactAndNeverTraps) {
 }
 
 TEST_P(Loops, FoldsCountEachLaneOnce) {
-  constexpr std::int64_t outer = 5;
-  for (std::int64_t inner = 1; inner <= 100; ++inner) {
-    std::vector<float> tile(outer * inner);
-    std::iota(tile.begin(), tile.end(), 0.F);
-    std::vector<float> rows(outer, 1.F);
-    std::vector<float> columns(inner, 1.F);
-    loops(Fn::add).fold_inner[DType::f32](rows.data(), tile.data(), outer, inner);
-    loops(Fn::add).fold_outer[DType::f32](columns.data(), tile.data(), outer, inner);
-    for (std::int64_t i = 0; i < outer * inner; ++i) {
-      rows[i / inner] -= tile[i];
-      columns[i % inner] -= tile[i];
+  const Kernels& kernels = *GetParam().kernels;
+  for (const std::int64_t outer : {5, 83}) {
+    for (std::int64_t inner = 1; inner <= 100; ++inner) {
+      std::vector<double> tile(outer * inner);
+      std::iota(tile.begin(), tile.end(), 0.0);
+      const std::vector<double> factors(tile.rbegin(), tile.rend());
+      for (const bool is_dot : {false, true}) {
+        std::vector<double> rows(outer, 1.0);
+        std::vector<double> columns(inner, 1.0);
+        (is_dot ? kernels.dot_inner : loops(Fn::add).fold_inner)[DType::f64](rows.data(), tile.data(),
+                                                                             factors.data(), outer, inner);
+        (is_dot ? kernels.dot_outer : loops(Fn::add).fold_outer)[DType::f64](columns.data(), tile.data(),
+                                                                             factors.data(), outer, inner);
+        for (std::int64_t i = 0; i < outer * inner; ++i) {
+          rows[i / inner] -= is_dot ? tile[i] * factors[i] : tile[i];
+          columns[i % inner] -= is_dot ? tile[i] * factors[i] : tile[i];
+        }
+        EXPECT_EQ(rows, std::vector(outer, 1.0));
+        EXPECT_EQ(columns, std::vector(inner, 1.0));
+      }
     }
-    EXPECT_EQ(rows, std::vector(outer, 1.F));
-    EXPECT_EQ(columns, std::vector(inner, 1.F));
+  }
+}
+
+TEST_P(Loops, AFormWithScalarsAgreesWithThePlainLoop) {
+  const std::vector<double> operands[] = {mixed_operands<double>(1, 30), mixed_operands<double>(2, 30),
+                                          mixed_operands<double>(3, 30)};
+  constexpr std::int64_t lanes = 37;
+  for (const Fn fn : {Fn::add, Fn::sub, Fn::mul, Fn::div, Fn::maximum, Fn::minimum, Fn::clamp}) {
+    const MapForms& forms = *loops(fn).forms[DType::f64];
+    for (std::size_t form = 1; form < forms.size(); ++form) {
+      for (std::size_t first = 0; forms[form] != nullptr && first < 500; ++first) {
+        std::vector<double> tiles[3];
+        for (std::size_t i = 0; i < 3; ++i) {
+          for (std::size_t lane = 0; lane < lanes; ++lane)
+            tiles[i].push_back(operands[i][(form >> i & 1U) != 0 ? first : first + lane]);
+        }
+        std::vector<double> got(lanes);
+        forms[form](lanes, got.data(), &operands[0][first], &operands[1][first], &operands[2][first]);
+        const auto is_same = [](double a, double b) { return a == b || (std::isnan(a) && std::isnan(b)); };
+        ASSERT_TRUE(std::ranges::equal(got, map(fn, tiles[0], tiles[1], tiles[2]), is_same))
+            << info(fn).name << form;
+      }
+    }
   }
 }
 
@@ -248,8 +301,8 @@ TEST_P(Loops, ExtremaKeepANanFromAnyLane) {
         tile[position] = Limits::quiet_NaN();
         float along = 0;
         float across = 0;
-        loops(fn).fold_inner[DType::f32](&along, tile.data(), 1, lanes);
-        loops(fn).fold_outer[DType::f32](&across, tile.data(), lanes, 1);
+        loops(fn).fold_inner[DType::f32](&along, tile.data(), nullptr, 1, lanes);
+        loops(fn).fold_outer[DType::f32](&across, tile.data(), nullptr, lanes, 1);
         EXPECT_TRUE(std::isnan(along) && std::isnan(across)) << position << " of " << lanes;
       }
     }

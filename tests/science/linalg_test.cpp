@@ -55,6 +55,42 @@ TEST_P(Linalg, FactorsMultiplyBackWhateverTheConditionOrRank) {
   }
 }
 
+TEST(LinalgOnHost, LargeAndStructuredMatricesFactorToTheLastDigits) {
+  const DeviceGuard guard(Device("cpu"));
+  constexpr DType f64 = DType::f64;
+  const auto is_close = [](const T& got, const T& want) {
+    return amax(abs(got - want)).item<double>() < 1e-12;
+  };
+  const auto keeps_lengths = [&](const T& q) { return is_close(matmul(q.mT(), q), identity_for(q)); };
+  for (const auto& [rows, columns] : {std::pair(9, 1), {17, 17}, {65, 40}, {33, 70}, {341, 330}}) {
+    const T random = randn({rows, columns}, {f64});
+    const T offsets = arange(columns) - arange(rows).unsqueeze(1);
+    const T shift = (offsets == 1).to(f64);
+    const std::array matrices{random,
+                              ones({rows, columns}, {f64}),
+                              shift,
+                              shift + (offsets == -1) + 2 * (offsets == 0),
+                              random * pow(10.0, -arange(columns).to(f64)),
+                              triu(random) * (offsets < 2) * (random > 0)};
+    for (std::size_t i = 0; i < matrices.size(); ++i) {
+      SCOPED_TRACE(testing::Message() << "matrix " << i << " of " << rows << " rows");
+      const T& a = matrices[i];
+      const double scale = std::array{1.0, 1e-250, 1e250}[(i + rows) % 3];
+      const auto [p, l, upper] = linalg::lu(a);
+      EXPECT_TRUE(is_close(matmul(p, matmul(l, upper)), a) && amax(abs(l)).item<double>() == 1);
+      const auto [q, r] = linalg::qr(a * scale);
+      EXPECT_TRUE(is_close(matmul(q, r / scale), a) && keeps_lengths(q));
+      const auto [u, s, vh] = linalg::svd(a * scale, false);
+      EXPECT_TRUE(is_close(matmul(u * (s / scale), vh), a) && keeps_lengths(u) && keeps_lengths(vh.mT()));
+      EXPECT_TRUE(agrees(linalg::svdvals(a * scale), s));
+      const T corner = narrow(narrow(a, 0, 0, s.numel()), 1, 0, s.numel());
+      const auto [values, vectors] = linalg::eigh((corner + corner.mT()) * scale);
+      EXPECT_TRUE(is_close(matmul(vectors * (values / scale), vectors.mT()), corner + corner.mT()));
+      EXPECT_TRUE(keeps_lengths(vectors));
+    }
+  }
+}
+
 TEST_P(Linalg, SolversLeaveNoResidual) {
   for (const Shape& size : sizes()) {
     SCOPED_TRACE(to_string(size));

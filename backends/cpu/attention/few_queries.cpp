@@ -127,10 +127,10 @@ class SplitRun {
       float* const statistics = partial(first_row + i * a_.queries, split);
       map(ir::Fn::mul, count, own, static_cast<float>(a_.scale), spare);
       if (a_.mask) apply_mask(row_of(a_.mask, sample, head * group_ + i, query), first, {own, own + count});
-      kernels_.function(ir::Fn::maximum).fold_inner[DType::f32](&statistics[0], own, 1, count);
+      kernels_.function(ir::Fn::maximum).fold_inner[DType::f32](&statistics[0], own, nullptr, 1, count);
       map(ir::Fn::sub, count, own, statistics[0] == hidden ? 0 : statistics[0], spare);
       map(ir::Fn::exp, count, own);
-      kernels_.function(ir::Fn::add).fold_inner[DType::f32](&statistics[1], own, 1, count);
+      kernels_.function(ir::Fn::add).fold_inner[DType::f32](&statistics[1], own, nullptr, 1, count);
     }
     loops_.row_products(
         {group_,

@@ -139,6 +139,18 @@ template <class T>
   return fabsf(x) < 1.F ? inner : copysignf(1.F - multiply_add(excess, scale, scale), x);
 }
 
+/// Unlike `erf`, it needs no second polynomial around zero. The fit is of the logarithm of both tails' share.
+[[gnu::always_inline]] inline float gelu(float x) {
+  constexpr float largest = 5.6F;
+  const float size = at_most(fabsf(x), largest);
+  const auto [exponent, excess] = split_exponential(
+      size * polynomial(size, -0.797886848F, -0.318280756F, -0.0364567563F, 0.00501504075F, -0.00019929689F,
+                        -8.10482888e-05F, 1.63618497e-05F, -1.00081911e-06F));
+  const float scale = power_of_two(exponent - 1);
+  const float tail = size < largest ? multiply_add(excess, scale, scale) : 0.F;
+  return x * (x < 0 ? tail : 1.F - tail);
+}
+
 [[gnu::always_inline]] inline double erf(double x) {
   const double inner = x * series<18, erf_coefficient>(x * x);
   return fabs(x) < 1 ? inner : copysign(1 - erfc_of_size(at_most(fabs(x), 6.0)), x);

@@ -1,109 +1,166 @@
+#include <algorithm>
+
 #include "cpu/kernels/formulas.hpp"
 #include "cpu/kernels/install.hpp"
+#include "cpu/kernels/vector.hpp"
 
 namespace kiln::detail::cpu::simd {
 namespace {
 
-/// The partial results that are kept at once: enough vectors to hide the latency of an addition.
-constexpr int fold_width = 32;
-/// The same for a long row, in which the latency of a comparison would show too.
-constexpr int long_fold_width = 128;
-
-template <ir::Fn Function, class T>
-[[gnu::always_inline]] inline void combine(std::int64_t count, Stored<T>* totals, const Stored<T>* values,
-                                           std::int64_t stride = 1) {
-  KILN_INDEPENDENT_LANES
-  for (std::int64_t i = 0; i < count; ++i) totals[i] = evaluate<Function, T>(totals[i], values[i * stride]);
-}
-
-/// Combines `count` rows of `Width` values, `stride` apart, into `partial`.
-template <ir::Fn Function, class T, int Width>
-[[gnu::always_inline]] inline void fold_rows(Stored<T> (&partial)[Width], const Stored<T>* values,
-                                             std::int64_t count, std::int64_t stride) {
-  for (int i = 0; i < Width; ++i) partial[i] = values[i];
-  for (std::int64_t row = 1; row < count; ++row) {
-#pragma omp simd
-    for (int i = 0; i < Width; ++i) partial[i] = evaluate<Function, T>(partial[i], values[row * stride + i]);
+/// The lanes of a tile, or their products with those of a second.
+template <class T, bool AreProducts>
+struct Terms {
+  template <int Lanes>
+  [[gnu::always_inline]] Vector<T, Lanes> at(std::int64_t lane) const {
+    if constexpr (AreProducts) return load_vector<Lanes>(tile + lane) * load_vector<Lanes>(factors + lane);
+    return load_vector<Lanes>(tile + lane);
   }
+  Terms from(std::int64_t lane) const { return {tile + lane, AreProducts ? factors + lane : nullptr}; }
+
+  const T* tile;
+  const T* factors;
+};
+
+constexpr bool is_extreme(ir::Fn function) {
+  return function == ir::Fn::maximum || function == ir::Fn::minimum;
 }
 
-/// Combines only the last `count` of `fold_width` values, in whole vectors.
-template <ir::Fn Function, class T>
-[[gnu::always_inline]] inline void combine_last(int count, Stored<T>* partial, const Stored<T>* values) {
-#pragma omp simd
-  for (int i = 0; i < fold_width; ++i) {
-    const Stored<T> old = partial[i];
-    const Stored<T> combined = evaluate<Function, T>(old, values[i]);
-    partial[i] = i < fold_width - count ? old : combined;
-  }
-}
-
-/// Combines the first `Width` values by a tree reduction.
-template <ir::Fn Function, class T, int Width>
-[[gnu::always_inline]] inline Stored<T> fold_halves(Stored<T>* partial) {
-  if constexpr (Width == 1) {
-    return partial[0];
+/// It takes vectors too. An extreme keeps a NaN only with `KeepsNan`, which takes three instructions for one.
+template <ir::Fn Function, bool KeepsNan = true, class V>
+[[gnu::always_inline]] inline V combine(V total, V term) {
+  if constexpr (is_extreme(Function)) {
+    const V better = (Function == ir::Fn::maximum ? total > term : total < term) ? total : term;
+    // NOLINTNEXTLINE(misc-redundant-expression): a vector has no `isnan`.
+    if constexpr (KeepsNan) return total != total ? total : better;
+    return better;
   } else {
-#pragma omp simd
-    for (int i = 0; i < Width / 2; ++i)
-      partial[i] = evaluate<Function, T>(partial[i], partial[Width / 2 + i]);
-    return fold_halves<Function, T, Width / 2>(partial);
+    return static_cast<V>(Function == ir::Fn::add ? total + term : total * term);
   }
 }
 
-template <ir::Fn Function, class T>
-void fold_inner(void* totals, const void* tile, std::int64_t outer, std::int64_t inner) {
-  auto* const out = static_cast<Stored<T>*>(totals);
-  const auto* values = static_cast<const Stored<T>*>(tile);
-  if (inner < fold_width) {
-    // Short rows are combined side by side.
-    for (std::int64_t i = 0; i < inner; ++i) combine<Function, T>(outer, out, values + i, inner);
-    return;
+/// Folds a row of at least `Lanes` terms. Several vectors at once hide the latency of an addition.
+template <ir::Fn Function, int Lanes, bool KeepsNan = false, class T, bool AreProducts>
+[[gnu::always_inline]] inline T fold_row(Terms<T, AreProducts> terms, std::int64_t count) {
+  using V = Vector<T, Lanes>;
+  constexpr int ways = Lanes == vector_lanes<T> ? 4 : 1;
+  constexpr bool watches_for_nan = is_extreme(Function) && std::is_floating_point_v<T> && !KeepsNan;
+  const V last = terms.template at<Lanes>(count - Lanes);
+  const V neutral = is_extreme(Function) ? last : V{} + T{Function == ir::Fn::add ? 0 : 1};
+  V totals[ways];
+  V sums[ways] = {last};
+  std::ranges::fill(totals, neutral);
+  const auto take = [&](int way, V term) __attribute__((always_inline)) {
+    totals[way] = combine<Function, KeepsNan>(totals[way], term);
+    if constexpr (watches_for_nan) sums[way] += term;
+  };
+  std::int64_t i = 0;
+  for (; i + ways * Lanes <= count; i += ways * Lanes) {
+    for (int way = 0; way < ways; ++way) take(way, terms.template at<Lanes>(i + way * Lanes));
   }
-  const auto rest = static_cast<int>(inner % fold_width);
-  for (std::int64_t row = 0; row < outer; ++row, values += inner) {
-    Stored<T> partial[fold_width];
-    if (inner % long_fold_width == 0) {
-      Stored<T> more[long_fold_width];
-      fold_rows<Function, T>(more, values, inner / long_fold_width, long_fold_width);
-      out[row] = evaluate<Function, T>(out[row], fold_halves<Function, T, long_fold_width>(more));
-      continue;
+  for (; i + Lanes <= count; i += Lanes) take(0, terms.template at<Lanes>(i));
+  if (!is_extreme(Function) && i < count) {
+    V places;
+    for (int lane = 0; lane < Lanes; ++lane) places[lane] = static_cast<T>(Lanes - lane);
+    take(ways - 1, places > static_cast<T>(count - i) ? neutral : last);
+  }
+  for (int half = ways / 2; half > 0; half /= 2) {
+    for (int way = 0; way < half; ++way) {
+      totals[way] = combine<Function, KeepsNan>(totals[way], totals[way + half]);
+      if constexpr (watches_for_nan) sums[way] += sums[way + half];
     }
-    fold_rows<Function, T>(partial, values, inner / fold_width, fold_width);
-    if (rest > 0) combine_last<Function, T>(rest, partial, values + inner - fold_width);
-    out[row] = evaluate<Function, T>(out[row], fold_halves<Function, T, fold_width>(partial));
+  }
+  if constexpr (watches_for_nan) {
+    if (isnan(sum_lanes<T, Lanes>(sums[0]))) [[unlikely]]
+      return fold_row<Function, Lanes, true>(terms, count);
+  }
+  return fold_lanes<T, Lanes>(totals[0], [](auto a, auto b) { return combine<Function, KeepsNan>(a, b); });
+}
+
+template <ir::Fn Function, int Lanes, class T, bool AreProducts>
+[[gnu::always_inline]] inline void fold_rows(T* totals, Terms<T, AreProducts> terms, std::int64_t outer,
+                                             std::int64_t inner) {
+  if constexpr (Lanes < 4 && Lanes != vector_lanes<T>) {
+    for (std::int64_t row = 0; row < outer; ++row) {
+      T total = totals[row];
+      for (std::int64_t i = 0; i < inner; ++i)
+        total = combine<Function>(total, terms.template at<1>(row * inner + i)[0]);
+      totals[row] = total;
+    }
+  } else if (inner < Lanes) {
+    fold_rows<Function, Lanes / 2>(totals, terms, outer, inner);
+  } else {
+    for (std::int64_t row = 0; row < outer; ++row)
+      totals[row] = combine<Function>(totals[row], fold_row<Function, Lanes>(terms.from(row * inner), inner));
   }
 }
 
-/// Folds the columns from `first` on, `Width` at a time, and returns the first that is left over.
-template <ir::Fn Function, class T, int Width>
-std::int64_t fold_columns(Stored<T>* totals, const Stored<T>* values, std::int64_t outer, std::int64_t inner,
-                          std::int64_t first) {
-  for (; first + Width <= inner; first += Width) {
-    Stored<T> partial[Width];
-    fold_rows<Function, T>(partial, values + first, outer, inner);
-#pragma omp simd
-    for (int i = 0; i < Width; ++i) totals[first + i] = evaluate<Function, T>(totals[first + i], partial[i]);
-  }
-  return first;
+template <ir::Fn Function, class T, bool AreProducts = false>
+void fold_inner(void* totals, const void* tile, const void* factors, std::int64_t outer, std::int64_t inner) {
+  fold_rows<Function, vector_lanes<T>>(
+      static_cast<T*>(totals),
+      Terms<T, AreProducts>{static_cast<const T*>(tile), static_cast<const T*>(factors)}, outer, inner);
 }
 
-template <ir::Fn Function, class T>
-void fold_outer(void* totals, const void* tile, std::int64_t outer, std::int64_t inner) {
-  auto* const out = static_cast<Stored<T>*>(totals);
-  const auto* const values = static_cast<const Stored<T>*>(tile);
-  if (outer == 1) return combine<Function, T>(inner, out, values);
-  std::int64_t first = fold_columns<Function, T, fold_width>(out, values, outer, inner, 0);
-  first = fold_columns<Function, T, 8>(out, values, outer, inner, first);
-  fold_columns<Function, T, 1>(out, values, outer, inner, first);
+/// Folds the columns from `first` on, in `Ways` vectors at a time and then in fewer and narrower ones.
+template <ir::Fn Function, int Lanes, int Ways, class T, bool AreProducts>
+[[gnu::always_inline]] inline void fold_columns(T* totals, Terms<T, AreProducts> terms, std::int64_t outer,
+                                                std::int64_t inner, std::int64_t first) {
+  for (; first + Ways * Lanes <= inner; first += Ways * Lanes) {
+    Vector<T, Lanes> parts[Ways];
+    for (int way = 0; way < Ways; ++way) parts[way] = terms.template at<Lanes>(first + way * Lanes);
+    for (std::int64_t row = 1; row < outer; ++row) {
+      for (int way = 0; way < Ways; ++way)
+        parts[way] =
+            combine<Function>(parts[way], terms.template at<Lanes>(row * inner + first + way * Lanes));
+    }
+    for (int way = 0; way < Ways; ++way) {
+      T* const own = totals + first + way * Lanes;
+      store_vector(own, combine<Function>(load_vector<Lanes>(own), parts[way]));
+    }
+  }
+  if constexpr (Ways > 1) {
+    fold_columns<Function, Lanes, Ways / 2>(totals, terms, outer, inner, first);
+  } else if constexpr (Lanes > 1) {
+    fold_columns<Function, std::max(Lanes / 4, 1), 1>(totals, terms, outer, inner, first);
+  }
+}
+
+template <ir::Fn Function, class T, bool AreProducts = false>
+void fold_outer(void* totals, const void* tile, const void* factors, std::int64_t outer, std::int64_t inner) {
+  constexpr int lanes = vector_lanes<T>;
+  constexpr int joined = 16;
+  Terms<T, AreProducts> terms{static_cast<const T*>(tile), static_cast<const T*>(factors)};
+  if (inner < joined && outer >= 4 * joined) {
+    // Short rows fill vectors when several are taken as one.
+    T parts[joined * joined];
+    const std::int64_t width = joined * inner;
+    const std::int64_t rows = outer / joined;
+    for (std::int64_t i = 0; i < width; ++i) parts[i] = terms.template at<1>(i)[0];
+    terms = terms.from(width);
+    fold_outer<Function, T, AreProducts>(parts, terms.tile, terms.factors, rows - 1, width);
+    fold_outer<Function, T>(totals, parts, nullptr, joined, inner);
+    terms = terms.from((rows - 1) * width);
+    outer %= joined;
+  }
+  if (outer > 0) fold_columns<Function, lanes, 4>(static_cast<T*>(totals), terms, outer, inner, 0);
 }
 
 template <ir::Fn Function>
 void install_fold(Kernels& kernels) {
   for_compute_types([&]<class T>(std::type_identity<T>) {
-    kernels.function(Function).fold_inner[dtype_of<T>] = fold_inner<Function, T>;
-    kernels.function(Function).fold_outer[dtype_of<T>] = fold_outer<Function, T>;
+    // A sum of bools is their maximum, and a product their minimum.
+    constexpr ir::Fn own = !std::is_same_v<T, bool> || is_extreme(Function) ? Function
+                           : Function == ir::Fn::add                        ? ir::Fn::maximum
+                                                                            : ir::Fn::minimum;
+    kernels.function(Function).fold_inner[dtype_of<T>] = fold_inner<own, Stored<T>>;
+    kernels.function(Function).fold_outer[dtype_of<T>] = fold_outer<own, Stored<T>>;
   });
+}
+
+template <class T>
+void install_dot(Kernels& kernels) {
+  kernels.dot_inner[dtype_of<T>] = fold_inner<ir::Fn::add, T, true>;
+  kernels.dot_outer[dtype_of<T>] = fold_outer<ir::Fn::add, T, true>;
 }
 
 }  // namespace
@@ -113,6 +170,8 @@ void install_folds(Kernels& kernels) {
   install_fold<ir::Fn::mul>(kernels);
   install_fold<ir::Fn::maximum>(kernels);
   install_fold<ir::Fn::minimum>(kernels);
+  install_dot<float>(kernels);
+  install_dot<double>(kernels);
 }
 
 }  // namespace kiln::detail::cpu::simd

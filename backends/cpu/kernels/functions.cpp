@@ -46,6 +46,10 @@ void install_usual_forms(Kernels& kernels) {
   install_guarded<[](Integer, Integer b) { return is_usual_exponent(b); }, Integer, pow>(kernels);
 }
 
+struct Gelu {
+  [[gnu::always_inline]] static float of(float a, float /*b*/, float /*c*/) { return gelu(a); }
+};
+
 /// Positions in the random stream are divided by powers of two, and no vector instruction divides an i64.
 void long_index_division(std::int64_t lanes, void* result, const void* a, const void* b, const void* c) {
   const auto* const divisors = static_cast<const std::uint64_t*>(b);
@@ -73,27 +77,6 @@ void install_byte_loops(Kernels& kernels) {
   ((kernels.function(Functions).map[DType::u8] = byte_loop<Functions>), ...);
 }
 
-constexpr ir::Fn links[] = {ir::Fn::add, ir::Fn::sub, ir::Fn::mul};
-
-template <ir::Fn Outer, int Side, ir::Fn Inner>
-void chain_loop(std::int64_t lanes, void* result, const void* a, const void* b, const void* c) {
-  KILN_INDEPENDENT_LANES
-  for (std::int64_t i = 0; i < lanes; ++i) {
-    const float inner =
-        evaluate<Inner, float>(static_cast<const float*>(a)[i], static_cast<const float*>(b)[i]);
-    const float other = static_cast<const float*>(c)[i];
-    static_cast<float*>(result)[i] =
-        Side == 0 ? evaluate<Outer, float>(inner, other) : evaluate<Outer, float>(other, inner);
-  }
-}
-
-void install_chains(Kernels& kernels) {
-  for (int link = 0; link < 3; ++link) kernels.function(links[link]).link = link;
-  [&]<int... N>(std::integer_sequence<int, N...>) {
-    ((kernels.chains[N / 6][N / 3 % 2][N % 3] = chain_loop<links[N / 6], N / 3 % 2, links[N % 3]>), ...);
-  }(std::make_integer_sequence<int, 18>{});
-}
-
 template <ir::Fn Function>
 void install_function(Kernels& kernels) {
   for_compute_types([&]<class T>(std::type_identity<T>) {
@@ -109,10 +92,11 @@ void install_functions(Kernels& kernels) {
     (install_function<static_cast<ir::Fn>(Row)>(kernels), ...);
   }(std::make_integer_sequence<int, ir::function_count>{});
 
-  install_chains(kernels);
+  kernels.function(ir::Fn::gelu).map[DType::f32] = map_loop<ir::Fn::gelu, float, Gelu>;
   install_usual_forms<float, std::int32_t>(kernels);
   install_usual_forms<double, std::int64_t>(kernels);
   using enum ir::Fn;
+  install_guarded<[](double, double b) { return is_usual_exponent(b); }, double, pow>(kernels);
   install_byte_loops<add, sub, mul, maximum, minimum, bitwise_and, bitwise_or, bitwise_xor, shift_left,
                      shift_right>(kernels);
   kernels.function(ir::Fn::index_div).map[DType::i64] = long_index_division;

@@ -6,18 +6,20 @@
 namespace kiln::detail::cpu::simd {
 
 void install_functions(Kernels& kernels);
+void install_forms(Kernels& kernels);
 void install_folds(Kernels& kernels);
 void install_moves(Kernels& kernels);
 void install_tables(Kernels& kernels);
 void install_matmul(Kernels& kernels);
 void install_products(Kernels& kernels);
-void install_integer_products(Kernels& kernels);
+void install_direct_products(Kernels& kernels);
 void install_pairs(Kernels& kernels);
 void install_weights(Kernels& kernels);
 void install_groups(Kernels& kernels);
 void install_pools(Kernels& kernels);
 void install_resampling(Kernels& kernels);
 void install_attention(Kernels& kernels);
+void install_factors(Kernels& kernels);
 void install_fourier(Kernels& kernels);
 
 }  // namespace kiln::detail::cpu::simd

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <span>
 
+#include "cpu/kernels/factors.hpp"
 #include "kiln/core/dtype.hpp"
 #include "kiln/ir/functions.hpp"
 
@@ -51,10 +53,19 @@ struct TableLines {
   const std::int64_t* indices;
   /// Whether one index serves each line of the block.
   bool is_flat;
+  /// What a loop has found out about the indices. It may be kept for the next tile that has the same ones.
+  enum class Verdict : std::uint8_t { unchecked, inside, runs };
+  Verdict* verdict;
 };
 
-/// Combines a tile of `outer` by `inner` lanes into `totals`, along one of its two axes.
-using FoldLoop = void (*)(void* totals, const void* tile, std::int64_t outer, std::int64_t inner);
+/// The forms of an element-wise loop. They are indexed by a bit for each operand that is one value and not a
+/// tile, and some are null.
+using MapForms = std::array<MapLoop, 8>;
+
+/// Combines a tile of `outer` by `inner` lanes into `totals`, along one of its two axes. Only a sum of
+/// products reads the `factors`.
+using FoldLoop = void (*)(void* totals, const void* tile, const void* factors, std::int64_t outer,
+                          std::int64_t inner);
 
 /// Copies between a tile and the elements at `positions`, in the lanes where `mask` is set.
 using MaskedLoop = void (*)(std::int64_t lanes, void* target, const void* source, const void* positions,
@@ -64,6 +75,8 @@ struct FunctionLoops {
   /// Indexed by the operands' compute type; null where the function is undefined. The cheapest functions
   /// also have a loop for u8, which computes as i32 does and wraps.
   PerDType<MapLoop> map;
+  /// Set for the functions that cost little more than reading their operands.
+  PerDType<const MapForms*> forms;
   /// Set for add, mul, maximum and minimum. `fold_inner` gives `outer` totals; `fold_outer` gives `inner`.
   PerDType<FoldLoop> fold_inner;
   PerDType<FoldLoop> fold_outer;
@@ -102,6 +115,20 @@ struct MatrixProduct {
   Matrix b;
   void* c;
   std::int64_t c_stride;
+};
+
+/// Sets the results of `count` products, which follow each other in memory. The steps between their factors
+/// count elements.
+struct DirectProducts {
+  /// The limit for a second factor.
+  static constexpr std::int64_t most_elements = 4096;
+
+  MatrixProduct first;
+  std::int64_t count;
+  std::int64_t a_step;
+  std::int64_t b_step;
+  /// A row that is added to every row of the results, or null.
+  const void* bias;
 };
 
 /// An entry of an indirection table, which replaces index arithmetic: an offset into the image that a window
@@ -291,6 +318,10 @@ struct PairLoops {
   void (*interleave)(void* panel, const void* source, const Block& rows) = nullptr;
   bool (*are_finite)(const void* elements, std::int64_t count) = nullptr;
   void (*finish)(const PairedSums& sums) = nullptr;
+  /// They turn runs of i8, or of weights in groups, into rows of bf16, and may fill those up to whole blocks.
+  void (*widen_bytes)(void* rows, std::int64_t pitch, const void* source, const Block& runs) = nullptr;
+  void (*dequantize)(void* rows, std::int64_t pitch, const GroupedBlock& weight, int bits, std::int64_t lines,
+                     std::int64_t first, std::int64_t terms) = nullptr;
   Multiply in_vectors = nullptr;
   Multiply in_tiles = nullptr;
 
@@ -299,9 +330,10 @@ struct PairLoops {
   bool (*is_granted)() = nullptr;
 };
 
-/// The tuned loops, for f32 or for f64. The integers have only `matrix_product`.
+/// The tuned loops, for f32 or for f64. The integers have only the first two.
 struct RealLoops {
   void (*matrix_product)(const MatrixProduct& product) = nullptr;
+  void (*direct_products)(const DirectProducts& products) = nullptr;
 
   /// The number of elements in a vector, and in a row of a packed panel, which is a few vectors wide.
   std::int64_t vector_lanes = 0;
@@ -340,10 +372,14 @@ struct Kernels {
   /// Two of add, sub and mul in one pass over f32, each rounded. They are indexed by the outer function, by
   /// which of its operands is the inner function of `a` and `b`, and by that function. The other operand is
   /// `c`.
-  MapLoop chains[3][2][3] = {};
+  const MapForms* chains[3][2][3] = {};
+  /// The folds of `add` that multiply on the way, for f32 and f64. Each product is rounded.
+  PerDType<FoldLoop> dot_inner;
+  PerDType<FoldLoop> dot_outer;
   PerDType<ElementLoops> elements;
   PerDType<RealLoops> reals;
   PairLoops pairs;
+  FactorLoops factors;
   GroupLoops four_bits;
   GroupLoops eight_bits;
   /// Fills an i64 tile with the positions of a block's elements.

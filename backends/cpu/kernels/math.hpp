@@ -237,16 +237,20 @@ template <class T>
   });
 }
 
-/// It is computed in double, so that a result that a float can hold is exact.
-[[gnu::always_inline]] inline float pow(float base, float exponent) {
-  const auto magnitude = static_cast<float>(exp2(exponent * log2(static_cast<double>(fabs(base)))));
+/// A power from `magnitude`, which is that of the base's absolute value.
+template <class T>
+[[gnu::always_inline]] inline T signed_power(T base, T exponent, T magnitude) {
   const bool is_whole = trunc(exponent) == exponent;
   const bool is_odd = is_whole & (trunc(exponent / 2) != exponent / 2);
-  const float power = (exponent == 0) | (base == 1) | ((base == -1) & is_whole) ? 1 : magnitude;
-  const bool is_complex = (base < 0) & (base >= std::numeric_limits<float>::lowest()) & !is_whole;
-  return is_complex ? std::numeric_limits<float>::quiet_NaN() : is_odd ? copysign(power, base) : power;
+  const T power = (exponent == 0) | (base == 1) | ((base == -1) & is_whole) ? 1 : magnitude;
+  const bool is_complex = (base < 0) & (base >= std::numeric_limits<T>::lowest()) & !is_whole;
+  return is_complex ? std::numeric_limits<T>::quiet_NaN() : is_odd ? copysign(power, base) : power;
 }
 
-inline double pow(double base, double exponent) { return ::pow(base, exponent); }
+/// It is computed in double, so that a result that a float can hold is exact.
+[[gnu::always_inline]] inline float pow(float base, float exponent) {
+  return signed_power(base, exponent,
+                      static_cast<float>(exp2(exponent * log2(static_cast<double>(fabs(base))))));
+}
 
 }  // namespace kiln::detail::cpu::simd

@@ -23,6 +23,20 @@ template <class To, class From>
 [[gnu::always_inline]] inline void move_packed(std::int64_t count, Stored<To>* target,
                                                const Stored<From>* source) {
   std::int64_t done = 0;
+#ifdef __AVX512F__
+  // g++ 12 warns about the forms without a mask.
+  constexpr __mmask16 all = 0xFFFF;
+  if constexpr (std::is_same_v<From, Half>) {
+    for (; done + 16 <= count; done += 16)
+      store_vector(
+          target + done,
+          _mm512_maskz_cvtph_ps(all, _mm256_loadu_si256(reinterpret_cast<const __m256i*>(source + done))));
+  } else if constexpr (std::is_same_v<To, Half>) {
+    for (; done + 16 <= count; done += 16)
+      store_vector(target + done,
+                   _mm512_maskz_cvtps_ph(all, _mm512_loadu_ps(source + done), _MM_FROUND_TO_NEAREST_INT));
+  }
+#endif
 #ifdef __F16C__
   if constexpr (std::is_same_v<From, Half>) {
     for (; done + 8 <= count; done += 8) {

@@ -59,6 +59,56 @@ bool are_finite(const void* elements, std::int64_t count) {
   }
 }
 
+[[gnu::target("avx512bf16"), gnu::always_inline]] inline void store_block(std::uint16_t* target,
+                                                                          __m256i bytes, float scale,
+                                                                          float offset) {
+  constexpr __mmask16 all = 0xFFFF;
+  __m128i halves[2];
+  std::memcpy(halves, &bytes, sizeof(bytes));
+  __m512 reals[2];
+  for (int i = 0; i < 2; ++i) {
+    reals[i] = _mm512_fmsub_ps(_mm512_maskz_cvtepi32_ps(all, _mm512_maskz_cvtepu8_epi32(all, halves[i])),
+                               _mm512_set1_ps(scale), _mm512_set1_ps(offset));
+  }
+  store_vector(target, _mm512_cvtne2ps_pbh(reals[1], reals[0]));
+}
+
+[[gnu::target("avx512bf16")]] void widen_bytes(void* rows, std::int64_t pitch, const void* source,
+                                               const Block& shared) {
+  const Block runs = shared;
+  for (std::int64_t line = 0; line < runs.outer; ++line) {
+    const auto* const bytes = static_cast<const std::int8_t*>(source) + line * runs.outer_stride;
+    for (std::int64_t k = 0; k < runs.inner; k += block) {
+      const __m256i loaded = _mm256_maskz_loadu_epi8(first_lanes(runs.inner - k), bytes + k);
+      store_block(static_cast<std::uint16_t*>(rows) + line * pitch + k,
+                  _mm256_xor_si256(loaded, _mm256_set1_epi8(-128)), 1, 128);
+    }
+  }
+}
+
+[[gnu::target("avx512bf16")]] void dequantize(void* rows, std::int64_t pitch, const GroupedBlock& shared,
+                                              int bits, std::int64_t lines, std::int64_t first,
+                                              std::int64_t terms) {
+  const GroupedBlock w = shared;
+  const std::int64_t first_group = first / w.group_size;
+  for (std::int64_t line = 0; line < lines; ++line) {
+    const std::uint8_t* const bytes = w.bytes + line * w.stride;
+    for (std::int64_t k = first, group = first_group; k < first + terms; k += block) {
+      if (k == (group + 1) * w.group_size) ++group;
+      __m256i integers;
+      if (bits == 4) {
+        const __m256i pairs =
+            _mm256_cvtepu8_epi16(_mm_loadu_si128(reinterpret_cast<const __m128i*>(bytes + k / 2)));
+        integers = (pairs | _mm256_slli_epi16(pairs, 4)) & _mm256_set1_epi8(15);
+      } else {
+        integers = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(bytes + k));
+      }
+      store_block(static_cast<std::uint16_t*>(rows) + line * pitch + k - first, integers,
+                  w.scales[line * w.groups + group], w.offsets[line * w.groups + group]);
+    }
+  }
+}
+
 [[gnu::target("avx512bf16")]] void multiply_in_vectors(const PairedProduct& shared) {
   constexpr int rows = 8;
   const PairedProduct p = shared;
@@ -149,6 +199,8 @@ void install_pairs(Kernels& kernels) {
   kernels.pairs = {.interleave = interleave_rows,
                    .are_finite = are_finite,
                    .finish = finish,
+                   .widen_bytes = widen_bytes,
+                   .dequantize = dequantize,
                    .in_vectors = multiply_in_vectors,
                    .in_tiles = multiply_in_tiles};
 }

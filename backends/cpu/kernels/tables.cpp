@@ -5,6 +5,8 @@
 namespace kiln::detail::cpu::simd {
 namespace {
 
+using Verdict = TableLines::Verdict;
+
 [[gnu::always_inline]] inline bool are_even(const std::int64_t* indices, std::int64_t count) {
   const std::int64_t step = indices[1] - indices[0];
   if (indices[count - 1] - indices[0] != step * (count - 1)) return false;
@@ -21,10 +23,23 @@ namespace {
   return signs >= 0;
 }
 
+/// Indices of which one is outside stay unchecked.
+Verdict check(const TableLines& table) {
+  constexpr std::int64_t shortest_run = 64;
+  const std::int64_t inner = table.block.inner;
+  // The first two and the last index bound a run, whose steps are too small to wrap around.
+  const auto is_inside = [&](std::int64_t lane) { return are_inside(table.indices + lane, 1, table.size); };
+  bool are_runs = inner >= shortest_run;
+  for (std::int64_t lane = 0; are_runs && lane < table.block.lanes(); lane += inner)
+    are_runs = is_inside(lane) && is_inside(lane + 1) && is_inside(lane + inner - 1) &&
+               are_even(table.indices + lane, inner);
+  if (are_runs) return Verdict::runs;
+  return are_inside(table.indices, table.block.lanes(), table.size) ? Verdict::inside : Verdict::unchecked;
+}
+
 /// Calls `run(lane, first, stride)` for each line of the tile whose elements are evenly spaced, and
 /// `one(lane, position)` for each other element. Returns false first if an index is outside.
 [[gnu::always_inline]] inline bool for_selected(const TableLines table, const auto& run, const auto& one) {
-  constexpr std::int64_t shortest_run = 64;
   const auto [outer, inner, outer_stride, inner_stride] = table.block;
   const std::int64_t* const indices = table.indices;
   if (table.is_flat) {
@@ -33,13 +48,9 @@ namespace {
       run(o * inner, o * outer_stride + indices[o] * table.stride, inner_stride);
     return true;
   }
-  // The first two and the last index bound a run, whose steps are too small to wrap around.
-  const auto is_inside = [&](std::int64_t lane) { return are_inside(indices + lane, 1, table.size); };
-  bool are_runs = inner >= shortest_run;
-  for (std::int64_t lane = 0; are_runs && lane < outer * inner; lane += inner)
-    are_runs = is_inside(lane) && is_inside(lane + 1) && is_inside(lane + inner - 1) &&
-               are_even(indices + lane, inner);
-  if (!are_runs && !are_inside(indices, outer * inner, table.size)) return false;
+  if (*table.verdict == Verdict::unchecked) *table.verdict = check(table);
+  if (*table.verdict == Verdict::unchecked) return false;
+  const bool are_runs = *table.verdict == Verdict::runs && inner > 1;
   for (std::int64_t o = 0; o < outer; ++o) {
     const std::int64_t* const own = indices + o * inner;
     if (are_runs) {

@@ -33,6 +33,11 @@ template <class T>
   return exponent >> usual_exponent_bits == 0;
 }
 
+/// A larger exponent would magnify the logarithm's error to more than a fraction of an ulp.
+[[gnu::always_inline]] inline bool is_usual_exponent(double exponent) {
+  return has_fused_multiply_add & (fabs(exponent) <= 64);
+}
+
 namespace usual {
 
 constexpr double sine_coefficient(int n) { return (n % 2 == 0 ? -1 : 1) / factorial(2 * n + 3); }
@@ -97,7 +102,45 @@ template <class T>
   return power;
 }
 
+/// `(2^n * (1 + f))^y`. The logarithm and its product are each a high part and a low one.
+[[gnu::always_inline]] inline double power_of_parts(double n, double f, double y) {
+  using Double = Format<double>;
+  const double divisor = 2 + f;
+  const double s = f / divisor;
+  const double s_low = (fma(-s, divisor, f) - s * (f - (divisor - 2))) * (1 - s) / 2;
+  const double tail = 2 * s * s * s * series<Double::log_terms + 1, atanh_coefficient>(s * s);
+  const double whole = n * Double::ln2_high;
+  const double head = whole + 2 * s;
+  const double high = head + tail;
+  const double low =
+      (2 * s - (head - whole)) + (tail - (high - head)) + fma(n, Double::ln2_low, 2 * s_low * fma(s, s, 1.0));
+  const double product = y * high;
+  const double bounded = at_most(at_least(product, Double::least_power), Double::greatest_power);
+  const Rounded<double> turns = round_product(bounded, std::numbers::log2e);
+  const double r_high = fma(turns.real, -Double::ln2_high, bounded);
+  const double r_low = fma(turns.real, -Double::ln2_low, fma(y, low, fma(y, high, -product)));
+  const double r = r_high + r_low;
+  const double lead = 1 + r;
+  const double rest = fma(r * r, series<Double::exp_terms, exp_coefficient>(r),
+                          fma(r_low - (r - r_high), lead, r - (lead - 1)));
+  const std::int32_t half = turns.integer >> 1;
+  return (lead + rest) * power_of_two<double>(half) * power_of_two<double>(turns.integer - half);
+}
+
+[[gnu::always_inline]] inline double pow(double base, double exponent) {
+  constexpr double infinity = std::numeric_limits<double>::infinity();
+  const double size = fabs(base);
+  const double power =
+      logarithm(size, [=](double n, double f, double) { return power_of_parts(n, f, exponent); });
+  const double limit = (size == 0) == (exponent > 0) ? 0 : infinity;
+  return signed_power(base, exponent, ((size == 0) | (size == infinity)) ? limit : power);
+}
+
 }  // namespace usual
+
+inline double pow(double base, double exponent) {
+  return is_usual_exponent(exponent) ? usual::pow(base, exponent) : ::pow(base, exponent);
+}
 
 template <class T>
 T sin(T x) {

@@ -5,7 +5,7 @@
 
 namespace kiln::detail::cpu {
 
-/// Solves the problem with Eigen, one matrix to a thread.
+/// Threads take whole matrices of a batch, and share a single one.
 runtime::Arrays factorize(runtime::Engine& engine, const runtime::MatrixProblem& problem,
                           std::span<const runtime::ArrayRef> inputs);
 

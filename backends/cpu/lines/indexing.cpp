@@ -42,26 +42,31 @@ void visit_size(DType dtype, const Visitor& visitor) {
   }
 }
 
+/// It checks each index as it reads it, which saves a pass, and returns whether all are inside.
 template <class T>
-void gather_along_last(const Lines<const T>& x, const Positions& index, const Lines<T>& result) {
+bool gather_along_last(const Lines<const T>& x, const Positions& index, const Lines<T>& result) {
   const std::int64_t length = index.shape()[1];
+  std::atomic<bool> is_outside = false;
   parallel_for(index.shape()[0] * length, grain_for(8), [&](std::int64_t begin, std::int64_t end) {
+    const std::int64_t size = x.shape()[1];
     for (std::int64_t outer = begin / length; outer * length < end; ++outer) {
       const Line<const T> from = x.line(outer, 0);
       const Line<const std::int64_t> places = index.line(outer, 0);
       T* const to = &result(outer, 0, 0);
       const std::int64_t last = std::min(length, end - outer * length);
-      for (std::int64_t i = std::max<std::int64_t>(0, begin - outer * length); i < last; ++i)
+      std::int64_t i = std::max<std::int64_t>(0, begin - outer * length);
+      for (; i < last && static_cast<std::uint64_t>(places[i]) < static_cast<std::uint64_t>(size); ++i)
         to[i] = from[places[i]];
+      if (i < last) is_outside = true;
     }
   });
+  return !is_outside;
 }
 
 template <class T>
 void gather(const Lines<const T>& x, const Positions& index, const Lines<T>& result) {
   const std::int64_t length = index.shape()[1];
   const std::int64_t inner = index.shape()[2];
-  if (inner == 1) return gather_along_last(x, index, result);
   const bool copies_rows = index.inner_stride() == 0 && x.inner_stride() == 1;
   parallel_for(index.shape()[0] * length, grain_for(8 * inner), [&](std::int64_t begin, std::int64_t end) {
     std::int64_t outer = begin / length;
@@ -125,12 +130,18 @@ Arrays loop_along(Engine& engine, const ops::Gather& op, Inputs inputs) {
   const ArrayRef& index = inputs[1];
   // A nest reads any layout in place, and keeps it.
   if (!x->layout().reshaped(around_axis(x->shape(), op.axis))) return {};
-  if (!are_inside(engine, index, op.axis, x->shape()[op.axis])) return {};
+  const bool is_along_last = around_axis(index->shape(), op.axis)[2] == 1;
+  bool is_inside = is_along_last || are_inside(engine, index, op.axis, x->shape()[op.axis]);
+  if (!is_inside) return {};
   ArrayRef result = engine.allocate({index->shape(), x->dtype()}, row_major(index->shape().rank()));
   visit_size(x->dtype(), [&]<class T>(std::type_identity<T>) {
-    gather<T>({engine, x, op.axis}, {engine, index, op.axis}, {engine, result, op.axis});
+    const Lines<const T> lines(engine, x, op.axis);
+    const Positions positions(engine, index, op.axis);
+    const Lines<T> target(engine, result, op.axis);
+    if (!is_along_last) return gather(lines, positions, target);
+    is_inside = gather_along_last(lines, positions, target);
   });
-  return Arrays::of(std::move(result));
+  return is_inside ? Arrays::of(std::move(result)) : Arrays();
 }
 
 Arrays loop_along(Engine& engine, const ops::Scatter& op, Inputs inputs) {

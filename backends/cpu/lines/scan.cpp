@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <utility>
@@ -31,8 +32,22 @@ template <Kind Scan, class T, class Total>
 [[gnu::always_inline]] inline void scan_line(Line<const T> a, Line<const T> b, Line<T> result,
                                              std::int64_t length, bool reverse) {
   Total total = Scan == Kind::product ? 1 : 0;
-  for (std::int64_t i = reverse ? length - 1 : 0, end = reverse ? -1 : length; i != end;
-       i += reverse ? -1 : 1) {
+  const std::int64_t step = reverse ? -1 : 1;
+  std::int64_t i = reverse ? length - 1 : 0;
+  // Four floats combine in f64 without overflow, and then the running value waits for one operation, not
+  // four.
+  for (; Scan != Kind::linear && std::is_same_v<T, float> && length >= 8; length -= 4) {
+    const auto combine = [](Total x, Total y) { return Scan == Kind::sum ? x + y : x * y; };
+    Total own = a[i];
+    for (int k = 0; k < 3; ++k) {
+      result[i] = static_cast<T>(combine(total, own));
+      own = combine(own, a[i += step]);
+    }
+    total = combine(total, own);
+    result[i] = static_cast<T>(total);
+    i += step;
+  }
+  for (; length > 0; --length, i += step) {
     if constexpr (Scan != Kind::sum) total *= a[i];
     if constexpr (Scan != Kind::product) total += b[i];
     result[i] = static_cast<T>(total);
@@ -88,6 +103,15 @@ ArrayRef scan_as(runtime::Engine& engine, const ops::Scan& op, Inputs inputs, DT
   return engine.densify(std::move(result), order, inputs[0]->dtype());
 }
 
+/// It is false if there is a NaN.
+template <bool Largest, int Count, class T>
+[[gnu::always_inline]] inline bool all_lose(const T* values, T best) {
+  int others = 0;
+#pragma omp simd reduction(| : others)
+  for (int i = 0; i < Count; ++i) others |= (Largest ? values[i] < best : values[i] > best) ? 0 : 1;
+  return others == 0;
+}
+
 template <bool Largest, class T>
 void find_extremes(const Lines<const T>& x, const Lines<std::int64_t>& positions) {
   const std::int64_t length = x.shape()[1];
@@ -97,12 +121,16 @@ void find_extremes(const Lines<const T>& x, const Lines<std::int64_t>& positions
   const auto along = [&](std::int64_t outer) {
     const Line<const T> values = x.line(outer, 0);
     const Line<std::int64_t> found = positions.line(outer, 0);
+    constexpr int block = 32;
     T best = values[0];
     for (std::int64_t i = 0, count = length; i < count;) {
       // An extreme usually stands for long, so the inner loop carries nothing.
       const std::int64_t place = i;
       do {
         found[i++] = place;
+        if (i - place != block || values.stride != 1) continue;
+        for (; i + block <= count && all_lose<Largest, block>(&values[i], best); i += block)
+          std::fill_n(&found[i], block, place);
       } while (i < count && !wins(values[i], best));
       if (i < count) best = values[i];
     }

@@ -23,7 +23,9 @@ class Factor {
  public:
   Factor(const TunedCall& call, std::size_t index, DType dtype) : call_(call), array_(call.inputs[index]) {
     if (array_->dtype() != dtype || (!is_contiguous(-1, -2) && !is_contiguous(-2, -1))) copy(dtype);
-    row_major_ = is_contiguous(-1, -2);
+    // A dense column is both, and a product reads it faster as one line.
+    const bool is_column = index == 1 && array_->shape()[-1] == 1 && is_contiguous(-2, -1);
+    row_major_ = is_contiguous(-1, -2) && !is_column;
     const int along = row_major_ ? -1 : -2;
     const int across = row_major_ ? -2 : -1;
     stride_ = array_->shape()[across] == 1 ? array_->shape()[along] : array_->strides()[across];
@@ -35,6 +37,9 @@ class Factor {
     return {array_->address_of(layout.offset + batch_offset(layout, number) + within), stride_, row_major_,
             array_->dtype()};
   }
+
+  /// The elements from one matrix to the next along the batch's last axis.
+  std::int64_t batch_step() const { return array_->shape().rank() > 2 ? array_->strides()[-3] : 0; }
 
  private:
   bool is_contiguous(int along, int across) const {

@@ -5,6 +5,7 @@
 
 #include "core/arithmetic.hpp"
 #include "cpu/matmul/column_product.hpp"
+#include "cpu/matmul/paired_product.hpp"
 #include "cpu/scratch.hpp"
 #include "cpu/thread_pool.hpp"
 #include "cpu/tuned_call.hpp"
@@ -30,6 +31,14 @@ class GroupedProduct {
         depth_(op.depth) {}
 
   runtime::Arrays run() const {
+    if (suits_pairs(call_, rows_, columns_, depth_)) {
+      return multiply_quantized_in_pairs(
+          call_, [&](std::byte* rows, std::int64_t pitch, const Region& region) {
+            Scratch scales(bytes_for_block(region.rows));
+            call_.kernels.pairs.dequantize(rows, pitch, block(region.row, region.rows, scales.data()), bits_,
+                                           region.rows, region.column, region.columns);
+          });
+    }
     // With more rows, decoding each weight once costs less than the extra arithmetic for each row.
     constexpr std::int64_t most_unpacked_rows = 6;
     return rows_ <= most_unpacked_rows ? multiply_unpacked() : multiply_packed();

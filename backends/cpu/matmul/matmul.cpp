@@ -9,6 +9,7 @@
 #include "core/shape_math.hpp"
 #include "cpu/candidates.hpp"
 #include "cpu/matmul/column_product.hpp"
+#include "cpu/matmul/direct_product.hpp"
 #include "cpu/matmul/factor.hpp"
 #include "cpu/matmul/paired_product.hpp"
 #include "cpu/thread_pool.hpp"
@@ -73,6 +74,12 @@ struct Blocking {
 /// A product of whole matrices, which shares out its work itself. Null stands for Eigen's on blocks.
 using WholeProduct = void (*)(const TunedCall& call, const MatrixProduct& product, const RegionHooks& hooks);
 
+ArrayRef column_scales(const TunedCall& call) {
+  const runtime::Array& scales = *call.inputs[2];
+  return call.engine.densify(view_of(scales, scales.layout().expanded({1, call.results[0].shape[1]})),
+                             row_major(2), call.dtype);
+}
+
 class Product {
  public:
   Product(const TunedCall& call, const runtime::Array& result, WholeProduct whole)
@@ -85,9 +92,7 @@ class Product {
         result_(result.data()),
         result_size_(result.shape().numel()) {
     if (matmul_of(call) == nullptr) {
-      scales_ = call.engine.densify(
-          view_of(*call.inputs[2], call.inputs[2]->layout().expanded({1, result.shape()[1]})), row_major(2),
-          call.dtype);
+      scales_ = column_scales(call);
     } else if (call.inputs.size() > 2) {
       addend_ = view_of(*call.inputs[2], call.inputs[2]->layout().expanded(result.shape()));
     }
@@ -217,7 +222,8 @@ void multiply(const TunedCall& call, const runtime::Array& result) {
   Product(call, result, Whole).run();
 }
 
-/// Only the second factor is read as it is stored, so a matrix of a half type takes that place from a vector.
+/// Only the second factor is read as it is stored, and in either layout, so a matrix takes that place from a
+/// vector.
 runtime::Arrays multiply_transposed(const TunedCall& call, const ops::Matmul& matmul) {
   const auto transposed = [](const runtime::Array& array) {
     Layout layout = array.layout();
@@ -240,12 +246,15 @@ runtime::Arrays run_op(const TunedCall& call, const ops::Matmul& matmul) {
   const std::int64_t depth = call.inputs[0]->shape()[-1];
   if (suits_pairs(call, shape[-2], shape[-1], depth)) return multiply_in_pairs(call, matmul);
   if (call.loops.matrix_product == nullptr) return {};
-  if (shape[-1] == 1 && shape[-2] > 1 && is_half(call.inputs[0]->dtype()) && call.inputs.size() == 2)
+  const bool is_direct = suits_direct_product(call);
+  const bool has_dense_columns = call.inputs[0]->strides()[-1] != 1 || depth == 1;
+  if (shape[-1] == 1 && shape[-2] > (is_direct ? 32 : 1) && call.inputs.size() == 2 &&
+      (has_dense_columns || is_half(call.inputs[0]->dtype())))
     return multiply_transposed(call, matmul);
   const AxisOrder order = row_major(shape.rank());
   ArrayRef result = call.allocate(order);
   if (!is_floating(call.dtype)) {
-    multiply<nullptr>(call, *result);
+    (is_direct ? multiply_directly : multiply<nullptr>)(call, *result);
     return call.finish(std::move(result), order);
   }
   const bool fills_panels = std::min({shape[-2], shape[-1], depth}) >= call.loops.panel_width;
@@ -253,17 +262,20 @@ runtime::Arrays run_op(const TunedCall& call, const ops::Matmul& matmul) {
       shape[-2] <= most_column_rows && shape[-1] >= call.loops.panel_width && depth * shape[-1] >= 1 << 14;
   std::array candidates = {CpuCandidate{"eigen", multiply<nullptr>},
                            CpuCandidate{"panels", multiply<multiply_by_panels>, fills_panels},
-                           CpuCandidate{"columns", multiply<multiply_by_columns>, has_large_weight}};
+                           CpuCandidate{"columns", multiply<multiply_by_columns>, has_large_weight},
+                           CpuCandidate{"direct", multiply_directly}};
   // Eigen packs nothing for a vector either, and has less overhead on a small matrix of the compute type.
   const bool suits_eigen =
       call.inputs[1]->dtype() == call.dtype && shape[-2] == 1 && depth * shape[-1] < 1 << 17;
-  if (has_large_weight && !suits_eigen && shape[-2] <= shape[-1] &&
-      (call.inputs[0]->strides()[-1] == 1 || shape[-2] == 1)) {
+  if (is_direct) {
+    std::swap(candidates[0], candidates[3]);
+  } else if (has_large_weight && !suits_eigen && shape[-2] <= shape[-1] &&
+             (call.inputs[0]->strides()[-1] == 1 || shape[-2] == 1)) {
     std::swap(candidates[0], candidates[2]);
   } else if (suits_panels(shape[-2], shape[-1], depth)) {
     std::swap(candidates[0], candidates[1]);
   }
-  if (!run_best(call, *result, candidates)) return {};
+  if (!run_best(call, *result, std::span(candidates).first(is_direct ? 4 : 3))) return {};
   return call.finish(std::move(result), order);
 }
 
@@ -273,6 +285,17 @@ bool is_scaled_by_columns(const ops::Composite& op, Specs inputs) {
 }
 
 runtime::Arrays multiply_quantized(const TunedCall& call) {
+  const runtime::Array& weight = *call.inputs[1];
+  if (weight.strides()[0] == 1 &&
+      suits_pairs(call, call.results[0].shape[0], weight.shape()[1], weight.shape()[0])) {
+    const auto widen = [&](std::byte* rows, std::int64_t pitch, const Region& region) {
+      const std::int64_t stride = weight.strides()[1];
+      call.kernels.pairs.widen_bytes(rows, pitch, weight.data() + region.row * stride + region.column,
+                                     {region.rows, region.columns, stride, 1});
+    };
+    return multiply_quantized_in_pairs(call, widen,
+                                       reinterpret_cast<const float*>(column_scales(call)->data()));
+  }
   ArrayRef result = call.allocate(row_major(2));
   multiply<multiply_by_columns>(call, *result);
   return call.finish(std::move(result), row_major(2));

@@ -11,6 +11,11 @@ namespace {
 
 using runtime::ArrayRef;
 
+PairedFactor lines_of(const Matrix& matrix, bool is_depth_contiguous) {
+  return {static_cast<const std::byte*>(matrix.data), is_depth_contiguous ? matrix.stride : 1,
+          is_depth_contiguous ? 1 : matrix.stride};
+}
+
 class PairedMatmul {
  public:
   PairedMatmul(const TunedCall& call, const ops::Matmul& op, const runtime::Array& result)
@@ -37,40 +42,23 @@ class PairedMatmul {
       const Matrix b = b_.block(matrix, 0, 0);
       const PairedFactor left = lines_of(a, a.row_major);
       const PairedFactor right = lines_of(b, !b.row_major);
+      const SumsHook store = [&](const Region& region, float* sums, std::int64_t pitch) {
+        finish(matrix, region, sums, pitch);
+      };
       // A large weight whose depth is contiguous need not be packed if it is the left factor.
       if (!b.row_major && !addend_ && 2 * rows_ <= std::min(columns_, depth_))
-        return run_transposed(matrix, left, right);
+        return PackedPairs(call_, left, rows_, depth_)
+            .multiply(columns_, rows_of(call_, right), {}, transposing(call_, store));
       SumsHook start;
       if (addend_)
         start = [&](const Region& region, float* sums, std::int64_t pitch) {
           load_addend(matrix, region, sums, pitch);
         };
-      PackedPairs(call_, right, columns_, depth_)
-          .multiply(rows_, rows_of(call_, left), start,
-                    [&](const Region& region, float* sums, std::int64_t pitch) {
-                      finish(matrix, region, sums, pitch);
-                    });
+      PackedPairs(call_, right, columns_, depth_).multiply(rows_, rows_of(call_, left), start, store);
     });
   }
 
  private:
-  static PairedFactor lines_of(const Matrix& matrix, bool is_depth_contiguous) {
-    return {static_cast<const std::byte*>(matrix.data), is_depth_contiguous ? matrix.stride : 1,
-            is_depth_contiguous ? 1 : matrix.stride};
-  }
-
-  void run_transposed(std::int64_t matrix, const PairedFactor& a, const PairedFactor& b) const {
-    const auto turn_back = [&](const Region& turned, float* sums, std::int64_t pitch) {
-      const Region region{turned.column, turned.row, turned.columns, turned.rows};
-      const std::int64_t own_pitch = round_up(region.columns, PairedProduct::block);
-      Scratch own(region.rows * own_pitch * sizeof(float));
-      call_.kernels.elements[DType::f32].copy(own.data(), {region.rows, region.columns, own_pitch, 1}, sums,
-                                              {region.rows, region.columns, 1, pitch});
-      finish(matrix, region, reinterpret_cast<float*>(own.data()), own_pitch);
-    };
-    PackedPairs(call_, a, rows_, depth_).multiply(columns_, rows_of(call_, b), {}, turn_back);
-  }
-
   void load_addend(std::int64_t matrix, const Region& region, float* sums, std::int64_t pitch) const {
     const Layout& layout = addend_->layout();
     const std::int64_t first =
@@ -103,6 +91,26 @@ class PairedMatmul {
 };
 
 }  // namespace
+
+runtime::Arrays multiply_quantized_in_pairs(const TunedCall& call, const RowPacker& weight,
+                                            const float* scales) {
+  const Factor factor(call, 0, DType::bf16);
+  const Matrix a = factor.block(0, 0, 0);
+  ArrayRef result = call.engine.allocate(call.results[0], row_major(2));
+  const std::int64_t columns = result->shape()[1];
+  const auto store = [&](const Region& region, float* sums, std::int64_t pitch) {
+    for (std::int64_t row = 0; scales != nullptr && row < region.rows; ++row) {
+      call.kernels.function(ir::Fn::mul)
+          .map[DType::f32](region.columns, sums + row * pitch, sums + row * pitch, scales + region.column,
+                           nullptr);
+    }
+    call.kernels.pairs.finish({region.rows, region.columns, sums, pitch,
+                               result->address_of(region.row * columns + region.column), columns});
+  };
+  PackedPairs(call, lines_of(a, a.row_major), result->shape()[0], call.inputs[0]->shape()[1])
+      .multiply(columns, weight, {}, transposing(call, store));
+  return runtime::Arrays::of(std::move(result));
+}
 
 runtime::Arrays multiply_in_pairs(const TunedCall& call, const ops::Matmul& op) {
   ArrayRef result = call.engine.allocate(call.results[0], row_major(call.results[0].shape.rank()));

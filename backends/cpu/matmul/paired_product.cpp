@@ -71,9 +71,10 @@ bool suits_pairs(const TunedCall& call, std::int64_t rows, std::int64_t columns,
   // With fewer rows a product takes as long as reading its weight, which needs no packing.
   constexpr std::int64_t fewest_rows = 8;
   const auto is_bf16 = [&](std::size_t input) { return call.inputs[input]->dtype() == DType::bf16; };
+  const bool is_quantized = std::holds_alternative<ops::Composite>(call.call.op);
   // The tuner's candidates are the other loops, so forcing one rules these out.
-  return call.kernels.pairs.is_granted != nullptr && is_bf16(0) && is_bf16(1) &&
-         runtime::Precision::current().forced(runtime::tuned_op(call.call)).empty() &&
+  return call.kernels.pairs.is_granted != nullptr && is_bf16(0) && (is_bf16(1) || is_quantized) &&
+         (is_quantized || runtime::Precision::current().forced(runtime::tuned_op(call.call)).empty()) &&
          std::min(rows, columns) >= fewest_rows && depth >= block / 2 &&
          rows * columns >= block * block / 2 && call.kernels.pairs.is_granted();
 }
@@ -94,6 +95,18 @@ RowPacker rows_of(const TunedCall& call, const PairedFactor& factor) {
       transpose_pairs(kernels, target + line * pitch * element_bytes, pitch / 2, pairs.data(), block,
                       ceil_div<std::int64_t>(terms, 2), count);
     }
+  };
+}
+
+SumsHook transposing(const TunedCall& call, SumsHook finish) {
+  return [&kernels = call.kernels, finish = std::move(finish)](const Region& turned, float* sums,
+                                                               std::int64_t pitch) {
+    const Region region{turned.column, turned.row, turned.columns, turned.rows};
+    const std::int64_t own_pitch = round_up(region.columns, block);
+    Scratch own(region.rows * own_pitch * sizeof(float));
+    kernels.elements[DType::f32].copy(own.data(), {region.rows, region.columns, own_pitch, 1}, sums,
+                                      {region.rows, region.columns, 1, pitch});
+    finish(region, reinterpret_cast<float*>(own.data()), own_pitch);
   };
 }
 

@@ -21,7 +21,8 @@ using RowPacker = std::function<void(std::byte* target, std::int64_t pitch, cons
 /// Sets or takes the sums of a region of the result, whose rows lie `pitch` apart.
 using SumsHook = std::function<void(const Region& region, float* sums, std::int64_t pitch)>;
 
-/// Whether the call's result is a bf16 product of these sizes that the matrix units would speed up.
+/// Whether the call's result is a product of these sizes that the matrix units would speed up. Its factors
+/// are bf16, unless the second is quantized.
 bool suits_pairs(const TunedCall& call, std::int64_t rows, std::int64_t columns, std::int64_t depth);
 
 RowPacker rows_of(const TunedCall& call, const PairedFactor& factor);
@@ -45,6 +46,14 @@ class PackedPairs {
   std::int64_t panel_stride_;
   Ref<runtime::Allocation> panels_;
 };
+
+/// The hook that hands `finish` the transpose of each region.
+SumsHook transposing(const TunedCall& call, SumsHook finish);
+
+/// The product of the call's bf16 matrix with a quantized weight, whose columns `weight` unpacks as rows. The
+/// f32 `scales`, if there are any, multiply those columns.
+runtime::Arrays multiply_quantized_in_pairs(const TunedCall& call, const RowPacker& weight,
+                                            const float* scales = nullptr);
 
 /// Runs an `ops::Matmul` that `suits_pairs`.
 runtime::Arrays multiply_in_pairs(const TunedCall& call, const ops::Matmul& op);

@@ -21,7 +21,7 @@ class TileAllocator {
   TileAllocator(int slots, std::int64_t lanes) : lanes_(lanes), last_reader_(slots), writer_(slots) {}
 
   void place(Plan& plan) {
-    plan.scratch_bytes = round_up(writer_.size() * sizeof(void*), cache_line_bytes);
+    plan.scratch_bytes = round_up(writer_.size() * sizeof(Slot), cache_line_bytes);
     for (const Plan::Sweep& sweep : plan.sweeps) {
       for (const Step& step : sweep.per_tile) {
         for (const int slot : step.operands) last_reader_[slot] = &step;
@@ -121,7 +121,10 @@ class TilePlanner {
       (step.kind == Step::Kind::argument || step.kind == Step::Kind::constant ? plan_.fixed : sweep.per_tile)
           .push_back(step);
     }
-    sweep.per_tile.push_back(store(0, point_slot_[nest_.outputs[0].value]));
+    const int stored = point_slot_[nest_.outputs[0].value];
+    if (!sweep.per_tile.empty() && sweep.per_tile.back().result == stored)
+      sweep.per_tile.back().destination = operand_of(0);
+    sweep.per_tile.push_back(store(0, stored));
     sweep.per_tile.back().move = bytes.store;
     plan_.cost = std::ssize(sweep.per_tile) / 2 + 1;
   }
@@ -176,6 +179,10 @@ class TilePlanner {
 
     for (const int value : walk.values) {
       if (fixed_[value] || is_chained_[value]) continue;
+      if (varies(value) && is_only_summed(nest_, value)) {
+        add_dot(sweep, walk, value);
+        continue;
+      }
       if (varies(value) && is_left_to_store(nest_, value)) {
         point_slot_[value] = point_slot_[nest_.body[value].operands[0]];
       } else if (flat_[value]) {
@@ -201,23 +208,63 @@ class TilePlanner {
 
   void find_chains() {
     for (int value = value_count() - 1; value >= 0; --value) {
-      const int side = varies(value) && !is_chained_[value] ? chained_operand(kernels_, nest_, value) : -1;
+      const int side = varies(value) && !is_chained_[value] && !is_only_summed(nest_, value)
+                           ? chained_operand(kernels_, nest_, value)
+                           : -1;
       if (side >= 0 && varies(nest_.body[value].operands[side]))
         is_chained_[nest_.body[value].operands[side]] = true;
     }
+  }
+
+  /// The slot that has the value's one lane for each line of a tile, or 0 if a loop must read a whole tile.
+  int scalar_slot(int value) const {
+    if (value < 0 || (!key_.has_long_lines && !fixed_[value])) return 0;
+    if (flat_[value]) return line_slot_[value];
+    return key_.has_long_lines && nest_.per_row[value] && !key_.by_columns ? row_slot_[value] : 0;
+  }
+
+  /// The step for the form of a loop that reads the fewest whole tiles.
+  Step map_in_form(Plan::Sweep& sweep, int value, const std::array<int, 3>& operands, const MapForms& forms,
+                   MapLoop plain) {
+    unsigned scalars = 0;
+    for (unsigned i = 0; i < 3; ++i) scalars |= scalar_slot(operands[i]) != 0 ? 1U << i : 0;
+    unsigned form = scalars;
+    while (form != 0 && forms[form] == nullptr) form = (form - 1) & scalars;
+    Step step = define(Step::Kind::map, value, point_slot_);
+    step.map = form == 0 ? plain : forms[form];
+    for (unsigned i = 0; i < 3 && operands[i] >= 0; ++i) {
+      const bool is_scalar = (form >> i & 1U) != 0;
+      if (!is_scalar) spread(sweep, operands[i]);
+      if (is_scalar && !fixed_[operands[i]]) step.flat_operands |= 1U << i;
+      step.operands[i] = is_scalar ? scalar_slot(operands[i]) : point_slot_[operands[i]];
+    }
+    step.operand_bytes = bytes_of(nest_.body[operands[1]].type());
+    return step;
   }
 
   /// The step for a value whose operand `side` is computed on the way.
   Step chain(Plan::Sweep& sweep, int value, int side) {
     const Instruction& outer = nest_.body[value];
     const Instruction& inner = nest_.body[outer.operands[side]];
-    const std::array operands{inner.operands[0], inner.operands[1], outer.operands[1 - side]};
-    for (const int operand : operands) spread(sweep, operand);
-    Step step = define(Step::Kind::map, value, point_slot_);
-    std::ranges::transform(operands, step.operands.begin(),
-                           [&](int operand) { return point_slot_[operand]; });
-    step.map = kernels_.chains[kernels_.function(outer.fn).link][side][kernels_.function(inner.fn).link];
-    return step;
+    std::array operands{inner.operands[0], inner.operands[1], outer.operands[1 - side]};
+    if (inner.fn != ir::Fn::sub && scalar_slot(operands[0]) != 0) std::swap(operands[0], operands[1]);
+    const MapForms& forms =
+        *kernels_.chains[kernels_.function(outer.fn).link][side][kernels_.function(inner.fn).link];
+    return map_in_form(sweep, value, operands, forms, forms[0]);
+  }
+
+  /// Folds a product that only one sum reads, without storing it.
+  void add_dot(Plan::Sweep& sweep, const ir::Nest::Sweep& walk, int value) {
+    const Instruction& product = nest_.body[value];
+    spread(sweep, product.operands[0]);
+    spread(sweep, product.operands[1]);
+    const int total =
+        *std::ranges::find(walk.reductions, value, [&](int sum) { return nest_.body[sum].operands[0]; });
+    sweep.per_tile.push_back(
+        {.kind = Step::Kind::fold,
+         .operand_bytes = bytes_of(product.dtype),
+         .operands = {point_slot_[product.operands[0]], row_slot_[total], point_slot_[product.operands[1]]},
+         .fold = (key_.by_columns ? kernels_.dot_outer : kernels_.dot_inner)[product.dtype]});
   }
 
   Step point_step(Plan::Sweep& sweep, int value) {
@@ -226,6 +273,12 @@ class TilePlanner {
       if (instruction.operands[side] >= 0 && is_chained_[instruction.operands[side]])
         return chain(sweep, value, side);
     }
+    if (instruction.kind == Instruction::Kind::apply && instruction.operands[1] >= 0) {
+      const FunctionLoops& loops = kernels_.function(instruction.fn);
+      const DType type = nest_.body[instruction.operands[1]].type();
+      if (loops.forms[type] != nullptr)
+        return map_in_form(sweep, value, instruction.operands, *loops.forms[type], loops.map[type]);
+    }
     const bool has_flat_index =
         instruction.kind == Instruction::Kind::gather && flat_[instruction.operands[0]];
     for (const int operand : instruction.operands) {
@@ -233,6 +286,7 @@ class TilePlanner {
     }
     Step step = compute(value, point_slot_);
     step.has_flat_index = has_flat_index;
+    step.has_fixed_index = instruction.kind == Instruction::Kind::gather && fixed_[instruction.operands[0]];
     if (has_flat_index) step.operands[0] = line_slot_[instruction.operands[0]];
     step.in_place = step.kind == Step::Kind::load && step.operand_bytes == step.result_bytes;
     return step;
@@ -257,6 +311,7 @@ class TilePlanner {
       const FunctionLoops& loops = kernels_.function(reduction.fn);
       sweep.per_tile.push_back(
           {.kind = Step::Kind::fold,
+           .operand_bytes = bytes_of(reduction.type()),
            .operands = {point_slot_[value], row_slot_[total], 0},
            .fold = (key_.by_columns ? loops.fold_outer : loops.fold_inner)[reduction.type()]});
     }
@@ -275,6 +330,7 @@ class TilePlanner {
     sweep.per_tile.push_back(
         {.kind = Step::Kind::scatter,
          .has_flat_index = is_flat,
+         .has_fixed_index = fixed_[table.index],
          .operands = {(is_flat ? line_slot_ : point_slot_)[table.index], point_slot_[table.value], 0},
          .operand = operand_of(output)});
   }

@@ -10,8 +10,16 @@
 
 namespace kiln::detail::cpu {
 
-/// One call of a loop on one tile. Steps pass tiles through numbered slots, each of which points to scratch
-/// memory or, where that saves a copy, into an operand.
+/// A tile, in scratch memory or, where that saves a copy, in an operand.
+struct Slot {
+  std::byte* data;
+  /// The bytes from one line to the next, and whether that is not a line's own size. Both are set only if the
+  /// lines are long.
+  std::int64_t pitch;
+  bool is_strided;
+};
+
+/// One call of a loop on one tile, or one on each of its long lines. Steps pass tiles through numbered slots.
 struct Step {
   enum class Kind : std::uint8_t {
     map,        ///< `map` of the slots `operands`.
@@ -21,11 +29,11 @@ struct Step {
     constant,   ///< `word` in every lane.
     spread,     ///< Broadcasts the slot `operands[0]`, which has a lane for each row, to every point.
     stretch,    ///< The same for a slot with a lane for each line of the tile.
-    fold,       ///< Combines the slot `operands[0]` into the row totals in `operands[1]`.
-    store,      ///< Writes the slot `operands[0]` to output `operand`.
-    copy,       ///< Copies input 0 to output `operand`, which has its dtype, past the slots.
-    gather,     ///< The elements of table `operand` at the indices in the slot `operands[0]`.
-    scatter,    ///< Adds the slot `operands[1]` to table `operand`, at the indices in the slot `operands[0]`.
+    fold,  ///< Combines the slot `operands[0]`, times `operands[2]` if set, into the totals in `operands[1]`.
+    store,    ///< Writes the slot `operands[0]` to output `operand`.
+    copy,     ///< Copies input 0 to output `operand`, which has its dtype, past the slots.
+    gather,   ///< The elements of table `operand` at the indices in the slot `operands[0]`.
+    scatter,  ///< Adds the slot `operands[1]` to table `operand`, at the indices in the slot `operands[0]`.
   };
 
   Kind kind = Kind::map;
@@ -33,7 +41,11 @@ struct Step {
   bool in_place = false;
   /// Whether the indices of a gather or a scatter have a lane for each line of the tile.
   bool has_flat_index = false;
-  /// The element sizes of `operand` and of the result.
+  /// Whether they are the same in every tile.
+  bool has_fixed_index = false;
+  /// A bit for each operand of a map that has one lane for each line of the tile.
+  std::uint8_t flat_operands = 0;
+  /// The element sizes of `operand`, or of a map's operands, and of the result.
   std::uint8_t operand_bytes = 0;
   std::uint8_t result_bytes = 0;
   /// The slot that the step sets. Slot 0 stands for none.
@@ -61,11 +73,13 @@ struct Plan {
     /// See `Tiling::fixed_inputs` and `Tiling::flat_inputs`.
     std::uint64_t fixed_inputs;
     std::uint64_t flat_inputs;
-    /// `tile_lanes` or `long_tile_lanes`.
+    /// See `Tiling::room`.
     std::int64_t lanes;
     bool by_columns;
     /// Whether a strip is a single tile, so that a sweep can reuse the values of earlier sweeps.
     bool whole_rows;
+    /// See `Tiling::has_long_lines`.
+    bool has_long_lines;
 
     friend bool operator==(const Key&, const Key&) = default;
   };

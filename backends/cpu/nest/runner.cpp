@@ -3,7 +3,8 @@
 #include <algorithm>
 
 #include "core/arithmetic.hpp"
-#include "cpu/nest/tables.hpp"
+#include "cpu/nest/shortcuts.hpp"
+#include "cpu/nest/steps.hpp"
 #include "cpu/nest/tiling.hpp"
 #include "cpu/scratch.hpp"
 #include "cpu/thread_pool.hpp"
@@ -11,158 +12,6 @@
 
 namespace kiln::detail::cpu {
 namespace {
-
-using PerAxis = NestLaunch::PerAxis;
-
-/// The lanes that steps work on.
-struct Tile {
-  /// The coordinates of the first point.
-  const PerAxis& corner;
-  int rank;
-  int outer_axis;
-  int inner_axis;
-  std::int64_t outer;
-  std::int64_t inner;
-
-  Block block(const PerAxis& strides) const {
-    return {outer, inner, strides[outer_axis], strides[inner_axis]};
-  }
-
-  std::int64_t position(const PerAxis& strides) const {
-    std::int64_t sum = corner[0] * strides[0];
-    for (int axis = 1; axis < rank; ++axis) sum += corner[axis] * strides[axis];
-    return sum;
-  }
-};
-
-/// A tile that covers a whole one-axis space. Most small ops take this path, which needs no index arithmetic.
-struct Line {
-  static constexpr std::int64_t outer = 1;
-  std::int64_t inner;
-
-  Block block(const PerAxis& strides) const { return {.inner = inner, .inner_stride = strides[0]}; }
-  static std::int64_t position(const PerAxis& /*strides*/) { return 0; }
-};
-
-class StepRunner {
- public:
-  /// `tiling` may be null if the nest does not reduce.
-  StepRunner(const Kernels& kernels, const NestLaunch& launch, const Tiling* tiling, std::byte* scratch)
-      : kernels_(kernels),
-        launch_(launch),
-        tiling_(tiling),
-        operands_(launch.operands.data()),
-        scratch_(scratch),
-        slots_(reinterpret_cast<void**>(scratch)) {
-    slots_[0] = nullptr;
-  }
-
-  template <class Lanes>
-  [[gnu::flatten]] void run(const std::vector<Step>& steps, const Lanes tile) const {
-    for (const Step& step : steps) {
-      const auto [a, b, c] = step.operands;
-      if (step.kind == Step::Kind::map) {
-        step.map(tile.outer * tile.inner, place(step, tile), slots_[a], slots_[b], slots_[c]);
-      } else if (step.kind == Step::Kind::load) {
-        load(step, tile);
-      } else if (step.kind == Step::Kind::store) {
-        store(step, tile);
-      } else if (step.kind == Step::Kind::fold) {
-        const Block rows = as_rows(tile);
-        step.fold(slots_[b], slots_[a], rows.outer, rows.inner);
-      } else if (step.kind == Step::Kind::copy) {
-        step.elements->copy(address(step.operand, step.operand_bytes, tile),
-                            tile.block(operands_[step.operand].strides), address(0, step.operand_bytes, tile),
-                            tile.block(operands_[0].strides));
-      } else if (step.kind == Step::Kind::gather) {
-        gather(step, tile);
-      } else if (step.kind == Step::Kind::scatter) {
-        scatter_add(kernels_, table_of(step, sizeof(float), tile), static_cast<const float*>(slots_[b]));
-      } else {
-        fill(step, tile);
-      }
-    }
-  }
-
- private:
-  /// Where each point of a tile finds the lane of its row.
-  template <class Lanes>
-  Block as_rows(const Lanes& tile) const {
-    if (tiling_->spans_only_rows()) return {1, tile.outer * tile.inner, 0, 1};
-    return tiling_->by_columns() ? Block{tile.outer, tile.inner, 0, 1} : Block{tile.outer, tile.inner, 1, 0};
-  }
-
-  template <class Lanes>
-  std::byte* address(int operand, std::int64_t element_bytes, const Lanes& tile) const {
-    return operands_[operand].data + tile.position(operands_[operand].strides) * element_bytes;
-  }
-
-  template <class Lanes>
-  void* place(const Step& step, const Lanes& tile) const {
-    const bool direct = step.destination >= 0 && tile.block(operands_[step.destination].strides).is_packed();
-    return slots_[step.result] =
-               direct ? address(step.destination, step.result_bytes, tile) : scratch_ + step.offset;
-  }
-
-  template <class Lanes>
-  void load(const Step& step, const Lanes& tile) const {
-    const PerAxis& strides = operands_[step.operand].strides;
-    std::byte* const memory = address(step.operand, step.operand_bytes, tile);
-    if (step.in_place && tile.block(strides).is_packed()) {
-      slots_[step.result] = memory;
-    } else {
-      step.move(place(step, tile), memory, tile.block(strides));
-    }
-  }
-
-  template <class Lanes>
-  void store(const Step& step, const Lanes& tile) const {
-    std::byte* const memory = address(step.operand, step.operand_bytes, tile);
-    const void* const values = slots_[step.operands[0]];
-    if (values != memory) step.move(memory, values, tile.block(operands_[step.operand].strides));
-  }
-
-  template <class Lanes>
-  TableTile table_of(const Step& step, std::int64_t element_bytes, const Lanes& tile) const {
-    const NestLaunch::Operand& table = operands_[step.operand];
-    return {{address(step.operand, element_bytes, tile), tile.block(table.strides), table.indexed.size,
-             table.indexed.stride, static_cast<const std::int64_t*>(slots_[step.operands[0]]),
-             step.has_flat_index},
-            reinterpret_cast<std::int64_t*>(table.indexed.report)};
-  }
-
-  template <class Lanes>
-  void gather(const Step& step, const Lanes& tile) const {
-    // The result may take the slot of the indices, so they are read before it is placed.
-    const TableTile table = table_of(step, step.operand_bytes, tile);
-    cpu::gather(*step.elements, table, step.operand_bytes, step.operand_bytes != step.result_bytes,
-                place(step, tile));
-  }
-
-  /// Runs the steps that generate or broadcast values: positions, spreads, arguments and constants.
-  template <class Lanes>
-  void fill(const Step& step, const Lanes& tile) const {
-    void* const result = place(step, tile);
-    if (step.kind == Step::Kind::positions) {
-      const NestLaunch::Operand& index = operands_[step.operand];
-      kernels_.positions(result, index.start + tile.position(index.strides), tile.block(index.strides));
-    } else if (step.kind == Step::Kind::spread) {
-      step.move(result, slots_[step.operands[0]], as_rows(tile));
-    } else if (step.kind == Step::Kind::stretch) {
-      step.move(result, slots_[step.operands[0]], {tile.outer, tile.inner, 1, 0});
-    } else {
-      const ir::Word& word = step.kind == Step::Kind::argument ? launch_.arguments[step.operand] : step.word;
-      step.move(result, &word, {.inner = tile.outer * tile.inner});
-    }
-  }
-
-  const Kernels& kernels_;
-  const NestLaunch& launch_;
-  const Tiling* tiling_;
-  const NestLaunch::Operand* operands_;
-  std::byte* scratch_;
-  void** slots_;
-};
 
 /// One thread's walk over some of a launch's strips.
 class Walk {
@@ -172,7 +21,7 @@ class Walk {
 
   void run(std::int64_t first_strip, std::int64_t end_strip) {
     // The fixed values are computed for the first tile, since no tile is larger.
-    execute(plan_.fixed, points());
+    execute_on_points(plan_.fixed);
     if (first_strip > 0) seek(first_strip);
     for (std::int64_t strip = first_strip; strip < end_strip; ++strip) {
       if (launch_.rank > launch_.kept_rank) {
@@ -189,9 +38,13 @@ class Walk {
     steps_.run(steps, tile);
   }
 
+  [[gnu::noinline]] void execute_on_points(const std::vector<Step>& steps) const {
+    is_by_lines_ ? steps_.run(steps, LongLines{points()}) : steps_.run(steps, points());
+  }
+
   void execute(const Plan::Sweep& sweep) const {
     if (!sweep.per_line.empty()) execute(sweep.per_line, along(tiling_.outer_axis(), launch_.rank));
-    execute(sweep.per_tile, points());
+    execute_on_points(sweep.per_tile);
   }
 
   /// An empty row still has one lane, for the fixed values.
@@ -234,7 +87,7 @@ class Walk {
   void reduce_strip() {
     for (const Plan::Sweep& sweep : plan_.sweeps) {
       execute(sweep.per_row, rows());
-      execute(sweep.spreads, points());
+      execute_on_points(sweep.spreads);
       for (std::int64_t tile = 0; tile < tiling_.tiles_per_strip(); ++tile) {
         execute(sweep);
         advance(launch_.kept_rank, launch_.rank);
@@ -247,6 +100,7 @@ class Walk {
   const NestLaunch& launch_;
   const Tiling& tiling_;
   StepRunner steps_;
+  bool is_by_lines_ = tiling_.has_long_lines() && tiling_.outer() > 1;
   PerAxis corner_ = {};
 };
 
@@ -275,7 +129,7 @@ void NestRunner::run(std::span<const NestLaunch> launches) {
   if (launches.size() == 1) return run(launches[0]);
   const std::int64_t rows = launches.empty() ? 0 : launches[0].sizes[0];
   const auto has_same_rows = [&](const NestLaunch& launch) {
-    return launch.rank > 1 && launch.sizes[0] == rows && !launch.nest->reduces && !launch.nest->has_tables;
+    return launch.sizes[0] == rows && !launch.nest->reduces && !launch.nest->scatters;
   };
   std::int64_t row_points = 0;
   for (const NestLaunch& launch : launches) row_points += launch.rows() / std::max<std::int64_t>(rows, 1);
@@ -305,41 +159,50 @@ void NestRunner::run_line(const NestLaunch& launch) {
                                .flat_inputs = 0,
                                .lanes = tile_lanes,
                                .by_columns = true,
-                               .whole_rows = true});
+                               .whole_rows = true,
+                               .has_long_lines = true});
   Scratch scratch(plan.scratch_bytes);
   const StepRunner steps(kernels_, launch, nullptr, scratch.data());
   if (!plan.fixed.empty()) steps.run(plan.fixed, Line{launch.sizes[0]});
   steps.run(plan.sweeps.front().per_tile, Line{launch.sizes[0]});
 }
 
-// Threads share a scatter by columns. With more than two axes their width decides the order of a sum, and
-// must not depend on the number of threads.
+// Threads share a scatter by columns, or else by the lines of the tables. With more than two axes a part's
+// width decides the order of a sum, and must not depend on the number of threads.
 void NestRunner::run_scatter(const NestLaunch& launch) {
-  const int inner = launch.inner_axis();
-  const std::int64_t share =
-      round_up<std::int64_t>(ceil_div<std::int64_t>(launch.sizes[inner], get_num_threads()), 16);
-  const std::int64_t width = launch.rank == 2 ? std::min<std::int64_t>(share, 256) : 32;
   const ir::Nest& nest = *launch.nest;
   const std::span outputs = std::span(launch.operands).subspan(nest.inputs.size());
-  if (std::ranges::any_of(outputs, [&](const auto& output) { return output.strides[inner] != 1; }))
-    return run_tiles(launch);
-
-  const std::int64_t columns = launch.sizes[inner];
-  const std::int64_t cost = std::ssize(nest.body) * width * (launch.rows() / columns);
-  parallel_for(ceil_div(columns, width), grain_for(cost), [&](std::int64_t begin, std::int64_t end) {
-    for (std::int64_t first = begin * width; begin++ < end; first += width)
-      run_tiles(slice_of(launch, inner, first, width));
-  });
+  const auto cost_along = [&](int axis) {
+    return std::ssize(nest.body) * (launch.rows() / launch.sizes[axis]);
+  };
+  const auto share_out = [&](int axis, std::int64_t width) {
+    parallel_for(ceil_div(launch.sizes[axis], width), grain_for(width * cost_along(axis)),
+                 [&](std::int64_t begin, std::int64_t end) {
+                   for (std::int64_t first = begin * width; begin++ < end; first += width)
+                     run_tiles(slice_of(launch, axis, first, width));
+                 });
+  };
+  const int inner = launch.inner_axis();
+  if (std::ranges::all_of(outputs, [&](const auto& output) { return output.strides[inner] == 1; })) {
+    const auto share =
+        round_up<std::int64_t>(ceil_div<std::int64_t>(launch.sizes[inner], get_num_threads()), 16);
+    return share_out(inner, launch.rank == 2 ? std::min<std::int64_t>(share, 256) : 32);
+  }
+  const auto is_apart = [](const NestLaunch::Operand& output) { return output.strides[0] != 0; };
+  if (inner > 0 && launch.rows() > 0 && std::ranges::all_of(outputs, is_apart))
+    return share_out(0, grain_for(cost_along(0)));
+  run_tiles(launch);
 }
 
 void NestRunner::run_tiles(const NestLaunch& launch) {
-  const Tiling tiling(launch);
+  const Tiling tiling(launch, has_only_bytes(kernels_, *launch.nest));
   const Plan& plan = plan_for({.nest = launch.nest,
                                .fixed_inputs = tiling.fixed_inputs(),
                                .flat_inputs = tiling.flat_inputs(),
                                .lanes = tiling.room(),
                                .by_columns = tiling.by_columns(),
-                               .whole_rows = tiling.tiles_per_strip() == 1});
+                               .whole_rows = tiling.tiles_per_strip() == 1,
+                               .has_long_lines = tiling.has_long_lines()});
   const std::int64_t strip_cost = plan.cost * tiling.tiles_per_strip() * tiling.outer() * tiling.inner();
   // Any two strips of a scatter may add to one element.
   parallel_for(

@@ -51,6 +51,16 @@ bool is_left_to_store(const ir::Nest& nest, int value) {
          std::ranges::none_of(nest.outputs, widens);
 }
 
+bool is_only_summed(const ir::Nest& nest, int value) {
+  const Instruction& own = nest.body[value];
+  const auto sums = [&](const Instruction& reader) {
+    return reader.kind == Kind::reduce && reader.fn == ir::Fn::add && reader.operands[0] == value;
+  };
+  return own.kind == Kind::apply && own.fn == ir::Fn::mul && is_floating(own.dtype) &&
+         readings_of(nest, value) == 1 && std::ranges::any_of(nest.body, sums) &&
+         std::ranges::count(nest.outputs, value, &ir::Nest::Output::value) == 0;
+}
+
 int chained_operand(const Kernels& kernels, const ir::Nest& nest, int value) {
   const auto is_arithmetic = [&](const Instruction& instruction) {
     return instruction.kind == Kind::apply && instruction.dtype == DType::f32 &&

@@ -18,4 +18,7 @@ bool is_left_to_store(const ir::Nest& nest, int value);
 /// The operand of `value`, 0 or 1, that its loop can compute on the way, or -1. See `Kernels::chains`.
 int chained_operand(const Kernels& kernels, const ir::Nest& nest, int value);
 
+/// Whether the value is a product of reals that one sum reads, and nothing else.
+bool is_only_summed(const ir::Nest& nest, int value);
+
 }  // namespace kiln::detail::cpu

@@ -30,16 +30,41 @@ bool has_column_index(const NestLaunch& launch) {
          });
 }
 
+/// The axis that a tile's lanes follow. A row of a few points fills no vector, so many such rows lie side by
+/// side.
+int inner_axis_of(const NestLaunch& launch) {
+  const bool has_short_rows = launch.rank == launch.kept_rank + 1 && launch.row_length() < 4;
+  return has_short_rows && launch.sizes[launch.kept_rank - 1] >= 32 ? launch.kept_rank - 1
+                                                                    : launch.inner_axis();
+}
+
 /// Each value that varies along a row takes a tile, and so does each other value that it reads.
-std::int64_t lanes_for(const ir::Nest& nest) {
+std::int64_t lanes_for(const NestLaunch& launch) {
   constexpr std::size_t most_bytes = 40;
+  const ir::Nest& nest = *launch.nest;
+  // Without a reduction, a value that is the same along each line or on all lines is not computed for each
+  // point.
+  constexpr unsigned along_lines = 1;
+  constexpr unsigned across_lines = 2;
+  constexpr unsigned everywhere = along_lines | across_lines;
+  SmallVector<unsigned, 64> varies;
   std::size_t bytes = 0;
-  for (std::size_t value = 0; value < nest.body.size(); ++value) {
-    if (nest.per_row[value]) continue;
-    bytes += size_of(nest.body[value].dtype);
-    for (const int operand : nest.body[value].operands) {
-      if (operand >= 0 && nest.per_row[operand]) bytes += size_of(nest.body[operand].dtype);
+  for (const ir::Nest::Instruction& instruction : nest.body) {
+    unsigned own = 0;
+    if (nest.reduces || launch.rank == 1) {
+      own = nest.per_row[varies.size()] ? 0 : everywhere;
+    } else if (instruction.reads_input()) {
+      const NestLaunch::PerAxis& strides = launch.operands[instruction.immediate].strides;
+      for (int axis = 0; axis < launch.rank; ++axis)
+        own |= strides[axis] == 0 ? 0 : axis == launch.rank - 1 ? along_lines : across_lines;
     }
+    std::size_t repeated_bytes = 0;
+    for (const int operand : instruction.operands) {
+      if (operand >= 0 && !nest.reduces) own |= varies[operand];
+      if (operand >= 0 && varies[operand] != everywhere) repeated_bytes += size_of(nest.body[operand].dtype);
+    }
+    varies.push_back(own);
+    if (own == everywhere) bytes += size_of(instruction.dtype) + repeated_bytes;
     if (bytes > most_bytes) return tile_lanes;
   }
   return bytes > most_bytes / 2 ? 2 * tile_lanes : long_tile_lanes;
@@ -47,16 +72,16 @@ std::int64_t lanes_for(const ir::Nest& nest) {
 
 }  // namespace
 
-Tiling::Tiling(const NestLaunch& launch)
+Tiling::Tiling(const NestLaunch& launch, bool has_only_bytes)
     : launch_(launch),
-      lanes_(lanes_for(*launch.nest)),
-      inner_axis_(launch.inner_axis()),
+      lanes_(has_only_bytes ? 2 * long_tile_lanes : lanes_for(launch)),
+      inner_axis_(inner_axis_of(launch)),
       outer_axis_(inner_axis_),
       inner_(std::clamp<std::int64_t>(launch.sizes[inner_axis_], 1, lanes_)) {
   // Narrower strips of columns are more tasks.
-  if (launch.nest->reduces && launch.by_columns) inner_ = std::min(inner_, tile_lanes);
+  if (launch.nest->reduces && by_columns()) inner_ = std::min(inner_, tile_lanes);
   const bool is_swept_again =
-      launch.nest->sweeps.size() > 1 && !launch.by_columns && launch.rank == launch.kept_rank + 1;
+      launch.nest->sweeps.size() > 1 && !by_columns() && launch.rank == launch.kept_rank + 1;
   if ((is_swept_again || has_column_index(launch)) && launch.sizes[inner_axis_] > lanes_ &&
       launch.sizes[inner_axis_] <= long_tile_lanes) {
     inner_ = launch.sizes[inner_axis_];
@@ -73,7 +98,7 @@ Tiling::Tiling(const NestLaunch& launch)
 
 void Tiling::choose_outer_axis() {
   if (launch_.rank > launch_.kept_rank) {
-    outer_axis_ = (launch_.by_columns ? launch_.rank : launch_.kept_rank) - 1;
+    outer_axis_ = (by_columns() ? launch_.rank : launch_.kept_rank) - 1;
   } else if (const std::optional<int> contiguous = transposed_axis(launch_)) {
     // The tile then covers whole cache lines along both axes.
     constexpr std::int64_t line_lanes = 16;
@@ -92,7 +117,7 @@ void Tiling::choose_outer_axis() {
 // The rows of a pooling window are a few points on each of several axes.
 void Tiling::widen_small_tiles() {
   const int last = launch_.kept_rank - 1;
-  if (last == 0 || inner_ * outer_ > tile_lanes / 4 || (!launch_.by_columns && inner_ > 4)) return;
+  if (last == 0 || inner_ * outer_ > tile_lanes / 4 || (!by_columns() && inner_ > 4)) return;
   const std::int64_t inner = std::min(launch_.sizes[last], lanes_);
   const std::int64_t outer = std::min(launch_.sizes[last - 1], lanes_ / inner);
   if (inner * outer < 4 * inner_ * outer_) return;

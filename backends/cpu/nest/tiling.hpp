@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "codegen/nest_launch.hpp"
@@ -19,7 +20,8 @@ inline constexpr std::int64_t long_tile_lanes = 2048;
 /// Nothing here depends on the number of threads, and so neither does the order of a sum.
 class Tiling {
  public:
-  explicit Tiling(const NestLaunch& launch);
+  /// A nest whose values are all bytes has room for more lanes.
+  explicit Tiling(const NestLaunch& launch, bool has_only_bytes = false);
 
   /// Whether the inner axis is a kept one, and whether the outer axis is too.
   bool by_columns() const { return inner_axis_ < launch_.kept_rank; }
@@ -30,8 +32,13 @@ class Tiling {
   int outer_axis() const { return outer_axis_; }
   std::int64_t inner() const { return inner_; }
   std::int64_t outer() const { return outer_; }
-  /// `tile_lanes` or `long_tile_lanes`, whichever a tile fits in.
-  std::int64_t room() const { return inner_ * outer_ > tile_lanes ? long_tile_lanes : tile_lanes; }
+  /// The least of a few sizes that a tile fits in.
+  std::int64_t room() const {
+    return inner_ * outer_ > tile_lanes ? std::max(lanes_, long_tile_lanes) : tile_lanes;
+  }
+  /// Whether a call for each line costs less than packing the lines. A loop takes the end of a line one lane
+  /// at a time, unless it is whole vectors.
+  bool has_long_lines() const { return outer_ == 1 || inner_ >= (inner_ % 16 == 0 ? 128 : 1024); }
 
   /// How far a whole tile reaches along `axis`, and how many tiles that makes.
   std::int64_t extent(int axis) const {

@@ -48,6 +48,7 @@ class Solver {
       case Kind::qr: return qr();
       case Kind::eigh: return eigh();
       case Kind::svd: return svd();
+      case Kind::solve: return {};
       case Kind::solve_triangular: break;
     }
     return solve_triangular(*inputs[1]);

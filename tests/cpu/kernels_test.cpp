@@ -281,6 +281,17 @@ TEST_F(CpuKernels, TilesOfBroadcastsGathersAndShortRows) {
   expect({real({40000, 5}), real({40000, 3})}, [](const Tensors& t) { return cat({t[0], t[1], t[0]}, 1); });
 }
 
+TEST_F(CpuKernels, TheGradientOfOneLongProductHoldsAtAZero) {
+  for (const Shape& shape : {Shape{65536}, Shape{7, 9999}}) {
+    const T factors = 1 + real(shape, DType::f64) / 999;
+    const T x = factors.require_grad();
+    EXPECT_TRUE(agrees(prod(x).backward()[x], prod(factors) / factors, 1e-10));
+    const T is_zero = (arange(shape.numel()) == 5000).reshape(shape);
+    const T y = where(is_zero, 0, factors).require_grad();
+    EXPECT_TRUE(agrees(prod(y).backward()[y], is_zero * (prod(factors) / factors), 1e-10));
+  }
+}
+
 TEST_F(CpuKernels, ThreadsShareScattersAndPaddingByLines) {
   const Tensors inputs{whole({300, 700}, DType::f32), whole({300, 700}, DType::i64, 0, 699),
                        whole({700}, DType::i64, 0, 699)};

@@ -33,6 +33,18 @@ AnyTensor product_of_others(AnyTensor x, AxisSet axes) {
     };
     return side(false) * side(true);
   };
+  // The CPU scans a line on one thread, so a lone long one is cut into rows.
+  constexpr std::int64_t width = 1024;
+  const std::int64_t count = x.shape().numel();
+  if (count >= 64 * width && count == count_along(x.shape(), axes) && x.executor().is_synchronous()) {
+    AnyTensor line = reshape(x, {count});
+    if (count % width != 0)
+      line =
+          run(ops::Concat{0}, std::move(line), full(x.executor(), {{width - count % width}, x.dtype()}, 1));
+    const AnyTensor rows = reshape(std::move(line), {-1, width});
+    const AnyTensor totals = run(ops::Reduce{Reduction::prod, axis_set("prod", 1, rows.shape())}, rows);
+    return reshape(run(ops::Slice{0, 0, count}, reshape(along(rows, 1) * along(totals, 0), {-1})), x.shape());
+  }
   for (int axis = 0; axis < x.rank(); ++axis) {
     if (axes.contains(axis) && x.shape()[axis] == count_along(x.shape(), axes) && x.shape()[axis] > 1)
       return along(x, axis);

@@ -62,8 +62,8 @@ TEST_P(FewRows, AgreeForEachStorageAndSize) {
       [](const T& w) { return quantize(w + 0.01, {.bits = 4, .group_size = 128, .zero_point = true}); },
       [](const T& w) { return quantize(w, {.bits = 8, .group_size = 64}); },
       [](const T& w) { return quantize(w + 0.01, {.bits = 8, .zero_point = true}); }};
-  // Where each kernel must be compiled, every case takes a different share of the forms.
-  const std::size_t step = device().info().hardware.starts_with("llvmpipe") ? 5 : compiles_kernels() ? 3 : 1;
+  // Where each kernel must be compiled, every case takes a different third of the forms.
+  const std::size_t step = compiles_kernels() ? 3 : 1;
   std::size_t cases = 0;
   for (const auto& [rows, depth, columns, dtype] : {Case{1, 576, 200, DType::f32},
                                                     {3, 4616, 88, DType::bf16},
@@ -83,8 +83,6 @@ TEST_P(FewRows, AgreeForEachStorageAndSize) {
 TEST_P(FewRows, SiblingsMayDifferInTheirColumnsAndEpilogues) {
   for (const std::int64_t rows : {1, 4}) {
     for (const int bits : {4, 32}) {
-      // Lavapipe takes many seconds to compile each of these kernels.
-      if (device().info().hardware.starts_with("llvmpipe") && (rows == 1) != (bits == 4)) continue;
       const auto stored = [&](std::int64_t outputs) {
         return bits == 4 ? quantize(weight(outputs, 256), {.bits = 4}) : weight(outputs, 256);
       };

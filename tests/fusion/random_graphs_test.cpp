@@ -163,7 +163,7 @@ std::vector<Array> run_on(const Device& device, std::uint64_t seed) {
 
 TEST_P(RandomGraphs, FusedAgreesWithUnfusedForwardAndBackward) {
   const char* const requested = std::getenv("KILN_RANDOM_GRAPHS");
-  const std::uint64_t usual = GetParam() == "cpu" ? 600 : GetParam() == "toy" ? 40 : 150;
+  const std::uint64_t usual = GetParam() == "cpu" ? 600 : 150;
   const std::uint64_t count =
       requested != nullptr ? std::stoull(requested) : (compiles_kernels() ? 12 : usual);
   for (std::uint64_t seed = 1; seed <= count; ++seed) {

@@ -70,8 +70,6 @@ TEST_P(Sorting, LongLinesWithTiesAndSpecialValues) {
   Rng rng(3);
   bool descending = false;
   for (const std::int64_t length : {31, 32, 33, 64, 129, 1000, 4097, 20'011}) {
-    // The example backend's interpreter would take 20 seconds.
-    if (GetParam() == "toy" && length > 5000) continue;
     Array x = rounded(rng.array({2, length}, -40, 40), DType::i64);
     for (const double special : {nan, -nan, inf, -inf, -0.0, 0.0, 1e-3, nan})
       x.values[rng.integer(0, 2 * length - 1)] = special;

@@ -67,6 +67,10 @@ class Recorder final : public CellObserver, public InputObserver {
     recording_.has_made_cell = true;
   }
 
+  void on_destruction(const AnyCell& reference) noexcept override {
+    recording_.holders.erase(reinterpret_cast<std::uintptr_t>(&reference));
+  }
+
   AnyTensor read(const AnyCell& cell) override {
     if (new_cells_.contains(cell.identity())) return LockedCell(cell).value();
     Seen& entry = seen(cell);
@@ -94,13 +98,13 @@ class Recorder final : public CellObserver, public InputObserver {
   }
 
   std::int64_t read(const Setting::Shared& setting) override {
-    Recording::SettingUse& use = recording_.settings[setting];
+    Recording::SettingUse& use = use_of(setting);
     if (!use.before && !use.after) use.before = setting->load() - use.added;
     return use.after ? *use.after : *use.before + use.added;
   }
 
   bool advance(const Setting::Shared& setting, std::int64_t count, std::int64_t limit) override {
-    Recording::SettingUse& use = recording_.settings[setting];
+    Recording::SettingUse& use = use_of(setting);
     if (use.before || use.after || setting->load() + count > limit)
       return CellObserver::advance(setting, count, limit);
     *setting += count;
@@ -111,7 +115,7 @@ class Recorder final : public CellObserver, public InputObserver {
 
   void write(const Setting::Shared& setting, std::int64_t value) override {
     setting->store(value);
-    recording_.settings[setting].after = value;
+    use_of(setting).after = value;
   }
 
  private:
@@ -122,7 +126,17 @@ class Recorder final : public CellObserver, public InputObserver {
     bool is_written = false;
   };
 
+  void note_holder(const void* holder) {
+    recording_.holders.insert(reinterpret_cast<std::uintptr_t>(holder));
+  }
+
+  Recording::SettingUse& use_of(const Setting::Shared& setting) {
+    note_holder(&setting);
+    return recording_.settings[setting];
+  }
+
   Seen& seen(const AnyCell& cell) {
+    note_holder(&cell);
     return cells_.try_emplace(cell.identity(), Seen{{cell, {}}}).first->second;
   }
 

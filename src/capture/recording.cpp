@@ -106,7 +106,8 @@ bool Recording::repeats(const Recording& other) const {
 }
 
 struct Recordings::Impl {
-  Returned call(const Conditions& conditions, std::span<AnyTensor> arguments, const Body& body) {
+  Returned call(const Conditions& conditions, std::span<AnyTensor> arguments, const Body& body,
+                const PointerWatch::Roots& roots) {
     const std::scoped_lock lock(mutex);
     if (!is_repeatable) return body(arguments);
     fusion::flush_thread();
@@ -116,28 +117,30 @@ struct Recordings::Impl {
       if (recording->is_outdated()) {
         recordings.erase(recording);
       } else if (recording->fits_state()) {
-        if (!recording->is_verified) return record_call(conditions, arguments, body, recording);
+        if (!recording->is_verified || recording->pointers.has_changed())
+          return record_call(conditions, arguments, body, roots, recording);
         if (std::optional<Returned> returned = replay(*recording, arguments)) {
           recordings.splice(recordings.begin(), recordings, recording);
           return std::move(*returned);
         }
       }
     }
-    return record_call(conditions, arguments, body, recordings.end());
+    return record_call(conditions, arguments, body, roots, recordings.end());
   }
 
-  /// Runs the function and keeps its recording, which replaces the unverified `earlier` one if there is one.
+  /// Runs the function and keeps its recording, which replaces the `earlier` one if there is one.
   Returned record_call(const Conditions& conditions, std::span<AnyTensor> arguments, const Body& body,
-                       std::list<Recording>::iterator earlier) {
+                       const PointerWatch::Roots& roots, std::list<Recording>::iterator earlier) {
     std::list<Recording> fresh(1);
     Recording& recording = fresh.front();
     recording.conditions = conditions;
     Returned returned = record(recording, arguments, body);
     if (recording.trace.is_abandoned()) return returned;
     if (earlier != recordings.end()) {
-      judge(*earlier, recording);
+      earlier->is_verified ? judge_after_change(*earlier, recording) : judge(*earlier, recording, roots);
       recordings.erase(earlier);
     }
+    recording.holders.clear();
     recordings.splice(recordings.begin(), fresh);
     if (recordings.size() > most_recordings) recordings.pop_back();
     if (!is_repeatable) recordings.clear();
@@ -145,15 +148,24 @@ struct Recordings::Impl {
   }
 
   /// A function that has once differed for no observable reason may do so again, so it is never replayed.
-  void judge(const Recording& earlier, Recording& later) {
+  void judge(const Recording& earlier, Recording& later, const PointerWatch::Roots& roots) {
     if (later.has_leaked) {
       if (earlier.has_leaked) give_up("it stores a tensor outside; return that, or keep it in a Cell");
     } else if (!earlier.has_leaked) {
       later.is_verified = later.repeats(earlier);
+      if (later.is_verified) later.pointers = PointerWatch(roots, later.holders);
       const bool has_only_set_up = earlier.has_made_cell && !later.has_made_cell;
       if (!later.is_verified && !has_only_set_up)
         give_up("two calls differed; pass the numbers that change as tensors");
     }
+  }
+
+  /// A watched pointer has changed since `earlier`. If the function did the same, that pointer does not
+  /// matter.
+  static void judge_after_change(Recording& earlier, Recording& later) {
+    later.is_verified = !later.has_leaked && later.repeats(earlier);
+    later.pointers = std::move(earlier.pointers);
+    later.pointers.forget_changed();
   }
 
   void give_up(std::string_view reason) {
@@ -172,7 +184,8 @@ Recordings::Recordings(Recordings&& other) noexcept = default;
 Recordings& Recordings::operator=(Recordings&& other) noexcept = default;
 Recordings::~Recordings() = default;
 
-Returned Recordings::call(std::span<AnyTensor> arguments, const Body& body) {
+Returned Recordings::call(std::span<AnyTensor> arguments, const Body& body,
+                          std::span<const std::byte> function) {
   if (!impl_) fail("capture: the function has been moved from");
   // A nested capture's ops become part of the outer one. A replay would miss what a transform or
   // `functional_call` adds.
@@ -186,14 +199,16 @@ Returned Recordings::call(std::span<AnyTensor> arguments, const Body& body) {
   std::ranges::fill(arguments, AnyTensor());
   Conditions conditions = Conditions::of(given.tensors);
   conditions.was_complex = given.was_complex;
-  const Returned returned = impl_->call(conditions, given.tensors, [&](std::span<AnyTensor> parts) {
+  const auto on_parts = [&](std::span<AnyTensor> parts) {
     AnyTensors whole = RealParts::join(given.was_complex, parts);
     std::ranges::fill(parts, AnyTensor());
     const Returned inner = body(whole);
     const RealParts results(inner.tensors);
     return Returned{{results.tensors.begin(), results.tensors.end()},
                     std::make_shared<Shell>(Shell{inner.shell, results.was_complex})};
-  });
+  };
+  const Returned returned =
+      impl_->call(conditions, given.tensors, on_parts, {function, __builtin_frame_address(0)});
   const auto& shell = *static_cast<const Shell*>(returned.shell.get());
   const AnyTensors results = RealParts::join(shell.was_complex, returned.tensors);
   return {{results.begin(), results.end()}, shell.inner};

@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "capture/pointer_watch.hpp"
 #include "capture/tensor_watch.hpp"
 #include "kiln/capture/capture.hpp"
 #include "runtime/graph/trace_graph.hpp"
@@ -98,6 +99,9 @@ struct Recording {
   std::vector<CellUse> constants;
   /// The tensors from outside that the function read.
   std::vector<TensorWatch> watches;
+  /// Where the function found its cells and settings, and the pointers that lead there.
+  PointerWatch::Targets holders;
+  PointerWatch pointers;
   /// `living_module_parts` at the end of the call.
   std::int64_t module_parts = 0;
   /// `all_rebindings` when the cells were last found not to be rebound.

@@ -1,10 +1,12 @@
 #include "platform/host.hpp"
 
 #include <iconv.h>
+#include <pthread.h>
 #include <sched.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #ifdef __x86_64__
@@ -12,6 +14,7 @@
 #endif
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <fstream>
 #include <limits>
@@ -94,6 +97,22 @@ std::byte* map_pages(std::size_t bytes) {
 }
 
 void unmap_pages(std::byte* address, std::size_t bytes) noexcept { munmap(address, whole_pages(bytes)); }
+
+std::size_t read_if_mapped(std::uintptr_t address, std::span<std::byte> target) {
+  const iovec into{target.data(), target.size()};
+  const iovec from{std::bit_cast<void*>(address), target.size()};
+  return static_cast<std::size_t>(std::max<ssize_t>(process_vm_readv(getpid(), &into, 1, &from, 1, 0), 0));
+}
+
+std::pair<std::uintptr_t, std::uintptr_t> stack_bounds() {
+  pthread_attr_t attributes;
+  if (pthread_getattr_np(pthread_self(), &attributes) != 0) return {};
+  void* lowest = nullptr;
+  std::size_t bytes = 0;
+  pthread_attr_getstack(&attributes, &lowest, &bytes);
+  pthread_attr_destroy(&attributes);
+  return {std::bit_cast<std::uintptr_t>(lowest), std::bit_cast<std::uintptr_t>(lowest) + bytes};
+}
 
 std::string environment_variable(const char* name) {
   const char* const value = secure_getenv(name);

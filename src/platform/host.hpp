@@ -1,9 +1,12 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <cstdio>
+#include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 
 namespace kiln::detail {
 
@@ -23,6 +26,13 @@ bool request_amx();
 /// pages return to the operating system at once.
 std::byte* map_pages(std::size_t bytes);
 void unmap_pages(std::byte* address, std::size_t bytes) noexcept;
+
+/// Copies this process's memory at any address, as far as it can be read, and returns how many bytes that
+/// was.
+std::size_t read_if_mapped(std::uintptr_t address, std::span<std::byte> target);
+
+/// The lowest address of this thread's stack, and the one past its highest.
+std::pair<std::uintptr_t, std::uintptr_t> stack_bounds();
 
 /// An environment variable's value. It is empty if the variable is unset, and in a set-user-ID program, whose
 /// caller must not choose its libraries and files.

@@ -37,7 +37,9 @@ AnyCell& AnyCell::operator=(AnyCell&& other) noexcept {
   return *this;
 }
 
-AnyCell::~AnyCell() = default;
+AnyCell::~AnyCell() {
+  if (cell_observer != nullptr) cell_observer->on_destruction(*this);
+}
 
 AnyCell::State& AnyCell::state() const {
   if (!state_) fail("the cell, or the module that held it, has been moved from");

@@ -119,6 +119,8 @@ class CellObserver {
   virtual ~CellObserver() = default;
 
   virtual void on_creation(const AnyCell& cell) = 0;
+  /// Called for every reference to a cell that ends, which need not be its last.
+  virtual void on_destruction(const AnyCell& /*reference*/) noexcept {}
   /// Returns the value that this thread sees, which ignores what other threads have set meanwhile.
   virtual AnyTensor read(const AnyCell& cell) = 0;
   /// Replaces the store: the observer decides whether to set the cell.

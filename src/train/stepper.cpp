@@ -234,7 +234,7 @@ void Stepper::train(Means& means) {
                              std::as_bytes(std::span(are_own))));
 
   const capture::Body body = [&](std::span<AnyTensor> inputs) { return step(inputs, batches); };
-  capture::Returned returned = options_.capture ? recordings_.call(tensors, body) : body(tensors);
+  capture::Returned returned = options_.capture ? recordings_.call(tensors, body, {}) : body(tensors);
   StepReadings readings = *static_cast<const StepReadings*>(returned.shell.get());
   auto next = returned.tensors.begin();
   for_each_tensor(readings, [&](AnyTensor& tensor) { tensor = std::move(*next++); });

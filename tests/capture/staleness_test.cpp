@@ -1,4 +1,5 @@
 // A captured function never replays what has visibly changed.
+#include <memory>
 #include <optional>
 
 #include "support/checks.hpp"
@@ -130,6 +131,80 @@ TEST_P(Staleness, CellsAndModulesOfItsOwnAreReplayed) {
   });
   for (int i = 0; i < 4; ++i) EXPECT_TRUE(holds(function(full({1}, static_cast<double>(i))), {2.0 * i + 1}));
   EXPECT_EQ(calls, 2);
+}
+
+TEST_P(Staleness, ASwappedVectorOfCachesIsNoticed) {
+  const NoGrad no_grad;
+  using Caches = std::vector<nn::KvCache<>>;
+  struct Conversation {
+    std::string title;
+    Caches caches = Caches(2, nn::KvCache<>(16));
+  };
+  // With a query of zeros, attention is the mean of the cached values.
+  const auto mean_so_far = [](Caches& caches, const T& value) {
+    return caches[0].attend(value * 0, value, value) + caches[1].attend(value * 0, value, value);
+  };
+  Conversation current;
+  Conversation other;
+  const std::function<T(const T&)> erased = [&, own = &current](const T& x) {
+    return mean_so_far(own->caches, x);
+  };
+  const auto check = [&](auto step) {
+    const auto after = [&](double value) { return mean(step(full({1, 1, 1, 8}, value))); };
+    for (int i = 0; i < 5; ++i) EXPECT_TRUE(holds(after(1), {2}));
+    std::swap(current.caches, other.caches);
+    for (int i = 0; i < 5; ++i) EXPECT_TRUE(holds(after(3), {6}));
+    current.caches.swap(other.caches);
+    EXPECT_TRUE(holds(after(7), {4}));
+    EXPECT_EQ(current.caches[1].length(), 6);
+    EXPECT_EQ(other.caches[1].length(), 5);
+    current = other = {};
+  };
+  check(capture([&](const T& x) { return mean_so_far(current.caches, x); }));
+  check(capture(erased));
+}
+
+TEST_P(Staleness, APointerThatDoesNotMatterCostsOneRecording) {
+  std::vector<Cell<>> cells{Cell<>(full({1}, 2.0))};
+  std::vector<Cell<>> others{Cell<>(full({1}, 3.0))};
+  const Cell<>& first = cells[0];
+  int calls = 0;
+  auto step = capture([&](const T& x) {
+    calls += static_cast<int>(cells.size());
+    return x * first.value();
+  });
+  for (int i = 0; i < 8; ++i) {
+    EXPECT_TRUE(holds(step(ones({1})), {2}));
+    if (i >= 2) std::swap(cells, others);
+  }
+  EXPECT_EQ(calls, 3);
+}
+
+TEST_P(Staleness, SwappedModelsAreNoticed) {
+  const NoGrad no_grad;
+  const auto scaling_by = [](double factor) {
+    nn::Linear<> layer(1, 1, {.bias = false});
+    nn::init::constant(layer.weight, factor);
+    return layer;
+  };
+  std::vector<nn::Linear<>> layers{scaling_by(2)};
+  std::vector<nn::Linear<>> other_layers{scaling_by(3)};
+  auto head = std::make_unique<nn::Linear<>>(scaling_by(5));
+  auto other_head = std::make_unique<nn::Linear<>>(scaling_by(7));
+  int calls = 0;
+  auto step = capture([&](const T& x) {
+    ++calls;
+    return (*head)(layers[0](x));
+  });
+  const auto expect = [&](double product) {
+    for (int i = 0; i < 4; ++i) EXPECT_TRUE(holds(step(ones({1, 1})), {product}));
+  };
+  expect(10);
+  std::swap(layers, other_layers);
+  expect(15);
+  std::swap(head, other_head);
+  expect(21);
+  EXPECT_EQ(calls, 6);
 }
 
 }  // namespace

@@ -29,8 +29,9 @@ class Recordings {
   Recordings& operator=(Recordings&& other) noexcept;
   ~Recordings();
 
-  /// Replays the recording that fits, or runs `body` and records it.
-  Returned call(std::span<AnyTensor> arguments, const Body& body);
+  /// Replays the recording that fits, or runs `body` and records it. `function` is the memory of the
+  /// user's function object.
+  Returned call(std::span<AnyTensor> arguments, const Body& body, std::span<const std::byte> function);
 
  private:
   struct Impl;
@@ -85,7 +86,8 @@ class Captured {
       return returned;
     };
     detail::AnyTensors inputs = detail::AnyTensors::of(detail::erase(std::move(arguments))...);
-    detail::capture::Returned returned = recordings_.call(inputs, std::ref(body));
+    detail::capture::Returned returned =
+        recordings_.call(inputs, std::ref(body), std::as_bytes(std::span(std::addressof(function_), 1)));
 
     if constexpr (!std::is_void_v<Result>) {
       Result result = *static_cast<const Result*>(returned.shell.get());

@@ -271,6 +271,8 @@ runtime::Arrays run_op(const TunedCall& call, const ops::Matmul& matmul) {
     std::swap(candidates[0], candidates[3]);
   } else if (has_large_weight && !suits_eigen && shape[-2] <= shape[-1] &&
              (call.inputs[0]->strides()[-1] == 1 || shape[-2] == 1)) {
+    // Eigen would convert the whole weight, and even a trial of that can double a model's memory.
+    candidates[0].is_promising = call.inputs[1]->dtype() == call.dtype;
     std::swap(candidates[0], candidates[2]);
   } else if (suits_panels(shape[-2], shape[-1], depth)) {
     std::swap(candidates[0], candidates[1]);

@@ -55,7 +55,8 @@ int choose_width(const NestLaunch& launch) {
 }
 
 /// Large workgroups keep few rows in flight, so that the rows stay in cache between sweeps. Beyond this size
-/// a multiprocessor would hold a single workgroup, and idle whenever it waits.
+/// a multiprocessor would hold a single workgroup, and idle whenever it waits. Their loops are unrolled, so
+/// that two of them have enough loads in flight.
 constexpr int large_workgroup_size = 512;
 
 bool wants_large_workgroups(const NestLaunch& launch) {
@@ -140,6 +141,7 @@ Schedule choose_schedule(const NestLaunch& launch, int largest_workgroup) {
                     .lanes = lanes,
                     .workgroup_size = workgroup_size,
                     .resident_steps = choose_resident_steps(launch, width, lanes),
+                    .unrolled_steps = workgroup_size == large_workgroup_size ? 4 : 1,
                     .position_type = choose_position_type(launch),
                     .known = {}};
   schedule.known.resize(launch.operands.size() * (launch.rank + 1));

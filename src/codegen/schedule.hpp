@@ -40,6 +40,8 @@ struct Schedule {
   /// The steps that a lane takes, if they are few enough to unroll. A row then stays in registers from one
   /// sweep to the next. Otherwise 0, and each sweep is a loop.
   int resident_steps = 0;
+  /// The steps whose loads a loop issues together.
+  int unrolled_steps = 1;
   DType position_type = DType::i32;
   /// For each operand, a `Known` for each axis and then one for its start.
   std::string known;

@@ -259,14 +259,19 @@ class Emitter {
     report_checks();
   }
 
+  void load_points(const ir::Nest::Sweep& sweep, const Exprs& positions, Points& points) {
+    for (const int value : sweep.values) {
+      if (nest_.body[value].kind == Kind::input && points[value].empty())
+        points[value] = compute(nest_.body[value], positions);
+    }
+  }
+
   void compute_points(const ir::Nest::Sweep& sweep, const Exprs& positions, Points& points) {
     // The loads go first, so that they are all in flight before the arithmetic waits for one.
-    for (const bool loads : {true, false}) {
-      for (const int value : sweep.values) {
-        if ((nest_.body[value].kind == Kind::input) != loads) continue;
-        if (points[value].empty()) points[value] = compute(nest_.body[value], positions);
-        values_[value] = points[value];
-      }
+    load_points(sweep, positions, points);
+    for (const int value : sweep.values) {
+      if (points[value].empty()) points[value] = compute(nest_.body[value], positions);
+      values_[value] = points[value];
     }
     report_checks();
   }
@@ -290,15 +295,28 @@ class Emitter {
                       const Expr& length, const Exprs& initial) {
     const bool goes_back =
         (&sweep - nest_.sweeps.data()) % 2 == 1 && schedule_.lanes >= Schedule::usual_workgroup_size;
-    return builder_.loop(
-        lane, length, schedule_.lanes, initial, [&](const Expr& step, const Exprs& partials) {
-          const Exprs positions =
-              advance(row_start, goes_back ? length - 1 - step : step, schedule_.kept_rank, schedule_.rank);
-          Points points(nest_.body.size());
-          compute_points(sweep, positions, points);
-          store_points(sweep, positions);
-          return accumulate(sweep, partials);
-        });
+    const auto loop = [&](const Expr& begin, const Expr& end, int steps, const Exprs& start) {
+      return builder_.loop(begin, end, steps * schedule_.lanes, start,
+                           [&](const Expr& first, Exprs partials) {
+                             std::vector<Exprs> positions;
+                             std::vector<Points> points(steps, Points(nest_.body.size()));
+                             for (int i = 0; i < steps; ++i) {
+                               const Expr step = first + i * schedule_.lanes;
+                               positions.push_back(advance(row_start, goes_back ? length - 1 - step : step,
+                                                           schedule_.kept_rank, schedule_.rank));
+                               load_points(sweep, positions[i], points[i]);
+                             }
+                             for (int i = 0; i < steps; ++i) {
+                               compute_points(sweep, positions[i], points[i]);
+                               store_points(sweep, positions[i]);
+                               partials = accumulate(sweep, std::move(partials));
+                             }
+                             return partials;
+                           });
+    };
+    if (schedule_.unrolled_steps == 1) return loop(lane, length, 1, initial);
+    const Expr whole = length & -(schedule_.unrolled_steps * schedule_.lanes);
+    return loop(whole + lane, length, 1, loop(lane, whole, schedule_.unrolled_steps, initial));
   }
 
   /// A step past the row's end reads the row's start, and its result is discarded.

@@ -10,6 +10,7 @@ namespace kiln::test {
 namespace {
 
 KILN_SUITE_ON(Reductions, device_names_for_schedules());
+KILN_SUITE_ON(LongRows, (std::vector<std::string>{"general", "cuda", "vulkan"}));
 
 using T = Tensor<>;
 using Row = std::vector<double>;
@@ -120,6 +121,14 @@ TEST_P(Reductions, Columns) {
 // Long enough to be cut into parts: evenly, with a tail, and along an outer axis.
 TEST_P(Reductions, LongRowsInParts) {
   check_geometries({{{65536}, 0}, {{70001}, 0}, {{2, 40009}, 1}, {{8209, 8}, 0}, {{37, 2, 1021}, {0, 2}}});
+}
+
+TEST_P(LongRows, InSeveralSweeps) {
+  for (const std::int64_t length : {16384, 20011}) {
+    const Tensor<> x = randn({70, length});
+    const Tensor<> want = softmax(x.to(Device("cpu-nofusion")).to(DType::f64), 1) * length;
+    EXPECT_TRUE(agrees((softmax(x, 1) * length).to(want.device()).to(DType::f64), want, 1e-5));
+  }
 }
 
 TEST_P(Reductions, ScalarsAndEmptyTensors) {

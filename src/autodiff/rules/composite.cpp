@@ -48,12 +48,19 @@ Saves reads(const ops::Normalize& op, std::size_t input) {
 }
 AnyTensor rule(const ops::Normalize& op, const RuleContext& c, std::size_t input) {
   if (is_bias(op, input)) return parameter_gradient(op, widen(c.gradient), c.input_specs[input]);
+  // A batch norm's gradients have the same sums, which fusion sees only if `eps` is added once for all of
+  // them.
+  ops::Normalize rest = op;
+  if (op.axes.contains(0)) rest.eps = 0;
+  if (c.found.empty()) {
+    c.found = statistics(ops::Normalize{op.axes, op.eps, op.centers, false, false, op.inner_axes}, c,
+                         {c.inputs[0]});
+    if (rest.eps != op.eps) c.found[0] = c.found[0] + op.eps;
+  }
   AnyTensors inputs{c.gradient, c.inputs[0]};
-  for (AnyTensor& statistic :
-       statistics(ops::Normalize{op.axes, op.eps, op.centers, false, false, op.inner_axes}, c, {c.inputs[0]}))
-    inputs.push_back(std::move(statistic));
+  for (const AnyTensor& statistic : c.found) inputs.push_back(statistic);
   if (op.has_weight) inputs.push_back(c.inputs[1]);
-  return run_backward(ops::NormalizeGrad{op, input == 1}, c, std::move(inputs));
+  return run_backward(ops::NormalizeGrad{rest, input == 1}, c, std::move(inputs));
 }
 
 Saves reads(const ops::Attention& op, std::size_t /*input*/) {

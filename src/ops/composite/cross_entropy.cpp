@@ -1,6 +1,7 @@
 #include "kiln/ops/composite/cross_entropy.hpp"
 
 #include <cstdint>
+#include <numbers>
 #include <utility>
 
 #include "ops/along_axis.hpp"
@@ -9,6 +10,16 @@
 namespace kiln::ops {
 
 using namespace detail;
+
+namespace {
+
+/// On a GPU, base 2 takes a third fewer instructions. It rounds the exponent, which is far finer than half
+/// logits are.
+AnyTensor exponential(AnyTensor x, DType logits) {
+  return is_half(logits) ? map(Fn::exp2, std::move(x) * std::numbers::log2e) : exp(std::move(x));
+}
+
+}  // namespace
 
 ResultSpecs CrossEntropy::results(Specs inputs) const {
   const TensorSpec row{inputs[1]->shape, compute_type(inputs[0]->dtype)};
@@ -24,7 +35,7 @@ AnyTensors CrossEntropy::define(AnyTensors& inputs) const {
   const AnyTensor x = widen(logits);
   // `picked` never exceeds the maximum. Including it makes the gradient depend on the targets' bounds check.
   const AnyTensor peak = map(Fn::maximum, reduce(Reduce::Kind::max, x, 1, true), picked);
-  const AnyTensor log_total = log(sum(exp(x - peak), 1, true));
+  const AnyTensor log_total = log(sum(exponential(x - peak, logits.dtype()), 1, true));
   return {where(ignored, 0, log_total - (picked - peak)), peak, log_total};
 }
 
@@ -38,7 +49,7 @@ AnyTensors CrossEntropyGrad::define(AnyTensors& inputs) const {
   const DType class_type = is_narrow ? DType::i32 : DType::i64;
   AnyTensor is_target = equal(cast(positions_along(inputs[1], 1), class_type), cast(target, class_type));
 
-  AnyTensor probabilities = exp(widen(std::move(inputs[1])) - inputs[3] - inputs[4]);
+  AnyTensor probabilities = exponential(widen(std::move(inputs[1])) - inputs[3] - inputs[4], dtype);
   AnyTensor gradient =
       (std::move(probabilities) - cast(std::move(is_target), compute_type(dtype))) * inputs[0];
   return AnyTensors::of(cast(where(equal(target, loss.ignore_index), 0, std::move(gradient)), dtype));

@@ -91,7 +91,7 @@ AnyTensors NormalizeGrad::define(AnyTensors& inputs) const {
   const DType dtype = inputs[1].dtype();
   AnyTensor g = widen(std::move(inputs[0]));
   AnyTensor x = widen(std::move(inputs[1]));
-  const AnyTensor scale = map(Fn::rsqrt, inputs[2] + norm.eps);
+  const AnyTensor scale = map(Fn::rsqrt, norm.eps == 0 ? inputs[2] : inputs[2] + norm.eps);
   const AnyTensor unit = (norm.centers ? std::move(x) - inputs[3] : std::move(x)) * scale;
   if (is_of_weight)
     return AnyTensors::of(parameter_gradient(norm, std::move(g) * unit, inputs.back().spec()));
@@ -105,10 +105,14 @@ AnyTensors NormalizeGrad::define(AnyTensors& inputs) const {
     return AnyTensors::of(cast((std::move(g) * weight - means[1] - unit * means[0]) * scale, dtype));
   }
 
-  if (norm.has_weight) g = std::move(g) * widen(inputs.back());
+  // A weight that is the same along the means, as in batch norm, comes last. The parameters' gradients then
+  // have the same sums.
+  const bool scales_last = norm.has_weight && broadcasts_to(inputs.back().shape(), scale.shape());
+  if (norm.has_weight && !scales_last) g = std::move(g) * widen(inputs.back());
   const AnyTensor along_unit = mean_over(norm.axes, g * unit);
   if (norm.centers) g = g - mean_over(norm.axes, g);
-  return AnyTensors::of(cast((std::move(g) - unit * along_unit) * scale, dtype));
+  return AnyTensors::of(
+      cast((std::move(g) - unit * along_unit) * (scales_last ? scale * widen(inputs.back()) : scale), dtype));
 }
 
 }  // namespace kiln::ops

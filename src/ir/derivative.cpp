@@ -127,9 +127,10 @@ std::vector<Term> gradients_of(Fn fn) {
       return {g * (0.5 * (1.0 + of(Fn::erf, a * root_half)) + a * density)};
     }
     case Fn::gelu_tanh: {
-      const Term cubic = recurring(c * a * a);
-      const Term gate = recurring(of(Fn::tanh, a * (b + cubic)));
-      return {0.5 * g * (1.0 + gate + (1.0 - gate * gate) * a * (b + 3.0 * cubic))};
+      // (1 + tanh(u)) / 2 is the sigmoid of 2 u, which takes fewer instructions.
+      const Term cubic = recurring(2.0 * c * a * a);
+      const Term gate = recurring(sigmoid(a * (2.0 * b + cubic)));
+      return {g * (gate + gate * (1.0 - gate) * a * (2.0 * b + 3.0 * cubic))};
     }
     case Fn::elu: {
       const Term negative = recurring(a <= 0.0);

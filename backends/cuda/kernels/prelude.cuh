@@ -123,6 +123,31 @@ __device__ inline float minimum(float a, float b) {
 }
 #endif
 
+template <class T>
+__device__ T sigmoid(T x) {
+  return 1 / (1 + exp(-x));
+}
+// The approximate reciprocal is good to 1 ulp, and takes one instruction where a division takes eight and a
+// branch.
+__device__ inline float sigmoid(float x) {
+  float inverse = 1 + expf(-x);
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(inverse));
+  return inverse;
+}
+
+template <class T>
+__device__ T gelu_tanh(T x, T linear, T cubic) {
+  return T(0.5) * x * (1 + tanh(x * (linear + cubic * x * x)));
+}
+// With (1 + tanh(u)) / 2 as the sigmoid of 2 u, it takes the two approximations that `tanhf` takes, but half
+// the instructions, and nothing cancels for a negative x.
+__device__ inline float gelu_tanh(float x, float linear, float cubic) {
+  constexpr float factor = -2.88539008F;
+  float gate = x * fmaf(factor * cubic, x * x, factor * linear);
+  asm("{ex2.approx.ftz.f32 %0, %0; add.f32 %0, %0, 0f3F800000; rcp.approx.ftz.f32 %0, %0;}" : "+f"(gate));
+  return x * gate;
+}
+
 // `widen` converts a storage type to its compute type. The narrow integers widen by C's own rules.
 
 template <class T>
@@ -225,6 +250,10 @@ struct WordOf<4> {
 template <>
 struct WordOf<2> {
   using Type = unsigned short;
+};
+template <>
+struct WordOf<1> {
+  using Type = unsigned char;
 };
 
 template <class T, int Count>

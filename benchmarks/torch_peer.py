@@ -12,6 +12,7 @@ from pathlib import Path
 
 import torch
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch_bdh import Bdh
 from torch_models import SmallCnn
 from torch_timing import as_graph, compiled, do_nothing, median_seconds, time_each_result
@@ -108,15 +109,46 @@ def cnn_step(run, batch_size):
         yield f"{variant}, {faster}", times[faster]
 
 
-@twin("attention")
-def attention(run, length):
-    shape, dtype = ((16, 12, length, 64), torch.bfloat16) if run.device.type == "cuda" else ((1, 12, length, 64), None)
-    *inputs, gradient = (torch.randn(shape, device=run.device, dtype=dtype, requires_grad=True) for _ in range(4))
+def time_attention(run, batch, heads, key_heads, length, features, **options):
+    """On a GPU each of PyTorch's kernels that takes the call is timed, as a graph."""
+    on_gpu = run.device.type == "cuda"
+    batch, dtype = (batch, torch.bfloat16) if on_gpu else (1, None)
+    *inputs, gradient = (
+        torch.randn(batch, count, length, features, device=run.device, dtype=dtype, requires_grad=True)
+        for count in (heads, key_heads, key_heads, heads)
+    )
 
     def both_ways():
-        torch.autograd.grad(functional.scaled_dot_product_attention(*inputs, is_causal=True), inputs, gradient)
+        torch.autograd.grad(functional.scaled_dot_product_attention(*inputs, **options), inputs, gradient)
 
-    yield "built-in op", time_each_result(both_ways, run.device)
+    if not on_gpu:
+        yield "built-in op", time_each_result(both_ways, run.device)
+        return
+    other = SDPBackend.EFFICIENT_ATTENTION if "attn_mask" in options else SDPBackend.FLASH_ATTENTION
+    for name, backend in ("cuDNN", SDPBackend.CUDNN_ATTENTION), ("built-in op", other):
+        with sdpa_kernel(backend):
+            yield name, median_seconds(as_graph(both_ways), torch.cuda.synchronize)
+
+
+@twin("attention")
+def attention(run, length):
+    return time_attention(run, 16, 12, 12, length, 64, is_causal=True)
+
+
+@twin("attention_shared_keys")
+def attention_shared_keys(run, length):
+    return time_attention(run, 8, 8, 2, length, 128, is_causal=True, enable_gqa=True)
+
+
+@twin("attention_padded")
+def attention_padded(run, length):
+    mask = torch.arange(length) * 64 < torch.arange(33, 65).view(32, 1, 1, 1) * length
+    return time_attention(run, 32, 12, 12, length, 64, attn_mask=mask.to(run.device), dropout_p=0.1)
+
+
+@twin("attention_patches")
+def attention_patches(run, length):
+    return time_attention(run, 128, 12, 12, length, 64)
 
 
 def bdh_step(device, batch_size, length):

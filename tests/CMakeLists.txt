@@ -70,7 +70,7 @@ kiln_add_test_group(cpu "${on_cpu}")
 kiln_add_test_group(general "${on_general}")
 kiln_add_test_group(toy "*/toy")
 kiln_add_test_group(cuda "${on_gpu}")
-kiln_add_test_group(generated_cuda "Fused.*/general:Capture.Trains*/general" --compile-cuda)
+kiln_add_test_group(generated_cuda "Fused.*/general:Capture.Trains*/general:EpiloguePlans.Each*" --compile-cuda)
 if(CMAKE_CXX_FLAGS MATCHES "sanitize=thread")
   # In one process, lavapipe's kernels and the sanitizer's shadow of them outgrow 20 GB.
   foreach(shard RANGE 7)

@@ -13,6 +13,7 @@
 #include "cuda/compile/dialect.hpp"
 #include "cuda/compile/module.hpp"
 #include "cuda/conv/conv.hpp"
+#include "cuda/matmul/epilogues.hpp"
 #include "cuda/matmul/matmul.hpp"
 #include "cuda/transfer.hpp"
 #include "kiln/cuda.hpp"
@@ -47,7 +48,7 @@ class StreamCompletion final : public runtime::Completion {
   Event event_;
 };
 
-class CudaDriver final : public Driver {
+class CudaDriver final : public Driver, public runtime::EpilogueDriver {
  public:
   CudaDriver(int index, std::optional<CUstream> adopted)
       : context_(index, adopted),
@@ -141,6 +142,17 @@ class CudaDriver final : public Driver {
     return composite != nullptr && job.finish(attentions_.run(job.engine(), call, job.arrays()));
   }
 
+  runtime::Arrays run_with_epilogue(runtime::Engine& engine, const ops::Call& call,
+                                    std::span<runtime::ArrayRef> inputs) override {
+    return epilogues_.run(engine, call, inputs);
+  }
+
+  void rehearse_epilogue(runtime::Engine& stage, const ops::Call& call,
+                         std::span<const runtime::ArrayRef> inputs,
+                         std::vector<runtime::Compilation>& missing) override {
+    epilogues_.rehearse(stage, call, inputs, missing);
+  }
+
   bool takes_whole(const ops::Composite& op, Specs inputs) const override {
     return attentions_.takes(op, inputs) || gated_recurrences_.takes(op, inputs) ||
            common::FewQueries::takes(op, inputs) || FewRows::of(op, inputs);
@@ -176,6 +188,7 @@ class CudaDriver final : public Driver {
   Compiler compiler_;
   Transfers transfers_{context_};
   Matmuls matmuls_{context_};
+  Epilogues epilogues_{context_, compiler_};
   Convolutions convolutions_{context_, compiler_};
   Attentions attentions_{context_, compiler_};
   Recurrences recurrences_{context_, compiler_};

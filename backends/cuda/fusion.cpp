@@ -6,8 +6,9 @@ namespace kiln {
 // A matmul's bias and ReLU become cuBLASLt's epilogue, and a batch of updates shares one launch.
 std::vector<std::shared_ptr<fusion::Provider>> Cuda::fusion_providers() {
   using namespace detail::fusion;
-  return {elementwise_provider(Bound::by_memory), reduce_provider(Bound::by_memory), matmul_provider(),
-          batch_provider(), few_rows_provider()};
+  return {elementwise_provider(Bound::by_memory, Epilogues::yes),
+          reduce_provider(Bound::by_memory, Epilogues::yes), matmul_provider(), batch_provider(),
+          few_rows_provider()};
 }
 
 }  // namespace kiln

@@ -48,23 +48,44 @@ double spelled_out_layer_norm(std::int64_t size) {
   });
 }
 
-/// Times causal attention, forward and backward.
-double attention(std::int64_t length) {
-  const auto heads = [&] {
-    return randn({is_on_cpu() ? 1 : 16, 12, length, 64}, {.dtype = model_dtype()}).require_grad();
+struct Heads {
+  std::int64_t batch, count, key_count, features;
+};
+
+/// Times attention, forward and backward. The calls overlap, so that the host's share does not count.
+double time_attention(const Heads& heads, std::int64_t length, const AttentionOptions<>& options) {
+  const auto random = [&](std::int64_t count) {
+    return randn({is_on_cpu() ? 1 : heads.batch, count, length, heads.features}, {.dtype = model_dtype()})
+        .require_grad();
   };
-  const Tensor<> query = heads();
-  const Tensor<> key = heads();
-  const Tensor<> value = heads();
-  const Tensor<> gradient = heads().detach();
+  const Tensor<> query = random(heads.count);
+  const Tensor<> key = random(heads.key_count);
+  const Tensor<> value = random(heads.key_count);
+  const Tensor<> gradient = random(heads.count).detach();
   Gradients gradients;
   return median_seconds(
       [&] {
-        gradients = scaled_dot_product_attention(query, key, value, {.is_causal = true}).backward(gradient);
-        sync(default_device());
+        gradients = scaled_dot_product_attention(query, key, value, options).backward(gradient);
+        flush(detail::erase(query).executor());
       },
-      [] {});
+      [] { sync(default_device()); });
 }
+
+double attention(std::int64_t length) {
+  return time_attention({16, 12, 12, 64}, length, {.is_causal = true});
+}
+
+double attention_shared_keys(std::int64_t length) {
+  return time_attention({8, 8, 2, 128}, length, {.is_causal = true, .enable_gqa = true});
+}
+
+/// The samples' lengths rise evenly from half of `length`.
+double attention_padded(std::int64_t length) {
+  const Tensor<> mask = arange(length) * 64 < arange(33, 65).reshape({32, 1, 1, 1}) * length;
+  return time_attention({32, 12, 12, 64}, length, {.attn_mask = mask, .dropout_p = 0.1});
+}
+
+double attention_patches(std::int64_t length) { return time_attention({128, 12, 12, 64}, length, {}); }
 
 constexpr Workload workloads[] = {
     {"copy", timed<copy>, {1 << 24}, {1 << 26}, "{} floats", Work::bytes},
@@ -75,6 +96,9 @@ constexpr Workload workloads[] = {
     {"matmul_f16", timed<square_matmul<DType::f16>>, {}, {4096}, "{} square", Work::flops},
     {"matmul_bf16", timed<square_matmul<DType::bf16>>, {2048}, {8192}, "{} square", Work::flops},
     {"attention", timed<attention>, {1024}, {1024}, "{} tokens"},
+    {"attention_shared_keys", timed<attention_shared_keys>, {}, {2048}, "{} tokens"},
+    {"attention_padded", timed<attention_padded>, {}, {384}, "{} tokens"},
+    {"attention_patches", timed<attention_patches>, {}, {197}, "{} tokens"},
 };
 const Group group("ops", workloads);
 

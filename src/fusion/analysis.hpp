@@ -20,6 +20,12 @@ bool is_cheap(const ops::Op& op);
 /// a concatenation of a few parts, or an f32 `ScatterAdd`.
 bool ends_nest(const ops::Call& call, std::size_t input_count);
 
+/// Whether the call is a cast to a half type.
+inline bool casts_down(const ops::Call& call) {
+  const auto* const map = std::get_if<ops::Map>(&call.op);
+  return map != nullptr && map->fn == ops::Fn::copy && is_half(call.results[0].dtype);
+}
+
 /// Whether the op's first input is a table, which a nest can only find in memory.
 inline bool has_table(const ops::Op& op) {
   return std::holds_alternative<ops::Gather>(op) || std::holds_alternative<ops::ScatterAdd>(op);

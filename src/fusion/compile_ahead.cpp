@@ -35,7 +35,9 @@ void rehearse(Work& work, std::span<const Plan::Step> steps, bool is_exact, Exec
   for (const Plan::Step& step : steps) {
     if (step.fused) {
       if (dynamic_cast<const BuiltinProvider*>(step.fused->match->provider.get()) == nullptr) return;
-      GroupRun(work, step, stage, is_exact ? nullptr : &misfits).run_fused();
+      GroupRun run(work, step, stage, is_exact ? nullptr : &misfits);
+      run.run_fused();
+      if (step.keeps_product) run.run_head();
     } else if (!rehearse_op(work, step, stage)) {
       return;
     }

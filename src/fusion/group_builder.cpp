@@ -83,7 +83,12 @@ bool GroupBuilder::is_worth_offering(std::size_t op, std::vector<bool>& is_conne
     const auto is_last = [&](std::size_t each) {
       return each < work_.ops.size() && dependencies_.reads[work_.ops[each].first_result] == 0;
     };
-    return is_last(op) || is_last(op + 1);
+    // A cast that a product reads has nothing to fuse with.
+    const auto casts_weight = [&](std::size_t each) {
+      return casts_down(work_.ops[each].call) && work_.slots[work_.ops[each].inputs[0]].is_input &&
+             dependencies_.must_store(each);
+    };
+    return casts_weight(ops_[0]) && !is_last(ops_[0]) ? casts_weight(op) : is_last(op) || is_last(op + 1);
   }
   return is_connected[op] = std::ranges::any_of(work_.ops[op].inputs, [&](std::size_t slot) {
            const std::size_t source = dependencies_.pending_producer(slot);

@@ -28,6 +28,8 @@ class GroupBuilder {
   /// seed's.
   int grow(std::size_t seed, std::size_t oldest, std::size_t target, const std::vector<bool>& is_due);
 
+  bool is_empty() const { return ops_.empty(); }
+
   /// If the group computes `target` and its provider recomputes, takes out the results that their later
   /// readers had better compute again. Returns the ops that stay pending for that, sorted.
   std::vector<std::size_t> leave_to_readers(std::size_t target);

@@ -5,6 +5,7 @@
 
 #include "core/fail.hpp"
 #include "fusion/run_plan.hpp"
+#include "ops/fused_nests.hpp"
 #include "ops/shape_rules.hpp"
 
 namespace kiln {
@@ -91,6 +92,7 @@ std::vector<GroupRun::Remaining> GroupRun::remaining() const {
 }
 
 bool GroupRun::complete_unfused() {
+  run_head();
   const std::vector<Group::Node>& nodes = group().nodes;
   const std::vector<Remaining> steps = remaining();
   const auto is_lost = [&](std::size_t input) { return !group().values[input].producer && !handle(input); };
@@ -102,27 +104,91 @@ bool GroupRun::complete_unfused() {
   return true;
 }
 
-void GroupRun::run_below(const ops::Call& call, std::span<const std::size_t> inputs,
-                         const std::vector<bool>& is_last_use, std::span<const std::size_t> results) {
-  const auto is_handed_over = [&](std::size_t i) {
-    return i < is_last_use.size() && is_last_use[i] && fused_.is_dead_after[inputs[i]];
-  };
-  for (const std::size_t input : inputs) present(input);
+GroupRun::Input GroupRun::input_of(std::size_t value, bool is_last_use) const {
+  present(value);
+  return {fused_.slots[value], is_last_use && fused_.is_dead_after[value]};
+}
+
+void GroupRun::run_on_slots(const ops::Call& call, std::span<const Input> inputs,
+                            std::span<const std::size_t> results) {
   SmallVector<ops::Handle, 8> handles;
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    handles.push_back(is_handed_over(i) ? std::move(handle(inputs[i])) : ops::Handle(handle(inputs[i])));
+  for (const auto [slot, is_handed_over] : inputs) {
+    ops::Handle& value = work_.slots[slot].value;
+    handles.push_back(is_handed_over ? std::move(value) : ops::Handle(value));
   }
-  SmallVector<std::size_t, 8> slots;
-  for (const std::size_t result : results) slots.push_back(fused_.slots[result]);
   try {
-    Handles values = run_launch(work_, below_, call, handles, slots);
-    for (std::size_t i = 0; i < results.size(); ++i) handle(results[i]) = std::move(values[i]);
+    Handles values = run_launch(work_, below_, call, handles, results);
+    for (std::size_t i = 0; i < results.size(); ++i) work_.slots[results[i]].value = std::move(values[i]);
   } catch (...) {
     for (std::size_t i = 0; i < inputs.size(); ++i) {
-      if (is_handed_over(i)) handle(inputs[i]) = std::move(handles[i]);
+      if (inputs[i].is_handed_over) work_.slots[inputs[i].slot].value = std::move(handles[i]);
     }
     throw;
   }
+}
+
+void GroupRun::run_below(const ops::Call& call, std::span<const std::size_t> inputs,
+                         const std::vector<bool>& is_last_use, std::span<const std::size_t> results) {
+  SmallVector<Input, 8> given;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (awaits_head(inputs[i])) run_head();
+    given.push_back(input_of(inputs[i], i < is_last_use.size() && is_last_use[i]));
+  }
+  Slots slots;
+  for (const std::size_t result : results) slots.push_back(fused_.slots[result]);
+  run_on_slots(call, given, slots);
+}
+
+void GroupRun::run_ops(std::span<const std::size_t> ops) {
+  for (const std::size_t index : ops) {
+    const Work::Op& op = work_.ops[index];
+    SmallVector<Input, 3> inputs;
+    for (const std::size_t slot : op.inputs) inputs.push_back({slot});
+    run_on_slots(op.call, inputs, {&op.first_result, 1});
+  }
+  // Only the last result may refer to the product, so that the group can overwrite it.
+  if (!step_.keeps_product) forget(std::span(step_.head).first(step_.head.size() - 1));
+}
+
+void GroupRun::forget(std::span<const std::size_t> ops) {
+  for (const std::size_t op : ops) work_.slots[work_.ops[op].first_result].value = {};
+}
+
+void GroupRun::run_head() {
+  if (awaits_head(step_.head_value)) run_ops(step_.head);
+}
+
+void GroupRun::run_after_head(ops::Call call, std::span<const std::size_t> inputs,
+                              const std::vector<bool>& is_last_use, std::span<const std::size_t> results) {
+  const Work::Op& product = work_.ops[step_.head[0]];
+  std::shared_ptr<const FusedNests>& body = std::get<Fused>(call.op).nests;
+  FusedEpilogue epilogue{product.call.op,
+                         product.call.results[0],
+                         product.inputs.size(),
+                         true,
+                         body,
+                         {},
+                         group().values[step_.head_value].spec.shape};
+  SmallVector<Input, 8> given;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i] != step_.head_value) {
+      given.push_back(input_of(inputs[i], is_last_use[i]));
+      continue;
+    }
+    epilogue.places.push_back(i);
+    epilogue.keeps_product = step_.keeps_product || !is_last_use[i];
+  }
+  for (const std::size_t slot : product.inputs) given.push_back({slot});
+  Slots slots;
+  for (const std::size_t result : results) slots.push_back(fused_.slots[result]);
+  const bool keeps_product = epilogue.keeps_product;
+  if (keeps_product) {
+    slots.push_back(product.first_result);
+    call.results.push_back(epilogue.product_spec);
+  }
+  body = std::make_shared<FusedNests>(FusedNests{.members = {}, .epilogue = std::move(epilogue)});
+  run_on_slots(call, given, slots);
+  if (keeps_product) run_ops(std::span(step_.head).subspan(1));
 }
 
 }  // namespace detail::fusion

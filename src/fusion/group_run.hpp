@@ -35,6 +35,15 @@ class GroupRun {
   /// Whether the value is to become a cell's.
   bool updates_cell(std::size_t value) const { return work_.slots[fused_.slots[value]].update != nullptr; }
 
+  /// Whether the value is a product's that has yet to run; see `Plan::Step::head`.
+  bool awaits_head(std::size_t value) const {
+    return !step_.head.empty() && value == step_.head_value && !handle(value);
+  }
+  /// Runs the head's ops by themselves, unless their result is there.
+  void run_head();
+  /// Drops their results again.
+  void forget_head() { forget(step_.head); }
+
   /// Runs the optimization, and checks that it gave every output a value.
   void run_fused();
 
@@ -60,7 +69,23 @@ class GroupRun {
   void run_below(const ops::Call& call, std::span<const std::size_t> inputs,
                  const std::vector<bool>& is_last_use, std::span<const std::size_t> results);
 
+  /// `run_below` for one nest, as the epilogue of the head.
+  void run_after_head(ops::Call call, std::span<const std::size_t> inputs,
+                      const std::vector<bool>& is_last_use, std::span<const std::size_t> results);
+
  private:
+  struct Input {
+    std::size_t slot;
+    bool is_handed_over = false;
+  };
+
+  Input input_of(std::size_t value, bool is_last_use) const;
+  void run_on_slots(const ops::Call& call, std::span<const Input> inputs,
+                    std::span<const std::size_t> results);
+  /// These take ops of the head.
+  void run_ops(std::span<const std::size_t> ops);
+  void forget(std::span<const std::size_t> ops);
+
   Work& work_;
   const Plan::Step& step_;
   const FusedGroup& fused_;

@@ -39,6 +39,12 @@ struct Plan {
     std::vector<std::size_t> dead_after;
     /// For each input of an unfused op, whether that is its slot's last use.
     std::vector<bool> is_last_use = {};
+    /// The ops that the group is the epilogue of, if any: a product, and the reshapes that lead to
+    /// `head_value`.
+    std::vector<std::size_t> head = {};
+    std::size_t head_value = 0;
+    /// Whether a result of the head is needed after this step.
+    bool keeps_product = false;
   };
 
   std::vector<Step> steps;
@@ -53,6 +59,15 @@ struct Plan {
 };
 
 std::shared_ptr<const Plan> make_plan(const Work& work, std::span<const std::shared_ptr<Provider>> providers);
+
+using Slots = SmallVector<std::size_t, 16>;
+
+/// The slots that a step reads, and those that it computes. The results of its head are among both.
+Slots inputs_of(const Plan::Step& step, const Work& work);
+Slots results_of(const Plan::Step& step, const Work& work);
+
+/// Fills in which slots die in each step, once the order is final.
+void mark_last_uses(std::vector<Plan::Step>& steps, const Work& work);
 
 /// About the memory that a plan takes once its optimizations have been compiled.
 std::size_t bytes_of(const Plan& plan);

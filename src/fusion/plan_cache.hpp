@@ -28,6 +28,8 @@ class BuiltinProvider : public Provider {
     bool recomputes = false;
     /// Whether a group may start before its products, and have several.
     bool joins_products = false;
+    /// Whether its groups may become the epilogues of products.
+    bool follows_products = false;
   };
 
   explicit BuiltinProvider(Traits given) : traits(given) {}

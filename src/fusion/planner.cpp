@@ -2,9 +2,9 @@
 #include <optional>
 #include <utility>
 
-#include "core/bounded_cache.hpp"
 #include "core/fail.hpp"
 #include "fusion/analysis.hpp"
+#include "fusion/epilogues.hpp"
 #include "fusion/group_builder.hpp"
 #include "fusion/plan.hpp"
 #include "fusion/recompute.hpp"
@@ -27,10 +27,8 @@ class QueuePlanner {
         providers_(providers),
         dependencies_(work),
         nothing_(work.ops.size()),
-        recomputes_(std::ranges::any_of(providers, [](const std::shared_ptr<Provider>& provider) {
-          const auto* const builtin = dynamic_cast<const BuiltinProvider*>(provider.get());
-          return builtin != nullptr && builtin->traits.recomputes;
-        })) {}
+        recomputes_(any_provider(&BuiltinProvider::Traits::recomputes)),
+        joins_epilogues_(any_provider(&BuiltinProvider::Traits::follows_products)) {}
 
   std::shared_ptr<const Plan> plan() {
     plan_->needs_sizes.resize(work_.ops.size());
@@ -44,14 +42,25 @@ class QueuePlanner {
         if (const std::size_t table = dependencies_.pending_producer(work_.ops[op].inputs[0]); table != none)
           plan_through(table, 0);
       }
+      // Inside a group, the reshape would tie the product's other readers to that group.
+      if (dependencies_.is_pending[op] && reshapes_product(work_.ops[op])) commit({{op}, nullptr, {}}, {});
       const bool can_wait =
           is_cheap(work_.ops[op].call.op) && dependencies_.reads[work_.ops[op].first_result] > 0;
       if (!can_wait) plan_through(op, 0);
     }
+    if (joins_epilogues_) join_epilogues(plan_->steps, work_);
+    mark_last_uses(plan_->steps, work_);
     return std::move(plan_);
   }
 
  private:
+  bool any_provider(bool BuiltinProvider::Traits::* trait) const {
+    return std::ranges::any_of(providers_, [&](const std::shared_ptr<Provider>& provider) {
+      const auto* const builtin = dynamic_cast<const BuiltinProvider*>(provider.get());
+      return builtin != nullptr && builtin->traits.*trait;
+    });
+  }
+
   /// An op that is better recomputed goes on waiting, since its sources take no more memory than its result.
   void end_wait(std::size_t op, std::size_t now) {
     if (dependencies_.is_pending[op] && !(recomputes_ && is_better_recomputed(dependencies_, op)))
@@ -84,6 +93,10 @@ class QueuePlanner {
     const bool is_free = is_view(work_.ops[seed].call.op) && dependencies_.must_exist[seed];
     if (is_free && !multiplies_few_rows(work_.ops[target])) return nullptr;
 
+    // A lone op saves a launch too if it becomes a product's epilogue.
+    const bool reads_product =
+        !is_view(work_.ops[seed].call.op) &&
+        std::ranges::any_of(work_.ops[seed].inputs, [&](std::size_t slot) { return is_product(slot); });
     std::unique_ptr<GroupBuilder> best;
     int best_score = 0;
     for (const std::shared_ptr<Provider>& provider : providers_) {
@@ -94,12 +107,30 @@ class QueuePlanner {
       if (!fuser->handles(work_.ops[seed].call.op)) continue;
       auto candidate =
           std::make_unique<GroupBuilder>(dependencies_, plan_->needs_sizes, provider, std::move(fuser));
-      if (const int score = candidate->grow(seed, oldest_, target, is_due); score > best_score) {
+      const int score = candidate->grow(seed, oldest_, target, is_due);
+      const bool is_epilogue = !best && reads_product && builtin != nullptr &&
+                               builtin->traits.follows_products && !candidate->is_empty();
+      if (score > best_score || is_epilogue) {
         best = std::move(candidate);
         best_score = score;
       }
     }
     return best;
+  }
+
+  /// Whether the slot has the result of a planned product that may take an epilogue, or a reshape of a
+  /// matmul's.
+  bool is_product(std::size_t slot, bool is_reshaped = false) const {
+    const std::size_t source = dependencies_.producer[slot];
+    if (!joins_epilogues_ || source == none || dependencies_.is_pending[source]) return false;
+    const Work::Op& op = work_.ops[source];
+    if (std::holds_alternative<ops::Reshape>(op.call.op))
+      return is_product(op.inputs[0], /*is_reshaped=*/true);
+    return takes_epilogue(op.call) && (!is_reshaped || std::holds_alternative<ops::Matmul>(op.call.op));
+  }
+
+  bool reshapes_product(const Work::Op& op) const {
+    return std::holds_alternative<ops::Reshape>(op.call.op) && is_product(op.inputs[0], /*is_reshaped=*/true);
   }
 
   bool multiplies_few_rows(const Work::Op& op) const {
@@ -108,35 +139,12 @@ class QueuePlanner {
     return FewRows::of(op.call.op, specs).has_value();
   }
 
-  bool must_outlast_queue(std::size_t slot) const {
-    return !work_.slots[slot].is_input && work_.slots[slot].is_held;
-  }
-
   /// The ops in `left` stay pending, and run again with their later readers.
   void commit(Plan::Step step, const std::vector<std::size_t>& left) {
-    std::vector<std::size_t> touched;
     for (const std::size_t index : step.ops) {
       if (std::ranges::binary_search(left, index)) continue;
-      const Work::Op& op = work_.ops[index];
       dependencies_.is_pending[index] = false;
-      for (const std::size_t input : op.inputs) --dependencies_.reads[touched.emplace_back(input)];
-      for (std::size_t i = 0; i < op.call.results.size(); ++i) touched.push_back(op.first_result + i);
-    }
-    std::ranges::sort(touched);
-    for (std::size_t i = 0; i < touched.size(); ++i) {
-      const std::size_t slot = touched[i];
-      const bool is_repeat = i > 0 && touched[i - 1] == slot;
-      if (!is_repeat && dependencies_.reads[slot] == 0 && !must_outlast_queue(slot))
-        step.dead_after.push_back(slot);
-    }
-    for (std::size_t value = 0; step.fused && value < step.fused->slots.size(); ++value) {
-      step.fused->is_dead_after.push_back(
-          std::ranges::binary_search(step.dead_after, step.fused->slots[value]));
-    }
-    const SmallVector<std::size_t, 3>& inputs = work_.ops[step.ops[0]].inputs;
-    for (const std::size_t* input = inputs.begin(); !step.fused && input != inputs.end(); ++input) {
-      const bool is_read_again = std::find(input + 1, inputs.end(), *input) != inputs.end();
-      step.is_last_use.push_back(!is_read_again && std::ranges::binary_search(step.dead_after, *input));
+      for (const std::size_t input : work_.ops[index].inputs) --dependencies_.reads[input];
     }
     plan_->steps.push_back(std::move(step));
   }
@@ -146,6 +154,7 @@ class QueuePlanner {
   Dependencies dependencies_;
   const std::vector<bool> nothing_;
   bool recomputes_;
+  bool joins_epilogues_;
   SharedMatches matches_;
   /// The ops before this one are planned, or wait to be recomputed.
   std::size_t oldest_ = 0;
@@ -157,46 +166,6 @@ class QueuePlanner {
 std::shared_ptr<const Plan> make_plan(const Work& work,
                                       std::span<const std::shared_ptr<Provider>> providers) {
   return QueuePlanner(work, providers).plan();
-}
-
-std::size_t bytes_of(const Plan& plan) {
-  // An optimization does not report its size, so these are estimates for the built-in ones.
-  constexpr std::size_t compiled_group = 1024;
-  constexpr std::size_t compiled_value = 512;
-  std::size_t bytes = sizeof(Plan) + heap_bytes(plan.steps) + heap_bytes(plan.unread);
-  for (const Plan::Step& step : plan.steps) {
-    bytes += heap_bytes(step.ops) + heap_bytes(step.dead_after) + heap_bytes(step.is_last_use) / 8;
-    if (!step.fused) continue;
-    const std::shared_ptr<const Match>& match = step.fused->match;
-    const Group& group = match->group;
-    const std::size_t shared = heap_bytes(group.nodes) + heap_bytes(group.values) +
-                               2 * heap_bytes(match->structure) + compiled_group +
-                               compiled_value * group.values.size();
-    bytes += sizeof(FusedGroup) + heap_bytes(step.fused->slots) +
-             shared / static_cast<std::size_t>(match.use_count());
-  }
-  return bytes;
-}
-
-std::string describe(const Plan& plan, const Work& work) {
-  std::string text = fmt::format("plan of {} op(s) in {} step(s)\n", work.ops.size(), plan.steps.size());
-  for (const Plan::Step& step : plan.steps) {
-    const ops::Call& last = work.ops[step.ops.back()].call;
-    if (!step.fused) {
-      text +=
-          fmt::format("  {} -> {} {}\n", ops::name(last.op), last.results[0].dtype, last.results[0].shape);
-      continue;
-    }
-    text += fmt::format("  fused by {}: {}\n", step.fused->match->provider->name(),
-                        names_of(step.fused->match->group));
-    bool starts_line = true;
-    for (const char c : step.fused->match->optimization->describe(step.fused->match->group)) {
-      text.append(starts_line ? "    " : "").push_back(c);
-      starts_line = c == '\n';
-    }
-    if (!starts_line) text += '\n';
-  }
-  return text;
 }
 
 }  // namespace kiln::detail::fusion

@@ -122,7 +122,8 @@ class PlanRunner {
   /// A group that has a failed input or runs out of memory runs op by op, to save its other results.
   void run_fused(GroupRun& run, const Plan::Step& step) {
     const auto reads_failure = [&](std::size_t op) { return failure_among_inputs(work_.ops[op]) != nullptr; };
-    if (std::ranges::any_of(step.ops, reads_failure)) return salvage(run, step, nullptr);
+    if (std::ranges::any_of(step.ops, reads_failure) || std::ranges::any_of(step.head, reads_failure))
+      return salvage(run, step, nullptr);
     attempt(step.ops, [&] {
       try {
         run_group(run, *step.fused);
@@ -130,6 +131,15 @@ class PlanRunner {
         salvage(run, step, std::current_exception());
       }
     });
+    if (step.keeps_product) complete_head(step);
+  }
+
+  /// Gives each result of the head its value or its failure.
+  void complete_head(const Plan::Step& step) {
+    for (const std::size_t op : step.head) {
+      const Work::Slot& result = work_.slots[work_.ops[op].first_result];
+      if (!result.value && !result.failure) run_unfused(op, std::vector<bool>(work_.ops[op].inputs.size()));
+    }
   }
 
   /// Runs the remaining ops unfused. An op whose input the fused launches overwrote fails with `cause`.
@@ -137,6 +147,7 @@ class PlanRunner {
     const auto is_lost = [&](std::size_t slot) {
       return !work_.slots[slot].value && !work_.slots[slot].failure;
     };
+    complete_head(step);
     for (const GroupRun::Remaining& remaining : run.remaining()) {
       const std::size_t op = step.ops[remaining.node];
       if (std::ranges::any_of(work_.ops[op].inputs, is_lost)) {

@@ -67,6 +67,7 @@ bool is_verifying() { return verify_switch().load(std::memory_order_relaxed); }
 Reference::Reference(GroupRun& run) : outputs_(run.group().values.size()) {
   const runtime::ScopedModes plain({});
   for (std::size_t node = 0; node < run.group().nodes.size(); ++node) run.run_unfused(node);
+  run.forget_head();
   for (std::size_t value = 0; value < outputs_.size(); ++value) {
     if (!run.group().values[value].producer) continue;
     ops::Handle result = std::exchange(run.handle(value), {});

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <span>
 #include <utility>
 
 #include "ir/nest_builder.hpp"
@@ -54,8 +55,9 @@ class StageBuilder {
   }
 
   Stage build() {
-    const std::vector<int> outputs =
-        space_ == Stage::Space::combine ? finished_row_outputs() : sweep_.outputs;
+    const std::vector<int> outputs = space_ == Stage::Space::combine ? finished_row_outputs()
+                                     : space_ == Stage::Space::rows  ? remaining_outputs()
+                                                                     : sweep_.outputs;
     copy_values(outputs);
 
     for (const int index : outputs) {
@@ -72,6 +74,7 @@ class StageBuilder {
 
   /// The values that this stage stores for later stages.
   std::vector<int> handed_on() const {
+    if (space_ == Stage::Space::rows) return {};
     if (space_ != Stage::Space::combine) return sweep_.reductions;
     std::vector<int> values;
     for (int value = 0; value < std::ssize(totals_); ++value) {
@@ -90,6 +93,18 @@ class StageBuilder {
     return outputs;
   }
 
+  /// The outputs of this sweep and of all later ones.
+  std::vector<int> remaining_outputs() const {
+    std::vector<int> outputs;
+    for (const Nest::Sweep& sweep : std::span(whole_.sweeps).subspan(level_))
+      outputs.insert(outputs.end(), sweep.outputs.begin(), sweep.outputs.end());
+    for (int index = 0; index < std::ssize(whole_.outputs); ++index) {
+      const Nest::Output& output = whole_.outputs[index];
+      if (output.per_row && combining_sweep(whole_, output.value) >= level_) outputs.push_back(index);
+    }
+    return outputs;
+  }
+
   std::vector<bool> needed_for(const std::vector<int>& outputs) const {
     std::vector<bool> needed(whole_.body.size());
     for (const int index : outputs) needed[whole_.outputs[index].value] = true;
@@ -97,7 +112,7 @@ class StageBuilder {
     for (int value = static_cast<int>(needed.size()) - 1; value >= 0; --value) {
       const Nest::Instruction& instruction = whole_.body[value];
       const bool is_loaded = reloaded_.contains(value) || is_earlier_total(value) ||
-                             (instruction.kind == Kind::reduce && space_ != Stage::Space::parts);
+                             (instruction.kind == Kind::reduce && space_ == Stage::Space::combine);
       for (const int operand : instruction.operands) {
         if (needed[value] && !is_loaded && operand >= 0) needed[operand] = true;
       }
@@ -173,7 +188,7 @@ class StageBuilder {
       case Kind::convert: return builder_.convert(operands[0], instruction.dtype);
       case Kind::reduce: break;
     }
-    if (space_ == Stage::Space::parts) return builder_.reduce(instruction.fn, operands[0]);
+    if (space_ != Stage::Space::combine) return builder_.reduce(instruction.fn, operands[0]);
     return builder_.reduce(instruction.fn,
                            load({Binding::Kind::partial, value}, {.dtype = instruction.dtype}));
   }
@@ -204,11 +219,15 @@ class StageBuilder {
   std::map<int, int> reloaded_;
 };
 
-std::vector<Stage> build_stages(const Nest& nest) {
+/// Only the first `split_sweeps` are cut into parts.
+std::vector<Stage> build_stages(const Nest& nest, std::size_t split_sweeps) {
   std::vector<Stage> stages;
   for (int level = 0; level < std::ssize(nest.sweeps); ++level) {
     if (nest.sweeps[level].reductions.empty()) {
       stages.push_back(StageBuilder(nest, level, Stage::Space::points).build());
+    } else if (std::cmp_equal(level, split_sweeps)) {
+      stages.push_back(StageBuilder(nest, level, Stage::Space::rows).build());
+      break;
     } else {
       stages.push_back(StageBuilder(nest, level, Stage::Space::parts).build());
       stages.push_back(StageBuilder(nest, level, Stage::Space::combine).build());
@@ -222,7 +241,13 @@ std::vector<Stage> build_stages(const Nest& nest) {
 const std::vector<Stage>& stages_of(const Nest& nest) {
   static constexpr char key = 0;
   return nest.attachments.find_or_make<std::vector<Stage>>(
-      &key, [&] { return std::make_shared<std::vector<Stage>>(build_stages(nest)); });
+      &key, [&] { return std::make_shared<std::vector<Stage>>(build_stages(nest, nest.sweeps.size())); });
+}
+
+const std::vector<Stage>& stages_around_first_sweep(const Nest& nest) {
+  static constexpr char key = 0;
+  return nest.attachments.find_or_make<std::vector<Stage>>(
+      &key, [&] { return std::make_shared<std::vector<Stage>>(build_stages(nest, 1)); });
 }
 
 }  // namespace kiln::detail::ir

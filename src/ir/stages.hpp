@@ -24,6 +24,7 @@ struct Stage {
     parts,    ///< The whole's points, with each part of a row counting as a row.
     combine,  ///< Rows made of the parts' results.
     points,   ///< The whole's points; nothing is reduced.
+    rows,     ///< The whole's rows.
   };
 
   NestRef nest;
@@ -35,5 +36,8 @@ struct Stage {
 /// Splits a reducing nest into stages that reduce parts of rows and then combine the parts. This is how a few
 /// long rows fill a device whose workgroups cannot wait for each other. The stages live as long as `nest`.
 const std::vector<Stage>& stages_of(const Nest& nest);
+
+/// Like `stages_of`, but all that follows the first sweep and its combining is one stage.
+const std::vector<Stage>& stages_around_first_sweep(const Nest& nest);
 
 }  // namespace kiln::detail::ir

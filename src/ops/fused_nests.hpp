@@ -1,15 +1,38 @@
 #pragma once
 
+#include <algorithm>
+#include <memory>
 #include <optional>
+#include <string_view>
 #include <vector>
 
-#include <string_view>
 #include "ir/nest.hpp"
 #include "kiln/core/layout.hpp"
 #include "kiln/ops/descriptors.hpp"
 #include "ops/fused_products.hpp"
 
 namespace kiln::detail {
+
+/// A product, and one nest that reads its result.
+///
+/// The op's inputs are the nest's other inputs, and then the product's operands. Its results are the nest's,
+/// and then the product if it is kept.
+struct FusedEpilogue {
+  bool is_place(std::size_t input) const { return std::ranges::count(places, input) > 0; }
+
+  /// A `Matmul`, a `Conv` or a `ConvDataGrad`.
+  ops::Op product;
+  TensorSpec product_spec;
+  std::size_t operands = 2;
+  bool keeps_product = false;
+  /// It has one member, which has no tables and stores no parts.
+  std::shared_ptr<const FusedNests> nest;
+  /// The positions among the nest's inputs that the product takes, reshaped to `seen_shape`.
+  SmallVector<std::size_t, 2> places;
+  Shape seen_shape;
+
+  friend bool operator==(const FusedEpilogue& a, const FusedEpilogue& b);
+};
 
 /// The body of a `Fused` op: nests that do not depend on each other, for one launch.
 ///
@@ -71,8 +94,16 @@ struct FusedNests {
   std::vector<Member> members;
   /// If set, the nests are those around these products, and there are no members.
   std::optional<FusedProducts> products = {};
+  /// Likewise.
+  std::optional<FusedEpilogue> epilogue = {};
 
   friend bool operator==(const FusedNests&, const FusedNests&) = default;
 };
+
+/// Null for any other op.
+inline const FusedEpilogue* epilogue_in(const ops::Op& op) {
+  const auto* const fused = std::get_if<Fused>(&op);
+  return fused != nullptr && fused->nests->epilogue ? &*fused->nests->epilogue : nullptr;
+}
 
 }  // namespace kiln::detail

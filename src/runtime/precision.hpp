@@ -9,7 +9,7 @@
 
 namespace kiln::detail::runtime {
 
-inline constexpr std::size_t tuned_op_count = 5;
+inline constexpr std::size_t tuned_op_count = 6;
 
 /// The arguments of `force_candidate`, by `TunedOp`.
 using ForcedCandidates = std::array<std::string, tuned_op_count>;

@@ -7,6 +7,7 @@
 
 #include "core/arithmetic.hpp"
 #include "core/fail.hpp"
+#include "runtime/run/epilogue.hpp"
 #include "runtime/run/job.hpp"
 #include "runtime/run/op.hpp"
 
@@ -19,9 +20,9 @@ class NoKernel final : public Kernel {
               std::span<const ir::Word> /*arguments*/) const override {}
 };
 
-class NoDevice final : public Driver {
+class NoDevice final : public Driver, public EpilogueDriver {
  public:
-  explicit NoDevice(Engine& real) : real_(real) {}
+  NoDevice(Engine& real, std::vector<Compilation>& missing) : real_(real), missing_(missing) {}
 
   DeviceTraits traits() const override {
     DeviceTraits traits = real_.traits();
@@ -75,16 +76,27 @@ class NoDevice final : public Driver {
     return true;
   }
 
+  Arrays run_with_epilogue(Engine& stage, const ops::Call& call, std::span<ArrayRef> inputs) override {
+    rehearse_epilogue(stage, call, inputs, missing_);
+    return {};
+  }
+  void rehearse_epilogue(Engine& stage, const ops::Call& call, std::span<const ArrayRef> inputs,
+                         std::vector<Compilation>& missing) override {
+    if (auto* const real = dynamic_cast<EpilogueDriver*>(&real_.driver()))
+      real->rehearse_epilogue(stage, call, inputs, missing);
+  }
+
  private:
   static constexpr std::size_t page = 4096;
 
   Engine& real_;
+  std::vector<Compilation>& missing_;
   std::uintptr_t next_ = page;
 };
 
 }  // namespace
 
-Rehearsal::Rehearsal(Engine& engine) : stage_(std::make_unique<NoDevice>(engine)) {
+Rehearsal::Rehearsal(Engine& engine) : stage_(std::make_unique<NoDevice>(engine, missing_)) {
   stage_.launcher().list_missing(engine.launcher(), missing_);
 }
 

@@ -25,8 +25,8 @@ class Rehearsal {
   std::vector<Compilation> take_missing() { return std::exchange(missing_, {}); }
 
  private:
-  Engine stage_;
   std::vector<Compilation> missing_;
+  Engine stage_;
   /// These keep the stand-ins of shared tensors from being overwritten.
   std::vector<ArrayRef> shared_;
 };

@@ -25,6 +25,11 @@ TEST_F(RowKernels, AttentionCompilesForEachInstruction) {
                                      {forward, 80, DType::f16, 16, 16, 16, false, {}, false, true},
                                      {query_grad, 80, DType::f32, 5, 3, 4, true, DType::f32, true},
                                      {key_grad, 75, DType::f16, 16, 8, 2, false, DType::boolean, true}});
+  expect_compiled<AttentionVariant>(
+      {{key_grad, 90, DType::bf16, 64, 64, 16, false, DType::boolean, true, true, true}});
+  EXPECT_FALSE(detail::cuda::Compiler({75}, detail::runtime::DiskCache({}))
+                   .image("mask", detail::cuda::MaskVariant{DType::f32}.source())
+                   .empty());
   EXPECT_FALSE((AttentionVariant{key_grad, 75, DType::f64, 256, 256}.tiling()));
 }
 

@@ -11,8 +11,12 @@ KILN_SUITE_ON(Attention, (std::vector<std::string>{"cpu", "cpu-nofusion", "gener
                                                    "vulkan"}));
 KILN_SUITE_ON(OwnAttention, (std::vector<std::string>{"cpu", "cuda"}));
 KILN_SUITE_ON(OwnF16Attention, (std::vector<std::string>{"vulkan"}));
+KILN_SUITE_ON(LargeAttention, (std::vector<std::string>{"cuda"}));
 
 using T = Tensor<>;
+
+/// What a mask hides: random scores, each sample's last keys, or those far from the diagonal.
+enum class Pattern : std::uint8_t { random, padding, band };
 
 struct Problem {
   std::int64_t heads, key_heads, queries, keys, features, value_features;
@@ -23,6 +27,7 @@ struct Problem {
   Placement placement = Placement::dense;
   /// Whether the query, key and value are the heads of one array.
   bool is_packed = false;
+  Pattern pattern = Pattern::random;
 };
 
 T plain_attention(const Problem& p, const std::vector<T>& x) {
@@ -53,7 +58,12 @@ void expect_right(const Problem& p, double allowed) {
     for (std::int64_t i = 0, first = 0; i < 3; first += given[i++].size(1))
       given[i] = narrow(dense, 2, first, given[i].size(1)).transpose(1, 2).require_grad();
   }
-  if (p.mask) {
+  if (p.pattern != Pattern::random) {
+    const T key = arange(p.keys);
+    const T shown = p.pattern == Pattern::padding ? key < tensor({100, 256}).reshape({2, 1, 1, 1})
+                                                  : abs(key - arange(p.queries).unsqueeze(1)) < 130;
+    given.push_back(p.mask == DType::boolean ? shown : where(shown, zeros({}, {.dtype = p.dtype}), -inf));
+  } else if (p.mask) {
     const T values = to_tensor(rng.array({2, 1, p.queries, p.keys}), p.dtype);
     given.push_back(p.mask == DType::boolean ? (values > 0) & (arange(p.queries).unsqueeze(1) != 1)
                                              : values.require_grad());
@@ -115,9 +125,56 @@ TEST_P(OwnF16Attention, FollowsScoresThatKeepRising) {
                       Array::of(matmul(weights, key.to(DType::f32))), tolerance(DType::f16)));
 }
 
-TEST_P(OwnAttention, AtSizesOnAndOffItsTiles) {
-  for (const DType dtype : {DType::f32, DType::bf16, DType::f16, DType::f64})
-    expect_right_on_and_off_tiles(dtype);
+TEST_P(OwnAttention, AtSizesOnAndOffItsTilesInF32) { expect_right_on_and_off_tiles(DType::f32); }
+TEST_P(OwnAttention, AtSizesOnAndOffItsTilesInBf16) { expect_right_on_and_off_tiles(DType::bf16); }
+TEST_P(OwnAttention, AtSizesOnAndOffItsTilesInF16) { expect_right_on_and_off_tiles(DType::f16); }
+TEST_P(OwnAttention, AtSizesOnAndOffItsTilesInF64) { expect_right_on_and_off_tiles(DType::f64); }
+
+TEST_P(OwnAttention, MasksThatHideWholeTilesOrLeaveThemAlone) {
+  for (const auto& [dtype, mask] :
+       {std::pair(DType::bf16, DType::boolean), std::pair(DType::bf16, DType::bf16),
+        std::pair(DType::f32, DType::boolean)}) {
+    for (const Pattern pattern : {Pattern::padding, Pattern::band})
+      expect_right({.heads = 2,
+                    .key_heads = 1,
+                    .queries = 270,
+                    .keys = 333,
+                    .features = 32,
+                    .value_features = 32,
+                    .dtype = dtype,
+                    .mask = mask,
+                    .dropout = mask == dtype ? 0 : 0.2,
+                    .pattern = pattern},
+                   tolerance(dtype));
+  }
+}
+
+TEST_P(OwnAttention, DropoutWhoseBitsWouldOutgrowTheQuery) {
+  expect_right({1, 1, 70, 1101, 16, 16, DType::bf16, {}, {}, 0.3}, tolerance(DType::bf16));
+}
+
+// A single sample is too small for the blocks of several warpgroups that the whole batch takes.
+TEST_P(LargeAttention, AgreesWithItsSamplesAlone) {
+  for (const auto& [features, is_causal] :
+       {std::pair(64, true), std::pair(40, false), std::pair(128, true), std::pair(80, false)}) {
+    std::vector<T> given;
+    for (const std::int64_t heads : {4, 2, 2, 4})
+      given.push_back(randn({17, heads, 1100, features}, {.dtype = DType::bf16}));
+    const auto results = [&, causal = is_causal](std::int64_t first) {
+      std::vector<T> x;
+      for (const T& whole : given) x.push_back(whole.slice(0, first).require_grad());
+      const T y = scaled_dot_product_attention(x[0], x[1], x[2], {.is_causal = causal, .enable_gqa = true});
+      const Gradients gradients = y.backward(x[3].detach());
+      return std::vector{y[-1], gradients[x[0]][-1], gradients[x[1]][-1], gradients[x[2]][-1]};
+    };
+    const std::vector<T> got = results(0);
+    const std::vector<T> want = results(16);
+    for (std::size_t i = 0; i < got.size(); ++i)
+      EXPECT_TRUE(agrees(got[i], want[i])) << features << " features, result " << i;
+  }
+}
+
+TEST_P(OwnAttention, InTf32) {
   set_tf32(true);
   expect_right({2, 1, 150, 150, 48, 64, DType::f32, 0, {}, 0.1}, tolerance(DType::f16));
   set_tf32(false);

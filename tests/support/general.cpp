@@ -9,12 +9,15 @@
 #include "cpu/driver.hpp"
 #include "cpu/interpreter/program.hpp"
 #include "cpu/isa.hpp"
+#include "fusion/providers/builtin.hpp"
 #include "kiln/core/error.hpp"
 #include "runtime/engine.hpp"
 #include "support/devices.hpp"
+#include "support/general_epilogue.hpp"
 
 #if defined(KILN_WITH_CUDA)
 #include "cuda/compile/compiler.hpp"
+#include "cuda/matmul/product_kernels.hpp"
 #endif
 
 namespace kiln::test {
@@ -23,6 +26,7 @@ namespace {
 namespace runtime = detail::runtime;
 
 void (*also_compile)(const detail::ir::DeviceProgram&) = nullptr;
+void (*also_compile_epilogue)(const runtime::MatrixProduct&, const runtime::Epilogue&) = nullptr;
 
 using Launches = std::vector<std::function<void()>>;
 
@@ -58,7 +62,7 @@ void refuse_while_recording() {
   if (recorded != nullptr) throw Error("general: a graph cannot hold a copy from or to the host");
 }
 
-class GeneralDriver final : public Driver {
+class GeneralDriver final : public Driver, public runtime::EpilogueDriver {
  public:
   explicit GeneralDriver(const GeneralDevice& device) : device_(device) {}
 
@@ -68,7 +72,8 @@ class GeneralDriver final : public Driver {
             .synchronous = false,
             .subgroup_size = device_.shuffles ? 32 : 1,
             .resident_threads = std::int64_t{1} << 18,
-            .records_graphs = true};
+            .records_graphs = true,
+            .largest_workgroup = 512};
   }
 
   std::byte* allocate(std::size_t bytes) override { return host_->allocate(bytes); }
@@ -103,6 +108,22 @@ class GeneralDriver final : public Driver {
     return graph;
   }
 
+  runtime::Arrays run_with_epilogue(runtime::Engine& engine, const ops::Call& call,
+                                    std::span<runtime::ArrayRef> inputs) override {
+    const std::optional<runtime::MatrixProduct> product =
+        runtime::MatrixProduct::of(*detail::epilogue_in(call.op), inputs);
+    if (!product) return {};
+    return run_as_epilogue(engine, call, inputs, *product, [&](runtime::Epilogue& epilogue) {
+      if (also_compile_epilogue != nullptr) also_compile_epilogue(*product, epilogue);
+      run_general_epilogue(engine, *product, epilogue);
+      ++General::epilogues;
+      return true;
+    });
+  }
+  void rehearse_epilogue(runtime::Engine& /*stage*/, const ops::Call& /*call*/,
+                         std::span<const runtime::ArrayRef> /*inputs*/,
+                         std::vector<runtime::Compilation>& /*missing*/) override {}
+
  private:
   GeneralDevice device_;
   std::unique_ptr<Driver> host_ = detail::cpu::make_driver();
@@ -118,6 +139,12 @@ runtime::Engine& General::kiln_engine(const Device& device) {
   static detail::Immortal<runtime::Engine> without(
       std::make_unique<GeneralDriver>(Device{.shuffles = false}));
   return device.shuffles ? *with : *without;
+}
+
+std::vector<std::shared_ptr<fusion::Provider>> General::fusion_providers() {
+  using namespace detail::fusion;
+  return {elementwise_provider(Bound::by_memory, Epilogues::yes),
+          reduce_provider(Bound::by_memory, Epilogues::yes), matmul_provider(), batch_provider()};
 }
 
 bool compiles_kernels() {
@@ -136,6 +163,15 @@ std::string compile_general_programs_for_cuda() {
   }
   also_compile = [](const detail::ir::DeviceProgram& program) {
     detail::cuda::compile_to_cubin(program, sm);
+  };
+  also_compile_epilogue = [](const runtime::MatrixProduct& product, const runtime::Epilogue& epilogue) {
+    // The epilogues take turns with the two kernels, since each takes a second to compile.
+    const int own_sm = General::epilogues % 2 == 0 ? sm : 80;
+    detail::cuda::Compiler({own_sm}, runtime::DiskCache({}))
+        .image("product",
+               detail::cuda::ProductVariant::of(product, epilogue, {own_sm, own_sm == sm ? 256 : 128})
+                   .value()
+                   .source());
   };
   return "";
 #else

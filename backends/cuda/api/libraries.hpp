@@ -59,6 +59,7 @@ struct DriverApi {
   KILN_DETAIL_IMPORT(library, cuFuncSetAttribute);
   KILN_DETAIL_IMPORT(library, cuLaunchKernelEx);
   KILN_DETAIL_IMPORT(library, cuTensorMapEncodeIm2col);
+  KILN_DETAIL_IMPORT(library, cuTensorMapEncodeTiled);
   KILN_DETAIL_IMPORT(library, cuGraphDestroy);
   KILN_DETAIL_IMPORT(library, cuGraphInstantiateWithFlags);
   KILN_DETAIL_IMPORT(library, cuGraphExecDestroy);

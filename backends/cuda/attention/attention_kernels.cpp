@@ -11,6 +11,11 @@
 
 namespace kiln::detail::cuda {
 
+bool AttentionVariant::uses_tma() const {
+  return suits_tma && RowTiling::instruction_for(sm, dtype, tf32) == RowTiling::Instruction::wgmma &&
+         std::max(key_features, value_features) <= 128;
+}
+
 std::optional<RowTiling> AttentionVariant::tiling() const {
   using Instruction = RowTiling::Instruction;
   const int features = std::max(key_features, value_features);
@@ -19,9 +24,20 @@ std::optional<RowTiling> AttentionVariant::tiling() const {
   if (tiling.instruction == Instruction::wgmma && features > 128) tiling.instruction = Instruction::mma_half;
   if (tiling.instruction == Instruction::wgmma) {
     tiling.step_rows = 64;
-    // Capping their registers lets one more block of the gradient kernels fit on a multiprocessor.
-    if (features <= 64 && !has_dropout && !mask && pass != Pass::forward)
-      tiling.resident = pass == Pass::query_grad ? 4 : 3;
+    const bool is_plain = !has_dropout && !mask;
+    const bool is_wide = features > 64;
+    if (uses_tma() && is_large && pass != Pass::key_grad &&
+        (is_plain || (is_wide && pass == Pass::forward))) {
+      // Warpgroups that share their keys and values read less, and so draw less power.
+      tiling.warps = is_wide && pass == Pass::query_grad ? 12 : 8;
+      tiling.resident = 16 / tiling.warps;
+      tiling.stages = is_wide && pass == Pass::forward ? 2 : 3;
+    } else if (!is_wide) {
+      // Capping their registers lets more blocks share a multiprocessor.
+      const std::array resident{is_plain && uses_tma() ? 5 : 4, is_plain ? 4 : 3, 3};
+      tiling.resident = resident[static_cast<std::size_t>(pass)];
+      if (pass == Pass::key_grad && uses_tma()) tiling.stages = 3;
+    }
   } else if (tiling.instruction == Instruction::mma_half && features <= 128) {
     // The tiles are as large as the registers allow. Two MMA tiles share each read of K and V.
     tiling.m_tiles = features <= 64 ? 2 : 1;
@@ -38,15 +54,20 @@ std::string AttentionVariant::source() const {
   const bool folds_scale =
       is_half(dtype) && has_positive_scale && mask.value_or(DType::boolean) == DType::boolean;
   return fmt::format(R"({}
-#define {}
+{}#define {}
 using Mask = {};
 constexpr int key_features = {}, value_features = {};
 constexpr bool has_mask = {}, has_dropout = {}, folds_scale = {};
-{})",
-                     tiling()->source(access_bytes),
+{}{}{})",
+                     tiling()->source(access_bytes), uses_tma() ? "#define USES_TMA\n" : "",
                      std::array{"FORWARD", "QUERY_GRAD", "KEY_GRAD"}[static_cast<std::size_t>(pass)],
                      storage_type(mask.value_or(DType::boolean)), key_features, value_features,
-                     mask.has_value(), has_dropout, folds_scale, attention_source);
+                     mask.has_value(), has_dropout, folds_scale, attention_scores_source,
+                     attention_stream_source, attention_source);
+}
+
+std::string MaskVariant::source() const {
+  return fmt::format("using Mask = {};\n{}", storage_type(dtype), attention_mask_source);
 }
 
 std::size_t AttentionVariant::hash() const {

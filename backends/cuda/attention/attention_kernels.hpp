@@ -26,13 +26,31 @@ struct AttentionVariant {
   std::optional<DType> mask = {};
   bool has_dropout = false;
   bool has_positive_scale = false;
+  /// Whether tensor maps can describe the arrays.
+  bool suits_tma = false;
+  /// Whether there are enough queries for blocks of several warpgroups to fill the GPU.
+  bool is_large = false;
 
+  bool uses_tma() const;
   /// Returns nothing if even the smallest tiles do not fit in shared memory.
   std::optional<RowTiling> tiling() const;
   std::string source() const;
 
   std::size_t hash() const;
   friend bool operator==(const AttentionVariant&, const AttentionVariant&) = default;
+};
+
+/// The kernel of kernels/attention_mask.cu. Each of its blocks takes 64 keys.
+struct MaskVariant {
+  static constexpr const char* name = "attention_mask";
+
+  DType dtype = DType::boolean;
+
+  static std::optional<RowTiling> tiling() { return RowTiling(); }
+  std::string source() const;
+
+  std::size_t hash() const { return static_cast<std::size_t>(dtype); }
+  friend bool operator==(const MaskVariant&, const MaskVariant&) = default;
 };
 
 }  // namespace kiln::detail::cuda

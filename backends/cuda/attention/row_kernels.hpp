@@ -37,8 +37,8 @@ class RowKernels {
   struct Kernel {
     Kernel(const PrimaryContext& context, const std::string& image, const RowTiling& tiling)
         : module(context, image),
-          function(
-              module.function("kiln_rows", tiling.warps * warp_size, {.shared_bytes = tiling.shared_bytes})),
+          function(module.function("kiln_rows", tiling.warps * warp_size,
+                                   {.shared_bytes = tiling.shared_bytes, .starts_early = true})),
           block_rows(tiling.block_rows()) {}
 
     Module module;

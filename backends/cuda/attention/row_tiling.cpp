@@ -35,7 +35,8 @@ std::optional<RowTiling> RowTiling::fitted(int sm, int streamed_bytes, int own_b
   const int least_warps = is_wgmma ? 4 : 1;
   for (RowTiling tiling = *this; tiling.warps >= least_warps;
        (tiling.step_rows > least_step_rows ? tiling.step_rows : tiling.warps) /= 2) {
-    tiling.shared_bytes = alignment + 2 * tiling.step_rows * streamed_bytes + tiling.block_rows() * own_bytes;
+    tiling.shared_bytes =
+        alignment + stages * tiling.step_rows * streamed_bytes + tiling.block_rows() * own_bytes;
     if (tiling.shared_bytes <= most_shared_bytes(sm)) return tiling;
   }
   return std::nullopt;
@@ -47,11 +48,12 @@ std::string RowTiling::source(int access_bytes) const {
 using Element = {};
 using Real = {};
 constexpr bool uses_wgmma = {};
-constexpr int access_bytes = {}, warps = {}, resident = {}, m_tiles = {}, step_rows = {};
+constexpr int access_bytes = {}, warps = {}, resident = {}, m_tiles = {}, step_rows = {}, stages = {};
 {}{}{})",
       std::array{"WGMMA", "MMA_HALF", "MMA_TF32", "FMA"}[static_cast<std::size_t>(instruction)],
       storage_type(dtype), storage_type(compute_type(dtype)), instruction == Instruction::wgmma, access_bytes,
-      warps, resident, m_tiles, step_rows, tensor_cores_source, row_tiles_source, row_products_source);
+      warps, resident, m_tiles, step_rows, stages, tensor_cores_source, row_tiles_source,
+      row_products_source);
 }
 
 }  // namespace kiln::detail::cuda

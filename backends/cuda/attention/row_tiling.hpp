@@ -35,6 +35,8 @@ struct RowTiling {
   int m_tiles = 1;
   int step_rows = 32;
   int resident = 1;
+  /// How many streamed tiles shared memory holds.
+  int stages = 2;
   int shared_bytes = 0;
 };
 

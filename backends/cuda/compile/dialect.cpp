@@ -28,7 +28,9 @@ std::string real_constant(Bits bits, std::string_view suffix, std::string_view f
 
 class CudaDialect final : public Dialect {
  public:
-  explicit CudaDialect(bool wraps) : wraps_(wraps) {}
+  enum class Form : bool { kernel, function };
+
+  CudaDialect(Form form, bool wraps) : form_(form), wraps_(wraps) {}
 
   // The compiler takes signed overflow to be impossible, and may drop a test of an index that has wrapped.
   std::string_view integer_formula(ir::Fn fn) const override {
@@ -48,6 +50,9 @@ class CudaDialect final : public Dialect {
     switch (fn) {
       case ir::Fn::maximum: return "kiln::maximum(a, b)";
       case ir::Fn::minimum: return "kiln::minimum(a, b)";
+      case ir::Fn::sigmoid: return "kiln::sigmoid(a)";
+      case ir::Fn::silu: return "a * kiln::sigmoid(a)";
+      case ir::Fn::gelu_tanh: return "kiln::gelu_tanh(a, b, c)";
       default: return Dialect::real_formula(fn);
     }
   }
@@ -81,6 +86,9 @@ class CudaDialect final : public Dialect {
     for (const ir::DeviceProgram::Argument& argument : program.arguments) {
       parameters.push_back(fmt::format("{} {}", type(argument.dtype), argument.name));
     }
+    if (form_ == Form::function)
+      return fmt::format("__device__ __forceinline__ void {}({}) {{", program.name,
+                         fmt::join(parameters, ", "));
     // Unless told that 512 threads fill an SM, the compiler saves registers by issuing each load just before
     // its use.
     const std::string least_blocks =
@@ -127,13 +135,18 @@ class CudaDialect final : public Dialect {
   }
 
  private:
+  Form form_;
   bool wraps_;
 };
 
 }  // namespace
 
 std::string kernel_source(const ir::DeviceProgram& program) {
-  return print_source(program, CudaDialect(program.may_overflow));
+  return print_source(program, CudaDialect(CudaDialect::Form::kernel, program.may_overflow));
+}
+
+std::string function_source(const ir::DeviceProgram& program) {
+  return print_source(program, CudaDialect(CudaDialect::Form::function, program.may_overflow));
 }
 
 std::string entry_point(const ir::DeviceProgram& program) { return "kiln_" + program.name; }

@@ -113,8 +113,8 @@ __device__ __forceinline__ void issue_wgmmas(unsigned stage, int first_row, Accu
   wgmma_fence();
   UNROLL for (int chunk = 0; chunk < line_chunks; chunk += 2) {
     UNROLL for (int m = 0; m < m_tiles; ++m) {
-      wgmma_ss<Element, tile_columns>(acc[m], wgmma_descriptor<stride>(rows + m * 64 * line_chunks + chunk),
-                                      wgmma_descriptor<stride>(columns + chunk));
+      wgmma_ss<Element, tile_columns>(acc[m], wgmma_descriptor(rows + m * 64 * line_chunks + chunk, stride),
+                                      wgmma_descriptor(columns + chunk, stride));
     }
   }
   wgmma_commit();

@@ -50,6 +50,7 @@ struct Head {
 
 // A block owns some of the values' features, and goes through all steps.
 extern "C" __global__ void __launch_bounds__(threads, resident) kiln_rows(const __grid_constant__ Problem p) {
+  kiln::wait_for_kernel_ahead();
   using Pair = TilePair<step_rows, KeyTile, Tile<block_rows>>;
   __shared__ float decay_to_end[step_rows];
   constexpr int count = (value_features + block_rows - 1) / block_rows;
@@ -141,6 +142,7 @@ __device__ __forceinline__ void redo_step(const Head& head, int now, int boundar
 
 // A block owns some steps. The last ones come first, since they take longest.
 extern "C" __global__ void __launch_bounds__(threads, resident) kiln_rows(const __grid_constant__ Problem p) {
+  kiln::wait_for_kernel_ahead();
   using Pair = TilePair<step_rows, KeyTile, ValueTile>;
   // These are the decay's powers up to `max_lag`, and then a zero that every masked lag reads.
   __shared__ float powers[longest_chunk + 2];

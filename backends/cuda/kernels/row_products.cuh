@@ -21,20 +21,18 @@ static_assert(m_tiles == 1 && step_rows % 64 == 0 && warps % mma_warps == 0);
 
 template <int Features>
 __device__ __forceinline__ Descriptor describe(Tile<Features> tile, int row, int column) {
-  constexpr int stride = 8 * tile.pitch / chunk_elements;
-  const int offset = row * tile.pitch + column / line_elements * 8 * line_elements + column % line_elements;
-  return wgmma_descriptor<stride, stride>(shared_address(tile.data) / 16 % (1 << 14) +
-                                          offset / chunk_elements);
+  const int offset = tile.line(row, column) - tile.data + column % line_elements;
+  return wgmma_descriptor(shared_address(tile.data) / chunk_bytes, tile.group_stride / chunk_elements,
+                          tile.line_stride / chunk_elements) +
+         offset / chunk_elements;
 }
 
 template <int Features>
 __device__ __forceinline__ void matmul_qk(Scores& acc, Tile<Features> own, Tile<Features> streamed) {
+  discard_registers(acc.values);
   wgmma_fence();
-  UNROLL for (int k = 0; k < Features; k += 16) {
-    if (k == 0)
-      wgmma_ss<Element, step_rows, false>(acc.values[0][0], describe(own, 0, 0), describe(streamed, 0, 0));
-    if (k > 0) wgmma_ss<Element, step_rows>(acc.values[0][0], describe(own, 0, k), describe(streamed, 0, k));
-  }
+  UNROLL for (int k = 0; k < Features; k += 16)
+      wgmma_ss<Element, step_rows>(acc.values[0][0], describe(own, 0, k), describe(streamed, 0, k), k > 0);
   wgmma_commit();
 }
 
@@ -48,8 +46,9 @@ __device__ __forceinline__ void matmul_pv(Output<Features>& acc, const Scores& p
   fence_registers(acc.values);
   wgmma_fence();
   UNROLL for (int k = 0; k < step_rows; k += 16) {
-    UNROLL for (int j = 0; j < streamed.width / 8; j += 8)
-        wgmma_rs<Element>(acc.values[0][j], a + k / 4, describe(streamed, k, 8 * j));
+    constexpr int columns = streamed.width % 128 == 0 ? 128 : 64;
+    UNROLL for (int j = 0; j < streamed.width; j += columns)
+        wgmma_rs<Element, columns>(acc.values[0][j / 8], a + k / 4, describe(streamed, k, j));
   }
   wgmma_commit();
 }

@@ -8,6 +8,7 @@
 //   resident        how many blocks a multiprocessor should have registers for
 //   m_tiles         a warp owns this many MMA tiles of 16 rows
 //   step_rows       the rows of a streamed tile
+//   stages          how many of those shared memory holds, which is 2 without TMA
 
 // These warps issue each MMA together, so they must branch alike: a warpgroup for `wgmma`, else one warp.
 constexpr int mma_warps = uses_wgmma ? 4 : 1;
@@ -59,12 +60,20 @@ struct Tile {
   // Either the swizzle or one more chunk puts eight neighbouring rows into different banks.
   static constexpr int pitch = uses_wgmma ? width : width + chunk_elements;
 
+  // TMA writes all `rows` of one swizzled line before those of the next. Otherwise the lines of 8 rows are
+  // together.
+  __device__ static Tile in_blocks(Element* data, int rows) {
+    return {data, 8 * line_elements, rows * line_elements};
+  }
+
   // `row` must be a multiple of 8, which is the period of the swizzle.
-  __device__ Tile from(int row) const { return {data + row * pitch}; }
+  __device__ Tile from(int row) const { return {data + row / 8 * group_stride, group_stride, line_stride}; }
+  __device__ Element* line(unsigned row, unsigned column) const {
+    return data + row / 8 * group_stride + column / line_elements * line_stride + row % 8 * line_elements;
+  }
   __device__ Element* at(unsigned row, unsigned column) const {
     if constexpr (!uses_wgmma) return data + row * pitch + column;
-    return data + row / 8 * 8 * pitch + (column / line_elements * 8 + row % 8) * line_elements +
-           (column % line_elements ^ row % 8 * chunk_elements);
+    return line(row, column) + (column % line_elements ^ row % 8 * chunk_elements);
   }
 
   template <int Count>
@@ -95,6 +104,7 @@ struct Tile {
   }
 
   Element* data;
+  int group_stride = 8 * pitch, line_stride = 8 * line_elements;
 };
 
 // Two tiles of the same rows: one as wide as a key, and one as wide as a value.

@@ -6,11 +6,17 @@
 namespace kiln::detail::cuda {
 
 extern const std::string_view attention_source;
+extern const std::string_view attention_mask_source;
+extern const std::string_view attention_scores_source;
+extern const std::string_view attention_stream_source;
 extern const std::string_view dgrad_hopper_source;
 extern const std::string_view dgrad_phases_source;
 extern const std::string_view dgrad_warps_source;
+extern const std::string_view epilogue_source;
 extern const std::string_view gated_recurrence_source;
 extern const std::string_view prelude_source;
+extern const std::string_view product_hopper_source;
+extern const std::string_view product_warps_source;
 extern const std::string_view recurrence_source;
 extern const std::string_view row_products_source;
 extern const std::string_view row_tiles_source;

@@ -10,7 +10,7 @@
 // A chunk is the unit of `cp.async`, of `ldmatrix` and of descriptors. The 128-byte swizzle stores chunk `c`
 // of line `l` at `c ^ l % 8` to avoid bank conflicts. It goes by the address, so tiles align to its period.
 constexpr int chunk_bytes = 16, line_bytes = 128, line_chunks = 8, swizzle_bytes = 1024;
-__device__ inline int swizzled_offset(int line, int chunk) {
+__device__ inline int swizzled_offset(unsigned line, unsigned chunk) {
   return line * line_bytes + (chunk ^ (line % line_chunks)) * chunk_bytes;
 }
 
@@ -130,6 +130,13 @@ __device__ __forceinline__ void mma_sync(float* d, const unsigned (&a)[4], unsig
 #endif
 }
 
+// The host encodes this for Hopper's TMA as a CUtensorMap, and passes it as a `__grid_constant__` parameter.
+struct alignas(64) TensorMap {
+  __device__ void prefetch() const { asm volatile("prefetch.tensormap [%0];" ::"l"(this) : "memory"); }
+
+  unsigned long long words[16];
+};
+
 #if __CUDA_ARCH__ == 900
 
 // ---- Hopper: pipelines between producer and consumer warps
@@ -139,6 +146,13 @@ __device__ inline bool elect_one() {
   int elected;
   asm volatile("{.reg .pred one; elect.sync _|one, 0xffffffff; selp.b32 %0, 1, 0, one;}" : "=r"(elected));
   return elected;
+}
+
+// The reverse of `ldmatrix`.
+__device__ __forceinline__ void stmatrix(void* row, const unsigned (&words)[4]) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(shared_address(row)),
+               "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
+               : "memory");
 }
 
 // Makes this thread's writes to shared memory visible to TMA and `wgmma`.
@@ -152,6 +166,9 @@ class Mbarrier {
   }
   __device__ void arrive() {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory");
+  }
+  __device__ void expect_tx(int bytes) {
+    asm volatile("mbarrier.expect_tx.shared::cta.b64 [%0], %1;" ::"r"(address()), "r"(bytes) : "memory");
   }
   __device__ void arrive_expect_tx(int bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes)
@@ -187,18 +204,30 @@ struct PipelineState {
 
 // ---- Hopper: TMA. One thread starts a copy to the shared address `target`, and `full` counts its bytes.
 
-// The host encodes this as a CUtensorMap, and passes it as a `__grid_constant__` parameter.
-struct alignas(64) TensorMap {
-  __device__ void prefetch() const { asm volatile("prefetch.tensormap [%0];" ::"l"(this) : "memory"); }
-
-  unsigned long long words[16];
-};
-
 template <int Bytes>
 __device__ void tma_load_bytes(unsigned target, const void* source, const Mbarrier& full) {
   asm volatile(
       "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(target),
       "l"(source), "n"(Bytes), "r"(full.address())
+      : "memory");
+}
+
+// These load the map's box at the coordinates, which go from the innermost out, with zeros outside the
+// tensor.
+__device__ inline void tma_load(unsigned target, const TensorMap& map, const int (&at)[2],
+                                const Mbarrier& full) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4}], "
+      "[%2];" ::"r"(target),
+      "l"(&map), "r"(full.address()), "r"(at[0]), "r"(at[1])
+      : "memory");
+}
+__device__ inline void tma_load(unsigned target, const TensorMap& map, const int (&at)[4],
+                                const Mbarrier& full) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, %5, "
+      "%6}], [%2];" ::"r"(target),
+      "l"(&map), "r"(full.address()), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3])
       : "memory");
 }
 
@@ -238,12 +267,20 @@ __device__ __forceinline__ void fence_registers(Item (&items)[Count]) {
   UNROLL for (Item& item : items) fence_registers(item);
 }
 
+// Tells the compiler that accumulators which are about to be overwritten need no values.
+__device__ __forceinline__ void discard_registers(float& x) { asm volatile("" : "=f"(x)); }
+template <class Item, int Count>
+__device__ __forceinline__ void discard_registers(Item (&items)[Count]) {
+  UNROLL for (Item& item : items) discard_registers(item);
+}
+
 // Describes an operand in shared memory with the 128-byte swizzle. All three count chunks: its address, the
-// stride from 8 lines to the next 8, and the leading dimension's offset, which a K-major operand ignores.
+// stride from 8 lines to the next 8, and that from 64 rows or columns to the next, which a K-major operand
+// ignores.
 using Descriptor = unsigned long long;
-template <Descriptor Stride, Descriptor Leading = 0>
-__device__ __forceinline__ Descriptor wgmma_descriptor(unsigned start) {
-  return 1ULL << 62 | Stride << 32 | Leading << 16 | start;
+__device__ __forceinline__ Descriptor wgmma_descriptor(unsigned start, Descriptor stride,
+                                                       Descriptor leading = 0) {
+  return 1ULL << 62 | stride << 32 | leading << 16 | start % (1 << 14);
 }
 
 // An instruction of N columns must spell out its N / 2 accumulators. ACC_N(X) lists all but the first four.
@@ -259,38 +296,37 @@ __device__ __forceinline__ Descriptor wgmma_descriptor(unsigned start) {
 #define ACC_224(X) ACC_192(X) X(96,97,98,99) X(100,101,102,103) X(104,105,106,107) X(108,109,110,111)
 #define ACC_256(X) ACC_224(X) X(112,113,114,115) X(116,117,118,119) X(120,121,122,123) X(124,125,126,127)
 #define ACC_NAMES(i, j, k, l) ", %" #i ", %" #j ", %" #k ", %" #l
-#define ACC_ADDED(i, j, k, l) , "+f"(d[i]), "+f"(d[j]), "+f"(d[k]), "+f"(d[l])
-#define ACC_SET(i, j, k, l) , "=f"(d[i]), "=f"(d[j]), "=f"(d[k]), "=f"(d[l])
-#define WGMMA(type, k, n, operands, constraint, ACC, ...)                                            \
-  asm volatile("wgmma.mma_async.sync.aligned.m64n" #n #k ".f32." #type "." #type                     \
-               " {%0, %1, %2, %3" ACC_##n(ACC_NAMES) "}, " operands ";"                              \
-               : constraint(d[0]), constraint(d[1]), constraint(d[2]), constraint(d[3]) ACC_##n(ACC) \
-               : __VA_ARGS__)
+#define ACC_OPERANDS(i, j, k, l) , "+f"(d[i]), "+f"(d[j]), "+f"(d[k]), "+f"(d[l])
+#define WGMMA(type, k, n, factors, adds, options, ...)                                              \
+  asm volatile("{.reg .pred adds; setp.ne.b32 adds, " adds ", 0; "                                  \
+               "wgmma.mma_async.sync.aligned.m64n" #n #k ".f32." #type "." #type                    \
+               " {%0, %1, %2, %3" ACC_##n(ACC_NAMES) "}, " factors ", adds, 1, 1" options ";}"      \
+               : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]) ACC_##n(ACC_OPERANDS) : __VA_ARGS__)
 
-// Adds `A B^T` to the accumulators `d`, or overwrites them. Both operands are K-major in shared memory.
-template <class T, int N, bool Accumulates = true>
-__device__ __forceinline__ void wgmma_ss(float* d, Descriptor a, Descriptor b) {
+// Adds `A B^T` to the accumulators `d`, or overwrites them. Both operands are in shared memory, and K-major unless
+// they are transposed, which TF32 cannot be.
+template <class T, int N, bool TransposesA = false, bool TransposesB = false>
+__device__ __forceinline__ void wgmma_ss(float* d, Descriptor a, Descriptor b, bool adds = true) {
   static_assert(N <= 256 && N % (N <= 64 ? 16 : 32) == 0);
-  // Neither operand is negated or transposed. TF32 has no options for transposing.
-#define OPTIONS_k8 ", 1, 1"
-#define OPTIONS_k16 ", 1, 1, 0, 0"
-#define WGMMA_SS(type, k, n, a_b)                                                                       \
-  if constexpr (Accumulates) WGMMA(type, k, n, a_b ", 1" OPTIONS_##k, "+f", ACC_ADDED, "l"(a), "l"(b)); \
-  else WGMMA(type, k, n, a_b ", 0" OPTIONS_##k, "=f", ACC_SET, "l"(a), "l"(b))
-#define FOR_N(n, a_b) if constexpr (N == n) { FOR_TYPE(T, WGMMA_SS, n, a_b); }
-  FOR_N(16, "%8, %9") FOR_N(32, "%16, %17") FOR_N(48, "%24, %25") FOR_N(64, "%32, %33") FOR_N(96, "%48, %49")
-  FOR_N(128, "%64, %65") FOR_N(160, "%80, %81") FOR_N(192, "%96, %97") FOR_N(224, "%112, %113")
-  FOR_N(256, "%128, %129")
+#define OPTIONS_k8(i, j) ""
+#define OPTIONS_k16(i, j) ", %" #i ", %" #j
+#define WGMMA_SS(type, k, n, i0, i1, i2, i3, i4)                                                      \
+  WGMMA(type, k, n, "%" #i0 ", %" #i1, "%" #i2, OPTIONS_##k(i3, i4), "l"(a), "l"(b), "r"(int(adds)), \
+        "n"(int(TransposesA)), "n"(int(TransposesB)))
+#define FOR_N(n, ...) if constexpr (N == n) { FOR_TYPE(T, WGMMA_SS, n, __VA_ARGS__); }
+  FOR_N(16, 8,9,10,11,12) FOR_N(32, 16,17,18,19,20) FOR_N(48, 24,25,26,27,28) FOR_N(64, 32,33,34,35,36)
+  FOR_N(96, 48,49,50,51,52) FOR_N(128, 64,65,66,67,68) FOR_N(160, 80,81,82,83,84) FOR_N(192, 96,97,98,99,100)
+  FOR_N(224, 112,113,114,115,116) FOR_N(256, 128,129,130,131,132)
+}
+
+// Adds `A B` for a half type. A is in registers, laid out as for `mma_sync`, and B is N-major in shared memory.
+template <class T, int N>
+__device__ __forceinline__ void wgmma_rs(float* d, const unsigned* a, Descriptor b) {
+  static_assert(sizeof(T) == 2 && (N == 64 || N == 128));
+#define WGMMA_RS(n, factors) FOR_TYPE(T, WGMMA, n, factors, "1", ", 1", "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b))
+  if constexpr (N == 64) { WGMMA_RS(64, "{%32, %33, %34, %35}, %36"); }
+  if constexpr (N == 128) { WGMMA_RS(128, "{%64, %65, %66, %67}, %68"); }
 }
 // clang-format on
-
-// Adds `A B` to 64 columns of accumulators, for a half type. A is in registers, laid out as for `mma_sync`,
-// and B is N-major in shared memory.
-template <class T>
-__device__ __forceinline__ void wgmma_rs(float* d, const unsigned* a, Descriptor b) {
-  static_assert(sizeof(T) == 2);
-  FOR_TYPE(T, WGMMA, 64, "{%32, %33, %34, %35}, %36, 1, 1, 1, 1", "+f", ACC_ADDED, "r"(a[0]), "r"(a[1]),
-           "r"(a[2]), "r"(a[3]), "l"(b));
-}
 
 #endif

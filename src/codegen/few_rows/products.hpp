@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "codegen/few_rows/matrix_nest.hpp"
+#include "codegen/matrix_nest.hpp"
 #include "ops/fused_products.hpp"
 
 // The GPU kernel of a `FusedProducts`. Its time is that of reading the weights, so each thread keeps several

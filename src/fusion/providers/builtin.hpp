@@ -11,12 +11,16 @@ namespace kiln::detail::fusion {
 /// stored.
 enum class Bound : bool { by_arithmetic, by_memory };
 
+/// Whether the device's driver is an `EpilogueDriver`.
+enum class Epilogues : bool { no, yes };
+
 /// "elementwise": connected element-wise ops and gathers, through broadcasts, views and casts. They may end
 /// in a concatenation or be added into a table.
-std::shared_ptr<kiln::fusion::Provider> elementwise_provider(Bound bound);
+std::shared_ptr<kiln::fusion::Provider> elementwise_provider(Bound bound,
+                                                             Epilogues epilogues = Epilogues::no);
 
 /// "reduce": reductions over the same rows or columns, with the element-wise ops around them.
-std::shared_ptr<kiln::fusion::Provider> reduce_provider(Bound bound);
+std::shared_ptr<kiln::fusion::Provider> reduce_provider(Bound bound, Epilogues epilogues = Epilogues::no);
 
 /// "matmul": a product with the addition and the activation that follow it.
 std::shared_ptr<kiln::fusion::Provider> matmul_provider();
@@ -25,7 +29,8 @@ std::shared_ptr<kiln::fusion::Provider> matmul_provider();
 /// after them. Its kernel is for GPUs.
 std::shared_ptr<kiln::fusion::Provider> few_rows_provider();
 
-/// "batch": small, independent element-wise updates that no queued op reads, such as an optimizer's.
+/// "batch": small, independent element-wise updates that no queued op reads, such as an optimizer's, and the
+/// casts of weights under autocast.
 std::shared_ptr<kiln::fusion::Provider> batch_provider();
 
 }  // namespace kiln::detail::fusion

@@ -92,7 +92,12 @@ void NestProgram::launch(GroupRun& run, const Bodies& bodies) const {
       for (const NestArgument& argument : nest_arguments(op, specs)) words.push_back(argument.word);
     }
     for (const std::size_t output : launch.outputs) call.results.push_back(group.values[output].spec);
-    run.run_below(call, launch.inputs, launch.is_last_use, launch.outputs);
+    const auto awaits_head = [&](std::size_t value) { return run.awaits_head(value); };
+    if (launch.nests.size() == 1 && std::ranges::any_of(launch.inputs, awaits_head)) {
+      run.run_after_head(std::move(call), launch.inputs, launch.is_last_use, launch.outputs);
+    } else {
+      run.run_below(call, launch.inputs, launch.is_last_use, launch.outputs);
+    }
   }
   for (const std::size_t view : views_) run.run_unfused(view);
 }

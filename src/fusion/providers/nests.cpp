@@ -128,13 +128,25 @@ struct Reduce {
   static int score(const Group& group) { return rows_of(group)->reduces ? launches_saved(group) : 0; }
 };
 
+/// Whether the group only casts some of its inputs down, as autocast does with weights. The results wait in
+/// memory for their products, so there are about as many as the cache keeps.
+bool casts_weights(const Group& group) {
+  constexpr std::int64_t most_elements = std::int64_t{1} << 23;
+  std::int64_t elements = 0;
+  return std::ranges::all_of(group.nodes, [&](const Group::Node& node) {
+    elements += node.call.results[0].shape.numel();
+    return casts_down(node.call) && !group.values[node.inputs[0]].producer && elements <= most_elements;
+  });
+}
+
 struct Batch {
   using Program = NestProgram;
   static constexpr const char* name = "batch";
 
   static bool handles(const ops::Op& op) { return is_cheap(op) && !has_table(op); }
 
-  /// After its first op the group grows only by whole updates: a value read later may fuse with its reader.
+  /// After its first op the group grows only by whole updates, or by casts of weights: any other value that
+  /// is read later may fuse with its reader.
   static bool accept(const Group& group) {
     const auto is_small = [](const Group::Value& value) {
       return value.spec.shape.numel() <= most_batched_elements;
@@ -142,7 +154,8 @@ struct Batch {
     const auto is_read_later = [](const Group::Value& value) {
       return value.producer && value.later_reads > 0;
     };
-    if (group.nodes.size() > 1 && std::ranges::any_of(group.values, is_read_later)) return false;
+    if (group.nodes.size() > 1 && std::ranges::any_of(group.values, is_read_later) && !casts_weights(group))
+      return false;
     return std::ranges::all_of(group.values, is_small) && parts_fit(group, components_of(group));
   }
 
@@ -151,16 +164,18 @@ struct Batch {
   }
 };
 
-}  // namespace
-
-std::shared_ptr<Provider> elementwise_provider(Bound bound) {
-  return std::make_shared<CompiledProvider<Elementwise>>(
-      BuiltinProvider::Traits{.recomputes = bound == Bound::by_memory});
+BuiltinProvider::Traits traits_for(Bound bound, Epilogues epilogues) {
+  return {.recomputes = bound == Bound::by_memory, .follows_products = epilogues == Epilogues::yes};
 }
 
-std::shared_ptr<Provider> reduce_provider(Bound bound) {
-  return std::make_shared<CompiledProvider<Reduce>>(
-      BuiltinProvider::Traits{.recomputes = bound == Bound::by_memory});
+}  // namespace
+
+std::shared_ptr<Provider> elementwise_provider(Bound bound, Epilogues epilogues) {
+  return std::make_shared<CompiledProvider<Elementwise>>(traits_for(bound, epilogues));
+}
+
+std::shared_ptr<Provider> reduce_provider(Bound bound, Epilogues epilogues) {
+  return std::make_shared<CompiledProvider<Reduce>>(traits_for(bound, epilogues));
 }
 
 std::shared_ptr<Provider> batch_provider() {

@@ -115,6 +115,20 @@ Entry cost_of_op(const ops::Call& call, std::span<const ArrayRef> inputs) {
   return entry;
 }
 
+Entry cost_with_epilogue(const FusedEpilogue& op, std::span<const ArrayRef> inputs) {
+  Entry entry = cost_of_op({op.product, {op.product_spec}}, inputs.last(op.operands));
+  // A single number stands in for the product, which need not pass through memory.
+  const auto nothing =
+      ArrayRef::make(Ref<Allocation>::make(nullptr), Layout::dense({}), op.product_spec.dtype);
+  std::vector<ArrayRef> seen(inputs.begin(), inputs.end() - static_cast<std::ptrdiff_t>(op.operands));
+  for (const std::size_t place : op.places)
+    seen.insert(seen.begin() + static_cast<std::ptrdiff_t>(place), nothing);
+  const Entry nest = cost_of_nests(*op.nest, seen);
+  entry.name += ", " + nest.name;
+  entry.bytes += nest.bytes;
+  return entry;
+}
+
 /// Whether the op will scatter its last input into its first input in place.
 bool updates_in_place(const ops::Call& call, std::span<const ArrayRef> inputs) {
   const bool scatters = std::holds_alternative<ops::SliceScatter>(call.op) ||
@@ -128,6 +142,7 @@ bool updates_in_place(const ops::Call& call, std::span<const ArrayRef> inputs) {
 Profile::Kernel cost_of(const ops::Call& call, std::span<const ArrayRef> inputs) {
   const auto* const fused = std::get_if<Fused>(&call.op);
   Entry entry = fused == nullptr         ? cost_of_op(call, inputs)
+                : fused->nests->epilogue ? cost_with_epilogue(*fused->nests->epilogue, inputs)
                 : fused->nests->products ? cost_of_products(*fused->nests->products, inputs)
                                          : cost_of_nests(*fused->nests, inputs);
   const auto* const composite = std::get_if<ops::Composite>(&call.op);
@@ -140,6 +155,7 @@ Profile::Kernel cost_of(const ops::Call& call, std::span<const ArrayRef> inputs)
     for (const TensorSpec& result : call.results) entry.bytes += bytes_of(result);
   }
   if (!call.results.empty()) entry.dtype = call.results[0].dtype;
+  if (const FusedEpilogue* const epilogue = epilogue_in(call.op)) entry.dtype = epilogue->product_spec.dtype;
   return entry;
 }
 

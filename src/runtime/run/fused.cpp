@@ -90,10 +90,10 @@ class FusedRun {
         binder_(engine, inputs, results_),
         checks_(specs.size()) {}
 
-  Arrays run() && {
+  Arrays run(const LaunchNest& launch) && {
     launches_.reserve(op_.nests->members.size());
     for (const FusedNests::Member& member : op_.nests->members) bind(member);
-    binder_.run([&] { engine_.launcher().launch_together(launches_); });
+    binder_.run([&] { launch ? launch(launches_[0]) : engine_.launcher().launch_together(launches_); });
     for (IndexReport& report : reports_) {
       const CheckRange range = engine_.faults().add(std::move(report.slot), report.check);
       for (const std::size_t result : report.results) inherit(result, range);
@@ -286,8 +286,8 @@ Arrays run_with_table(Engine& engine, FusedNests::Member member, const TensorSpe
 }  // namespace
 
 Arrays run_fused(Engine& engine, const Fused& op, std::span<const TensorSpec> results,
-                 std::span<ArrayRef> inputs) {
-  return FusedRun(engine, op, results, inputs).run();
+                 std::span<ArrayRef> inputs, const LaunchNest& launch) {
+  return FusedRun(engine, op, results, inputs).run(launch);
 }
 
 Arrays run_gather(Engine& engine, const ops::Gather& op, std::span<ArrayRef> inputs) {

@@ -9,6 +9,7 @@
 #include "ops/composite/composite.hpp"
 #include "ops/fused_nests.hpp"
 #include "runtime/precision.hpp"
+#include "runtime/run/epilogue.hpp"
 #include "runtime/run/few_rows.hpp"
 #include "runtime/run/job.hpp"
 
@@ -67,6 +68,11 @@ class Runner {
   }
 
   Arrays operator()(const Fused& op) {
+    if (op.nests->epilogue) {
+      auto* const driver = dynamic_cast<EpilogueDriver*>(&engine_.driver());
+      Arrays results = driver != nullptr ? driver->run_with_epilogue(engine_, call_, inputs_) : Arrays();
+      return results.empty() ? run_separately(engine_, call_, inputs_) : std::move(results);
+    }
     return op.nests->products ? run_products(engine_, op, call_.results, inputs_)
                               : run_fused(engine_, op, call_.results, inputs_);
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <span>
 
 #include "codegen/lower_nest.hpp"
@@ -15,9 +16,12 @@ Arrays run_op(Engine& engine, const ops::Call& call, std::span<ArrayRef> inputs)
 // refers to. If a launch throws after an earlier one has overwritten an input, that input is set to null.
 Arrays run_nest(Engine& engine, const BoundNest& bound, std::span<ArrayRef> inputs);
 
-/// Each result inherits only the checks of the inputs it reads, so a fault spares the rest of the group.
+using LaunchNest = std::function<void(const NestLaunch&)>;
+
+/// Each result inherits only the checks of the inputs it reads, so a fault spares the rest of the group. If
+/// there is a `launch`, it takes the launcher's place for the op's only nest.
 Arrays run_fused(Engine& engine, const Fused& op, std::span<const TensorSpec> results,
-                 std::span<ArrayRef> inputs);
+                 std::span<ArrayRef> inputs, const LaunchNest& launch = {});
 
 Arrays run_gather(Engine& engine, const ops::Gather& op, std::span<ArrayRef> inputs);
 /// Adds in any order. The table must be f32, and the index must not be empty.

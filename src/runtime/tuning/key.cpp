@@ -8,6 +8,7 @@
 #include "core/fail.hpp"
 #include "core/hash.hpp"
 #include "ops/composite/composite.hpp"
+#include "ops/fused_nests.hpp"
 
 namespace kiln::detail::runtime {
 namespace {
@@ -23,6 +24,18 @@ std::string_view kind_of_product(const ops::Call& call) {
 std::optional<CompositeTuning> composite_tuning(const ops::Call& call) {
   const auto* const composite = std::get_if<ops::Composite>(&call.op);
   return composite != nullptr ? tuning_of(*composite) : std::nullopt;
+}
+
+/// What tells an epilogue from others with the same arrays.
+std::uint64_t fingerprint_of(const FusedEpilogue& op) {
+  static constexpr char key = 0;
+  const FusedNests::Member& member = op.nest->members[0];
+  std::uint64_t hash = member.nest->attachments.find_or_make<std::uint64_t>(
+      &key, [&] { return std::make_shared<std::uint64_t>(stable_hash(to_string(*member.nest))); });
+  for (int axis = 0; axis < member.space.rank(); ++axis)
+    hash = hash_combine(hash, member.reduced.contains(axis) ? -member.space[axis] : member.space[axis]);
+  for (const std::size_t place : op.places) hash = hash_combine(hash, place);
+  return hash_combine(hash, 2 * op.product.index() + (op.keeps_product ? 1 : 0));
 }
 
 std::string describe(const Array& array) {
@@ -42,6 +55,7 @@ TuningKey::TuningKey(const Operands& operands) : op(tuned_op(operands.call)) {
   add_array(operands.result);
   add(stable_hash(kind_of_product(operands.call)));
   if (const auto tuning = composite_tuning(operands.call)) add(stable_hash(tuning->key));
+  if (const FusedEpilogue* const epilogue = epilogue_in(operands.call.op)) add(fingerprint_of(*epilogue));
   if (const ops::Conv* const conv = conv_of(operands.call)) {
     add(conv->groups);
     for (const ops::WindowAxis& axis : conv->window.axes) add(axis.stride, axis.padding, axis.dilation);
@@ -70,6 +84,7 @@ bool is_tuned(const ops::Call& call) {
 }
 
 TunedOp tuned_op(const ops::Call& call) {
+  if (epilogue_in(call.op) != nullptr) return TunedOp::epilogue;
   if (const auto tuning = composite_tuning(call)) return tuning->op;
   if (std::holds_alternative<ops::Conv>(call.op)) return TunedOp::conv;
   if (std::holds_alternative<ops::ConvDataGrad>(call.op)) return TunedOp::conv_data_grad;
@@ -77,7 +92,8 @@ TunedOp tuned_op(const ops::Call& call) {
 }
 
 std::string_view name_of(TunedOp op) {
-  constexpr std::array names = {"matmul", "conv", "conv_data_grad", "conv_weight_grad", "linear_recurrence"};
+  constexpr std::array names = {"matmul",  "conv", "conv_data_grad", "conv_weight_grad", "linear_recurrence",
+                                "epilogue"};
   return names.at(static_cast<std::size_t>(op));
 }
 
@@ -88,6 +104,8 @@ std::string describe(const Operands& operands) {
   if (const std::string_view kind = kind_of_product(operands.call); !kind.empty())
     text.append("; ").append(kind);
   if (const auto tuning = composite_tuning(operands.call)) text += "; " + tuning->key;
+  if (const FusedEpilogue* const epilogue = epilogue_in(operands.call.op))
+    text += fmt::format("; {} with nest {:x}", ops::name(epilogue->product), fingerprint_of(*epilogue));
   if (const ops::Conv* const conv = conv_of(operands.call)) {
     text += fmt::format("; groups {}", conv->groups);
     for (const ops::WindowAxis& axis : std::span(conv->window.axes).first(conv->window.rank))
@@ -102,6 +120,9 @@ std::string describe(const Operands& operands) {
 double multiply_adds(const ops::Call& call, std::span<const ArrayRef> inputs, const Shape& result) {
   if (const auto* const composite = std::get_if<ops::Composite>(&call.op))
     return detail::multiply_adds(*composite, specs_of(inputs));
+  if (const FusedEpilogue* const op = epilogue_in(call.op))
+    return multiply_adds({op->product, {op->product_spec}}, inputs.last(op->operands),
+                         op->product_spec.shape);
   const Shape& first = inputs[0]->shape();
   const TunedOp op = tuned_op(call);
   if (op == TunedOp::matmul) return static_cast<double>(result.numel()) * static_cast<double>(first[-1]);

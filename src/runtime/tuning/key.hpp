@@ -29,7 +29,7 @@ struct TuningKey {
 /// The convolution of a forward or gradient call, or null for any other op.
 const ops::Conv* conv_of(const ops::Call& call);
 bool is_tuned(const ops::Call& call);
-/// The call must satisfy `is_tuned`.
+/// The call must satisfy `is_tuned`, or be a product with an epilogue.
 TunedOp tuned_op(const ops::Call& call);
 std::string_view name_of(TunedOp op);
 

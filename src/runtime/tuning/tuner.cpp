@@ -63,23 +63,37 @@ bool Tuner::is_trivial(const Operands& operands) {
   return !is_worth_timing(operands) && Precision::current().forced(tuned_op(operands.call)).empty();
 }
 
+std::shared_ptr<const Tuner::Choice> Tuner::remember(TuningKey& key, const Operands& operands,
+                                                     const std::function<Candidates()>& list, bool* has_run) {
+  const std::size_t hash = key.hash();
+  key.is_for_recordings = operands.engine.driver().is_recording();
+  std::shared_ptr<const Choice> own;
+  std::shared_ptr<const Choice> choice = choices_.find_or_make(key, hash, [&] {
+    own = std::make_shared<const Choice>(
+        choose(key, operands, operands.engine.pool().retry_on_oom(list), has_run));
+    return CacheEntry<const Choice>{own, own->winner.retained_bytes};
+  });
+  // Another thread may have cached a different choice first.
+  if (has_run != nullptr && choice != own) *has_run = false;
+  return choice;
+}
+
+std::string Tuner::pick(const Operands& operands, const std::function<Candidates()>& list) {
+  TuningKey key(operands);
+  std::shared_ptr<const Choice> choice = choices_.find(key, key.hash());
+  if (choice == nullptr) choice = remember(key, operands, list, nullptr);
+  choice->record->count_call();
+  return choice->winner.name;
+}
+
 bool Tuner::run(const Operands& operands, const std::function<Candidates()>& list) {
   TuningKey key(operands);
-  const std::size_t hash = key.hash();
-  std::shared_ptr<const Choice> choice = choices_.find(key, hash);
+  std::shared_ptr<const Choice> choice = choices_.find(key, key.hash());
   bool has_run = false;
   if (choice == nullptr) {
-    const auto candidates = [&] { return operands.engine.pool().retry_on_oom(list); };
     if (is_trivial(operands) && trivial_problems_++ >= most_trivial_problems)
-      return run_unremembered(operands, candidates());
-    key.is_for_recordings = operands.engine.driver().is_recording();
-    std::shared_ptr<const Choice> own;
-    choice = choices_.find_or_make(key, hash, [&] {
-      own = std::make_shared<const Choice>(choose(key, operands, candidates(), has_run));
-      return CacheEntry<const Choice>{own, own->winner.retained_bytes};
-    });
-    // Another thread may have cached a different choice first.
-    has_run = has_run && choice == own;
+      return run_unremembered(operands, operands.engine.pool().retry_on_oom(list));
+    choice = remember(key, operands, list, &has_run);
   }
 
   choice->record->count_call();
@@ -98,7 +112,7 @@ bool Tuner::run(const Operands& operands, const std::function<Candidates()>& lis
 }
 
 Tuner::Choice Tuner::choose(const TuningKey& key, const Operands& operands, Candidates candidates,
-                            bool& has_run) {
+                            bool* has_run) {
   TuningChoice choice{operands.engine.name(), key.op, describe(operands), std::string(general)};
   for (const Candidate& candidate : candidates) choice.candidates.push_back({candidate.name});
   const std::string_view forced = key.precision.forced(key.op);
@@ -119,8 +133,9 @@ Tuner::Choice Tuner::choose(const TuningKey& key, const Operands& operands, Cand
     }
   }
   if (choice.basis == Basis::untimed && !candidates.empty()) {
-    winner = key.is_for_recordings ? &candidates.front() : first_that_runs(candidates, operands);
-    has_run = winner != nullptr && !key.is_for_recordings;
+    const bool tries = has_run != nullptr && !key.is_for_recordings;
+    winner = tries ? first_that_runs(candidates, operands) : &candidates.front();
+    if (tries) *has_run = winner != nullptr;
   }
   // Keep a forced candidate that failed, so that running it throws its error.
   if (winner == nullptr && !forced.empty() && !candidates.empty()) winner = &candidates.front();

@@ -22,6 +22,10 @@ class Tuner {
   /// Runs the call, or returns false to fall back to the general kernel. Calls `list` on a cache miss.
   bool run(const Operands& operands, const std::function<Candidates()>& list);
 
+  /// Like `run`, for a caller that runs the winner itself. Returns its name, which is empty for the general
+  /// kernel.
+  std::string pick(const Operands& operands, const std::function<Candidates()>& list);
+
   /// Whether the problem is too small to time and no candidate is forced. A backend that can find its first
   /// candidate quickly may then run it without the tuner.
   static bool is_trivial(const Operands& operands);
@@ -35,8 +39,11 @@ class Tuner {
     std::shared_ptr<TuningRecord> record;
   };
 
-  /// Sets `has_run` if choosing has already computed the result with the winner.
-  Choice choose(const TuningKey& key, const Operands& operands, Candidates candidates, bool& has_run);
+  /// Sets `has_run` if choosing has already computed the result with the winner. If it is null, an untimed
+  /// winner is not tried.
+  std::shared_ptr<const Choice> remember(TuningKey& key, const Operands& operands,
+                                         const std::function<Candidates()>& list, bool* has_run);
+  Choice choose(const TuningKey& key, const Operands& operands, Candidates candidates, bool* has_run);
 
   DiskCache winners_;
   DeviceCache<TuningKey, const Choice> choices_{std::size_t{128} << 20};

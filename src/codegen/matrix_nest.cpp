@@ -1,4 +1,4 @@
-#include "codegen/few_rows/matrix_nest.hpp"
+#include "codegen/matrix_nest.hpp"
 
 #include <algorithm>
 

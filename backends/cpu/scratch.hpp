@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <memory>
-#include <new>
 
 namespace kiln::detail::cpu {
 
@@ -13,19 +12,23 @@ inline constexpr std::size_t cache_line_bytes = 64;
 class Scratch {
  public:
   explicit Scratch(std::size_t bytes) {
-    if (bytes > sizeof(local_)) heap_.reset(static_cast<std::byte*>(::operator new(bytes, alignment)));
+    if (bytes <= sizeof(local_)) return;
+    // glibc cannot reuse a freed aligned block for an equal request, so those would grow the heap.
+    std::size_t room = bytes + cache_line_bytes;
+    heap_.reset(static_cast<std::byte*>(::operator new(room)));
+    void* start = heap_.get();
+    data_ = static_cast<std::byte*>(std::align(cache_line_bytes, bytes, start, room));
   }
 
-  std::byte* data() { return heap_ ? heap_.get() : local_; }
+  std::byte* data() { return data_ != nullptr ? data_ : local_; }
 
  private:
-  static constexpr std::align_val_t alignment{cache_line_bytes};
-
   struct Delete {
-    void operator()(std::byte* memory) const { ::operator delete(memory, alignment); }
+    void operator()(std::byte* memory) const { ::operator delete(memory); }
   };
 
   std::unique_ptr<std::byte, Delete> heap_;
+  std::byte* data_ = nullptr;
   alignas(cache_line_bytes) std::byte local_[32 << 10];
 };
 

@@ -18,11 +18,13 @@ AnyTensor upload(Executor& executor, StoredArray array,
   const std::int64_t count = spec.shape.numel();
   // Pieces take a kernel, which a device without f64 lacks for those.
   const bool can_compute = !is_complex(spec.dtype) && (spec.dtype != DType::f64 || executor.has_f64());
-  if (array.declared_bytes() <= most_piece_bytes || !can_compute) {
+  // Each piece costs a GPU a wait, and the host only the memory that holds it.
+  const std::size_t piece_bytes = executor.is_synchronous() ? 1 << 20 : 16 << 20;
+  if (array.declared_bytes() <= std::max<std::size_t>(piece_bytes, 4 << 20) || !can_compute) {
     array.data = read(array.declared_bytes());
     return upload(executor, array);
   }
-  const auto step = static_cast<std::int64_t>(most_piece_bytes / array.type->bytes);
+  const auto step = static_cast<std::int64_t>(piece_bytes / array.type->bytes);
   AnyTensor whole = full(executor, {count, spec.dtype}, 0);
   for (std::int64_t first = 0; first < count; first += step) {
     array.shape = std::min(step, count - first);

@@ -11,9 +11,6 @@
 // From stored arrays to tensors. A large array goes in pieces, so that it is never in memory twice.
 namespace kiln::detail {
 
-/// An array of up to this size goes at once.
-inline constexpr std::size_t most_piece_bytes = 16 << 20;
-
 AnyTensor upload(Executor& executor, const StoredArray& array);
 
 /// `read` returns the array's next so many bytes, which need to last only until its next call.

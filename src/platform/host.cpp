@@ -98,6 +98,11 @@ std::byte* map_pages(std::size_t bytes) {
 
 void unmap_pages(std::byte* address, std::size_t bytes) noexcept { munmap(address, whole_pages(bytes)); }
 
+void discard_pages(std::byte* address, std::size_t bytes) noexcept {
+  const std::size_t lead = -std::bit_cast<std::uintptr_t>(address) % page_bytes();
+  if (bytes > lead) madvise(address + lead, (bytes - lead) / page_bytes() * page_bytes(), MADV_DONTNEED);
+}
+
 std::size_t read_if_mapped(std::uintptr_t address, std::span<std::byte> target) {
   const iovec into{target.data(), target.size()};
   const iovec from{std::bit_cast<void*>(address), target.size()};

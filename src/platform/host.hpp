@@ -26,6 +26,8 @@ bool request_amx();
 /// pages return to the operating system at once.
 std::byte* map_pages(std::size_t bytes);
 void unmap_pages(std::byte* address, std::size_t bytes) noexcept;
+/// Gives the operating system the whole pages within a range, which stays mapped but loses its contents.
+void discard_pages(std::byte* address, std::size_t bytes) noexcept;
 
 /// Copies this process's memory at any address, as far as it can be read, and returns how many bytes that
 /// was.

@@ -1,3 +1,7 @@
+#include <unistd.h>
+
+#include <fstream>
+
 #include "support/checks.hpp"
 #include "support/cost.hpp"
 #include "support/devices.hpp"
@@ -32,6 +36,42 @@ TEST_P(MemoryControls, UnusedMemoryGoesBack) {
   EXPECT_EQ(settled_stats().bytes_reserved, held.bytes_reserved);
   release_unused_memory(device());
   EXPECT_EQ(stats(device()).bytes_reserved, before.bytes_reserved);
+}
+
+std::int64_t resident_bytes() {
+  std::int64_t all = 0;
+  std::int64_t resident = 0;
+  std::ifstream("/proc/self/statm") >> all >> resident;
+  return resident * sysconf(_SC_PAGESIZE);
+}
+
+TEST(HostMemory, ThePagesAroundATensorGoBack) {
+  const Device cpu("cpu");
+  const auto filled = [&](std::int64_t bytes) {
+    Tensor<> x = ones({bytes / 4}, {.device = cpu}) + 1;
+    sync(cpu);
+    return x;
+  };
+  release_unused_memory(cpu);
+  static_cast<void>(filled(256 * mebibyte));
+  // No other free block is this large, so the tensor takes a part of that segment.
+  const Tensor<> kept = filled(128 * mebibyte);
+  const std::int64_t before = resident_bytes();
+  release_unused_memory(cpu);
+  EXPECT_GT(before - resident_bytes(), 100 * mebibyte);
+  EXPECT_TRUE(all(kept == 2).item<bool>());
+}
+
+TEST(HostMemory, TuningDoesNotWidenAWholeWeight) {
+  const Device cpu("cpu");
+  const Tensor<> weight = randn({8200, 1000}, {.device = cpu}).to(DType::bf16);
+  const Tensor<> x = randn({1, 1000}, {.device = cpu}).to(DType::bf16);
+  sync(cpu);
+  release_unused_memory(cpu);
+  const std::int64_t before = stats(cpu).bytes_reserved;
+  const Tensor<> y = matmul(x, weight.transpose(0, 1));
+  sync(cpu);
+  EXPECT_LT(stats(cpu).bytes_reserved - before, 8 * mebibyte);
 }
 
 TEST_P(MemoryControls, PersistentMemoryIsExactAndFollowsTheOrderOfTheCalls) {

@@ -55,8 +55,7 @@ void Tables::add_merge(std::string_view line) {
 }
 
 BytePairs::BytePairs(const json& options, Tables tables)
-    : texts_(tables.vocabulary.size()),
-      refuses_unknown_(tables.refuses_unknown),
+    : refuses_unknown_(tables.refuses_unknown),
       fuses_unknown_(options.value("fuse_unk", json()) == true),
       falls_back_to_bytes_(options.value("byte_fallback", json()) == true),
       prefers_whole_words_(options.value("ignore_merges", json()) == true) {
@@ -66,29 +65,51 @@ BytePairs::BytePairs(const json& options, Tables tables)
   require(options, "end_of_word_suffix", "");
   if (!options.at("vocab").is_object() || !options.at("merges").is_array()) refuse("a model other than BPE");
 
-  tokens_.reserve(texts_.size());
-  for (auto& [text, token] : std::exchange(tables.vocabulary, {})) {
-    if (token < 0 || token >= size() || !texts_[token].empty())
-      throw kiln::Error("the vocabulary's numbers have gaps");
-    tokens_[texts_[token] = std::move(text)] = static_cast<std::int32_t>(token);
-  }
+  read_vocabulary(std::move(tables.vocabulary));
   if (const json name = options.value("unk_token", json()); !name.is_null())
     unknown_ = token_of(name.get<std::string>());
+  read_merges(tables);
+}
 
+void BytePairs::read_vocabulary(std::vector<std::pair<std::string, std::int64_t>> vocabulary) {
+  std::ranges::sort(vocabulary, {}, [](const auto& entry) { return entry.second; });
+  for (const auto& [text, token] : vocabulary) {
+    if (token != size()) throw kiln::Error("the vocabulary's numbers have gaps");
+    texts_ += text;
+    text_starts_.push_back(static_cast<std::uint32_t>(texts_.size()));
+    by_text_.push_back(static_cast<std::int32_t>(token));
+  }
+  std::ranges::stable_sort(by_text_, {}, [&](std::int32_t token) { return text_of(token); });
+}
+
+void BytePairs::read_merges(const Tables& tables) {
   merges_.reserve(tables.merge_sizes.size() / 2);
   std::string_view rest = tables.merge_texts;
   for (std::size_t i = 0; i < tables.merge_sizes.size(); i += 2) {
     const std::size_t cut = tables.merge_sizes[i];
     const std::string_view both = rest.substr(0, cut + tables.merge_sizes[i + 1]);
-    merges_[pair_of(token_of(both.substr(0, cut)), token_of(both.substr(cut)))] = {
-        static_cast<std::int32_t>(i / 2), token_of(both)};
+    merges_.push_back({pair_of(token_of(both.substr(0, cut)), token_of(both.substr(cut))),
+                       static_cast<std::int32_t>(i / 2), token_of(both)});
     rest.remove_prefix(both.size());
   }
+  // As in Hugging Face's library, the last mention of a pair counts.
+  std::ranges::sort(merges_, {}, [](const Merge& merge) { return std::pair(merge.pair, -merge.rank); });
+}
+
+const BytePairs::Merge* BytePairs::merge_of(std::int64_t left, std::int64_t right) const {
+  const auto found = std::ranges::lower_bound(merges_, pair_of(left, right), {}, &Merge::pair);
+  return found != merges_.end() && found->pair == pair_of(left, right) ? &*found : nullptr;
+}
+
+std::string_view BytePairs::text_of(std::int64_t token) const {
+  const std::uint32_t start = text_starts_.at(token);
+  return std::string_view(texts_).substr(start, text_starts_.at(token + 1) - start);
 }
 
 std::optional<std::int32_t> BytePairs::find(std::string_view text) const {
-  const auto found = tokens_.find(text);
-  return found == tokens_.end() ? std::nullopt : std::optional(found->second);
+  const auto found =
+      std::ranges::lower_bound(by_text_, text, {}, [&](std::int32_t token) { return text_of(token); });
+  return found != by_text_.end() && text_of(*found) == text ? std::optional(*found) : std::nullopt;
 }
 
 std::int32_t BytePairs::token_of(std::string_view text) const {
@@ -148,8 +169,7 @@ void BytePairs::merge(Tokens& tokens) const {
   std::vector<Link> links(end);
   const auto merge_at = [&](std::ptrdiff_t place) -> const Merge* {
     if (place < 0 || tokens[place] == absorbed || links[place].next == end) return nullptr;
-    const auto found = merges_.find(pair_of(tokens[place], tokens[links[place].next]));
-    return found == merges_.end() ? nullptr : &found->second;
+    return merge_of(tokens[place], tokens[links[place].next]);
   };
   using Candidate = std::pair<std::int32_t, std::ptrdiff_t>;
   std::priority_queue<Candidate, std::vector<Candidate>, std::greater<>> candidates;

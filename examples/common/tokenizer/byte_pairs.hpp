@@ -2,7 +2,6 @@
 
 #include <optional>
 #include <string_view>
-#include <unordered_map>
 #include <utility>
 
 #include "parts.hpp"
@@ -28,12 +27,9 @@ struct Tables {
 class BytePairs {
  public:
   BytePairs(const json& options, Tables tables);
-  /// A copy's keys would refer to the texts of the original.
-  BytePairs(const BytePairs&) = delete;
-  BytePairs& operator=(const BytePairs&) = delete;
 
-  std::int64_t size() const { return std::ssize(texts_); }
-  const std::string& text_of(std::int64_t token) const { return texts_.at(token); }
+  std::int64_t size() const { return std::ssize(by_text_); }
+  std::string_view text_of(std::int64_t token) const;
   std::optional<std::int32_t> find(std::string_view text) const;
   /// Throws for a text that is no token.
   std::int32_t token_of(std::string_view text) const;
@@ -43,17 +39,24 @@ class BytePairs {
 
  private:
   struct Merge {
+    std::int64_t pair;
     std::int32_t rank;
     std::int32_t result;
   };
+
+  void read_vocabulary(std::vector<std::pair<std::string, std::int64_t>> vocabulary);
+  void read_merges(const Tables& tables);
+  const Merge* merge_of(std::int64_t left, std::int64_t right) const;
 
   Tokens characters_of(std::string_view word) const;
   bool spell_in_bytes(std::string_view character, Tokens& tokens) const;
   void merge(Tokens& tokens) const;
 
-  std::vector<std::string> texts_;
-  std::unordered_map<std::string_view, std::int32_t> tokens_;
-  std::unordered_map<std::int64_t, Merge> merges_;
+  // Sorted arrays take a quarter of the memory of hash tables.
+  std::string texts_;
+  std::vector<std::uint32_t> text_starts_{0};
+  std::vector<std::int32_t> by_text_;
+  std::vector<Merge> merges_;
   std::optional<std::int32_t> unknown_;
   bool refuses_unknown_;
   bool fuses_unknown_;

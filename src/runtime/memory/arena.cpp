@@ -63,6 +63,10 @@ void Arena::remove_free_segments(const std::function<void(std::byte*, std::size_
   }
 }
 
+void Arena::for_each_free_block(const std::function<void(std::byte*, std::size_t)>& visit) const {
+  for (const Block* block : free_) visit(block->address, block->bytes);
+}
+
 void Arena::absorb_next(Block* block) {
   const Block* const absorbed = block->next;
   block->bytes += absorbed->bytes;

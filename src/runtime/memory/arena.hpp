@@ -38,6 +38,8 @@ class Arena {
   /// Forgets each segment that is wholly free, after passing its address and size to `release`.
   void remove_free_segments(const std::function<void(std::byte*, std::size_t)>& release);
 
+  void for_each_free_block(const std::function<void(std::byte*, std::size_t)>& visit) const;
+
  private:
   struct SmallestFirst {
     bool operator()(const Block* a, const Block* b) const {

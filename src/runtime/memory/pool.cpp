@@ -7,6 +7,7 @@
 #include "core/arithmetic.hpp"
 #include "core/fail.hpp"
 #include "core/poison.hpp"
+#include "platform/host.hpp"
 #include "runtime/driver.hpp"
 #include "runtime/graph/graph_build.hpp"
 #include "runtime/modes.hpp"
@@ -62,6 +63,8 @@ Ref<Allocation> MemoryPool::allocate(std::size_t bytes) {
 void MemoryPool::release_unused() {
   const std::scoped_lock lock(mutex_);
   release_free_segments();
+  // One tensor keeps its whole segment, but the host can take back the pages around it.
+  if (traits_.synchronous) automatic_.large_.for_each_free_block(discard_pages);
 }
 
 // Releasing waits for the device, which a recording cannot.

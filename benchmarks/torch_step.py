@@ -64,7 +64,8 @@ class Step:
             with torch.autocast(device_type, half, enabled=uses_half, cache_enabled=False):
                 return loss_of()
 
-        return compiled(forward) if "compiled" in self.run.mode else forward
+        mode = self.run.mode
+        return compiled(forward, autotunes="max-autotune" in mode) if "compiled" in mode else forward
 
     def _measure(self, step: Loss) -> list[Time]:
         if self.run.compile_only:

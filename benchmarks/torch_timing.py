@@ -60,7 +60,7 @@ def as_graph(call: Call) -> Call:
     return graph.replay
 
 
-def compiled(function: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+def compiled(function: Callable[..., torch.Tensor], autotunes: bool = False) -> Callable[..., torch.Tensor]:
     # Otherwise a second use of one function would be compiled for dynamic shapes.
     torch.compiler.reset()
-    return torch.compile(function, dynamic=False)
+    return torch.compile(function, dynamic=False, mode="max-autotune-no-cudagraphs" if autotunes else None)

@@ -27,6 +27,7 @@ runtime::Arrays run_primitive(const TunedCall& call, const ops::Primitive& op) {
     case KnownPrimitive::running_extreme: return running_extreme(call, op);
     case KnownPrimitive::scatter_reduce: return scatter_reduce(call, op);
     case KnownPrimitive::ctc_sweeps: return ctc_sweeps(call);
+    case KnownPrimitive::window_maxima: return window_maxima(call);
     case KnownPrimitive::none: break;
   }
   return {};

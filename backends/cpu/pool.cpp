@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "cpu/conv/conv.hpp"
+#include "cpu/primitives.hpp"
 #include "cpu/thread_pool.hpp"
 
 namespace kiln::detail::cpu {
@@ -82,6 +83,34 @@ runtime::Arrays run_op(const TunedCall& call, const ops::MaxPool& pool) {
   runtime::Arrays results = call.finish(std::move(maxima), order);
   results.push_back(std::move(chosen));
   return results;
+}
+
+runtime::Arrays window_maxima(const TunedCall& call) {
+  const Shape& shape = call.inputs[0]->shape();
+  const DType dtype = compute_type(call.inputs[0]->dtype());
+  AxisOrder order = row_major(shape.rank());
+  std::swap(order[shape.rank() - 2], order[shape.rank() - 1]);
+  const ArrayRef x = call.engine.densify(call.inputs[0], order, dtype);
+  const ArrayRef maxima = call.engine.allocate({call.results[0].shape, dtype}, order);
+  ArrayRef chosen = call.engine.allocate({call.results[0].shape, DType::i32}, order);
+  const Array& members = *call.inputs[1];
+  const std::int64_t channels = shape[-2];
+  const std::int64_t windows = members.shape()[-2];
+  const std::int64_t size = members.shape()[-1];
+  const auto pool = call.kernels.reals[dtype].max_pool[DType::i32];
+  parallel_for(chosen->shape().numel() / channels, grain_for((channels + 16) * size),
+               [&](std::int64_t begin, std::int64_t end) {
+                 std::vector<Offsets> taps(size);
+                 for (std::int64_t output = begin; output < end; ++output) {
+                   const auto* const pixels = reinterpret_cast<const std::int64_t*>(members.data()) +
+                                              output % windows * members.strides()[-2];
+                   for (std::int64_t i = 0, stride = members.strides()[-1]; i < size; ++i)
+                     taps[i] = {pixels[i * stride] * channels, pixels[i * stride]};
+                   const Offsets image{output / windows * shape[-1] * channels, output * channels};
+                   pool({{&image, 1}, taps, channels}, x->data(), maxima->data(), chosen->data());
+                 }
+               });
+  return call.finish(std::move(chosen), order);
 }
 
 /// Each pixel gathers from the windows that contain it, so no two threads write the same element.

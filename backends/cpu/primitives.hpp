@@ -10,5 +10,6 @@ runtime::Arrays resample(const TunedCall& call, const ops::Primitive& op);
 runtime::Arrays running_extreme(const TunedCall& call, const ops::Primitive& op);
 runtime::Arrays scatter_reduce(const TunedCall& call, const ops::Primitive& op);
 runtime::Arrays ctc_sweeps(const TunedCall& call);
+runtime::Arrays window_maxima(const TunedCall& call);
 
 }  // namespace kiln::detail::cpu

@@ -81,7 +81,7 @@ AnyTensor bincount(const AnyTensor& x, const AnyTensor& weights, std::int64_t mi
   const std::int64_t largest =
       x.shape()[0] == 0
           ? -1
-          : read_size(amax(index) + zero_if_all(index >= 0, "bincount", "a number is negative"));
+          : read_size(amax(index) + zero_if_all(amin(index) >= 0, "bincount", "a number is negative"));
   const AnyTensor terms = weights.defined() ? as_inexact(weights) : full_like(index, 1);
   const std::int64_t size =
       std::max(std::min(largest, std::numeric_limits<std::int64_t>::max() - 1) + 1, minlength);

@@ -2,39 +2,66 @@
 
 #include <algorithm>
 #include <array>
+#include <limits>
 #include <numeric>
 #include <vector>
 
 #include "functions/windows/geometry.hpp"
 #include "kiln/ops/nn_functions.hpp"
+#include "ops/composite/primitive.hpp"
 #include "ops/formulas.hpp"
 
 namespace kiln::detail {
 namespace {
 
-/// The row-major positions in the image of its windows' elements, when the windows lie side by side. A short
-/// window repeats its last element.
+/// The row-major positions in the image of each window's elements. A short window repeats its last element.
 AnyTensor members_of_windows(Executor& executor, const Shape& image, const Sizes& sizes,
                              const Sizes& widths) {
   std::vector<std::int64_t> places{0};
+  std::size_t members = 1;
   for (int i = 0; i < image.rank(); ++i) {
-    std::vector<std::int64_t> members = host_vector<std::int64_t>(sizes[i] * widths[i]);
-    for (std::int64_t j = 0; j < std::ssize(members); ++j) {
-      const std::int64_t window = j / widths[i];
-      members[j] =
-          std::min(window * image[i] / sizes[i] + j % widths[i], ((window + 1) * image[i] - 1) / sizes[i]);
+    std::vector<std::int64_t> longer = host_vector<std::int64_t>(places.size() * sizes[i] * widths[i]);
+    auto next = longer.begin();
+    for (std::size_t first = 0; first < places.size(); first += members) {
+      for (std::int64_t window = 0; window < sizes[i]; ++window) {
+        const std::int64_t start = window * image[i] / sizes[i];
+        const std::int64_t last = ((window + 1) * image[i] - 1) / sizes[i];
+        for (const std::int64_t place : std::span(places).subspan(first, members)) {
+          for (std::int64_t j = 0; j < widths[i]; ++j) *next++ = place * image[i] + std::min(start + j, last);
+        }
+      }
     }
-    std::vector<std::int64_t> longer = host_vector<std::int64_t>(places.size() * members.size());
-    for (auto next = longer.begin(); const std::int64_t place : places)
-      next = std::ranges::transform(members, next, [&](std::int64_t member) {
-               return place * image[i] + member;
-             }).out;
     places = std::move(longer);
+    members *= widths[i];
   }
-  return upload(executor, {{std::ssize(places)}, DType::i64}, DType::i64, std::as_bytes(std::span(places)));
+  return upload(executor, {{sizes.numel(), widths.numel()}, DType::i64}, DType::i64,
+                std::as_bytes(std::span(places)));
 }
 
-/// Spreads windows that overlap or differ in width side by side, so that a plain pool takes them.
+/// Spreads the windows side by side, so that a plain pool takes them.
+AnyTensor maxima_of_spread_windows(const AnyTensor& pixels, AnyTensor members) {
+  while (members.rank() > 2) members = select(std::move(members), 0, 0);
+  const AnyTensor places = flatten(members, 0, -1);
+  const AnyTensor lines = reshape(pixels, {-1, pixels.shape()[-2], pixels.shape()[-1]});
+  const AnyTensor chosen =
+      max_pool_with_indices(1, index_select(lines, 2, places), {members.shape()[1]}, {}).indices;
+  return reshape(gather_lines({0, "adaptive_max_pool"}, places, chosen),
+                 with_size(pixels.shape(), -1, members.shape()[0]));
+}
+
+constexpr PrimitiveRules window_maxima{
+    .name = "window_maxima",
+    .results =
+        [](const ops::Primitive&, Specs inputs) {
+          return ResultSpecs{{with_size(inputs[0]->shape, -1, inputs[1]->shape[-2]), DType::i64}};
+        },
+    .compute =
+        [](const ops::Primitive&, AnyTensors& inputs) {
+          return AnyTensors::of(maxima_of_spread_windows(inputs[0], inputs[1]));
+        },
+    .known = KnownPrimitive::window_maxima,
+    .fuses = true};
+
 Picked pool_adaptively(int rank, const AnyTensor& x, const Sizes& output_size, bool with_indices) {
   const std::string_view op =
       std::array{"adaptive_max_pool1d", "adaptive_max_pool2d", "adaptive_max_pool3d"}[rank - 1];
@@ -62,17 +89,20 @@ Picked pool_adaptively(int rank, const AnyTensor& x, const Sizes& output_size, b
   check_spec(op, {concat_shapes(batch, spread), DType::i64});
   const Shape shape = concat_shapes(batch, sizes);
   const AnyTensor pixels = flatten(x, first, -1);
-  if (sizes.numel() == 0)
-    return {reshape(slice(pixels, first, 0, 0, 1), shape), full(x.executor(), {shape, DType::i64}, 0)};
-  const AnyTensor places = members_of_windows(x.executor(), image, sizes, widths);
-  const AnyTensor windows =
-      reshape(index_select(stop_gradient(pixels), first, places), concat_shapes(batch, spread));
-  // The maxima are gathered again, so that their gradient skips the windows.
+  if (shape.numel() == 0) {
+    return {reshape(slice(pixels, first, 0, std::min<std::int64_t>(sizes.numel(), 1), 1), shape),
+            full(x.executor(), {shape, DType::i64}, 0)};
+  }
+  const AnyTensor members = members_of_windows(x.executor(), image, sizes, widths);
   const AnyTensor indices =
-      gather_lines({0, op}, places, max_pool_with_indices(rank, windows, widths, {}).indices);
-  const Shape lines = concat_shapes(batch, sizes.numel());
-  return {reshape(run(ops::Gather{first, op}, pixels, reshape(indices, lines)), shape),
-          reshape(indices, shape)};
+      is_floating(x.dtype()) && image.numel() <= std::numeric_limits<std::int32_t>::max()
+          ? run_primitive(
+                {&window_maxima},
+                {stop_gradient(pixels),
+                 expand(members, concat_shapes(sub_shape(batch, 0, first - 1), members.shape()))})[0]
+          : maxima_of_spread_windows(stop_gradient(pixels), members);
+  // The maxima are gathered again, so that their gradient skips the windows.
+  return {reshape(run(ops::Gather{first, op}, pixels, indices), shape), reshape(indices, shape)};
 }
 
 }  // namespace

@@ -37,10 +37,9 @@ struct Call {
   std::int64_t columns() const { return a.shape()[-1]; }
   bool is_empty() const { return inputs.back().shape().numel() == 0; }
   bool is_tiny() const { return runs_kernels(a.executor()) && std::max(rows(), columns()) <= tiny::largest; }
-  /// A thread swaps rows by a selection for each element that might move, which the CPU affords less.
-  bool is_tiny_with_pivots() const {
-    return is_tiny() && (!is_on_host() || std::max(rows(), columns()) <= 4);
-  }
+  /// A thread swaps rows by a selection for each element that might move, for which the CPU has a native
+  /// loop.
+  bool is_tiny_with_pivots() const { return is_tiny() && (!is_on_host() || is_empty()); }
   bool is_on_host() const { return is_host(a.executor()); }
   int size(int axis) const { return static_cast<int>(a.shape()[axis]); }
 
@@ -200,11 +199,9 @@ AnyTensors compute_solution(const Op& op, AnyTensors& inputs) {
   const Call call(op, inputs);
   if (call.is_empty()) return call.trivial_results();
   const std::int64_t count = inputs[1].shape()[-1];
-  // Each column's thread eliminates on its own, which the CPU affords only once.
-  const bool suits_host = call.is_on_host() && call.rows() <= 2 * block && count <= 2 * block;
-  if (call.is_tiny_with_pivots() && !(suits_host && count > 1))
-    return call.launch(tiny::solve(call.size(-1)), count);
-  if (suits_host) return call.by_library_or(compute_solution, {Kind::solve, {}});
+  if (call.is_tiny_with_pivots()) return call.launch(tiny::solve(call.size(-1)), count);
+  if (call.is_on_host() && call.rows() <= 2 * block && count <= 2 * block)
+    return call.by_library_or(compute_solution, {Kind::solve, {}});
   const AnyTensors lu = lu_of(call.a);
   const AnyTensor forward =
       substituted(lu[0], Triangle::unit_lower, reordered(inputs[1], row_order(lu[1], call.rows())));

@@ -134,7 +134,10 @@ AnyTensor product(const AnyTensor& a, const AnyTensor& b) {
   constexpr std::int64_t most_terms = 64;
   const bool is_tiny =
       a.shape()[-2] * a.shape()[-1] * b.shape()[-1] <= most_terms && std::max(a.rank(), b.rank()) < max_rank;
-  return is_tiny && fuses(a.executor()) ? sum(unsqueeze(a, -1) * unsqueeze(b, -3), -2) : matmul(a, b);
+  // The CPU's direct product beats a nest of such short rows.
+  return is_tiny && fuses(a.executor()) && !a.executor().is_synchronous()
+             ? sum(unsqueeze(a, -1) * unsqueeze(b, -3), -2)
+             : matmul(a, b);
 }
 
 AnyTensor first_where(const AnyTensor& flags) {

@@ -1,5 +1,6 @@
 // The CPU's own kernels against the general programs, at sizes that reach their blocks, tails and threads.
 #include <functional>
+#include <kiln/linalg.hpp>
 #include <limits>
 #include <random>
 
@@ -279,6 +280,65 @@ TEST_F(CpuKernels, TilesOfBroadcastsGathersAndShortRows) {
     }
   }
   expect({real({40000, 5}), real({40000, 3})}, [](const Tensors& t) { return cat({t[0], t[1], t[0]}, 1); });
+}
+
+TEST_F(CpuKernels, AComparisonSelectsInOnePass) {
+  constexpr double nan = std::numeric_limits<double>::quiet_NaN();
+  for (const DType dtype : {DType::f32, DType::f64, DType::i32}) {
+    for (const Shape& shape : {Shape{1, 37}, Shape{70, 333}, Shape{3, 5001}, Shape{900, 5}}) {
+      T x = whole({shape[0], shape[1] + 3}, dtype);
+      if (is_floating(dtype)) x = where(x == 3, nan, x);
+      const Tensors inputs{x, whole(shape, dtype), whole({shape[0], 1}, dtype), whole({shape[1]}, dtype)};
+      EXPECT_TRUE(is_as_general(
+          inputs,
+          [&](const Tensors& t) {
+            const T lines = t[0].slice(1, 3);
+            const T chosen = where(lines < t[2], t[1], t[3]) + where(t[2] >= lines, 7, t[1]) * 3;
+            return where(isnan(lines), t[2], chosen) + where(lines != t[3], t[2], 1) * 5 +
+                   sum(where(lines > 0, lines, t[2]), 1, true) + sum(where(lines <= t[1], t[3], t[1]), 0) +
+                   where(lines == t[1], t[1], t[3]) * 9 + triu(t[1], 1);
+          }))
+          << dtype << shape;
+    }
+  }
+}
+
+TEST_F(CpuKernels, PartsInterleaveAlongTheLastAxis) {
+  for (const DType dtype : {DType::f32, DType::i64}) {
+    for (const Shape& shape : {Shape{17}, Shape{50, 1003}}) {
+      const Tensors inputs{whole(shape, dtype, -99, 99), whole(shape, dtype, -99, 99)};
+      EXPECT_TRUE(is_as_general(inputs, [](const Tensors& t) { return stack({t[0], t[1] + 1}, -1); }));
+      EXPECT_TRUE(
+          is_as_general(inputs, [](const Tensors& t) { return stack({t[0], ones_like(t[0]), t[1]}, -1); }));
+    }
+  }
+}
+
+TEST_F(CpuKernels, TinySystemsPivotEachOnItsOwn) {
+  for (const DType dtype : {DType::f32, DType::f64}) {
+    for (const std::int64_t size : {1, 2, 3, 7, 12}) {
+      // Each matrix has its large elements in other places.
+      const T places = argsort(real({37, size}), 1);
+      const T a = real({37, size, size}, dtype) / size + one_hot(places, size).to(dtype) * 4;
+      const T b = real({37, size, 1 + size % 5}, dtype);
+      EXPECT_TRUE(agrees(matmul(a, linalg::solve(a, b)), b, 1e-5)) << size;
+      EXPECT_TRUE(is_as_general(
+          {a}, [](const Tensors& t) { return linalg::det(t[0] / 4); }, 1e-5, true))
+          << size;
+    }
+  }
+  const T a = where(arange(20).reshape({20, 1, 1}) == 18, 1, eye(3));
+  EXPECT_ERROR("matrix 18 of the batch is singular", linalg::solve(a, ones({20, 3, 2})).to_vector<float>());
+}
+
+TEST_F(CpuKernels, AdaptiveMaximaOfUnevenWindows) {
+  for (const DType dtype : {DType::f32, DType::bf16, DType::f64}) {
+    const T x = whole({3, 37, 23, 17}, dtype);
+    for (const T& image : {x, channels_last(x), x[1]}) {
+      EXPECT_TRUE(is_as_general(
+          {image}, [](const Tensors& t) { return adaptive_max_pool2d(t[0], {5, 7}); }, 0, true));
+    }
+  }
 }
 
 TEST_F(CpuKernels, TheGradientOfOneLongProductHoldsAtAZero) {

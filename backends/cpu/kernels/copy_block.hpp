@@ -50,6 +50,31 @@ template <class T>
   }
 }
 
+#ifdef __AVX512F__
+/// Writes every `Stride`-th element, as when complex numbers or points are put together from their parts.
+template <int Stride, class T>
+void interleave_run(T* target, const T* source, std::int64_t source_stride, std::int64_t count) {
+  constexpr int words = sizeof(T) / 4;
+  constexpr int step = vector_lanes<T> / Stride;
+  Vector<std::int32_t> places = {};
+  unsigned written = 0;
+  for (int word = 0; word < step * words; ++word) {
+    const int lane = word / words * words * Stride + word % words;
+    places[lane] = word;
+    written |= 1U << lane;
+  }
+  const auto mask = static_cast<__mmask16>(written);
+  std::int64_t i = 0;
+  for (; i + step <= count; i += step) {
+    const Vector<T> values = source_stride == 0 ? Vector<T>{} + *source : load_first(source + i, step);
+    _mm512_mask_storeu_epi32(target + i * Stride, mask,
+                             _mm512_maskz_permutexvar_epi32(mask, reinterpret_cast<__m512i>(places),
+                                                            reinterpret_cast<__m512i>(values)));
+  }
+  for (; i < count; ++i) target[i * Stride] = source[i * source_stride];
+}
+#endif
+
 template <class T>
 [[gnu::noinline]] void copy_block(void* target, const Block& to, const void* source, const Block& from) {
   T* const out = static_cast<T*>(target);
@@ -61,6 +86,16 @@ template <class T>
     return transpose(out, out_outer, in, in_inner, inner, outer);
   if (outer > 1 && in_inner == 1 && out_outer == 1 && out_inner > 1)
     return transpose(out, out_inner, in, in_outer, outer, inner);
+#ifdef __AVX512F__
+  if constexpr (sizeof(T) >= 4) {
+    if (inner >= 16 && (in_inner == 0 || in_inner == 1) && (out_inner == 2 || out_inner == 3)) {
+      for (std::int64_t o = 0; o < outer; ++o)
+        (out_inner == 2 ? interleave_run<2, T> : interleave_run<3, T>)(out + o * out_outer, in + o * in_outer,
+                                                                       in_inner, inner);
+      return;
+    }
+  }
+#endif
   if (out_inner == 1 && (inner >= 4 || in_inner == 0 || in_inner == 1 || outer == 1)) {
     for (std::int64_t o = 0; o < outer; ++o)
       copy_run(out + o * out_outer, in + o * in_outer, in_inner, inner);

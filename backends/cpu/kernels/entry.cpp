@@ -21,6 +21,8 @@ extern "C" const kiln::detail::cpu::Kernels* KILN_CPU_ENTRY() {
     simd::install_attention(table);
     simd::install_factors(table);
     simd::install_fourier(table);
+    simd::install_selections(table);
+    simd::install_eliminations(table);
     return table;
   }();
   return &kernels;

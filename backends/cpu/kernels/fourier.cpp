@@ -110,16 +110,33 @@ class Transform {
         differences[j] = x[j] - x[radix - j];
         x[0] = x[0] + sums[j];
       }
-      for (int k = 1; 2 * k < radix; ++k) {
-        Points<T> cosines = first;
-        Points<T> sines{};
-        for (int j = 1, power = k; 2 * j < radix; ++j, power += power + k < radix ? k : k - radix) {
-          cosines = cosines + sums[j] * circle[power][0];
-          sines = sines + differences[j] * circle[power][1];
+      // Several frequencies at a time share the loads, and their sums overlap.
+      const auto frequencies = [&]<int Count>(int k) __attribute__((always_inline)) {
+        Points<T> cosines[Count];
+        Points<T> sines[Count] = {};
+        int powers[Count] = {};
+        std::fill_n(cosines, Count, first);
+        for (int j = 1; 2 * j < radix; ++j) {
+#pragma GCC unroll 4
+          for (int i = 0; i < Count; ++i) {
+            powers[i] += k + i;
+            powers[i] -= powers[i] < radix ? 0 : radix;
+            cosines[i] = cosines[i] + sums[j] * circle[powers[i]][0];
+            sines[i] = sines[i] + differences[j] * circle[powers[i]][1];
+          }
         }
-        x[k] = cosines + sines.times_i();
-        x[radix - k] = cosines - sines.times_i();
+#pragma GCC unroll 4
+        for (int i = 0; i < Count; ++i) {
+          x[k + i] = cosines[i] + sines[i].times_i();
+          x[radix - k - i] = cosines[i] - sines[i].times_i();
+        }
+      };
+      int k = 1;
+      if constexpr (Radix == 0) {
+        for (; 2 * (k + panel_vectors - 1) < radix; k += panel_vectors)
+          frequencies.template operator()<panel_vectors>(k);
       }
+      for (; 2 * k < radix; ++k) frequencies.template operator()<1>(k);
     }
   }
 

@@ -21,5 +21,7 @@ void install_resampling(Kernels& kernels);
 void install_attention(Kernels& kernels);
 void install_factors(Kernels& kernels);
 void install_fourier(Kernels& kernels);
+void install_selections(Kernels& kernels);
+void install_eliminations(Kernels& kernels);
 
 }  // namespace kiln::detail::cpu::simd

@@ -62,6 +62,16 @@ struct TableLines {
 /// tile, and some are null.
 using MapForms = std::array<MapLoop, 8>;
 
+/// The two operands of a comparison, and the values where it holds and where it fails. All four have elements
+/// of one size.
+struct Selection {
+  std::array<const std::byte*, 4> operands;
+  /// A bit for each operand that is one value and not a tile.
+  unsigned scalars;
+};
+
+using SelectLoop = void (*)(std::int64_t lanes, void* result, const Selection& selection);
+
 /// Combines a tile of `outer` by `inner` lanes into `totals`, along one of its two axes. Only a sum of
 /// products reads the `factors`.
 using FoldLoop = void (*)(void* totals, const void* tile, const void* factors, std::int64_t outer,
@@ -77,6 +87,8 @@ struct FunctionLoops {
   PerDType<MapLoop> map;
   /// Set for the functions that cost little more than reading their operands.
   PerDType<const MapForms*> forms;
+  /// Set for the comparisons. That of `isnan` takes its operand twice.
+  PerDType<SelectLoop> select;
   /// Set for add, mul, maximum and minimum. `fold_inner` gives `outer` totals; `fold_outer` gives `inner`.
   PerDType<FoldLoop> fold_inner;
   PerDType<FoldLoop> fold_outer;
@@ -244,6 +256,21 @@ struct FourierBlock {
   void* scratch;
 };
 
+/// Up to `RealLoops::vector_lanes` dense square matrices, one in each lane of the vectors.
+struct TinySystems {
+  static constexpr int largest = 12;
+
+  int size;
+  /// Those of the right-hand sides. With none, the matrices are only factored.
+  int columns;
+  std::int64_t count;
+  const void* a;
+  /// The right-hand sides, which become the solutions; or room for the LU factors.
+  void* result;
+  /// For each matrix, the place of its first pivot that is zero, or 0; or LU's swaps. Both count from 1.
+  std::int32_t* integers;
+};
+
 /// The loops that read a product's second factor as it is stored, and widen it on the way.
 struct WeightLoops {
   /// Packs a block, whose inner axis is the columns, into panels that lie `panel_stride` apart. A panel's
@@ -365,6 +392,7 @@ struct RealLoops {
   AttentionLoop attend_backward = nullptr;
 
   void (*fourier)(const FourierBlock& block) = nullptr;
+  void (*eliminate)(const TinySystems& systems) = nullptr;
 };
 
 struct Kernels {

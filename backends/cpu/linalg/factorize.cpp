@@ -6,6 +6,7 @@
 
 #include "core/arithmetic.hpp"
 #include "core/shape_math.hpp"
+#include "cpu/isa.hpp"
 #include "cpu/linalg/matrices.hpp"
 #include "cpu/thread_pool.hpp"
 
@@ -91,6 +92,26 @@ void solve_triangular(const runtime::MatrixProblem& problem, const runtime::Arra
                });
 }
 
+/// Solves in place for `columns` right-hand sides, or factors if there are none.
+void eliminate_in_lanes(const runtime::Array& a, const runtime::Arrays& results, std::int64_t columns) {
+  const RealLoops& loops = best_kernels().reals[a.dtype()];
+  const std::int64_t size = a.shape()[-1];
+  const std::int64_t count = a.shape().numel() / (size * size);
+  const auto part_of = [&](const runtime::Array& array, std::int64_t matrix) {
+    return array.data() + array.spec().bytes() / count * matrix;
+  };
+  const std::int64_t lanes = loops.vector_lanes;
+  parallel_for(
+      ceil_div(count, lanes), grain_for(4 * lanes * size * size * (size + columns)),
+      [&](std::int64_t begin, std::int64_t end) {
+        for (std::int64_t first = begin * lanes; first < end * lanes; first += lanes) {
+          loops.eliminate({static_cast<int>(size), static_cast<int>(columns), std::min(lanes, count - first),
+                           part_of(a, first), part_of(*results[0], first),
+                           reinterpret_cast<std::int32_t*>(part_of(*results[1], first))});
+        }
+      });
+}
+
 }  // namespace
 
 runtime::Arrays factorize(runtime::Engine& engine, const runtime::MatrixProblem& problem,
@@ -100,9 +121,16 @@ runtime::Arrays factorize(runtime::Engine& engine, const runtime::MatrixProblem&
   runtime::Arrays results;
   for (const TensorSpec& spec : problem.results)
     results.push_back(engine.allocate(spec, row_major(spec.shape.rank())));
+  const bool is_tiny = shape.numel() > 0 && shape[-2] == shape[-1] && shape[-1] <= TinySystems::largest;
   if (problem.kind == Kind::solve) {
     engine.copy(*inputs[1], *results[0]);
-    solve_small(*a, *results[0], *results[1]);
+    const std::int64_t columns = results[0]->shape()[-1];
+    is_tiny&& columns <= TinySystems::largest ? eliminate_in_lanes(*a, results, columns)
+                                              : solve_small(*a, *results[0], *results[1]);
+    return results;
+  }
+  if (problem.kind == Kind::lu && is_tiny) {
+    eliminate_in_lanes(*a, results, 0);
     return results;
   }
   if (problem.kind == Kind::solve_triangular) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <span>
 #include <utility>
 
 #include "core/arithmetic.hpp"
@@ -223,22 +224,45 @@ class TilePlanner {
     return key_.has_long_lines && nest_.per_row[value] && !key_.by_columns ? row_slot_[value] : 0;
   }
 
-  /// The step for the form of a loop that reads the fewest whole tiles.
-  Step map_in_form(Plan::Sweep& sweep, int value, const std::array<int, 3>& operands, const MapForms& forms,
-                   MapLoop plain) {
+  unsigned scalars_among(std::span<const int> operands) const {
     unsigned scalars = 0;
-    for (unsigned i = 0; i < 3; ++i) scalars |= scalar_slot(operands[i]) != 0 ? 1U << i : 0;
-    unsigned form = scalars;
-    while (form != 0 && forms[form] == nullptr) form = (form - 1) & scalars;
-    Step step = define(Step::Kind::map, value, point_slot_);
-    step.map = form == 0 ? plain : forms[form];
-    for (unsigned i = 0; i < 3 && operands[i] >= 0; ++i) {
-      const bool is_scalar = (form >> i & 1U) != 0;
+    for (unsigned i = 0; i < operands.size(); ++i) scalars |= scalar_slot(operands[i]) != 0 ? 1U << i : 0;
+    return scalars;
+  }
+
+  /// `scalars` has a bit for each operand that the step's loop reads as one value.
+  void set_operands(Plan::Sweep& sweep, Step& step, std::span<const int> operands, unsigned scalars) {
+    for (unsigned i = 0; i < operands.size() && operands[i] >= 0; ++i) {
+      const bool is_scalar = (scalars >> i & 1U) != 0;
       if (!is_scalar) spread(sweep, operands[i]);
       if (is_scalar && !fixed_[operands[i]]) step.flat_operands |= 1U << i;
       step.operands[i] = is_scalar ? scalar_slot(operands[i]) : point_slot_[operands[i]];
     }
     step.operand_bytes = bytes_of(nest_.body[operands[1]].type());
+  }
+
+  /// The step for the form of a loop that reads the fewest whole tiles.
+  Step map_in_form(Plan::Sweep& sweep, int value, const std::array<int, 3>& operands, const MapForms& forms,
+                   MapLoop plain) {
+    const unsigned scalars = scalars_among(operands);
+    unsigned form = scalars;
+    while (form != 0 && forms[form] == nullptr) form = (form - 1) & scalars;
+    Step step = define(Step::Kind::map, value, point_slot_);
+    step.map = form == 0 ? plain : forms[form];
+    set_operands(sweep, step, operands, form);
+    return step;
+  }
+
+  /// The step for a `where` whose condition is computed on the way.
+  Step selection(Plan::Sweep& sweep, int value) {
+    const auto [condition, yes, no] = nest_.body[value].operands;
+    const Instruction& comparison = nest_.body[condition];
+    const int first = comparison.operands[0];
+    const std::array operands{first, comparison.operands[1] < 0 ? first : comparison.operands[1], yes, no};
+    Step step = define(Step::Kind::select, value, point_slot_);
+    step.select = kernels_.function(comparison.fn).select[nest_.body[first].type()];
+    step.scalar_operands = static_cast<std::uint8_t>(scalars_among(operands));
+    set_operands(sweep, step, operands, step.scalar_operands);
     return step;
   }
 
@@ -271,7 +295,7 @@ class TilePlanner {
     const Instruction& instruction = nest_.body[value];
     for (const int side : {0, 1}) {
       if (instruction.operands[side] >= 0 && is_chained_[instruction.operands[side]])
-        return chain(sweep, value, side);
+        return instruction.fn == ir::Fn::where ? selection(sweep, value) : chain(sweep, value, side);
     }
     if (instruction.kind == Instruction::Kind::apply && instruction.operands[1] >= 0) {
       const FunctionLoops& loops = kernels_.function(instruction.fn);
@@ -363,7 +387,7 @@ class TilePlanner {
     const Instruction& instruction = nest_.body[value];
     Step step = define(Step::Kind::map, value, slot_of);
     DType operand_type = instruction.type();
-    for (std::size_t i = 0; i < step.operands.size() && instruction.operands[i] >= 0; ++i) {
+    for (std::size_t i = 0; i < instruction.operands.size() && instruction.operands[i] >= 0; ++i) {
       step.operands[i] = slot_of[instruction.operands[i]];
       operand_type = nest_.body[instruction.operands[i]].type();
     }

@@ -23,6 +23,7 @@ struct Slot {
 struct Step {
   enum class Kind : std::uint8_t {
     map,        ///< `map` of the slots `operands`.
+    select,     ///< `select` of the slots `operands`.
     load,       ///< The elements of input `operand`.
     positions,  ///< The positions of index `operand`.
     argument,   ///< Argument `operand` in every lane.
@@ -43,14 +44,16 @@ struct Step {
   bool has_flat_index = false;
   /// Whether they are the same in every tile.
   bool has_fixed_index = false;
-  /// A bit for each operand of a map that has one lane for each line of the tile.
+  /// A bit for each operand of a map or a selection that has one lane for each line of the tile.
   std::uint8_t flat_operands = 0;
+  /// A bit for each operand of a selection that is read as one value.
+  std::uint8_t scalar_operands = 0;
   /// The element sizes of `operand`, or of a map's operands, and of the result.
   std::uint8_t operand_bytes = 0;
   std::uint8_t result_bytes = 0;
   /// The slot that the step sets. Slot 0 stands for none.
   int result = 0;
-  std::array<int, 3> operands = {};
+  std::array<int, 4> operands = {};
   /// A position in the launch's operands or arguments.
   int operand = 0;
   /// The output that the result is stored to next, and can be computed into directly; or -1.
@@ -59,6 +62,7 @@ struct Step {
   std::size_t offset = 0;
   ir::Word word = 0;
   MapLoop map = nullptr;
+  SelectLoop select = nullptr;
   MoveLoop move = nullptr;
   FoldLoop fold = nullptr;
   /// Those of the dtype that a copy or a gather moves.

@@ -62,20 +62,29 @@ bool is_only_summed(const ir::Nest& nest, int value) {
 }
 
 int chained_operand(const Kernels& kernels, const ir::Nest& nest, int value) {
-  const auto is_arithmetic = [&](const Instruction& instruction) {
-    return instruction.kind == Kind::apply && instruction.dtype == DType::f32 &&
-           kernels.function(instruction.fn).link >= 0;
-  };
-  if (!is_arithmetic(nest.body[value])) return -1;
-  for (const int side : {1, 0}) {
-    const int operand = nest.body[value].operands[side];
+  const Instruction& own = nest.body[value];
+  const auto is_read_only_here = [&](int operand) {
     // A store in between might overwrite an input that the operand reads.
     const auto is_between = [&](const ir::Nest::Output& output) {
       return output.value >= operand && output.value < value;
     };
-    if (is_arithmetic(nest.body[operand]) && readings_of(nest, operand) == 1 &&
-        std::ranges::none_of(nest.outputs, is_between))
-      return side;
+    return readings_of(nest, operand) == 1 && std::ranges::none_of(nest.outputs, is_between);
+  };
+  if (own.kind == Kind::apply && own.fn == ir::Fn::where) {
+    const Instruction& condition = nest.body[own.operands[0]];
+    if (condition.kind != Kind::apply) return -1;
+    const DType compared = nest.body[condition.operands[0]].type();
+    const bool has_loop = kernels.function(condition.fn).select[compared] != nullptr &&
+                          size_of(compared) == size_of(own.type());
+    return has_loop && is_read_only_here(own.operands[0]) ? 0 : -1;
+  }
+  const auto is_arithmetic = [&](const Instruction& instruction) {
+    return instruction.kind == Kind::apply && instruction.dtype == DType::f32 &&
+           kernels.function(instruction.fn).link >= 0;
+  };
+  if (!is_arithmetic(own)) return -1;
+  for (const int side : {1, 0}) {
+    if (is_arithmetic(nest.body[own.operands[side]]) && is_read_only_here(own.operands[side])) return side;
   }
   return -1;
 }

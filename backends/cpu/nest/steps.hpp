@@ -72,6 +72,8 @@ class StepRunner {
         store(step, tile);
       } else if (step.kind == Step::Kind::fold) {
         fold(step, tile);
+      } else if (step.kind == Step::Kind::select) {
+        select(step, tile);
       } else if (step.kind == Step::Kind::copy) {
         step.elements->copy(address(step.operand, step.operand_bytes, tile),
                             tile.block(operands_[step.operand].strides), address(0, step.operand_bytes, tile),
@@ -119,7 +121,8 @@ class StepRunner {
   template <class Lanes>
   std::byte* place(const Step& step, const Lanes& tile) const {
     Slot& slot = slots_[step.result];
-    if (step.destination < 0 || !borrow(step, step.destination, step.kind == Step::Kind::map, tile)) {
+    const bool takes_lines = step.kind == Step::Kind::map || step.kind == Step::Kind::select;
+    if (step.destination < 0 || !borrow(step, step.destination, takes_lines, tile)) {
       slot.data = scratch_ + step.offset;
       if constexpr (is_by_lines<Lanes>) slot = {slot.data, tile.inner * step.result_bytes, false};
     }
@@ -147,6 +150,28 @@ class StepRunner {
       }
     }
     step.map(tile.outer * tile.inner, result, a.data, b.data, c.data);
+  }
+
+  template <class Lanes>
+  void select(const Step& step, const Lanes& tile) const {
+    Selection selection{{}, step.scalar_operands};
+    for (int i = 0; i < 4; ++i) selection.operands[i] = slots_[step.operands[i]].data;
+    std::byte* const result = place(step, tile);
+    if constexpr (is_by_lines<Lanes>) {
+      const auto is_strided = [&](int slot) { return slots_[slot].is_strided; };
+      if (step.flat_operands != 0 || is_strided(step.result) ||
+          std::ranges::any_of(step.operands, is_strided)) {
+        for (std::int64_t line = 0; line < tile.outer; ++line) {
+          step.select(tile.inner, result + line * slots_[step.result].pitch, selection);
+          for (int i = 0; i < 4; ++i) {
+            selection.operands[i] +=
+                (step.flat_operands >> i & 1) != 0 ? step.operand_bytes : slots_[step.operands[i]].pitch;
+          }
+        }
+        return;
+      }
+    }
+    step.select(tile.outer * tile.inner, result, selection);
   }
 
   template <class Lanes>

@@ -1,8 +1,8 @@
 #include "kiln/ops/composite/normalize.hpp"
 
+#include <tuple>
 #include <utility>
 
-#include <algorithm>
 #include "core/shape_math.hpp"
 #include "ops/composite/normalize.hpp"
 #include "ops/operators.hpp"
@@ -19,26 +19,36 @@ AnyTensor inner_sum(const Normalize& op, AnyTensor x) {
   return run(Reduce{Reduce::Kind::sum, op.inner_axes}, std::move(x));
 }
 
-/// Both values broadcast to `shape`, and in memory so: a kernel can then read adjacent channels as a vector.
-AnyTensors spread(const Shape& shape, const AnyTensor& a, const AnyTensor& b) {
-  const AnyTensor both = run(Concat{0}, expand(a, shape), expand(b, shape));
-  return {slice(both, 0, 0, shape[0], 1), slice(both, 0, shape[0], {}, 1)};
+/// The values broadcast to `shape`, and in memory so: a kernel can then read adjacent channels as a vector.
+AnyTensors spread(const Shape& shape, AnyTensors values) {
+  for (AnyTensor& value : values) value = expand(std::move(value), shape);
+  const auto count = std::ssize(values);
+  const AnyTensor all = std::move(run(values[0].executor(), Concat{0}, values)[0]);
+  AnyTensors parts;
+  for (std::int64_t i = 0; i < count; ++i)
+    parts.push_back(slice(all, 0, i * shape[0], (i + 1) * shape[0], 1));
+  return parts;
+}
+
+AnyTensor scale_for(const Normalize& op, const AnyTensor& variance) {
+  return map(Fn::rsqrt, variance + op.eps);
 }
 
 /// `parameters` starts with the weight and the bias, if there are any.
-AnyTensor scaled(const Normalize& op, AnyTensor centered, const AnyTensor& variance,
+AnyTensor scaled(const Normalize& op, AnyTensor centered, const AnyTensor& scale,
                  std::span<AnyTensor> parameters) {
-  AnyTensor y = std::move(centered) * map(Fn::rsqrt, variance + op.eps);
+  AnyTensor y = std::move(centered) * scale;
   if (op.has_weight) y = std::move(y) * widen(std::move(parameters[0]));
   return op.has_bias ? std::move(y) + widen(std::move(parameters[op.has_weight ? 1 : 0])) : y;
 }
 
-/// The variance and the mean, from those along the inner axes.
+/// The variance, the mean and the scale, from the statistics along the inner axes.
 AnyTensors statistics_in_two_steps(const Normalize& op, const AnyTensor& x) {
   const AnyTensor means = mean_over(op.inner_axes, x);
   const AnyTensor variances = mean_over(op.inner_axes, square(x - means));
   const AnyTensor mean = mean_over(op.axes, means);
-  return spread(means.shape(), mean_over(op.axes, variances + square(means - mean)), mean);
+  const AnyTensor variance = mean_over(op.axes, variances + square(means - mean));
+  return spread(means.shape(), {variance, mean, scale_for(op, variance)});
 }
 
 /// Whether x is a half-precision batch too large to stay in cache between a mean pass and a variance pass.
@@ -67,8 +77,10 @@ AnyTensors Normalize::define(AnyTensors& inputs) const {
                               : AnyTensor();
   AnyTensor x = widen(std::move(inputs[0]));
   AnyTensors results(centers ? 3 : 2);
+  AnyTensor scale;
   if (!inner_axes.empty()) {
-    std::ranges::move(statistics_in_two_steps(*this, x), results.begin() + 1);
+    const AnyTensors statistics = statistics_in_two_steps(*this, x);
+    std::tie(results[1], results[2], scale) = std::tie(statistics[0], statistics[1], statistics[2]);
   } else if (guess.defined()) {
     const AnyTensor shifted = x - guess;
     const AnyTensor miss = mean_over(axes, shifted);
@@ -79,7 +91,8 @@ AnyTensors Normalize::define(AnyTensors& inputs) const {
   }
   if (centers) x = std::move(x) - results[2];
   if (!results[1].defined()) results[1] = mean_over(axes, square(x));
-  results[0] = cast(scaled(*this, std::move(x), results[1], std::span(inputs).subspan(1)), dtype);
+  if (!scale.defined()) scale = scale_for(*this, results[1]);
+  results[0] = cast(scaled(*this, std::move(x), scale, std::span(inputs).subspan(1)), dtype);
   return results;
 }
 
@@ -101,7 +114,7 @@ AnyTensors NormalizeGrad::define(AnyTensors& inputs) const {
     const AnyTensor along_unit = inner_sum(norm, g * unit);
     const AnyTensor total = inner_sum(norm, g);
     const auto mean_of = [&](const AnyTensor& sums) { return mean_over(norm.axes, sums * weight) / count; };
-    const AnyTensors means = spread(total.shape(), mean_of(along_unit), mean_of(total));
+    const AnyTensors means = spread(total.shape(), {mean_of(along_unit), mean_of(total)});
     return AnyTensors::of(cast((std::move(g) * weight - means[1] - unit * means[0]) * scale, dtype));
   }
 
@@ -124,7 +137,8 @@ AnyTensor normalized(const ops::Normalize& op, AnyTensors operands) {
   AnyTensor x = widen(std::move(operands[0]));
   if (op.centers) x = std::move(x) - operands.back();
   const AnyTensor& variance = operands[operands.size() - (op.centers ? 2 : 1)];
-  return cast(ops::scaled(op, std::move(x), variance, std::span(operands).subspan(1)), dtype);
+  return cast(ops::scaled(op, std::move(x), ops::scale_for(op, variance), std::span(operands).subspan(1)),
+              dtype);
 }
 
 // The inner sum has the rows of those for x's gradient, and so shares their kernel.

@@ -36,6 +36,9 @@ enum class KnownPrimitive : std::uint8_t {
   /// [..., 2, T, S]. For a sweep of the lattice forwards and one backwards: the log probability of the paths
   /// that arrive at each step and state, before that step's own emission.
   ctc_sweeps,
+  /// (reals [..., C, pixels], the i64 pixels of each window [..., windows, size]) -> [..., C, windows], the
+  /// i64 pixel that a max pool picks. The whole batch has the same windows.
+  window_maxima,
 };
 
 struct PrimitiveRules {

@@ -1,7 +1,9 @@
 // The CPU's own kernels against the general programs, at sizes that reach their blocks, tails and threads.
 #include <functional>
+#include <kiln/fft.hpp>
 #include <kiln/linalg.hpp>
 #include <limits>
+#include <numbers>
 #include <random>
 
 #include "support/checks.hpp"
@@ -300,6 +302,33 @@ TEST_F(CpuKernels, AComparisonSelectsInOnePass) {
           }))
           << dtype << shape;
     }
+  }
+}
+
+TEST_F(CpuKernels, NarrowElementsAreGatheredAsTheyAre) {
+  for (const DType dtype : {DType::bf16, DType::f16, DType::i8, DType::i16}) {
+    const Tensors inputs{whole({70, 333}, dtype, -99, 99), whole({41}, DType::i64, 0, 69)};
+    for (const int axis : {0, 1}) {
+      EXPECT_TRUE(is_as_general(inputs, [&](const Tensors& t) { return flip(t[0], axis); })) << dtype;
+      EXPECT_TRUE(is_as_general(inputs, [&](const Tensors& t) {
+        return cat({index_select(t[0], axis, t[1]), flip(t[0], 1 - axis)}, axis);
+      })) << dtype;
+    }
+    const T places = where(arange(41) == 40, 70, inputs[1]);
+    EXPECT_ERROR("index 70 is out of range",
+                 cat({index_select(inputs[0], 0, places), inputs[0]}).to_vector<double>());
+  }
+}
+
+TEST_F(CpuKernels, TransformsOfLargePrimeLengthsAreTheirSums) {
+  for (const std::int64_t length : {11, 251, 263, 2 * 307, 769}) {
+    const T x = real({19, length}, DType::f64);
+    const T turns = (arange(length).unsqueeze(1) * arange(length) % length).to(DType::f64);
+    const T angles = turns * (2 * std::numbers::pi / static_cast<double>(length));
+    const T want = stack({matmul(x, cos(angles)), -matmul(x, sin(angles))}, -1);
+    EXPECT_TRUE(agrees(view_as_real(fft::fft(x)), want, 1e-11)) << length;
+    EXPECT_TRUE(agrees(view_as_real(fft::fft(x.to(DType::f32))).to(DType::f64), want, 1e-4)) << length;
+    EXPECT_TRUE(agrees(view_as_real(fft::ifft(view_as_complex(want))).select(-1, 0), x, 1e-11)) << length;
   }
 }
 

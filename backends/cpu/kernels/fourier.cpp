@@ -34,12 +34,21 @@ class Transform {
 
   void run() {
     constexpr std::int64_t lanes = vector_lanes<T>;
-    const std::int64_t given = 2 * (points_ + (block_.is_real && block_.is_inverse ? 1 : 0));
-    const std::int64_t made = 2 * (points_ + (block_.is_real && !block_.is_inverse ? 1 : 0));
+    const std::int64_t length = block_.chirp_length > 0 ? block_.chirp_length : points_;
+    const std::int64_t given = 2 * (length + (block_.is_real && block_.is_inverse ? 1 : 0));
+    const std::int64_t made = 2 * (length + (block_.is_real && !block_.is_inverse ? 1 : 0));
     if (block_.signals < lanes) std::fill_n(now_, points_ + 1, Points<T>{});
     transpose(reinterpret_cast<T*>(now_), lanes, static_cast<const T*>(block_.source), given, block_.signals,
               given);
     if (block_.is_real && block_.is_inverse) pair_up();
+    block_.chirp_length > 0 ? convolve_with_chirp() : run_passes();
+    if (block_.is_real && !block_.is_inverse) untangle();
+    transpose(static_cast<T*>(block_.target), made, reinterpret_cast<const T*>(now_), lanes, made,
+              block_.signals);
+  }
+
+ private:
+  void run_passes() {
     std::int64_t stride = 1;
     for (const int radix : block_.radices) {
       switch (radix) {
@@ -52,12 +61,20 @@ class Transform {
       stride *= radix;
       std::swap(now_, next_);
     }
-    if (block_.is_real && !block_.is_inverse) untangle();
-    transpose(static_cast<T*>(block_.target), made, reinterpret_cast<const T*>(now_), lanes, made,
-              block_.signals);
   }
 
- private:
+  // The conjugate's forward transform stands in for the inverse one.
+  void convolve_with_chirp() {
+    const std::int64_t length = block_.chirp_length;
+    const T* const chirp = static_cast<const T*>(block_.chirp);
+    for (std::int64_t i = 0; i < length; ++i) now_[i] = now_[i].turned(chirp + 2 * i);
+    std::fill(now_ + length, now_ + points_, Points<T>{});
+    run_passes();
+    for (std::int64_t i = 0; i < points_; ++i) now_[i] = now_[i].turned(chirp + 2 * (length + i)).conjugate();
+    run_passes();
+    for (std::int64_t i = 0; i < length; ++i) now_[i] = now_[i].conjugate().turned(chirp + 2 * i);
+  }
+
   /// The `power`-th power of the root of unity of order `points_`.
   const T* root(std::int64_t power) const {
     return static_cast<const T*>(block_.roots) + (block_.is_real ? 4 : 2) * power;

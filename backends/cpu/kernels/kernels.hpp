@@ -100,6 +100,8 @@ struct FunctionLoops {
 struct ElementLoops {
   MoveLoop load = nullptr;
   MoveLoop store = nullptr;
+  /// Stores a tile whose elements were never widened.
+  MoveLoop store_as_is = nullptr;
   CopyLoop copy = nullptr;
   /// Packs the selected elements as they are stored. Returns false, and does nothing, if an index is outside.
   bool (*look_up)(void* elements, const TableLines& table) = nullptr;
@@ -254,6 +256,10 @@ struct FourierBlock {
   void* target;
   /// Room for `4 * (points + 1)` vectors.
   void* scratch;
+  /// If set, the signals are complex and this long, and Bluestein's algorithm convolves them by forward
+  /// transforms of `points`. The table has the chirp's pairs, and then those of the filter's spectrum.
+  std::int64_t chirp_length = 0;
+  const void* chirp = nullptr;
 };
 
 /// Up to `RealLoops::vector_lanes` dense square matrices, one in each lane of the vectors.

@@ -84,14 +84,18 @@ void load(void* tile, const void* memory, const Block& block) {
 }
 
 template <class T>
+void store_as_is(void* memory, const void* tile, const Block& block) {
+  const Block to = merged(block);
+  copy_block<BitsOf<T>>(memory, to, tile, {to.outer, to.inner, to.inner, 1});
+}
+
+template <class T>
 void store(void* memory, const void* tile, const Block& block) {
   using Wide = Widened<T>;
   auto* const target = static_cast<Stored<T>*>(memory);
   const auto* const source = static_cast<const Stored<Wide>*>(tile);
   const auto [outer, inner, outer_stride, inner_stride] = merged(block);
-  if constexpr (std::is_same_v<T, Wide>)
-    return copy_block<BitsOf<T>>(memory, {outer, inner, outer_stride, inner_stride}, tile,
-                                 {outer, inner, inner, 1});
+  if constexpr (std::is_same_v<T, Wide>) return store_as_is<T>(memory, tile, block);
   for (std::int64_t o = 0; o < outer; ++o) {
     if (inner_stride == 1) {
       move_packed<T, Wide>(inner, target + o * outer_stride, source + o * inner);
@@ -155,6 +159,7 @@ ElementLoops element_loops(std::type_identity<T> /*type*/) {
   ElementLoops loops;
   loops.load = load<T>;
   loops.store = store<T>;
+  loops.store_as_is = store_as_is<T>;
   loops.copy = copy_block<BitsOf<T>>;
   loops.gather[DType::i32] = gather<T, std::int32_t>;
   loops.gather[DType::i64] = gather<T, std::int64_t>;

@@ -207,6 +207,8 @@ class TilePlanner {
 
   bool varies(int value) const { return !fixed_[value] && !flat_[value] && !nest_.per_row[value]; }
 
+  bool stays_narrow(int value) const { return varies(value) && is_only_moved(nest_, value); }
+
   void find_chains() {
     for (int value = value_count() - 1; value >= 0; --value) {
       const int side = varies(value) && !is_chained_[value] && !is_only_summed(nest_, value)
@@ -312,6 +314,7 @@ class TilePlanner {
     step.has_flat_index = has_flat_index;
     step.has_fixed_index = instruction.kind == Instruction::Kind::gather && fixed_[instruction.operands[0]];
     if (has_flat_index) step.operands[0] = line_slot_[instruction.operands[0]];
+    if (stays_narrow(value)) step.result_bytes = step.operand_bytes;
     step.in_place = step.kind == Step::Kind::load && step.operand_bytes == step.result_bytes;
     return step;
   }
@@ -342,7 +345,8 @@ class TilePlanner {
     for (const int output : walk.outputs) {
       if (nest_.outputs[output].value != value || nest_.outputs[output].scatters()) continue;
       spread(sweep, value);
-      sweep.per_tile.push_back(store(output, point_slot_[value]));
+      Step& step = sweep.per_tile.emplace_back(store(output, point_slot_[value]));
+      if (stays_narrow(value)) step.move = kernels_.elements[nest_.outputs[output].dtype].store_as_is;
     }
   }
 

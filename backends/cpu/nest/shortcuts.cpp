@@ -51,6 +51,15 @@ bool is_left_to_store(const ir::Nest& nest, int value) {
          std::ranges::none_of(nest.outputs, widens);
 }
 
+bool is_only_moved(const ir::Nest& nest, int value) {
+  const Instruction& own = nest.body[value];
+  const auto converts = [&](const ir::Nest::Output& output) {
+    return output.value == value && output.dtype != nest.inputs[own.immediate].dtype;
+  };
+  return own.kind == Kind::gather && !nest.reduces && !nest.scatters && readings_of(nest, value) == 0 &&
+         std::ranges::none_of(nest.outputs, converts);
+}
+
 bool is_only_summed(const ir::Nest& nest, int value) {
   const Instruction& own = nest.body[value];
   const auto sums = [&](const Instruction& reader) {

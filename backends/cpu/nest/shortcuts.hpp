@@ -15,6 +15,9 @@ bool has_only_bytes(const Kernels& kernels, const ir::Nest& nest);
 /// Whether `value` only rounds a computed f32 for stores, which round anyway.
 bool is_left_to_store(const ir::Nest& nest, int value);
 
+/// Whether `value` is a gather that only goes into outputs of its table's dtype, and so need not be widened.
+bool is_only_moved(const ir::Nest& nest, int value);
+
 /// The operand of `value`, 0 or 1, that its loop can compute on the way, or -1. See `Kernels::chains` and
 /// `FunctionLoops::select`.
 int chained_operand(const Kernels& kernels, const ir::Nest& nest, int value);

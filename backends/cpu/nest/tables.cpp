@@ -36,7 +36,8 @@ void gather(const ElementLoops& loops, const TableTile& table, std::int64_t elem
                   static_cast<std::byte*>(table.lines) + position * element_bytes, element_bytes);
     });
   }
-  loops.load(result, stored.data(), {.inner = table.block.lanes(), .inner_stride = 1});
+  (widens ? loops.load : loops.store_as_is)(result, stored.data(),
+                                            {.inner = table.block.lanes(), .inner_stride = 1});
 }
 
 void scatter_add(const Kernels& kernels, const TableTile& table, const float* terms) {

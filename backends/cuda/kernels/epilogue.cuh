@@ -10,9 +10,9 @@
 //   has_bias
 //   epilogue_warps
 //   width                       the adjacent columns of a thread, which divides the product's
-//   rows_ahead, queue_bytes     the rows for which a thread has loads in flight, and the shared memory for
-//   those point                       the nest's body for one element OPERANDS, operand_count     its
-//   parameters, as the classes below
+//   rows_ahead, queue_bytes     the rows with loads in flight, and the shared memory for those
+//   point                       the nest's body for one element
+//   OPERANDS, operand_count     its parameters, as the classes below
 
 constexpr int tile_rows = 128;
 

@@ -5,7 +5,7 @@
 #include "codegen/lower_nest.hpp"
 #include "core/fail.hpp"
 #include "core/scoped_value.hpp"
-#include "fusion/run_plan.hpp"
+#include "fusion/run/run_plan.hpp"
 #include "ops/composite/composite.hpp"
 #include "ops/fused_nests.hpp"
 #include "ops/scopes.hpp"

@@ -6,7 +6,7 @@
 #include "core/fail.hpp"
 #include "core/scoped_value.hpp"
 #include "fusion/analysis.hpp"
-#include "fusion/run_plan.hpp"
+#include "fusion/run/run_plan.hpp"
 #include "kiln/ops/definition.hpp"
 #include "ops/composite/composite.hpp"
 #include "ops/few_rows.hpp"

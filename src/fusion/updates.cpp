@@ -1,4 +1,4 @@
-#include "fusion/run_plan.hpp"
+#include "fusion/run/run_plan.hpp"
 
 #include <algorithm>
 #include <optional>

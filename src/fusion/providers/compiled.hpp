@@ -9,8 +9,8 @@
 
 #include "core/fail.hpp"
 #include "core/fork.hpp"
-#include "fusion/group_run.hpp"
 #include "fusion/plan_cache.hpp"
+#include "fusion/run/group_run.hpp"
 
 namespace kiln::detail::fusion {
 

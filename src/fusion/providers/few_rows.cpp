@@ -9,7 +9,7 @@
 #include "fusion/providers/compiled.hpp"
 #include "fusion/providers/nest_outline.hpp"
 #include "fusion/providers/product_group.hpp"
-#include "fusion/run_plan.hpp"
+#include "fusion/run/run_plan.hpp"
 
 namespace kiln::detail::fusion {
 namespace {

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "fusion/group_run.hpp"
 #include "fusion/providers/nest_outline.hpp"
+#include "fusion/run/group_run.hpp"
 
 namespace kiln::detail::fusion {
 

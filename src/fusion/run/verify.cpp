@@ -1,4 +1,4 @@
-#include "fusion/verify.hpp"
+#include "fusion/run/verify.hpp"
 
 #include <algorithm>
 #include <atomic>

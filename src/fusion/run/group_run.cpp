@@ -1,10 +1,10 @@
-#include "fusion/group_run.hpp"
+#include "fusion/run/group_run.hpp"
 
 #include <algorithm>
 #include <utility>
 
 #include "core/fail.hpp"
-#include "fusion/run_plan.hpp"
+#include "fusion/run/run_plan.hpp"
 #include "ops/fused_nests.hpp"
 #include "ops/shape_rules.hpp"
 

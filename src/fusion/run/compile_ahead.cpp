@@ -1,12 +1,12 @@
-#include "fusion/compile_ahead.hpp"
+#include "fusion/run/compile_ahead.hpp"
 
 #include <algorithm>
 #include <atomic>
 #include <exception>
 #include <utility>
 
-#include "fusion/group_run.hpp"
 #include "fusion/plan_cache.hpp"
+#include "fusion/run/group_run.hpp"
 #include "platform/host.hpp"
 #include "runtime/log.hpp"
 #include "runtime/modes.hpp"

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "fusion/group_run.hpp"
+#include "fusion/run/group_run.hpp"
 
 namespace kiln::detail::fusion {
 

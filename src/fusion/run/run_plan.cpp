@@ -1,12 +1,12 @@
-#include "fusion/run_plan.hpp"
+#include "fusion/run/run_plan.hpp"
 
 #include <algorithm>
 #include <array>
 #include <utility>
 
 #include "core/fail.hpp"
-#include "fusion/compile_ahead.hpp"
-#include "fusion/verify.hpp"
+#include "fusion/run/compile_ahead.hpp"
+#include "fusion/run/verify.hpp"
 #include "ops/shape_rules.hpp"
 #include "runtime/engine.hpp"
 #include "runtime/log.hpp"

@@ -137,7 +137,8 @@ struct Recordings::Impl {
     Returned returned = record(recording, arguments, body);
     if (recording.trace.is_abandoned()) return returned;
     if (earlier != recordings.end()) {
-      earlier->is_verified ? judge_after_change(*earlier, recording) : judge(*earlier, recording, roots);
+      earlier->is_verified ? judge_after_change(*earlier, recording, roots)
+                           : judge(*earlier, recording, roots);
       recordings.erase(earlier);
     }
     recording.holders.clear();
@@ -153,7 +154,7 @@ struct Recordings::Impl {
       if (earlier.has_leaked) give_up("it stores a tensor outside; return that, or keep it in a Cell");
     } else if (!earlier.has_leaked) {
       later.is_verified = later.repeats(earlier);
-      if (later.is_verified) later.pointers = PointerWatch(roots, later.holders);
+      if (later.is_verified) later.pointers.search(roots, later.holders);
       const bool has_only_set_up = earlier.has_made_cell && !later.has_made_cell;
       if (!later.is_verified && !has_only_set_up)
         give_up("two calls differed; pass the numbers that change as tensors");
@@ -162,10 +163,11 @@ struct Recordings::Impl {
 
   /// A watched pointer has changed since `earlier`. If the function did the same, that pointer does not
   /// matter.
-  static void judge_after_change(Recording& earlier, Recording& later) {
+  static void judge_after_change(Recording& earlier, Recording& later, const PointerWatch::Roots& roots) {
     later.is_verified = !later.has_leaked && later.repeats(earlier);
+    if (!later.is_verified) return;
     later.pointers = std::move(earlier.pointers);
-    later.pointers.forget_changed();
+    later.pointers.excuse_changes(roots, later.holders);
   }
 
   void give_up(std::string_view reason) {

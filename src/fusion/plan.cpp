@@ -67,6 +67,7 @@ Slots results_of(const Plan::Step& step, const Work& work) {
 
 void mark_last_uses(std::vector<Plan::Step>& steps, const Work& work) {
   std::vector<bool> is_used_later;
+  is_used_later.reserve(work.slots.size());
   for (const Work::Slot& slot : work.slots) is_used_later.push_back(!slot.is_input && slot.is_held);
   for (Plan::Step& step : std::views::reverse(steps)) {
     for (const Slots& slots : {inputs_of(step, work), results_of(step, work)}) {

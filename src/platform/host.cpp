@@ -1,6 +1,7 @@
 #include "platform/host.hpp"
 
 #include <iconv.h>
+#include <link.h>
 #include <pthread.h>
 #include <sched.h>
 #include <sys/ioctl.h>
@@ -14,11 +15,13 @@
 #endif
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstdint>
 #include <fstream>
 #include <limits>
 #include <thread>
+#include <vector>
 
 #include "core/arithmetic.hpp"
 #include "core/fail.hpp"
@@ -107,6 +110,36 @@ std::size_t read_if_mapped(std::uintptr_t address, std::span<std::byte> target) 
   const iovec into{target.data(), target.size()};
   const iovec from{std::bit_cast<void*>(address), target.size()};
   return static_cast<std::size_t>(std::max<ssize_t>(process_vm_readv(getpid(), &into, 1, &from, 1, 0), 0));
+}
+
+std::optional<std::size_t> heap_block_bytes(std::uintptr_t address) {
+  static constexpr auto room_at = [](std::uintptr_t start) {
+    std::size_t header = 0;
+    read_if_mapped(start - sizeof(header), std::as_writable_bytes(std::span(&header, 1)));
+    // The lowest bits are flags, and the size counts the header.
+    return header / sizeof(header) * sizeof(header) - sizeof(header);
+  };
+  static const bool keeps_sizes = std::ranges::all_of(std::array{40U, 1000U}, [](std::size_t size) {
+    const std::vector<std::byte> block(size);
+    return room_at(std::bit_cast<std::uintptr_t>(block.data())) - size < 64;
+  });
+  return keeps_sizes ? std::optional(room_at(address)) : std::nullopt;
+}
+
+std::pair<std::uintptr_t, std::uintptr_t> static_data_bounds() {
+  using Bounds = std::pair<std::uintptr_t, std::uintptr_t>;
+  Bounds bounds;
+  // The program comes first, and its last writable segment has the variables.
+  const auto read_first = [](dl_phdr_info* program, std::size_t /*size*/, void* result) {
+    for (const auto& segment : std::span(program->dlpi_phdr, program->dlpi_phnum)) {
+      const std::uintptr_t start = program->dlpi_addr + segment.p_vaddr;
+      if (segment.p_type == PT_LOAD && (segment.p_flags & PF_W) != 0)
+        *static_cast<Bounds*>(result) = {start, start + segment.p_memsz};
+    }
+    return 1;
+  };
+  dl_iterate_phdr(read_first, &bounds);
+  return bounds;
 }
 
 std::pair<std::uintptr_t, std::uintptr_t> stack_bounds() {

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstdio>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -33,8 +34,16 @@ void discard_pages(std::byte* address, std::size_t bytes) noexcept;
 /// was.
 std::size_t read_if_mapped(std::uintptr_t address, std::span<std::byte> target);
 
+/// The bytes that the block from `new` at this address has room for, which is meaningless if there is none.
+/// Nothing unless the allocator keeps a block's size before it, as glibc's does.
+std::optional<std::size_t> heap_block_bytes(std::uintptr_t address);
+
 /// The lowest address of this thread's stack, and the one past its highest.
 std::pair<std::uintptr_t, std::uintptr_t> stack_bounds();
+
+/// The lowest address of the program's writable static data, and the one past its highest. Shared libraries
+/// have their own.
+std::pair<std::uintptr_t, std::uintptr_t> static_data_bounds();
 
 /// An environment variable's value. It is empty if the variable is unset, and in a set-user-ID program, whose
 /// caller must not choose its libraries and files.

@@ -164,7 +164,7 @@ TEST_P(Staleness, ASwappedVectorOfCachesIsNoticed) {
   check(capture(erased));
 }
 
-TEST_P(Staleness, APointerThatDoesNotMatterCostsOneRecording) {
+TEST_P(Staleness, VectorsThatDoNotMatterCostAFewRecordings) {
   std::vector<Cell<>> cells{Cell<>(full({1}, 2.0))};
   std::vector<Cell<>> others{Cell<>(full({1}, 3.0))};
   const Cell<>& first = cells[0];
@@ -173,20 +173,83 @@ TEST_P(Staleness, APointerThatDoesNotMatterCostsOneRecording) {
     calls += static_cast<int>(cells.size());
     return x * first.value();
   });
-  for (int i = 0; i < 8; ++i) {
+  for (int i = 0; i < 20; ++i) {
     EXPECT_TRUE(holds(step(ones({1})), {2}));
     if (i >= 2) std::swap(cells, others);
   }
-  EXPECT_EQ(calls, 3);
+  EXPECT_LE(calls, 8);
+}
+
+nn::Linear<> scaling_by(double factor) {
+  nn::Linear<> layer(1, 1, {.bias = false});
+  nn::init::constant(layer.weight, factor);
+  return layer;
+}
+
+/// Whether the function scales by 2 until `change`, and then by `later`.
+testing::AssertionResult follows(const auto& function, const auto& change, double later = 3) {
+  const NoGrad no_grad;
+  auto step = capture(function);
+  for (int i = 0; i < 8; ++i) {
+    if (i == 4) change();
+    if (testing::AssertionResult result = holds(step(ones({1, 1})), {i < 4 ? 2 : later}); !result)
+      return result;
+  }
+  return testing::AssertionSuccess();
+}
+
+TEST_P(Staleness, LayersBehindOwningPointersAreWatched) {
+  nn::Sequential<> a(scaling_by(2));
+  nn::Sequential<> b(scaling_by(3));
+  EXPECT_TRUE(follows([&](const T& x) { return a(x); }, [&] { std::swap(a, b); }));
+  const nn::Sequential<>* chosen = &b;
+  EXPECT_TRUE(follows([&](const T& x) { return (*chosen)(x); }, [&] { chosen = &a; }));
+  std::vector<std::unique_ptr<nn::Linear<>>> layers;
+  for (const double factor : {2, 3}) layers.push_back(std::make_unique<nn::Linear<>>(scaling_by(factor)));
+  EXPECT_TRUE(follows([&](const T& x) { return (*layers[0])(x); }, [&] { std::swap(layers[0], layers[1]); }));
+}
+
+TEST_P(Staleness, TheMembersOfACapturedObjectAreWatched) {
+  struct Server {
+    std::string name;
+    std::unique_ptr<nn::Linear<>> head = std::make_unique<nn::Linear<>>(scaling_by(2));
+    std::vector<nn::Linear<>> layers{scaling_by(2)};
+  };
+  const auto server = std::make_unique<Server>();
+  auto head = std::make_unique<nn::Linear<>>(scaling_by(3));
+  EXPECT_TRUE(follows([own = server.get()](const T& x) { return (*own->head)(x); },
+                      [&] { std::swap(server->head, head); }));
+  std::vector<nn::Linear<>> none;
+  EXPECT_TRUE(
+      follows([own = server.get()](const T& x) { return own->layers.empty() ? x * 1 : own->layers[0](x); },
+              [&] { std::swap(server->layers, none); }, 1));
+}
+
+TEST_P(Staleness, GlobalsAreWatched) {
+  static std::vector<nn::Linear<>> layers;
+  static const nn::Linear<>* chosen = nullptr;
+  layers = {scaling_by(2)};
+  std::vector<nn::Linear<>> others{scaling_by(3)};
+  EXPECT_TRUE(follows([](const T& x) { return layers[0](x); }, [&] { std::swap(layers, others); }));
+  chosen = others.data();
+  EXPECT_TRUE(follows([](const T& x) { return (*chosen)(x); }, [&] { chosen = layers.data(); }));
+  layers.clear();
+}
+
+TEST_P(Staleness, AVectorIsWatchedToItsEndAndAfterItHasGrown) {
+  const NoGrad no_grad;
+  std::vector<Cell<>> cells(100, Cell<>(full({1}, 2.0)));
+  std::vector<Cell<>> others(100, Cell<>(full({1}, 3.0)));
+  auto step = capture([&](const T& x) { return x * cells.back().value(); });
+  for (int i = 0; i < 12; ++i) {
+    if (i == 4) cells.reserve(200);
+    if (i == 8) std::swap(cells, others);
+    EXPECT_TRUE(holds(step(ones({1})), {i < 8 ? 2.0 : 3.0})) << i;
+  }
 }
 
 TEST_P(Staleness, SwappedModelsAreNoticed) {
   const NoGrad no_grad;
-  const auto scaling_by = [](double factor) {
-    nn::Linear<> layer(1, 1, {.bias = false});
-    nn::init::constant(layer.weight, factor);
-    return layer;
-  };
   std::vector<nn::Linear<>> layers{scaling_by(2)};
   std::vector<nn::Linear<>> other_layers{scaling_by(3)};
   auto head = std::make_unique<nn::Linear<>>(scaling_by(5));

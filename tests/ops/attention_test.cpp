@@ -162,6 +162,7 @@ TEST_P(LargeAttention, AgreesWithItsSamplesAlone) {
       given.push_back(randn({17, heads, 1100, features}, {.dtype = DType::bf16}));
     const auto results = [&, causal = is_causal](std::int64_t first) {
       std::vector<T> x;
+      x.reserve(given.size());
       for (const T& whole : given) x.push_back(whole.slice(0, first).require_grad());
       const T y = scaled_dot_product_attention(x[0], x[1], x[2], {.is_causal = causal, .enable_gqa = true});
       const Gradients gradients = y.backward(x[3].detach());

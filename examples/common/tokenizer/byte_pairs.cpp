@@ -79,7 +79,7 @@ void BytePairs::read_vocabulary(std::vector<std::pair<std::string, std::int64_t>
     text_starts_.push_back(static_cast<std::uint32_t>(texts_.size()));
     by_text_.push_back(static_cast<std::int32_t>(token));
   }
-  std::ranges::stable_sort(by_text_, {}, [&](std::int32_t token) { return text_of(token); });
+  std::ranges::sort(by_text_, {}, [&](std::int32_t token) { return std::pair(text_of(token), -token); });
 }
 
 void BytePairs::read_merges(const Tables& tables) {

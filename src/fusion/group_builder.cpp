@@ -4,8 +4,10 @@
 #include <utility>
 
 #include "core/fail.hpp"
+#include "core/interner.hpp"
 #include "fusion/analysis.hpp"
 #include "fusion/recompute.hpp"
+#include "kiln/core/immortal.hpp"
 
 namespace kiln::detail::fusion {
 namespace {
@@ -114,18 +116,21 @@ std::vector<std::size_t> GroupBuilder::leave_to_readers(std::size_t target) {
   return std::move(choice.pending);
 }
 
-Plan::Step GroupBuilder::finish(SharedMatches& shared) {
-  Structure structure = encode(group_);
-  std::shared_ptr<const Match> own;
-  std::shared_ptr<const Match>& match = builtin_ != nullptr ? shared[{builtin_, structure}] : own;
-  if (!match) {
+Plan::Step GroupBuilder::finish() {
+  const Structure structure = encode(group_);
+  const auto make = [&] {
     std::unique_ptr<Optimization> optimization = fuser_->finish(group_);
     if (!optimization)
       fail("fusion: the fuser of \"{}\" won a group but made no optimization", provider_->name());
-    match = std::make_shared<Match>(Match{group_, std::move(structure), provider_, std::move(optimization)});
-  }
+    return std::make_unique<Match>(Match{group_, structure, provider_, std::move(optimization)});
+  };
+  const auto is_same = [&](const Match& other) {
+    return other.provider == provider_ && other.structure == structure;
+  };
+  // Groups of one structure, as in repeated layers, share a built-in optimization across all plans.
+  static Immortal<Interner<Match>> matches;
   auto fused = std::make_unique<FusedGroup>();
-  fused->match = match;
+  fused->match = builtin_ != nullptr ? matches->intern(hash_of(structure), is_same, make) : make();
   // Copies drop the room that refused offers have left.
   fused->slots = slots_;
   return {ops_, std::move(fused), {}};

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstddef>
-#include <map>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -12,9 +11,6 @@
 #include "fusion/plan_cache.hpp"
 
 namespace kiln::detail::fusion {
-
-/// The built-in providers' matches in one plan. Groups of one structure, as in repeated layers, share one.
-using SharedMatches = std::map<std::pair<const BuiltinProvider*, Structure>, std::shared_ptr<const Match>>;
 
 /// One fuser's group as it grows.
 class GroupBuilder {
@@ -34,7 +30,7 @@ class GroupBuilder {
   /// readers had better compute again. Returns the ops that stay pending for that, sorted.
   std::vector<std::size_t> leave_to_readers(std::size_t target);
 
-  Plan::Step finish(SharedMatches& shared);
+  Plan::Step finish();
 
  private:
   bool is_worth_offering(std::size_t op, std::vector<bool>& is_connected) const;

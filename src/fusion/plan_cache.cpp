@@ -2,19 +2,11 @@
 
 #include <algorithm>
 
-#include "core/hash.hpp"
-
 namespace kiln::detail::fusion {
 namespace {
 
 /// Making a plan takes about as long as this many runs of a queue of small tensors.
 constexpr int runs_for_a_plan = 16;
-
-std::size_t hash_of(const Structure& structure) {
-  std::uint64_t hash = 0;
-  for (const std::uint64_t word : structure) hash = hash_combine(hash, word);
-  return hash;
-}
 
 }  // namespace
 

@@ -81,7 +81,7 @@ class QueuePlanner {
       if (!dependencies_.is_pending[seed]) continue;
       const std::unique_ptr<GroupBuilder> best = best_group(seed, op, is_due);
       const std::vector<std::size_t> left = best ? best->leave_to_readers(op) : std::vector<std::size_t>();
-      commit(best ? best->finish(matches_) : Plan::Step{{seed}, nullptr, {}}, left);
+      commit(best ? best->finish() : Plan::Step{{seed}, nullptr, {}}, left);
     }
   }
 
@@ -155,7 +155,6 @@ class QueuePlanner {
   const std::vector<bool> nothing_;
   bool recomputes_;
   bool joins_epilogues_;
-  SharedMatches matches_;
   /// The ops before this one are planned, or wait to be recomputed.
   std::size_t oldest_ = 0;
   std::shared_ptr<Plan> plan_ = std::make_shared<Plan>();

@@ -158,6 +158,12 @@ std::span<const std::uint64_t> encode(const Work& work, Structure& scratch, bool
 
 }  // namespace
 
+std::size_t hash_of(const Structure& structure) {
+  std::uint64_t hash = 0;
+  for (const std::uint64_t word : structure) hash = hash_combine(hash, word);
+  return hash;
+}
+
 std::span<const std::uint64_t> encode(const Work& work, Structure& scratch) {
   return encode(work, scratch, true);
 }

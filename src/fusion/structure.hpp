@@ -14,6 +14,8 @@ namespace kiln::detail::fusion {
 /// An encoding of a structure. Two encodings are equal exactly if the structures are.
 using Structure = std::vector<std::uint64_t>;
 
+std::size_t hash_of(const Structure& structure);
+
 /// The result lies in `scratch`, which only grows, so that a repeated queue allocates nothing.
 std::span<const std::uint64_t> encode(const Work& work, Structure& scratch);
 

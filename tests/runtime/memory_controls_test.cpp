@@ -5,6 +5,7 @@
 #include "support/checks.hpp"
 #include "support/cost.hpp"
 #include "support/devices.hpp"
+#include "support/fresh_process.hpp"
 
 namespace kiln::test {
 namespace {
@@ -24,6 +25,15 @@ class Limit {
   Limit& operator=(const Limit&) = delete;
   ~Limit() { set_memory_limit(default_device(), std::nullopt); }
 };
+
+TEST(HostMemory, ASmallTensorTakesLittleOfALimit) {
+  in_fresh_process([] {
+    const DeviceGuard guard(Device("cpu"));
+    const Tensor<> small = tensor({1.F});
+    set_memory_limit(default_device(), 20 * mebibyte);
+    EXPECT_TRUE(holds(amax(cumsum(small.expand({mebibyte}), 0)), {mebibyte}));
+  });
+}
 
 TEST_P(MemoryControls, UnusedMemoryGoesBack) {
   release_unused_memory(device());

@@ -22,9 +22,18 @@ constexpr std::size_t page = 2 * mebibyte;
 /// Requests of a few pages share a segment of this size.
 constexpr std::size_t shared_segment = 16 * page;
 
-std::size_t size_class(std::size_t bytes) {
-  return std::bit_width((std::max(bytes, alignment) - 1) / alignment);
-}
+/// Each doubling has four sizes, so that a model's many small tensors waste a fifth of their blocks at most.
+struct SizeClass {
+  explicit SizeClass(std::size_t requested) {
+    const std::size_t last_unit = (std::max(requested, alignment) - 1) / alignment;
+    const std::size_t doublings = std::bit_width(last_unit / 8);
+    index = 4 * doublings + (last_unit >> doublings);
+    bytes = ((last_unit >> doublings) + 1) * (alignment << doublings);
+  }
+
+  std::size_t index;
+  std::size_t bytes;
+};
 
 /// On a GPU the lowest free block is taken first. A loop then gets the same addresses in each pass, whatever
 /// the order in which it frees them, so that its launches recur.
@@ -56,15 +65,20 @@ MemoryPool::Region::~Region() {
 }
 
 Ref<Allocation> MemoryPool::allocate(std::size_t bytes) {
-  if (thread_modes.graph != nullptr) return Ref<Allocation>::make(thread_modes.graph->memory, bytes);
+  if (thread_modes.graph != nullptr) return Ref<Allocation>::make(thread_modes.graph->memory(), bytes);
   return Ref<Allocation>::make(thread_modes.persistent ? persistent_ : automatic_, bytes);
 }
 
 void MemoryPool::release_unused() {
   const std::scoped_lock lock(mutex_);
   release_free_segments();
+  if (!traits_.synchronous) return;
   // One tensor keeps its whole segment, but the host can take back the pages around it.
-  if (traits_.synchronous) automatic_.large_.for_each_free_block(discard_pages);
+  automatic_.large_.for_each_free_block(discard_pages);
+  automatic_.small_.for_each_free_block([](std::byte* address, std::size_t bytes) {
+    // Discarding a small gap would break up the huge page of its neighbours.
+    if (bytes >= page) discard_pages(address, bytes);
+  });
 }
 
 // Releasing waits for the device, which a recording cannot.
@@ -90,14 +104,14 @@ Arena::Block* MemoryPool::take(Region& region, std::size_t bytes) {
   if (bytes > capacity() || static_cast<std::size_t>(stats_.bytes_in_use) + bytes > capacity()) refuse(bytes);
 
   Arena::Block* block = nullptr;
-  const std::size_t index = size_class(bytes);
+  const auto [index, class_bytes] = SizeClass(bytes);
   if (&region == &persistent_) {
     block = take_segment(region, round_up(std::max(bytes, alignment), alignment), 0);
     stats_.persistent_bytes_in_use += static_cast<std::int64_t>(bytes);
   } else if (index >= Region::size_classes) {
     block = carve(region, round_up(bytes, alignment));
   } else if (region.recycled_[index].empty()) {
-    block = carve(region, alignment << index);
+    block = carve(region, class_bytes);
   } else {
     if (!traits_.synchronous) std::ranges::pop_heap(region.recycled_[index], is_higher);
     block = region.recycled_[index].back();
@@ -116,7 +130,7 @@ void MemoryPool::give_back(Region& region, Arena::Block* block, std::size_t byte
   const bool is_persistent = &region == &persistent_;
   stats_.bytes_in_use -= static_cast<std::int64_t>(bytes);
   if (is_persistent) stats_.persistent_bytes_in_use -= static_cast<std::int64_t>(bytes);
-  if (const std::size_t index = size_class(bytes); index < Region::size_classes && !is_persistent) {
+  if (const std::size_t index = SizeClass(bytes).index; index < Region::size_classes && !is_persistent) {
     region.recycled_[index].push_back(block);
     if (!traits_.synchronous) std::ranges::push_heap(region.recycled_[index], is_higher);
   } else {
@@ -131,7 +145,13 @@ Arena::Block* MemoryPool::carve(Region& region, std::size_t bytes) {
   if (Arena::Block* const block = arena.take(bytes)) return block;
 
   const std::size_t pages = round_up(bytes, page);
-  if (!grow(arena, is_small || pages > shared_segment / 4 ? pages : shared_segment)) {
+  std::size_t segment = is_small || pages > shared_segment / 4 ? pages : shared_segment;
+  // The end of each segment is mostly lost, and the host pays only for the pages that it touches. A limit
+  // counts them all.
+  if (is_small && traits_.synchronous && !limit_)
+    segment =
+        std::clamp(static_cast<std::size_t>(stats_.bytes_reserved) / 4 / page * page, page, shared_segment);
+  if (!grow(arena, segment)) {
     release_free_segments();
     if (Arena::Block* const block = arena.take(bytes)) return block;
     if (!grow(arena, pages) && !grow(arena, bytes)) refuse(bytes);

@@ -33,8 +33,8 @@ class MemoryPool {
     friend class Allocation;
     friend class MemoryPool;
 
-    /// Powers of two from 256 bytes to 64 KiB. Blocks of these sizes skip the arenas' search and merging.
-    static constexpr std::size_t size_classes = 9;
+    /// The classes reach up to 64 KiB. Blocks of these sizes skip the arenas' search and merging.
+    static constexpr std::size_t size_classes = 28;
 
     MemoryPool& pool_;
     std::array<std::vector<Arena::Block*>, size_classes> recycled_;

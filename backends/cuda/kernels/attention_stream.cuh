@@ -55,7 +55,7 @@ class Stream {
   __device__ __forceinline__ Stream(int steps, LoadOwn load_own, Load load) : steps_(steps), load_(load) {
     if (warp_index() == 0 && steps > 0 && elect_one()) {
       for (Mbarrier& full : barriers().full) full.init(1);
-      for (Mbarrier& empty : barriers().empty) empty.init(warps);
+      for (Mbarrier& empty : barriers().empty) empty.init(threads);
       fence_proxy_async();
       load_own(Copies{barriers().full[0]});
       for (int first = 0; first < min(steps, stages); ++first) start(first, first);
@@ -76,8 +76,7 @@ class Stream {
   }
 
   __device__ void advance() {
-    __syncwarp();
-    if (lane() == 0) barriers().empty[state_.index].arrive();
+    barriers().empty[state_.index].arrive();
     state_.advance();
     ++step;
   }

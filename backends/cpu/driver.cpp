@@ -28,6 +28,8 @@ runtime::Arrays run_primitive(const TunedCall& call, const ops::Primitive& op) {
     case KnownPrimitive::scatter_reduce: return scatter_reduce(call, op);
     case KnownPrimitive::ctc_sweeps: return ctc_sweeps(call);
     case KnownPrimitive::window_maxima: return window_maxima(call);
+    case KnownPrimitive::pad: return pad(call, op);
+    case KnownPrimitive::triangle: return triangle(call, op);
     case KnownPrimitive::none: break;
   }
   return {};

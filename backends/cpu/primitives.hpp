@@ -11,5 +11,7 @@ runtime::Arrays running_extreme(const TunedCall& call, const ops::Primitive& op)
 runtime::Arrays scatter_reduce(const TunedCall& call, const ops::Primitive& op);
 runtime::Arrays ctc_sweeps(const TunedCall& call);
 runtime::Arrays window_maxima(const TunedCall& call);
+runtime::Arrays pad(const TunedCall& call, const ops::Primitive& op);
+runtime::Arrays triangle(const TunedCall& call, const ops::Primitive& op);
 
 }  // namespace kiln::detail::cpu

@@ -27,9 +27,7 @@ AnyTensor hypot(const Operand& x, const Operand& y) {
 
 AnyTensor copysign(const Operand& x, const Operand& y) {
   const auto [a, b] = promoted_pair(x, y);
-  // The sign has a slope of zero, which is not the same as having none.
-  const AnyTensor size = where(full(a.executor(), {{}, DType::boolean}, true), abs(a), b);
-  return where(has_minus_sign(b), -size, size);
+  return map(Fn::copysign, a, b);
 }
 
 AnyTensor signbit(const AnyTensor& x) { return has_minus_sign(x); }

@@ -91,6 +91,7 @@ std::vector<Term> gradients_of(Fn fn) {
       return {where(equal(b, 0.0) & of(Fn::isnan, a), 0.0, g * (b * Term(Fn::pow, {base, b - 1.0}))),
               g * (y * of(Fn::log, where(equal(a, 0.0) & (0.0 <= b), 1.0, a)))};
     }
+    case Fn::copysign: return {g * of(Fn::sign, a) * of(Fn::sign, y), 0.0};
     case Fn::atan2: {
       const Term square = recurring(a * a + b * b);
       const Term divisor = where(equal(square, 0.0), 1.0, square);
@@ -126,11 +127,14 @@ std::vector<Term> gradients_of(Fn fn) {
       const Term density = root_half * std::numbers::inv_sqrtpi * of(Fn::exp, -0.5 * a * a);
       return {g * (0.5 * (1.0 + of(Fn::erf, a * root_half)) + a * density)};
     }
-    case Fn::gelu_tanh: {
-      // (1 + tanh(u)) / 2 is the sigmoid of 2 u, which takes fewer instructions.
+    case Fn::gelu_tanh: return {g * Term(Fn::gelu_tanh_slope, {a, b, c})};
+    case Fn::gelu_tanh_slope: {
+      // The function is `a * sigmoid(v)`, where v has the derivatives `rate` and `12 c a`.
       const Term cubic = recurring(2.0 * c * a * a);
       const Term gate = recurring(sigmoid(a * (2.0 * b + cubic)));
-      return {g * (gate + gate * (1.0 - gate) * a * (2.0 * b + 3.0 * cubic))};
+      const Term rate = recurring(2.0 * b + 3.0 * cubic);
+      const Term spread = recurring(gate * (1.0 - gate));
+      return {g * (spread * (2.0 * rate + 6.0 * cubic) + spread * (1.0 - 2.0 * gate) * a * rate * rate)};
     }
     case Fn::elu: {
       const Term negative = recurring(a <= 0.0);

@@ -31,8 +31,8 @@ std::size_t hash_of(const Nest& nest) {
 
 /// Whether a real function's result needs no more digits or range than its operands have.
 bool keeps_precision(Fn fn) {
-  return selects(fn) || fn == Fn::neg || fn == Fn::abs || fn == Fn::sign || fn == Fn::floor ||
-         fn == Fn::ceil || fn == Fn::round || fn == Fn::trunc;
+  return selects(fn) || fn == Fn::neg || fn == Fn::abs || fn == Fn::copysign || fn == Fn::sign ||
+         fn == Fn::floor || fn == Fn::ceil || fn == Fn::round || fn == Fn::trunc;
 }
 
 /// Whether the value is a bool converted to a number.

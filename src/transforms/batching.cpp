@@ -76,7 +76,7 @@ class Rules {
       ++op.axis;
       return run_all(op, all_spread());
     }
-    op.distinct = false;
+    op.distinct = op.is_own_inverse = false;
     return {unfolded(run(op, in_.tensors[0], folded(1, op.axis)), op.axis, sample_shape(1)[op.axis])};
   }
 

@@ -146,6 +146,10 @@ TEST_P(Loops, VectorFormsHoldForUsualAndUnusualOperands) {
     expect(Fn::pow, 1, largest, [](Real a, Real b) { return std::pow(a, b); });
     expect(Fn::fmod, 0, largest, [](Real a, Real b) { return std::fmod(a, b); });
   }
+  for (int power = -37; power <= 38; ++power) {
+    const auto ten_to = static_cast<float>(std::pow(10.0, power));
+    EXPECT_EQ(map(Fn::log10, std::vector{ten_to})[0], static_cast<float>(power));
+  }
   EXPECT_EQ(map(Fn::log10, std::vector{1e-3, 1.0, 1e3, 1e15}), (std::vector{-3.0, 0.0, 3.0, 15.0}));
   EXPECT_EQ(map(Fn::pow, std::vector{3.F, -2.F, 10.F}, {2.F, 3.F, 7.F}), (std::vector{9.F, -8.F, 1e7F}));
   for (int base = -99; base < 100; ++base) {

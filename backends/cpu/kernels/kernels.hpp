@@ -100,6 +100,8 @@ struct FunctionLoops {
 struct ElementLoops {
   MoveLoop load = nullptr;
   MoveLoop store = nullptr;
+  /// Stores a tile whose values need no rounding.
+  MoveLoop store_exact = nullptr;
   /// Stores a tile whose elements were never widened.
   MoveLoop store_as_is = nullptr;
   CopyLoop copy = nullptr;

@@ -222,9 +222,14 @@ template <class T>
   return logarithm(x, [](T n, T f, T rest) { return multiply_add(f + rest, std::numbers::log2e_v<T>, n); });
 }
 
-/// It is computed in double, so that a power of ten gives a whole number.
+/// With log10(2) in two parts, as ln 2 is in `Format`, a power of ten gives a whole number.
 [[gnu::always_inline]] inline float log10(float x) {
-  return static_cast<float>(log(static_cast<double>(x)) * std::numbers::log10e);
+  constexpr float high = 0x1.344p-2F;
+  constexpr float low = 4.60503898e-6F;
+  return logarithm(x, [](float n, float f, float rest) {
+    constexpr float log10e = std::numbers::log10e_v<float>;
+    return multiply_add(n, high, multiply_add(f, log10e, rest * log10e + n * low));
+  });
 }
 
 [[gnu::always_inline]] inline double log10(double x) {

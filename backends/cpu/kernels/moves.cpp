@@ -60,6 +60,20 @@ Block merged(const Block& block) {
   return block;
 }
 
+/// Room for a block as it is stored. A transposed block is turned there, so that it converts in whole
+/// vectors.
+template <class T>
+struct Staging {
+  static constexpr std::int64_t most_lanes = 2048;
+
+  static bool suits(const Block& block) {
+    return block.outer >= 4 && block.outer_stride == 1 && block.inner_stride > 1 &&
+           block.lanes() <= most_lanes;
+  }
+
+  Stored<T> elements[most_lanes];
+};
+
 template <class T>
 void load(void* tile, const void* memory, const Block& block) {
   using Wide = Widened<T>;
@@ -69,6 +83,11 @@ void load(void* tile, const void* memory, const Block& block) {
   if constexpr (std::is_same_v<T, Wide>)
     return copy_block<BitsOf<T>>(tile, {outer, inner, inner, 1}, memory,
                                  {outer, inner, outer_stride, inner_stride});
+  if (Staging<T>::suits(block)) {
+    Staging<T> staging;
+    copy_block<BitsOf<T>>(staging.elements, {block.outer, block.inner, block.inner, 1}, memory, block);
+    return move_packed<Wide, T>(block.lanes(), target, staging.elements);
+  }
   for (std::int64_t o = 0; o < outer; ++o) {
     Stored<Wide>* const to = target + o * inner;
     const Stored<T>* const from = source + o * outer_stride;
@@ -96,12 +115,29 @@ void store(void* memory, const void* tile, const Block& block) {
   const auto* const source = static_cast<const Stored<Wide>*>(tile);
   const auto [outer, inner, outer_stride, inner_stride] = merged(block);
   if constexpr (std::is_same_v<T, Wide>) return store_as_is<T>(memory, tile, block);
+  if (Staging<T>::suits(block)) {
+    Staging<T> staging;
+    move_packed<T, Wide>(block.lanes(), staging.elements, source);
+    return store_as_is<T>(memory, staging.elements, block);
+  }
   for (std::int64_t o = 0; o < outer; ++o) {
     if (inner_stride == 1) {
       move_packed<T, Wide>(inner, target + o * outer_stride, source + o * inner);
     } else {
       move_row<T, Wide>(inner, target + o * outer_stride, inner_stride, source + o * inner, 1);
     }
+  }
+}
+
+void store_upper_halves(void* memory, const void* tile, const Block& block) {
+  const auto [outer, inner, outer_stride, inner_stride] = merged(block);
+  if (inner_stride != 1) return store<BFloat16>(memory, tile, block);
+  for (std::int64_t o = 0; o < outer; ++o) {
+    std::uint16_t* const target = static_cast<std::uint16_t*>(memory) + o * outer_stride;
+    const float* const source = static_cast<const float*>(tile) + o * inner;
+    KILN_INDEPENDENT_LANES
+    for (std::int64_t i = 0; i < inner; ++i)
+      target[i] = static_cast<std::uint16_t>(std::bit_cast<std::uint32_t>(source[i]) >> 16);
   }
 }
 
@@ -159,6 +195,7 @@ ElementLoops element_loops(std::type_identity<T> /*type*/) {
   ElementLoops loops;
   loops.load = load<T>;
   loops.store = store<T>;
+  loops.store_exact = std::is_same_v<T, BFloat16> ? store_upper_halves : loops.store;
   loops.store_as_is = store_as_is<T>;
   loops.copy = copy_block<BitsOf<T>>;
   loops.gather[DType::i32] = gather<T, std::int32_t>;

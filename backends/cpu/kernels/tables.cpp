@@ -1,4 +1,6 @@
 // Gathers and scatters of a tile. Evenly spaced indices, as of an embedding's row or a flip, are one run.
+#include <algorithm>
+
 #include "cpu/kernels/copy_block.hpp"
 #include "cpu/kernels/install.hpp"
 
@@ -64,10 +66,35 @@ Verdict check(const TableLines& table) {
   return true;
 }
 
+/// Does nothing and returns false unless the tile's lines are runs that lie side by side, as in a transposed
+/// table.
+template <class T>
+bool transpose_runs(T* out, const T* lines, const TableLines& table) {
+  const auto [outer, inner, outer_stride, inner_stride] = table.block;
+  const std::int64_t* const indices = table.indices;
+  if (outer < 4 || inner < 16 || std::max(inner_stride, table.is_flat ? 0 : table.stride) <= 1) return false;
+  if (table.is_flat) {
+    if (!are_inside(indices, outer, table.size) || !are_even(indices, outer)) return false;
+    const std::int64_t step = outer_stride + (indices[1] - indices[0]) * table.stride;
+    if (step != 1 && step != -1) return false;
+    const std::int64_t lowest = step == 1 ? 0 : outer - 1;
+    transpose(out + lowest * inner, step * inner, lines + indices[0] * table.stride - lowest, inner_stride,
+              inner, outer);
+    return true;
+  }
+  if (outer_stride != 1 || !are_inside(indices, inner, table.size) || !are_even(indices, inner) ||
+      !std::equal(indices + inner, indices + outer * inner, indices))
+    return false;
+  transpose(out, inner, lines + indices[0] * table.stride,
+            inner_stride + (indices[1] - indices[0]) * table.stride, inner, outer);
+  return true;
+}
+
 template <class T>
 bool look_up(void* elements, const TableLines& table) {
   T* const out = static_cast<T*>(elements);
   const T* const lines = static_cast<const T*>(table.lines);
+  if (transpose_runs(out, lines, table)) return true;
   return for_selected(
       table,
       [=, count = table.block.inner](std::int64_t lane, std::int64_t first, std::int64_t stride) {

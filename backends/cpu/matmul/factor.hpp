@@ -48,15 +48,16 @@ class Factor {
            (shape[across] == 1 || strides[across] >= shape[along]);
   }
 
-  /// A matrix that the batch repeats is copied once.
+  /// A matrix that the batch repeats is copied once, and contiguous columns stay so.
   void copy(DType dtype) {
     const Shape shape = array_->shape();
     Layout distinct = array_->layout();
     for (int axis = 0; axis < shape.rank() - 2; ++axis) {
       if (distinct.strides[axis] == 0) distinct.shape[axis] = 1;
     }
-    const runtime::ArrayRef dense =
-        call_.engine.densify(view_of(*array_, distinct), row_major(shape.rank()), dtype);
+    AxisOrder order = row_major(shape.rank());
+    if (!is_contiguous(-1, -2) && is_contiguous(-2, -1)) std::swap(order[-1], order[-2]);
+    const runtime::ArrayRef dense = call_.engine.densify(view_of(*array_, distinct), order, dtype);
     array_ = view_of(*dense, dense->layout().expanded(shape));
   }
 

@@ -252,6 +252,12 @@ runtime::Arrays run_op(const TunedCall& call, const ops::Matmul& matmul) {
       (has_dense_columns || is_half(call.inputs[0]->dtype())))
     return multiply_transposed(call, matmul);
   const AxisOrder order = row_major(shape.rank());
+  // With so little arithmetic for each element, converting whole matrices would take most of the time.
+  if (is_direct && is_half(call.results[0].dtype) && (depth <= 4 || depth * shape[-1] <= 64)) {
+    ArrayRef rounded = call.engine.allocate(call.results[0], order);
+    multiply_directly(call, *rounded);
+    return runtime::Arrays::of(std::move(rounded));
+  }
   ArrayRef result = call.allocate(order);
   if (!is_floating(call.dtype)) {
     (is_direct ? multiply_directly : multiply<nullptr>)(call, *result);

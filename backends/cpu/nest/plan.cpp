@@ -346,7 +346,12 @@ class TilePlanner {
       if (nest_.outputs[output].value != value || nest_.outputs[output].scatters()) continue;
       spread(sweep, value);
       Step& step = sweep.per_tile.emplace_back(store(output, point_slot_[value]));
-      if (stays_narrow(value)) step.move = kernels_.elements[nest_.outputs[output].dtype].store_as_is;
+      const DType dtype = nest_.outputs[output].dtype;
+      if (stays_narrow(value)) {
+        step.move = kernels_.elements[dtype].store_as_is;
+      } else if (!is_left_to_store(nest_, value) && ir::is_representable(nest_, value, dtype)) {
+        step.move = kernels_.elements[dtype].store_exact;
+      }
     }
   }
 

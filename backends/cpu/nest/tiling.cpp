@@ -12,10 +12,16 @@ namespace {
 /// For an operand that is strided along the inner axis, the axis along which it is contiguous.
 std::optional<int> transposed_axis(const NestLaunch& launch) {
   const int inner = launch.rank - 1;
-  for (const NestLaunch::Operand& operand : launch.operands) {
-    if (operand.data == nullptr || operand.strides[inner] <= 1) continue;
+  for (std::size_t i = 0; i < launch.operands.size(); ++i) {
+    const NestLaunch::Operand& operand = launch.operands[i];
+    const bool is_gathered = !launch.nest->scatters && launch.nest->is_table(i);
+    // A table has no stride along the axis that its indices follow.
+    const auto stride = [&](int axis) {
+      return operand.strides[axis] == 0 && is_gathered ? operand.indexed.stride : operand.strides[axis];
+    };
+    if (operand.data == nullptr || stride(inner) <= 1) continue;
     for (int axis = 0; axis < inner; ++axis) {
-      if (operand.strides[axis] == 1) return axis;
+      if (stride(axis) == 1) return axis;
     }
   }
   return std::nullopt;

@@ -53,6 +53,7 @@ class CudaDialect final : public Dialect {
       case ir::Fn::sigmoid: return "kiln::sigmoid(a)";
       case ir::Fn::silu: return "a * kiln::sigmoid(a)";
       case ir::Fn::gelu_tanh: return "kiln::gelu_tanh(a, b, c)";
+      case ir::Fn::gelu_tanh_slope: return "kiln::gelu_tanh_slope(a, b, c)";
       default: return Dialect::real_formula(fn);
     }
   }

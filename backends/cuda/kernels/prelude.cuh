@@ -136,16 +136,25 @@ __device__ inline float sigmoid(float x) {
 }
 
 template <class T>
-__device__ T gelu_tanh(T x, T linear, T cubic) {
-  return T(0.5) * x * (1 + tanh(x * (linear + cubic * x * x)));
+__device__ T gelu_gate(T x, T linear, T cubic) {
+  return T(0.5) * (1 + tanh(x * (linear + cubic * x * x)));
 }
 // With (1 + tanh(u)) / 2 as the sigmoid of 2 u, it takes the two approximations that `tanhf` takes, but half
 // the instructions, and nothing cancels for a negative x.
-__device__ inline float gelu_tanh(float x, float linear, float cubic) {
+__device__ inline float gelu_gate(float x, float linear, float cubic) {
   constexpr float factor = -2.88539008F;
   float gate = x * fmaf(factor * cubic, x * x, factor * linear);
   asm("{ex2.approx.ftz.f32 %0, %0; add.f32 %0, %0, 0f3F800000; rcp.approx.ftz.f32 %0, %0;}" : "+f"(gate));
-  return x * gate;
+  return gate;
+}
+template <class T>
+__device__ T gelu_tanh(T x, T linear, T cubic) {
+  return x * gelu_gate(x, linear, cubic);
+}
+template <class T>
+__device__ T gelu_tanh_slope(T x, T linear, T cubic) {
+  const T gate = gelu_gate(x, linear, cubic);
+  return fma(fma(-gate, gate, gate) * x, fma(6 * cubic, x * x, 2 * linear), gate);
 }
 
 // `widen` converts a storage type to its compute type. The narrow integers widen by C's own rules.

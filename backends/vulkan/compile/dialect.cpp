@@ -75,6 +75,7 @@ std::string_view glsl_formula(ir::Fn fn) {
   switch (fn) {
     case ir::Fn::div: return "divide(a, b)";
     case ir::Fn::trunc_divide: return "trunc(divide(a, b))";
+    case ir::Fn::gelu_tanh_slope: return "gelu_tanh_slope(a, b, c)";
     // These jump at zero, so a subnormal operand must not count as that.
     case ir::Fn::floor: return "floor(unflushed(a))";
     case ir::Fn::ceil: return "ceil(unflushed(a))";

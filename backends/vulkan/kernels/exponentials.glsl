@@ -221,3 +221,8 @@ T erfc(T x) {
   const T tail = large_erfc(abs(x));
   return x > T(0) ? tail : T(2) - tail;
 }
+
+T gelu_tanh_slope(T x, T linear, T cubic) {
+  const T gate = T(1) / (T(1) + exp(T(-2) * x * (linear + cubic * x * x)));
+  return gate + gate * (T(1) - gate) * x * (T(2) * linear + T(6) * cubic * x * x);
+}

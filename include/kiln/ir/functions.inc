@@ -64,6 +64,7 @@ KILN_ROW(remainder,    2, same,  fmod(a, b) != T(0) && (a < T(0)) != (b < T(0)) 
                                  a - signed_div(a, b) * b +
                                      (signed_div(a, b) * b != a && (a < T(0)) != (b < T(0)) ? b : T(0)))
 KILN_ROW(pow,          2, same,  pow(a, b),                        integer_pow(a, b))
+KILN_ROW(copysign,     2, same,  copysign(a, b != b ? T(1) : b),   undefined)
 KILN_ROW(atan2,        2, same,  atan2(a, b),                      undefined)
 KILN_ROW(logaddexp,    2, same,  (a > b ? a : b) + log1p(exp(a == b ? T(0) : -fabs(a - b))), undefined)
 KILN_ROW(maximum,      2, same,  a > b || a != a ? a : b,          a > b ? a : b)
@@ -93,6 +94,10 @@ KILN_ROW(silu,         1, same,  a / (T(1) + exp(-a)),             undefined)
 KILN_ROW(mish,         1, same,  a * tanh(log1p(exp(a))),          undefined)
 KILN_ROW(gelu,         1, same,  T(0.5) * a * (T(1) + erf(a * sqrt(T(0.5)))), undefined)
 KILN_ROW(gelu_tanh,    3, same,  T(0.5) * a * (T(1) + tanh(a * (b + c * a * a))), undefined)
+KILN_ROW(gelu_tanh_slope, 3, same,
+         (T(1) / (T(1) + exp(T(-2) * a * (b + c * a * a)))) +
+         (T(1) / (T(1) + exp(T(-2) * a * (b + c * a * a)))) *
+         (T(1) - (T(1) / (T(1) + exp(T(-2) * a * (b + c * a * a))))) * a * (T(2) * b + T(6) * c * a * a), undefined)
 KILN_ROW(elu,          3, same,  a > T(0) ? a : b * expm1(a * c),  undefined)
 KILN_ROW(softplus,     3, same,  a * b > c ? a : log1p(exp(a * b)) / b, undefined)
 KILN_ROW(index_div,    2, same,  undefined,                        unsigned_div(a, b))

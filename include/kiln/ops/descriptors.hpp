@@ -157,6 +157,8 @@ struct Gather {
   /// If not empty, a string literal that the error gives in place of the index. A `{}` in it stands for
   /// the index less the size of the axis.
   std::string_view complaint = {};
+  /// A promise that gathering twice gives x back, as with a flip, so that the op is its own gradient.
+  bool is_own_inverse = false;
 
   friend bool operator==(const Gather&, const Gather&) = default;
 };

@@ -49,6 +49,7 @@ AnyTensor gradient(const ops::Concat& op, const Context& c, std::size_t input) {
 
 Saves saves(const ops::Gather& /*op*/, std::size_t /*input*/) { return {.inputs = bit(1)}; }
 AnyTensor gradient(const ops::Gather& op, const Context& c, std::size_t /*input*/) {
+  if (op.is_own_inverse) return run(op, c.gradient, c.inputs[1]);
   if (!op.distinct) return accumulate({op.axis, op.caller}, zeros(c, 0), c.inputs[1], c.gradient);
   return run(ops::Scatter{op.axis, op.caller, true}, zeros(c, 0), c.inputs[1], c.gradient);
 }

@@ -5,6 +5,8 @@
 #include "core/shape_math.hpp"
 #include "kiln/ops/indexing.hpp"
 #include "kiln/ops/nn_functions.hpp"
+#include "kiln/ops/reductions.hpp"
+#include "ops/composite/padding.hpp"
 #include "ops/operators.hpp"
 
 namespace kiln::detail {
@@ -62,6 +64,80 @@ AnyTensor pad_axis(AnyTensor x, int axis, std::int64_t before, std::int64_t afte
   return crops_first ? x : crop(std::move(x), axis, before, after);
 }
 
+AnyTensor pad_in_turn(AnyTensor x, std::span<const std::int64_t> amounts, const PadOptions& options) {
+  for (int axis = x.rank() - 1; !amounts.empty() && axis >= 0; --axis, amounts = amounts.subspan(2))
+    x = pad_axis(std::move(x), axis, amounts[0], amounts[1], options);
+  return x;
+}
+
+/// The gradient of `pad_axis`: each margin is added to the positions that it repeats.
+AnyTensor fold_margins(const AnyTensor& gradient, int axis, std::int64_t before, std::int64_t after,
+                       PadMode mode) {
+  const std::int64_t size = gradient.shape()[axis] - before - after;
+  AnyTensor folded = slice(gradient, axis, before, before + size, 1);
+  for (const Side side : {Side::before, Side::after}) {
+    const auto [start, count] =
+        side == Side::before ? std::pair(std::int64_t{0}, before) : std::pair(before + size, after);
+    if (count == 0 || mode == PadMode::constant) continue;
+    AnyTensor margin = slice(gradient, axis, start, start + count, 1);
+    if (mode == PadMode::reflect) margin = flip(std::move(margin), axis);
+    if (mode == PadMode::replicate) margin = sum(std::move(margin), axis, true);
+    const std::int64_t length = margin.shape()[axis];
+    const std::int64_t skip = mode == PadMode::reflect ? 1 : 0;
+    const std::int64_t first =
+        (side == Side::before) != (mode == PadMode::circular) ? skip : size - skip - length;
+    margin = slice(folded, axis, first, first + length, 1) + std::move(margin);
+    folded = run(ops::SliceScatter{{axis, first, length, 1}}, std::move(folded), std::move(margin));
+  }
+  return folded;
+}
+
+constexpr PrimitiveRules at_once{
+    .name = "pad",
+    .results =
+        [](const ops::Primitive& op, Specs inputs) {
+          TensorSpec padded = *inputs[0];
+          for (int axis = -padded.shape.rank(); axis < 0; ++axis) {
+            const auto [before, after] = Padding::of(op).margins(axis);
+            padded.shape[axis] += before + after;
+          }
+          return ResultSpecs{padded};
+        },
+    .compute =
+        [](const ops::Primitive& op, AnyTensors& inputs) {
+          const Padding padding = Padding::of(op);
+          return AnyTensors::of(pad_in_turn(std::move(inputs[0]), padding.amounts, padding.options));
+        },
+    .gradients =
+        [](const ops::Primitive& op, const PrimitiveGradient& given) {
+          const Padding padding = Padding::of(op);
+          AnyTensor gradient = given.gradients[0];
+          for (int axis = 0; axis < gradient.rank(); ++axis) {
+            const auto [before, after] = padding.margins(axis - gradient.rank());
+            if (before + after > 0)
+              gradient = fold_margins(gradient, axis, before, after, padding.options.mode);
+          }
+          return AnyTensors::of(std::move(gradient));
+        },
+    .known = KnownPrimitive::pad,
+    .fuses = true,
+    .reads = [](std::size_t /*input*/) { return 0U; }};
+
+/// One axis after the other is a pass over memory for each, which the CPU has a kernel to avoid.
+bool suits_one_pass(const AnyTensor& x, std::span<const std::int64_t> amounts, PadMode mode) {
+  if (!x.executor().is_synchronous() || is_complex(x.dtype()) || x.shape().numel() == 0 ||
+      std::ssize(amounts) / 2 > Padding::most_axes)
+    return false;
+  int padded_axes = 0;
+  for (int axis = -1; !amounts.empty(); --axis, amounts = amounts.subspan(2)) {
+    const auto [least, most] = std::minmax(amounts[0], amounts[1]);
+    const bool is_copy = mode == PadMode::reflect || mode == PadMode::circular;
+    if (least < 0 || (is_copy && most + (mode == PadMode::reflect ? 1 : 0) > x.shape()[axis])) return false;
+    padded_axes += most > 0 ? 1 : 0;
+  }
+  return padded_axes > 1;
+}
+
 }  // namespace
 
 AnyTensor pad(AnyTensor x, std::span<const std::int64_t> amounts, const PadOptions& options) {
@@ -73,9 +149,11 @@ AnyTensor pad(AnyTensor x, std::span<const std::int64_t> amounts, const PadOptio
     if (amount < -largest_amount || amount > largest_amount)
       fail("pad: expected amounts within 2^60, got {}", amount);
   }
-  for (int axis = x.rank() - 1; !amounts.empty(); --axis, amounts = amounts.subspan(2))
-    x = pad_axis(std::move(x), axis, amounts[0], amounts[1], options);
-  return x;
+  if (!fits(options.value, x.dtype())) fail("pad: {} does not fit in {}", options.value, x.dtype());
+  if (!suits_one_pass(x, amounts, options.mode)) return pad_in_turn(std::move(x), amounts, options);
+  Padding padding{options};
+  std::ranges::copy(amounts, padding.amounts.begin());
+  return run_primitive(padding.as_op(at_once), AnyTensors::of(std::move(x)))[0];
 }
 
 }  // namespace kiln::detail

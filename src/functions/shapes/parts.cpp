@@ -105,14 +105,4 @@ AnyTensor unfold(AnyTensor x, std::int64_t dim, std::int64_t size, std::int64_t 
   return move_to_end(reshape(std::move(x), unfolded), axis + 1);
 }
 
-AnyTensor triangle(AnyTensor x, std::int64_t diagonal, bool upper) {
-  if (x.rank() < 2) fail("{}: expected at least two axes, got shape {}", upper ? "triu" : "tril", x.shape());
-  AnyTensor columns = positions_along(x, x.rank() - 1) - std::clamp(diagonal, -x.shape()[-2], x.shape()[-1]);
-  // Every element compares the two, and narrower ones compare faster.
-  const DType dtype = x.shape()[-2] + x.shape()[-1] < std::int64_t{1} << 31 ? DType::i32 : DType::i64;
-  AnyTensor is_outside = map(upper ? Fn::lt : Fn::gt, cast(std::move(columns), dtype),
-                             cast(positions_along(x, x.rank() - 2), dtype));
-  return masked_fill(std::move(x), std::move(is_outside), 0);
-}
-
 }  // namespace kiln::detail

@@ -49,7 +49,8 @@ AnyTensor flip(AnyTensor x, const Axes& dims) {
     const std::int64_t size = x.shape()[axis];
     if (!axes.contains(axis) || size < 2) continue;
     AnyTensor backwards = arange(x.executor(), size - 1, -1, -1, {});
-    x = gather_lines({axis, "flip", true}, std::move(x), std::move(backwards));
+    x = gather_lines({.axis = axis, .caller = "flip", .distinct = true, .is_own_inverse = true}, std::move(x),
+                     std::move(backwards));
   }
   return x;
 }

@@ -39,6 +39,11 @@ enum class KnownPrimitive : std::uint8_t {
   /// (reals [..., C, pixels], the i64 pixels of each window [..., windows, size]) -> [..., C, windows], the
   /// i64 pixel that a max pool picks. The whole batch has the same windows.
   window_maxima,
+  /// (x) -> x with margins along at least two axes. ops/composite/padding.hpp has the parameters.
+  pad,
+  /// (x [..., rows, columns]) -> x with zeros outside a triangle. The parameters are the diagonal, and
+  /// whether the triangle is the upper one.
+  triangle,
 };
 
 struct PrimitiveRules {

@@ -14,7 +14,7 @@ namespace kiln::ops {
 /// that calls it links them. All its inputs and results share their leading axes, which are a batch.
 struct Primitive {
   const detail::PrimitiveRules* rules = nullptr;
-  std::array<std::int64_t, 2> parameters = {};
+  std::array<std::int64_t, 8> parameters = {};
 
   std::string_view name() const;
   detail::ResultSpecs results(detail::Specs inputs) const;

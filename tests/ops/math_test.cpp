@@ -218,8 +218,8 @@ TEST_P(Math, GradientsAtKinksAreThoseOfPyTorch) {
   EXPECT_EQ(slopes([](T x) { return pow(std::move(x), 1); }, {0, -2}), (Values{1, 1}));
   EXPECT_EQ(slopes([](T x) { return pow(0.0, std::move(x)); }, {0, 2, -1}), (Values{0, 0, -inf}));
   EXPECT_EQ(slopes([](T x) { return atan2(std::move(x), zeros({1})); }, {0}), (Values{0}));
-  const auto gelu_of_floats = [](T x) { return gelu(std::move(x).to(DType::f32), Approximate::tanh); };
-  EXPECT_EQ(slopes(gelu_of_floats, {-1e15, 0, 1e15}), (Values{0, 0.5, 1}));
+  const T far = tensor({-1e15F, 0.F, 1e15F}).require_grad();
+  EXPECT_TRUE(holds(sum(gelu(far, Approximate::tanh)).backward()[far], {0, 0.5, 1}));
   EXPECT_EQ(slopes([](T x) { return copysign(abs(std::move(x)) - 1, -1); }, {0.5, 1, 3}), (Values{1, 0, -1}));
   EXPECT_TRUE(holds(copysign(tensor({-2.F}), tensor({0.0, -0.0, nan, -nan}).to(DType::f32)), {2, -2, 2, 2}));
 

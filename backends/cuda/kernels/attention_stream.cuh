@@ -46,6 +46,14 @@ struct Copies {
   Mbarrier& full;
 };
 
+// Only in the keys' gradient do lanes load from a stage themselves, and each then answers for its own loads.
+// One arrival for a warp is faster.
+#if defined(KEY_GRAD)
+constexpr bool all_lanes_arrive = true;
+#else
+constexpr bool all_lanes_arrive = false;
+#endif
+
 // `load(copies, step, stage)` starts the copies of one step, and `load_own(copies)` those of the block's own
 // rows. A step is `wait`, `refill` and `advance`, with the first products best issued before `refill`.
 template <class Load>
@@ -55,7 +63,7 @@ class Stream {
   __device__ __forceinline__ Stream(int steps, LoadOwn load_own, Load load) : steps_(steps), load_(load) {
     if (warp_index() == 0 && steps > 0 && elect_one()) {
       for (Mbarrier& full : barriers().full) full.init(1);
-      for (Mbarrier& empty : barriers().empty) empty.init(threads);
+      for (Mbarrier& empty : barriers().empty) empty.init(all_lanes_arrive ? threads : warps);
       fence_proxy_async();
       load_own(Copies{barriers().full[0]});
       for (int first = 0; first < min(steps, stages); ++first) start(first, first);
@@ -76,7 +84,8 @@ class Stream {
   }
 
   __device__ void advance() {
-    barriers().empty[state_.index].arrive();
+    if (!all_lanes_arrive) __syncwarp();
+    if (all_lanes_arrive || lane() == 0) barriers().empty[state_.index].arrive();
     state_.advance();
     ++step;
   }

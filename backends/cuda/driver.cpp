@@ -19,6 +19,7 @@
 #include "kiln/cuda.hpp"
 #include "ops/composite/composite.hpp"
 #include "ops/few_rows.hpp"
+#include "runtime/graph/branches.hpp"
 #include "runtime/run/job.hpp"
 
 namespace kiln::detail::cuda {
@@ -48,7 +49,7 @@ class StreamCompletion final : public runtime::Completion {
   Event event_;
 };
 
-class CudaDriver final : public Driver, public runtime::EpilogueDriver {
+class CudaDriver final : public Driver, public runtime::EpilogueDriver, public runtime::BranchingDriver {
  public:
   CudaDriver(int index, std::optional<CUstream> adopted)
       : context_(index, adopted),
@@ -165,6 +166,10 @@ class CudaDriver final : public Driver, public runtime::EpilogueDriver {
 
   std::unique_ptr<runtime::CommandGraph> record(const std::function<void()>& work) override {
     return context_.record(work);
+  }
+
+  void record_branches(const Work& main, const Work& side, const Work& more) override {
+    context_.record_branches(main, side, more);
   }
 
   void run_together(const std::function<void()>& work) override { context_.gate().run_together(work); }

@@ -279,5 +279,28 @@ TEST_P(Capture, AnotherThreadMayUseItsCellsWhileItRecords) {
   EXPECT_NE(function().item<float>(), one);
 }
 
+// In a command graph each sum runs beside the product before it, whose dead operand and workspace it could
+// otherwise take over.
+TEST_P(Capture, SumsAfterProductsSeeTheirOwnOperands) {
+  const auto compute = [](const Tensor<>& x) {
+    std::vector<Tensor<>> results;
+    for (int turn = 1; turn <= 3; ++turn) {
+      const Tensor<> y = cumsum(x * turn, 1);
+      const Tensor<> bias = cumsum(y[turn], 0);
+      const Tensor<> product = matmul(y.transpose(0, 1), x).transpose(0, 1);
+      results.push_back(turn == 3 ? sum(product, 0) : sum(y, 0) + bias);
+      results.push_back(product);
+    }
+    return results;
+  };
+  auto captured = capture(compute);
+  for (int call = 0; call < 5; ++call) {
+    const Tensor<> x = randint(2, {4096, 16}).to(DType::f32);
+    const std::vector<Tensor<>> got = captured(x);
+    const std::vector<Tensor<>> want = compute(x);
+    for (std::size_t i = 0; i < got.size(); ++i) EXPECT_TRUE(agrees(got[i], want[i])) << i;
+  }
+}
+
 }  // namespace
 }  // namespace kiln::test

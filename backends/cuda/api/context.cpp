@@ -112,7 +112,8 @@ PrimaryContext::PrimaryContext(int index, std::optional<CUstream> adopted)
       handle_(retain_primary_context(gpu_)),
       own_stream_(adopted ? Owned<CUstream>(nullptr, nullptr) : create_stream()),
       main_stream_(adopted ? checked(*adopted) : own_stream_.get()),
-      capture_stream_(create_stream()) {}
+      capture_stream_(create_stream()),
+      side_stream_(create_stream()) {}
 
 Owned<CUstream> PrimaryContext::create_stream(Priority priority) const {
   const Scope scope(*this);
@@ -153,6 +154,31 @@ std::unique_ptr<runtime::CommandGraph> PrimaryContext::record(const std::functio
   refuse_while_recording("start a recording");
   const runtime::LaunchGate::Pause pause(gate_);
   return make_graph(work);
+}
+
+void PrimaryContext::record_branches(const std::function<void()>& main, const std::function<void()>& side,
+                                     const std::function<void()>& more) {
+  Event fork;
+  fork.record(capture_stream());
+  main();
+  check(api().cuStreamWaitEvent(side_stream_.get(), fork.handle(), 0), "branch a graph");
+  const auto join = [&] {
+    is_aside_ = false;
+    Event end;
+    end.record(side_stream_.get());
+    check(api().cuStreamWaitEvent(capture_stream(), end.handle(), 0), "join a graph's branches");
+  };
+  is_aside_ = true;
+  try {
+    side();
+    is_aside_ = false;
+    more();
+  } catch (...) {
+    // A capture can end only once its streams are joined.
+    join();
+    throw;
+  }
+  join();
 }
 
 std::unique_ptr<runtime::CommandGraph> PrimaryContext::make_graph(const std::function<void()>& work) {

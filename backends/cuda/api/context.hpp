@@ -41,7 +41,7 @@ struct Gpu {
   static Gpu query(int index);
 };
 
-/// A GPU's primary context, which an application's own CUDA code shares, and two streams in it.
+/// A GPU's primary context, which an application's own CUDA code shares, and the streams in it.
 class PrimaryContext {
  public:
   /// Makes the context current on this thread while it lives. Nearly every call into CUDA needs one.
@@ -69,7 +69,11 @@ class PrimaryContext {
   /// The stream that takes the launches of the thread inside `record`.
   CUstream capture_stream() const { return capture_stream_.get(); }
   /// Where this thread's launches go.
-  CUstream stream() const { return is_recording() ? capture_stream() : main_stream(); }
+  CUstream stream() const {
+    if (!is_recording()) return main_stream();
+    return is_aside_ ? side_stream_.get() : capture_stream();
+  }
+  bool is_aside() const { return is_recording() && is_aside_; }
 
   /// Kernels and libraries' algorithms are launched through this.
   runtime::LaunchGate& gate() const { return gate_; }
@@ -87,6 +91,10 @@ class PrimaryContext {
 
   /// Captures the launches of `work` in a CUDA graph. One thread records at a time.
   std::unique_ptr<runtime::CommandGraph> record(const std::function<void()>& work);
+
+  /// See `runtime::BranchingDriver`.
+  void record_branches(const std::function<void()>& main, const std::function<void()>& side,
+                       const std::function<void()>& more);
 
   /// Whether kernels can read all of this memory through this very address.
   bool can_read(const std::byte* address, std::size_t bytes) const;
@@ -113,7 +121,10 @@ class PrimaryContext {
   Owned<CUstream> own_stream_;
   CUstream main_stream_;
   Owned<CUstream> capture_stream_;
+  Owned<CUstream> side_stream_;
   mutable Mutex capture_mutex_;
+  /// Whether the recording thread is in a side branch.
+  bool is_aside_ = false;
   std::atomic<std::thread::id> recorder_;
   mutable runtime::LaunchGate gate_{[this](const auto& work) { return make_graph(work); }};
 };

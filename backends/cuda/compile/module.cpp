@@ -72,8 +72,9 @@ void Function::launch(std::int64_t blocks, const void* const* parameters) const 
     attribute.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
     attribute.value.programmaticStreamSerializationAllowed = 1;
   }
-  const bool has_attribute =
-      options_.is_cooperative || (options_.starts_early && context_.gpu().can_start_early);
+  // A side branch that started early would take the multiprocessors before the product beside it.
+  const bool starts_early = options_.starts_early && context_.gpu().can_start_early && !context_.is_aside();
+  const bool has_attribute = options_.is_cooperative || starts_early;
   const CUlaunchConfig config{.gridDimX = static_cast<unsigned>(blocks),
                               .gridDimY = 1,
                               .gridDimZ = 1,

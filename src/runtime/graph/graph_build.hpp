@@ -14,10 +14,14 @@ namespace kiln::detail::runtime {
 /// What the launches of a command graph refer to, and what must therefore live as long as the graph.
 class GraphBuild {
  public:
-  explicit GraphBuild(MemoryPool& pool) : memory(pool) {}
+  explicit GraphBuild(MemoryPool& pool) : main_memory(pool), side_memory(pool) {}
 
-  /// The memory of the launches' temporary buffers.
-  MemoryPool::Region memory;
+  MemoryPool::Region& memory() { return is_aside ? side_memory : main_memory; }
+
+  /// The memory of the launches' temporary buffers. A side branch cannot reuse what the main one has freed.
+  MemoryPool::Region main_memory;
+  MemoryPool::Region side_memory;
+  bool is_aside = false;
   Pins pins;
   /// The launches that check indices. They enter the fault log each time the graph runs.
   std::vector<FaultLog::Pending> checks;

@@ -10,6 +10,8 @@
 #include "ops/shape_rules.hpp"
 #include "runtime/engine.hpp"
 #include "runtime/faults/commit.hpp"
+#include "runtime/graph/branches.hpp"
+#include "runtime/graph/graph_build.hpp"
 #include "runtime/modes.hpp"
 
 namespace kiln::detail::runtime {
@@ -92,7 +94,7 @@ void Trace::finish(std::span<const std::size_t> outputs, std::span<const Update>
     is_guarded[update.input] = update.is_guarded;
   }
 
-  std::vector<Step> kept;
+  std::deque<Step> kept;
   while (!steps_.empty()) {
     Step step = std::move(steps_.back());
     steps_.pop_back();
@@ -115,9 +117,9 @@ void Trace::finish(std::span<const std::size_t> outputs, std::span<const Update>
       if (step.is_last_use[i] && is_guarded[slot]) step.guarded_inputs.push_back(i);
       is_needed[slot] = true;
     }
-    kept.push_back(std::move(step));
+    kept.push_front(std::move(step));
   }
-  steps_.assign(std::make_move_iterator(kept.rbegin()), std::make_move_iterator(kept.rend()));
+  steps_ = std::move(kept);
   for (std::size_t slot = 0; slot < slots_.size(); ++slot) {
     if (!is_needed[slot]) slots_[slot] = {};
   }
@@ -143,7 +145,63 @@ std::size_t Trace::next_effect(std::size_t first) const {
 }
 
 void Trace::run(std::vector<ArrayRef>& slots, std::size_t first, std::size_t end) const {
-  for (; first < end; ++first) run(steps_[first], slots);
+  auto* const driver = thread_modes.graph != nullptr && first < end
+                           ? dynamic_cast<BranchingDriver*>(&engine_->driver())
+                           : nullptr;
+  while (first < end) {
+    const std::size_t side = driver != nullptr ? side_of(first, end) : end;
+    if (side == end) {
+      run(steps_[first++], slots);
+      continue;
+    }
+    const std::size_t join = join_of(side, end);
+    // Neither branch may overwrite or reuse what the other reads.
+    Arrays held;
+    const auto run_holding_inputs = [&] {
+      for (const std::size_t slot : steps_[first].inputs) held.push_back(slots[slot]);
+      run(steps_[first++], slots);
+    };
+    const auto main = [&] {
+      while (first < side) run_holding_inputs();
+    };
+    const auto aside = [&] {
+      const ScopedValue scope(thread_modes.graph->is_aside, true);
+      const Arrays read_by_main = std::exchange(held, {});
+      run_holding_inputs();
+    };
+    const auto more = [&] {
+      while (first < join) run(steps_[first++], slots);
+    };
+    driver->record_branches(main, aside, more);
+  }
+}
+
+std::size_t Trace::side_of(std::size_t main, std::size_t end) const {
+  if (steps_[main].kind != Step::Kind::op || !suits_main_branch(steps_[main].call.op)) return end;
+  const auto is_at_hand = [&](std::size_t slot) { return slot < steps_[main].first_result; };
+  for (std::size_t next = main + 1; next < end && steps_[next].kind == Step::Kind::op; ++next) {
+    const Step& step = steps_[next];
+    if (is_view(step.call.op)) continue;
+    const bool fits = suits_side_branch(step.call.op) && step.guarded_inputs.empty();
+    return fits && std::ranges::all_of(step.inputs, is_at_hand) ? next : end;
+  }
+  return end;
+}
+
+std::size_t Trace::join_of(std::size_t side, std::size_t end) const {
+  const auto is_from_side = [&](std::size_t slot) {
+    return slot >= steps_[side].first_result &&
+           slot < steps_[side].first_result + steps_[side].call.results.size();
+  };
+  std::size_t next = side + 1;
+  for (bool has_launched = false; next < end && !has_launched; ++next) {
+    const Step& step = steps_[next];
+    if (step.kind != Step::Kind::op || !step.guarded_inputs.empty() || side_of(next, end) != end ||
+        std::ranges::any_of(step.inputs, is_from_side))
+      break;
+    has_launched = !is_view(step.call.op);
+  }
+  return next;
 }
 
 SmallVector<ops::Handle, 8> Trace::take_inputs(const Step& step, std::vector<ArrayRef>& slots) const {

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <deque>
 #include <span>
 #include <vector>
 
@@ -93,6 +94,11 @@ class Trace {
   void stamp(Array& array);
   Step& add_other_step(Step::Kind kind, Engine& engine, std::vector<std::size_t> inputs, Arrays& results);
   SmallVector<ops::Handle, 8> take_inputs(const Step& step, std::vector<ArrayRef>& slots) const;
+  /// The step before `end` that can run beside `main` and the views after it, or else `end`.
+  std::size_t side_of(std::size_t main, std::size_t end) const;
+  /// The first step that waits for `side`. One launch goes before it if it can, and hides the side's last
+  /// kernel.
+  std::size_t join_of(std::size_t side, std::size_t end) const;
   void run(const Step& step, std::vector<ArrayRef>& slots) const;
   Handles results_of(const Step& step, std::span<ops::Handle> inputs) const;
 
@@ -100,7 +106,8 @@ class Trace {
   Ref<RefCounted> token_ = Ref<RefCounted>::make();
   Engine* engine_ = nullptr;
   std::vector<ArrayRef> slots_;
-  std::vector<Step> steps_;
+  /// Steps are large, and a vector would hold them up to three times as it grows.
+  std::deque<Step> steps_;
   bool is_abandoned_ = false;
   bool allows_graph_ = true;
 };

@@ -52,7 +52,6 @@ TraceGraph::StaticBuffer::~StaticBuffer() {
 TraceGraph::TraceGraph(const Trace& trace, const TracePorts& ports, std::span<const ArrayRef> arguments,
                        std::span<const StateValue> states)
     : engine_(*trace.engine()), ports_(ports), build_(engine_.pool()) {
-  for (const ArrayRef& argument : arguments) argument_homes_.push_back(new_home(*argument));
   for (const StateValue& state : states) {
     const Array* const array = state.array;
     const bool can_stay = state.exclusive && array->buffer()->is_writable() &&
@@ -67,7 +66,7 @@ TraceGraph::TraceGraph(const Trace& trace, const TracePorts& ports, std::span<co
   build_.launch_number = number(engine_, 0);
 
   const std::int64_t before = Launcher::launches_of_thread();
-  record_parts(trace);
+  record_parts(trace, arguments);
   launches_ = Launcher::launches_of_thread() - before;
   engine_.launcher().count_launches(-launches_);
 }
@@ -76,7 +75,7 @@ TraceGraph::StaticBuffer TraceGraph::new_home(const Array& like) const {
   return StaticBuffer(*engine_.allocate(like.spec(), order_like(like)));
 }
 
-void TraceGraph::record_parts(const Trace& trace) {
+void TraceGraph::record_parts(const Trace& trace, std::span<const ArrayRef> arguments) {
   const ScopedModes modes({.graph = &build_});
   std::vector<ArrayRef> slots = trace.initial_slots();
   for (ArrayRef& constant : slots) {
@@ -84,8 +83,13 @@ void TraceGraph::record_parts(const Trace& trace) {
     if (constant)
       constant = entering(*constant, engine_.faults().verdict(constant->checks) != Verdict::passed);
   }
-  for (std::size_t i = 0; i < argument_homes_.size(); ++i)
-    slots[ports_.arguments[i]] = entering(*argument_homes_[i].share(), true);
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    // Each launch copies an argument in anew, so after its last use the memory serves the temporaries.
+    const ArrayRef home = engine_.allocate(arguments[i]->spec(), order_like(*arguments[i]));
+    argument_homes_.push_back(
+        ArrayRef::make(Ref<Allocation>::make(home->data()), home->layout(), home->dtype()));
+    slots[ports_.arguments[i]] = entering(*home, true);
+  }
   for (std::size_t i = 0; i < state_homes_.size(); ++i) {
     slots[ports_.states[i].input] =
         ports_.states[i].output ? state_homes_[i].borrow() : state_homes_[i].share();
@@ -157,7 +161,7 @@ TraceGraph::Outcome TraceGraph::launch(std::span<const ArrayRef> arguments,
   FaultLog& faults = engine_.faults();
   CheckRange checks = faults.merge({}, constant_checks_);
   for (std::size_t i = 0; i < arguments.size(); ++i) {
-    engine_.copy(*arguments[i], *argument_homes_[i].share());
+    engine_.copy(*arguments[i], *argument_homes_[i]);
     checks = faults.merge(checks, arguments[i]->checks);
   }
   set_entry(checks);

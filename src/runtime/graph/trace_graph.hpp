@@ -101,7 +101,7 @@ class TraceGraph {
     return value.array == nullptr || value.is_home || state_homes_[state].holds(*value.array);
   }
   StaticBuffer new_home(const Array& like) const;
-  void record_parts(const Trace& trace);
+  void record_parts(const Trace& trace, std::span<const ArrayRef> arguments);
   void record_returns(std::vector<ArrayRef>& slots);
   void set_entry(CheckRange checks);
   ArrayRef outside_updated_homes(const ArrayRef& array) const;
@@ -109,7 +109,8 @@ class TraceGraph {
   Engine& engine_;
   const TracePorts& ports_;
   GraphBuild build_;
-  std::vector<StaticBuffer> argument_homes_;
+  /// These borrow memory of the build.
+  std::vector<ArrayRef> argument_homes_;
   std::vector<StaticBuffer> state_homes_;
   std::vector<ArrayRef> results_;
   /// The checks that the trace's constants depend on.

@@ -92,9 +92,13 @@ std::vector<Isa> usable_isas(std::string_view cap) {
   return usable;
 }
 
+// It is chosen once, since asking the processor takes tens of microseconds in a virtual machine.
 const Kernels& best_kernels() {
-  const std::string cap = environment_variable("KILN_CPU_ISA");
-  return *(cap.empty() ? usable_isas() : usable_isas(cap)).back().kernels;
+  static const Kernels* const best = [] {
+    const std::string cap = environment_variable("KILN_CPU_ISA");
+    return (cap.empty() ? usable_isas() : usable_isas(cap)).back().kernels;
+  }();
+  return *best;
 }
 
 }  // namespace kiln::detail::cpu

@@ -5,6 +5,7 @@ if(NOT TARGET kiln_example_models)
 endif()
 add_executable(kiln_bench main.cpp model.cpp ${workloads})
 kiln_configure_target(kiln_bench)
+target_precompile_headers(kiln_bench PRIVATE <fmt/format.h> <kiln/kiln.hpp>)
 target_include_directories(kiln_bench PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(kiln_bench PRIVATE $<TARGET_NAME_IF_EXISTS:kiln_example_models> kiln_command_line fmt::fmt
   nlohmann_json::nlohmann_json)

@@ -8,6 +8,7 @@ target_include_directories(kiln_case_runner PUBLIC ${PROJECT_SOURCE_DIR}/src ${P
 target_link_libraries(kiln_case_runner PUBLIC kiln::kiln fmt::fmt PRIVATE nlohmann_json::nlohmann_json ZLIB::ZLIB)
 kiln_configure_target(kiln_case_runner)
 target_compile_options(kiln_case_runner PRIVATE -O0)
+target_precompile_headers(kiln_case_runner PRIVATE <kiln/kiln.hpp>)
 
 target_sources(kiln_tests PRIVATE runner_test.cpp)
 target_link_libraries(kiln_tests PRIVATE kiln_case_runner)

@@ -12,6 +12,7 @@ function(kiln_configure_job target)
   target_link_libraries(${target} PRIVATE kiln::distributed GTest::gtest fmt::fmt MPI::MPI_CXX)
 endfunction()
 kiln_configure_job(kiln_mpi_tests)
+target_precompile_headers(kiln_mpi_tests PRIVATE <gtest/gtest.h> <kiln/kiln.hpp>)
 
 # More ranks than cores must yield to each other, and a container's user is often root.
 set(environment OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps_base_oversubscribe=1

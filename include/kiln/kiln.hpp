@@ -24,6 +24,7 @@
 #include "kiln/nn/embedding.hpp"
 #include "kiln/nn/functional_call.hpp"
 #include "kiln/nn/linear.hpp"
+#include "kiln/nn/loss_head.hpp"
 #include "kiln/nn/module.hpp"
 #include "kiln/nn/norms.hpp"
 #include "kiln/nn/pooling.hpp"

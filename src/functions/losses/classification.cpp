@@ -1,4 +1,6 @@
 // Softmax and the losses over classes.
+#include "functions/losses/classification.hpp"
+
 #include <utility>
 
 #include "core/shape_math.hpp"
@@ -54,13 +56,13 @@ class ClassLoss {
     const AnyTensor weights = sample_weights(counts);
     // The gradient needs the total. With that at hand, it can share the loss's pass over the logits.
     AnyTensor total = total_weight_for(reduction, weights);
-    AnyTensor losses = run(ops::CrossEntropy{ignore_index}, input_, target_);
-    if (weight_.defined()) losses = std::move(losses) * weights;
-    if (smoothing > 0) {
-      const AnyTensor uniform = reduce(ops::Reduce::Kind::mean, weighted_surprisal(), 1, true);
-      losses = std::move(losses) * (1 - smoothing) + where(counts, uniform, 0) * smoothing;
-    }
-    return finish(std::move(losses), reduction, std::move(total));
+    return finish(cross_entropies(ignore_index, counts, weights, smoothing), reduction, std::move(total));
+  }
+
+  SampleLosses of_each_sample(std::int64_t ignore_index, double smoothing) const {
+    const AnyTensor counts = map(Fn::ne, target_, ignore_index);
+    const AnyTensor weights = sample_weights(counts);
+    return {cross_entropies(ignore_index, counts, weights, smoothing), weights};
   }
 
   AnyTensor of_log_probabilities(std::int64_t ignore_index, Reduction reduction) const {
@@ -71,6 +73,15 @@ class ClassLoss {
   }
 
  private:
+  AnyTensor cross_entropies(std::int64_t ignore_index, const AnyTensor& counts, const AnyTensor& weights,
+                            double smoothing) const {
+    AnyTensor losses = run(ops::CrossEntropy{ignore_index}, input_, target_);
+    if (weight_.defined()) losses = std::move(losses) * weights;
+    if (smoothing == 0) return losses;
+    const AnyTensor uniform = reduce(ops::Reduce::Kind::mean, weighted_surprisal(), 1, true);
+    return std::move(losses) * (1 - smoothing) + where(counts, uniform, 0) * smoothing;
+  }
+
   /// The negative log-probabilities, times the class weights if there are any.
   AnyTensor weighted_surprisal() const {
     AnyTensor surprisal = -softmax(widen(input_), 1, /*log=*/true);
@@ -101,7 +112,19 @@ class ClassLoss {
   AnyTensor weight_;
 };
 
+void check_smoothing(std::string_view op, double smoothing) {
+  if (!(smoothing >= 0 && smoothing <= 1))
+    fail("{}: expected label smoothing from 0 to 1, got {}", op, smoothing);
+}
+
 }  // namespace
+
+SampleLosses sample_cross_entropies(std::string_view op, AnyTensor logits, AnyTensor target, AnyTensor weight,
+                                    std::int64_t ignore_index, double label_smoothing) {
+  check_smoothing(op, label_smoothing);
+  return ClassLoss(op, "logits", false, std::move(logits), std::move(target), std::move(weight))
+      .of_each_sample(ignore_index, label_smoothing);
+}
 
 AnyTensor softmax(AnyTensor x, std::int64_t dim, bool log) {
   const ops::Softmax op{wrap_axis(log ? "log_softmax" : "softmax", dim, x.shape()), log};
@@ -110,9 +133,7 @@ AnyTensor softmax(AnyTensor x, std::int64_t dim, bool log) {
 
 AnyTensor cross_entropy(AnyTensor logits, AnyTensor target, AnyTensor weight, std::int64_t ignore_index,
                         Reduction reduction, double label_smoothing) {
-  if (!(label_smoothing >= 0 && label_smoothing <= 1)) {
-    fail("cross_entropy: expected label smoothing from 0 to 1, got {}", label_smoothing);
-  }
+  check_smoothing("cross_entropy", label_smoothing);
   const ClassLoss loss("cross_entropy", "logits", true, std::move(logits), std::move(target),
                        std::move(weight));
   return loss.is_soft() ? loss.of_probabilities(reduction, label_smoothing)

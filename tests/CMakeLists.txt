@@ -70,7 +70,7 @@ kiln_add_test_group(cpu "${on_cpu}")
 kiln_add_test_group(general "${on_general}")
 kiln_add_test_group(toy "*/toy")
 kiln_add_test_group(cuda "${on_gpu}")
-kiln_add_test_group(generated_cuda "Fused.*/general:Capture.Trains*/general:EpiloguePlans.Each*" --compile-cuda)
+kiln_add_test_group(generated_cuda "Fused.*/general:Capture.Trains*/general:EpiloguePlans.Each*:ProloguePlans.Each*" --compile-cuda)
 if(CMAKE_CXX_FLAGS MATCHES "sanitize=thread")
   # In one process, lavapipe's kernels and the sanitizer's shadow of them outgrow 20 GB.
   foreach(shard RANGE 7)
@@ -102,7 +102,7 @@ endif()
 
 string(JOIN , features_that_gpus_may_lack shaderFloat64 shaderBufferInt64Atomics shaderSharedInt64Atomics
   shaderBufferFloat32AtomicAdd storageBuffer8BitAccess storageBuffer16BitAccess computeFullSubgroups
-  subgroupSizeControl cooperativeMatrixKHR cooperativeMatrixNV)
+  subgroupSizeControl cooperativeMatrixKHR cooperativeMatrixNV shaderBFloat16CooperativeMatrix)
 
 foreach(folder cases command_line compile docs fuzz mpi onnx/oracle package stress)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)

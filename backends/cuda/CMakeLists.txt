@@ -31,7 +31,8 @@ kiln_embed_kernels(cuda
   kernels/attention.cu kernels/dgrad_hopper.cu kernels/dgrad_phases.cuh kernels/dgrad_warps.cu kernels/prelude.cuh
   kernels/recurrence.cu kernels/row_products.cuh kernels/row_tiles.cuh kernels/tensor_cores.cuh
   kernels/gated_recurrence.cu kernels/thin_conv.cu kernels/attention_mask.cu kernels/attention_scores.cuh
-  kernels/attention_stream.cuh kernels/epilogue.cuh kernels/product_hopper.cu kernels/product_warps.cu)
+  kernels/attention_stream.cuh kernels/product_tiles.cuh kernels/tile_nest.cuh
+  kernels/product_hopper.cu kernels/product_warps.cu)
 
 find_path(KILN_CUDNN_INCLUDE_DIR cudnn_graph.h
   HINTS ${CUDNN_ROOT} ENV CUDNN_ROOT ${KILN_CUDA_INCLUDE_DIR}

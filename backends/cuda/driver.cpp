@@ -13,8 +13,8 @@
 #include "cuda/compile/dialect.hpp"
 #include "cuda/compile/module.hpp"
 #include "cuda/conv/conv.hpp"
-#include "cuda/matmul/epilogues.hpp"
 #include "cuda/matmul/matmul.hpp"
+#include "cuda/matmul/open_products.hpp"
 #include "cuda/transfer.hpp"
 #include "kiln/cuda.hpp"
 #include "ops/composite/composite.hpp"
@@ -49,7 +49,7 @@ class StreamCompletion final : public runtime::Completion {
   Event event_;
 };
 
-class CudaDriver final : public Driver, public runtime::EpilogueDriver, public runtime::BranchingDriver {
+class CudaDriver final : public Driver, public runtime::OpenProductDriver, public runtime::BranchingDriver {
  public:
   CudaDriver(int index, std::optional<CUstream> adopted)
       : context_(index, adopted),
@@ -143,15 +143,15 @@ class CudaDriver final : public Driver, public runtime::EpilogueDriver, public r
     return composite != nullptr && job.finish(attentions_.run(job.engine(), call, job.arrays()));
   }
 
-  runtime::Arrays run_with_epilogue(runtime::Engine& engine, const ops::Call& call,
-                                    std::span<runtime::ArrayRef> inputs) override {
-    return epilogues_.run(engine, call, inputs);
+  runtime::Arrays run_open_product(runtime::Engine& engine, const ops::Call& call,
+                                   std::span<runtime::ArrayRef> inputs) override {
+    return open_products_.run_fastest(engine, call, inputs);
   }
 
-  void rehearse_epilogue(runtime::Engine& stage, const ops::Call& call,
-                         std::span<const runtime::ArrayRef> inputs,
-                         std::vector<runtime::Compilation>& missing) override {
-    epilogues_.rehearse(stage, call, inputs, missing);
+  void rehearse_open_product(runtime::Engine& stage, const ops::Call& call,
+                             std::span<const runtime::ArrayRef> inputs,
+                             std::vector<runtime::Compilation>& missing) override {
+    open_products_.rehearse(stage, call, inputs, missing);
   }
 
   bool takes_whole(const ops::Composite& op, Specs inputs) const override {
@@ -193,7 +193,7 @@ class CudaDriver final : public Driver, public runtime::EpilogueDriver, public r
   Compiler compiler_;
   Transfers transfers_{context_};
   Matmuls matmuls_{context_};
-  Epilogues epilogues_{context_, compiler_};
+  OpenProducts open_products_{context_, compiler_};
   Convolutions convolutions_{context_, compiler_};
   Attentions attentions_{context_, compiler_};
   Recurrences recurrences_{context_, compiler_};

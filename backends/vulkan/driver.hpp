@@ -14,7 +14,7 @@
 #include "vulkan/compile/compiler.hpp"
 #include "vulkan/compile/loop_guard.hpp"
 #include "vulkan/conv/dgrad_phases.hpp"
-#include "vulkan/matmul/products.hpp"
+#include "vulkan/matmul/open_products.hpp"
 #include "vulkan/transfer.hpp"
 
 namespace kiln::detail::vulkan {
@@ -33,7 +33,7 @@ class TicketCompletion final : public runtime::Completion {
   Ticket ticket_;
 };
 
-class VulkanDriver final : public Driver {
+class VulkanDriver final : public Driver, public runtime::OpenProductDriver {
  public:
   /// Creates a logical device on `gpu`, unless the application's is given.
   VulkanDriver(Gpu gpu, const Vulkan::Options& options, const Vulkan::ExternalDevice* external = nullptr);
@@ -54,6 +54,10 @@ class VulkanDriver final : public Driver {
   std::int64_t compilations() const override { return compiler_.compilations(); }
   void add_counters(Stats& stats) const override;
   bool run(Job& offered) override;
+  runtime::Arrays run_open_product(runtime::Engine& engine, const ops::Call& call,
+                                   std::span<runtime::ArrayRef> inputs) override {
+    return open_products_.run_fastest(engine, call, inputs);
+  }
   bool takes_whole(const ops::Composite& op, Specs inputs) const override {
     return attentions_.takes(op, inputs) || gated_recurrences_.takes(op, inputs) ||
            splits_attention(op, inputs) || FewRows::of(op, inputs);
@@ -79,6 +83,7 @@ class VulkanDriver final : public Driver {
   Stream stream_{context_, options_.tasks_max};
   Transfers transfers_{context_, stream_, memory_};
   Products products_{context_, compiler_, stream_};
+  OpenProducts open_products_{context_, compiler_, stream_};
   DataGradients data_gradients_{context_, compiler_, stream_, products_};
   Attentions attentions_{context_, compiler_, stream_};
   GatedRecurrences gated_recurrences_{context_, compiler_, stream_};

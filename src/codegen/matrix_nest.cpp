@@ -23,6 +23,13 @@ void MatrixPoint::set_totals(const std::map<int, Expr>& totals) {
   for (const auto& [number, total] : totals) values_[number] = repeated(total);
 }
 
+void MatrixPoint::set_input(std::size_t input, const Exprs& elements) {
+  const std::vector<ir::Nest::Instruction>& body = nest_.nest->body;
+  for (std::size_t number = 0; number < body.size(); ++number) {
+    if (body[number].kind == Kind::input && body[number].immediate == input) values_[number] = elements;
+  }
+}
+
 const Exprs& MatrixPoint::value(int number) {
   if (values_[number].empty()) values_[number] = compute(nest_.nest->body[number]);
   return values_[number];

@@ -45,6 +45,9 @@ class MatrixPoint {
   void set_totals(const std::map<int, ir::Expr>& totals);
   void set_first_inputs(ir::Exprs inputs) { given_ = std::move(inputs); }
 
+  /// Supplies one input's elements, for a kernel that loads them itself.
+  void set_input(std::size_t input, const ir::Exprs& elements);
+
   const ir::Exprs& value(int number);
 
  private:

@@ -31,6 +31,8 @@ class ParameterList {
   /// Declares all parameters in a program that has no buffers yet, and returns the value of each number.
   ir::Exprs declare(ir::ProgramBuilder& builder) const;
 
+  bool is_output(std::size_t buffer) const { return buffers_[buffer].is_output; }
+  DType type_of(std::size_t number) const { return numbers_[number].dtype; }
   const KernelParameters& values() const { return values_; }
   /// Whatever else the program depends on must be added to this, which has the parameters' types.
   std::vector<std::int64_t> key;

@@ -6,6 +6,7 @@
 
 #include "fusion/analysis.hpp"
 #include "fusion/plan_cache.hpp"
+#include "runtime/precision.hpp"
 
 namespace kiln::detail::fusion {
 namespace {
@@ -145,6 +146,11 @@ bool takes_epilogue(const ops::Call& call) {
   return (std::holds_alternative<ops::Matmul>(call.op) || std::holds_alternative<ops::Conv>(call.op) ||
           std::holds_alternative<ops::ConvDataGrad>(call.op)) &&
          is_half(call.results[0].dtype);
+}
+
+bool repays_fusing(const TensorSpec& spec) {
+  constexpr std::size_t least_bytes = std::size_t{32} << 20;
+  return spec.bytes() >= least_bytes || !runtime::Precision::current().forced(TunedOp::epilogue).empty();
 }
 
 void join_epilogues(std::vector<Plan::Step>& steps, const Work& work) {

@@ -6,6 +6,7 @@
 #include "core/fail.hpp"
 #include "core/interner.hpp"
 #include "fusion/analysis.hpp"
+#include "fusion/prologues.hpp"
 #include "fusion/recompute.hpp"
 #include "kiln/core/immortal.hpp"
 
@@ -66,16 +67,33 @@ int GroupBuilder::grow(std::size_t seed, std::size_t oldest, std::size_t target,
   for (std::size_t op = std::min(oldest, seed);
        op < work_.ops.size() && op <= std::max(target, ops_.back()) + reach; ++op) {
     if (!dependencies_.is_pending[op] || is_member_[op]) continue;
-    is_blocked[op] =
-        std::ranges::any_of(work_.ops[op].inputs, blocks) || !fuser_->handles(work_.ops[op].call.op);
+    is_blocked[op] = op == prologue_ || std::ranges::any_of(work_.ops[op].inputs, blocks) ||
+                     !fuser_->handles(work_.ops[op].call.op);
     if (is_blocked[op] || !is_worth_offering(op, is_connected)) continue;
     const bool takes_over = is_always_stored() && std::ranges::any_of(work_.ops[op].inputs, is_only_reader);
-    if (!is_due[op] && !dependencies_.must_store(op) && !takes_over) continue;
+    if (!is_due[op] && !dependencies_.must_store(op) && !takes_over && !maps_totals(op)) continue;
     std::vector<std::size_t> ops = dependencies_.with_ancestors(op, is_member_);
     refusals = offer(ops) || (add_last_readers(ops) && offer(ops)) ? 0 : refusals + 1;
     if (refusals >= patience()) break;
   }
   return fuser_->score(group_);
+}
+
+/// Whether the op is element-wise on the results of the group's reductions of a large batch, as a norm's
+/// scale is. A prologue would compute it again for each element.
+bool GroupBuilder::maps_totals(std::size_t index) const {
+  const Work::Op& op = work_.ops[index];
+  const auto is_at_hand = [&](std::size_t slot) {
+    const std::size_t source = dependencies_.pending_producer(slot);
+    return source == none || is_member_[source] || work_.slots[slot].tensor->shape().numel() == 1;
+  };
+  const auto has_its_shape = [&](const Group::Node& node) {
+    return std::holds_alternative<ops::Reduce>(node.call.op) &&
+           node.call.results[0].shape == op.call.results[0].shape;
+  };
+  return builtin_ != nullptr && builtin_->traits.leads_products &&
+         std::holds_alternative<ops::Map>(op.call.op) && std::ranges::all_of(op.inputs, is_at_hand) &&
+         std::ranges::any_of(group_.nodes, has_its_shape) && large_batch_of(group_);
 }
 
 /// Screens out what a built-in fuser would refuse. It must be called for the ops in their order.

@@ -110,6 +110,7 @@ std::string describe(const Plan& plan, const Work& work) {
     }
     if (!step.head.empty())
       text += fmt::format("  {}, with the epilogue\n", describe(work.ops[step.head[0]].call));
+    if (step.is_prologue) text += "  the next product's prologue\n";
     text += fmt::format("  fused by {}: {}\n", step.fused->match->provider->name(),
                         names_of(step.fused->match->group));
     bool starts_line = true;

@@ -45,6 +45,9 @@ struct Plan {
     std::size_t head_value = 0;
     /// Whether a result of the head is needed after this step.
     bool keeps_product = false;
+    /// Whether the group computes the first factor of the next step's product, which reads nothing else of
+    /// it.
+    bool is_prologue = false;
   };
 
   std::vector<Step> steps;

@@ -10,6 +10,13 @@ constexpr int runs_for_a_plan = 16;
 
 }  // namespace
 
+bool any_has(std::span<const std::shared_ptr<Provider>> providers, bool BuiltinProvider::Traits::* trait) {
+  return std::ranges::any_of(providers, [&](const std::shared_ptr<Provider>& provider) {
+    const auto* const builtin = dynamic_cast<const BuiltinProvider*>(provider.get());
+    return builtin != nullptr && builtin->traits.*trait;
+  });
+}
+
 Providers PlanCache::providers() const {
   const std::scoped_lock lock(mutex_);
   return providers_;

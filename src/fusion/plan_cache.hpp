@@ -30,12 +30,17 @@ class BuiltinProvider : public Provider {
     bool joins_products = false;
     /// Whether its groups may become the epilogues of products.
     bool follows_products = false;
+    /// Whether they may become their prologues.
+    bool leads_products = false;
   };
 
   explicit BuiltinProvider(Traits given) : traits(given) {}
 
   const Traits traits;
 };
+
+/// Whether one of the providers is built in and has the trait.
+bool any_has(std::span<const std::shared_ptr<Provider>> providers, bool BuiltinProvider::Traits::* trait);
 
 /// A plan, and whether it was made for the very sizes of the queue.
 struct PlanChoice {

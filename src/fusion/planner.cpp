@@ -7,6 +7,7 @@
 #include "fusion/epilogues.hpp"
 #include "fusion/group_builder.hpp"
 #include "fusion/plan.hpp"
+#include "fusion/prologues.hpp"
 #include "fusion/recompute.hpp"
 #include "ops/few_rows.hpp"
 
@@ -27,11 +28,13 @@ class QueuePlanner {
         providers_(providers),
         dependencies_(work),
         nothing_(work.ops.size()),
-        recomputes_(any_provider(&BuiltinProvider::Traits::recomputes)),
-        joins_epilogues_(any_provider(&BuiltinProvider::Traits::follows_products)) {}
+        recomputes_(any_has(providers, &BuiltinProvider::Traits::recomputes)),
+        joins_epilogues_(any_has(providers, &BuiltinProvider::Traits::follows_products)),
+        joins_prologues_(any_has(providers, &BuiltinProvider::Traits::leads_products)) {}
 
   std::shared_ptr<const Plan> plan() {
     plan_->needs_sizes.resize(work_.ops.size());
+    if (joins_prologues_) is_factor_ = factor_ops(dependencies_);
     for (std::size_t slot = 0; slot < work_.slots.size(); ++slot) {
       if (work_.slots[slot].is_input && dependencies_.reads[slot] == 0) plan_->unread.push_back(slot);
     }
@@ -49,18 +52,12 @@ class QueuePlanner {
       if (!can_wait) plan_through(op, 0);
     }
     if (joins_epilogues_) join_epilogues(plan_->steps, work_);
+    if (joins_prologues_) join_prologues(plan_->steps, work_);
     mark_last_uses(plan_->steps, work_);
     return std::move(plan_);
   }
 
  private:
-  bool any_provider(bool BuiltinProvider::Traits::* trait) const {
-    return std::ranges::any_of(providers_, [&](const std::shared_ptr<Provider>& provider) {
-      const auto* const builtin = dynamic_cast<const BuiltinProvider*>(provider.get());
-      return builtin != nullptr && builtin->traits.*trait;
-    });
-  }
-
   /// An op that is better recomputed goes on waiting, since its sources take no more memory than its result.
   void end_wait(std::size_t op, std::size_t now) {
     if (dependencies_.is_pending[op] && !(recomputes_ && is_better_recomputed(dependencies_, op)))
@@ -79,24 +76,57 @@ class QueuePlanner {
     for (const std::size_t seed : needed) {
       if (!dependencies_.is_pending[op]) break;
       if (!dependencies_.is_pending[seed]) continue;
-      const std::unique_ptr<GroupBuilder> best = best_group(seed, op, is_due);
-      const std::vector<std::size_t> left = best ? best->leave_to_readers(op) : std::vector<std::size_t>();
-      commit(best ? best->finish() : Plan::Step{{seed}, nullptr, {}}, left);
+      Choice choice = choose(seed, op, is_due, none);
+      if (joins_prologues_ && choice.group) leave_prologue(choice, seed, op, is_due);
+      commit(choice.group ? choice.group->finish() : Plan::Step{{seed}, nullptr, {}}, choice.left);
     }
+  }
+
+  /// A group, and those of its ops that later readers run again.
+  struct Choice {
+    std::unique_ptr<GroupBuilder> group;
+    std::vector<std::size_t> left = {};
+  };
+
+  Choice choose(std::size_t seed, std::size_t target, const std::vector<bool>& is_due,
+                std::size_t prologue) const {
+    Choice choice{best_group(seed, target, is_due, prologue)};
+    if (choice.group) choice.left = choice.group->leave_to_readers(target);
+    return choice;
+  }
+
+  /// Ends a batch norm's group before the sweep that a product could run as its prologue, unless the group
+  /// would then have to store another large tensor.
+  void leave_prologue(Choice& choice, std::size_t seed, std::size_t target,
+                      const std::vector<bool>& is_due) const {
+    const std::vector<std::size_t>& ops = choice.group->ops();
+    const auto factor =
+        std::ranges::find_if(ops, [&](std::size_t op) { return is_factor_[op] && op > target; });
+    const std::optional<Shape> batch =
+        factor != ops.end() ? large_batch_of(choice.group->group()) : std::nullopt;
+    if (!batch) return;
+    const auto batches_stored = [&](const Choice& own) {
+      return std::ranges::count_if(own.group->group().values, [&](const Group::Value& value) {
+        return value.producer && value.is_output() && value.spec.shape.numel() == batch->numel();
+      });
+    };
+    Choice shorter = choose(seed, target, is_due, *factor);
+    if (shorter.group && batches_stored(shorter) < batches_stored(choice)) choice = std::move(shorter);
   }
 
   /// Null if the seed is to run alone.
   std::unique_ptr<GroupBuilder> best_group(std::size_t seed, std::size_t target,
-                                           const std::vector<bool>& is_due) const {
+                                           const std::vector<bool>& is_due, std::size_t prologue) const {
     // A view of a stored value is free. As a seed it would pull in readers that can still be deferred.
     // But products of a few rows find each other through the source of their views.
     const bool is_free = is_view(work_.ops[seed].call.op) && dependencies_.must_exist[seed];
     if (is_free && !multiplies_few_rows(work_.ops[target])) return nullptr;
 
-    // A lone op saves a launch too if it becomes a product's epilogue.
-    const bool reads_product =
+    // A lone op saves a launch too if it becomes a product's epilogue or prologue.
+    const bool adjoins_product =
         !is_view(work_.ops[seed].call.op) &&
-        std::ranges::any_of(work_.ops[seed].inputs, [&](std::size_t slot) { return is_product(slot); });
+        (std::ranges::any_of(work_.ops[seed].inputs, [&](std::size_t slot) { return is_product(slot); }) ||
+         (joins_prologues_ && is_factor_[seed]));
     std::unique_ptr<GroupBuilder> best;
     int best_score = 0;
     for (const std::shared_ptr<Provider>& provider : providers_) {
@@ -107,10 +137,11 @@ class QueuePlanner {
       if (!fuser->handles(work_.ops[seed].call.op)) continue;
       auto candidate =
           std::make_unique<GroupBuilder>(dependencies_, plan_->needs_sizes, provider, std::move(fuser));
+      candidate->leave_out(prologue);
       const int score = candidate->grow(seed, oldest_, target, is_due);
-      const bool is_epilogue = !best && reads_product && builtin != nullptr &&
-                               builtin->traits.follows_products && !candidate->is_empty();
-      if (score > best_score || is_epilogue) {
+      const bool joins_product = !best && adjoins_product && builtin != nullptr &&
+                                 builtin->traits.follows_products && !candidate->is_empty();
+      if (score > best_score || joins_product) {
         best = std::move(candidate);
         best_score = score;
       }
@@ -155,6 +186,9 @@ class QueuePlanner {
   const std::vector<bool> nothing_;
   bool recomputes_;
   bool joins_epilogues_;
+  bool joins_prologues_;
+  /// See `factor_ops`.
+  std::vector<bool> is_factor_;
   /// The ops before this one are planned, or wait to be recomputed.
   std::size_t oldest_ = 0;
   std::shared_ptr<Plan> plan_ = std::make_shared<Plan>();

@@ -5,11 +5,16 @@
 
 #include "core/fail.hpp"
 #include "core/scoped_value.hpp"
+#include "core/shape_math.hpp"
 #include "fusion/analysis.hpp"
+#include "fusion/epilogues.hpp"
+#include "fusion/prologues.hpp"
 #include "fusion/run/run_plan.hpp"
 #include "kiln/ops/definition.hpp"
 #include "ops/composite/composite.hpp"
+#include "ops/estimate.hpp"
 #include "ops/few_rows.hpp"
+#include "ops/fused_nests.hpp"
 #include "ops/scopes.hpp"
 #include "runtime/faults/commit.hpp"
 #include "runtime/graph/trace.hpp"
@@ -109,7 +114,32 @@ Queue::Queue(Executor& below, PlanCache& cache)
     const std::size_t slot = slot_of(input);
     slots.push_back(work_.slots[slot].widening ? widened_for(call.op, slot) : slot);
   }
+  if (is_estimating && slots.size() == 1) return append_estimate(call, slots[0]);
   return append(call, std::move(slots));
+}
+
+std::size_t Queue::producer_of(std::size_t slot) const {
+  const auto next = std::ranges::upper_bound(work_.ops, slot, {}, &Work::Op::first_result);
+  return static_cast<std::size_t>(next - work_.ops.begin()) - 1;
+}
+
+// Where the slice is of a large pointwise convolution that has yet to run, this convolves the sliced input
+// instead. One that may take a prologue gains more from that, which a slice of its input would prevent.
+[[gnu::noinline]] Handles Queue::append_estimate(const ops::Call& slice, std::size_t slot) {
+  // Under `vmap` the samples lie along another axis.
+  const auto* const op = std::get_if<ops::Slice>(&slice.op);
+  if (work_.slots[slot].is_input || op == nullptr || op->axis != 0) return append(slice, {slot});
+  const Work::Op conv = work_.ops[producer_of(slot)];
+  if (!std::holds_alternative<ops::Conv>(conv.call.op) || !takes_epilogue(conv.call) ||
+      !is_matrix_product(conv.call.op) || takes_prologue(conv.call) || !repays_fusing(conv.call.results[0]) ||
+      !any_has(cache_.providers(), &BuiltinProvider::Traits::follows_products))
+    return append(slice, {slot});
+  const TensorSpec& images = work_.slots[conv.inputs[0]].tensor->spec();
+  append({slice.op, {{with_size(images.shape, 0, slice.results[0].shape[0]), images.dtype}}},
+         {conv.inputs[0]});
+  SmallVector<std::size_t, 3> operands = conv.inputs;
+  operands[0] = work_.slots.size() - 1;
+  return append({conv.call.op, slice.results}, std::move(operands));
 }
 
 Handles Queue::append(const ops::Call& call, SmallVector<std::size_t, 3> inputs) {
@@ -163,12 +193,10 @@ std::size_t Queue::add_slot(ops::Handle tensor, bool is_input) {
   if (!next.is_pending()) return {};
   if (previous.get() == &next) return previous;
   const std::size_t slot = last_slot_of(next);
-  const auto op =
-      std::ranges::upper_bound(work_.ops, slot, {}, &Work::Op::first_result) - work_.ops.begin() - 1;
   const auto outcome = Ref<Lazy>::make(next.spec(), *this);
   outcome->is_outcome = true;
   outcome->last_slot.store(number_ << 32 | slot, std::memory_order_relaxed);
-  work_.updates.push_back({outcome, previous, work_.slots[slot].tensor, static_cast<std::size_t>(op), slot,
+  work_.updates.push_back({outcome, previous, work_.slots[slot].tensor, producer_of(slot), slot,
                            on_failure == runtime::OnFailure::revert});
   return outcome;
 }

@@ -39,6 +39,8 @@ class Queue {
  private:
   bool ends_before(const ops::Call& call, std::span<const ops::Handle> inputs);
   Handles append(const ops::Call& call, SmallVector<std::size_t, 3> inputs);
+  Handles append_estimate(const ops::Call& slice, std::size_t slot);
+  std::size_t producer_of(std::size_t slot) const;
   std::size_t widened_for(const ops::Op& reader, std::size_t slot);
   std::size_t slot_of(ops::Handle& input);
   std::size_t add_slot(ops::Handle tensor, bool is_input);

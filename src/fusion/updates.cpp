@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "fusion/lazy.hpp"
+#include "fusion/run/deferred_launch.hpp"
 #include "ops/scopes.hpp"
 #include "runtime/faults/commit.hpp"
 
@@ -101,6 +102,9 @@ runtime::Engine* engine_of(Executor& below) { return fuses(below) ? nullptr : ru
 
 Handles run_launch(Work& work, Executor& below, const ops::Call& call, std::span<ops::Handle> inputs,
                    std::span<const std::size_t> result_slots) {
+  const auto is_missing = [](const ops::Handle& input) { return !input; };
+  if (work.deferred != nullptr && work.deferred->is_waiting() && std::ranges::any_of(inputs, is_missing))
+    return work.deferred->run_with(call, inputs, result_slots);
   const auto is_update = [&](std::size_t slot) { return work.slots[slot].update != nullptr; };
   if (work.updates.empty() || std::ranges::none_of(result_slots, is_update)) return below.run(call, inputs);
 

@@ -17,6 +17,8 @@ using kiln::fusion::Optimization;
 using kiln::fusion::Provider;
 using kiln::fusion::Registry;
 
+class DeferredLaunch;
+
 /// The contents of a queue. Each tensor that its ops read or write has one slot.
 struct Work {
   struct Op {
@@ -75,6 +77,8 @@ struct Work {
   std::vector<Op> ops;
   std::vector<Slot> slots;
   std::vector<Update> updates;
+  /// Set while a prologue and its product run.
+  DeferredLaunch* deferred = nullptr;
 };
 
 }  // namespace kiln::detail::fusion

@@ -7,12 +7,6 @@
 
 namespace kiln::detail {
 
-bool operator==(const FusedEpilogue& a, const FusedEpilogue& b) {
-  return a.product == b.product && a.product_spec == b.product_spec && a.operands == b.operands &&
-         a.keeps_product == b.keeps_product && *a.nest == *b.nest && std::ranges::equal(a.places, b.places) &&
-         a.seen_shape == b.seen_shape;
-}
-
 bool operator==(const Fused& a, const Fused& b) {
   return std::ranges::equal(a.arguments, b.arguments) && *a.nests == *b.nests;
 }

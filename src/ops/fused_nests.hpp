@@ -34,6 +34,28 @@ struct FusedEpilogue {
   friend bool operator==(const FusedEpilogue& a, const FusedEpilogue& b);
 };
 
+/// One element-wise nest, and a product whose first factor is among its results.
+///
+/// The op's inputs are the product's other inputs, and then the nest's. Its results are the product's, and
+/// then the nest's. Its arguments are the nest's.
+struct FusedPrologue {
+  /// It has one member, which has no tables and stores no parts.
+  std::shared_ptr<const FusedNests> nest;
+  std::size_t nest_inputs = 0;
+  std::size_t nest_results = 0;
+  /// The nest's result that the product reads, reshaped to `factor_shape`.
+  std::size_t factor = 0;
+  Shape factor_shape;
+  /// If not, that result may be left unwritten.
+  bool keeps_factor = true;
+  /// A `Matmul`, a `Conv` or a `ConvDataGrad`, or a `Fused` op with one and its epilogue.
+  ops::Op product;
+  /// The factor's position among that op's inputs.
+  std::size_t place = 0;
+
+  friend bool operator==(const FusedPrologue& a, const FusedPrologue& b);
+};
+
 /// The body of a `Fused` op: nests that do not depend on each other, for one launch.
 ///
 /// For each nest, the op has an input for each of its non-index inputs, and then one for each table that it
@@ -96,8 +118,10 @@ struct FusedNests {
   std::optional<FusedProducts> products = {};
   /// Likewise.
   std::optional<FusedEpilogue> epilogue = {};
+  /// Likewise. Its size would otherwise count for every fused op.
+  std::shared_ptr<const FusedPrologue> prologue = {};
 
-  friend bool operator==(const FusedNests&, const FusedNests&) = default;
+  friend bool operator==(const FusedNests& a, const FusedNests& b);
 };
 
 /// Null for any other op.
@@ -105,5 +129,17 @@ inline const FusedEpilogue* epilogue_in(const ops::Op& op) {
   const auto* const fused = std::get_if<Fused>(&op);
   return fused != nullptr && fused->nests->epilogue ? &*fused->nests->epilogue : nullptr;
 }
+
+/// Null for any other op.
+inline const FusedPrologue* prologue_in(const ops::Op& op) {
+  const auto* const fused = std::get_if<Fused>(&op);
+  return fused != nullptr ? fused->nests->prologue.get() : nullptr;
+}
+
+/// The product inside an op with a prologue, an epilogue or both.
+ops::Call product_of(const ops::Call& call);
+
+/// Whether the op is a matmul, or a pass of a convolution that is one for channels-last images.
+bool is_matrix_product(const ops::Op& op);
 
 }  // namespace kiln::detail

@@ -7,9 +7,9 @@
 
 #include "core/arithmetic.hpp"
 #include "core/fail.hpp"
-#include "runtime/run/epilogue.hpp"
 #include "runtime/run/job.hpp"
 #include "runtime/run/op.hpp"
+#include "runtime/run/open_product.hpp"
 
 namespace kiln::detail::runtime {
 namespace {
@@ -20,7 +20,7 @@ class NoKernel final : public Kernel {
               std::span<const ir::Word> /*arguments*/) const override {}
 };
 
-class NoDevice final : public Driver, public EpilogueDriver {
+class NoDevice final : public Driver, public OpenProductDriver {
  public:
   NoDevice(Engine& real, std::vector<Compilation>& missing) : real_(real), missing_(missing) {}
 
@@ -76,14 +76,14 @@ class NoDevice final : public Driver, public EpilogueDriver {
     return true;
   }
 
-  Arrays run_with_epilogue(Engine& stage, const ops::Call& call, std::span<ArrayRef> inputs) override {
-    rehearse_epilogue(stage, call, inputs, missing_);
+  Arrays run_open_product(Engine& stage, const ops::Call& call, std::span<ArrayRef> inputs) override {
+    rehearse_open_product(stage, call, inputs, missing_);
     return {};
   }
-  void rehearse_epilogue(Engine& stage, const ops::Call& call, std::span<const ArrayRef> inputs,
-                         std::vector<Compilation>& missing) override {
-    if (auto* const real = dynamic_cast<EpilogueDriver*>(&real_.driver()))
-      real->rehearse_epilogue(stage, call, inputs, missing);
+  void rehearse_open_product(Engine& stage, const ops::Call& call, std::span<const ArrayRef> inputs,
+                             std::vector<Compilation>& missing) override {
+    if (auto* const real = dynamic_cast<OpenProductDriver*>(&real_.driver()))
+      real->rehearse_open_product(stage, call, inputs, missing);
   }
 
  private:

@@ -1,51 +1,15 @@
 // Products that run the fused ops after them as their epilogue.
-#include <cmath>
-#include <functional>
 #include <random>
 #include <sstream>
 
-#include "support/checks.hpp"
+#include "fusion/open_products.hpp"
 #include "support/cost.hpp"
-#include "support/devices.hpp"
 #include "support/general.hpp"
-#include "support/tuning.hpp"
 
 namespace kiln::test {
 namespace {
 
-using T = Tensor<>;
-using Tensors = std::vector<T>;
-
-/// The product is `a @ b` [rows, columns], and the others are shaped as their names say.
-struct Operands {
-  T a, b, matrix, wide_matrix, per_column, per_row;
-
-  static Operands random(std::int64_t rows, std::int64_t columns, std::int64_t depth, DType dtype,
-                         unsigned transposes) {
-    const auto factor = [&](std::int64_t first, std::int64_t second, bool is_transposed) {
-      const T values = (randn({first * second}) / std::pow(depth, 0.25)).to(dtype);
-      return is_transposed ? values.reshape({second, first}).transpose(0, 1)
-                           : values.reshape({first, second});
-    };
-    Operands made{factor(rows, depth, (transposes & 1) != 0),
-                  factor(depth, columns, (transposes & 2) != 0),
-                  randn({rows, columns}).to(dtype),
-                  randn({rows, columns}),
-                  randn({columns}).to(dtype),
-                  randn({rows, 1})};
-    sync(default_device());
-    return made;
-  }
-
-  Operands to(const Device& device) const {
-    return {a.to(device),           b.to(device),          matrix.to(device),
-            wide_matrix.to(device), per_column.to(device), per_row.to(device)};
-  }
-  T product() const { return matmul(a, b); }
-  T biased() const { return linear(a, b.transpose(0, 1), per_column); }
-};
-
-using Compute = std::function<Tensors(const Operands&)>;
+using namespace open_products;
 
 const std::vector<std::pair<std::string, Compute>>& computations() {
   static const std::vector<std::pair<std::string, Compute>> all{
@@ -82,33 +46,20 @@ const std::vector<std::pair<std::string, Compute>>& computations() {
   return all;
 }
 
-/// Elements near a threshold or a rounding may go either way, so masks count by their mean.
-void expect_agreement(const Compute& compute, const Operands& operands, const std::string& unfused) {
-  const auto results_on = [&](const Operands& given) {
-    const DeviceGuard guard(given.a.device());
-    sync(given.a.device());
-    manual_seed(5);
-    Tensors results = compute(given);
-    sync(given.a.device());
-    for (T& result : results)
-      result = (result.dtype() == DType::boolean ? mean(result.to(DType::f32)) : result).to(Device("cpu"));
-    return results;
-  };
-  const Tensors got = results_on(operands);
-  const Tensors want = results_on(operands.to(Device(unfused)));
-  for (std::size_t i = 0; i < want.size(); ++i) EXPECT_TRUE(agrees(got[i], want[i], 2e-2)) << "result " << i;
-}
-
 KILN_SUITE_ON(EpiloguePlans, std::vector<std::string>{"general"});
 
-/// The ops of the group that became an epilogue.
-std::string epilogue_of(const std::function<Tensors()>& compute) {
+std::string plans_of(const std::function<Tensors()>& compute) {
   std::ostringstream log;
   fusion::set_log(&log);
   const Tensors results = compute();
   sync(default_device());
   fusion::set_log(nullptr);
-  const std::string text = log.str();
+  return log.str();
+}
+
+/// The ops of the group that became an epilogue.
+std::string epilogue_of(const std::function<Tensors()>& compute) {
+  const std::string text = plans_of(compute);
   const std::size_t product = text.find("with the epilogue");
   if (product == std::string::npos) return "";
   const std::size_t first = text.find(": ", product) + 2;
@@ -202,40 +153,62 @@ TEST_P(EpiloguePlans, ALayersWeightsAreCastInOneLaunch) {
   EXPECT_EQ(launches_in(DType::f32), launches_in(DType::bf16) + 1);
 }
 
-KILN_SUITE_ON(Epilogues, std::vector<std::string>{"cuda"});
+TEST_P(EpiloguePlans, ABatchNormsStatisticsJoinTheConvolutionBeforeThem) {
+  const auto normalized = [](const Operands& x) {
+    const T images = (x.a + 3).reshape({64, 8, 8, -1}).permute({0, 3, 1, 2});
+    const nn::BatchNorm2d<> norm(x.b.size(1));
+    // The means lie far from zero, which sums of plain squares would not survive.
+    const T y = conv2d(images, (x.b + 20).transpose(0, 1).unsqueeze(2).unsqueeze(3));
+    return Tensors{norm(y), norm.running_var->value()};
+  };
+  const Operands operands = Operands::random(4096, 256, 8, DType::f16, 2);
+  const Forced any_size(TunedOp::epilogue, "own");
+  EXPECT_TRUE(
+      mentions(plans_of([&] { return normalized(operands); }), "f16 [64, 256, 8, 8], with the epilogue"));
+  expect_agreement(normalized, operands, "cpu-nofusion");
+}
 
-TEST_P(Epilogues, EachKernelAgreesWithTheUnfusedOpsAtRandomSizes) {
+TEST_P(EpiloguePlans, AMappedNormAfterAConvolutionSlicesItsOwnSamples) {
+  const auto normalized = [](const Operands& x) {
+    const T images = x.a.reshape({1, 64, 64, -1}).permute({0, 3, 1, 2});
+    const T y = conv2d(images, x.b.transpose(0, 1).unsqueeze(2).unsqueeze(3));
+    return Tensors{vmap([](const T& image) { return layer_norm(image, image.shape()); })(y)};
+  };
+  const Forced any_size(TunedOp::epilogue, "own");
+  expect_agreement(normalized, Operands::random(4096, 256, 8, DType::f16, 2), "cpu-nofusion");
+}
+
+KILN_SUITE_ON(EpilogueKernels, (std::vector<std::string>{"cuda", "vulkan"}));
+
+TEST_P(EpilogueKernels, EachAgreesWithTheUnfusedOpsAtRandomSizes) {
   std::mt19937 random(3);
   const auto up_to = [&](int most, int multiple) {
     return (2 + static_cast<int>(random() % (most / multiple))) * multiple;
   };
+  const bool is_software = device().info().hardware.starts_with("llvmpipe");
   unsigned cases = 0;
   for (const auto& [name, compute] : computations()) {
     for (const int multiple : {8, 2, 1}) {
+      // A software device takes seconds over each kernel, so there the computations take turns with the
+      // multiples.
+      if (is_software && cases % 3 != cases / 3 % 3) {
+        ++cases;
+        continue;
+      }
       // The factors' contiguous axes must be aligned, so only a product of aligned sizes has transposed ones.
       const unsigned transposes = multiple == 8 ? cases / 3 % 4 : 2;
-      const std::int64_t rows = up_to(multiple == 8 ? 40000 : 700, multiple);
+      const std::int64_t rows = up_to(multiple == 8 && GetParam() == "cuda" ? 40000 : 700, multiple);
       const Operands operands =
           Operands::random(rows, up_to(cases % 4 == 1 ? 50 : 800, multiple), up_to(400, 8),
                            cases % 2 == 0 ? DType::bf16 : DType::f16, transposes);
       ++cases;
       SCOPED_TRACE(name + " of " + to_string(operands.a.shape()) + " by " + to_string(operands.b.shape()));
-      {
-        const Forced separate(TunedOp::epilogue, "separate");
-        expect_agreement(compute, operands, "cuda-nofusion");
-      }
-      const TuningChoice choice = latest_choice(TunedOp::epilogue);
-      ASSERT_TRUE(mentions(choice.problem, std::to_string(rows)));
-      EXPECT_GT(choice.candidates.size(), 1);
-      for (const TuningChoice::Candidate& candidate : std::span(choice.candidates).subspan(1)) {
-        SCOPED_TRACE(candidate.name);
-        const Forced own(TunedOp::epilogue, candidate.name);
-        expect_agreement(compute, operands, "cuda-nofusion");
-        EXPECT_EQ(latest_choice(TunedOp::epilogue).winner, candidate.name);
-      }
+      expect_each_kernel_to_agree(compute, operands);
     }
   }
 }
+
+KILN_SUITE_ON(Epilogues, std::vector<std::string>{"cuda"});
 
 TEST_P(Epilogues, WhatNoKernelTakesRunsSeparately) {
   const Operands unaligned = Operands::random(2100, 2100, 67, DType::bf16, 2);

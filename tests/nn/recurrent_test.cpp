@@ -57,6 +57,7 @@ TEST_P(WholeSequences, HalfLayersAgreeWithF64) {
   expect_as_in_f64<nn::Gru<>>(5, 21, 96, DType::bf16);
   if (GetParam() == "cpu" || device().info().hardware.starts_with("llvmpipe")) return;
   expect_as_in_f64<nn::Gru<>>(6, 21, 80, DType::f16);
+  expect_as_in_f64<nn::Lstm<>>(7, 18, 48, DType::bf16);
   // These give a block of CUDA's kernel several tiles of samples, and a warp several batches of chunks.
   expect_as_in_f64<nn::Lstm<>>(3, 100, 576, DType::f16);
   expect_as_in_f64<nn::Gru<>>(1, 130, 512, DType::f16);

@@ -10,7 +10,7 @@ namespace {
 KILN_SUITE_ON(Attention, (std::vector<std::string>{"cpu", "cpu-nofusion", "general", "cuda", "cuda-nofusion",
                                                    "vulkan"}));
 KILN_SUITE_ON(OwnAttention, (std::vector<std::string>{"cpu", "cuda"}));
-KILN_SUITE_ON(OwnF16Attention, (std::vector<std::string>{"vulkan"}));
+KILN_SUITE_ON(OwnHalfAttention, (std::vector<std::string>{"vulkan"}));
 KILN_SUITE_ON(LargeAttention, (std::vector<std::string>{"cuda"}));
 
 using T = Tensor<>;
@@ -115,9 +115,15 @@ void expect_right_on_and_off_tiles(DType dtype) {
     expect_right(p, tolerance(dtype));
 }
 
-TEST_P(OwnF16Attention, AtSizesOnAndOffItsTiles) { expect_right_on_and_off_tiles(DType::f16); }
+TEST_P(OwnHalfAttention, AtSizesOnAndOffItsTilesInF16) { expect_right_on_and_off_tiles(DType::f16); }
 
-TEST_P(OwnF16Attention, FollowsScoresThatKeepRising) {
+TEST_P(OwnHalfAttention, AtSizesOnAndOffItsTilesInBf16) {
+  if (device().info().hardware.starts_with("llvmpipe"))
+    GTEST_SKIP() << "it has no cooperative matrices of bf16";
+  expect_right_on_and_off_tiles(DType::bf16);
+}
+
+TEST_P(OwnHalfAttention, FollowsScoresThatKeepRising) {
   const T key = arange(200, {.dtype = DType::f16}).unsqueeze(1);
   const T query = tensor({{0.0}, {0.0625}, {1.0}, {-1.0}}, {DType::f16});
   const T weights = softmax(matmul(query.to(DType::f32), key.to(DType::f32).transpose(0, 1)), 1);

@@ -12,6 +12,7 @@
 #include "fusion/providers/builtin.hpp"
 #include "kiln/core/error.hpp"
 #include "runtime/engine.hpp"
+#include "runtime/precision.hpp"
 #include "support/devices.hpp"
 #include "support/general_epilogue.hpp"
 
@@ -26,7 +27,7 @@ namespace {
 namespace runtime = detail::runtime;
 
 void (*also_compile)(const detail::ir::DeviceProgram&) = nullptr;
-void (*also_compile_epilogue)(const runtime::MatrixProduct&, const runtime::Epilogue&) = nullptr;
+void (*also_compile_epilogue)(const runtime::OpenProduct&) = nullptr;
 
 using Launches = std::vector<std::function<void()>>;
 
@@ -62,7 +63,7 @@ void refuse_while_recording() {
   if (recorded != nullptr) throw Error("general: a graph cannot hold a copy from or to the host");
 }
 
-class GeneralDriver final : public Driver, public runtime::EpilogueDriver {
+class GeneralDriver final : public Driver, public runtime::OpenProductDriver {
  public:
   explicit GeneralDriver(const GeneralDevice& device) : device_(device) {}
 
@@ -108,21 +109,17 @@ class GeneralDriver final : public Driver, public runtime::EpilogueDriver {
     return graph;
   }
 
-  runtime::Arrays run_with_epilogue(runtime::Engine& engine, const ops::Call& call,
-                                    std::span<runtime::ArrayRef> inputs) override {
-    const std::optional<runtime::MatrixProduct> product =
-        runtime::MatrixProduct::of(*detail::epilogue_in(call.op), inputs);
-    if (!product) return {};
-    return run_as_epilogue(engine, call, inputs, *product, [&](runtime::Epilogue& epilogue) {
-      if (also_compile_epilogue != nullptr) also_compile_epilogue(*product, epilogue);
-      run_general_epilogue(engine, *product, epilogue);
+  runtime::Arrays run_open_product(runtime::Engine& engine, const ops::Call& call,
+                                   std::span<runtime::ArrayRef> inputs) override {
+    if (runtime::Precision::current().forced(TunedOp::epilogue) == "separate") return {};
+    return run_in_one_kernel(engine, call, inputs, [&](const runtime::OpenProduct& open) {
+      if (also_compile_epilogue != nullptr) also_compile_epilogue(open);
+      run_general_product(engine, open);
       ++General::epilogues;
+      General::prologues += open.prologue != nullptr ? 1 : 0;
       return true;
     });
   }
-  void rehearse_epilogue(runtime::Engine& /*stage*/, const ops::Call& /*call*/,
-                         std::span<const runtime::ArrayRef> /*inputs*/,
-                         std::vector<runtime::Compilation>& /*missing*/) override {}
 
  private:
   GeneralDevice device_;
@@ -143,8 +140,8 @@ runtime::Engine& General::kiln_engine(const Device& device) {
 
 std::vector<std::shared_ptr<fusion::Provider>> General::fusion_providers() {
   using namespace detail::fusion;
-  return {elementwise_provider(Bound::by_memory, Epilogues::yes),
-          reduce_provider(Bound::by_memory, Epilogues::yes), matmul_provider(), batch_provider()};
+  return {elementwise_provider(Bound::by_memory, OpenEnds::both),
+          reduce_provider(Bound::by_memory, OpenEnds::both), matmul_provider(), batch_provider()};
 }
 
 bool compiles_kernels() {
@@ -164,14 +161,14 @@ std::string compile_general_programs_for_cuda() {
   also_compile = [](const detail::ir::DeviceProgram& program) {
     detail::cuda::compile_to_cubin(program, sm);
   };
-  also_compile_epilogue = [](const runtime::MatrixProduct& product, const runtime::Epilogue& epilogue) {
+  also_compile_epilogue = [](const runtime::OpenProduct& open) {
     // The epilogues take turns with the two kernels, since each takes a second to compile.
     const int own_sm = General::epilogues % 2 == 0 ? sm : 80;
     detail::cuda::Compiler({own_sm}, runtime::DiskCache({}))
-        .image("product",
-               detail::cuda::ProductVariant::of(product, epilogue, {own_sm, own_sm == sm ? 256 : 128})
-                   .value()
-                   .source());
+        .image("product", detail::cuda::ProductVariant::of(
+                              open, {own_sm, own_sm == sm && open.prologue == nullptr ? 256 : 128})
+                              .value()
+                              .source());
   };
   return "";
 #else

@@ -32,8 +32,9 @@ class General : public EngineBackend<General, GeneralDevice> {
   static detail::runtime::Engine& kiln_engine(const Device& device);
   static std::vector<std::shared_ptr<fusion::Provider>> fusion_providers();
 
-  /// How many products have run with an epilogue.
+  /// How many products have run with an epilogue, and how many of those with a prologue too.
   static inline std::atomic<int> epilogues{0};
+  static inline std::atomic<int> prologues{0};
 
   /// While this is set, a program with more arguments fails to compile.
   static inline std::optional<std::size_t> most_arguments;

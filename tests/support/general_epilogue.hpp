@@ -1,11 +1,10 @@
 #pragma once
 
-#include "runtime/run/epilogue.hpp"
+#include "runtime/run/open_product.hpp"
 
 namespace kiln::test {
 
-/// Does with plain launches what a kernel for products with an epilogue must, from the same description.
-void run_general_epilogue(detail::runtime::Engine& engine, const detail::runtime::MatrixProduct& product,
-                          detail::runtime::Epilogue& epilogue);
+/// Does with plain launches what a kernel for products with open ends must, from the same description.
+void run_general_product(detail::runtime::Engine& engine, const detail::runtime::OpenProduct& open);
 
 }  // namespace kiln::test

@@ -59,7 +59,10 @@ class ProductsOnVulkan : public NeedsVulkan {
 
 TEST_F(ProductsOnVulkan, EveryTilingMultipliesMatrices) {
   const Function product = [](const Tensor<>& a, const Tensor<>& b) { return matmul(a, b); };
-  for (const DType dtype : {DType::f32, DType::f16}) {
+  std::vector dtypes{DType::f32, DType::f16};
+  if (detail::vulkan::find_gpus().front().capabilities.has_matrix_unit_for(DType::bf16))
+    dtypes.push_back(DType::bf16);
+  for (const DType dtype : dtypes) {
     with_every_tiling(dtype, [&] { expect_general_results(product, {2, 264, 72}, {2, 72, 136}, dtype); });
   }
   with_every_tiling(DType::f16, [&] { expect_general_results(product, {131, 67}, {67, 133}, DType::f16); });

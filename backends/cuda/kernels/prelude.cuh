@@ -274,6 +274,18 @@ union Pack {
   Word words[word_count];
 };
 
+template <class T, int Count>
+__device__ auto widen(const Pack<T, Count>& pack, int i) {
+  return widen(pack.elements[i]);
+}
+// The compiler would move the upper one of two bf16 down, and then up again.
+template <int Count>
+__device__ float widen(const Pack<BFloat16, Count>& pack, int i) {
+  if constexpr (Count == 1) return widen(pack.elements[0]);
+  const unsigned pair = reinterpret_cast<const unsigned*>(pack.words)[i / 2];
+  return __uint_as_float(i % 2 == 0 ? pair << 16 : pair & 0xFFFF0000U);
+}
+
 template <class T, class Value>
 __device__ void load(const T* address, Value& value) {
   value = widen(*address);
@@ -288,7 +300,7 @@ __device__ void load(const T* address, Values&... values) {
     pack.words[i] = reinterpret_cast<const typename Packed::Word*>(address)[i];
   }
   int next = 0;
-  ((values = widen(pack.elements[next++])), ...);
+  ((values = widen(pack, next++)), ...);
 }
 
 template <class T, class Value>

@@ -1,19 +1,20 @@
-// A matrix product with an epilogue on Hopper, as a persistent kernel with specialized warps. Two warpgroups
+// A matrix product with open ends on Hopper, as a persistent kernel with specialized warps. Two warpgroups
 // multiply 64 rows each with `wgmma`, from stages that TMA loads, and hand the tile on through shared memory.
-// The other warps run the epilogue on that while the next tile is multiplied. Before this text comes
-// epilogue.cuh.
+// Other warps run the epilogue on that while the next tile is multiplied. With a prologue, a third set of
+// warps computes the first factor into the stages. Before this text come product_tiles.cuh and the nests of
+// tile_nest.cuh.
 //
 // The producer is one of the multiplying warps. A warp of its own would leave each thread too few registers
 // for the widest `wgmma`, and narrower ones read A twice, which makes shared memory the limit.
 
 constexpr int mma_warps = 8, producer_warp = 4;
-constexpr int threads = 32 * (mma_warps + epilogue_warps);
+constexpr int threads = 32 * (mma_warps + epilogue::warps + prologue::warps);
 
 struct Shared {
   char steps[stages][stage_bytes];
   char tile[tile_bytes];
   Mbarrier step_full[stages], step_empty[stages], tile_full, tile_empty;
-  alignas(chunk_bytes) char queue[queue_bytes + 1];
+  alignas(chunk_bytes) char queues[epilogue::queue_bytes + prologue::queue_bytes + 1];
 };
 
 // It runs `stages` steps ahead of the products, also from one tile into the next.
@@ -26,8 +27,8 @@ class Producer {
     if (tile_.is_done()) return;
     shared_.step_empty[stage_.index].wait(stage_.parity ^ 1);
     if (elect_one()) {
-      shared_.step_full[stage_.index].arrive_expect_tx(stage_bytes);
-      UNROLL for (int i = 0; i < a_blocks; ++i) load_block<a_is_k_major>(i, a_, tile_.row + i * block_size);
+      shared_.step_full[stage_.index].arrive_expect_tx((a_loads + b_blocks) * block_bytes);
+      UNROLL for (int i = 0; i < a_loads; ++i) load_block<a_is_k_major>(i, a_, tile_.row + i * block_size);
       UNROLL for (int i = 0; i < b_blocks; ++i)
           load_block<b_is_k_major>(a_blocks + i, b_, tile_.column + i * block_size);
     }
@@ -39,6 +40,8 @@ class Producer {
   }
 
  private:
+  static constexpr int a_loads = HAS_PROLOGUE ? 0 : a_blocks;
+
   template <bool IsKMajor>
   __device__ void load_block(int block, const TensorMap& map, int first) {
     tma_load(shared_address(shared_.steps[stage_.index]) + block * block_bytes, map,
@@ -111,7 +114,7 @@ __device__ __forceinline__ void multiply(const Problem& p, Shared& shared, int w
 }
 
 struct HandedTiles {
-  __device__ const char* acquire(const Tiles&) {
+  __device__ char* acquire(const Tiles&) {
     shared.tile_full.wait(turn.parity);
     return shared.tile;
   }
@@ -124,16 +127,46 @@ struct HandedTiles {
   PipelineState<1> turn;
 };
 
+// A position among the first factor's tiles, in the order of the main loop.
+struct FactorTiles : FactorTile {
+  __device__ explicit FactorTiles(const Problem& p) : tile(p) { row = tile.row, column = 0; }
+
+  __device__ bool is_done() const { return tile.is_done(); }
+  __device__ void advance(const Problem& p) {
+    column += block_size;
+    if (column < p.depth) return;
+    tile.advance(p);
+    row = tile.row, column = 0;
+  }
+
+  Tiles tile;
+};
+
+struct EmptyStages {
+  __device__ char* acquire(const FactorTile&) {
+    shared.step_empty[stage.index].wait(stage.parity ^ 1);
+    return shared.steps[stage.index];
+  }
+  __device__ void release() {
+    fence_proxy_async();
+    shared.step_full[stage.index].arrive();
+    stage.advance();
+  }
+
+  Shared& shared;
+  PipelineState<stages> stage;
+};
+
 extern "C" __global__ void __launch_bounds__(threads, 1)
     kiln_product(const __grid_constant__ Problem p, const __grid_constant__ TensorMap a,
                  const __grid_constant__ TensorMap b) {
   extern __shared__ char memory[];
   Shared& shared = *reinterpret_cast<Shared*>(memory + (0U - shared_address(memory)) % swizzle_bytes);
   if (threadIdx.x == 0) {
-    for (Mbarrier& full : shared.step_full) full.init(1);
+    for (Mbarrier& full : shared.step_full) full.init(1 + 32 * prologue::warps);
     for (Mbarrier& empty : shared.step_empty) empty.init(mma_warps);
     shared.tile_full.init(32 * mma_warps);
-    shared.tile_empty.init(32 * epilogue_warps);
+    shared.tile_empty.init(32 * epilogue::warps);
     fence_proxy_async();
     a.prefetch();
     b.prefetch();
@@ -143,6 +176,12 @@ extern "C" __global__ void __launch_bounds__(threads, 1)
 
   const int warp = warp_index();
   if (warp < mma_warps) return multiply(p, shared, warp, {p, a, b, shared});
+#if HAS_PROLOGUE
+  if (const int own = warp - mma_warps - epilogue::warps; own >= 0) {
+    EmptyStages target{shared};
+    return prologue::run(p, FactorTiles(p), own, target, shared.queues + epilogue::queue_bytes);
+  }
+#endif
   HandedTiles source{shared};
-  run_epilogue(p, warp - mma_warps, source, shared.queue, OPERANDS);
+  epilogue::run(p, Tiles(p), warp - mma_warps, source, shared.queues);
 }

@@ -1,9 +1,9 @@
-// A matrix product with an epilogue for the GPUs without `wgmma`, from sm_80 on. Eight warps load the factors
-// with `cp.async`, multiply 64 by 32 elements each with `mma.sync`, and then run the epilogue themselves.
-// Before this text come epilogue.cuh, what that asks for, and `resident`, the blocks that should share a
-// multiprocessor.
+// A matrix product with open ends for the GPUs without `wgmma`, from sm_80 on. Eight warps load the factors
+// with `cp.async`, multiply 64 by 32 elements each with `mma.sync`, and run the prologue and the epilogue
+// themselves. Before this text come product_tiles.cuh, the nests of tile_nest.cuh, and `resident`, the blocks
+// that should share a multiprocessor.
 
-constexpr int threads = 32 * epilogue_warps, warp_rows = 64, warp_columns = 32;
+constexpr int threads = 32 * epilogue::warps, warp_rows = 64, warp_columns = 32;
 static_assert(threads == 256 && tile_columns == 128 && tile_bytes <= stages * stage_bytes);
 
 // Loads 128 of a factor's `count` rows or columns from `first` on, for one step along the sum.
@@ -31,14 +31,36 @@ __device__ __forceinline__ void load_fragment(unsigned (&words)[4], const char* 
   ldmatrix<!IsKMajor>(words, blocks + swizzled_offset(line, (IsKMajor ? summed : kept % block_size) / 8));
 }
 
+// The prologue runs on one tile at a time, between the products.
+struct OneFactorTile : FactorTile {
+  __device__ bool is_done() const { return row == end; }
+  // The loads for the next tile then all read the last row.
+  __device__ void advance(const Problem&) { row = end; }
+
+  int end;
+};
+
+struct FreeStage {
+  __device__ char* acquire(const FactorTile&) { return memory; }
+  __device__ void release() {}
+
+  char* memory;
+};
+
 struct MainLoop {
-  __device__ __forceinline__ const char* acquire(const Tiles& tile) {
+  __device__ __forceinline__ char* acquire(const Tiles& tile) {
     const auto start_step = [&](int step) {
       char* const stage = memory + step % stages * stage_bytes;
       const int k = step * block_size;
       if (k < p.depth) {
-        start_load<a_is_k_major>(stage, p.a, tile.row, p.rows, k, p.depth);
         start_load<b_is_k_major>(stage + a_blocks * block_bytes, p.b, tile.column, p.columns, k, p.depth);
+#if HAS_PROLOGUE
+        FreeStage target{stage};
+        prologue::run(p, OneFactorTile{{tile.row, k}, p.rows}, warp, target,
+                      memory + stages * stage_bytes + epilogue::queue_bytes);
+#else
+        start_load<a_is_k_major>(stage, p.a, tile.row, p.rows, k, p.depth);
+#endif
       }
       cp_async_commit();
     };
@@ -91,5 +113,5 @@ extern "C" __global__ void __launch_bounds__(threads, resident)
   extern __shared__ __align__(line_bytes) char memory[];
   kiln::wait_for_kernel_ahead();
   MainLoop source{p, memory, int(warp_index())};
-  run_epilogue(p, source.warp, source, memory + stages * stage_bytes, OPERANDS);
+  epilogue::run(p, Tiles(p), source.warp, source, memory + stages * stage_bytes);
 }

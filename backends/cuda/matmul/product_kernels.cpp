@@ -1,11 +1,10 @@
 #include "cuda/matmul/product_kernels.hpp"
 
-#include <fmt/ranges.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <bit>
 
-#include "codegen/matrix_nest.hpp"
 #include "core/hash.hpp"
 #include "cuda/compile/dialect.hpp"
 #include "cuda/kernels/sources.hpp"
@@ -13,16 +12,10 @@
 namespace kiln::detail::cuda {
 namespace {
 
-using runtime::Epilogue;
 using runtime::MatrixProduct;
-using Kind = Epilogue::Operand::Kind;
 
 constexpr int line_bytes = 128;
 constexpr int access_bytes = 16;
-
-int bytes_of(const ir::Nest& nest, std::size_t operand) {
-  return static_cast<int>(size_of(nest.dtype_of(operand)));
-}
 
 /// A block can have this much on every GPU of the architecture.
 int most_shared_bytes(int sm) { return (sm == 90 ? 227 : sm == 80 ? 163 : 99) << 10; }
@@ -33,58 +26,22 @@ bool suits_copies(const MatrixProduct::Factor& factor, std::int64_t kept, std::i
          (sm == 90 || (factor.is_k_major ? depth : kept) % 8 == 0);
 }
 
-/// The widest vector that every operand is aligned for, and that takes one access of a whole matrix.
-int choose_width(const MatrixProduct& product, const Epilogue& epilogue) {
-  // A thread keeps each column's own inputs and sums in registers.
-  const auto held = std::ranges::count_if(epilogue.operands(), [&](const Epilogue::Operand& operand) {
-    return operand.kind == Kind::partial ? epilogue.lines() == Epilogue::Lines::columns
-                                         : operand.has_columns && operand.row_stride == 0;
-  });
-  std::int64_t multiples = (held > 6 ? 4 : 8) | product.columns;
-  for (std::size_t i = 0; i < epilogue.operands().size(); ++i) {
-    const Epilogue::Operand& operand = epilogue.operands()[i];
-    if (!operand.has_columns) continue;
-    multiples |= operand.row_stride | operand.start;
-    if (operand.kind == Kind::index) continue;
-    const int bytes = bytes_of(epilogue.nest(), i);
-    multiples |=
-        static_cast<std::int64_t>(std::bit_cast<std::uintptr_t>(operand.data) % access_bytes) / bytes;
-    if (operand.row_stride != 0) multiples |= access_bytes / bytes;
-  }
-  return static_cast<int>(multiples & -multiples);
+/// With two stages, two blocks fit on a multiprocessor of sm_80, and one's epilogue overlaps the other's
+/// products. A prologue's own queue takes the place of a stage.
+int most_stages(const ProductVariant& variant) {
+  if (variant.tiling.is_for_hopper()) return variant.prologue ? 3 : 4;
+  return variant.tiling.sm == 80 || variant.prologue ? 2 : 3;
 }
 
-/// The shared memory that all threads' loads of an operand take for one row each.
-int slot_bytes(const ProductVariant& variant, std::size_t operand) {
-  const auto [kind, has_rows, has_columns] = variant.operands[operand];
-  if (kind != Kind::input || !has_rows) return 0;
-  return 32 * variant.tiling.epilogue_warps() * (has_columns ? variant.width : 1) *
-         bytes_of(*variant.nest, operand);
-}
-
-int slot_bytes_before(const ProductVariant& variant, std::size_t end) {
-  int bytes = 0;
-  for (std::size_t operand = 0; operand < end; ++operand) bytes += slot_bytes(variant, operand);
-  return bytes;
-}
-
-int queue_bytes(const ProductVariant& variant) {
-  return variant.rows_ahead * slot_bytes_before(variant, variant.operands.size());
-}
-
-/// Sets the depths of the two pipelines, which share the memory. Returns false if too little is left for
-/// either.
+/// Sets the depths of the pipelines, which share the memory. Returns false if too little is left for one of
+/// them.
 bool choose_depths(ProductVariant& variant) {
-  const int steps =
-      ProductTiling::rows / variant.warps_down() * variant.patch_columns() / (32 * variant.width);
+  const int steps = variant.epilogue.patch_steps();
   const bool is_wide = variant.tiling.columns == 256;
-  // With two stages, two blocks fit on a multiprocessor of sm_80, and one's epilogue overlaps the other's
-  // products.
-  const int most_stages = variant.tiling.is_for_hopper() ? 4 : variant.tiling.sm == 80 ? 2 : 3;
+  int& rows_ahead = variant.epilogue.rows_ahead;
   for (const int least_rows : {std::min(steps, 4), 2}) {
-    for (variant.stages = most_stages; variant.stages >= (is_wide ? 3 : 2); --variant.stages) {
-      for (variant.rows_ahead = std::min(steps, 8); variant.rows_ahead >= least_rows;
-           variant.rows_ahead /= 2) {
+    for (variant.stages = most_stages(variant); variant.stages >= (is_wide ? 3 : 2); --variant.stages) {
+      for (rows_ahead = std::min(steps, 8); rows_ahead >= least_rows; rows_ahead /= 2) {
         if (variant.shared_bytes() <= most_shared_bytes(variant.tiling.sm)) return true;
       }
     }
@@ -92,65 +49,18 @@ bool choose_depths(ProductVariant& variant) {
   return false;
 }
 
-/// The nest's body as a function of one element, which gives the terms of its reductions in their place.
-ir::DeviceProgram point_function(const ProductVariant& variant) {
-  const ir::Nest& nest = *variant.nest;
-  ir::ProgramBuilder builder("point", 1);
-  const ir::Expr product = builder.argument("product", DType::f32);
-  ir::Exprs inputs;
-  for (std::size_t i = 0; i < nest.inputs.size(); ++i) {
-    inputs.push_back(variant.operands[i].kind == Kind::product
-                         ? product
-                         : builder.argument(fmt::format("in{}", i), compute_type(nest.inputs[i].dtype)));
-  }
-  MatrixNest described{&nest, {}, {}};
-  ir::Exprs scalars;
-  for (const DType type : nest.arguments) {
-    described.arguments.push_back(ParameterList::Number{scalars.size()});
-    scalars.push_back(builder.argument(fmt::format("scalar{}", scalars.size()), type));
-  }
-  MatrixPoint point(builder, scalars, described, {0, 0});
-  point.set_first_inputs(inputs);
-  const auto give = [&](const std::string& name, const ir::Expr& value) {
-    builder.store(builder.buffer({name, value.type(), ir::DeviceProgram::Buffer::Kind::output}), 0, {value});
-  };
-  if (variant.stores_product) give("stored", product);
-  for (std::size_t i = 0; i < nest.outputs.size(); ++i) {
-    const ir::Nest::Output& output = nest.outputs[i];
-    give(fmt::format("out{}", i),
-         point.value(output.per_row ? nest.body[output.value].operands[0] : output.value)[0]);
-  }
-  return builder.finish();
-}
-
-/// The class of kernels/epilogue.cuh that stands for one of the nest's operands.
-std::string class_of(const ProductVariant& variant, std::size_t operand) {
-  const ir::Nest& nest = *variant.nest;
-  const auto [kind, has_rows, has_columns] = variant.operands[operand];
-  const std::string_view type = storage_type(nest.dtype_of(operand));
-  switch (kind) {
-    case Kind::product: return "Product";
-    case Kind::index: return fmt::format("Index<{}>", has_columns);
-    case Kind::input:
-      return fmt::format("Input<{}, {}, {}, {}>", type, has_rows, has_columns,
-                         slot_bytes_before(variant, operand));
-    case Kind::output:
-      return fmt::format("Store<{}, {}>", type, storage_type(compute_type(nest.dtype_of(operand))));
-    case Kind::partial: break;
-  }
-  return fmt::format("{}Reduction<{}, Fn::{}>", variant.lines == Epilogue::Lines::rows ? "Row" : "Column",
-                     type, ir::info(nest.body[nest.outputs[operand - nest.inputs.size()].value].fn).name);
-}
-
 }  // namespace
 
-std::vector<ProductTiling> ProductTiling::all_for(const MatrixProduct& product, int sm) {
+std::vector<ProductTiling> ProductTiling::all_for(const runtime::OpenProduct& open, int sm) {
   constexpr std::int64_t largest_size = 1 << 30;
+  const MatrixProduct& product = open.product;
   if (sm < 80 || !is_half(product.dtype) ||
       std::max({product.rows, product.columns, product.depth}) > largest_size ||
       !suits_copies(product.a, product.rows, product.depth, sm) ||
       !suits_copies(product.b, product.columns, product.depth, sm))
     return {};
+  // Each tile of columns would run the prologue again.
+  if (open.prologue != nullptr && product.columns > 128) return {};
   if (sm != 90) return {{sm, 128}};
   if (product.columns <= 128) return {{sm, product.columns <= 64 ? 64 : 128}};
   // A short sum leaves the time to the epilogue, which has more warps beside a narrow tile.
@@ -162,54 +72,61 @@ std::string ProductTiling::name() const {
   return fmt::format("{}/{}x{}", is_for_hopper() ? "hopper" : "warps", rows, columns);
 }
 
-std::optional<ProductVariant> ProductVariant::of(const MatrixProduct& product, const Epilogue& epilogue,
+std::optional<ProductVariant> ProductVariant::of(const runtime::OpenProduct& open,
                                                  const ProductTiling& tiling) {
-  ProductVariant variant{.tiling = tiling,
-                         .dtype = product.dtype,
-                         .a_is_k_major = product.a.is_k_major,
-                         .b_is_k_major = product.b.is_k_major,
-                         .has_bias = product.bias != nullptr,
-                         .stores_product = epilogue.stored_product() != nullptr,
-                         .nest = epilogue.nest().shared_from_this(),
-                         .lines = epilogue.lines(),
-                         .width = choose_width(product, epilogue)};
-  for (const Epilogue::Operand& operand : epilogue.operands())
-    variant.operands.push_back({operand.kind, operand.row_stride != 0, operand.has_columns});
-  return variant.warps_down() > 0 && choose_depths(variant) ? std::optional(std::move(variant))
-                                                            : std::nullopt;
+  const MatrixProduct& product = open.product;
+  // The widest tile, or a prologue, leaves registers for only one warpgroup of the epilogue.
+  const bool lacks_registers = tiling.is_for_hopper() && (tiling.columns == 256 || open.prologue != nullptr);
+  ProductVariant variant{
+      tiling,
+      product.dtype,
+      product.a.is_k_major,
+      product.b.is_k_major,
+      product.bias != nullptr,
+      NestVariant::of(open.epilogue, product.columns, tiling.columns, lacks_registers ? 4 : 8)};
+  if (variant.epilogue.warps_down() == 0) return std::nullopt;
+  if (open.prologue == nullptr) return choose_depths(variant) ? std::optional(variant) : std::nullopt;
+  // With eight warps of the prologue, the sums of a wide tile's epilogue would spill.
+  const bool spills =
+      lacks_registers && tiling.columns == 128 && open.epilogue.lines != runtime::TileNest::Lines::none;
+  NestVariant& prologue =
+      variant.prologue.emplace(NestVariant::of(*open.prologue, product.depth, spills ? 4 : 8));
+  for (prologue.rows_ahead = std::min(prologue.patch_steps(), 8); prologue.rows_ahead >= 2;
+       prologue.rows_ahead /= 2) {
+    if (choose_depths(variant)) return variant;
+  }
+  return std::nullopt;
+}
+
+int ProductVariant::threads() const {
+  return 32 * (epilogue.warps + (!tiling.is_for_hopper() ? 0 : prologue ? 8 + prologue->warps : 8));
 }
 
 int ProductVariant::shared_bytes() const {
   // On Hopper the tile has memory of its own, and so do the barriers and the swizzle's alignment.
   const int beside = tiling.is_for_hopper() ? ProductTiling::rows * tiling.columns * 2 + 128 + 1024 : 0;
-  return stages * (ProductTiling::rows + tiling.columns) * line_bytes + queue_bytes(*this) + beside;
+  return stages * (ProductTiling::rows + tiling.columns) * line_bytes + epilogue.queue_bytes() +
+         (prologue ? prologue->queue_bytes() : 0) + beside;
 }
 
 std::string ProductVariant::source() const {
-  std::vector<std::string> classes;
-  if (stores_product) classes.emplace_back("Store<Element, float>");
-  for (std::size_t i = nest->inputs.size(); i < operands.size(); ++i) classes.push_back(class_of(*this, i));
-  classes.emplace_back("Product");
-  for (std::size_t i = 0; i < nest->inputs.size(); ++i) {
-    if (operands[i].kind != Kind::product) classes.push_back(class_of(*this, i));
-  }
-  for (const DType type : nest->arguments) classes.push_back(fmt::format("Scalar<{}>", storage_type(type)));
-  for (std::size_t i = 0; i < classes.size(); ++i) classes[i] += fmt::format("{{p.operands[{}]}}", i);
+  const std::size_t first = epilogue.parameter_count();
   return fmt::format(R"(using Element = {};
 constexpr bool a_is_k_major = {}, b_is_k_major = {}, has_bias = {};
-constexpr int tile_columns = {}, stages = {}, epilogue_warps = {}, resident = {};
-constexpr int width = {}, rows_ahead = {}, queue_bytes = {}, operand_count = {};
-#define OPERANDS {}
-{}{}{}{})",
+constexpr int tile_columns = {}, stages = {}, resident = {}, operand_count = {};
+#define HAS_PROLOGUE {:d}
+{}{}{}{}{})",
                      storage_type(dtype), a_is_k_major, b_is_k_major, has_bias, tiling.columns, stages,
-                     tiling.epilogue_warps(), tiling.sm == 80 ? 2 : 1, width, rows_ahead, queue_bytes(*this),
-                     classes.size(), fmt::join(classes, ", "), function_source(point_function(*this)),
-                     tensor_cores_source, epilogue_source,
+                     tiling.sm == 80 && !prologue ? 2 : 1,
+                     first + (prologue ? prologue->parameter_count() : 0), prologue.has_value(),
+                     tensor_cores_source, product_tiles_source, epilogue.source("epilogue", 0),
+                     prologue ? prologue->source("prologue", first)
+                              : "namespace prologue { constexpr int warps = 0, queue_bytes = 0; }\n",
                      tiling.is_for_hopper() ? product_hopper_source : product_warps_source);
 }
 
 std::size_t ProductVariant::hash() const {
-  return hash_combine(std::bit_cast<std::uintptr_t>(nest.get()), tiling.columns);
+  return hash_combine(std::bit_cast<std::uintptr_t>(epilogue.nest.get()), tiling.columns);
 }
 
 }  // namespace kiln::detail::cuda

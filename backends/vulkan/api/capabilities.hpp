@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "kiln/core/dtype.hpp"
+
 namespace kiln::detail::vulkan {
 
 /// The optional parts of Vulkan that Kiln uses.
@@ -32,6 +34,8 @@ struct Features {
   /// Each cooperative-matrix extension counts only with the f16 arithmetic and memory model that it needs.
   bool cooperative_khr = false;
   bool cooperative_nv = false;
+  /// KHR's cooperative matrices may hold bf16.
+  bool cooperative_bf16 = false;
 };
 
 /// The shape in which a device multiplies cooperative matrices of f16 into f32.
@@ -40,6 +44,10 @@ struct MatrixUnit {
   int n = 0;
   int k = 0;
   bool is_khr = false;
+  /// Whether it multiplies bf16 in the same shape.
+  bool has_bf16 = false;
+
+  friend bool operator==(const MatrixUnit&, const MatrixUnit&) = default;
 };
 
 /// A promise about arithmetic on floats of one width, which a shader must ask for.
@@ -51,6 +59,10 @@ struct FloatControl {
 
 /// All that shaders and their launches need to know about a device.
 struct Capabilities {
+  bool has_matrix_unit_for(DType dtype) const {
+    return matrix_unit && (dtype == DType::f16 || (dtype == DType::bf16 && matrix_unit->has_bf16));
+  }
+
   /// Messages call the device this, such as "vulkan:0".
   std::string name;
   Features features;

@@ -14,6 +14,7 @@ VkDevice create_device(const Gpu& gpu, std::uint32_t queue_family) {
   const std::optional<MatrixUnit>& unit = gpu.capabilities.matrix_unit;
   features.cooperative_khr = unit && unit->is_khr;
   features.cooperative_nv = unit && !unit->is_khr;
+  features.cooperative_bf16 = unit && unit->has_bf16;
   FeatureChain wanted(features);
   std::vector<const char*> extensions = wanted.extensions();
   // A driver that offers this one demands it.

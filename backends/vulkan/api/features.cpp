@@ -71,6 +71,9 @@ Features read_features(const VkPhysicalDeviceFeatures* core, const void* chain) 
         KILN_IS_ON(COOPERATIVE_MATRIX_FEATURES_NV, CooperativeMatrixFeaturesNV, cooperativeMatrix);
     on.cooperative_khr =
         KILN_IS_ON(COOPERATIVE_MATRIX_FEATURES_KHR, CooperativeMatrixFeaturesKHR, cooperativeMatrix);
+    on.cooperative_bf16 =
+        KILN_IS_ON(SHADER_BFLOAT16_FEATURES_KHR, ShaderBfloat16FeaturesKHR, shaderBFloat16Type) &&
+        KILN_IS_ON(SHADER_BFLOAT16_FEATURES_KHR, ShaderBfloat16FeaturesKHR, shaderBFloat16CooperativeMatrix);
   }
   return on;
 
@@ -112,6 +115,9 @@ FeatureChain::FeatureChain(const Features& features) {
          VK_NV_COOPERATIVE_MATRIX_EXTENSION_NAME);
   extend(features.cooperative_khr, cooperative_khr_, cooperative_khr_.cooperativeMatrix,
          VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME);
+  bf16_.shaderBFloat16Type = features.cooperative_bf16;
+  extend(features.cooperative_bf16, bf16_, bf16_.shaderBFloat16CooperativeMatrix,
+         VK_KHR_SHADER_BFLOAT16_EXTENSION_NAME);
 }
 
 Features offered_features(const InstanceApi& api, VkPhysicalDevice device,
@@ -121,7 +127,8 @@ Features offered_features(const InstanceApi& api, VkPhysicalDevice device,
                       .float_atomics = has(VK_EXT_SHADER_ATOMIC_FLOAT_EXTENSION_NAME),
                       .integer_dot = has(VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME),
                       .cooperative_khr = has(VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME),
-                      .cooperative_nv = has(VK_NV_COOPERATIVE_MATRIX_EXTENSION_NAME)});
+                      .cooperative_nv = has(VK_NV_COOPERATIVE_MATRIX_EXTENSION_NAME),
+                      .cooperative_bf16 = has(VK_KHR_SHADER_BFLOAT16_EXTENSION_NAME)});
   api.vkGetPhysicalDeviceFeatures2(device, &query.head());
   return read_features(nullptr, &query.head());
 }
@@ -139,7 +146,8 @@ Features without(Features features, std::string_view names) {
       {"computeFullSubgroups", &Features::full_subgroups},
       {"subgroupSizeControl", &Features::sized_subgroups},
       {"cooperativeMatrixKHR", &Features::cooperative_khr},
-      {"cooperativeMatrixNV", &Features::cooperative_nv}};
+      {"cooperativeMatrixNV", &Features::cooperative_nv},
+      {"shaderBFloat16CooperativeMatrix", &Features::cooperative_bf16}};
   for (const auto word : std::views::split(names, ',')) {
     const std::string_view name(word.begin(), word.end());
     const auto* const found = std::ranges::find(optional, name, [](const auto& row) { return row.first; });

@@ -75,18 +75,19 @@ bool rounds_f16(const VkPhysicalDeviceVulkan12Properties& offered) {
 /// The largest shape that the product shader's tiles are made of: KHR's if there is one, else NV's.
 std::optional<MatrixUnit> best_matrix_unit(const Gpu& gpu, const Features& features) {
   std::vector<MatrixUnit> units;
+  std::vector<MatrixUnit> bf16_units;
   const auto consider = [&](const auto& shape, int sum_type, bool is_khr) {
     // Both extensions number their types and scopes alike.
-    const bool fits = static_cast<int>(shape.AType) == VK_COMPONENT_TYPE_FLOAT16_NV &&
-                      static_cast<int>(shape.BType) == VK_COMPONENT_TYPE_FLOAT16_NV &&
-                      static_cast<int>(shape.CType) == VK_COMPONENT_TYPE_FLOAT32_NV &&
-                      sum_type == VK_COMPONENT_TYPE_FLOAT32_NV &&
-                      static_cast<int>(shape.scope) == VK_SCOPE_SUBGROUP_NV;
     const auto is_usual = [](std::uint32_t size) { return size == 8 || size == 16; };
-    if (fits && is_usual(shape.MSize) && is_usual(shape.NSize) && is_usual(shape.KSize)) {
-      units.push_back({static_cast<int>(shape.MSize), static_cast<int>(shape.NSize),
-                       static_cast<int>(shape.KSize), is_khr});
-    }
+    if (shape.AType != shape.BType || static_cast<int>(shape.CType) != VK_COMPONENT_TYPE_FLOAT32_NV ||
+        sum_type != VK_COMPONENT_TYPE_FLOAT32_NV || static_cast<int>(shape.scope) != VK_SCOPE_SUBGROUP_NV ||
+        !is_usual(shape.MSize) || !is_usual(shape.NSize) || !is_usual(shape.KSize))
+      return;
+    const MatrixUnit unit{static_cast<int>(shape.MSize), static_cast<int>(shape.NSize),
+                          static_cast<int>(shape.KSize), is_khr};
+    const auto factor_type = static_cast<int>(shape.AType);
+    if (factor_type == VK_COMPONENT_TYPE_FLOAT16_NV) units.push_back(unit);
+    if (factor_type == VK_COMPONENT_TYPE_BFLOAT16_KHR && is_khr) bf16_units.push_back(unit);
   };
   if (features.cooperative_nv) {
     for (const auto& shape :
@@ -103,8 +104,10 @@ std::optional<MatrixUnit> best_matrix_unit(const Gpu& gpu, const Features& featu
     }
   }
   if (units.empty()) return std::nullopt;
-  return std::ranges::max(
+  MatrixUnit best = std::ranges::max(
       units, {}, [](const MatrixUnit& unit) { return std::pair(unit.is_khr, unit.m * unit.n * unit.k); });
+  best.has_bf16 = features.cooperative_bf16 && std::ranges::count(bf16_units, best) > 0;
+  return best;
 }
 
 int count_compute_units(const Properties& properties) {

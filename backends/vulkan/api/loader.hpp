@@ -9,7 +9,7 @@
 // Declares a data member for a Vulkan function, and fills it from the enclosing struct's `find`.
 #define KILN_VULKAN_IMPORT(name) PFN_##name name = reinterpret_cast<PFN_##name>(find(#name))
 
-#include "vulkan/api/cooperative_khr.hpp"
+#include "vulkan/api/recent_extensions.hpp"
 
 namespace kiln::detail::vulkan {
 

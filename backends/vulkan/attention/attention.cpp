@@ -63,14 +63,12 @@ std::string macros_of(Pass pass, const AttentionCall& a, const Capabilities& dev
 #define IS_PACKED {}
 #define MASK_BYTES {}
 #define HAS_DROPOUT {:d}
-#define ROUNDS_F16 {:d}
 #define IS_SOFTWARE {}
 #define BITS 64
 )",
                      pass == Pass::forward, pass == Pass::query_grad, pass == Pass::key_grad,
                      a.key->shape()[3], a.value->shape()[3], step_of(pass, a, device), a.access_bytes() == 16,
-                     a.mask ? size_of(a.mask->dtype()) : 0, a.op.dropout > 0, device.rounds_f16,
-                     device.is_software);
+                     a.mask ? size_of(a.mask->dtype()) : 0, a.op.dropout > 0, device.is_software);
 }
 
 bool suits(const Capabilities& device) {
@@ -86,7 +84,8 @@ bool suits(const Capabilities& device) {
 
 bool Attentions::takes(const ops::Composite& op, Specs inputs) const {
   const Capabilities& device = context_.capabilities();
-  if (common::attention_in(op) == nullptr || inputs[0]->dtype != DType::f16 || !suits(device)) return false;
+  if (common::attention_in(op) == nullptr || !device.has_matrix_unit_for(inputs[0]->dtype) || !suits(device))
+    return false;
   const auto [query, key, value] = std::tie(*inputs[0], *inputs[1], *inputs[2]);
   const auto is_small = [&](const TensorSpec& x) {
     return x.shape[3] <= (device.is_software ? most_features_in_software : most_features) &&
@@ -101,14 +100,14 @@ runtime::Arrays Attentions::run(runtime::Engine& engine, const ops::Call& call,
                                 std::span<const ArrayRef> inputs) {
   if (!takes(std::get<ops::Composite>(call.op), specs_of(inputs))) return {};
   const Capabilities& device = context_.capabilities();
-  const AttentionCall a(engine, call, inputs, DType::f16);
+  const AttentionCall a(engine, call, inputs, inputs[0]->dtype());
   const TensorSpec of_summaries{with_size(a.peak->shape(), 3, 4), DType::f32};
   const ArrayRef summaries = a.is_backward() ? engine.allocate(of_summaries, row_major(4)) : ArrayRef();
   const Parameters parameters(a, summaries, /*strides_in_bytes=*/true);
 
   for_each_pass(a, [&](Pass pass, std::int64_t heads, std::int64_t rows) {
     const std::string macros = macros_of(pass, a, device);
-    const auto pipeline = pipelines_.get(macros, stable_hash(macros), [&] {
+    const auto pipeline = pipelines_.get({inputs[0]->dtype(), macros}, stable_hash(macros), [&] {
       return Shader{
           .name = "attention",
           .text = fmt::format("{}{}{}{}", macros, integers_source, attention_tiles_source, attention_source),
@@ -116,7 +115,7 @@ runtime::Arrays Attentions::run(runtime::Engine& engine, const ops::Call& call,
           .parameter_bytes = sizeof(Parameters),
           .uses_int64 = true,
           .uses_subgroups = true,
-          .uses_matrix_unit = true,
+          .matrix_dtype = inputs[0]->dtype(),
           .may_contract = true};
     });
     const std::int64_t block_rows = std::int64_t{subgroups} * device.matrix_unit->m;

@@ -9,7 +9,8 @@
 
 namespace kiln::detail::vulkan {
 
-/// Runs attention and its gradient in f16 on cooperative matrices, with cached pipelines. It is thread-safe.
+/// Runs attention and its gradient in a half type on cooperative matrices, with cached pipelines. It is
+/// thread-safe.
 class Attentions {
  public:
   Attentions(LogicalDevice& context, Compiler& compiler, Stream& stream)
@@ -25,7 +26,7 @@ class Attentions {
   LogicalDevice& context_;
   Stream& stream_;
   /// The key is the text of the shader's macros.
-  PipelineCache<std::string> pipelines_;
+  PipelineCache<MatrixShaderKey> pipelines_;
 };
 
 }  // namespace kiln::detail::vulkan

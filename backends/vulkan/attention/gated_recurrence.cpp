@@ -135,9 +135,8 @@ void point_backward(Parameters& p, const Variant& variant, const Arrays& inputs,
 bool GatedRecurrences::takes(const ops::Composite& op, Specs inputs) const {
   const Capabilities& device = context_.capabilities();
   const std::optional<Variant> variant = Variant::of(op, inputs);
-  if (!variant || inputs[1]->dtype != DType::f16 || !device.matrix_unit || !device.features.int64)
-    return false;
-  const auto [m, n, k, is_khr] = *device.matrix_unit;
+  if (!variant || !device.has_matrix_unit_for(inputs[1]->dtype) || !device.features.int64) return false;
+  const auto [m, n, k, is_khr, has_bf16] = *device.matrix_unit;
   return tile % m == 0 && tile % n == 0 && tile % k == 0 && variant->size % tile == 0 &&
          variant->size <= most_units && variant->batch > 0 && variant->threads(device) >= tile * tile &&
          variant->threads(device) <= device.most_threads &&
@@ -147,8 +146,9 @@ bool GatedRecurrences::takes(const ops::Composite& op, Specs inputs) const {
 Arrays GatedRecurrences::run(runtime::Engine& engine, const ops::Call& call,
                              std::span<const ArrayRef> inputs) {
   const Variant variant = Variant::of(std::get<ops::Composite>(call.op), specs_of(inputs)).value();
+  const DType dtype = inputs[1]->dtype();
   const std::string macros = variant.macros();
-  const auto pipeline = pipelines_.get(macros, stable_hash(macros), [&] {
+  const auto pipeline = pipelines_.get({dtype, macros}, stable_hash(macros), [&] {
     return Shader{
         .name = "gated_step",
         .text = fmt::format("{}{}{}{}", macros, reals_source, exponentials_source, gated_step_source),
@@ -156,7 +156,7 @@ Arrays GatedRecurrences::run(runtime::Engine& engine, const ops::Call& call,
         .parameter_bytes = sizeof(Parameters),
         .uses_int64 = true,
         .uses_subgroups = true,
-        .uses_matrix_unit = true};
+        .matrix_dtype = dtype};
   });
 
   Arrays dense;
@@ -173,7 +173,7 @@ Arrays GatedRecurrences::run(runtime::Engine& engine, const ops::Call& call,
   for (const TensorSpec& spec : call.results)
     results.push_back(engine.allocate(spec, row_major(spec.shape.rank())));
   const ArrayRef factors =
-      engine.allocate({{2, round_up(variant.batch, tile), variant.depth()}, DType::f16}, row_major(3));
+      engine.allocate({{2, round_up(variant.batch, tile), variant.depth()}, dtype}, row_major(3));
   const ArrayRef carry = engine.allocate({inputs[2]->shape(), DType::f32}, row_major(2));
   if (!variant.is_backward) {
     // The batch need not fill its last tile, so the first state passes through the second factor's memory.

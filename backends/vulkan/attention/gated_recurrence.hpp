@@ -9,8 +9,8 @@
 
 namespace kiln::detail::vulkan {
 
-/// Runs LSTMs, GRUs and their gradients in f16 on cooperative matrices, with one launch for each step. It is
-/// thread-safe.
+/// Runs LSTMs, GRUs and their gradients in a half type on cooperative matrices, with one launch for each
+/// step. It is thread-safe.
 class GatedRecurrences {
  public:
   GatedRecurrences(LogicalDevice& context, Compiler& compiler, Stream& stream)
@@ -26,7 +26,7 @@ class GatedRecurrences {
   LogicalDevice& context_;
   Stream& stream_;
   /// The key is the text of the shader's macros.
-  PipelineCache<std::string> pipelines_;
+  PipelineCache<MatrixShaderKey> pipelines_;
 };
 
 }  // namespace kiln::detail::vulkan

@@ -54,11 +54,12 @@ Spirv Compiler::compile(const Shader& shader, const Capabilities& device) {
     cache_.store(key, {reinterpret_cast<const char*>(module.data()), std::span(module).size_bytes()});
   }
 
-  if (shader.uses_matrix_unit && device.matrix_unit->is_khr) make_matrices_khr(module);
+  if (shader.matrix_dtype && device.matrix_unit->is_khr) make_matrices_khr(module);
+  if (shader.matrix_dtype == DType::bf16) make_halves_bf16(module);
   std::vector<FloatControl> controls = device.float_controls;
   std::erase_if(controls,
                 [&](const FloatControl& control) { return control.bits == 64 && !shader.uses_float64; });
-  if (shader.uses_matrix_unit && device.rounds_f16) {
+  if (shader.matrix_dtype == DType::f16 && device.rounds_f16) {
     using enum FloatControl::Kind;
     controls.insert(controls.end(), {{keep_specials, 16}, {keep_subnormals, 16}, {round_to_even, 16}});
   }

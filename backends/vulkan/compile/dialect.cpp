@@ -10,6 +10,7 @@
 #include "codegen/source_printer.hpp"
 #include "core/arithmetic.hpp"
 #include "core/fail.hpp"
+#include "vulkan/compile/parameter_block.hpp"
 #include "vulkan/kernels/sources.hpp"
 
 namespace kiln::detail::vulkan {
@@ -141,8 +142,12 @@ class MemoryUse {
 // The program's names gain an underscore, since GLSL reserves words such as `input` and `filter`.
 class GlslDialect final : public Dialect {
  public:
-  GlslDialect(const MemoryUse& memory, bool guards_loops, const Capabilities& device)
+  enum class Form : bool { shader, function };
+
+  GlslDialect(const MemoryUse& memory, bool guards_loops, const Capabilities& device,
+              Form form = Form::shader)
       : memory_(memory),
+        form_(form),
         guards_loops_(guards_loops),
         adds_floats_(device.features.float_atomics),
         hides_masks_(device.needs_hidden_masks) {}
@@ -171,27 +176,31 @@ class GlslDialect final : public Dialect {
     }
   }
 
-  std::string opening(const ir::DeviceProgram& program) const override {
-    std::string parameters;
-    std::string shared;
+  std::vector<std::string> parameters(const ir::DeviceProgram& program) const {
+    std::vector<std::string> fields;
     for (const Buffer& buffer : program.buffers) {
-      if (buffer.kind == Buffer::Kind::workgroup) {
-        shared +=
-            fmt::format("shared {} {}_[{}];\n",
-                        holds_words(buffer) ? word_type(buffer.dtype) : type(compute_type(buffer.dtype)),
-                        buffer.name, buffer.size);
-      } else if (buffer.is_bound()) {
-        parameters += fmt::format("  Address {}_;\n", buffer.name);
-      }
+      if (buffer.is_bound()) fields.push_back(fmt::format("Address {}_;", buffer.name));
     }
-    if (guards_loops_) parameters += "  Address loop_guard;\n";
-    for (const ir::DeviceProgram::Argument& argument : program.arguments) {
-      parameters += fmt::format("  {} {}_;\n", type(argument.dtype), argument.name);
-    }
+    if (guards_loops_) fields.emplace_back("Address loop_guard;");
+    for (const ir::DeviceProgram::Argument& argument : program.arguments)
+      fields.push_back(fmt::format("{} {}_;", type(argument.dtype), argument.name));
     // A struct may not be empty.
-    if (parameters.empty()) parameters = "  int unused;\n";
-    return fmt::format("PARAMETERS {{\n{}}};\nPUSH_CONSTANTS;\n{}void kiln_{}() {{", parameters, shared,
-                       program.name);
+    if (fields.empty()) fields.emplace_back("int unused;");
+    return fields;
+  }
+
+  std::string opening(const ir::DeviceProgram& program) const override {
+    std::string text;
+    if (form_ == Form::shader)
+      text =
+          fmt::format("PARAMETERS {{\n  {}\n}};\nPUSH_CONSTANTS;\n", fmt::join(parameters(program), "\n  "));
+    for (const Buffer& buffer : program.buffers) {
+      if (buffer.kind != Buffer::Kind::workgroup) continue;
+      text += fmt::format("shared {} {}_[{}];\n",
+                          holds_words(buffer) ? word_type(buffer.dtype) : type(compute_type(buffer.dtype)),
+                          buffer.name, buffer.size);
+    }
+    return text + fmt::format("void kiln_{}() {{", program.name);
   }
 
   std::string argument(const ir::DeviceProgram::Argument& argument) const override {
@@ -300,6 +309,7 @@ class GlslDialect final : public Dialect {
   }
 
   const MemoryUse& memory_;
+  Form form_;
   bool guards_loops_;
   bool adds_floats_;
   bool hides_masks_;
@@ -348,36 +358,51 @@ constexpr std::string_view loop_check = R"(
   if (rest != 1) store4(p.loop_guard, 1);
 )";
 
-}  // namespace
-
-ProgramShader to_shader(const ir::DeviceProgram& program, const Capabilities& device) {
+/// Adds the program's parameters and memory to the shader's, and notes the features that it uses.
+Needs note_needs(Shader& shader, const ir::DeviceProgram& program, bool guards_loops) {
   Needs needs;
   needs.add(program, program.body);
-  ProgramShader made{
-      .shader = {.name = program.name, .threads = program.workgroup_size, .uses_subgroups = needs.shuffles},
-      .guards_loops = needs.loops && device.cuts_long_loops};
-  Shader& shader = made.shader;
-  shader.multiplies_bytes = needs.multiplies_bytes;
+  shader.uses_subgroups |= needs.shuffles;
+  shader.multiplies_bytes |= needs.multiplies_bytes;
 
   std::set<DType> types(program.values.begin(), program.values.end());
+  ParameterBlock block{std::vector<std::byte>(shader.parameter_bytes)};
   for (const Buffer& buffer : program.buffers) {
     if (buffer.kind == Buffer::Kind::workgroup) {
       types.insert(buffer.dtype);
       shader.shared_bytes += buffer.size * std::max<std::size_t>(size_of(buffer.dtype), 4);
     } else if (buffer.is_bound()) {
-      shader.parameter_bytes += sizeof(std::uint64_t);
+      block.add_address(0);
     }
   }
-  if (made.guards_loops) shader.parameter_bytes += sizeof(std::uint64_t);
+  if (guards_loops && needs.loops) block.add_address(0);
   for (const ir::DeviceProgram::Argument& argument : program.arguments) {
     types.insert(argument.dtype);
-    const std::size_t bytes = std::max<std::size_t>(size_of(argument.dtype), 4);
-    made.arguments.push_back({round_up(shader.parameter_bytes, bytes), bytes});
-    shader.parameter_bytes = made.arguments.back().offset + bytes;
+    block.add(0, argument.dtype);
   }
-  shader.parameter_bytes = std::max<std::size_t>(shader.parameter_bytes, 4);
-  shader.uses_int64 = types.contains(DType::i64);
-  shader.uses_float64 = types.contains(DType::f64);
+  shader.parameter_bytes = std::max<std::size_t>(block.bytes().size(), 4);
+  shader.uses_int64 |= types.contains(DType::i64);
+  shader.uses_float64 |= types.contains(DType::f64);
+  return needs;
+}
+
+}  // namespace
+
+void append_function(Shader& shader, const ir::DeviceProgram& program, const Capabilities& device) {
+  const Needs needs = note_needs(shader, program, /*guards_loops=*/false);
+  const MemoryUse memory(program);
+  const GlslDialect dialect(memory, /*guards_loops=*/false, device, GlslDialect::Form::function);
+  shader.text.insert(
+      0, fmt::format("#define PROGRAM_PARAMETERS {}\n", fmt::join(dialect.parameters(program), " ")));
+  for (const DType type : needs.libraries) shader.text += library_for(type);
+  shader.text += print_source(program, dialect);
+}
+
+ProgramShader to_shader(const ir::DeviceProgram& program, const Capabilities& device) {
+  ProgramShader made{.shader = {.name = program.name, .threads = program.workgroup_size}};
+  Shader& shader = made.shader;
+  const Needs needs = note_needs(shader, program, device.cuts_long_loops);
+  made.guards_loops = needs.loops && device.cuts_long_loops;
 
   const MemoryUse memory(program);
   shader.uses_buffer_int64_atomics = memory.has_wide_buffer_atomics;

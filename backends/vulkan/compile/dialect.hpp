@@ -15,15 +15,14 @@ namespace kiln::detail::vulkan {
 struct ProgramShader {
   Shader shader;
   bool guards_loops = false;
-  /// Where each argument lies among the parameters, and its size.
-  struct Field {
-    std::size_t offset;
-    std::size_t bytes;
-  };
-  std::vector<Field> arguments;
 };
 
 ProgramShader to_shader(const ir::DeviceProgram& program, const Capabilities& device);
+
+/// Adds a program to a hand-written shader, as the function `kiln_NAME`. The shader must end its parameters
+/// with the macro `PROGRAM_PARAMETERS`, which has the program's. The program may use no atomics or workgroup
+/// memory.
+void append_function(Shader& shader, const ir::DeviceProgram& program, const Capabilities& device);
 
 /// The program's own part of that shader, for the user to read.
 std::string kernel_source(const ir::DeviceProgram& program);

@@ -2,11 +2,16 @@
 
 #include <cstddef>
 #include <memory>
+#include <string>
+#include <utility>
 
 #include "runtime/cache/device_cache.hpp"
 #include "vulkan/api/stream.hpp"
 
 namespace kiln::detail::vulkan {
+
+/// The dtype of a shader's cooperative matrices, and its macros.
+using MatrixShaderKey = std::pair<DType, std::string>;
 
 /// The pipelines of a hand-written shader, each compiled when it is first needed. Any thread may call.
 template <class Key>

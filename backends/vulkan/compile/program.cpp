@@ -1,13 +1,12 @@
 #include "vulkan/compile/program.hpp"
 
-#include <cstring>
-#include <utility>
 #include <vector>
 
 #include "codegen/work_estimate.hpp"
 #include "core/fail.hpp"
 #include "kiln/core/small_vector.hpp"
 #include "vulkan/compile/dialect.hpp"
+#include "vulkan/compile/parameter_block.hpp"
 
 namespace kiln::detail::vulkan {
 namespace {
@@ -15,16 +14,16 @@ namespace {
 class ProgramKernel final : public runtime::Kernel {
  public:
   ProgramKernel(LogicalDevice& context, Compiler& compiler, Stream& stream, const LoopGuard* guard,
-                const ir::DeviceProgram& program, ProgramShader made)
+                const ir::DeviceProgram& program, const ProgramShader& made)
       : stream_(stream),
         pipeline_(std::make_shared<const Pipeline>(context, compiler, made.shader)),
         guard_(made.guards_loops ? guard : nullptr),
-        arguments_(std::move(made.arguments)),
-        parameter_bytes_(made.shader.parameter_bytes),
         work_(program) {
     for (const ir::DeviceProgram::Buffer& buffer : program.buffers) {
       if (buffer.is_bound()) kinds_.push_back(buffer.kind);
     }
+    for (const ir::DeviceProgram::Argument& argument : program.arguments)
+      arguments_.push_back(argument.dtype);
   }
   ProgramKernel(const ProgramKernel&) = delete;
   ProgramKernel& operator=(const ProgramKernel&) = delete;
@@ -36,19 +35,17 @@ class ProgramKernel final : public runtime::Kernel {
       fail("vulkan: expected {} buffers and {} arguments for a kernel, got {} and {}", kinds_.size(),
            arguments_.size(), buffers.size(), arguments.size());
     }
-    SmallVector<std::uint64_t, 32> words(parameter_bytes_ / sizeof(std::uint64_t) + 1);
+    ParameterBlock parameters;
     SmallVector<Access, 16> accesses;
     for (std::size_t i = 0; i < buffers.size(); ++i) {
-      words[i] = device_address(buffers[i].address);
-      accesses.push_back({words[i], buffers[i].bytes, kinds_[i] != ir::DeviceProgram::Buffer::Kind::input});
+      accesses.push_back({device_address(buffers[i].address), buffers[i].bytes,
+                          kinds_[i] != ir::DeviceProgram::Buffer::Kind::input});
+      parameters.add_address(accesses.back().address);
     }
-    if (guard_ != nullptr) words[buffers.size()] = guard_->address();
-
-    const std::span parameters = std::as_writable_bytes(std::span(words)).first(parameter_bytes_);
-    for (std::size_t i = 0; i < arguments.size(); ++i) {
-      std::memcpy(&parameters[arguments_[i].offset], &arguments[i], arguments_[i].bytes);
-    }
-    const Launch launch{pipeline_, workgroups, parameters, work_.of_workgroup(workgroups, arguments)};
+    if (guard_ != nullptr) parameters.add_address(guard_->address());
+    for (std::size_t i = 0; i < arguments.size(); ++i) parameters.add(arguments[i], arguments_[i]);
+    if (parameters.bytes().empty()) parameters.add(0, DType::i32);
+    const Launch launch{pipeline_, workgroups, parameters.bytes(), work_.of_workgroup(workgroups, arguments)};
     stream_.dispatch({&launch, 1}, accesses);
   }
 
@@ -57,8 +54,7 @@ class ProgramKernel final : public runtime::Kernel {
   std::shared_ptr<const Pipeline> pipeline_;
   const LoopGuard* guard_;
   std::vector<ir::DeviceProgram::Buffer::Kind> kinds_;
-  std::vector<ProgramShader::Field> arguments_;
-  std::size_t parameter_bytes_;
+  std::vector<DType> arguments_;
   WorkEstimate work_;
 };
 

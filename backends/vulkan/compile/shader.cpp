@@ -45,7 +45,7 @@ bool has_parameters_in_memory(const Shader& shader, const Capabilities& device) 
 std::string complete_source(const Shader& shader, const Capabilities& device) {
   require_support(shader, device);
   std::string source = "#version 460\n";
-  if (shader.uses_matrix_unit) {
+  if (shader.matrix_dtype) {
     source +=
         "#pragma use_vulkan_memory_model\n"
         "#extension GL_KHR_memory_scope_semantics : require\n"
@@ -64,18 +64,22 @@ std::string complete_source(const Shader& shader, const Capabilities& device) {
   define("HAS_8_BIT_STORAGE", device.features.storage8);
   define("HAS_16_BIT_STORAGE", device.features.storage16);
   define("SHARES_DEVICE_MEMORY", shader.shares_device_memory);
+  define("SHARES_WITHIN_WORKGROUP", shader.shares_within_workgroup);
   define("EXACT_DIVISION", device.divides_exactly);
   define("FUSED_FMA", device.fuses_fma);
   define("USES_INTEGER_DOT", shader.multiplies_bytes && device.features.integer_dot);
   define("HIDES_MASKS", device.needs_hidden_masks);
-  if (shader.uses_matrix_unit) {
+  if (shader.matrix_dtype) {
     define("COOPERATIVE_KHR", device.matrix_unit->is_khr);
     define("MMA_M", device.matrix_unit->m);
     define("MMA_N", device.matrix_unit->n);
     define("MMA_K", device.matrix_unit->k);
-    source += matrices_source;
+    define("MATRICES_ARE_BF16", shader.matrix_dtype == DType::bf16);
+    define("ROUNDS_F16", device.rounds_f16);
   }
-  return source.append(prelude_source).append(elements_source).append(shader.text);
+  source.append(prelude_source).append(elements_source);
+  if (shader.matrix_dtype) source += matrices_source;
+  return source.append(shader.text);
 }
 
 }  // namespace kiln::detail::vulkan

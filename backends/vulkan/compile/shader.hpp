@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "vulkan/api/capabilities.hpp"
@@ -24,8 +25,11 @@ struct Shader {
   bool uses_shared_int64_atomics = false;
   /// Whether its threads may read what others have stored in device memory.
   bool shares_device_memory = false;
+  /// Likewise, but only within a workgroup, and after `share_stores`.
+  bool shares_within_workgroup = false;
   bool uses_subgroups = false;
-  bool uses_matrix_unit = false;
+  /// The dtype of the factors, if it multiplies cooperative matrices.
+  std::optional<DType> matrix_dtype = {};
   bool multiplies_bytes = false;
   /// Whether the driver may fuse and reorder arithmetic.
   bool may_contract = false;

@@ -20,6 +20,7 @@ enum Opcode : std::uint32_t {
   op_capability = 17,
   op_type_void = 19,
   op_type_int = 21,
+  op_type_float = 22,
   op_constant_true = 41,
   op_constant_false = 42,
   op_constant = 43,
@@ -41,6 +42,9 @@ constexpr std::uint32_t no_contraction = 42;
 constexpr std::uint32_t glsl_fma = 50;
 constexpr std::uint32_t matrix_capability_nv = 5357;
 constexpr std::uint32_t matrix_capability_khr = 6022;
+constexpr std::uint32_t bf16_capability = 5116;
+constexpr std::uint32_t bf16_matrix_capability = 5118;
+constexpr std::uint32_t bf16_encoding = 0;
 constexpr std::uint32_t subgroup_scope = 3;
 constexpr std::size_t header_words = 5;
 /// The word of the header that is greater than every id.
@@ -169,6 +173,19 @@ void make_matrices_khr(Spirv& module) {
       append(result, op_constant, {operands[0], zero + value, value});
   }
   module = std::move(result);
+}
+
+void make_halves_bf16(Spirv& module) {
+  std::size_t type = header_words;
+  while (opcode_at(module, type) != op_type_float || module[type + 2] != 16) type = next_after(module, type);
+  insert(module, next_after(module, type), {bf16_encoding});
+  module[type] += 1U << 16;
+
+  Spirv declarations;
+  append(declarations, op_capability, {bf16_capability});
+  append(declarations, op_capability, {bf16_matrix_capability});
+  append(declarations, op_extension, words_of("SPV_KHR_bfloat16"));
+  insert(module, find_first(module, {op_extension}), declarations);
 }
 
 }  // namespace kiln::detail::vulkan

@@ -22,4 +22,8 @@ void forbid_contraction(Spirv& module);
 /// not say what they are used for, so their scopes stand in: 1 for A, 2 for B, 3 for an accumulator.
 void make_matrices_khr(Spirv& module);
 
+/// Turns every f16 into a bf16, for which most versions of glslang have no type. The module must only move or
+/// widen such values, and multiply KHR's cooperative matrices of them.
+void make_halves_bf16(Spirv& module);
+
 }  // namespace kiln::detail::vulkan

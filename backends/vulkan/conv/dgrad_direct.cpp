@@ -68,20 +68,19 @@ Parameters parameters_of(const PhaseForm& form, const Array& dy, const Array& dx
   return parameters;
 }
 
-bool suits(const Capabilities& device) {
+bool suits(const Capabilities& device, DType dtype) {
   const std::optional<MatrixUnit>& shape = device.matrix_unit;
-  return shape && shape->m == fragment && shape->n == fragment && shape->k == fragment &&
-         device.subgroup_size == subgroup_size && device.rounds_f16 && device.features.int64 &&
-         device.features.storage16;
+  return device.has_matrix_unit_for(dtype) && shape->m == fragment && shape->n == fragment &&
+         shape->k == fragment && device.subgroup_size == subgroup_size && device.rounds_f16 &&
+         device.features.int64 && device.features.storage16;
 }
 
 bool suits(const ops::Conv& conv, const PhaseForm& form, const Array& dy) {
   const auto fits_masks = [](const PhaseAxis& axis) {
     return axis.shift_step == 1 && std::max(axis.width, axis.groups[0].taps) <= most_per_axis;
   };
-  return dy.dtype() == DType::f16 && conv.groups == 1 && form.products() <= most_products &&
-         std::ranges::all_of(form.axes, fits_masks) && dy.shape()[1] % 8 == 0 &&
-         device_address(dy.data()) % packet_bytes == 0 &&
+  return conv.groups == 1 && form.products() <= most_products && std::ranges::all_of(form.axes, fits_masks) &&
+         dy.shape()[1] % 8 == 0 && device_address(dy.data()) % packet_bytes == 0 &&
          dy.shape()[0] * form.positions() < most_product_elements;
 }
 
@@ -144,13 +143,13 @@ Shader packing_shader(const std::string& macros) {
           .parameter_bytes = 2 * sizeof(std::uint64_t)};
 }
 
-Shader multiplying_shader(const std::string& macros) {
+Shader multiplying_shader(const std::string& macros, DType dtype) {
   return {.name = "data_gradient",
           .text = fmt::format("{}{}{}{}", macros, divisor_source, dgrad_packing_source, dgrad_direct_source),
           .threads = subgroups * subgroup_size,
           .parameter_bytes = sizeof(Parameters),
           .uses_subgroups = true,
-          .uses_matrix_unit = true};
+          .matrix_dtype = dtype};
 }
 
 }  // namespace
@@ -168,14 +167,14 @@ std::vector<runtime::Estimate> DirectDataGrad::estimates(const ops::Conv& conv, 
                                                          const runtime::Operands& operands) {
   const Array& dy = *operands.inputs[0];
   const Array& dx = operands.result;
-  if (!suits(context_.capabilities()) || !suits(conv, form, dy)) return {};
+  if (!suits(context_.capabilities(), dy.dtype()) || !suits(conv, form, dy)) return {};
   const std::int64_t fragments = ceil_div(dx.shape()[1] * form.width(), fragment);
   const std::int64_t column_tiles = ceil_div<std::int64_t>(fragments, 4);
   const std::int64_t column_fragments = ceil_div(fragments, column_tiles);
   const std::int64_t tap_steps = ceil_div(dy.shape()[1], step_channels);
   const std::int64_t packets = form.products() * column_tiles * std::max<std::int64_t>(form.most_taps(), 1) *
                                tap_steps * column_fragments * 2 * subgroup_size;
-  if (packets >= most_product_elements || !has_expected_layout(operands.engine)) return {};
+  if (packets >= most_product_elements || !has_expected_layout(operands.engine, dy.dtype())) return {};
 
   const std::int64_t run_length =
       std::gcd(std::gcd(form.packet(conv.window, dx.shape()[1]), 2 * column_fragments), 8);
@@ -211,8 +210,9 @@ std::vector<runtime::Estimate> DirectDataGrad::estimates(const ops::Conv& conv, 
 
 // Vulkan leaves the layout of cooperative matrices to the driver, so a shader probes it. That waits for the
 // device, which is not allowed while recording.
-bool DirectDataGrad::has_expected_layout(runtime::Engine& engine) {
-  if (layout_ == Layout::unknown && !stream_.is_recording()) {
+bool DirectDataGrad::has_expected_layout(runtime::Engine& engine, DType dtype) {
+  std::atomic<Layout>& layout = dtype == DType::f16 ? f16_layout_ : bf16_layout_;
+  if (layout == Layout::unknown && !stream_.is_recording()) {
     std::array<std::uint32_t, subgroup_size> misplaced{};
     const Ref<runtime::Allocation> memory = engine.allocate(sizeof(misplaced));
     const Access written{device_address(memory->address()), sizeof(misplaced), true};
@@ -222,14 +222,14 @@ bool DirectDataGrad::has_expected_layout(runtime::Engine& engine) {
                                                                .threads = subgroup_size,
                                                                .parameter_bytes = sizeof(written.address),
                                                                .uses_subgroups = true,
-                                                               .uses_matrix_unit = true});
+                                                               .matrix_dtype = dtype});
     const Launch launch{probe, 1, std::as_bytes(std::span(&written.address, 1))};
     stream_.dispatch({&launch, 1}, {&written, 1});
     stream_.drain();
     engine.driver().download(memory->address(), std::as_writable_bytes(std::span(misplaced)));
-    layout_ = std::ranges::max(misplaced) == 0 ? Layout::expected : Layout::other;
+    layout = std::ranges::max(misplaced) == 0 ? Layout::expected : Layout::other;
   }
-  return layout_ == Layout::expected;
+  return layout == Layout::expected;
 }
 
 void DirectDataGrad::run(const Plan& plan, const runtime::Operands& operands,
@@ -239,7 +239,9 @@ void DirectDataGrad::run(const Plan& plan, const runtime::Operands& operands,
                        static_cast<std::size_t>(plan.packets * packet_bytes), true};
   const std::array addresses = {weight.address, packing.address};
   const auto packer = packers_.get(plan.macros, plan.hash, [&] { return packing_shader(plan.macros); });
-  const auto product = products_.get(plan.macros, plan.hash, [&] { return multiplying_shader(plan.macros); });
+  const DType dtype = operands.result.dtype();
+  const auto product =
+      products_.get({dtype, plan.macros}, plan.hash, [&] { return multiplying_shader(plan.macros, dtype); });
   const Launch pack{packer, ceil_div<std::int64_t>(plan.packets, packing_threads),
                     std::as_bytes(std::span(addresses)), packing_threads * packet_bytes * work_of_access};
   stream_.dispatch({&pack, 1}, std::array{weight, packing});

@@ -31,16 +31,17 @@ class DirectDataGrad {
   struct Plan;
   enum class Layout : std::uint8_t { unknown, expected, other };
 
-  bool has_expected_layout(runtime::Engine& engine);
+  bool has_expected_layout(runtime::Engine& engine, DType dtype);
   void run(const Plan& plan, const runtime::Operands& operands, const runtime::Allocation& packed);
 
   LogicalDevice& context_;
   Compiler& compiler_;
   Stream& stream_;
-  std::atomic<Layout> layout_ = Layout::unknown;
+  std::atomic<Layout> f16_layout_ = Layout::unknown;
+  std::atomic<Layout> bf16_layout_ = Layout::unknown;
   /// The pipelines are keyed by the macros of their shaders.
   PipelineCache<std::string> packers_;
-  PipelineCache<std::string> products_;
+  PipelineCache<MatrixShaderKey> products_;
 };
 
 }  // namespace kiln::detail::vulkan

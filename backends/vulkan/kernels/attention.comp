@@ -176,7 +176,7 @@ vec3 summarize(int query) {
   FOR(i, (PACKETS(VALUES) + LANES - 1) / LANES) {
     const uvec4 gradient = load_packet(VALUES, of_queries(p.gradient), query, i * LANES + OWN_PART);
     const uvec4 result = load_packet(VALUES, of_queries(p.result), query, i * LANES + OWN_PART);
-    FOR(e, 4) mean += dot(unpackHalf2x16(gradient[e]), unpackHalf2x16(result[e]));
+    FOR(e, 4) mean += dot(unpack_halves(gradient[e]), unpack_halves(result[e]));
   }
   const int place = place_of(query);
   const vec3 summary =

@@ -1,4 +1,4 @@
-// Attention's two products on f16 cooperative matrices, between the rows that a subgroup owns and those that its
+// Attention's two products on cooperative matrices, between the rows that a subgroup owns and those that its
 // workgroup streams. Rows come in pairs: one as wide as a key, on side KEYS, and one as wide as a value, on side
 // VALUES.
 //
@@ -44,14 +44,6 @@ struct Rows {
 
 Rows rows_of(View view, int sample_, int head, int count) {
   return Rows(view.data + sample_ * view.strides[0] + head * view.strides[1], view.strides[2], count);
-}
-
-uint pack(float first, float second) {
-#if ROUNDS_F16
-  return packFloat2x16(f16vec2(first, second));
-#else
-  return f16_bits(first) | f16_bits(second) << 16;
-#endif
 }
 
 // Returns zeros where there is no such row or feature.
@@ -133,7 +125,7 @@ void matmul_pv(int side, float weights[RUN]) {
   subgroupBarrier();
   FOR(i, RUN / 8) {
     uvec4 words;
-    FOR(e, 4) words[e] = pack(weights[8 * i + 2 * e], weights[8 * i + 2 * e + 1]);
+    FOR(e, 4) words[e] = pack_halves(weights[8 * i + 2 * e], weights[8 * i + 2 * e + 1]);
     tiles[OWN_SCRATCH + OWN_PART * (RUN / 8) + i] = words;
   }
   subgroupBarrier();
@@ -182,7 +174,8 @@ void store_acc(int side, Rows rows, int first, float factor) {
       const vec4 low = uintBitsToFloat(tiles[OWN_SCRATCH + 2 * packet]) * factor;
       const vec4 high = uintBitsToFloat(tiles[OWN_SCRATCH + 2 * packet + 1]) * factor;
       store_packet(side, rows, first + OWN_ROW, 2 * piece + packet,
-                   uvec4(pack(low.x, low.y), pack(low.z, low.w), pack(high.x, high.y), pack(high.z, high.w)));
+                   uvec4(pack_halves(low.x, low.y), pack_halves(low.z, low.w),
+                         pack_halves(high.x, high.y), pack_halves(high.z, high.w)));
     }
   }
 }

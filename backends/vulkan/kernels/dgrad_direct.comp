@@ -1,4 +1,4 @@
-// All products of a data gradient in f16, without workgroup memory or barriers. Threads load their own
+// All products of a data gradient in a half type, without workgroup memory or barriers. Threads load their own
 // elements of the cooperative matrices from device memory, and store their own results. That takes knowing which
 // thread holds which element, which `matrix_layout.comp` checks.
 //
@@ -148,7 +148,7 @@ void store_run(Address address, int group, int row, int first) {
   uvec4 words;
   FOR(i, (RUN + 1) / 2) {
     const int column = first + 2 * i;
-    words[i] = packFloat2x16(f16vec2(results[group][row][column], results[group][row][column + min(RUN - 1, 1)]));
+    words[i] = pack_halves(results[group][row][column], results[group][row][column + min(RUN - 1, 1)]);
   }
   if (RUN == 1) store2(address, words.x);
   if (RUN == 2) store4(address, words.x);
@@ -169,8 +169,8 @@ float exact_sum(int row, int column) {
     if (position < 0 || (source.y & coord.y) != coord.y) continue;
     [[dont_unroll]] for (int k = 0; k < OUT_CHANNELS && !isnan(sum); ++k) {
       const int filter_start = k * (SIZES.x * SIZES.y * SIZES.z * IN_CHANNELS);
-      sum += f16_from(load2(at(p.gradient, source.x + coord.x + k, 2))) *
-             f16_from(load2(at(p.weight, filter_start + position, 2)));
+      sum += half_from(load2(at(p.gradient, source.x + coord.x + k, 2))) *
+             half_from(load2(at(p.weight, filter_start + position, 2)));
     }
   }
   return sum;
@@ -188,7 +188,7 @@ void redo_non_finite_rows() {
       const int column = column_of(column_tile, g, i);
       const Coord offset = column_coord(column);
       if ((coord.y & offset.y) == offset.y)
-        store2(at(p.result, coord.x + offset.x, 2), f16_bits(exact_sum(row, column)));
+        store2(at(p.result, coord.x + offset.x, 2), half_bits(exact_sum(row, column)));
     }
   }
 }

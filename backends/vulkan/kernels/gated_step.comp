@@ -67,9 +67,9 @@ float product(int gate) {
 
 // Each of these takes this thread's element of a gate, in rows of `gates` gates.
 int place_of(int gate, int gates) { return (sample_ * gates + gate) * SIZE + unit; }
-float read(Address rows, int gate, int gates) { return f16_from(load2(at(rows, place_of(gate, gates), 2))); }
-void write(Address rows, int gate, int gates, float value) { store2(at(rows, place_of(gate, gates), 2), f16_bits(value)); }
-void pass_on(int gate, float value) { store2(at(p.next_factor, tiled(sample_, gate * SIZE + unit), 2), f16_bits(value)); }
+float read(Address rows, int gate, int gates) { return half_from(load2(at(rows, place_of(gate, gates), 2))); }
+void write(Address rows, int gate, int gates, float value) { store2(at(rows, place_of(gate, gates), 2), half_bits(value)); }
+void pass_on(int gate, float value) { store2(at(p.next_factor, tiled(sample_, gate * SIZE + unit), 2), half_bits(value)); }
 float read_wide(Address rows) { return f32_from(load4(at(rows, place_of(0, 1), 4))); }
 void write_wide(Address rows, float value) { store4(at(rows, place_of(0, 1), 4), f32_bits(value)); }
 
@@ -122,8 +122,8 @@ vec3 bias;
 
 void fetch() {
   FOR(gate, GATES) gates[gate] = read(p.given, gate, GATES);
-  previous = IS_LSTM ? read_wide(p.previous) : f16_from(load2(at(p.factor, tiled(sample_, unit), 2)));
-  if (!IS_LSTM) FOR(gate, 3) bias[gate] = f16_from(load2(at(p.extra, gate * SIZE + unit, 2)));
+  previous = IS_LSTM ? read_wide(p.previous) : half_from(load2(at(p.factor, tiled(sample_, unit), 2)));
+  if (!IS_LSTM) FOR(gate, 3) bias[gate] = half_from(load2(at(p.extra, gate * SIZE + unit, 2)));
 }
 
 void finish() {

@@ -9,7 +9,7 @@ shared float singles[256];
 
 void main() {
   for (int i = THREAD; i < 256; i += THREADS) singles[i] = i;
-  for (int i = THREAD; i < 128; i += THREADS) halves[i] = packHalf2x16(vec2(2 * i, 2 * i + 1));
+  for (int i = THREAD; i < 128; i += THREADS) halves[i] = pack_halves(2 * i, 2 * i + 1);
   barrier();
   MatrixA left;
   MatrixB right;

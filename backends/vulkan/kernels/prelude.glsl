@@ -81,8 +81,19 @@ Address at(Address base, int position, int bytes) {
 }
 #endif
 
-#if SHARES_DEVICE_MEMORY
+// Only the Vulkan memory model, which comes with cooperative matrices, can leave the work to the barrier.
+#if SHARES_WITHIN_WORKGROUP && defined(MMA_M)
+#define COHERENCE nonprivate
+void share_stores() {
+  controlBarrier(gl_ScopeWorkgroup, gl_ScopeWorkgroup, gl_StorageSemanticsBuffer,
+                 gl_SemanticsAcquireRelease | gl_SemanticsMakeAvailable | gl_SemanticsMakeVisible);
+}
+#elif SHARES_DEVICE_MEMORY || SHARES_WITHIN_WORKGROUP
 #define COHERENCE coherent
+void share_stores() {
+  groupMemoryBarrier();
+  barrier();
+}
 #else
 #define COHERENCE
 #endif

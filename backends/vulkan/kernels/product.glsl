@@ -46,6 +46,9 @@ PARAMETERS {
   Divisor channels;
   Axis axes[RANK];
 #endif
+#if HAS_NEST
+  PROGRAM_PARAMETERS
+#endif
 };
 PUSH_CONSTANTS;
 
@@ -133,8 +136,8 @@ void store_four(Address address, T4 values) {
   store16(at(address, 1, 16), uvec4(narrow(values.z), narrow(values.w)));
 #elif ELEMENT_BYTES == 4
   store16(address, floatBitsToUint(values));
-#elif NARROWS_PAIRS
-  store8(address, uvec2(packFloat2x16(f16vec2(values.xy)), packFloat2x16(f16vec2(values.zw))));
+#elif defined(MMA_M)
+  store8(address, uvec2(pack_halves(values.x, values.y), pack_halves(values.z, values.w)));
 #else
   const uvec4 bits = uvec4(narrow(values.x), narrow(values.y), narrow(values.z), narrow(values.w));
   store8(address, bits.xz | bits.yw << 16);

@@ -1,4 +1,4 @@
-// A GEMM of f16 on cooperative matrices. Each subgroup accumulates SUBTILE_M by SUBTILE_N results in f32, as
+// A GEMM of a half type on cooperative matrices. Each subgroup accumulates SUBTILE_M by SUBTILE_N results in f32, as
 // fragments of the device's shape MMA_M by MMA_N by MMA_K. SLICES subgroups share each subtile, and each takes its
 // own slice of a step along k.
 
@@ -83,6 +83,7 @@ void main() {
     }
     wait_for_strips();
   }
+  run_nest();
 #if HAS_ABSENT_TERMS
   if (!has_nan) return;
   [[dont_unroll]] for (int i = 0; i < FRAGMENTS_M; ++i) {

@@ -58,6 +58,7 @@ void main() {
   main_loop();
   const ivec2 place = own_place();
   FOR_EACH_SUM(i, j) epilogue(ROW_OF(i), COLUMN_OF(j), acc[i][j]);
+  run_nest();
 #if HAS_ABSENT_TERMS
   if (!has_nan) return;
   [[dont_unroll]] for (int own = 0; own < SUBTILE_M * SUBTILE_N / 4; ++own) {

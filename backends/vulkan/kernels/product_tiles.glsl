@@ -26,6 +26,13 @@ Packet fetched[FETCHES(A) + FETCHES(B)];
 void store_shared(int operand, int stage, int line, int packet, Packet values);
 void multiply(int stage);
 
+// With an epilogue, product_nest.glsl defines this.
+#if HAS_NEST
+void run_nest();
+#else
+void run_nest() {}
+#endif
+
 void find_tile() {
   const int rows = (p.counts[A] + TILE_M - 1) / TILE_M, columns = (p.counts[B] + TILE_N - 1) / TILE_N;
   const int whole = WORKGROUP / (rows * columns), tile = WORKGROUP - whole * (rows * columns);

@@ -28,5 +28,6 @@ extern const std::string_view product_tiles_source;
 extern const std::string_view product_registers_source;
 extern const std::string_view product_cooperative_source;
 extern const std::string_view product_parts_source;
+extern const std::string_view product_nest_source;
 
 }  // namespace kiln::detail::vulkan

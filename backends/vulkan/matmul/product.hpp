@@ -80,6 +80,8 @@ struct ProductForm {
   bool has_addend = false;
   bool has_relu = false;
   ops::Matmul::Triangle triangle = ops::Matmul::Triangle::none;
+  /// Whether an `EpilogueProgram` follows.
+  bool has_nest = false;
 
   /// How much of `ProductParameters` the shader declares.
   std::size_t parameter_bytes() const {

@@ -1,10 +1,49 @@
 #include "vulkan/matmul/product_shader.hpp"
 
+#include <algorithm>
+
 #include "core/fail.hpp"
 #include "core/hash.hpp"
 #include "vulkan/kernels/sources.hpp"
 
 namespace kiln::detail::vulkan {
+namespace {
+
+using Pass = ProductForm::Pass;
+
+/// Whether every packet of a matrix starts at an aligned address, if these steps lead from one to another.
+bool is_aligned(const Matrix& matrix, DType dtype, int packet, std::initializer_list<std::int32_t> steps) {
+  const auto is_multiple = [&](std::int32_t step) { return step % packet == 0; };
+  return matrix.data % std::min<std::size_t>(packet * size_of(dtype), 16) == 0 &&
+         is_multiple(matrix.batch_stride) && std::ranges::all_of(steps, is_multiple);
+}
+
+}  // namespace
+
+// The tensors of a convolution are dense and channels-last, so their strides are multiples of a group's
+// channels.
+ProductKey key_of(const ProductForm& form, const ProductParameters& product, const Tiling& tiling) {
+  const auto is_packed = [&](const Matrix& matrix, bool along_k, std::int32_t count, bool is_image) {
+    if (is_image) return is_aligned(matrix, form.dtype, tiling.packet(), {product.channels.value});
+    if (along_k) {
+      return matrix.depth_stride == 1 &&
+             is_aligned(matrix, form.dtype, tiling.packet(), {product.depth, matrix.stride});
+    }
+    return matrix.stride == 1 &&
+           is_aligned(matrix, form.dtype, tiling.packet(), {count, matrix.depth_stride});
+  };
+  const bool a_is_image = form.pass != Pass::matmul && form.pass != Pass::weight_grad;
+  const WindowAxis& last = product.axes[std::max(form.rank - 1, 0)];
+  const bool result_is_packed =
+      form.pass == Pass::folded_data_grad
+          ? is_aligned(product.result, form.dtype, 4, {last.width.value, last.step, last.first, last.extent})
+          : is_aligned(product.result, form.dtype, 4, {product.n, product.result.stride});
+  return {.form = form,
+          .a_is_packed = is_packed(product.a, form.a_runs_along_k, product.m, a_is_image),
+          .b_is_packed = is_packed(product.b, form.b_runs_along_k, product.n, form.pass == Pass::weight_grad),
+          .result_is_packed = result_is_packed,
+          .tiling = tiling};
+}
 
 std::size_t ProductKey::hash() const {
   std::uint64_t hash = 0;
@@ -20,9 +59,10 @@ Shader product_shader(const ProductKey& key, const Capabilities& device) {
   Shader shader{.name = form.pass == ProductForm::Pass::matmul ? "matmul" : "convolution",
                 .parameter_bytes = form.parameter_bytes(),
                 .uses_float64 = form.dtype == DType::f64,
+                .shares_within_workgroup = form.has_nest,
                 .uses_subgroups = tiling.is_cooperative,
-                .uses_matrix_unit = tiling.is_cooperative,
-                .may_contract = true};
+                .matrix_dtype = tiling.is_cooperative ? std::optional(form.dtype) : std::nullopt,
+                .may_contract = !form.has_nest};
   const auto define = [&](std::string_view macro, const auto& value) {
     shader.text += fmt::format("#define {} {}\n", macro, value);
   };
@@ -39,8 +79,8 @@ Shader product_shader(const ProductKey& key, const Capabilities& device) {
   define("ABSENT_TAP", absent_tap(size_of(form.dtype)));
   define("HAS_ADDEND", int{form.has_addend});
   define("HAS_RELU", int{form.has_relu});
+  define("HAS_NEST", int{form.has_nest});
   define("TRIANGLE", static_cast<int>(form.triangle));
-  define("NARROWS_PAIRS", int{tiling.is_cooperative && device.rounds_f16});
   shader.text.append(divisor_source).append(product_source);
 
   if (key.summing_lanes > 0) {
@@ -62,6 +102,7 @@ Shader product_shader(const ProductKey& key, const Capabilities& device) {
   define("STORES_PARTS", int{key.stores_parts});
   shader.text += product_tiles_source;
   shader.text += tiling.is_cooperative ? product_cooperative_source : product_registers_source;
+  if (form.has_nest) shader.text += product_nest_source;
   shader.threads = tiling.threads(device);
   shader.shared_bytes = tiling.shared_bytes(form.dtype);
   return shader;

@@ -26,6 +26,8 @@ struct ProductKey {
   friend bool operator==(const ProductKey&, const ProductKey&) = default;
 };
 
+ProductKey key_of(const ProductForm& form, const ProductParameters& product, const Tiling& tiling);
+
 Shader product_shader(const ProductKey& key, const Capabilities& device);
 
 }  // namespace kiln::detail::vulkan

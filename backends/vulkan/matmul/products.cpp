@@ -10,8 +10,6 @@
 namespace kiln::detail::vulkan {
 namespace {
 
-using Pass = ProductForm::Pass;
-
 ProductSize size_of_product(const ProductParameters& product) {
   return {product.batch, product.m, product.n, product.depth};
 }
@@ -24,38 +22,6 @@ ProductSize size_together(std::span<const ProductParameters> products) {
   for (const ProductParameters& product : products) size.depth += product.depth;
   size.depth /= std::ssize(products);
   return size;
-}
-
-/// Whether every packet of a matrix starts at an aligned address, if these steps lead from one to another.
-bool is_aligned(const Matrix& matrix, DType dtype, int packet, std::initializer_list<std::int32_t> steps) {
-  const auto is_multiple = [&](std::int32_t step) { return step % packet == 0; };
-  return matrix.data % std::min<std::size_t>(packet * size_of(dtype), 16) == 0 &&
-         is_multiple(matrix.batch_stride) && std::ranges::all_of(steps, is_multiple);
-}
-
-// The tensors of a convolution are dense and channels-last, so their strides are multiples of a group's
-// channels.
-ProductKey key_of(const ProductForm& form, const ProductParameters& product, const Tiling& tiling) {
-  const auto is_packed = [&](const Matrix& matrix, bool along_k, std::int32_t count, bool is_image) {
-    if (is_image) return is_aligned(matrix, form.dtype, tiling.packet(), {product.channels.value});
-    if (along_k) {
-      return matrix.depth_stride == 1 &&
-             is_aligned(matrix, form.dtype, tiling.packet(), {product.depth, matrix.stride});
-    }
-    return matrix.stride == 1 &&
-           is_aligned(matrix, form.dtype, tiling.packet(), {count, matrix.depth_stride});
-  };
-  const bool a_is_image = form.pass != Pass::matmul && form.pass != Pass::weight_grad;
-  const WindowAxis& last = product.axes[std::max(form.rank - 1, 0)];
-  const bool result_is_packed =
-      form.pass == Pass::folded_data_grad
-          ? is_aligned(product.result, form.dtype, 4, {last.width.value, last.step, last.first, last.extent})
-          : is_aligned(product.result, form.dtype, 4, {product.n, product.result.stride});
-  return {.form = form,
-          .a_is_packed = is_packed(product.a, form.a_runs_along_k, product.m, a_is_image),
-          .b_is_packed = is_packed(product.b, form.b_runs_along_k, product.n, form.pass == Pass::weight_grad),
-          .result_is_packed = result_is_packed,
-          .tiling = tiling};
 }
 
 }  // namespace

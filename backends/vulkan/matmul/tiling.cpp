@@ -34,11 +34,9 @@ constexpr double rated_compute_units = 132;
 constexpr std::int64_t threads_per_unit = 512;
 /// With split-K, a shorter part does not pay for storing its partial sums.
 constexpr std::int64_t least_part_depth = 64;
-/// Splitting longer sums keeps rounding errors from piling up, and loops within what llvmpipe allows.
-constexpr std::int64_t most_part_depth = 1 << 15;
 
 bool can_run(const Capabilities& device, DType dtype, const Tiling& tiling) {
-  if (tiling.is_cooperative && (dtype != DType::f16 || !device.matrix_unit)) return false;
+  if (tiling.is_cooperative && !device.has_matrix_unit_for(dtype)) return false;
   // More results of f64 would not fit a thread's registers.
   if (dtype == DType::f64 && tiling.subtile_m * tiling.subtile_n > 16) return false;
   // llvmpipe takes minutes to compile larger ones.
@@ -89,7 +87,7 @@ std::vector<Tiling> tilings_for(const Capabilities& device, DType dtype) {
 }
 
 std::string name_of(const Tiling& tiling, const Capabilities& device, DType dtype) {
-  const bool has_rivals = !tiling.is_cooperative && dtype == DType::f16 && device.matrix_unit;
+  const bool has_rivals = !tiling.is_cooperative && device.has_matrix_unit_for(dtype);
   if (tiling.slices > 1) return fmt::format("{}x{}x{}", tiling.m, tiling.n, tiling.slices);
   return fmt::format("{}{}x{}", has_rivals ? "plain-" : "", tiling.m, tiling.n);
 }

@@ -11,6 +11,9 @@
 
 namespace kiln::detail::vulkan {
 
+/// Splitting longer sums keeps rounding errors from piling up, and loops within what llvmpipe allows.
+inline constexpr std::int64_t most_part_depth = 1 << 15;
+
 /// How a product is tiled over workgroups, and a tile over threads. All sizes are powers of two.
 struct Tiling {
   /// Whether subgroups multiply cooperative matrices, as opposed to threads using FMAs.

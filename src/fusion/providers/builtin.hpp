@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 
 #include "kiln/fusion/optimization.hpp"
@@ -11,16 +12,15 @@ namespace kiln::detail::fusion {
 /// stored.
 enum class Bound : bool { by_arithmetic, by_memory };
 
-/// Whether the device's driver is an `EpilogueDriver`.
-enum class Epilogues : bool { no, yes };
+/// Which ends of a product the device's driver, an `OpenProductDriver`, can run nests at.
+enum class OpenEnds : std::uint8_t { none, epilogue, both };
 
 /// "elementwise": connected element-wise ops and gathers, through broadcasts, views and casts. They may end
 /// in a concatenation or be added into a table.
-std::shared_ptr<kiln::fusion::Provider> elementwise_provider(Bound bound,
-                                                             Epilogues epilogues = Epilogues::no);
+std::shared_ptr<kiln::fusion::Provider> elementwise_provider(Bound bound, OpenEnds ends = OpenEnds::none);
 
 /// "reduce": reductions over the same rows or columns, with the element-wise ops around them.
-std::shared_ptr<kiln::fusion::Provider> reduce_provider(Bound bound, Epilogues epilogues = Epilogues::no);
+std::shared_ptr<kiln::fusion::Provider> reduce_provider(Bound bound, OpenEnds ends = OpenEnds::none);
 
 /// "matmul": a product with the addition and the activation that follow it.
 std::shared_ptr<kiln::fusion::Provider> matmul_provider();

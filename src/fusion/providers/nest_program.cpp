@@ -92,6 +92,9 @@ void NestProgram::launch(GroupRun& run, const Bodies& bodies) const {
       for (const NestArgument& argument : nest_arguments(op, specs)) words.push_back(argument.word);
     }
     for (const std::size_t output : launch.outputs) call.results.push_back(group.values[output].spec);
+    if (&launch == &launches_.back() && launch.nests.size() == 1 &&
+        run.defer(call, launch.inputs, launch.is_last_use, launch.outputs, views_))
+      return;
     const auto awaits_head = [&](std::size_t value) { return run.awaits_head(value); };
     if (launch.nests.size() == 1 && std::ranges::any_of(launch.inputs, awaits_head)) {
       run.run_after_head(std::move(call), launch.inputs, launch.is_last_use, launch.outputs);

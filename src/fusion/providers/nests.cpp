@@ -164,18 +164,20 @@ struct Batch {
   }
 };
 
-BuiltinProvider::Traits traits_for(Bound bound, Epilogues epilogues) {
-  return {.recomputes = bound == Bound::by_memory, .follows_products = epilogues == Epilogues::yes};
+BuiltinProvider::Traits traits_for(Bound bound, OpenEnds ends) {
+  return {.recomputes = bound == Bound::by_memory,
+          .follows_products = ends != OpenEnds::none,
+          .leads_products = ends == OpenEnds::both};
 }
 
 }  // namespace
 
-std::shared_ptr<Provider> elementwise_provider(Bound bound, Epilogues epilogues) {
-  return std::make_shared<CompiledProvider<Elementwise>>(traits_for(bound, epilogues));
+std::shared_ptr<Provider> elementwise_provider(Bound bound, OpenEnds ends) {
+  return std::make_shared<CompiledProvider<Elementwise>>(traits_for(bound, ends));
 }
 
-std::shared_ptr<Provider> reduce_provider(Bound bound, Epilogues epilogues) {
-  return std::make_shared<CompiledProvider<Reduce>>(traits_for(bound, epilogues));
+std::shared_ptr<Provider> reduce_provider(Bound bound, OpenEnds ends) {
+  return std::make_shared<CompiledProvider<Reduce>>(traits_for(bound, ends));
 }
 
 std::shared_ptr<Provider> batch_provider() {

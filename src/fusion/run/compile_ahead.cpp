@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <atomic>
 #include <exception>
+#include <optional>
 #include <utility>
 
 #include "fusion/plan_cache.hpp"
+#include "fusion/run/deferred_launch.hpp"
 #include "fusion/run/group_run.hpp"
+#include "fusion/run/run_plan.hpp"
 #include "platform/host.hpp"
 #include "runtime/log.hpp"
 #include "runtime/modes.hpp"
@@ -20,28 +23,40 @@ bool rehearse_op(Work& work, const Plan::Step& step, Executor& stage) {
   const Work::Op& op = work.ops[step.ops[0]];
   SmallVector<ops::Handle, 4> inputs;
   for (std::size_t i = 0; i < op.inputs.size(); ++i) {
-    ops::Handle& value = work.slots[op.inputs[i]].value;
-    if (!value) return false;
-    inputs.emplace_back(step.is_last_use[i] ? std::move(value) : ops::Handle(value));
+    Work::Slot& input = work.slots[op.inputs[i]];
+    if (input.failure) return false;
+    inputs.emplace_back(step.is_last_use[i] ? std::move(input.value) : ops::Handle(input.value));
   }
-  std::size_t slot = op.first_result;
-  for (ops::Handle& result : stage.run(op.call, inputs)) work.slots[slot++].value = std::move(result);
+  const Slots slots = results_of(step, work);
+  Handles results = run_launch(work, stage, op.call, inputs, slots);
+  for (std::size_t i = 0; i < slots.size(); ++i) work.slots[slots[i]].value = std::move(results[i]);
   return true;
 }
 
-/// Stops before a user's optimization, which expects to run once and on its own backend.
-void rehearse(Work& work, std::span<const Plan::Step> steps, bool is_exact, Executor& stage) {
+/// Returns false at a user's optimization, which expects to run once and on its own backend.
+bool rehearse_step(Work& work, const Plan::Step& step, bool is_exact, Executor& stage) {
+  if (!step.fused) return rehearse_op(work, step, stage);
+  if (dynamic_cast<const BuiltinProvider*>(step.fused->match->provider.get()) == nullptr) return false;
   std::atomic<std::size_t> misfits{0};
-  for (const Plan::Step& step : steps) {
-    if (step.fused) {
-      if (dynamic_cast<const BuiltinProvider*>(step.fused->match->provider.get()) == nullptr) return;
-      GroupRun run(work, step, stage, is_exact ? nullptr : &misfits);
-      run.run_fused();
-      if (step.keeps_product) run.run_head();
-    } else if (!rehearse_op(work, step, stage)) {
-      return;
+  GroupRun run(work, step, stage, is_exact ? nullptr : &misfits);
+  run.run_fused();
+  if (step.keeps_product) run.run_head();
+  return true;
+}
+
+void rehearse(Work& work, std::span<const Plan::Step> steps, bool is_exact, Executor& stage) {
+  const auto run_step = [&](const Plan::Step& step) { return rehearse_step(work, step, is_exact, stage); };
+  while (!steps.empty()) {
+    const std::span next = steps.first(DeferredLaunch::suits(steps, work) ? 2 : 1);
+    std::optional<DeferredLaunch> deferred;
+    if (next.size() == 2)
+      deferred.emplace(work, stage, next[0], next[1],
+                       [](const std::exception_ptr& cause) { std::rethrow_exception(cause); });
+    if (!std::ranges::all_of(next, run_step)) return;
+    for (const Plan::Step& step : next) {
+      for (const std::size_t slot : step.dead_after) work.slots[slot].value = {};
     }
-    for (const std::size_t slot : step.dead_after) work.slots[slot].value = {};
+    steps = steps.subspan(next.size());
   }
 }
 
@@ -67,6 +82,7 @@ std::unique_ptr<runtime::CompilePool> compile_ahead(const Work& work, std::span<
     Work copy{work.ops, {}, {}};
     for (const Work::Slot& slot : work.slots) {
       Work::Slot& own = copy.slots.emplace_back(slot.tensor, slot.is_input);
+      own.failure = slot.failure;
       if (slot.value) own.value = rehearsal.stand_in_for(slot.value);
     }
     ignoring_errors([&] { rehearse(copy, steps, is_exact, rehearsal.executor()); });

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/fail.hpp"
+#include "fusion/run/deferred_launch.hpp"
 #include "fusion/run/run_plan.hpp"
 #include "ops/fused_nests.hpp"
 #include "ops/shape_rules.hpp"
@@ -52,6 +53,7 @@ const ops::Handle& GroupRun::present(std::size_t value) const {
 void GroupRun::run_fused() {
   Context context(*this);
   fused_.match->optimization->run(context);
+  if (step_.is_prologue && work_.deferred != nullptr && work_.deferred->is_waiting()) return;
   for (std::size_t value = 0; value < group().values.size(); ++value) {
     if (group().values[value].is_output()) present(value);
   }
@@ -109,22 +111,59 @@ GroupRun::Input GroupRun::input_of(std::size_t value, bool is_last_use) const {
   return {fused_.slots[value], is_last_use && fused_.is_dead_after[value]};
 }
 
-void GroupRun::run_on_slots(const ops::Call& call, std::span<const Input> inputs,
-                            std::span<const std::size_t> results) {
+SmallVector<ops::Handle, 8> GroupRun::take(std::span<const Input> inputs) {
+  for (const Input& input : inputs) {
+    if (const std::exception_ptr& failure = work_.slots[input.slot].failure) std::rethrow_exception(failure);
+  }
   SmallVector<ops::Handle, 8> handles;
   for (const auto [slot, is_handed_over] : inputs) {
     ops::Handle& value = work_.slots[slot].value;
     handles.push_back(is_handed_over ? std::move(value) : ops::Handle(value));
   }
+  return handles;
+}
+
+void GroupRun::put_back(std::span<const Input> inputs, std::span<ops::Handle> handles) {
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i].is_handed_over) work_.slots[inputs[i].slot].value = std::move(handles[i]);
+  }
+}
+
+Slots GroupRun::slots_of(std::span<const std::size_t> values) const {
+  Slots slots;
+  for (const std::size_t value : values) slots.push_back(fused_.slots[value]);
+  return slots;
+}
+
+void GroupRun::run_on_slots(const ops::Call& call, std::span<const Input> inputs,
+                            std::span<const std::size_t> results) {
+  SmallVector<ops::Handle, 8> handles = take(inputs);
   try {
     Handles values = run_launch(work_, below_, call, handles, results);
     for (std::size_t i = 0; i < results.size(); ++i) work_.slots[results[i]].value = std::move(values[i]);
   } catch (...) {
-    for (std::size_t i = 0; i < inputs.size(); ++i) {
-      if (inputs[i].is_handed_over) work_.slots[inputs[i].slot].value = std::move(handles[i]);
-    }
+    put_back(inputs, handles);
     throw;
   }
+}
+
+bool GroupRun::defer(const ops::Call& call, std::span<const std::size_t> inputs,
+                     const std::vector<bool>& is_last_use, std::span<const std::size_t> results,
+                     std::span<const std::size_t> views) {
+  if (!step_.is_prologue || work_.deferred == nullptr) return false;
+  SmallVector<Input, 8> given;
+  for (std::size_t i = 0; i < inputs.size(); ++i) given.push_back(input_of(inputs[i], is_last_use[i]));
+  Slots view_ops;
+  for (const std::size_t node : views) view_ops.push_back(step_.ops[node]);
+  SmallVector<ops::Handle, 8> handles = take(given);
+  try {
+    if (work_.deferred->defer({call, slots_of(inputs), slots_of(results), view_ops}, handles)) return true;
+  } catch (...) {
+    put_back(given, handles);
+    throw;
+  }
+  put_back(given, handles);
+  return false;
 }
 
 void GroupRun::run_below(const ops::Call& call, std::span<const std::size_t> inputs,
@@ -134,9 +173,7 @@ void GroupRun::run_below(const ops::Call& call, std::span<const std::size_t> inp
     if (awaits_head(inputs[i])) run_head();
     given.push_back(input_of(inputs[i], i < is_last_use.size() && is_last_use[i]));
   }
-  Slots slots;
-  for (const std::size_t result : results) slots.push_back(fused_.slots[result]);
-  run_on_slots(call, given, slots);
+  run_on_slots(call, given, slots_of(results));
 }
 
 void GroupRun::run_ops(std::span<const std::size_t> ops) {
@@ -179,8 +216,7 @@ void GroupRun::run_after_head(ops::Call call, std::span<const std::size_t> input
     epilogue.keeps_product = step_.keeps_product || !is_last_use[i];
   }
   for (const std::size_t slot : product.inputs) given.push_back({slot});
-  Slots slots;
-  for (const std::size_t result : results) slots.push_back(fused_.slots[result]);
+  Slots slots = slots_of(results);
   const bool keeps_product = epilogue.keeps_product;
   if (keeps_product) {
     slots.push_back(product.first_result);

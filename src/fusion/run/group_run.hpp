@@ -73,6 +73,11 @@ class GroupRun {
   void run_after_head(ops::Call call, std::span<const std::size_t> inputs,
                       const std::vector<bool>& is_last_use, std::span<const std::size_t> results);
 
+  /// Leaves the group's last launch, and the views that follow it, to the next step's product. Returns false
+  /// if they must run now.
+  bool defer(const ops::Call& call, std::span<const std::size_t> inputs, const std::vector<bool>& is_last_use,
+             std::span<const std::size_t> results, std::span<const std::size_t> views);
+
  private:
   struct Input {
     std::size_t slot;
@@ -80,6 +85,9 @@ class GroupRun {
   };
 
   Input input_of(std::size_t value, bool is_last_use) const;
+  SmallVector<ops::Handle, 8> take(std::span<const Input> inputs);
+  void put_back(std::span<const Input> inputs, std::span<ops::Handle> handles);
+  Slots slots_of(std::span<const std::size_t> values) const;
   void run_on_slots(const ops::Call& call, std::span<const Input> inputs,
                     std::span<const std::size_t> results);
   /// These take ops of the head.

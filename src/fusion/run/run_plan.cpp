@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
 #include <utility>
 
 #include "core/fail.hpp"
 #include "fusion/run/compile_ahead.hpp"
+#include "fusion/run/deferred_launch.hpp"
 #include "fusion/run/verify.hpp"
 #include "ops/shape_rules.hpp"
 #include "runtime/engine.hpp"
@@ -17,6 +19,8 @@ namespace {
 /// A queue of fewer tensors gains nothing from a command graph or from compiling in parallel.
 constexpr std::size_t least_tensors_together = 8;
 
+using Steps = std::span<const Plan::Step>;
+
 class PlanRunner {
  public:
   PlanRunner(Work& work, Executor& below, PlanCache& cache) : work_(work), below_(below), cache_(cache) {}
@@ -26,7 +30,7 @@ class PlanRunner {
     release(plan.unread);
     runtime::Engine* const engine = work_.slots.size() < least_tensors_together ? nullptr : engine_of(below_);
     if (engine == nullptr || engine->traits().synchronous) {
-      for (const Plan::Step& step : plan.steps) run_step(choice, step);
+      for (Steps steps = plan.steps; !steps.empty();) steps = run_next(choice, steps);
     } else {
       attempt({}, [&] { engine->driver().run_together([&] { run_on_gpu(choice, *engine); }); });
     }
@@ -51,19 +55,33 @@ class PlanRunner {
     } else {
       run_unfused(step.ops[0], step.is_last_use);
     }
-    release(step.dead_after);
+  }
+
+  /// Runs the first step, or a prologue and its product, and returns the rest.
+  Steps run_next(const PlanChoice& choice, Steps steps) {
+    const std::size_t count = DeferredLaunch::suits(steps, work_) ? 2 : 1;
+    std::optional<DeferredLaunch> deferred;
+    if (count == 2) {
+      deferred.emplace(work_, below_, steps[0], steps[1], [&](const std::exception_ptr& cause) {
+        salvage(GroupRun(work_, steps[0], below_, choice.is_exact ? nullptr : &choice.plan->misfits),
+                steps[0], cause);
+      });
+    }
+    for (const Plan::Step& step : steps.first(count)) run_step(choice, step);
+    if (deferred) deferred->run_alone();
+    for (const Plan::Step& step : steps.first(count)) release(step.dead_after);
+    return steps.subspan(count);
   }
 
   /// When a step of this run or of the last has had to compile a kernel, the next steps probably will too.
   void run_on_gpu(const PlanChoice& choice, runtime::Engine& engine) {
     std::int64_t compilations = engine.mark_compilations();
     std::unique_ptr<runtime::CompilePool> pool;
-    for (std::span steps = std::span(choice.plan->steps); !steps.empty(); steps = steps.subspan(1)) {
+    for (Steps steps = choice.plan->steps; !steps.empty(); steps = run_next(choice, steps)) {
       if (!(pool && pool->is_busy()) && engine.driver().compilations() != compilations) {
         compilations = engine.driver().compilations();
         pool = compile_ahead(work_, steps, choice.is_exact, engine);
       }
-      run_step(choice, steps[0]);
     }
   }
 
@@ -108,12 +126,13 @@ class PlanRunner {
       ops::Handle& value = work_.slots[op.inputs[i]].value;
       inputs.emplace_back(hands_over(i) ? std::move(value) : ops::Handle(value));
     }
-    Handles results = work_.updates.empty() ? below_.run(op.call, inputs) : run_update(op, inputs);
+    Handles results = work_.updates.empty() && work_.deferred == nullptr ? below_.run(op.call, inputs)
+                                                                         : run_for_slots(op, inputs);
     for (std::size_t i = 0; i < results.size(); ++i)
       work_.slots[op.first_result + i].value = std::move(results[i]);
   }
 
-  Handles run_update(const Work::Op& op, std::span<ops::Handle> inputs) {
+  Handles run_for_slots(const Work::Op& op, std::span<ops::Handle> inputs) {
     SmallVector<std::size_t, 4> slots;
     while (slots.size() < op.call.results.size()) slots.push_back(op.first_result + slots.size());
     return run_launch(work_, below_, op.call, inputs, slots);

@@ -5,6 +5,7 @@
 
 #include "core/shape_math.hpp"
 #include "ops/composite/normalize.hpp"
+#include "ops/estimate.hpp"
 #include "ops/operators.hpp"
 
 namespace kiln::ops {
@@ -73,7 +74,7 @@ ResultSpecs Normalize::results(Specs inputs) const {
 AnyTensors Normalize::define(AnyTensors& inputs) const {
   const DType dtype = inputs[0].dtype();
   const AnyTensor guess = gains_from_one_sweep(*this, inputs[0])
-                              ? mean_over(axes, widen(slice(inputs[0], 0, 0, 1, 1)))
+                              ? mean_over(axes, widen(estimate_of_first_sample(inputs[0])))
                               : AnyTensor();
   AnyTensor x = widen(std::move(inputs[0]));
   AnyTensors results(centers ? 3 : 2);

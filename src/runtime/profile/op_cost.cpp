@@ -129,6 +129,22 @@ Entry cost_with_epilogue(const FusedEpilogue& op, std::span<const ArrayRef> inpu
   return entry;
 }
 
+Entry cost_with_prologue(const ops::Call& call, std::span<const ArrayRef> inputs) {
+  const FusedPrologue& op = *prologue_in(call.op);
+  const ops::Call product = product_of(call);
+  // A repeated number stands in for the factor, which need not pass through memory.
+  const auto factor = ArrayRef::make(Ref<Allocation>::make(nullptr),
+                                     Layout::dense({}).expanded(op.factor_shape), product.results[0].dtype);
+  std::vector<ArrayRef> seen(inputs.begin(), inputs.end() - static_cast<std::ptrdiff_t>(op.nest_inputs));
+  seen.insert(seen.begin() + static_cast<std::ptrdiff_t>(op.place), factor);
+  const FusedEpilogue* const epilogue = epilogue_in(op.product);
+  Entry entry = epilogue != nullptr ? cost_with_epilogue(*epilogue, seen) : cost_of_op(product, seen);
+  const Entry nest = cost_of_nests(*op.nest, inputs.last(op.nest_inputs));
+  entry.name = nest.name + ", " + entry.name;
+  entry.bytes += nest.bytes;
+  return entry;
+}
+
 /// Whether the op will scatter its last input into its first input in place.
 bool updates_in_place(const ops::Call& call, std::span<const ArrayRef> inputs) {
   const bool scatters = std::holds_alternative<ops::SliceScatter>(call.op) ||
@@ -143,6 +159,7 @@ Profile::Kernel cost_of(const ops::Call& call, std::span<const ArrayRef> inputs)
   const auto* const fused = std::get_if<Fused>(&call.op);
   Entry entry = fused == nullptr         ? cost_of_op(call, inputs)
                 : fused->nests->epilogue ? cost_with_epilogue(*fused->nests->epilogue, inputs)
+                : fused->nests->prologue ? cost_with_prologue(call, inputs)
                 : fused->nests->products ? cost_of_products(*fused->nests->products, inputs)
                                          : cost_of_nests(*fused->nests, inputs);
   const auto* const composite = std::get_if<ops::Composite>(&call.op);
@@ -155,7 +172,8 @@ Profile::Kernel cost_of(const ops::Call& call, std::span<const ArrayRef> inputs)
     for (const TensorSpec& result : call.results) entry.bytes += bytes_of(result);
   }
   if (!call.results.empty()) entry.dtype = call.results[0].dtype;
-  if (const FusedEpilogue* const epilogue = epilogue_in(call.op)) entry.dtype = epilogue->product_spec.dtype;
+  if (fused != nullptr && (fused->nests->epilogue || fused->nests->prologue))
+    entry.dtype = product_of(call).results[0].dtype;
   return entry;
 }
 

@@ -3,21 +3,16 @@
 #include <algorithm>
 #include <utility>
 
+#include "runtime/run/matrix_form.hpp"
 #include "runtime/run/op.hpp"
 
 namespace kiln::detail::runtime {
 namespace {
 
-using Lines = Epilogue::Lines;
+using Lines = TileNest::Lines;
 
 AxisOrder order_of(const ops::Op& product, int rank) {
   return std::holds_alternative<ops::Matmul>(product) ? row_major(rank) : channels_last(rank);
-}
-
-bool is_pointwise(const ops::Conv& conv) {
-  return conv.groups == 1 && std::ranges::all_of(conv.window.axes, [](const ops::WindowAxis& axis) {
-           return axis.size == 1 && axis.stride == 1 && axis.padding == 0 && axis.input == axis.output;
-         });
 }
 
 /// The array as a matrix [kept, summed].
@@ -30,105 +25,6 @@ std::optional<MatrixProduct::Factor> factor_of(const Array& array, const std::op
   return MatrixProduct::Factor{array.data(), is_k_major, matrix->strides[outer]};
 }
 
-/// Restates a launch over a product's elements as one over its rows and columns.
-class MatrixForm {
- public:
-  /// `positions` is an operand that reads the product.
-  MatrixForm(const NestLaunch& launch, const NestLaunch::Operand& positions, const MatrixProduct& product)
-      : launch_(launch), steps_(positions.strides), rows_(product.rows), columns_(product.columns) {}
-
-  std::optional<Lines> lines() const {
-    if (launch_.rows() * launch_.row_length() != rows_ * columns_) return std::nullopt;
-    if (!launch_.nest->reduces) return Lines::none;
-    const auto keeps_only = [&](bool columns) {
-      for (int axis = 0; axis < launch_.kept_rank; ++axis) {
-        if (launch_.sizes[axis] > 1 && (columns ? !is_within_row(axis) : steps_[axis] < columns_))
-          return false;
-      }
-      return launch_.rows() == (columns ? columns_ : rows_);
-    };
-    if (keeps_only(/*columns=*/true)) return Lines::columns;
-    return keeps_only(/*columns=*/false) ? std::optional(Lines::rows) : std::nullopt;
-  }
-
-  /// The kept axis comes first. Empty unless each operand has one stride for the rows, and 0 or 1 for the
-  /// columns.
-  std::optional<NestLaunch> restated(Lines lines) const {
-    const int row_axis = lines == Lines::columns ? 1 : 0;
-    NestLaunch matrix = launch_;
-    matrix.rank = 2;
-    matrix.kept_rank = lines == Lines::none ? 2 : 1;
-    matrix.sizes[row_axis] = rows_;
-    matrix.sizes[1 - row_axis] = columns_;
-    for (NestLaunch::Operand& operand : matrix.operands) {
-      const std::int64_t column_stride = stride_for(operand, 1);
-      const std::int64_t row_stride = stride_for(operand, columns_);
-      if (column_stride > 1 || !has_strides(operand, row_stride, column_stride)) return std::nullopt;
-      operand.strides[row_axis] = row_stride;
-      operand.strides[1 - row_axis] = column_stride;
-    }
-    return matrix;
-  }
-
- private:
-  bool is_within_row(int axis) const { return steps_[axis] * launch_.sizes[axis] <= columns_; }
-
-  /// How far the operand moves while the product moves by `step` elements.
-  std::int64_t stride_for(const NestLaunch::Operand& operand, std::int64_t step) const {
-    for (int axis = 0; axis < launch_.rank; ++axis) {
-      if (steps_[axis] <= step && step < steps_[axis] * launch_.sizes[axis])
-        return step / steps_[axis] * operand.strides[axis];
-    }
-    return 0;
-  }
-
-  bool has_strides(const NestLaunch::Operand& operand, std::int64_t row_stride,
-                   std::int64_t column_stride) const {
-    const bool is_flat = row_stride == columns_ * column_stride;
-    for (int axis = 0; axis < launch_.rank; ++axis) {
-      if (launch_.sizes[axis] == 1) continue;
-      const bool is_of_rows = steps_[axis] % columns_ == 0;
-      const bool is_of_columns = columns_ % (steps_[axis] * launch_.sizes[axis]) == 0;
-      if (!is_of_rows && !is_of_columns && !is_flat) return false;
-      if (operand.strides[axis] !=
-          (is_of_rows ? steps_[axis] / columns_ * row_stride : steps_[axis] * column_stride))
-        return false;
-    }
-    return true;
-  }
-
-  const NestLaunch& launch_;
-  NestLaunch::PerAxis steps_;
-  std::int64_t rows_;
-  std::int64_t columns_;
-};
-
-/// The nest's inputs, which are taken from the op's so that the nest may overwrite them, and put back at the
-/// end.
-class NestInputs {
- public:
-  NestInputs(const FusedEpilogue& op, std::span<ArrayRef> inputs, const ArrayRef& seen)
-      : op_(op), given_(inputs) {
-    const std::size_t count = inputs.size() - op.operands + op.places.size();
-    for (auto next = inputs.begin(); arrays.size() < count;)
-      arrays.push_back(op.is_place(arrays.size()) ? ArrayRef(seen) : std::move(*next++));
-  }
-  NestInputs(const NestInputs&) = delete;
-  NestInputs& operator=(const NestInputs&) = delete;
-  ~NestInputs() {
-    auto next = given_.begin();
-    for (std::size_t i = 0; i < arrays.size(); ++i) {
-      if (!op_.is_place(i)) *next++ = std::move(arrays[i]);
-    }
-  }
-
-  SmallVector<ArrayRef, 8> arrays;
-
- private:
-  const FusedEpilogue& op_;
-  std::span<ArrayRef> given_;
-};
-
 /// Runs the nest on a product that has its memory, by `launch` if there is one.
 Arrays run_nest_on(Engine& engine, const ops::Call& call, std::span<ArrayRef> inputs, ArrayRef product,
                    const LaunchNest& launch) {
@@ -138,7 +34,7 @@ Arrays run_nest_on(Engine& engine, const ops::Call& call, std::span<ArrayRef> in
   ArrayRef seen = reshaped(engine, product, op.seen_shape);
   seen->checks = product->checks;
   if (!op.keeps_product) product = {};
-  NestInputs own(op, inputs, seen);
+  SplicedInputs own(inputs.first(inputs.size() - op.operands), op.places, seen);
   seen = {};
   Arrays results = run_fused(engine, {op.nest, std::get<Fused>(call.op).arguments},
                              std::span(call.results).first(call.results.size() - (op.keeps_product ? 1 : 0)),
@@ -169,22 +65,20 @@ std::optional<MatrixProduct> MatrixProduct::of(const FusedEpilogue& op, std::spa
   const auto& [shape, dtype] = op.product_spec;
   const Layout& first = inputs[0]->layout();
   const Layout& second = inputs[1]->layout();
-  if (shape.numel() == 0 || first.shape.numel() == 0) return std::nullopt;
+  if (shape.numel() == 0 || first.shape.numel() == 0 || !is_matrix_product(op.product)) return std::nullopt;
   MatrixProduct product{dtype, shape.numel() / shape[1], shape[1], first.shape[1], {}, {}};
   std::optional<Factor> a;
   std::optional<Factor> b;
-  if (const auto* const matmul = std::get_if<ops::Matmul>(&op.product)) {
-    if (shape.rank() != 2 || *matmul != ops::Matmul{}) return std::nullopt;
+  if (std::holds_alternative<ops::Matmul>(op.product)) {
+    if (shape.rank() != 2) return std::nullopt;
     a = factor_of(*inputs[0], first);
     b = factor_of(*inputs[1], second.permuted({1, 0}));
   } else {
-    const auto* const gradient = std::get_if<ops::ConvDataGrad>(&op.product);
-    if (!is_pointwise(gradient != nullptr ? gradient->conv : std::get<ops::Conv>(op.product)))
-      return std::nullopt;
     a = factor_of(*inputs[0],
                   first.permuted(channels_last(shape.rank())).reshaped({product.rows, product.depth}));
     const Layout weight = *second.reshaped({second.shape[0], second.shape[1]});
-    b = factor_of(*inputs[1], gradient != nullptr ? weight.permuted({1, 0}) : weight);
+    b = factor_of(*inputs[1],
+                  std::holds_alternative<ops::Conv>(op.product) ? weight : weight.permuted({1, 0}));
   }
   if (inputs.size() > 2) {
     const Layout addend = inputs[2]->layout().expanded(shape);
@@ -199,11 +93,14 @@ std::optional<MatrixProduct> MatrixProduct::of(const FusedEpilogue& op, std::spa
   return product;
 }
 
-Epilogue::Epilogue(Engine& engine, NestLaunch whole, Lines lines, std::byte* product, bool is_product_kept)
+Epilogue::Epilogue(Engine& engine, NestLaunch whole, Lines reduced, std::byte* product, bool is_product_kept)
     : engine_(engine),
       whole_(std::move(whole)),
-      lines_(lines),
-      stages_(ir::stages_around_first_sweep(*whole_.nest)) {
+      stages_(ir::stages_around_first_sweep(*whole_.nest)),
+      product_(product) {
+  nest = stages_[0].nest.get();
+  arguments = whole_.arguments;
+  lines = reduced;
   using Kind = ir::Stage::Binding::Kind;
   const auto is_product = [&](const ir::Stage::Binding& binding) {
     return binding.kind == Kind::input && whole_.operands[binding.index].data == product;
@@ -211,7 +108,7 @@ Epilogue::Epilogue(Engine& engine, NestLaunch whole, Lines lines, std::byte* pro
   const int row_axis = lines == Lines::columns ? 1 : 0;
   for (const ir::Stage::Binding& binding : stages_[0].operands) {
     if (binding.kind == Kind::partial) {
-      operands_.push_back({Operand::Kind::partial});
+      operands.push_back({Operand::Kind::partial});
       continue;
     }
     const bool is_input = binding.kind == Kind::input;
@@ -221,30 +118,29 @@ Epilogue::Epilogue(Engine& engine, NestLaunch whole, Lines lines, std::byte* pro
                                : is_product(binding)   ? Operand::Kind::product
                                : given.data == nullptr ? Operand::Kind::index
                                                        : Operand::Kind::input;
-    operands_.push_back(
-        {kind, given.data, given.strides[row_axis], given.strides[1 - row_axis] != 0, given.start});
+    operands.push_back(Operand::of(kind, given, row_axis));
   }
   const auto reads_product = [&](const ir::Stage& stage) {
     return std::ranges::any_of(stage.operands, is_product);
   };
-  if (is_product_kept || std::ranges::any_of(std::span(stages_).subspan(1), reads_product))
-    stored_product_ = product;
+  stores_product_ = is_product_kept || std::ranges::any_of(std::span(stages_).subspan(1), reads_product);
 }
 
 void Epilogue::allocate_parts(std::int64_t parts) {
-  if (lines_ == Lines::none) return;
+  if (lines == Lines::none) return;
   RowSplit& split = split_.emplace(whole_, parts, engine_.pool());
   const NestLaunch first = split.bind(stages_[0], split.everything());
-  for (std::size_t i = 0; i < operands_.size(); ++i) operands_[i].data = first.operands[i].data;
+  for (std::size_t i = 0; i < operands.size(); ++i) operands[i].data = first.operands[i].data;
 }
 
 void Epilogue::finish() {
+  engine_.launcher().count_launches();
   for (const ir::Stage& stage : std::span(stages_).subspan(1))
     engine_.launcher().launch(split_->arranged(stage, split_->everything()));
 }
 
 Arrays run_as_epilogue(Engine& engine, const ops::Call& call, std::span<ArrayRef> inputs,
-                       const MatrixProduct& product, const std::function<bool(Epilogue&)>& launch) {
+                       const MatrixProduct& product, const Prologue* prologue, const LaunchProduct& launch) {
   const FusedEpilogue& op = *epilogue_in(call.op);
   const ir::Nest& nest = *op.nest->members[0].nest;
   const AxisOrder order = order_of(op.product, op.product_spec.shape.rank());
@@ -255,26 +151,29 @@ Arrays run_as_epilogue(Engine& engine, const ops::Call& call, std::span<ArrayRef
   ArrayRef memory = engine.allocate(op.product_spec, order);
   std::byte* const address = memory->data();
   bool has_run = false;
-  Arrays results = run_nest_on(engine, call, inputs, std::move(memory), [&](const NestLaunch& whole) {
-    const auto is_product = [&](const NestLaunch::Operand& operand) { return operand.data == address; };
-    const std::span read = std::span(whole.operands).first(nest.inputs.size());
-    const NestLaunch::Operand& positions = *std::ranges::find_if(read, is_product);
-    const auto is_read_otherwise = [&](const NestLaunch::Operand& operand) {
-      return is_product(operand) && !std::equal(operand.strides.begin(), operand.strides.begin() + whole.rank,
-                                                positions.strides.begin());
-    };
-    const MatrixForm form(whole, positions, product);
-    const std::optional<Lines> lines = form.lines();
-    std::optional<NestLaunch> matrix = lines ? form.restated(*lines) : std::nullopt;
-    if (!matrix || std::ranges::any_of(read, is_read_otherwise)) return;
-    Epilogue epilogue(engine, *std::move(matrix), *lines, address, op.keeps_product);
-    has_run = launch(epilogue);
-  });
+  Arrays results = run_nest_on(
+      engine, call, inputs, std::move(memory), [&](const NestLaunch& whole, const Arrays& /*results*/) {
+        const auto is_product = [&](const NestLaunch::Operand& operand) { return operand.data == address; };
+        const std::span read = std::span(whole.operands).first(nest.inputs.size());
+        const NestLaunch::Operand& positions = *std::ranges::find_if(read, is_product);
+        const auto is_read_otherwise = [&](const NestLaunch::Operand& operand) {
+          return is_product(operand) &&
+                 !std::equal(operand.strides.begin(), operand.strides.begin() + whole.rank,
+                             positions.strides.begin());
+        };
+        const MatrixForm form(whole, positions, product.rows, product.columns);
+        const std::optional<Lines> lines = form.lines();
+        std::optional<NestLaunch> matrix = lines ? form.restated(*lines) : std::nullopt;
+        if (!matrix || std::ranges::any_of(read, is_read_otherwise)) return;
+        Epilogue epilogue(engine, *std::move(matrix), *lines, address, op.keeps_product);
+        has_run = launch({product, prologue, epilogue});
+        if (has_run) epilogue.finish();
+      });
   if (!has_run) results.clear();
   return results;
 }
 
-Arrays run_separately(Engine& engine, const ops::Call& call, std::span<ArrayRef> inputs) {
+Arrays run_product_then_nest(Engine& engine, const ops::Call& call, std::span<ArrayRef> inputs) {
   const FusedEpilogue& op = *epilogue_in(call.op);
   Arrays operands;
   for (const ArrayRef& operand : inputs.last(op.operands)) operands.push_back(operand);

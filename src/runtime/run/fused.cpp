@@ -93,12 +93,16 @@ class FusedRun {
   Arrays run(const LaunchNest& launch) && {
     launches_.reserve(op_.nests->members.size());
     for (const FusedNests::Member& member : op_.nests->members) bind(member);
-    binder_.run([&] { launch ? launch(launches_[0]) : engine_.launcher().launch_together(launches_); });
+    binder_.run([&] {
+      if (!launch) return engine_.launcher().launch_together(launches_);
+      hand_checks_on();
+      launch(launches_[0], results_);
+    });
     for (IndexReport& report : reports_) {
       const CheckRange range = engine_.faults().add(std::move(report.slot), report.check);
       for (const std::size_t result : report.results) inherit(result, range);
     }
-    for (std::size_t i = 0; i < results_.size(); ++i) results_[i]->checks = checks_[i];
+    hand_checks_on();
     return std::move(results_);
   }
 
@@ -109,6 +113,10 @@ class FusedRun {
     IndexCheck check;
     SmallVector<std::size_t, 4> results;
   };
+
+  void hand_checks_on() {
+    for (std::size_t i = 0; i < results_.size(); ++i) results_[i]->checks = checks_[i];
+  }
 
   void inherit(std::size_t result, CheckRange range) {
     checks_[result] = engine_.faults().merge(checks_[result], range);

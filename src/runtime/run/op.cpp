@@ -9,9 +9,9 @@
 #include "ops/composite/composite.hpp"
 #include "ops/fused_nests.hpp"
 #include "runtime/precision.hpp"
-#include "runtime/run/epilogue.hpp"
 #include "runtime/run/few_rows.hpp"
 #include "runtime/run/job.hpp"
+#include "runtime/run/open_product.hpp"
 
 namespace kiln::detail::runtime {
 namespace {
@@ -68,9 +68,9 @@ class Runner {
   }
 
   Arrays operator()(const Fused& op) {
-    if (op.nests->epilogue) {
-      auto* const driver = dynamic_cast<EpilogueDriver*>(&engine_.driver());
-      Arrays results = driver != nullptr ? driver->run_with_epilogue(engine_, call_, inputs_) : Arrays();
+    if (op.nests->epilogue || op.nests->prologue) {
+      auto* const driver = dynamic_cast<OpenProductDriver*>(&engine_.driver());
+      Arrays results = driver != nullptr ? driver->run_open_product(engine_, call_, inputs_) : Arrays();
       return results.empty() ? run_separately(engine_, call_, inputs_) : std::move(results);
     }
     return op.nests->products ? run_products(engine_, op, call_.results, inputs_)

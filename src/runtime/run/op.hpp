@@ -16,7 +16,7 @@ Arrays run_op(Engine& engine, const ops::Call& call, std::span<ArrayRef> inputs)
 // refers to. If a launch throws after an earlier one has overwritten an input, that input is set to null.
 Arrays run_nest(Engine& engine, const BoundNest& bound, std::span<ArrayRef> inputs);
 
-using LaunchNest = std::function<void(const NestLaunch&)>;
+using LaunchNest = std::function<void(const NestLaunch& launch, const Arrays& results)>;
 
 /// Each result inherits only the checks of the inputs it reads, so a fault spares the rest of the group. If
 /// there is a `launch`, it takes the launcher's place for the op's only nest.

@@ -26,16 +26,27 @@ std::optional<CompositeTuning> composite_tuning(const ops::Call& call) {
   return composite != nullptr ? tuning_of(*composite) : std::nullopt;
 }
 
-/// What tells an epilogue from others with the same arrays.
-std::uint64_t fingerprint_of(const FusedEpilogue& op) {
+std::uint64_t fingerprint_of(const FusedNests& nests) {
   static constexpr char key = 0;
-  const FusedNests::Member& member = op.nest->members[0];
+  const FusedNests::Member& member = nests.members[0];
   std::uint64_t hash = member.nest->attachments.find_or_make<std::uint64_t>(
       &key, [&] { return std::make_shared<std::uint64_t>(stable_hash(to_string(*member.nest))); });
   for (int axis = 0; axis < member.space.rank(); ++axis)
     hash = hash_combine(hash, member.reduced.contains(axis) ? -member.space[axis] : member.space[axis]);
-  for (const std::size_t place : op.places) hash = hash_combine(hash, place);
-  return hash_combine(hash, 2 * op.product.index() + (op.keeps_product ? 1 : 0));
+  return hash;
+}
+
+/// What tells a product's prologue and epilogue from others with the same arrays.
+std::uint64_t fingerprint_of(const ops::Op& op) {
+  if (const FusedPrologue* const prologue = prologue_in(op)) {
+    return hash_combine(hash_combine(fingerprint_of(*prologue->nest), fingerprint_of(prologue->product)),
+                        2 * prologue->factor + (prologue->keeps_factor ? 1 : 0));
+  }
+  const FusedEpilogue* const epilogue = epilogue_in(op);
+  if (epilogue == nullptr) return op.index();
+  std::uint64_t hash = fingerprint_of(*epilogue->nest);
+  for (const std::size_t place : epilogue->places) hash = hash_combine(hash, place);
+  return hash_combine(hash, 2 * epilogue->product.index() + (epilogue->keeps_product ? 1 : 0));
 }
 
 std::string describe(const Array& array) {
@@ -55,7 +66,7 @@ TuningKey::TuningKey(const Operands& operands) : op(tuned_op(operands.call)) {
   add_array(operands.result);
   add(stable_hash(kind_of_product(operands.call)));
   if (const auto tuning = composite_tuning(operands.call)) add(stable_hash(tuning->key));
-  if (const FusedEpilogue* const epilogue = epilogue_in(operands.call.op)) add(fingerprint_of(*epilogue));
+  if (op == TunedOp::epilogue) add(fingerprint_of(operands.call.op));
   if (const ops::Conv* const conv = conv_of(operands.call)) {
     add(conv->groups);
     for (const ops::WindowAxis& axis : conv->window.axes) add(axis.stride, axis.padding, axis.dilation);
@@ -84,7 +95,7 @@ bool is_tuned(const ops::Call& call) {
 }
 
 TunedOp tuned_op(const ops::Call& call) {
-  if (epilogue_in(call.op) != nullptr) return TunedOp::epilogue;
+  if (std::holds_alternative<Fused>(call.op)) return TunedOp::epilogue;
   if (const auto tuning = composite_tuning(call)) return tuning->op;
   if (std::holds_alternative<ops::Conv>(call.op)) return TunedOp::conv;
   if (std::holds_alternative<ops::ConvDataGrad>(call.op)) return TunedOp::conv_data_grad;
@@ -104,8 +115,10 @@ std::string describe(const Operands& operands) {
   if (const std::string_view kind = kind_of_product(operands.call); !kind.empty())
     text.append("; ").append(kind);
   if (const auto tuning = composite_tuning(operands.call)) text += "; " + tuning->key;
-  if (const FusedEpilogue* const epilogue = epilogue_in(operands.call.op))
-    text += fmt::format("; {} with nest {:x}", ops::name(epilogue->product), fingerprint_of(*epilogue));
+  if (const ops::Op& op = operands.call.op; std::holds_alternative<Fused>(op)) {
+    text += fmt::format("; {} with {} {:x}", ops::name(product_of(operands.call).op),
+                        prologue_in(op) != nullptr ? "prologue" : "nest", fingerprint_of(op));
+  }
   if (const ops::Conv* const conv = conv_of(operands.call)) {
     text += fmt::format("; groups {}", conv->groups);
     for (const ops::WindowAxis& axis : std::span(conv->window.axes).first(conv->window.rank))
@@ -120,6 +133,9 @@ std::string describe(const Operands& operands) {
 double multiply_adds(const ops::Call& call, std::span<const ArrayRef> inputs, const Shape& result) {
   if (const auto* const composite = std::get_if<ops::Composite>(&call.op))
     return detail::multiply_adds(*composite, specs_of(inputs));
+  if (const FusedPrologue* const op = prologue_in(call.op))
+    return static_cast<double>(op->factor_shape.numel()) *
+           static_cast<double>(product_of(call).results[0].shape[1]);
   if (const FusedEpilogue* const op = epilogue_in(call.op))
     return multiply_adds({op->product, {op->product_spec}}, inputs.last(op->operands),
                          op->product_spec.shape);

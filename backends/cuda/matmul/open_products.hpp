@@ -10,14 +10,13 @@
 
 namespace kiln::detail::cuda {
 
-/// A device's products with an epilogue. Its own kernels compete with the library's product followed by the
-/// nest. Any thread may call.
-class Epilogues {
+/// A device's kernels for products with open ends. They compete with the library's product and separate
+/// nests. Any thread may call.
+class OpenProducts final : public runtime::ProductKernels {
  public:
-  Epilogues(const PrimaryContext& context, Compiler& compiler) : context_(context), compiler_(compiler) {}
+  OpenProducts(const PrimaryContext& context, Compiler& compiler) : context_(context), compiler_(compiler) {}
 
-  /// These are `runtime::EpilogueDriver`'s.
-  runtime::Arrays run(runtime::Engine& engine, const ops::Call& call, std::span<runtime::ArrayRef> inputs);
+  /// This is `runtime::OpenProductDriver::rehearse_open_product`.
   void rehearse(runtime::Engine& stage, const ops::Call& call, std::span<const runtime::ArrayRef> inputs,
                 std::vector<runtime::Compilation>& missing);
 
@@ -30,13 +29,11 @@ class Epilogues {
     int resident_blocks;
   };
 
-  /// The tilings that may gain, or all if a candidate is forced.
-  std::vector<ProductTiling> tilings_for(const std::optional<runtime::MatrixProduct>& product) const;
-  runtime::Candidates candidates(const runtime::Operands& operands, const runtime::MatrixProduct& product);
-  runtime::Arrays run_own(runtime::Engine& engine, const ops::Call& call, std::span<runtime::ArrayRef> inputs,
-                          const ProductTiling& tiling);
-  void launch(const runtime::MatrixProduct& product, runtime::Epilogue& epilogue,
-              const ProductVariant& variant);
+  bool fills_device(std::int64_t rows, std::int64_t columns) const override;
+  std::vector<std::string> kernels_for(const runtime::OpenProduct& open) const override;
+  bool launch(const runtime::OpenProduct& open, std::string_view name) override;
+
+  std::vector<ProductVariant> variants_for(const runtime::OpenProduct& open) const;
   std::shared_ptr<const Kernel> kernel(const ProductVariant& variant);
 
   const PrimaryContext& context_;

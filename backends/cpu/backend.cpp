@@ -28,7 +28,7 @@ detail::runtime::Parts detail::cpu::parts() {
     for (const Isa& isa : usable_isas())
       names.append(names.empty() ? "" : ", ")
           .append(isa.name)
-          .append(isa.kernels == &best ? " (in use)" : "");
+          .append(isa.kernels() == &best ? " (in use)" : "");
     return names;
   };
   return {{"kernels", runtime::version_or_reason(instruction_sets)},

@@ -80,7 +80,7 @@ std::vector<Isa> usable_isas(std::string_view cap) {
   std::string built;
   for (const BuiltIsa& isa : built_isas()) {
     const bool allowed = std::ranges::find(isa_names, isa.name) <= widest;
-    if (allowed && isa.supported) usable.push_back({isa.name, isa.entry()});
+    if (allowed && isa.supported) usable.push_back({isa.name, isa.entry});
     if (!built.empty()) built += ", ";
     built += isa.name;
     if (!isa.supported) built += " (which this processor lacks)";
@@ -96,7 +96,7 @@ std::vector<Isa> usable_isas(std::string_view cap) {
 const Kernels& best_kernels() {
   static const Kernels* const best = [] {
     const std::string cap = environment_variable("KILN_CPU_ISA");
-    return (cap.empty() ? usable_isas() : usable_isas(cap)).back().kernels;
+    return (cap.empty() ? usable_isas() : usable_isas(cap)).back().kernels();
   }();
   return *best;
 }

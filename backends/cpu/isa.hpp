@@ -10,7 +10,8 @@ namespace kiln::detail::cpu {
 /// An instruction set whose kernels were built and can run on this processor.
 struct Isa {
   std::string_view name;
-  const Kernels* kernels;
+  /// The first call fills the table, which reads in pages of that set's code.
+  const Kernels* (*kernels)();
 };
 
 /// The usable sets from narrowest to widest, up to `cap`: "baseline", "avx2", "avx512", "avx512_bf16" or

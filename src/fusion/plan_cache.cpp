@@ -40,13 +40,14 @@ bool PlanCache::keeps_recurring(std::size_t hash) {
 }
 
 PlanChoice PlanCache::plan_for(const Work& work, const Structure& structure, bool must_be_exact) {
-  const std::size_t hash = hash_of(structure);
+  const PackedStructure key(structure);
+  const std::size_t hash = key.hash();
   std::unique_lock lock(mutex_);
-  if (std::shared_ptr<const Plan> cached = plans_.find(structure, hash)) return {std::move(cached)};
+  if (std::shared_ptr<const Plan> cached = plans_.find(key, hash)) return {std::move(cached)};
 
-  const Structure outline = outline_of(work);
+  const PackedStructure outline = outline_of(work);
   if (const std::shared_ptr<Reusable> alike =
-          must_be_exact ? nullptr : latest_.find(outline, hash_of(outline))) {
+          must_be_exact ? nullptr : latest_.find(outline, outline.hash())) {
     std::shared_ptr<const Plan> plan = alike->plan.lock();
     if (plan && plan->misfits < runs_for_a_plan * work.ops.size() &&
         alike->sizes == sizes_of(work, plan->needs_sizes) && !keeps_recurring(hash))
@@ -62,11 +63,11 @@ PlanChoice PlanCache::plan_for(const Work& work, const Structure& structure, boo
   lock.lock();
 
   if (planned_in != generation_) return {plan};
-  plan = plans_.find_or_make(
-      structure, hash, [&] { return CacheEntry<const Plan>{plan, bytes_of(*plan) + heap_bytes(structure)}; });
+  plan = plans_.find_or_make(key, hash,
+                             [&] { return CacheEntry<const Plan>{plan, bytes_of(*plan) + key.bytes()}; });
   const Reusable latest{plan, sizes_of(work, plan->needs_sizes)};
-  *latest_.find_or_make(outline, hash_of(outline), [&] {
-    return CacheEntry<Reusable>{std::make_shared<Reusable>(), heap_bytes(outline) + heap_bytes(latest.sizes)};
+  *latest_.find_or_make(outline, outline.hash(), [&] {
+    return CacheEntry<Reusable>{std::make_shared<Reusable>(), outline.bytes() + heap_bytes(latest.sizes)};
   }) = latest;
   return {plan};
 }

@@ -87,9 +87,9 @@ class PlanCache {
   std::atomic<std::uint64_t> generation_{0};
   std::atomic<bool> plans_lone_ops_{false};
   /// This has room for about 50,000 fused ops.
-  BoundedCache<Structure, const Plan> plans_{std::size_t{64} << 20};
+  BoundedCache<PackedStructure, const Plan> plans_{std::size_t{64} << 20};
   /// The latest plan for each outline. The values are modified under the mutex.
-  BoundedCache<Structure, Reusable> latest_{std::size_t{16} << 20};
+  BoundedCache<PackedStructure, Reusable> latest_{std::size_t{16} << 20};
   /// How often each structure, by its hash, has run by a plan for other sizes.
   std::unordered_map<std::size_t, int> borrowings_;
 };

@@ -234,7 +234,7 @@ void Queue::drop_leftovers() {
 [[gnu::noinline]] const PlanChoice& Queue::plan() {
   const std::uint64_t generation = cache_.generation();
   try {
-    const std::span<const std::uint64_t> structure = encode(work_, scratch_);
+    const std::span<const std::uint64_t> structure = encode(work_, encoding_);
     if (!std::ranges::equal(structure, last_.structure) || generation != last_.generation ||
         !last_.choice.is_exact) {
       last_.structure.assign(structure.begin(), structure.end());

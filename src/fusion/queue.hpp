@@ -63,7 +63,7 @@ class Queue {
   std::size_t uploaded_bytes_ = 0;
   std::exception_ptr error_;
 
-  Structure scratch_;
+  EncodingSpace encoding_;
   /// The last plan, cached because a loop asks for it again.
   struct {
     Structure structure;

@@ -26,14 +26,14 @@ constexpr unsigned spec_tag = 2;
 class Encoder {
  public:
   /// Reserves the longest possible encoding of the tensors and ops, so that `add` needs no bounds check.
-  Encoder(Structure& words, std::size_t tensors, const auto& ops, bool has_sizes = true)
+  Encoder(EncodingSpace& space, std::size_t tensors, const auto& ops, bool has_sizes = true)
       : has_sizes_(has_sizes) {
     constexpr std::size_t most_for_op = 4 + sizeof(ops::Window) / sizeof(std::int64_t);
-    std::size_t most = 1 + tensors * (1 + max_rank);
+    // The count of the tensors comes first, and an outline ends in a scale.
+    std::size_t most = 2 + tensors * (1 + max_rank);
     for (const auto& op : ops)
       most += most_for_op + op.inputs.size() + op.call.results.size() * (1 + max_rank);
-    if (words.size() < most) words.resize(most);
-    first_ = next_ = words.data();
+    first_ = next_ = space.reserve(most);
     add(tensors);
   }
 
@@ -142,8 +142,8 @@ class Encoder {
   std::uint64_t* next_;
 };
 
-std::span<const std::uint64_t> encode(const Work& work, Structure& scratch, bool has_sizes) {
-  Encoder encoder(scratch, work.slots.size(), work.ops, has_sizes);
+Encoder encode(const Work& work, EncodingSpace& space, bool has_sizes) {
+  Encoder encoder(space, work.slots.size(), work.ops, has_sizes);
   for (const Work::Slot& slot : work.slots) {
     // Whether an input is held is not encoded: it only decides at run time whether its memory is reused.
     if (slot.is_input) {
@@ -153,7 +153,7 @@ std::span<const std::uint64_t> encode(const Work& work, Structure& scratch, bool
     }
   }
   for (const Work::Op& op : work.ops) encoder.add_call(op.call, op.inputs);
-  return encoder.words();
+  return encoder;
 }
 
 }  // namespace
@@ -164,22 +164,42 @@ std::size_t hash_of(const Structure& structure) {
   return hash;
 }
 
-std::span<const std::uint64_t> encode(const Work& work, Structure& scratch) {
-  return encode(work, scratch, true);
+PackedStructure::PackedStructure(std::span<const std::uint64_t> words) {
+  constexpr int digit_bits = 7;
+  constexpr unsigned continues = 1U << digit_bits;
+  std::size_t size = 0;
+  for (const std::uint64_t word : words) size += (std::bit_width(word | 1) + digit_bits - 1) / digit_bits;
+  bytes_.resize(size);
+  char* next = bytes_.data();
+  for (std::uint64_t word : words) {
+    for (; word >= continues; word >>= digit_bits) *next++ = static_cast<char>(word | continues);
+    *next++ = static_cast<char>(word);
+  }
 }
 
-Structure outline_of(const Work& work) {
-  Structure outline;
-  outline.resize(encode(work, outline, false).size());
+std::uint64_t* EncodingSpace::reserve(std::size_t words) {
+  if (words > capacity_) {
+    words_ = std::make_unique_for_overwrite<std::uint64_t[]>(words);
+    capacity_ = words;
+  }
+  return words_.get();
+}
+
+std::span<const std::uint64_t> encode(const Work& work, EncodingSpace& space) {
+  return encode(work, space, true).words();
+}
+
+PackedStructure outline_of(const Work& work) {
+  EncodingSpace space;
+  Encoder encoder = encode(work, space, false);
   // Which groups pay depends on the scale of the tensors, so a plan serves a range of 8 to 1, or all small
   // sizes.
   constexpr std::uint64_t small = 1 << 14;
   std::uint64_t largest = small;
   for (const Work::Slot& slot : work.slots)
     largest = std::max(largest, static_cast<std::uint64_t>(slot.tensor->spec().shape.numel()));
-  outline.push_back(std::bit_width(largest) / 3);
-  outline.shrink_to_fit();
-  return outline;
+  encoder.add(std::bit_width(largest) / 3);
+  return PackedStructure(encoder.words());
 }
 
 Structure sizes_of(const Work& work, const std::vector<bool>& is_wanted) {
@@ -199,8 +219,8 @@ Structure sizes_of(const Work& work, const std::vector<bool>& is_wanted) {
 }
 
 Structure encode(const Group& group) {
-  Structure structure;
-  Encoder encoder(structure, group.values.size(), group.nodes);
+  EncodingSpace space;
+  Encoder encoder(space, group.values.size(), group.nodes);
   for (const Group::Value& value : group.values) {
     if (value.producer) {
       encoder.add(value.is_output());

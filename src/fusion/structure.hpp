@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
@@ -16,11 +17,35 @@ using Structure = std::vector<std::uint64_t>;
 
 std::size_t hash_of(const Structure& structure);
 
-/// The result lies in `scratch`, which only grows, so that a repeated queue allocates nothing.
-std::span<const std::uint64_t> encode(const Work& work, Structure& scratch);
+/// An encoding in about a fifth of the memory, as the key of a cache.
+class PackedStructure {
+ public:
+  explicit PackedStructure(std::span<const std::uint64_t> words);
+
+  std::size_t hash() const { return std::hash<std::string>{}(bytes_); }
+  std::size_t bytes() const { return bytes_.size(); }
+  bool operator==(const PackedStructure&) const = default;
+
+ private:
+  /// The words in LEB128.
+  std::string bytes_;
+};
+
+/// Room for the longest encoding. It is not initialized, since a usual one touches a fraction of its pages.
+class EncodingSpace {
+ public:
+  std::uint64_t* reserve(std::size_t words);
+
+ private:
+  std::unique_ptr<std::uint64_t[]> words_;
+  std::size_t capacity_ = 0;
+};
+
+/// The result lies in `space`, which only grows, so that a repeated queue allocates nothing.
+std::span<const std::uint64_t> encode(const Work& work, EncodingSpace& space);
 
 /// A structure with only the scale of the tensors' sizes, and the sizes that the wanted ops read and write.
-Structure outline_of(const Work& work);
+PackedStructure outline_of(const Work& work);
 Structure sizes_of(const Work& work, const std::vector<bool>& is_wanted);
 
 /// The built-in optimizations save this encoding, so changing it requires a new `Provider::version`.

@@ -20,7 +20,7 @@ using Limits = std::numeric_limits<float>;
 
 class Loops : public testing::TestWithParam<Isa> {
  protected:
-  static const FunctionLoops& loops(Fn fn) { return GetParam().kernels->function(fn); }
+  static const FunctionLoops& loops(Fn fn) { return GetParam().kernels()->function(fn); }
 
   template <class T>
   static std::vector<T> map(Fn fn, const std::vector<T>& a, const std::vector<T>& b = {},
@@ -133,8 +133,8 @@ void expect_ulps(const Kernels& kernels, Fn fn, double most, double largest,
 TEST_P(Loops, VectorFormsHoldForUsualAndUnusualOperands) {
   using Real = long double;
   const auto expect = [](Fn fn, double most, double largest, Real (*reference)(Real, Real)) {
-    expect_ulps<float>(*GetParam().kernels, fn, most, largest, reference);
-    expect_ulps<double>(*GetParam().kernels, fn, most, largest, reference);
+    expect_ulps<float>(*GetParam().kernels(), fn, most, largest, reference);
+    expect_ulps<double>(*GetParam().kernels(), fn, most, largest, reference);
   };
   for (const double largest : {30.0, 1e9}) {
     expect(Fn::sin, 3, largest, [](Real a, Real) { return std::sin(a); });
@@ -250,7 +250,7 @@ TEST_P(Loops, IndexDivisionIsExactAndNeverTraps) {
 }
 
 TEST_P(Loops, FoldsCountEachLaneOnce) {
-  const Kernels& kernels = *GetParam().kernels;
+  const Kernels& kernels = *GetParam().kernels();
   for (const std::int64_t outer : {5, 83}) {
     for (std::int64_t inner = 1; inner <= 100; ++inner) {
       std::vector<double> tile(outer * inner);

@@ -68,7 +68,7 @@ void clear_key_gradients(const TunedCall& call, const AttentionHead& head) {
 }  // namespace
 
 runtime::Arrays attend(const TunedCall& call) {
-  const AttentionCall a(call.engine, call.call, call.inputs, call.dtype);
+  AttentionCall a(call.engine, call.call, call.inputs, call.dtype);
 
   // In the backward pass, all blocks that add to one key head form one task, so that their order is fixed.
   const std::int64_t head_blocks = ceil_div(a.queries, block_rows);
@@ -85,6 +85,8 @@ runtime::Arrays attend(const TunedCall& call) {
     }
   };
   parallel_for(a.batch * a.heads * head_blocks / task_blocks, grain_for(cost), run_tasks);
+  // Widened operands make room for the narrowed results.
+  a.query = a.key = a.value = {};
   return a.finish(call.engine, call.call);
 }
 

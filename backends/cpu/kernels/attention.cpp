@@ -64,7 +64,7 @@ class Walk {
   std::int64_t width() const { return round_up<std::int64_t>(columns_, vector_lanes<T>); }
   bool is_at_first_keys() const { return first_key_ == 0; }
 
-  Strided<T> scores(int number) const { return {scratch_ + number * strip_rows * pitch, pitch}; }
+  Strided<T> scores(std::int64_t number) const { return {scratch_ + number * strip_rows * pitch, pitch}; }
 
   // The next three functions may pack their result into scratch buffer `number`.
 
@@ -153,7 +153,7 @@ class Walk {
     return std::min(head_.keys, query + head_.diagonal + 1) - first_key_;
   }
 
-  T* copy_at(int number) const { return scores(3).row(number * head_.padded_features()); }
+  T* copy_at(int number) const { return scores(head_.strips()).row(number * head_.padded_features()); }
 
   /// Packs and pads the rows, since a product reads whole vectors and rereads each row often.
   Strided<T> as_factor(int number, Strided<T> source, std::int64_t rows, std::int64_t features) const {

@@ -208,8 +208,12 @@ struct AttentionHead {
   static constexpr std::int64_t padding = 16;
   static constexpr std::int64_t pitch = block_columns + padding;
 
-  /// Three strips of scores, and five copies of a block's rows.
-  std::int64_t scratch_elements() const { return (3 * strip_rows + 5 * padded_features()) * pitch; }
+  /// The scratch memory holds strips of scores, and then copies of a block's rows.
+  std::int64_t strips() const { return gradient.data != nullptr ? 3 : 1; }
+  std::int64_t copies() const { return gradient.data != nullptr ? 5 : 2; }
+  std::int64_t scratch_elements() const {
+    return (strips() * strip_rows + copies() * padded_features()) * pitch;
+  }
   std::int64_t padded_features() const {
     return ((key_features > value_features ? key_features : value_features) / padding + 1) * padding;
   }

@@ -22,12 +22,12 @@ constexpr std::size_t page = 2 * mebibyte;
 /// Requests of a few pages share a segment of this size.
 constexpr std::size_t shared_segment = 16 * page;
 
-/// Each doubling has four sizes, so that a model's many small tensors waste a fifth of their blocks at most.
+/// Each doubling has 16 sizes, so that a model's many small tensors waste 6% of their blocks at most.
 struct SizeClass {
   explicit SizeClass(std::size_t requested) {
     const std::size_t last_unit = (std::max(requested, alignment) - 1) / alignment;
-    const std::size_t doublings = std::bit_width(last_unit / 8);
-    index = 4 * doublings + (last_unit >> doublings);
+    const std::size_t doublings = std::bit_width(last_unit / 32);
+    index = 16 * doublings + (last_unit >> doublings);
     bytes = ((last_unit >> doublings) + 1) * (alignment << doublings);
   }
 

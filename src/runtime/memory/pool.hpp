@@ -34,7 +34,7 @@ class MemoryPool {
     friend class MemoryPool;
 
     /// The classes reach up to 64 KiB. Blocks of these sizes skip the arenas' search and merging.
-    static constexpr std::size_t size_classes = 28;
+    static constexpr std::size_t size_classes = 80;
 
     MemoryPool& pool_;
     std::array<std::vector<Arena::Block*>, size_classes> recycled_;

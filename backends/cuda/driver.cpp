@@ -68,7 +68,9 @@ class CudaDriver final : public Driver, public runtime::OpenProductDriver, publi
             .hardware = gpu.name,
             .largest_workgroup = 1024,
             .defers_kernel_release = true,
-            .grants_registers = true};
+            .grants_registers = true,
+            // The driver reserves 1 KiB for each block, and has deducted one of those.
+            .workgroup_memory_bytes = static_cast<std::size_t>(gpu.shared_bytes_per_block - 1024) / 2};
   }
 
   std::byte* allocate(std::size_t bytes) override {

@@ -4,6 +4,7 @@
 #include <bit>
 #include <functional>
 #include <numeric>
+#include <ranges>
 
 #include "core/arithmetic.hpp"
 #include "core/hash.hpp"
@@ -84,6 +85,22 @@ int choose_resident_steps(const NestLaunch& launch, int width, int lanes) {
   return gains ? static_cast<int>(power_of_two_above(steps)) : 0;
 }
 
+/// Whether a row stays in the hardware's cache depends on how many workgroups the registers happen to allow.
+void cache_row(Schedule& schedule, const NestLaunch& launch, std::size_t workgroup_memory_bytes) {
+  if (schedule.lanes != large_workgroup_size) return;
+  std::int64_t step_bytes = 0;
+  for (std::size_t input = 0; input < launch.nest->inputs.size(); ++input)
+    step_bytes += schedule.is_cached(input) ? schedule.width * element_bytes(*launch.nest, input) : 0;
+  // The lanes combine their results through a buffer for each of four compute types.
+  constexpr std::int64_t exchange_bytes = large_workgroup_size * (4 + 4 + 8 + 8);
+  const std::int64_t room = static_cast<std::int64_t>(workgroup_memory_bytes) - exchange_bytes;
+  if (step_bytes == 0 || room < 0) return;
+  const std::int64_t steps = launch.row_length() / schedule.width;
+  const std::int64_t trip = std::int64_t{schedule.unrolled_steps} * schedule.lanes;
+  schedule.cached_steps = static_cast<int>(std::min(steps, room / step_bytes) / trip * trip);
+  schedule.has_long_rest = steps - schedule.cached_steps >= trip;
+}
+
 /// The position of an operand's last element.
 std::int64_t reach(const NestLaunch& launch, std::size_t number) {
   const NestLaunch::Operand& operand = launch.operands[number];
@@ -121,12 +138,29 @@ DType choose_position_type(const NestLaunch& launch) {
 
 }  // namespace
 
+bool Schedule::is_cached(std::size_t input) const {
+  const auto is_input = [&](int value) {
+    return nest->body[value].kind == ir::Nest::Instruction::Kind::input &&
+           nest->body[value].immediate == input;
+  };
+  const auto reads = [&](const ir::Nest::Sweep& sweep) {
+    return std::ranges::any_of(sweep.values, is_input);
+  };
+  // A mask or a gain that all rows share stays in the hardware's cache.
+  const bool is_shared = kept_rank > 0 && std::ranges::all_of(std::views::iota(0, kept_rank), [&](int axis) {
+                           return stride(input, axis) == Known::zero;
+                         });
+  return !nest->inputs[input].is_index && !is_shared && stride(input, inner_axis()) != Known::zero &&
+         std::ranges::count_if(nest->sweeps, reads) > 1;
+}
+
 std::size_t Schedule::hash() const {
   return hash_combine(std::hash<const ir::Nest*>{}(nest),
                       std::hash<std::string>{}(known) + static_cast<std::size_t>(lanes));
 }
 
-Schedule choose_schedule(const NestLaunch& launch, int largest_workgroup) {
+Schedule choose_schedule(const NestLaunch& launch, int largest_workgroup,
+                         std::size_t workgroup_memory_bytes) {
   const int width = choose_width(launch);
   const int workgroup_size = wants_large_workgroups(launch)
                                  ? std::min(large_workgroup_size, largest_workgroup)
@@ -158,6 +192,7 @@ Schedule choose_schedule(const NestLaunch& launch, int largest_workgroup) {
       note(operand.start, false);
     }
   }
+  cache_row(schedule, launch, workgroup_memory_bytes);
   return schedule;
 }
 

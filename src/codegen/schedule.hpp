@@ -42,6 +42,10 @@ struct Schedule {
   int resident_steps = 0;
   /// The steps whose loads a loop issues together.
   int unrolled_steps = 1;
+  /// The steps at a long row's start whose inputs stay in workgroup memory from one sweep to the next.
+  int cached_steps = 0;
+  /// Whether enough steps follow those to fill an unrolled loop.
+  bool has_long_rest = true;
   DType position_type = DType::i32;
   /// For each operand, a `Known` for each axis and then one for its start.
   std::string known;
@@ -51,11 +55,15 @@ struct Schedule {
   Known stride(std::size_t operand, int axis) const { return Known{known[operand * (rank + 1) + axis]}; }
   Known start(std::size_t operand) const { return stride(operand, rank); }
 
+  /// Whether the input has elements in workgroup memory, if there are `cached_steps`.
+  bool is_cached(std::size_t input) const;
+
   std::size_t hash() const;
   friend bool operator==(const Schedule&, const Schedule&) = default;
 };
 
-Schedule choose_schedule(const NestLaunch& launch, int largest_workgroup = Schedule::usual_workgroup_size);
+Schedule choose_schedule(const NestLaunch& launch, int largest_workgroup = Schedule::usual_workgroup_size,
+                         std::size_t workgroup_memory_bytes = 0);
 
 std::int64_t count_workgroups(const NestLaunch& launch, const Schedule& schedule);
 

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <span>
 
@@ -85,6 +86,11 @@ class Emitter {
 
   /// For each of the nest's values, its elements at one step, or nothing if it has not been computed there.
   using Points = std::vector<Exprs>;
+
+  struct Step {
+    Exprs positions;
+    Points points;
+  };
 
   Expr as_position(const Expr& value) { return builder_.convert(value, schedule_.position_type); }
 
@@ -290,33 +296,87 @@ class Emitter {
     return partials;
   }
 
-  /// Every second sweep over a long row runs backward, and so starts with the data that is still cached.
+  /// The steps of one trip of a lane's loop. `place` maps their numbers to places in the row.
+  template <class Place>
+  std::vector<Step> steps_from(const Expr& first, int count, const Exprs& row_start,
+                               const Place& place) const {
+    std::vector<Step> steps;
+    for (int i = 0; i < count; ++i) {
+      steps.push_back(
+          {advance(row_start, place(first + i * schedule_.lanes), schedule_.kept_rank, schedule_.rank),
+           Points(nest_.body.size())});
+    }
+    return steps;
+  }
+
+  Exprs compute_steps(const ir::Nest::Sweep& sweep, std::span<Step> steps, Exprs partials) {
+    for (Step& step : steps) load_points(sweep, step.positions, step.points);
+    for (Step& step : steps) {
+      compute_points(sweep, step.positions, step.points);
+      store_points(sweep, step.positions);
+      partials = accumulate(sweep, std::move(partials));
+    }
+    return partials;
+  }
+
+  /// The first sweep that reads an input fills its cache. A lane reads only what it stored, so no barrier is
+  /// needed.
+  Exprs sweep_cached_steps(const ir::Nest::Sweep& sweep, const Exprs& row_start, const Expr& lane,
+                           const Exprs& initial) {
+    std::vector<int> loaded;
+    std::vector<int> stored;
+    for (const int value : sweep.values) {
+      const std::size_t input = nest_.body[value].immediate;
+      if (nest_.body[value].kind != Kind::input || !schedule_.is_cached(input)) continue;
+      (caches_.contains(value) ? loaded : stored).push_back(value);
+    }
+    for (const int value : stored) {
+      caches_[value] = builder_.buffer({fmt::format("{}cache{}", prefix_, value),
+                                        nest_.inputs[nest_.body[value].immediate].dtype,
+                                        BufferKind::workgroup, schedule_.cached_steps * schedule_.width});
+    }
+    const auto trip = [&](const Expr& first, Exprs partials) {
+      const auto in_cache = [&](std::size_t i) { return (first + i * schedule_.lanes) * schedule_.width; };
+      std::vector<Step> steps = steps_from(first, schedule_.unrolled_steps, row_start, std::identity{});
+      for (std::size_t i = 0; i < steps.size(); ++i) {
+        for (const int value : loaded)
+          steps[i].points[value] = builder_.load(caches_[value], in_cache(i), schedule_.width);
+      }
+      partials = compute_steps(sweep, steps, std::move(partials));
+      for (std::size_t i = 0; i < steps.size(); ++i) {
+        for (const int value : stored) builder_.store(caches_[value], in_cache(i), steps[i].points[value]);
+      }
+      return partials;
+    };
+    return builder_.loop(lane, schedule_.cached_steps, schedule_.unrolled_steps * schedule_.lanes, initial,
+                         trip);
+  }
+
+  /// Every second sweep over a long row runs backward, and so starts with the data that the hardware has
+  /// cached.
   Exprs sweep_in_loop(const ir::Nest::Sweep& sweep, const Exprs& row_start, const Expr& lane,
-                      const Expr& length, const Exprs& initial) {
+                      const Expr& length, Exprs partials) {
     const bool goes_back =
         (&sweep - nest_.sweeps.data()) % 2 == 1 && schedule_.lanes >= Schedule::usual_workgroup_size;
-    const auto loop = [&](const Expr& begin, const Expr& end, int steps, const Exprs& start) {
-      return builder_.loop(begin, end, steps * schedule_.lanes, start,
-                           [&](const Expr& first, Exprs partials) {
-                             std::vector<Exprs> positions;
-                             std::vector<Points> points(steps, Points(nest_.body.size()));
-                             for (int i = 0; i < steps; ++i) {
-                               const Expr step = first + i * schedule_.lanes;
-                               positions.push_back(advance(row_start, goes_back ? length - 1 - step : step,
-                                                           schedule_.kept_rank, schedule_.rank));
-                               load_points(sweep, positions[i], points[i]);
-                             }
-                             for (int i = 0; i < steps; ++i) {
-                               compute_points(sweep, positions[i], points[i]);
-                               store_points(sweep, positions[i]);
-                               partials = accumulate(sweep, std::move(partials));
-                             }
-                             return partials;
-                           });
+    const auto in_order = [&](const Expr& step) {
+      return goes_back ? length + (schedule_.cached_steps - 1) - step : step;
     };
-    if (schedule_.unrolled_steps == 1) return loop(lane, length, 1, initial);
-    const Expr whole = length & -(schedule_.unrolled_steps * schedule_.lanes);
-    return loop(whole + lane, length, 1, loop(lane, whole, schedule_.unrolled_steps, initial));
+    const auto loop = [&](const Expr& begin, const Expr& end, int count) {
+      partials = builder_.loop(begin + lane, end, count * schedule_.lanes, partials,
+                               [&](const Expr& first, Exprs carried) {
+                                 std::vector<Step> steps = steps_from(first, count, row_start, in_order);
+                                 return compute_steps(sweep, steps, std::move(carried));
+                               });
+    };
+    if (schedule_.cached_steps > 0) partials = sweep_cached_steps(sweep, row_start, lane, partials);
+    if (schedule_.unrolled_steps == 1 || !schedule_.has_long_rest) {
+      loop(schedule_.cached_steps, length, 1);
+    } else {
+      const Expr whole = length & -(schedule_.unrolled_steps * schedule_.lanes);
+      loop(schedule_.cached_steps, whole, schedule_.unrolled_steps);
+      loop(whole, length, 1);
+    }
+    return partials;
   }
 
   /// A step past the row's end reads the row's start, and its result is discarded.
@@ -412,6 +472,8 @@ class Emitter {
   Exprs sizes_;
   std::vector<Operand> operands_;
   std::map<DType, ir::ProgramBuilder::Buffer> exchanges_;
+  /// The workgroup memory of each value that is a cached input.
+  std::map<int, ir::ProgramBuilder::Buffer> caches_;
   Expr local_;
   std::vector<Exprs> values_;
   std::vector<Points> resident_;

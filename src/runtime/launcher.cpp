@@ -148,7 +148,7 @@ void Launcher::launch_together(std::span<const NestLaunch> nests) {
 }
 
 void Launcher::launch_scheduled(const NestLaunch& nest) {
-  const Schedule schedule = choose_schedule(nest, traits_.largest_workgroup);
+  const Schedule schedule = choose_schedule(nest, traits_.largest_workgroup, traits_.workgroup_memory_bytes);
   const auto kernel = kernel_for(&Launcher::nest_kernels_, schedule, schedule.hash(), [&] {
     const char* const reduction = schedule.by_columns ? "reduce_columns" : "reduce_rows";
     ir::ProgramBuilder builder(nest.nest->reduces ? reduction : "elementwise", schedule.workgroup_size);

@@ -7,6 +7,7 @@
 #include <memory>
 #include <new>
 
+#include "cuda/compile/dialect.hpp"
 #include "fixtures.hpp"
 #include "kiln/ops/functions.hpp"
 #include "runtime/engine.hpp"
@@ -18,7 +19,12 @@ namespace {
 class CompilingDriver final : public Driver {
  public:
   DeviceTraits traits() const override {
-    return {.name = "compiler", .memory_bytes = 1 << 30, .subgroup_size = 32, .resident_threads = 1 << 18};
+    return {.name = "compiler",
+            .memory_bytes = 1 << 30,
+            .subgroup_size = 32,
+            .resident_threads = 1 << 18,
+            .largest_workgroup = 1024,
+            .workgroup_memory_bytes = 113 << 10};
   }
 
   std::byte* allocate(std::size_t bytes) override {
@@ -37,10 +43,13 @@ class CompilingDriver final : public Driver {
 
   std::unique_ptr<runtime::Kernel> compile(const ir::DeviceProgram& program) override {
     EXPECT_FALSE(compile_to_cubin(program, 90).empty());
+    most_dynamic_bytes = std::max(most_dynamic_bytes, dynamic_shared_bytes(program));
     ++compilations_;
     return std::make_unique<IdleKernel>();
   }
   std::int64_t compilations() const override { return compilations_; }
+
+  int most_dynamic_bytes = 0;
 
  private:
   struct IdleKernel final : runtime::Kernel {
@@ -84,6 +93,13 @@ TEST_F(CudaGeneratedPrograms, Reductions) {
   any(tensor({1000}, DType::boolean), {}, false);
   softmax(tensor({16, 1000}), 1, true);
   cross_entropy(tensor({16, 10}), tensor({16}, DType::i64), {}, -100, Reduction::mean, 0);
+}
+
+TEST_F(CudaGeneratedPrograms, ALongRowIsCachedInDynamicSharedMemory) {
+  reduce(ops::Reduce::Kind::argmax, tensor({100, 50'000}, DType::bf16), 1, false);
+  const int bytes = dynamic_cast<CompilingDriver&>(engine.driver()).most_dynamic_bytes;
+  EXPECT_GE(bytes, 96 << 10);
+  EXPECT_LE(bytes, 113 << 10);
 }
 
 TEST_F(CudaGeneratedPrograms, IndexingProductsAndWindows) {

@@ -131,6 +131,28 @@ TEST_P(LongRows, InSeveralSweeps) {
   }
 }
 
+// Workgroup memory holds all of a row, all but a short rest, or only its start, of one input or of two.
+TEST_P(LongRows, ThatAreCachedBetweenSweeps) {
+  const auto compute = [](const T& x, const T& other) {
+    const T wide = x.to(DType::f32);
+    const T centred = wide - amax(wide, 1, true);
+    const T product = centred * other.to(DType::f32);
+    return std::vector{centred / mean(centred * centred, 1, true), product - mean(product, 1, true)};
+  };
+  for (const auto& [length, dtype] : {std::pair(16384, DType::f16), std::pair(33000, DType::bf16),
+                                      std::pair(40004, DType::f32), std::pair(50257, DType::bf16)}) {
+    const T x = randn({70, length}, {.dtype = dtype});
+    const T other = randn({70, length}, {.dtype = DType::f16});
+    const Device plain("cpu-nofusion");
+    for (std::size_t i = 0; i < 2; ++i) {
+      sync(default_device());
+      const T got = compute(x, other)[i];
+      EXPECT_TRUE(agrees(got.to(plain), compute(x.to(plain), other.to(plain))[i], 1e-4))
+          << length << ", " << i;
+    }
+  }
+}
+
 TEST_P(Reductions, ScalarsAndEmptyTensors) {
   std::vector<Case> cases;
   for (const Reducer& reducer : reducers) {

@@ -74,7 +74,8 @@ class GeneralDriver final : public Driver, public runtime::OpenProductDriver {
             .subgroup_size = device_.shuffles ? 32 : 1,
             .resident_threads = std::int64_t{1} << 18,
             .records_graphs = true,
-            .largest_workgroup = 512};
+            .largest_workgroup = 512,
+            .workgroup_memory_bytes = std::size_t{80} << 10};
   }
 
   std::byte* allocate(std::size_t bytes) override { return host_->allocate(bytes); }

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "codegen/source_printer.hpp"
+#include "core/arithmetic.hpp"
 
 namespace kiln::detail::cuda {
 namespace {
@@ -24,6 +25,11 @@ std::string real_constant(Bits bits, std::string_view suffix, std::string_view f
   std::string digits = fmt::format("{}", value);
   if (digits.find_first_of(".e") == std::string::npos) digits += ".0";
   return fmt::format("({}{})", digits, suffix);
+}
+
+int shared_bytes_of(const Buffer& buffer) {
+  if (buffer.kind != Buffer::Kind::workgroup) return 0;
+  return round_up(static_cast<int>(buffer.size * size_of(buffer.dtype)), 16);
 }
 
 class CudaDialect final : public Dialect {
@@ -74,10 +80,16 @@ class CudaDialect final : public Dialect {
   // No pointer is `__restrict__`, because an output may share its memory with an input.
   std::string opening(const ir::DeviceProgram& program) const override {
     std::vector<std::string> parameters;
-    std::string shared;
+    const bool is_dynamic = dynamic_shared_bytes(program) > 0;
+    std::string shared = is_dynamic ? "  extern __shared__ __align__(16) char kiln_shared[];\n" : "";
+    int offset = 0;
     for (const Buffer& buffer : program.buffers) {
       const std::string_view element = storage_type(buffer.dtype);
-      if (buffer.kind == Buffer::Kind::workgroup) {
+      if (buffer.kind == Buffer::Kind::workgroup && is_dynamic) {
+        shared += fmt::format("  {0}* const {1} = reinterpret_cast<{0}*>(kiln_shared + {2});\n", element,
+                              buffer.name, offset);
+        offset += shared_bytes_of(buffer);
+      } else if (buffer.kind == Buffer::Kind::workgroup) {
         shared += fmt::format("  __shared__ __align__(16) {} {}[{}];\n", element, buffer.name, buffer.size);
       } else if (buffer.is_bound()) {
         const std::string_view qualifier = buffer.kind == Buffer::Kind::input ? "const " : "";
@@ -148,6 +160,13 @@ std::string kernel_source(const ir::DeviceProgram& program) {
 
 std::string function_source(const ir::DeviceProgram& program) {
   return print_source(program, CudaDialect(CudaDialect::Form::function, program.may_overflow));
+}
+
+int dynamic_shared_bytes(const ir::DeviceProgram& program) {
+  constexpr int most_static_bytes = 48 << 10;
+  int bytes = 0;
+  for (const Buffer& buffer : program.buffers) bytes += shared_bytes_of(buffer);
+  return bytes > most_static_bytes ? bytes : 0;
 }
 
 std::string entry_point(const ir::DeviceProgram& program) { return "kiln_" + program.name; }

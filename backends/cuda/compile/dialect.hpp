@@ -13,6 +13,9 @@ std::string kernel_source(const ir::DeviceProgram& program);
 /// and then the arguments.
 std::string function_source(const ir::DeviceProgram& program);
 
+/// The shared memory that a launch must ask for: all of it if it is too much to declare statically, or none.
+int dynamic_shared_bytes(const ir::DeviceProgram& program);
+
 /// The name of the kernel in that source. It has a prefix, as a program may be named like a math function.
 std::string entry_point(const ir::DeviceProgram& program);
 

@@ -20,7 +20,8 @@ class LoadedProgram final : public runtime::LaunchGate::Launchable {
  public:
   LoadedProgram(const PrimaryContext& context, const std::string& image, const ir::DeviceProgram& program)
       : module_(context, image),
-        function_(module_.function(entry_point(program), program.workgroup_size, {.starts_early = true})) {}
+        function_(module_.function(entry_point(program), program.workgroup_size,
+                                   {.shared_bytes = dynamic_shared_bytes(program), .starts_early = true})) {}
 
   /// The first word is the number of blocks, and the kernel's parameters follow.
   void launch(std::span<const std::uint64_t> words) const override {

@@ -50,6 +50,9 @@ struct DeviceTraits {
   bool takes_triangles = false;
   /// Whether the driver obeys `DeviceProgram::batches_loads`, so that such programs may use more registers.
   bool grants_registers = false;
+  /// The workgroup memory that each of two workgroups on a multiprocessor can have. Long rows are cached in
+  /// it.
+  std::size_t workgroup_memory_bytes = 0;
 };
 
 /// All that a device must supply: memory, copies and "launch this program". An `EngineBackend` builds every

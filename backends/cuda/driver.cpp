@@ -69,7 +69,7 @@ class CudaDriver final : public Driver, public runtime::OpenProductDriver, publi
             .largest_workgroup = 1024,
             .defers_kernel_release = true,
             .grants_registers = true,
-            // The driver reserves 1 KiB for each block, and has deducted one of those.
+            // The driver keeps up to 1 KiB for each block, which a block's limit leaves out once.
             .workgroup_memory_bytes = static_cast<std::size_t>(gpu.shared_bytes_per_block - 1024) / 2};
   }
 

@@ -85,19 +85,22 @@ int choose_resident_steps(const NestLaunch& launch, int width, int lanes) {
   return gains ? static_cast<int>(power_of_two_above(steps)) : 0;
 }
 
-/// Whether a row stays in the hardware's cache depends on how many workgroups the registers happen to allow.
+/// Chooses how much of a long row stays in workgroup memory. Whether it would stay in the hardware's cache
+/// depends on how many workgroups the registers happen to allow.
 void cache_row(Schedule& schedule, const NestLaunch& launch, std::size_t workgroup_memory_bytes) {
   if (schedule.lanes != large_workgroup_size) return;
   std::int64_t step_bytes = 0;
   for (std::size_t input = 0; input < launch.nest->inputs.size(); ++input)
     step_bytes += schedule.is_cached(input) ? schedule.width * element_bytes(*launch.nest, input) : 0;
-  // The lanes combine their results through a buffer for each of four compute types.
-  constexpr std::int64_t exchange_bytes = large_workgroup_size * (4 + 4 + 8 + 8);
+  // The lanes combine their results through a buffer for each compute type.
+  constexpr std::int64_t exchange_bytes = large_workgroup_size * (1 + 4 + 4 + 8 + 8);
   const std::int64_t room = static_cast<std::int64_t>(workgroup_memory_bytes) - exchange_bytes;
   if (step_bytes == 0 || room < 0) return;
   const std::int64_t steps = launch.row_length() / schedule.width;
   const std::int64_t trip = std::int64_t{schedule.unrolled_steps} * schedule.lanes;
-  schedule.cached_steps = static_cast<int>(std::min(steps, room / step_bytes) / trip * trip);
+  // Each count has a kernel of its own, so narrow steps are counted in several trips.
+  const std::int64_t unit = trip * std::max<std::int64_t>(16 / step_bytes, 1);
+  schedule.cached_steps = static_cast<int>(std::min(steps, room / step_bytes) / unit * unit);
   schedule.has_long_rest = steps - schedule.cached_steps >= trip;
 }
 
@@ -147,9 +150,8 @@ bool Schedule::is_cached(std::size_t input) const {
     return std::ranges::any_of(sweep.values, is_input);
   };
   // A mask or a gain that all rows share stays in the hardware's cache.
-  const bool is_shared = kept_rank > 0 && std::ranges::all_of(std::views::iota(0, kept_rank), [&](int axis) {
-                           return stride(input, axis) == Known::zero;
-                         });
+  const bool is_shared = std::ranges::all_of(std::views::iota(0, kept_rank),
+                                             [&](int axis) { return stride(input, axis) == Known::zero; });
   return !nest->inputs[input].is_index && !is_shared && stride(input, inner_axis()) != Known::zero &&
          std::ranges::count_if(nest->sweeps, reads) > 1;
 }

@@ -44,7 +44,7 @@ struct Schedule {
   int unrolled_steps = 1;
   /// The steps at a long row's start whose inputs stay in workgroup memory from one sweep to the next.
   int cached_steps = 0;
-  /// Whether enough steps follow those to fill an unrolled loop.
+  /// Whether enough steps follow the cached ones to fill an unrolled loop.
   bool has_long_rest = true;
   DType position_type = DType::i32;
   /// For each operand, a `Known` for each axis and then one for its start.

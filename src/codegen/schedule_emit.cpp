@@ -348,8 +348,8 @@ class Emitter {
       }
       return partials;
     };
-    return builder_.loop(lane, schedule_.cached_steps, schedule_.unrolled_steps * schedule_.lanes, initial,
-                         trip);
+    return builder_.loop(lane, as_position(schedule_.cached_steps),
+                         schedule_.unrolled_steps * schedule_.lanes, initial, trip);
   }
 
   /// Every second sweep over a long row runs backward, and so starts with the data that the hardware has

@@ -17,7 +17,7 @@ using Structure = std::vector<std::uint64_t>;
 
 std::size_t hash_of(const Structure& structure);
 
-/// An encoding in about a fifth of the memory, as the key of a cache.
+/// An encoding in about a quarter of the memory, as the key of a cache.
 class PackedStructure {
  public:
   explicit PackedStructure(std::span<const std::uint64_t> words);

@@ -96,10 +96,17 @@ TEST_F(CudaGeneratedPrograms, Reductions) {
 }
 
 TEST_F(CudaGeneratedPrograms, ALongRowIsCachedInDynamicSharedMemory) {
-  reduce(ops::Reduce::Kind::argmax, tensor({100, 50'000}, DType::bf16), 1, false);
-  const int bytes = dynamic_cast<CompilingDriver&>(engine.driver()).most_dynamic_bytes;
-  EXPECT_GE(bytes, 96 << 10);
-  EXPECT_LE(bytes, 113 << 10);
+  int& bytes = dynamic_cast<CompilingDriver&>(engine.driver()).most_dynamic_bytes;
+  const runtime::ArrayRef rows = engine.allocate({{100, 50'000}, DType::bf16}, row_major(2));
+  // The second stride needs 64-bit positions. Nothing runs, so it needs no memory.
+  for (const std::int64_t stride : {50'000, 1 << 30}) {
+    Layout layout = rows->layout();
+    layout.strides[0] = stride;
+    bytes = 0;
+    reduce(ops::Reduce::Kind::argmax, AnyTensor(runtime::view_of(*rows, layout), engine), 1, false);
+    EXPECT_GE(bytes, 96 << 10);
+    EXPECT_LE(bytes, 113 << 10);
+  }
 }
 
 TEST_F(CudaGeneratedPrograms, IndexingProductsAndWindows) {

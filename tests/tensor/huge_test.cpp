@@ -32,6 +32,7 @@ TEST_P(HugeTensors, AreFilledReducedAndIndexed) {
     const T matrix = x.reshape({rows, columns});
     EXPECT_TRUE(holds(sum(matrix, 1)[Slice{-2}], {2 * columns, 2 * columns + 11}));
     EXPECT_TRUE(holds(amax(matrix, 0)[Slice{-4}], {2, 5, 8, 4}));
+    EXPECT_TRUE(holds(argmax(matrix, 1)[Slice{-2}], {0, columns - 2}));
     EXPECT_TRUE(holds(matrix[{Slice{-2}, -2}], {2, 8}));
   }
   EXPECT_ERROR("index " + std::to_string(count) + " is out of range", x[tensor({count})].item<int>());

@@ -22,7 +22,7 @@ constexpr std::size_t page = 2 * mebibyte;
 /// Requests of a few pages share a segment of this size.
 constexpr std::size_t shared_segment = 16 * page;
 
-/// Each doubling has 16 sizes, so that a model's many small tensors waste 6% of their blocks at most.
+/// From 4 KiB on, each doubling has 16 sizes, so that a model's many small tensors waste little.
 struct SizeClass {
   explicit SizeClass(std::size_t requested) {
     const std::size_t last_unit = (std::max(requested, alignment) - 1) / alignment;

@@ -301,6 +301,7 @@ class Emitter {
   std::vector<Step> steps_from(const Expr& first, int count, const Exprs& row_start,
                                const Place& place) const {
     std::vector<Step> steps;
+    steps.reserve(static_cast<std::size_t>(count));
     for (int i = 0; i < count; ++i) {
       steps.push_back(
           {advance(row_start, place(first + i * schedule_.lanes), schedule_.kept_rank, schedule_.rank),

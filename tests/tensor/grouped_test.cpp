@@ -83,6 +83,32 @@ TEST_P(Grouped, AProductOfAnySizeAgreesBothWays) {
   }
 }
 
+TEST_P(GroupedOnHost, AFewRowsKeepTheirPrecisionAtEveryMagnitude) {
+  // The depths are an odd and an even number of runs of 32. Those of the last row are far apart in size.
+  for (const std::int64_t depth : {20, 96, 250}) {
+    const T run = floor(arange(static_cast<double>(depth)) / 32);
+    const T x = cat({randn({4, depth}) * tensor({{1.0}, {1e-28}, {1e30}, {0.0}}),
+                     (randn({depth}) * exp(run * -8)).unsqueeze(0)});
+    for (const QuantizeOptions& scheme :
+         {schemes[0], schemes[1], schemes[3], QuantizeOptions{4, 96, false}}) {
+      // Column `j` is zero in the groups before the `j`th, so that it shows the error of the smaller runs.
+      const T is_kept = floor(run * 32 / scheme.group_size).unsqueeze(0) >= arange(7.0).unsqueeze(1);
+      const T q = quantize(where(is_kept, rand({7, depth}) + 1, 0.0), scheme);
+      const T w = dequantize(q).to(DType::f64);
+      const T error = linear(x, q).to(DType::f64) - linear(x.to(DType::f64), w);
+      EXPECT_TRUE(all(abs(error) <= 2e-6 * linear(abs(x).to(DType::f64), abs(w))).item<bool>()) << depth;
+    }
+  }
+}
+
+TEST_P(GroupedOnHost, ARowThatIsNotFiniteSpoilsOnlyItsOwnResults) {
+  const T x = where(arange(96) == 70, tensor({{inf}, {nan}, {1.0}}), randn({3, 96}));
+  for (const QuantizeOptions& scheme : schemes) {
+    const T y = linear(x, quantize(rand({5, 96}) + 1, scheme));
+    EXPECT_TRUE(agrees(isfinite(y), tensor({{false}, {false}, {true}}).expand({3, 5})));
+  }
+}
+
 TEST_P(GroupedOnHost, AGradientPassesWithoutTheRealsBeingHeld) {
   const T q = quantize(randn({4096, 1024}), {.bits = 4});
   const T x = randn({16, 1024}).require_grad();

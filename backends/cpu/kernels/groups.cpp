@@ -1,8 +1,14 @@
 #include <algorithm>
 #include <cstdint>
+#include <utility>
 
 #include "cpu/kernels/install.hpp"
 #include "cpu/kernels/transpose.hpp"
+
+#if defined(__AVX2__) && !defined(__AVX512F__)
+#include "cpu/kernels/fixed_point.hpp"
+#define KILN_FIXED_POINT_ROWS
+#endif
 
 // The loops that read a weight of 8- or 4-bit integers in groups.
 namespace kiln::detail::cpu::simd {
@@ -29,96 +35,119 @@ using Integers = Vector<std::int32_t>;
   return __builtin_convertvector(integers, Reals);
 }
 
+template <int... Lanes>
+[[gnu::always_inline]] inline std::pair<Reals, Reals> deinterleave(
+    Reals a, Reals b, std::integer_sequence<int, Lanes...> /*lanes*/) {
+  return {__builtin_shufflevector(a, b, 2 * Lanes...), __builtin_shufflevector(a, b, (2 * Lanes + 1)...)};
+}
+
 // A byte is `low + 16 * high`, so `a * low + b * high` is `(a - b / 16) * low + b / 16 * byte`, which needs
 // no shift.
 template <int Bits>
 void prepare_row(float* row, std::int64_t groups, std::int64_t group_size) {
-  float* const sums = row + groups * group_size;
+  float* const sums = row + GroupLoops::padded_length(groups, group_size);
   for (std::int64_t group = 0; group < groups; ++group) {
     Reals sum = {};
     for (std::int64_t k = 0; k < group_size; k += lanes)
       sum += load_vector<lanes>(row + group * group_size + k);
     sums[group] = sum_lanes<float, lanes>(sum);
   }
+#ifdef KILN_FIXED_POINT_ROWS
+  if constexpr (Bits == 4) return prepare_fixed_point(row, groups, group_size);
+#endif
   for (float* run = row; Bits == 4 && run < sums; run += 2 * lanes) {
-    float given[2 * lanes];
-    std::copy_n(run, 2 * lanes, given);
-    for (int i = 0; i < lanes; ++i) {
-      run[i] = given[2 * i] - given[2 * i + 1] / 16;
-      run[lanes + i] = given[2 * i + 1] / 16;
-    }
+    const auto [low, high] = deinterleave(load_vector<lanes>(run), load_vector<lanes>(run + lanes),
+                                          std::make_integer_sequence<int, lanes>());
+    store_vector(run, low - high / 16);
+    store_vector(run + lanes, high / 16);
   }
 }
 
 constexpr int dot_columns = 4;
 constexpr int dot_rows = vector_bytes == 64 ? 2 : 1;
-constexpr int run_length = 32;
+constexpr int run_length = GroupLoops::run_length;
 
-/// Sets `Rows` rows of the result from `row` on, in the columns from `column` on.
-template <int Bits, int Rows>
+/// Adds the products of prepared rows, `pitch` apart, with the scaled integers of the `Columns` from `column`
+/// on.
+template <int Bits, int Rows, int Columns>
+[[gnu::always_inline]] inline void add_runs(Reals (&sums)[Rows][Columns], const float* a, std::int64_t pitch,
+                                            const GroupedBlock& w, std::int64_t column) {
+#ifdef KILN_FIXED_POINT_ROWS
+  static_assert(Rows == 1);
+  if constexpr (Bits == 4) return add_fixed_point(sums[0], a, w, column);
+#endif
+  constexpr int run_bytes = run_length * Bits / 8;
+  const std::uint8_t* bytes = w.bytes + column * w.stride;
+  // Columns are too short for the hardware to find the next ones in time.
+  const std::uint8_t* ahead = bytes + 2 * dot_columns * w.stride;
+  const float* scales = w.scales + column * w.groups;
+  const float* const last_scales = scales + w.groups;
+  // Most groups are a single run, so a loop over a group's runs would be mostly overhead.
+  for (std::int64_t left = w.group_size; scales < last_scales; a += run_length, bytes += run_bytes) {
+    for (int line = 0; line < Bits / 4; ++line, ahead += 64) __builtin_prefetch(ahead);
+#pragma GCC unroll 4
+    for (int j = 0; j < Columns; ++j) {
+      Reals parts[Rows] = {};
+      const auto add = [&](int i, Integers integers) __attribute__((always_inline)) {
+        for (int r = 0; r < Rows; ++r) {
+          const Reals term = load_vector<lanes>(a + r * pitch + i) * as_reals(integers);
+          parts[r] = i == 0 ? term : parts[r] + term;
+        }
+      };
+#pragma GCC unroll 8
+      for (int i = 0; i < run_length; i += lanes * 8 / Bits) {
+        const Integers loaded = load_bytes(bytes + j * w.stride + i * Bits / 8);
+        add(i, Bits == 4 ? loaded & 15 : loaded);
+        if (Bits == 4) add(i + lanes, loaded);
+      }
+      for (int r = 0; r < Rows; ++r) sums[r][j] += parts[r] * scales[j * w.groups];
+    }
+    left -= run_length;
+    if (left == 0) {
+      left = w.group_size;
+      ++scales;
+    }
+  }
+}
+
+/// Sets `Rows` rows of the result from `row` on, in the `Columns` from `column` on.
+template <int Bits, int Rows, int Columns>
 [[gnu::always_inline]] inline void set_dots(const GroupedBlock& w, const MatrixProduct& product,
                                             std::int64_t row, std::int64_t column) {
   const float* const a = static_cast<const float*>(product.a.data) + row * product.a.stride;
-  const std::uint8_t* bytes[dot_columns];
-  std::int64_t first_group[dot_columns];
-  for (int j = 0; j < dot_columns; ++j) {
-    const std::int64_t own = std::min(column + j, product.columns - 1);
-    bytes[j] = w.bytes + own * w.stride;
-    first_group[j] = own * w.groups;
-  }
-  Reals sums[Rows][dot_columns] = {};
-  std::int64_t k = 0;
-  for (std::int64_t group = 0; group < w.groups; ++group) {
-    for (const std::int64_t end = k + w.group_size; k < end; k += run_length) {
-      // Columns are too short for the hardware to find the next ones in time.
-      for (int line = 0; line < Bits / 4; ++line)
-        __builtin_prefetch(bytes[0] + 2 * dot_columns * w.stride + k * Bits / 8 * dot_columns + 64 * line);
-#pragma GCC unroll 4
-      for (int j = 0; j < dot_columns; ++j) {
-        Reals parts[Rows] = {};
-        const auto add = [&](int i, Integers integers) __attribute__((always_inline)) {
-          for (int r = 0; r < Rows; ++r) {
-            const Reals term = load_vector<lanes>(a + r * product.a.stride + k + i) * as_reals(integers);
-            parts[r] = i == 0 ? term : parts[r] + term;
-          }
-        };
-#pragma GCC unroll 8
-        for (int i = 0; i < run_length; i += lanes * 8 / Bits) {
-          const Integers loaded = load_bytes(bytes[j] + (k + i) * Bits / 8);
-          add(i, Bits == 4 ? loaded & 15 : loaded);
-          if (Bits == 4) add(i + lanes, loaded);
-        }
-        for (int r = 0; r < Rows; ++r) sums[r][j] += parts[r] * w.scales[first_group[j] + group];
-      }
-    }
-  }
+  Reals sums[Rows][Columns] = {};
+  add_runs<Bits>(sums, a, product.a.stride, w, column);
+  const float* const row_ends = a + GroupLoops::padded_length(w.groups, w.group_size);
 #pragma GCC unroll 2
   for (int r = 0; r < Rows; ++r) {
-    const float* const group_sums = a + r * product.a.stride + k;
     for (std::int64_t group = 0; group < w.groups; group += lanes) {
       const std::int64_t count = std::min<std::int64_t>(w.groups - group, lanes);
+      const Reals group_sums = load_first(row_ends + r * product.a.stride + group, count) * w.offset_unit;
 #pragma GCC unroll 4
-      for (int j = 0; j < dot_columns; ++j)
-        sums[r][j] -=
-            load_first(group_sums + group, count) * load_first(w.offsets + first_group[j] + group, count);
+      for (int j = 0; j < Columns; ++j)
+        sums[r][j] -= group_sums * load_first(w.offsets + (column + j) * w.groups + group, count);
     }
     float* const c = static_cast<float*>(product.c) + (row + r) * product.c_stride + column;
 #pragma GCC unroll 4
-    for (int j = 0; j < dot_columns; ++j) {
-      if (column + j < product.columns) c[j] = sum_lanes<float, lanes>(sums[r][j]);
-    }
+    for (int j = 0; j < Columns; ++j) c[j] = sum_lanes<float, lanes>(sums[r][j]);
   }
 }
 
 template <int Bits>
 void dot_products(const GroupedBlock& shared_weight, const MatrixProduct& shared_product) {
-  const GroupedBlock weight = shared_weight;
+  const GroupedBlock w = shared_weight;
   const MatrixProduct product = shared_product;
-  for (std::int64_t column = 0; column < product.columns; column += dot_columns) {
+  std::int64_t column = 0;
+  for (; column + dot_columns <= product.columns; column += dot_columns) {
+    for (std::int64_t byte = 0; byte < dot_columns * w.next_stride; byte += 64)
+      __builtin_prefetch(w.next_scales + column * w.next_stride + byte);
     std::int64_t row = 0;
     for (; row + dot_rows <= product.rows; row += dot_rows)
-      set_dots<Bits, dot_rows>(weight, product, row, column);
-    if (dot_rows > 1 && row < product.rows) set_dots<Bits, 1>(weight, product, row, column);
+      set_dots<Bits, dot_rows, dot_columns>(w, product, row, column);
+    if (dot_rows > 1 && row < product.rows) set_dots<Bits, 1, dot_columns>(w, product, row, column);
+  }
+  for (; column < product.columns; ++column) {
+    for (std::int64_t row = 0; row < product.rows; ++row) set_dots<Bits, 1, 1>(w, product, row, column);
   }
 }
 
@@ -146,7 +175,7 @@ void pack_panel(float* panel, const GroupedBlock& shared, std::int64_t columns, 
           const std::int64_t group = (first + term) / w.group_size;
           for (int j = 0; j < lanes; ++j) {
             scales[j] = w.scales[own(j) * w.groups + group];
-            offsets[j] = w.offsets[own(j) * w.groups + group];
+            offsets[j] = w.offset(own(j) * w.groups + group);
           }
         }
 #pragma GCC unroll 8

@@ -296,21 +296,38 @@ struct WeightLoops {
   void (*row_products)(const MatrixProduct& product) = nullptr;
 };
 
-/// Some columns of an `ops::GroupedMatmul`'s weight. An element is `integer * scale - offset`.
+/// Some columns of an `ops::GroupedMatmul`'s weight. An element is `integer * scale - offset(group)`.
 struct GroupedBlock {
+  float offset(std::int64_t group) const { return offset_unit * offsets[group]; }
+
   const std::uint8_t* bytes;
   /// The bytes from one column to the next.
   std::int64_t stride;
   /// Both are dense, with `groups` for each column.
   const float* scales;
   const float* offsets;
+  /// If all groups have one zero point, it is this, and the offsets are the scales.
+  float offset_unit;
   std::int64_t groups;
   std::int64_t group_size;
+  /// The stored scales of the columns that come next, and their bytes for each column. The loops prefetch
+  /// them bit by bit, since the hardware does not follow so slow a stream.
+  const std::byte* next_scales;
+  std::int64_t next_stride;
 };
 
 /// The loops for integers of one size.
 struct GroupLoops {
-  /// Rearranges a row of whole groups for `dot_products`, and appends the sum of each group.
+  /// A group is a whole number of runs.
+  static constexpr int run_length = 32;
+  static constexpr int row_multiple = 2 * run_length;
+
+  /// The length to which a row is padded with zeros.
+  static constexpr std::int64_t padded_length(std::int64_t groups, std::int64_t group_size) {
+    return (groups * group_size + row_multiple - 1) / row_multiple * row_multiple;
+  }
+
+  /// Rearranges a padded row, which starts a cache line, for `dot_products`, and appends each group's sum.
   void (*prepare_row)(float* row, std::int64_t groups, std::int64_t group_size) = nullptr;
   /// Sets `c` to the product of prepared rows with the weight, which takes the place of `b`.
   void (*dot_products)(const GroupedBlock& weight, const MatrixProduct& product) = nullptr;

@@ -104,7 +104,7 @@ bool are_finite(const void* elements, std::int64_t count) {
         integers = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(bytes + k));
       }
       store_block(static_cast<std::uint16_t*>(rows) + line * pitch + k - first, integers,
-                  w.scales[line * w.groups + group], w.offsets[line * w.groups + group]);
+                  w.scales[line * w.groups + group], w.offset(line * w.groups + group));
     }
   }
 }

@@ -61,33 +61,33 @@ class GroupedProduct {
           is_dense ? Block{1, count, 0, 1} : Block{columns, groups_, strides[0], strides[1]});
     };
     load(*call_.inputs[2], scales);
-    // The loops between two blocks last too long for the hardware to follow this stream.
-    const runtime::Array& stored = *call_.inputs[2];
-    const std::byte* const next =
-        stored.address_of(stored.layout().offset + (first + columns) * stored.strides()[0]);
-    for (std::size_t byte = 0; byte < count * size_of(stored.dtype()); byte += cache_line_bytes)
-      __builtin_prefetch(next + byte);
-    if (call_.inputs.size() > 3) {
+    const bool has_zero_points = call_.inputs.size() > 3;
+    if (has_zero_points) {
       load(*call_.inputs[3], offsets);
       kernels.elements[DType::f32].convert_from[DType::i32](count, offsets, offsets, nullptr, nullptr);
-    } else {
-      const auto zero = static_cast<float>(default_zero_point(bits_));
-      kernels.fill(DType::f32, offsets, count, &zero);
+      kernels.function(ir::Fn::mul).map[DType::f32](count, offsets, offsets, scales, nullptr);
     }
-    kernels.function(ir::Fn::mul).map[DType::f32](count, offsets, offsets, scales, nullptr);
     const std::int64_t stride = words_->strides()[0] * 4;
-    return {reinterpret_cast<const std::uint8_t*>(words_->data()) + first * stride,
-            stride,
-            scales,
-            offsets,
-            groups_,
-            group_size_};
+    return {.bytes = reinterpret_cast<const std::uint8_t*>(words_->data()) + first * stride,
+            .stride = stride,
+            .scales = scales,
+            .offsets = has_zero_points ? offsets : scales,
+            .offset_unit = has_zero_points ? 1 : static_cast<float>(default_zero_point(bits_)),
+            .groups = groups_,
+            .group_size = group_size_,
+            .next_scales = scales_of(first + columns),
+            .next_stride = groups_ * static_cast<std::int64_t>(size_of(call_.inputs[2]->dtype()))};
+  }
+
+  const std::byte* scales_of(std::int64_t column) const {
+    const runtime::Array& stored = *call_.inputs[2];
+    return stored.address_of(stored.layout().offset + column * stored.strides()[0]);
   }
 
   runtime::Arrays multiply_unpacked() const {
     const runtime::Array& a = *call_.inputs[0];
-    const std::int64_t pitch =
-        round_up<std::int64_t>(groups_ * (group_size_ + 1), cache_line_bytes / sizeof(float));
+    const std::int64_t pitch = round_up<std::int64_t>(
+        GroupLoops::padded_length(groups_, group_size_) + groups_, cache_line_bytes / sizeof(float));
     Scratch prepared(rows_ * pitch * sizeof(float));
     for (std::int64_t i = 0; i < rows_; ++i) {
       float* const row = reinterpret_cast<float*>(prepared.data()) + i * pitch;

@@ -4,8 +4,8 @@
 
 #include "core/arithmetic.hpp"
 #include "cpu/kernels/install.hpp"
-#include "cpu/kernels/math.hpp"
-#include "cpu/kernels/philox.hpp"
+#include "cpu/kernels/math/math.hpp"
+#include "cpu/kernels/math/philox.hpp"
 #include "cpu/kernels/strided_products.hpp"
 #include "cpu/kernels/vector.hpp"
 

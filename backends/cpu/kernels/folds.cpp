@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "cpu/kernels/formulas.hpp"
 #include "cpu/kernels/install.hpp"
+#include "cpu/kernels/math/formulas.hpp"
 #include "cpu/kernels/vector.hpp"
 
 namespace kiln::detail::cpu::simd {

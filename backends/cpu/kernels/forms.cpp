@@ -3,8 +3,8 @@
 #include <cstring>
 #include <utility>
 
-#include "cpu/kernels/formulas.hpp"
 #include "cpu/kernels/install.hpp"
+#include "cpu/kernels/math/formulas.hpp"
 #include "cpu/kernels/vector.hpp"
 
 namespace kiln::detail::cpu::simd {

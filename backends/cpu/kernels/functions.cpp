@@ -1,8 +1,8 @@
 #include <bit>
 #include <utility>
 
-#include "cpu/kernels/formulas.hpp"
 #include "cpu/kernels/install.hpp"
+#include "cpu/kernels/math/formulas.hpp"
 
 namespace kiln::detail::cpu::simd {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cpu/kernels/math.hpp"
+#include "cpu/kernels/math/math.hpp"
 
 // The hyperbolic, the inverse trigonometric and the error functions, in the manner of math.hpp.
 namespace kiln::detail::cpu::simd {

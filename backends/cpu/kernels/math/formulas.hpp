@@ -2,10 +2,10 @@
 
 #include <type_traits>
 
-#include "cpu/kernels/derived_math.hpp"
 #include "cpu/kernels/lanes.hpp"
-#include "cpu/kernels/philox.hpp"
-#include "cpu/kernels/usual_math.hpp"
+#include "cpu/kernels/math/derived_math.hpp"
+#include "cpu/kernels/math/philox.hpp"
+#include "cpu/kernels/math/usual_math.hpp"
 #include "kiln/ir/functions.hpp"
 
 // The rows of kiln/ir/functions.inc as C++.

@@ -2,7 +2,7 @@
 
 #include <type_traits>
 
-#include "cpu/kernels/math.hpp"
+#include "cpu/kernels/math/math.hpp"
 
 // The functions whose vector form holds only for usual operands. Each has a test for those, that form in the
 // namespace `usual`, and a general form that gives the same results wherever both hold.
